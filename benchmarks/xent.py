@@ -1,0 +1,58 @@
+"""How well the unsupported-entity flags agree with people's labels in XEnt (Cao, Dong and Cheung, 2022).
+
+    eros evaluate xent/train.jsonl --per-row rows.jsonl
+    python benchmarks/xent.py xent/train.jsonl rows.jsonl
+
+XEnt labels each word of a name, so a tagged entity takes the worst label that it overlaps. Intrinsic errors
+are left out, and a labelled entity that the tagger missed counts as passed.
+"""
+
+import argparse
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+ABSENT = {"Factual Hallucination", "Non-factual Hallucination"}
+INTRINSIC = "Intrinsic Hallucination"
+
+Span = dict[str, Any]
+
+
+def overlap(a: Span, b: Span) -> bool:
+    return a["start"] < b["end"] and b["start"] < a["end"]
+
+
+def by_name(labelled: list[Span], tagged: list[Span]) -> Iterator[tuple[bool, bool]]:
+    """(absent from the source, flagged) for each tagged entity with a label, and each label without one."""
+    for entity in tagged:
+        labels = {span["label"] for span in labelled if overlap(span, entity)}
+        if labels & ABSENT or (labels and INTRINSIC not in labels):
+            yield bool(labels & ABSENT), not entity["supported"]
+    for span in labelled:
+        if span["label"] != INTRINSIC and not any(overlap(span, entity) for entity in tagged):
+            yield span["label"] in ABSENT, False
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("labels", type=Path, help="XEnt rows with `labelled_entities`")
+    parser.add_argument("rows", type=Path, help="what `eros evaluate --per-row` wrote for them")
+    args = parser.parse_args()
+    counts: Counter[tuple[bool, bool]] = Counter()
+    with args.labels.open(encoding="utf-8") as labels, args.rows.open(encoding="utf-8") as rows:
+        for gold, scored in zip(map(json.loads, labels), map(json.loads, rows), strict=True):
+            counts.update(by_name(gold["labelled_entities"], scored["entities"]))
+    hits, false_alarms, misses = counts[True, True], counts[False, True], counts[True, False]
+    figures = {
+        "entities": counts.total(),
+        "precision": hits / (hits + false_alarms),
+        "recall": hits / (hits + misses),
+        "f1": 2 * hits / (2 * hits + false_alarms + misses),
+    }
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Text to entity spans. Internal: import from `eros`."""

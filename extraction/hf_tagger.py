@@ -1,0 +1,41 @@
+"""Entities from a Hugging Face token-classification model."""
+
+from collections.abc import Iterator
+
+import transformers
+from transformers import AutoModelForTokenClassification, AutoTokenizer, pipeline
+
+from extraction.entity import Extractor, folder_stamp
+from extraction.errors import ErosError, first_line
+
+
+class HuggingFaceTagger(Extractor):
+    """A BIO tagger by Hub name or folder. It reads long text in overlapping windows."""
+
+    def __init__(self, name: str) -> None:
+        self.spec = f"hf:{name}"
+        mend = "Name a trained token-classification model, such as hf:dslim/bert-base-NER."
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True, padding_side="right")
+            model, loaded = AutoModelForTokenClassification.from_pretrained(name, output_loading_info=True)
+        except (OSError, ValueError) as error:
+            raise ErosError(f"extractor {self.spec}: cannot load it ({first_line(error)}). {mend}") from error
+        if loaded["missing_keys"]:
+            raise ErosError(f"extractor {self.spec}: the model has no tagging head. {mend}")
+        # RoBERTa keeps two of its positions for padding.
+        positions = getattr(model.config, "max_position_embeddings", 514) - 2
+        tokenizer.model_max_length = min(tokenizer.model_max_length, positions)
+        self.pipeline = pipeline(
+            "token-classification",
+            model=model,
+            tokenizer=tokenizer,
+            aggregation_strategy="first",
+            stride=tokenizer.model_max_length // 8,
+        )
+        commit = getattr(model.config, "_commit_hash", None)
+        self.fingerprint = f"{self.spec} {commit} {transformers.__version__} {folder_stamp(name)}"
+
+    def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:
+        for piece in pieces:
+            groups = self.pipeline(piece) if piece.strip() else []
+            yield sorted((int(group["start"]), int(group["end"]), group["entity_group"]) for group in groups)

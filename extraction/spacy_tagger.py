@@ -1,0 +1,45 @@
+"""Entities from a spaCy pipeline."""
+
+from collections.abc import Iterator
+
+import spacy
+from spacy.language import Language
+
+from extraction.entity import Extractor, folder_stamp
+from extraction.errors import ErosError, first_line
+
+_NOT_READ_BY_NER = {"tagger", "morphologizer", "parser", "senter", "attribute_ruler", "lemmatizer"}
+
+
+class SpacyTagger(Extractor):
+    """An installed pipeline, or one saved in a folder."""
+
+    def __init__(self, name: str) -> None:
+        self.spec = f"spacy:{name}"
+        try:
+            self.nlp = spacy.load(name)
+        except (OSError, ValueError) as error:
+            mend = "eros setup" if name == "en_core_web_sm" else f"python -m spacy download {name}"
+            raise ErosError(
+                f"extractor {self.spec}: spaCy cannot load it ({first_line(error)}). "
+                f"Run `{mend}`, or name a folder that holds a pipeline."
+            ) from error
+        if not self.nlp.pipe_names:
+            raise ErosError(f"extractor {self.spec}: the pipeline is empty. Name one that tags entities.")
+        _disable_unused(self.nlp)
+        self.fingerprint = f"{self.spec} {self.nlp.meta['version']} {spacy.about.__version__} {folder_stamp(name)}"
+
+    def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:
+        for doc in self.nlp.pipe(pieces, batch_size=8):
+            yield [(span.start_char, span.end_char, span.label_) for span in doc.ents]
+
+
+def _disable_unused(nlp: Language) -> None:
+    """Run the recogniser alone where it is safe: rules and custom components may read the other tags."""
+    names = set(nlp.pipe_names)
+    if names - _NOT_READ_BY_NER - {"tok2vec", "transformer"} != {"ner"}:
+        return
+    unused = names & _NOT_READ_BY_NER
+    if "tok2vec" in names and "ner" not in getattr(nlp.get_pipe("tok2vec"), "listening_components", ["ner"]):
+        unused.add("tok2vec")
+    nlp.select_pipes(disable=list(unused))
