@@ -1,0 +1,1 @@
+"""Summaries to numbers. Internal: import from `eros`."""

@@ -1,0 +1,116 @@
+"""A named, weighted reward, built from what a user writes in a config or passes in Python."""
+
+import inspect
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from extraction.errors import ErosError
+from rewards.lookup import find_reward
+
+RewardSpec = str | Callable[..., Any] | Mapping[str, Any]
+
+_BATCH_ARGUMENTS = {"prompts", "completions", "completion_ids", "completion_entities"}
+_FORMS = "Write NAME, NAME=WEIGHT or, in YAML, {name: NAME, weight: WEIGHT, args: {...}}."
+
+
+@dataclass(frozen=True)
+class Reward:
+    """A function in TRL's convention, with the name it is logged under."""
+
+    name: str
+    function: Callable[..., Any]
+    weight: float = 1.0
+
+    @property
+    def required(self) -> set[str]:
+        """The arguments that the function cannot do without."""
+        parameters = inspect.signature(self.function).parameters.values()
+        return {p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+    @property
+    def needs_references(self) -> bool:
+        return bool(self.required & {"references", "reference_entities"})
+
+    def __call__(self, inputs: Mapping[str, Any]) -> Any:
+        """Call it with the inputs that it accepts. Each list is a copy, so that no reward disturbs the next."""
+        parameters = inspect.signature(self.function).parameters
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        # A column called `beta` must not replace the argument `beta` from the config.
+        bound = self.function.keywords if isinstance(self.function, partial) else {}
+        accepted = (key for key in inputs if (takes_all or key in parameters) and key not in bound)
+        return self.function(**{key: _copied(inputs[key]) for key in accepted})
+
+
+def load_rewards(specs: Sequence[RewardSpec] | RewardSpec, entity_beta: float = 0.2) -> list[Reward]:
+    """Resolve each spec. Rewards that share a name are logged as NAME, NAME_2 and so on."""
+    if isinstance(specs, Mapping) and "name" not in specs:
+        specs = [{"name": name, "weight": weight} for name, weight in specs.items()]
+    elif isinstance(specs, str | Mapping) or callable(specs):
+        specs = [specs]
+    if not specs:
+        raise ErosError("rewards: the list is empty. Name at least one, as in --rewards rouge_l src_p.")
+    rewards, seen = [], Counter[str]()
+    for spec in specs:
+        reward = _load(spec, entity_beta)
+        seen[reward.name] += 1
+        rewards.append(reward if seen[reward.name] == 1 else replace(reward, name=f"{reward.name}_{seen[reward.name]}"))
+    return rewards
+
+
+def _load(spec: RewardSpec, entity_beta: float) -> Reward:
+    if isinstance(spec, str):
+        name, equals, weight = spec.rpartition("=")
+        spec = {"name": name, "weight": weight} if equals else {"name": spec}
+    elif callable(spec):
+        spec = {"name": spec}
+    if (
+        not isinstance(spec, Mapping)
+        or set(spec) - {"name", "weight", "args"}
+        or not (isinstance(spec.get("name"), str) or callable(spec.get("name")))
+        or not isinstance(spec.get("args", {}), Mapping)
+    ):
+        raise ErosError(f"rewards: cannot read {spec!r}. {_FORMS}")
+    target, args = spec["name"], dict(spec.get("args", {}))
+    if target == "entity":
+        args.setdefault("beta", entity_beta)
+    if isinstance(target, str):
+        name, target = target.rpartition(":")[2], find_reward(target)
+    else:
+        name = getattr(getattr(target, "func", target), "__name__", type(target).__name__)
+    return Reward(name, _with_arguments(name, target, args), _weight(name, spec.get("weight", 1.0)))
+
+
+def _weight(name: str, written: Any) -> float:
+    try:
+        if math.isfinite(float(written)):
+            return float(written)
+    except (TypeError, ValueError):
+        pass
+    raise ErosError(f"reward {name}: its weight {written!r} is not a finite number. {_FORMS}")
+
+
+def _with_arguments(name: str, target: Callable[..., Any], args: dict[str, Any]) -> Callable[..., Any]:
+    """Bind `args` to a reward, or pass them to a factory or class: a callable that takes no batch."""
+    parameters = inspect.signature(target).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    if not inspect.isclass(target) and (_BATCH_ARGUMENTS & set(parameters) or (takes_any and not args)):
+        if unknown := set(args) - set(parameters):
+            if not takes_any or target.__module__ == "rewards.builtin":
+                raise ErosError(f"reward {name}: it has no argument {', '.join(sorted(unknown))}. Check its args.")
+        return partial(target, **args) if args else target
+    mend = "Check its args. If it is a reward and not a factory, it must take (prompts, completions, **kwargs)."
+    try:
+        function = target(**args)
+    except Exception as error:
+        raise ErosError(f"reward {name}: building it raised {type(error).__name__}: {error}. {mend}") from error
+    if not callable(function):
+        raise ErosError(f"reward {name}: building it gave {function!r}, not a function. {mend}")
+    return function
+
+
+def _copied(value: Any) -> Any:
+    return [_copied(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,49 @@
+"""ROUGE F1 by `rouge-score`, with stemming, for text in any script."""
+
+import unicodedata
+from functools import cache, lru_cache
+
+import regex
+import spacy
+from nltk.stem.porter import PorterStemmer
+from rouge_score.rouge_scorer import RougeScorer
+from rouge_score.tokenizers import Tokenizer
+from spacy.language import Language
+
+from extraction.words import UNSPACED, WORD_CHARACTER
+
+_TOKEN = regex.compile(rf"{WORD_CHARACTER}+|{UNSPACED}\p{{M}}*", regex.VERSION1)
+_stem = lru_cache(maxsize=100_000)(PorterStemmer().stem)
+
+
+def tokens(text: str) -> list[str]:
+    """Lower-cased words. The library's own tokenizer drops every letter outside a-z; on ASCII the two agree."""
+    return _TOKEN.findall(unicodedata.normalize("NFC", text).lower())
+
+
+class _AnyScript(Tokenizer):
+    def tokenize(self, text: str) -> list[str]:
+        return [_stem(token) if len(token) > 3 and token.isascii() else token for token in tokens(text)]
+
+
+def rouge(kind: str, summary: str, reference: str) -> float:
+    """F1 from 0 to 1. `kind` is `rouge1`, `rouge2`, `rougeL` or `rougeLsum`."""
+    if kind == "rougeLsum":
+        summary, reference = _sentence_a_line(summary), _sentence_a_line(reference)
+    return float(RougeScorer([kind], tokenizer=_AnyScript()).score(reference, summary)[kind].fmeasure)
+
+
+def _sentence_a_line(text: str) -> str:
+    """ROUGE-Lsum takes lines for sentences. Text that has lines already is left as its writer split it."""
+    if "\n" in text.strip():
+        return text
+    sentences = [sentence.text_with_ws for sentence in _sentencizer()(text).sents]
+    return regex.sub(r"(?<=[。！？।])", "\n", "\n".join(sentences))
+
+
+@cache
+def _sentencizer() -> Language:
+    nlp = spacy.blank("en")
+    nlp.add_pipe("sentencizer")
+    nlp.max_length = 2**31  # The limit guards a parser's memory, and there is no parser here.
+    return nlp
