@@ -1,0 +1,157 @@
+"""Text and its entities to tokens, copy candidates and labels."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eros.data.vocabulary import Vocabulary, space_after
+from extraction.entity import Entity
+from extraction.matching import entity_key, exact_places, supports
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """A distinct entity text that can be copied."""
+
+    entity: Entity
+    """Its first mention."""
+    positions: list[int]
+    """The source tokens of all its mentions."""
+    tokens: list[int]
+    """Its spelling after a space."""
+    bare_first_token: int
+    """Its first token where no space comes before it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A document as the encoder reads it."""
+
+    ids: NDArray[np.int32]
+    candidates: list[Candidate]
+    characters_read: int
+    tokens_cut: int
+    mentions_cut: int
+
+    @property
+    def names(self) -> list[str]:
+        return [candidate.entity.text for candidate in self.candidates]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A reference as the decoder should write it."""
+
+    actions: list[int]
+    places: list[list[Span]]
+    """For each entity of the penalty, the runs of actions that spell it."""
+    relevant: list[bool]
+    """For each of the source's candidates, whether the reference has it."""
+    actions_cut: int
+    mentions_cut: int
+
+
+class _Offsets:
+    """Finds the tokens that cover a run of characters."""
+
+    def __init__(self, offsets: Sequence[Span]) -> None:
+        self.starts = [start for start, _ in offsets]
+        self.ends = [end for _, end in offsets]
+
+    def covering(self, start: int, end: int) -> Span:
+        return bisect_right(self.ends, start), bisect_left(self.starts, end)
+
+
+def align_source(
+    vocabulary: Vocabulary, document: str, entities: Sequence[Entity], max_length: int, prefix: str = ""
+) -> Source:
+    """Cut the document to `max_length` tokens. An entity that is not wholly within them cannot be copied."""
+    opening = vocabulary.source_opening + (vocabulary.tokenize(prefix.strip())[0] if prefix else [])
+    ids, spans = vocabulary.tokenize(document)
+    room = max_length - len(opening) - len(vocabulary.source_closing)
+    offsets = _Offsets(spans)
+    mentions: dict[str, tuple[Entity, list[int]]] = {}
+    mentions_cut = 0
+    for entity in entities:
+        first, last = offsets.covering(entity.start, entity.end)
+        if last > room:
+            mentions_cut += 1
+        # A tagger may mark part of a word. Copying that would write an entity which the source does not support.
+        elif first < last and supports(document, entity):
+            mentions.setdefault(entity.text, (entity, []))[1].extend(range(len(opening) + first, len(opening) + last))
+    candidates = [
+        Candidate(entity, positions, vocabulary.tokenize(" " + name)[0], vocabulary.tokenize(name)[0][0])
+        for name, (entity, positions) in mentions.items()
+    ]
+    return Source(
+        ids=np.array(opening + ids[:room] + vocabulary.source_closing, dtype=np.int32),
+        candidates=candidates,
+        characters_read=len(document) if len(ids) <= room else spans[room][0],
+        tokens_cut=max(0, len(ids) - room),
+        mentions_cut=mentions_cut,
+    )
+
+
+def align_target(
+    vocabulary: Vocabulary, reference: str, entities: Sequence[Entity], source: Source, max_actions: int
+) -> Target:
+    """Label the reference, with one copy wherever it has a candidate's exact text.
+
+    `entities` are the reference's entities that the penalty covers. A reference that is cut gets no end token,
+    so that the model does not learn to stop in mid-sentence.
+    """
+    ids, spans = vocabulary.tokenize(reference)
+    copies = _copy_labels(vocabulary, reference, ids, _Offsets(spans), source.names)
+    actions, action_spans, at = [], [], 0
+    while at < len(ids):
+        action, following = copies.get(at, (ids[at], at + 1))
+        actions.append(action)
+        action_spans.append((spans[at][0], spans[following - 1][1]))
+        at = following
+    actions.append(vocabulary.end_id)
+
+    offsets = _Offsets(action_spans)
+    places: dict[tuple[str, ...], set[Span]] = defaultdict(set)
+    for entity in entities:
+        for start, end in [(entity.start, entity.end), *exact_places(entity.text, reference)]:
+            first, last = offsets.covering(start, end)
+            if first < last <= max_actions:
+                places[entity_key(entity.text)].add((first, last))
+    return Target(
+        actions=actions[:max_actions],
+        places=[sorted(runs) for runs in places.values()],
+        relevant=[supports(reference, candidate.entity) for candidate in source.candidates],
+        actions_cut=max(0, len(actions) - max_actions),
+        mentions_cut=sum(offsets.covering(e.start, e.end)[1] > max_actions for e in entities),
+    )
+
+
+def _copy_labels(
+    vocabulary: Vocabulary, reference: str, ids: list[int], offsets: _Offsets, names: list[str]
+) -> dict[int, tuple[int, int]]:
+    """From a copy's first token to its action and the token after it. Longer names go first."""
+    labels: dict[int, tuple[int, int]] = {}
+    taken: set[int] = set()
+    for slot, name in sorted(enumerate(names), key=lambda item: -len(item[1])):
+        for start, end in exact_places(name, reference):
+            first, last = offsets.covering(start, end)
+            if first == last or taken.intersection(range(first, last)):
+                continue
+            covered = reference[offsets.starts[first] : offsets.ends[last - 1]]
+            before = vocabulary.text_of(ids[max(0, first - 8) : first])
+            spaced = vocabulary.text_of(ids[first:last]).startswith(" ")
+            # A label must not change the text: the copy has to be whole tokens, and come out spaced as it is here.
+            if (
+                covered.strip() == name
+                and (first == 0 or spaced == bool(space_after(before)))
+                and not (last < len(ids) and ids[last] in vocabulary.word_continuations)
+            ):
+                labels[first] = (vocabulary.size + slot, last)
+                taken.update(range(first, last))
+    return labels

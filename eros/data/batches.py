@@ -1,0 +1,84 @@
+"""Aligned examples to right-padded tensors.
+
+B is the rows, S source tokens, E copy candidates, T actions.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eros.data.alignment import Source, Target
+
+PAD = -1
+
+
+class Tensors:
+    """A dataclass of tensors that moves between devices as one."""
+
+    def to(self, device: torch.device | str, **kwargs: Any) -> Self:
+        record: Any = self
+        return replace(record, **{f.name: getattr(self, f.name).to(device, **kwargs) for f in fields(record)})
+
+
+@dataclass(frozen=True)
+class SourceBatch(Tensors):
+    ids: Tensor
+    """[B, S]"""
+    mention_positions: Tensor
+    """[B, M]: the source position of every token of every mention."""
+    mention_slots: Tensor
+    """[B, M]: the candidate that each of those belongs to."""
+    entity_tokens: Tensor
+    """[B, E, L]: each candidate's spelling. E is at least 1, so that a batch has the same form with no entities."""
+    bare_first_tokens: Tensor
+    """[B, E]"""
+
+    @classmethod
+    def of(cls, sources: Sequence[Source]) -> Self:
+        candidates = [source.candidates for source in sources]
+        return cls(
+            ids=padded([source.ids for source in sources]),
+            mention_positions=padded([[at for c in row for at in c.positions] for row in candidates]),
+            mention_slots=padded([[j for j, c in enumerate(row) for _ in c.positions] for row in candidates]),
+            entity_tokens=padded_twice([[c.tokens for c in row] for row in candidates]),
+            bare_first_tokens=padded([[c.bare_first_token for c in row] for row in candidates]),
+        )
+
+
+@dataclass(frozen=True)
+class TargetBatch(Tensors):
+    actions: Tensor
+    """[B, T]"""
+    place_starts: Tensor
+    """[B, K, P]: the first action of each place of each of the penalty's entities."""
+    place_ends: Tensor
+    """[B, K, P]: the action after its last."""
+    relevant: Tensor
+    """[B, E]: 1 where the reference has the candidate, 0 where not."""
+
+    @classmethod
+    def of(cls, targets: Sequence[Target]) -> Self:
+        return cls(
+            actions=padded([target.actions for target in targets]),
+            place_starts=padded_twice([[[start for start, _ in runs] for runs in t.places] for t in targets]),
+            place_ends=padded_twice([[[end for _, end in runs] for runs in t.places] for t in targets]),
+            relevant=padded([target.relevant for target in targets]),
+        )
+
+
+def padded(rows: Sequence[Any]) -> Tensor:
+    """Ragged rows of integers, filled up with `PAD` to a width of at least 1."""
+    array = np.full((len(rows), max([1, *map(len, rows)])), PAD, dtype=np.int64)
+    for at, row in enumerate(rows):
+        array[at, : len(row)] = row
+    return torch.from_numpy(array)
+
+
+def padded_twice(rows: Sequence[list[list[int]]]) -> Tensor:
+    """As `padded`, for rows that hold lists."""
+    width = max([1, *map(len, rows)])
+    return padded([run for row in rows for run in row + [[]] * (width - len(row))]).unflatten(0, (-1, width))

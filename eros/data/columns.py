@@ -1,0 +1,52 @@
+"""Finds the columns that hold documents, summaries and ids."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from extraction.errors import ErosError
+
+USUAL_NAMES = {
+    "document": ("document", "original_text", "article", "text", "dialogue", "report", "content", "body", "prompt", "input", "source"),
+    "summary": ("summary", "highlights", "abstract", "reference", "reference_summary", "target", "completion", "output"),
+    "prediction": ("prediction",),
+    "id": ("id", "policy_names", "article_id", "document_id", "doc_id"),
+}
+
+
+def plain(name: str) -> str:
+    """A header without its case and spacing: `Original Text` is `original_text`."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that the user named. Where one is None, the usual names are tried in order."""
+
+    document: str | None = None
+    summary: str | None = None
+    prediction: str | None = None
+    id: str | None = None
+
+    def match(self, role: str, header: Sequence[str]) -> str | None:
+        """The column of `header` that plays `role`, if there is one."""
+        chosen = getattr(self, role)
+        if chosen in header:
+            return chosen
+        for wanted in [plain(chosen)] if chosen else USUAL_NAMES[role]:
+            for name in header:
+                if plain(name) == wanted:
+                    return name
+        return None
+
+    def find(self, role: str, header: Sequence[str], source: str, required: bool) -> str | None:
+        """As `match`, but a column that is required, or was named, must be there."""
+        found, chosen = self.match(role, header), getattr(self, role)
+        if found is None and (required or chosen):
+            wanted = f"column {chosen!r}" if chosen else f"{role} column"
+            other_way = ", or write the summaries with --model" if role == "prediction" else ""
+            raise ErosError(
+                f"{source}: there is no {wanted}. Its columns are {', '.join(map(repr, header))}. "
+                f"Name the right one with --{role}_column{other_way}."
+            )
+        return found

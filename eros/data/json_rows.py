@@ -1,0 +1,64 @@
+"""JSON and JSON Lines, in the shapes that tables are saved in."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from extraction.errors import ErosError
+
+_SPACE = re.compile(r"\s*")
+
+
+def parse_json(text: str, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each row with its place. The content decides between JSON and JSON Lines, not the file's name."""
+    values = list(_values(text, source))
+    rows = _unwrapped(values[0][1]) if len(values) == 1 else None
+    placed = values if rows is None else [(f"row {number}", row) for number, row in enumerate(rows, start=1)]
+    for place, row in placed:
+        if not isinstance(row, dict):
+            raise ErosError(
+                f'{source}, {place}: found {json.dumps(row)[:40]}, not an object. Write each row as '
+                '{"document": ..., "summary": ...}.'
+            )
+        yield place, row
+
+
+def _values(text: str, source: str) -> Iterator[tuple[str, Any]]:
+    decoder, line, counted, at = json.JSONDecoder(), 1, 0, 0
+    while (at := _skip_space(text, at)) < len(text):
+        line, counted = line + text.count("\n", counted, at), at
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            # A cut-off line of JSON Lines is only noticed on the line after it.
+            first_line = text[at:].partition("\n")[0].strip()
+            at_fault = line if first_line.startswith('{"') else error.lineno
+            raise ErosError(
+                f"{source}, line {at_fault}: broken or cut-off JSON ({error.msg.removesuffix(' at')}). "
+                "Mend the line, or save the file again."
+            ) from error
+        yield f"line {line}", value
+
+
+def _skip_space(text: str, at: int) -> int:
+    space = _SPACE.match(text, at)
+    return space.end() if space else at
+
+
+def _unwrapped(value: Any) -> list[Any] | None:
+    """The rows of a file that is one JSON value, or None if that value is itself a row."""
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else None
+    for key in ("data", "rows", "records"):
+        if isinstance(rows := value.get(key), list):
+            if "columns" in value:
+                return [dict(zip(value["columns"], row, strict=False)) for row in rows]
+            if all(isinstance(row, dict) for row in rows):
+                return rows
+    cells = list(value.values())
+    if cells and all(isinstance(column, list) and len(column) == len(cells[0]) for column in cells):
+        return [dict(zip(value, row, strict=True)) for row in zip(*cells, strict=True)]
+    if cells and all(isinstance(column, dict) and column.keys() == cells[0].keys() for column in cells):
+        return [{name: column[index] for name, column in value.items()} for index in cells[0]]
+    return None

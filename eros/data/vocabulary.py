@@ -1,0 +1,95 @@
+"""The action space. An action below `size` is a token; `size + j` copies the source's entity j."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import regex
+from transformers import PreTrainedTokenizerBase
+
+from extraction.words import UNSPACED, WORD_CHARACTER
+
+# What a name follows without a space: the start, white space, an opening bracket or quote, a currency sign,
+# a heading mark, or a hyphen or slash that is itself attached.
+_ATTACHES = regex.compile(r"""(?:^|[\s\p{Ps}\p{Pi}\p{Sc}#@¿¡]|(?:^|[\s\p{Ps}#])["']|\S[-/–—])\Z""")
+_UNSPACED = regex.compile(rf"{UNSPACED}|[\u3000-\u303f\uff00-\uff20]")
+_WORD_CHARACTER = regex.compile(WORD_CHARACTER, regex.VERSION1)
+
+
+def space_after(text: str) -> str:
+    """The space, or none, that goes between `text` and a copy."""
+    return "" if _ATTACHES.search(text[-2:]) or _UNSPACED.match(text[-1:]) else " "
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Entity number `slot` stands in a rendered text from `start` to `end`."""
+
+    slot: int
+    start: int
+    end: int
+
+
+class Vocabulary:
+    """A tokenizer, seen from a model that has `size` token logits."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, size: int, end_id: int) -> None:
+        self.tokenizer, self.size, self.end_id = tokenizer, size, end_id
+        self._special = set(tokenizer.all_special_ids)
+        self._known = len(tokenizer)
+        # Tokenizers drop the space that opens a text, so a piece of one is decoded behind this word.
+        self._anchor = self.tokenize("a")[0]
+        self._anchor_length = len(tokenizer.decode(self._anchor))
+        wrapped = tokenizer("a", return_special_tokens_mask=True)
+        inner = [at for at, special in enumerate(wrapped["special_tokens_mask"]) if not special]
+        self.source_opening: list[int] = wrapped["input_ids"][: inner[0]]
+        self.source_closing: list[int] = wrapped["input_ids"][inner[-1] + 1 :]
+
+    def tokenize(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """Ids and character offsets, with no special tokens added and none read out of the text."""
+        encoding = self.tokenizer(
+            text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True, verbose=False
+        )
+        ids, offsets, unknown = [], [], self.tokenizer.unk_token_id
+        for token, (start, end) in zip(encoding["input_ids"], encoding["offset_mapping"], strict=True):
+            # SentencePiece holds "</s>" as an ordinary piece, which `split_special_tokens` does not reach.
+            if token >= self.size or (token in self._special and token != unknown):
+                letters = self.tokenizer.convert_tokens_to_ids(list(text[start:end]))
+                ids += [unknown if letter is None else letter for letter in letters]
+                offsets += [(at, at + 1) for at in range(start, end)]
+            else:
+                ids.append(token)
+                offsets.append((start, end))
+        return ids, offsets
+
+    def text_of(self, tokens: Sequence[int]) -> str:
+        """The text of tokens from the middle of a sequence, with its leading space and no special tokens."""
+        ordinary = [token for token in tokens if token < self._known and token not in self._special]
+        return self.tokenizer.decode(self._anchor + ordinary, clean_up_tokenization_spaces=False)[self._anchor_length :]
+
+    def render(self, actions: Sequence[int], names: Sequence[str]) -> tuple[str, list[Copy]]:
+        """The text of `actions`, and where its copies stand. A copy is its name, character for character."""
+        text, copies, run = "", [], []
+        for action in actions:
+            if action < self.size:
+                run.append(action)
+                continue
+            name = names[action - self.size]
+            text, run = (text + self.text_of(run)).lstrip(), []
+            text += space_after(text) + name
+            copies.append(Copy(action - self.size, len(text) - len(name), len(text)))
+        return (text + self.text_of(run)).strip(), copies
+
+    @cached_property
+    def word_continuations(self) -> frozenset[int]:
+        """The tokens that would run into a name copied before them: word pieces with no space, and empty ones."""
+        known = min(self.size, self._known)
+        pieces = self.tokenizer.decode(
+            [[*self._anchor, token] for token in range(known)], skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+        return frozenset(
+            token
+            for token, piece in enumerate(pieces)
+            if token != self.end_id
+            and (len(piece) <= self._anchor_length or _WORD_CHARACTER.match(piece, self._anchor_length))
+        ) | frozenset(range(known, self.size))

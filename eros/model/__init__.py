@@ -1,0 +1,1 @@
+"""SpanCopy on a pretrained encoder-decoder."""

@@ -1,0 +1,66 @@
+"""Progress and messages on standard error, and users' text made safe to print."""
+
+import logging
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from tqdm.auto import tqdm
+
+T = TypeVar("T")
+
+log = logging.getLogger("eros")
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def progress_bar(description: str, total: int, unit: str = "doc", initial: int = 0, delay: float = 2) -> tqdm:
+    """A bar with the time left. Quick work shows none, and a log file gets a line every half minute."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=description,
+        total=total,
+        unit=unit,
+        initial=initial,
+        delay=delay,
+        mininterval=interval,
+        maxinterval=60,
+        smoothing=0,
+        leave=False,
+        dynamic_ncols=True,
+    )
+
+
+def in_batches(items: Sequence[T], size: int, description: str) -> Iterator[Sequence[T]]:
+    """Slices of `items`, under a progress bar."""
+    with progress_bar(description, len(items)) as bar:
+        for start in range(0, len(items), size):
+            batch = items[start : start + size]
+            yield batch
+            bar.update(len(batch))
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    """The first few names, for a message."""
+    names = list(names)
+    return "; ".join(names[:most]) + (f"; and {len(names) - most} more" if len(names) > most else "")
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(printable(prefix + record.getMessage()), file=sys.stderr)
+
+
+def show_messages() -> None:
+    """Print our messages, as a command does. In Python, the `eros` logger is the caller's to set up."""
+    if not log.handlers:
+        log.addHandler(_AboveBars())
+    log.setLevel(logging.INFO)
+    log.propagate = False

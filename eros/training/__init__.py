@@ -1,0 +1,1 @@
+"""What both stages of training share; each has a package of its own below."""

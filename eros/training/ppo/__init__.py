@@ -1,0 +1,1 @@
+"""Stage two: PPO over tokens and copies."""

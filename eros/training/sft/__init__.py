@@ -1,0 +1,1 @@
+"""Stage one: supervised fine-tuning with the entity penalty."""
