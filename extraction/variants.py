@@ -16,8 +16,10 @@ for _line in Path(__file__).with_name("places.txt").read_text(encoding="utf-8").
 # They qualify an amount, and taggers put them inside its span.
 _HEDGES = [
     words(phrase)
-    for phrase in """about, almost, approximately, around, as many as, at least, more than, nearly, over, some,
-        up to, age of, aged, age""".split(",")
+    for phrase in (
+        "about, almost, approximately, around, as many as, at least, more than, nearly, over, some, up to, "
+        "age of, aged, age"
+    ).split(",")
 ]
 _UNITS = [
     [words(spelling) for spelling in group.split(",")]

@@ -1,6 +1,6 @@
 """The four built-in rewards: each equation, then the plugin that applies it to a batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from extraction.entity import Entity
@@ -24,7 +24,7 @@ def entity_score(correct: float, incorrect: int, total: int, beta: float) -> flo
     return (correct - beta * incorrect) / max(1, total)
 
 
-def share_supported(entities: list[Entity], text: str) -> float | None:
+def share_supported(entities: Sequence[Entity], text: str) -> float | None:
     """The share of the distinct entities that `text` supports, or None when there are none."""
     entities = distinct(entities)
     return sum(supports(text, entity) for entity in entities) / len(entities) if entities else None

@@ -98,9 +98,9 @@ def _with_arguments(name: str, target: Callable[..., Any], args: dict[str, Any])
     parameters = inspect.signature(target).parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     if not inspect.isclass(target) and (_BATCH_ARGUMENTS & set(parameters) or (takes_any and not args)):
-        if unknown := set(args) - set(parameters):
-            if not takes_any or target.__module__ == "rewards.builtin":
-                raise ErosError(f"reward {name}: it has no argument {', '.join(sorted(unknown))}. Check its args.")
+        unknown = set(args) - set(parameters)
+        if unknown and (not takes_any or target.__module__ == "rewards.builtin"):
+            raise ErosError(f"reward {name}: it has no argument {', '.join(sorted(unknown))}. Check its args.")
         return partial(target, **args) if args else target
     mend = "Check its args. If it is a reward and not a factory, it must take (prompts, completions, **kwargs)."
     try:
