@@ -20,16 +20,25 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def progress_bar(description: str, total: int, unit: str = "doc", initial: int = 0, delay: float = 2) -> tqdm:
+class _BarInLines(tqdm):
+    """For a log file, where a bar cannot be redrawn."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:
+            print(self, file=sys.stderr)
+
+
+def progress_bar(description: str, total: int, unit: str = "doc", initial: int = 0, hidden: bool = False) -> tqdm:
     """A bar with the time left. Quick work shows none, and a log file gets a line every half minute."""
-    interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(
+    live = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return (tqdm if live else _BarInLines)(
         desc=description,
         total=total,
         unit=unit,
         initial=initial,
-        delay=delay,
-        mininterval=interval,
+        delay=2,
+        disable=hidden,
+        mininterval=0.2 if live else 30,
         maxinterval=60,
         smoothing=0,
         leave=False,
@@ -55,7 +64,8 @@ def some(names: Iterable[str], most: int = 3) -> str:
 class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(printable(prefix + record.getMessage()), file=sys.stderr)
+        write = tqdm.write if sys.stderr.isatty() else print
+        write(printable(prefix + record.getMessage()), file=sys.stderr)
 
 
 def show_messages() -> None:

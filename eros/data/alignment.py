@@ -53,7 +53,7 @@ class Target:
     """For each entity of the penalty, the runs of actions that spell it."""
     relevant: list[bool]
     """For each of the source's candidates, whether the reference has it."""
-    actions_cut: int
+    tokens_cut: int
     mentions_cut: int
 
 
@@ -127,7 +127,7 @@ def align_target(
         actions=actions[:max_actions],
         places=[sorted(runs) for runs in places.values()],
         relevant=[supports(reference, candidate.entity) for candidate in source.candidates],
-        actions_cut=max(0, len(actions) - max_actions),
+        tokens_cut=max(0, len(actions) - max_actions),
         mentions_cut=sum(offsets.covering(e.start, e.end)[1] > max_actions for e in entities),
     )
 

@@ -7,8 +7,29 @@ from dataclasses import dataclass
 from extraction.errors import ErosError
 
 USUAL_NAMES = {
-    "document": ("document", "original_text", "article", "text", "dialogue", "report", "content", "body", "prompt", "input", "source"),
-    "summary": ("summary", "highlights", "abstract", "reference", "reference_summary", "target", "completion", "output"),
+    "document": (
+        "document",
+        "original_text",
+        "article",
+        "text",
+        "dialogue",
+        "report",
+        "content",
+        "body",
+        "prompt",
+        "input",
+        "source",
+    ),
+    "summary": (
+        "summary",
+        "highlights",
+        "abstract",
+        "reference",
+        "reference_summary",
+        "target",
+        "completion",
+        "output",
+    ),
     "prediction": ("prediction",),
     "id": ("id", "policy_names", "article_id", "document_id", "doc_id"),
 }

@@ -47,7 +47,11 @@ def _find_header(text: str, columns: Columns) -> tuple[str, int]:
     for number, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN), start=1):
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
-                cells = [cell for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if cell.strip()]
+                cells = [
+                    cell
+                    for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                    if cell.strip()
+                ]
                 known = sum(columns.match(role, cells) is not None for role in USUAL_NAMES)
                 # A line of prose has many commas, and can have "text" between two of them.
                 if cells and max(map(len, cells)) <= 64 and not line.startswith("sep="):

@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from eros.data.columns import Columns
-from eros.data.tables import TABLE_FORMATS, Row, Table, read_table
+from eros.data.tables import Row, Table
 from eros.data.text import format_of, read_text
 from eros.terminal import log, some
 from extraction.errors import ErosError
@@ -34,17 +34,19 @@ def examples_of(
     columns: Columns,
     need: Collection[str] = (),
     want: Collection[str] = (),
+    optional: Collection[str] = (),
     skip_blank_rows: bool = False,
 ) -> list[Example]:
     """Read the document, the roles in `need`, and those in `want` that the table has a column for.
 
     A blank cell in any of them is an error, or a counted skip. An empty prediction is a result, and stays.
+    A role in `optional` is None wherever its column or cell is missing.
     """
     header = table.header
     names = {
         role: name
-        for role in ("document", *need, *want)
-        if (name := columns.find(role, header, table.source, required=role not in want))
+        for role in ("document", *need, *want, *optional)
+        if (name := columns.find(role, header, table.source, required=role == "document" or role in need))
     }
     id_column = columns.find("id", header, table.source, required=False)
     examples, skipped = [], []
@@ -53,6 +55,8 @@ def examples_of(
         origin = f"{table.source}, {place}" + ("" if row_id is None else f" (id {row_id})")
         texts = {role: _text(row.get(name), origin, name) for role, name in names.items()}
         blank = [role for role, text in texts.items() if text is None or (not text.strip() and role != "prediction")]
+        texts |= dict.fromkeys(role for role in blank if role in optional)
+        blank = [role for role in blank if role not in optional]
         if blank and not skip_blank_rows:
             raise ErosError(
                 f"{origin}: the column {names[blank[0]]!r} is blank. Fill it in, or pass --skip_blank_rows."
@@ -66,23 +70,19 @@ def examples_of(
     if not examples:
         raise ErosError(f"{table.source}: no usable rows; each has a blank cell in {', '.join(names.values())}.")
     if skipped:
-        log.warning(f"{table.source}: skipped {len(skipped)} of {len(table.rows)} rows with a blank cell ({some(skipped)}).")
+        log.warning(
+            f"{table.source}: skipped {len(skipped)} of {len(table.rows)} rows with a blank cell ({some(skipped)})."
+        )
     return examples
 
 
-def read_documents(paths: Sequence[Path], columns: Columns, skip_blank_rows: bool = False) -> list[Example]:
-    """Every row of each table. Any other file is one plain-text document."""
-    examples = []
-    for path in paths:
-        if format_of(path) in TABLE_FORMATS:
-            examples += examples_of(read_table(path, columns), columns, skip_blank_rows=skip_blank_rows)
-        elif format_of(path) in _NOT_PLAIN_TEXT:
-            raise ErosError(f"{path}: eros does not read {format_of(path)} files. Save it as plain text or CSV.")
-        elif text := read_text(path).rstrip():
-            examples.append(Example(str(path), text, str(path)))
-        else:
-            raise ErosError(f"{path}: the file is empty. Give a file that holds a document.")
-    return examples
+def text_document(path: Path) -> Example:
+    """A plain-text file as one document."""
+    if format_of(path) in _NOT_PLAIN_TEXT:
+        raise ErosError(f"{path}: eros does not read {format_of(path)} files. Save it as plain text or CSV.")
+    if not (text := read_text(path).rstrip()):
+        raise ErosError(f"{path}: the file is empty. Give a file that holds a document.")
+    return Example(str(path), text, str(path))
 
 
 def _is_missing(cell: Any) -> bool:

@@ -18,7 +18,7 @@ def parse_json(text: str, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
     for place, row in placed:
         if not isinstance(row, dict):
             raise ErosError(
-                f'{source}, {place}: found {json.dumps(row)[:40]}, not an object. Write each row as '
+                f"{source}, {place}: found {json.dumps(row)[:40]}, not an object. Write each row as "
                 '{"document": ..., "summary": ...}.'
             )
         yield place, row

@@ -93,7 +93,9 @@ def write_table(path: Path, header: Sequence[str], rows: Sequence[Row]) -> None:
             if kind in (".csv", ".tsv"):
                 writer = csv.DictWriter(file, header, delimiter="," if kind == ".csv" else "\t")
                 writer.writeheader()
-                writer.writerows({k: json_line(v) if isinstance(v, list | dict) else v for k, v in row.items()} for row in rows)
+                writer.writerows(
+                    {k: json_line(v) if isinstance(v, list | dict) else v for k, v in row.items()} for row in rows
+                )
             elif kind == ".json":
                 file.write(json_line(rows) + "\n")
             else:

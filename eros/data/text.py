@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,21 +36,25 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def check_writable(path: Path) -> None:
+    if path.is_dir():
+        raise ErosError(f"{path} is a folder. Name a file to write.")
+    try:
+        tempfile.TemporaryFile(dir=next(folder for folder in path.resolve().parents if folder.exists())).close()
+    except OSError as error:
+        raise ErosError(f"{path}: cannot write there ({error.strerror}). Choose another place.") from error
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path to write to. It replaces `path` only if the block succeeds."""
-    if path.is_dir():
-        raise ErosError(f"{path} is a folder. Name a file to write.")
+    check_writable(path)
     if path.exists() and not path.is_file():  # A pipe or a device is written to, never replaced.
         yield path
         return
     path = path.resolve()
     scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch.touch()
-    except OSError as error:
-        raise ErosError(f"{path}: cannot write there ({error.strerror}). Choose another place.") from error
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield scratch
         scratch.replace(path)

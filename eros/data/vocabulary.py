@@ -48,7 +48,11 @@ class Vocabulary:
     def tokenize(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """Ids and character offsets, with no special tokens added and none read out of the text."""
         encoding = self.tokenizer(
-            text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True, verbose=False
+            text,
+            add_special_tokens=False,
+            split_special_tokens=True,
+            return_offsets_mapping=True,
+            verbose=False,
         )
         ids, offsets, unknown = [], [], self.tokenizer.unk_token_id
         for token, (start, end) in zip(encoding["input_ids"], encoding["offset_mapping"], strict=True):
@@ -80,12 +84,24 @@ class Vocabulary:
             copies.append(Copy(action - self.size, len(text) - len(name), len(text)))
         return (text + self.text_of(run)).strip(), copies
 
+    def expand(self, actions: Sequence[int], names: Sequence[str]) -> list[int]:
+        """Real tokens for `actions`: each copy becomes its spelling, spaced as `render` spaces it."""
+        tokens: list[int] = []
+        for action in actions:
+            if action < self.size:
+                tokens.append(action)
+            else:
+                tokens += self.tokenize(space_after(self.text_of(tokens[-8:])) + names[action - self.size])[0]
+        return tokens
+
     @cached_property
     def word_continuations(self) -> frozenset[int]:
         """The tokens that would run into a name copied before them: word pieces with no space, and empty ones."""
         known = min(self.size, self._known)
         pieces = self.tokenizer.decode(
-            [[*self._anchor, token] for token in range(known)], skip_special_tokens=True, clean_up_tokenization_spaces=False
+            [[*self._anchor, token] for token in range(known)],
+            skip_special_tokens=True,
+            clean_up_tokenization_spaces=False,
         )
         return frozenset(
             token

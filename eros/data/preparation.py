@@ -1,0 +1,78 @@
+"""Examples to what a model reads and is taught, with a count of all that is cut."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from eros.data.alignment import Source, Target, align_source, align_target
+from eros.data.entity_cache import cached_entities
+from eros.data.examples import Example
+from eros.data.vocabulary import Vocabulary
+from eros.terminal import in_batches, log, some
+from extraction.entity import Entity, Extractor
+from extraction.matching import supports
+
+_BATCH = 32
+
+
+class Reading(Protocol):
+    """How a model reads a document."""
+
+    @property
+    def max_source_length(self) -> int: ...
+    @property
+    def source_prefix(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """An example with its entities, and its document in tokens."""
+
+    example: Example
+    source_entities: list[Entity]
+    reference_entities: list[Entity]
+    source: Source
+
+
+def prepare(
+    examples: Sequence[Example],
+    extractor: Extractor,
+    vocabulary: Vocabulary,
+    reading: Reading,
+    tag_sources: bool = True,
+) -> list[Prepared]:
+    """Tagging documents is the slow part. Without `tag_sources` it is left out, and nothing can be copied."""
+    documents = cached_entities(extractor, [example.document if tag_sources else "" for example in examples])
+    references = cached_entities(extractor, [example.summary or "" for example in examples])
+    limit, rows = reading.max_source_length, []
+    for batch in in_batches(list(zip(examples, documents, references, strict=True)), _BATCH, "Tokenising"):
+        for example, in_document, in_reference in batch:
+            source = align_source(vocabulary, example.document, in_document, limit, reading.source_prefix)
+            rows.append(Prepared(example, in_document, in_reference, source))
+    report_cuts(rows, [row.source for row in rows], f"documents are cut at max_source_length {limit}")
+    return rows
+
+
+def label(
+    rows: Sequence[Prepared], vocabulary: Vocabulary, max_actions: int, supported_only: bool = True
+) -> list[Target]:
+    """With `supported_only`, the penalty leaves out entities that the part of the source which is read lacks."""
+    targets = []
+    for batch in in_batches(rows, _BATCH, "Labelling"):
+        for row in batch:
+            read = row.example.document[: row.source.characters_read]
+            entities = [entity for entity in row.reference_entities if not supported_only or supports(read, entity)]
+            targets.append(align_target(vocabulary, row.example.summary or "", entities, row.source, max_actions))
+    return targets
+
+
+def report_cuts(rows: Sequence[Prepared], parts: Sequence[Source | Target], what: str) -> None:
+    """Warn once for all the documents, or references, that were cut."""
+    cut = [(row, part) for row, part in zip(rows, parts, strict=True) if part.tokens_cut]
+    if cut:
+        mentions = sum(part.mentions_cut for _, part in cut)
+        log.warning(
+            f"{len(cut)} of {len(rows)} {what}, which drops {sum(part.tokens_cut for _, part in cut)} tokens"
+            + (f" and {mentions} entity mentions" if mentions else "")
+            + f" ({some((row.example.origin for row, _ in cut), 1)})."
+        )

@@ -1,0 +1,55 @@
+"""What a data set is like: the SpanCopy paper's data table, and its "filtered" set."""
+
+from collections.abc import Sequence
+
+from eros.data.alignment import Target
+from eros.data.entity_cache import cached_entities
+from eros.data.examples import Example
+from eros.data.preparation import Prepared
+from eros.evaluation.metrics import Scores, mean, share_found
+from eros.terminal import in_batches
+from extraction.entity import Extractor
+from extraction.matching import distinct
+
+
+def describe(rows: Sequence[Prepared], targets: Sequence[Target] | None, matching: str) -> Scores:
+    """Means over the rows. Shares run from 0 to 100. Without `targets`, only what concerns documents."""
+    scores = [
+        _describe_row(rows[at], targets[at] if targets else None, matching)
+        for batch in in_batches(range(len(rows)), 32, "Counting")
+        for at in batch
+    ]
+    return {"rows": len(rows), **{name: mean(row[name] for row in scores) for name in scores[0]}}
+
+
+def supported_rows(examples: Sequence[Example], extractor: Extractor, matching: str) -> list[Example]:
+    """The rows whose reference entities are all in the source."""
+    documents = cached_entities(extractor, [e.document if matching == "sets" else "" for e in examples])
+    references = cached_entities(extractor, [e.summary or "" for e in examples])
+    return [
+        example
+        for batch in in_batches(list(zip(examples, documents, references, strict=True)), 32, "Filtering")
+        for example, in_document, in_reference in batch
+        if share_found(("", in_reference), (example.document, in_document), matching) in (None, 100)
+    ]
+
+
+def _describe_row(row: Prepared, target: Target | None, matching: str) -> Scores:
+    source = row.example.document, row.source_entities
+    scores: Scores = {
+        "words_per_document": len(source[0].split()),
+        "entities_per_document": len(distinct(source[1])),
+        "documents_cut": 100 * bool(row.source.tokens_cut),
+    }
+    if target is None:
+        return scores
+    reference = row.example.summary or "", row.reference_entities
+    src_p = share_found(reference, source, matching)
+    return scores | {
+        "words_per_summary": len(reference[0].split()),
+        "entities_per_summary": len(distinct(reference[1])),
+        "summaries_cut": 100 * bool(target.tokens_cut),
+        "src_p": src_p,
+        "src_r": share_found(source, reference, matching),
+        "kept_by_filter": 100 * (src_p in (None, 100)),
+    }

@@ -1,0 +1,71 @@
+"""Scores for one summary, and their means. ROUGE and entity shares run from 0 to 100."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from extraction.entity import Entity
+from extraction.matching import distinct, entity_key
+from rewards.builtin import share_supported
+from rewards.rouge import rouge
+
+ROUGE = ("rouge1", "rouge2", "rougeL", "rougeLsum")
+REFERENCE_METRICS = (*ROUGE, "sum_p", "sum_r", "sum_f")
+REFERENCE_FREE_METRICS = ("src_p", "entities_per_summary", "words_per_summary")
+
+Scores = dict[str, float | None]
+Tagged = tuple[str, Sequence[Entity]]
+"""A text with its entities."""
+
+
+def sum_f(sum_p: float | None, sum_r: float | None) -> float | None:
+    """The harmonic mean. It is 0 if only one of summary and reference has entities, and None if neither has."""
+    if sum_p is None and sum_r is None:
+        return None
+    return 2 * sum_p * sum_r / (sum_p + sum_r) if sum_p and sum_r else 0.0
+
+
+def share_found(of: Tagged, within: Tagged, matching: str = "text") -> float | None:
+    """The percentage of one text's distinct entities that the other has, or None if it has no entities.
+
+    `text` looks for them in the other text. `sets` compares the two tagged sets, as the SpanCopy paper does.
+    """
+    if matching == "text":
+        share = share_supported(of[1], within[0])
+        return None if share is None else 100 * share
+    ours, theirs = ({entity_key(entity.text) for entity in entities} for _, entities in (of, within))
+    return 100 * len(ours & theirs) / len(ours) if ours else None
+
+
+def score_row(summary: Tagged, source: Tagged, reference: Tagged | None, matching: str = "text") -> Scores:
+    """Without a reference, only the scores that need none."""
+    scores: Scores = {}
+    if reference is not None:
+        scores |= {kind: 100 * rouge(kind, summary[0], reference[0]) for kind in ROUGE}
+    scores["src_p"] = share_found(summary, source, matching)
+    if reference is not None:
+        precision, recall = (
+            share_found(summary, reference, matching),
+            share_found(reference, summary, matching),
+        )
+        scores |= {"sum_p": precision, "sum_r": recall, "sum_f": sum_f(precision, recall)}
+    return scores | {
+        "entities_per_summary": len(distinct(summary[1])),
+        "words_per_summary": len(summary[0].split()),
+    }
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """Of the values that are not None. The sum is exact, so the order of the rows cannot matter."""
+    present = [value for value in values if value is not None]
+    return math.fsum(present) / len(present) if present else None
+
+
+def summarise(rows: Sequence[Scores]) -> Scores:
+    """The mean of each score over the rows that have it, and how many rows src_p leaves out."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {
+        "rows": len(rows),
+        **{name: mean(row.get(name) for row in rows) for name in names},
+        "rows_without_entities": sum(row["src_p"] is None for row in rows),
+        "empty_summaries": sum(row["words_per_summary"] == 0 for row in rows),
+    }

@@ -1,0 +1,57 @@
+"""Decoding options on top of those that a model was saved with."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+from transformers import GenerationConfig
+
+from eros.limits import at_least, between, positive
+from eros.model.loading import check_length
+from eros.model.spancopy import SpanCopyModel
+from extraction.errors import ErosError
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """None keeps the model's own setting."""
+
+    num_beams: int | None = None
+    max_target_length: int | None = None
+    min_target_length: int | None = None
+    length_penalty: float | None = None
+    no_repeat_ngram_size: int | None = None
+    do_sample: bool | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+
+    def __post_init__(self) -> None:
+        at_least(self, 1, "num_beams", "max_target_length")
+        at_least(self, 0, "min_target_length", "no_repeat_ngram_size")
+        positive(self, "temperature", "top_p")
+        between(self, 0, 1, "top_p")
+
+    def applied_to(self, model: SpanCopyModel) -> GenerationConfig:
+        """A copy of the model's generation config, with these options in it."""
+        check_length(model, "max_target_length", self.max_target_length, len(model.opening))
+        generation = deepcopy(model.generation_config)
+        names = {"max_target_length": "max_new_tokens", "min_target_length": "min_new_tokens"}
+        for name, value in vars(self).items():
+            if value is not None:
+                setattr(generation, names.get(name, name), value)
+        if (generation.min_new_tokens or 0) > generation.max_new_tokens:
+            if self.min_target_length:
+                raise ErosError(
+                    f"min_target_length is {self.min_target_length}, above max_target_length "
+                    f"({generation.max_new_tokens}). Lower the one or raise the other."
+                )
+            generation.min_new_tokens = None  # The user's maximum outranks the model's minimum.
+        if self.do_sample:
+            # Left alone, BART would sample within four beams, and from the 50 likeliest actions only.
+            generation.num_beams, generation.top_k = self.num_beams or 1, 0
+        if not generation.do_sample and (self.temperature or self.top_p):
+            raise ErosError("temperature and top_p only act on sampling. Set do_sample, or leave them out.")
+        if (generation.num_beams or 1) == 1:
+            if self.length_penalty is not None:
+                raise ErosError("length_penalty only acts on beam search. Set num_beams above 1, or leave it out.")
+            generation.early_stopping = generation.length_penalty = None
+        return generation

@@ -1,0 +1,62 @@
+"""Prepared rows to summaries, in batches: what inference, validation and rollouts share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from transformers import GenerationConfig
+
+from eros.data.batches import SourceBatch
+from eros.data.preparation import Prepared
+from eros.inference.decoding import generate
+from eros.inference.summary import Summary, trace
+from eros.model.spancopy import SpanCopyModel
+from eros.terminal import progress_bar
+from extraction.entity import Extractor
+
+_BATCHES_SORTED_TOGETHER = 8
+
+
+@dataclass(frozen=True)
+class Written:
+    """A row, the actions taken for it, and the summary that they spell."""
+
+    row: Prepared
+    actions: list[int]
+    summary: Summary
+
+
+def write_summaries(
+    model: SpanCopyModel,
+    extractor: Extractor,
+    rows: Sequence[Prepared],
+    generation: GenerationConfig,
+    batch_size: int,
+) -> Iterator[Written]:
+    """Yield in input order. Neighbouring rows of like length are decoded together, to save padding."""
+    model.eval()
+    window = batch_size * _BATCHES_SORTED_TOGETHER
+    with progress_bar("Summarising", len(rows)) as bar:
+        for start in range(0, len(rows), window):
+            part = rows[start : start + window]
+            lengths = [len(row.source.ids) for row in part]
+            by_length = sorted(range(len(part)), key=lengths.__getitem__, reverse=True)
+            actions: dict[int, list[int]] = {}
+            for first in range(0, len(part), batch_size):
+                batch = by_length[first : first + batch_size]
+                sources = SourceBatch.of([part[at].source for at in batch]).to(model.device)
+                actions.update(zip(batch, generate(model, sources, generation), strict=True))
+                bar.update(len(batch))
+            yield from spell_out(model, extractor, part, [actions[at] for at in range(len(part))])
+
+
+def spell_out(
+    model: SpanCopyModel, extractor: Extractor, rows: Sequence[Prepared], actions: Sequence[list[int]]
+) -> list[Written]:
+    """Render each row's actions, and trace the entities of the text."""
+    rendered = [model.vocabulary.render(taken, row.source.names) for row, taken in zip(rows, actions, strict=True)]
+    found = extractor([text for text, _ in rendered])
+    written = []
+    for row, taken, (text, copies), entities in zip(rows, actions, rendered, found, strict=True):
+        traced = trace(entities, row.example.document, copies, row.source.candidates)
+        written.append(Written(row, taken, Summary(text, traced, truncated=model.vocabulary.end_id not in taken)))
+    return written

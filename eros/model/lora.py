@@ -1,0 +1,65 @@
+"""LoRA on the backbone. The copy head stays outside peft, and is trained and saved whole."""
+
+from copy import deepcopy
+
+from peft import LoraConfig, PeftModel, get_peft_model
+from torch import nn
+
+from eros.model.spancopy import SpanCopyModel
+from extraction.errors import ErosError, first_line
+
+_EMBEDDINGS = {"lm_head", "shared", "embed_tokens"}
+_ENCODER = r"(.*\.)?encoder\..*"
+
+
+def has_adapter(model: SpanCopyModel) -> bool:
+    return isinstance(model.backbone, PeftModel)
+
+
+def merge_adapter(model: SpanCopyModel) -> None:
+    """Fold the adapter, if there is one, into the backbone's weights."""
+    if has_adapter(model):
+        model.backbone = model.backbone.merge_and_unload().requires_grad_(True)
+
+
+def add_adapter(model: SpanCopyModel, config: LoraConfig, decoder_only: bool) -> None:
+    """Add a new adapter, which when switched off leaves exactly the model that was given."""
+    config = deepcopy(config)
+    if not isinstance(config, LoraConfig) or config.bias != "none" or config.modules_to_save:
+        raise ErosError(
+            "peft_config: pass a LoraConfig with no bias or modules_to_save. The copy head is always trained."
+        )
+    if config.init_lora_weights not in (True, "gaussian"):
+        raise ErosError("peft_config: this init_lora_weights changes the starting model. Use True or 'gaussian'.")
+    config.task_type = "SEQ_2_SEQ_LM"
+    config.target_modules = config.target_modules or "all-linear"
+    if decoder_only:
+        if config.exclude_modules:
+            raise ErosError("peft_config: freeze_encoder sets exclude_modules itself. Narrow target_modules instead.")
+        config.exclude_modules = _ENCODER
+    _check_targets(model.backbone, config)
+    try:
+        model.backbone = get_peft_model(model.backbone, config)
+    except ValueError as error:
+        raise ErosError(
+            f"lora_target_modules: {first_line(error)}. Leave it out to adapt every linear layer."
+        ) from error
+    if tied := {name.rpartition(".")[2] for name in model.backbone.targeted_module_names} & _EMBEDDINGS:
+        raise ErosError(
+            f"lora_target_modules: {', '.join(sorted(tied))} holds the tied embeddings, and LoRA there corrupts "
+            "the merged model. Name attention or feed-forward layers only."
+        )
+
+
+def _check_targets(backbone: nn.Module, config: LoraConfig) -> None:
+    """peft passes over a misspelt name in silence, as long as another one matches."""
+    if isinstance(config.target_modules, str):
+        return
+    modules = dict(backbone.named_modules())
+    for target in config.target_modules:
+        if not any(f".{name}".endswith(f".{target}") for name in modules):
+            linear = {name.rpartition(".")[2] for name, module in modules.items() if isinstance(module, nn.Linear)}
+            raise ErosError(
+                f"lora_target_modules: the model has no {target!r}. "
+                f"Choose from {', '.join(sorted(linear - _EMBEDDINGS))}."
+            )

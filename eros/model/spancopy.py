@@ -1,0 +1,220 @@
+"""A pretrained encoder-decoder whose every step writes a token or copies an entity.
+
+B is the rows, S source tokens, E copy candidates, T actions, V the vocabulary, D the model's width.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import Cache, GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.utils import ModelOutput
+
+from eros.data.batches import PAD, SourceBatch
+from eros.data.vocabulary import Vocabulary
+from eros.model.encoder import StateCache, encode_rows
+from eros.model.head import IMPOSSIBLE, CopyHead, mixture_head, paper_head
+from eros.model.settings import Settings
+from eros.terminal import log
+
+
+@dataclass
+class Memory(ModelOutput):
+    """All that the decoder needs of the sources. As a `ModelOutput`, `generate` repeats it for each beam."""
+
+    last_hidden_state: Tensor
+    """[B, S, D]"""
+    mask: Any = None
+    """[B, S]"""
+    present: Any = None
+    """[B, E]: False for a padded slot. This and the rest are None without a copy head."""
+    entity_keys: Any = None
+    """[B, E, D]"""
+    entity_inputs: Any = None
+    """[B, E, D]: the decoder's input after a copy."""
+    first_tokens: Any = None
+    """[B, E, 2]: with and without a space before it."""
+    relevance: Any = None
+    """[B, E]: the logit of Global Relevance."""
+
+    def rows(self, index: Tensor) -> "Memory":
+        return Memory(**{name: value[index] for name, value in self.items()})
+
+
+class Scored(NamedTuple):
+    """Given actions under teacher forcing."""
+
+    log_probs: Tensor
+    """[B, T], 0 at padding."""
+    hidden: Tensor
+    """[B, T, D]: the state that each action was chosen from."""
+    relevance: Tensor | None
+    """[B, E]"""
+
+
+class SpanCopyModel(nn.Module):
+    """The backbone, with or without LoRA, and a copy head unless `settings.copy_head` is `none`."""
+
+    head: CopyHead | None
+    after_copy: Tensor
+
+    def __init__(self, backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: Settings) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.settings = replace(settings, copy_head="none", relevance=False)
+        self.state_cache: StateCache | None = None
+        generation = self.generation_config
+        end = generation.eos_token_id
+        size = backbone.get_output_embeddings().weight.shape[0]
+        self.vocabulary = Vocabulary(tokenizer, size, end[0] if isinstance(end, list) else end)
+        # BART starts from its end token and is forced to write <s>. Neither is a choice, so neither is an action.
+        forced = generation.forced_bos_token_id
+        self.opening: list[int] = [generation.decoder_start_token_id] + ([] if forced is None else [forced])
+        self.register_buffer("after_copy", torch.zeros(size, device=backbone.device), persistent=False)
+        self.register_module("head", None)
+        self.set_head(settings.copy_head, settings.relevance)
+
+    @property
+    def generation_config(self) -> GenerationConfig:
+        return self.backbone.generation_config
+
+    @property
+    def device(self) -> torch.device:
+        return self.backbone.device
+
+    @property
+    def position_limit(self) -> int | None:
+        """The longest source or target that the backbone can take. T5's relative positions set none."""
+        return getattr(self.backbone.config, "max_position_embeddings", None)
+
+    @property
+    def max_target_length(self) -> int:
+        """The most steps that decoding takes, counting forced tokens and the end token."""
+        return self.generation_config.max_new_tokens
+
+    def actions_within(self, target_length: int) -> int:
+        return target_length - len(self.opening) + 1
+
+    def set_head(self, kind: str, relevance: bool) -> None:
+        """Switch heads. Trained weights are kept where the kind stays the same."""
+        old = self.settings
+        self.settings = replace(old, copy_head=kind, relevance=relevance and kind != "none")
+        if self.settings == old:
+            return
+        if old.copy_head != "none" and (old.copy_head != kind or old.relevance):
+            part = f"{old.copy_head} head" if old.copy_head != kind else "Global Relevance"
+            log.warning(f"the starting model's {part} is dropped, as copy_head and relevance_weight ask.")
+        trained, self.head = self.head, None
+        if kind != "none":
+            self.head = CopyHead(self.backbone.config.hidden_size, relevance).to(self.device)
+            if trained is not None and old.copy_head == kind:
+                self.head.load_state_dict(trained.state_dict(), strict=False)
+            self.after_copy[list(self.vocabulary.word_continuations)] = IMPOSSIBLE
+
+    def freeze_encoder(self, cache_gigabytes: float) -> None:
+        """Freeze it, with the embeddings that it shares, and from now on encode each document once."""
+        self.backbone.get_encoder().requires_grad_(False)
+        self.backbone.get_input_embeddings().requires_grad_(False)
+        self.state_cache = StateCache(cache_gigabytes)
+
+    def thaw_encoder(self) -> None:
+        """Undo `freeze_encoder`, if an earlier trainer called it."""
+        if self.state_cache is not None:
+            self.backbone.requires_grad_(True)
+            self.state_cache = None
+
+    def activation_checkpointing_enable(self, **options: Any) -> None:
+        self.backbone.activation_checkpointing_enable(**options)
+
+    def encode(self, sources: SourceBatch) -> Memory:
+        mask = sources.ids != PAD
+        rows = list(sources.ids[mask].split(mask.sum(1).tolist()))
+        run = self.state_cache.encode_rows if self.state_cache else encode_rows
+        states = pad_sequence(run(self.backbone.get_encoder(), rows), batch_first=True)
+        if self.head is None:
+            return Memory(states, mask)
+        spelled = (sources.entity_tokens != PAD).unsqueeze(-1)
+        tokens = sources.entity_tokens.clamp(min=0)
+        embedded = self.backbone.get_decoder().embed_tokens(tokens)
+        with torch.autocast(self.device.type, enabled=False):
+            keys, relevance = self.head.entities(entity_vectors(states, sources))
+        return Memory(
+            states,
+            mask,
+            present=sources.bare_first_tokens != PAD,
+            entity_keys=keys,
+            entity_inputs=(embedded * spelled).sum(2) / spelled.sum(2).clamp(min=1),
+            first_tokens=torch.stack([tokens[..., 0], sources.bare_first_tokens.clamp(min=0)], dim=-1),
+            relevance=relevance,
+        )
+
+    def decode(self, previous: Tensor, memory: Memory, cache: Cache | None = None) -> Tensor:
+        """From the previous actions [B, T] to decoder states [B, T, D]. A `cache` is read and extended."""
+        decoder, size = self.backbone.get_decoder(), self.vocabulary.size
+        copied = previous >= size
+        inputs = decoder.embed_tokens(previous.masked_fill(copied, 0))
+        if self.head is not None:
+            slots = (previous - size).clamp(min=0).unsqueeze(-1).expand_as(inputs)
+            inputs = torch.where(copied.unsqueeze(-1), memory.entity_inputs.gather(1, slots), inputs)
+        return decoder(
+            inputs_embeds=inputs,
+            encoder_hidden_states=memory.last_hidden_state,
+            encoder_attention_mask=memory.mask,
+            cache=cache,
+            use_cache=cache is not None,
+        ).last_hidden_state
+
+    def token_logits(self, hidden: Tensor) -> Tensor:
+        """The backbone's own logits o_g, in fp32: from [N, D] to [N, V]."""
+        if getattr(self.backbone.config, "scale_decoder_outputs", False):
+            hidden = hidden * hidden.shape[-1] ** -0.5
+        logits = self.backbone.get_output_embeddings()(hidden).float()
+        bias = getattr(self.backbone, "final_logits_bias", None)
+        return logits if bias is None else logits.add_(bias)
+
+    def distribution(
+        self, hidden: Tensor, previous: Tensor, memory: Memory, where: Tensor, temperature: float = 1.0
+    ) -> Tensor:
+        """Log-probabilities [N, V + E] of the next action, at the N positions that `where` [B, T] marks."""
+        o_g = self.token_logits(hidden[where])
+        if self.head is None:
+            return (o_g if temperature == 1 else o_g / temperature).log_softmax(-1)
+        with torch.autocast(self.device.type, enabled=False):
+            row = where.nonzero()[:, 0]
+            o_c, gate = (part[where] for part in self.head(hidden, memory.entity_keys))
+            # A copy is a whole name: no word piece may follow and make "Acmes" of "Acme".
+            o_g.addr_((previous[where] >= self.vocabulary.size).float(), self.after_copy)
+            combine = paper_head
+            if self.settings.copy_head == "mixture":
+                first = memory.first_tokens[row]
+                o_c, combine = o_c + o_g.gather(1, first.flatten(1)).view_as(first).amax(-1), mixture_head
+            relevance = None if memory.relevance is None else memory.relevance[row]
+            log_probs = combine(o_g, o_c, gate, memory.present[row], relevance)
+            return log_probs if temperature == 1 else (log_probs / temperature).log_softmax(-1)
+
+    def step(self, previous: Tensor, memory: Memory, cache: Cache, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
+        """One step of decoding: the next action's log-probabilities [B, V + E], and the state [B, D]."""
+        hidden, last = self.decode(previous, memory, cache)[:, -1:], previous[:, -1:]
+        everywhere = torch.ones_like(last, dtype=torch.bool)
+        return self.distribution(hidden, last, memory, everywhere, temperature), hidden[:, 0]
+
+    def forward(self, sources: SourceBatch, actions: Tensor, temperature: float = 1.0) -> Scored:
+        """Score `actions` [B, T], which are padded with `PAD`."""
+        memory, real = self.encode(sources), actions != PAD
+        opening = actions.new_tensor(self.opening).expand(len(actions), -1)
+        previous = torch.cat([opening, actions[:, :-1].clamp(min=0)], dim=1)
+        choices = slice(len(self.opening) - 1, None)
+        hidden = self.decode(previous, memory)[:, choices]
+        log_probs = self.distribution(hidden, previous[:, choices], memory, real, temperature)
+        taken = log_probs.gather(1, actions[real].unsqueeze(1)).squeeze(1)
+        return Scored(taken.new_zeros(actions.shape).masked_scatter(real, taken), hidden, memory.relevance)
+
+
+def entity_vectors(states: Tensor, sources: SourceBatch) -> Tensor:
+    """e [B, E, D]: the mean of the encoder's states over each candidate's mentions."""
+    slots = torch.arange(sources.entity_tokens.shape[1], device=states.device)
+    member = (sources.mention_slots.unsqueeze(1) == slots.view(1, -1, 1)).float()
+    mentions = states.take_along_dim(sources.mention_positions.clamp(min=0).unsqueeze(-1), dim=1)
+    return member @ mentions.float() / member.sum(-1, keepdim=True).clamp(min=1)
