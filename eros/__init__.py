@@ -22,6 +22,7 @@ _refuse_shadows()
 if TYPE_CHECKING:
     from eros.inference.summarizer import Summarizer
     from eros.inference.summary import Summary
+    from eros.training.launch import launch
     from eros.training.ppo.config import PPOConfig
     from eros.training.ppo.trainer import PPOTrainer
     from eros.training.sft.config import SFTConfig
@@ -39,6 +40,7 @@ __all__ = [
     "SFTTrainer",
     "Summarizer",
     "Summary",
+    "launch",
     "supports",
 ]
 __version__ = "0.1.0"
@@ -53,6 +55,7 @@ _MODULES = {
     "SFTTrainer": "eros.training.sft.trainer",
     "Summarizer": "eros.inference.summarizer",
     "Summary": "eros.inference.summary",
+    "launch": "eros.training.launch",
     "supports": "extraction.matching",
 }
 

@@ -1,0 +1,7 @@
+# One GPU, in fp32. Add --bf16 to the recipe's options for mixed precision. Not yet run on a GPU.
+#
+#   accelerate launch --config_file accelerate_configs/single_gpu.yaml recipes/sft.py --config ...
+compute_environment: LOCAL_MACHINE
+distributed_type: "NO"
+num_processes: 1
+mixed_precision: "no"

@@ -1,0 +1,57 @@
+"""Sets up a process that runs one of our commands. Importing eros as a library changes none of this."""
+
+import ctypes
+import io
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from eros.terminal import log, show_messages
+from extraction.errors import ErosError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+@contextmanager
+def as_command() -> Iterator[None]:
+    """Messages go to standard error, and a fault that the user can mend ends the process without a traceback."""
+    show_messages()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    _keep_freed_memory()
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (ErosError, OSError) as error:
+        if os.environ.get("EROS_TRACEBACK"):
+            raise
+        log.error(str(error))
+        sys.exit(1)
+    except KeyboardInterrupt:
+        log.error("interrupted.")
+        sys.exit(130)
+
+
+def quieten_libraries() -> None:
+    """transformers draws a bar for every load and save, across ours. Downloads keep theirs."""
+    from huggingface_hub.constants import HF_HUB_DISABLE_PROGRESS_BARS
+    from huggingface_hub.utils import enable_progress_bars
+    from transformers.utils.logging import disable_progress_bar
+
+    if HF_HUB_DISABLE_PROGRESS_BARS is not False:
+        disable_progress_bar()
+    if HF_HUB_DISABLE_PROGRESS_BARS is None:
+        enable_progress_bars()
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, which must then zero fresh pages for the next one."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,0 +1,174 @@
+"""The options that both stages share. Names are those of transformers and TRL."""
+
+from dataclasses import MISSING, dataclass, field, fields
+from enum import Enum
+from os import PathLike, fspath
+from typing import Any, ClassVar, get_args, get_origin, get_type_hints
+
+from transformers import Seq2SeqTrainingArguments
+
+from eros.data.columns import Columns
+from eros.limits import at_least, between, positive
+from extraction.errors import ErosError, first_line
+
+INHERITED = (
+    "max_steps num_train_epochs per_device_train_batch_size per_device_eval_batch_size "
+    "gradient_accumulation_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps optim optim_args weight_decay "
+    "adam_beta1 adam_beta2 adam_epsilon max_grad_norm bf16 fp16 tf32 use_cpu activation_checkpointing "
+    "gradient_checkpointing seed full_determinism logging_strategy logging_first_step disable_tqdm run_name "
+    "project save_strategy save_steps save_total_limit save_only_model eval_on_start greater_is_better"
+).split()
+"""The options of `Seq2SeqTrainingArguments` that act unchanged. Its others would do nothing, and are refused."""
+
+
+def option(default: Any, help: str) -> Any:
+    """A config field with its line of `--help`."""
+    if isinstance(default, list):
+        return field(default_factory=default.copy, metadata={"help": help})
+    return field(default=default, metadata={"help": help})
+
+
+@dataclass
+class RunConfig(Seq2SeqTrainingArguments):
+    """The base of `SFTConfig` and `PPOConfig`."""
+
+    DEFAULT_LEARNING_RATE: ClassVar[float]
+    HEAD_LEARNING_RATE_CAP: ClassVar[float]
+
+    model_name_or_path: str = option("facebook/bart-base", "A BART, T5 or PEGASUS model: Hub name or folder.")
+    train_file: str | None = option(None, "A CSV, TSV, JSON, JSON Lines or Parquet table.")
+    validation_file: str | None = option(None, "A table to validate on. No rows are split off unasked.")
+    dataset_name: str | None = option(None, "A data set on the Hub or in a folder, in place of train_file.")
+    dataset_config: str | None = option(None, "The data set's configuration, such as 3.0.0.")
+    dataset_train_split: str = option("train", "The split to train on. It can be sliced: train[:1000].")
+    dataset_validation_split: str | None = option(None, "The split to validate on, if any.")
+    document_column: str | None = option(None, "Found unaided for the usual names.")
+    summary_column: str | None = option(None, "Found unaided for the usual names.")
+    id_column: str | None = option(None, "Found unaided for the usual names. Without one, rows are numbered.")
+    skip_blank_rows: bool = option(False, "Skip and count rows with a blank needed cell, instead of stopping.")
+    extractor: str | None = option(None, "spacy:NAME or hf:NAME. Default: the model's, or spacy:en_core_web_sm.")
+    max_source_length: int | None = option(None, "Tokens read of each document. Default: the model's own.")
+    max_target_length: int | None = option(
+        None,
+        "Most tokens in a summary. Default: enough for the longest reference (SFT), or the model's (PPO).",
+    )
+    freeze_encoder: bool = option(False, "Freeze the encoder and embeddings, and encode each document once.")
+    encoder_cache_gb: float = option(4.0, "Memory for a frozen encoder's states.")
+    use_peft: bool = option(False, "Train a LoRA adapter in place of the backbone. Heads are trained whole.")
+    lora_r: int = option(16, "LoRA's rank.")
+    lora_alpha: int = option(32, "LoRA's scale.")
+    lora_dropout: float = option(0.05, "LoRA's dropout. PPO switches all dropout off.")
+    lora_target_modules: list[str] | None = option(None, "Default: every linear layer but the output layer.")
+    use_rslora: bool = option(False, "Scale LoRA by alpha / sqrt(r).")
+    learning_rate: float | None = option(None, "Default: 5e-5 (SFT) or 1e-5 (PPO); ten times that with use_peft.")
+    head_learning_rate: float | None = option(
+        None,
+        "For the copy and value heads. Default: ten times learning_rate, up to 1e-3 (SFT) or 1e-4 (PPO).",
+    )
+    eval_strategy: str | None = option(None, "steps, epoch or no. Default: steps, if there is validation data.")
+    eval_steps: float = option(0.2, "Steps between validations. Below 1, a share of the run.")
+    early_stopping_patience: int | None = option(None, "Stop after this many validations without a new best.")
+    load_best_model_at_end: bool = option(True, "End with the best validated checkpoint, not the last.")
+    generation_num_beams: int | None = option(None, "For validation and the saved model. Default: the model's.")
+    generation_no_repeat_ngram_size: int | None = option(None, "Likewise. 0 allows repeats.")
+    resume_from_checkpoint: str | None = option(None, "A checkpoint folder, or `last` for output_dir's latest.")
+    overwrite_output_dir: bool = option(False, "Replace the run that output_dir holds.")
+    logging_first_step: bool = option(True, "Log step 1 too.")
+    report_to: list[str] | None = option(None, "Trackers that transformers knows, such as tensorboard.")
+
+    def __post_init__(self) -> None:
+        self.report_to = self.report_to or []
+        self._check_types()
+        self._check_ranges()
+        self._refuse_idle_options()
+        if self.learning_rate is None:
+            self.learning_rate = self.DEFAULT_LEARNING_RATE * (10 if self.use_peft else 1)
+        if self.head_learning_rate is None:
+            faster = min(10 * self.learning_rate, self.HEAD_LEARNING_RATE_CAP)
+            self.head_learning_rate = max(self.learning_rate, faster)
+        # These two are ours to act on. The parent would tie them to the saving schedule.
+        strategy, load_best = self.eval_strategy, self.load_best_model_at_end
+        self.eval_strategy, self.load_best_model_at_end = strategy or "steps", False
+        try:
+            super().__post_init__()
+        except ValueError as error:
+            raise ErosError(f"{first_line(error)}.") from error
+        self.eval_strategy, self.load_best_model_at_end = strategy, load_best
+
+    @classmethod
+    def options(cls) -> list[str]:
+        """The names that a user can set."""
+        ours = [base for base in reversed(cls.__mro__) if issubclass(base, RunConfig)]
+        declared = {name for base in ours for name in vars(base).get("__annotations__", ())}
+        return [f.name for f in fields(cls) if f.name in declared or f.name in INHERITED]
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(document=self.document_column, summary=self.summary_column, id=self.id_column)
+
+    def _check_types(self) -> None:
+        hints = get_type_hints(type(self))
+        if isinstance(self.resume_from_checkpoint, bool):
+            self.resume_from_checkpoint = "last" if self.resume_from_checkpoint else None
+        for name in self.options():
+            value = getattr(self, name)
+            if isinstance(value, PathLike):
+                setattr(self, name, fspath(value))
+            elif name != "rewards" and not _fits(value, hints[name]):
+                kind = get_args(hints[name])[0] if get_args(hints[name]) else hints[name]
+                wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "a text"}
+                raise ErosError(f"{name} is {value!r}. Set it to {wanted.get(kind, 'a value that --help lists')}.")
+
+    def _check_ranges(self) -> None:
+        at_least(
+            self,
+            1,
+            "per_device_train_batch_size",
+            "per_device_eval_batch_size",
+            "gradient_accumulation_steps",
+        )
+        at_least(self, 1, "lora_r", "early_stopping_patience", "generation_num_beams", "save_total_limit")
+        at_least(self, 0, "learning_rate", "head_learning_rate", "weight_decay", "max_grad_norm", "warmup_steps")
+        at_least(self, 0, "encoder_cache_gb", "generation_no_repeat_ngram_size", "adam_epsilon", "save_steps")
+        positive(self, "num_train_epochs", "lora_alpha", "eval_steps", "logging_steps")
+        between(self, 0, 0.9999, "lora_dropout", "adam_beta1", "adam_beta2")
+        between(self, 0, 2**32 - 1, "seed")
+        if self.max_steps != -1:
+            at_least(self, 1, "max_steps")
+        if self.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy"):
+            raise ErosError("lr_scheduler_type: schedules that watch a metric are not offered. Try linear.")
+
+    def _refuse_idle_options(self) -> None:
+        offered = self.options()
+        for f in fields(self):
+            if f.init and f.name not in offered and f.default is not MISSING:
+                value = getattr(self, f.name)
+                # The parent fills some in itself, and a copy made by `dataclasses.replace` brings those along.
+                if value != f.default and f.name not in (
+                    "do_eval",
+                    "debug",
+                    "accelerator_config",
+                    *_HARMLESS,
+                ):
+                    raise ErosError(f"{f.name} has no effect in eros. Leave it out.")
+
+
+_HARMLESS = (
+    "dataloader_pin_memory",
+    "remove_unused_columns",
+    "predict_with_generate",
+    "do_train",
+    "fsdp_config",
+)
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    if get_origin(hint) is list:
+        return isinstance(value, str) or (isinstance(value, list) and all(isinstance(v, str) for v in value))
+    if get_args(hint) and get_origin(hint) is not dict:
+        return any(_fits(value, part) for part in get_args(hint))
+    if isinstance(value, bool) or hint is bool:
+        return isinstance(value, bool) and hint is bool
+    if isinstance(hint, type) and issubclass(hint, Enum):
+        return isinstance(value, str)
+    return isinstance(value, int | float if hint is float else get_origin(hint) or hint)

@@ -1,0 +1,88 @@
+"""What a PPO checkpoint holds beside its model. Nothing in it runs code when it is loaded."""
+
+import json
+import pickle
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from eros.model.loading import load_weights
+from eros.training.ppo.policy import Policy
+from eros.training.run_folder import VALUE_HEAD_FILE
+from extraction.errors import ErosError, first_line
+
+STATE_FILE = "ppo_state.json"
+FORMAT_VERSION = 1
+
+
+@dataclass
+class PPOState:
+    """The data position and the random state need no saving: both follow from the seed and these counts."""
+
+    kl_coef: float
+    reference: str
+    """The fingerprint of the starting model."""
+    rollouts: int = 0
+
+
+def save_value_head(policy: Policy, folder: Path) -> None:
+    save_file(policy.value_head.state_dict(), folder / VALUE_HEAD_FILE)
+
+
+def load_value_head(policy: Policy, folder: Path) -> None:
+    try:
+        policy.value_head.load_state_dict(load_file(folder / VALUE_HEAD_FILE))
+    except (OSError, SafetensorError, RuntimeError) as error:
+        raise ErosError(
+            f"{folder}: its value head, {VALUE_HEAD_FILE}, is missing or damaged. Resume from another checkpoint, "
+            "or start a new run with this one as model_name_or_path."
+        ) from error
+
+
+def load_policy(policy: Policy, folder: Path) -> None:
+    load_value_head(policy, folder)
+    load_weights(policy.model, folder)
+
+
+def save_training(folder: Path, state: PPOState, parts: dict[str, Any]) -> None:
+    """`parts` are the optimiser and its like, by file name."""
+    for name, part in parts.items():
+        torch.save(part.state_dict(), folder / name)
+    stored = {"format_version": FORMAT_VERSION, **asdict(state)}
+    (folder / STATE_FILE).write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
+
+
+def load_training(folder: Path, reference: str, parts: dict[str, Any]) -> PPOState:
+    """Raises ErosError if the checkpoint is damaged, or began from another model than `reference`."""
+    try:
+        stored = json.loads((folder / STATE_FILE).read_bytes())
+        if (version := stored.pop("format_version")) > FORMAT_VERSION:
+            raise ErosError(f"{folder}: format {version} is newer than this release's {FORMAT_VERSION}. Upgrade eros.")
+        state = PPOState(**stored)
+        if state.reference != reference:
+            raise ErosError(
+                f"{folder}: its run began from another model, which is its KL reference. "
+                "Give the model_name_or_path that its run_config.yaml names."
+            )
+        for name, part in parts.items():
+            part.load_state_dict(torch.load(folder / name, map_location="cpu", weights_only=True))
+    except ErosError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        RuntimeError,
+        EOFError,
+        pickle.UnpicklingError,
+    ) as error:
+        raise ErosError(
+            f"{folder}: PPO cannot resume from it ({first_line(error)}). Name a whole PPO checkpoint, "
+            "and give the options of its run_config.yaml."
+        ) from error
+    return state

@@ -1,0 +1,51 @@
+"""The options of stage two."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from eros.limits import at_least, between, positive
+from eros.training.config import RunConfig, option
+
+
+@dataclass
+class PPOConfig(RunConfig):
+    """Improve a summarizer by PPO on weighted rewards. A step is one batch of rollouts."""
+
+    DEFAULT_LEARNING_RATE: ClassVar[float] = 1e-5
+    HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-4
+
+    model_name_or_path: str = option("runs/sft", "The output_dir of stage one, or a plain Hub model.")
+    output_dir: str = option("runs/ppo", "Where the model, its checkpoints and its logs go.")
+    per_device_train_batch_size: int = option(8, "Documents rolled out a step.")
+    gradient_accumulation_steps: int = option(
+        1, "Parts to split a minibatch into. It saves memory, and changes no result."
+    )
+    num_train_epochs: float = option(1.0, "Passes over the documents, unless max_steps is given.")
+    lr_scheduler_type: str = option("constant_with_warmup", "One of transformers' schedules, such as linear.")
+    logging_steps: float = option(1, "Steps between logs. Below 1, a share of the run.")
+    eval_on_start: bool = option(True, "Validate the starting model too, as the baseline.")
+    metric_for_best_model: str = option("reward", "The validation score that picks the best checkpoint.")
+    rewards: list[str] = option(
+        ["rouge_l", "conciseness", "entity", "src_p"],
+        "Each NAME or NAME=WEIGHT: a built-in, file.py:function, package.module:function or an entry point.",
+    )
+    entity_beta: float = option(0.2, "What the entity reward takes off for each wrong entity.")
+    missing_eos_penalty: float = option(1.0, "Taken off the score of a summary that the length limit cut off.")
+    temperature: float = option(0.7, "Of sampling, and so of the policy and the reference alike.")
+    kl_coef: float = option(0.05, "The weight of the KL penalty against the starting model.")
+    target_kl: float | None = option(None, "Adapt kl_coef toward this KL a summary. Default: it stays fixed.")
+    horizon: int = option(10_000, "Rollouts over which kl_coef adapts.")
+    gamma: float = option(1.0, "The discount.")
+    lam: float = option(0.95, "GAE's lambda.")
+    cliprange: float = option(0.2, "How far the ratio may leave 1.")
+    cliprange_value: float = option(0.2, "How far a value may leave the rollout's.")
+    vf_coef: float = option(0.1, "The weight of the value loss.")
+    num_ppo_epochs: int = option(2, "Passes over each batch of rollouts.")
+    num_mini_batches: int = option(1, "Updates in each pass.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(self, 0, "entity_beta", "missing_eos_penalty", "kl_coef", "vf_coef")
+        at_least(self, 1, "num_ppo_epochs", "num_mini_batches", "horizon")
+        positive(self, "temperature", "target_kl", "cliprange", "cliprange_value")
+        between(self, 0, 1, "gamma", "lam")

@@ -1,0 +1,48 @@
+"""Hands summaries to the rewards, with the arguments that TRL's GRPO passes and our entities."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from transformers import TrainerState
+
+from eros.data.vocabulary import Vocabulary
+from eros.evaluation.metrics import Scores, mean
+from eros.inference.writing import Written
+from rewards.plugin import Reward
+from rewards.scoring import score
+
+
+@dataclass(frozen=True)
+class Judged:
+    totals: list[float]
+    """The weighted sum for each summary."""
+    means: Scores
+    """`rewards/NAME`, unweighted, and what the plugins gave to `log_metric`."""
+    columns: dict[str, Sequence[Any]]
+    """The same for each summary, and what they gave to `log_extra`."""
+
+
+def judge(rewards: Sequence[Reward], written: Sequence[Written], vocabulary: Vocabulary, state: TrainerState) -> Judged:
+    metrics: dict[str, list[float]] = defaultdict(list)
+    extras: dict[str, list[Any]] = defaultdict(list)
+    examples = [item.row.example for item in written]
+    inputs = {
+        **{column: [example.row.get(column) for example in examples] for column in examples[0].row},
+        "id": [example.id for example in examples],
+        "prompts": [example.document for example in examples],
+        "completions": [str(item.summary) for item in written],
+        "completion_ids": [vocabulary.expand(item.actions, item.row.source.names) for item in written],
+        "references": [example.summary for example in examples],
+        "source_entities": [item.row.source_entities for item in written],
+        "reference_entities": [item.row.reference_entities for item in written],
+        "completion_entities": [item.summary.entities for item in written],
+        "trainer_state": state,
+        "log_metric": lambda name, value: metrics[name].append(float(value)),
+        "log_extra": lambda column, values: extras[column].extend(values),
+    }
+    scores = score(rewards, inputs, [example.origin for example in examples])
+    by_name = {f"rewards/{name}": values for name, values in scores.by_name.items()}
+    means = {name: mean(values) for name, values in (*metrics.items(), *by_name.items())}
+    return Judged(scores.total, means, {**extras, "reward": scores.total, **by_name})

@@ -1,0 +1,76 @@
+"""The model with a value head, and the frozen reference that it is kept close to."""
+
+import hashlib
+from contextlib import nullcontext
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from eros.data.batches import SourceBatch
+from eros.model.head import normalised
+from eros.model.lora import has_adapter
+from eros.model.spancopy import SpanCopyModel
+
+
+class Policy(nn.Module):
+    """Scores actions, and estimates the return from the state that each was chosen in."""
+
+    def __init__(self, model: SpanCopyModel, temperature: float) -> None:
+        super().__init__()
+        self.model, self.temperature = model, temperature
+        self.value_head = nn.Linear(model.backbone.config.hidden_size, 1)
+        nn.init.zeros_(self.value_head.weight)
+        nn.init.zeros_(self.value_head.bias)
+        _switch_off_dropout(model)
+
+    def values(self, hidden: Tensor) -> Tensor:
+        """From decoder states [..., D] to values [...], in fp32."""
+        with torch.autocast(hidden.device.type, enabled=False):
+            return self.value_head(normalised(hidden)).squeeze(-1)
+
+    def forward(self, sources: SourceBatch, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probabilities and values [B, T] of `actions` [B, T]."""
+        scored = self.model(sources, actions, self.temperature)
+        return scored.log_probs, self.values(scored.hidden)
+
+
+class Reference:
+    """The model as it is now. Only what will be trained is copied: with LoRA, the copy head alone."""
+
+    def __init__(self, model: SpanCopyModel, temperature: float) -> None:
+        shared = [
+            model.vocabulary,
+            model.state_cache,
+            *(p for p in model.parameters() if not p.requires_grad),
+        ]
+        shared += [model.backbone] if has_adapter(model) else []
+        self.model, self.temperature = deepcopy(model, {id(part): part for part in shared}), temperature
+        self.fingerprint = _fingerprint(model)
+
+    @torch.no_grad()
+    def log_probs(self, sources: SourceBatch, actions: Tensor) -> Tensor:
+        self.model.eval()
+        with self.model.backbone.disable_adapter() if has_adapter(self.model) else nullcontext():
+            return self.model(sources, actions, self.temperature).log_probs
+
+
+def _switch_off_dropout(model: nn.Module) -> None:
+    """With dropout the ratio is not 1 on the first pass. BART keeps its rates as plain numbers, not modules."""
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+        for name, value in vars(module).items():
+            if name.endswith(("dropout", "layerdrop")) and isinstance(value, float):
+                setattr(module, name, 0.0)
+
+
+def _fingerprint(model: SpanCopyModel) -> str:
+    """Tells one starting model from another, by a sample of each weight that is not the new adapter's."""
+    samples = [
+        weights.detach().flatten()[:: max(1, weights.numel() // 64)].float().cpu().numpy()
+        for name, weights in model.named_parameters()
+        if "lora_" not in name
+    ]
+    # Merging an adapter rounds differently from machine to machine, which the signs alone survive.
+    return hashlib.sha256(b"".join(sorted((sample > 0).tobytes() for sample in samples))).hexdigest()[:16]

@@ -1,0 +1,31 @@
+"""The options of stage one."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from eros.limits import between, one_of
+from eros.model.settings import COPY_HEADS
+from eros.training.config import RunConfig, option
+
+
+@dataclass
+class SFTConfig(RunConfig):
+    """Fine-tune a copy-augmented encoder-decoder on documents and reference summaries."""
+
+    DEFAULT_LEARNING_RATE: ClassVar[float] = 5e-5
+    HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
+
+    output_dir: str = option("runs/sft", "Where the model, its checkpoints and its logs go.")
+    logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
+    metric_for_best_model: str = option("rougeL", "The validation score that picks the best checkpoint.")
+    copy_head: str = option("mixture", "mixture (ours), paper (SpanCopy's own) or none.")
+    ce_weight: float = option(0.5, "The lambda of lambda * CE + (1 - lambda) * TP. 1 turns the entity penalty off.")
+    relevance_weight: float = option(0.0, "The beta of Global Relevance's loss. 0 turns it off.")
+    tp_reduction: str = option("mean", "mean over a reference's entities, or the EROS paper's sum.")
+    tp_supported_only: bool = option(True, "Leave out of the penalty the entities that the source lacks.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of(self, "copy_head", COPY_HEADS)
+        one_of(self, "tp_reduction", ("mean", "sum"))
+        between(self, 0, 1, "ce_weight", "relevance_weight")

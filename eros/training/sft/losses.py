@@ -1,0 +1,53 @@
+"""Stage one's loss: (1 − β)·[λ·CE + (1 − λ)·TP] + β·BCE(gr).
+
+B is the rows, T actions, K the penalty's entities, P an entity's places, E copy candidates.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, pad
+
+from eros.data.batches import PAD, TargetBatch
+
+
+class Counts(NamedTuple):
+    """What each term is averaged over, in all the batches of one step. So accumulation changes no result."""
+
+    actions: int
+    rows: int
+    candidates: int
+
+    @classmethod
+    def of(cls, batches: Sequence[TargetBatch]) -> Self:
+        return cls(
+            actions=sum(int((batch.actions != PAD).sum()) for batch in batches),
+            rows=sum(len(batch.actions) for batch in batches),
+            candidates=max(1, sum(int((batch.relevant != PAD).sum()) for batch in batches)),
+        )
+
+
+def entity_penalty(log_probs: Tensor, starts: Tensor, ends: Tensor, reduction: str = "mean") -> Tensor:
+    """TP [B]: for each entity, the probability that it is written at none of its places.
+
+    `log_probs` [B, T] are the labels' under teacher forcing. A place [B, K, P] runs from its start to its end.
+    """
+    before = pad(log_probs.cumsum(1), (1, 0))
+    at_end, at_start = (before.gather(1, at.clamp(min=0).flatten(1)).view_as(at) for at in (ends, starts))
+    missed = torch.where(starts != PAD, -torch.expm1(at_end - at_start), 1.0).prod(-1)
+    present = starts[..., 0] != PAD
+    total = (missed * present).sum(1)
+    return total if reduction == "sum" else total / present.sum(1).clamp(min=1)
+
+
+def relevance_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """BCE(gr), summed over the candidates [B, E]."""
+    real = labels != PAD
+    return binary_cross_entropy_with_logits(logits[real], labels[real].float(), reduction="sum")
+
+
+def sft_loss(ce: Tensor, tp: Tensor, bce: Tensor | None, ce_weight: float, relevance_weight: float) -> Tensor:
+    loss = ce_weight * ce + (1 - ce_weight) * tp
+    return loss if bce is None else (1 - relevance_weight) * loss + relevance_weight * bce

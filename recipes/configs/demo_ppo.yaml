@@ -1,0 +1,20 @@
+# Stage two of `make demo`, from the model of demo_sft.yaml, on 2 CPU cores.
+#
+#   accelerate launch recipes/ppo.py --config recipes/configs/demo_ppo.yaml
+model_name_or_path: runs/demo/sft
+train_file: examples/policies/train.jsonl
+validation_file: examples/policies/validation.jsonl
+output_dir: runs/demo/ppo
+freeze_encoder: true
+
+rewards: [rouge_l, conciseness=0.5, entity, src_p]
+kl_coef: 0.02
+
+max_steps: 12
+per_device_train_batch_size: 16
+num_ppo_epochs: 1
+learning_rate: 2.0e-5
+
+eval_steps: 4
+per_device_eval_batch_size: 16
+save_only_model: true

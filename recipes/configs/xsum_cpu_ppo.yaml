@@ -1,0 +1,21 @@
+# Stage two on XSum, from the model of xsum_cpu_sft.yaml, on 2 CPU cores. docs/results.md has the time and the scores.
+#
+#   accelerate launch recipes/ppo.py --config recipes/configs/xsum_cpu_ppo.yaml \
+#       --train_file xsum/train.jsonl --validation_file xsum/validation.jsonl
+model_name_or_path: runs/xsum-sft
+output_dir: runs/xsum-ppo
+freeze_encoder: true
+
+rewards: [rouge_l=2, conciseness=0.5, entity=0.5, src_p]
+temperature: 0.7
+kl_coef: 0.02
+
+max_steps: 150
+per_device_train_batch_size: 16
+num_ppo_epochs: 1
+num_mini_batches: 1
+learning_rate: 2.0e-5
+
+eval_steps: 25
+per_device_eval_batch_size: 25
+save_total_limit: 2

@@ -1,0 +1,105 @@
+import logging
+import os
+from types import SimpleNamespace
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+import pytest
+import tiny
+import torch
+from hypothesis import settings
+
+from eros import PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
+from eros.cli.main import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)  # Tiny tensors are slower on several.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_caches(tmp_path_factory):
+    os.environ["EROS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def messages_reach_pytest():
+    logger = logging.getLogger("eros")
+    logger.handlers.clear()
+    logger.propagate = True
+
+
+@pytest.fixture(scope="session")
+def extractor(tmp_path_factory):
+    return tiny.save_extractor(tmp_path_factory.mktemp("extractor"))
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    return {family: tiny.save_model(tmp_path_factory.mktemp(family), family) for family in tiny.FAMILIES}
+
+
+@pytest.fixture(scope="session")
+def bart(models):
+    return models["bart"]
+
+
+@pytest.fixture(scope="session")
+def trained(bart, extractor, tmp_path_factory):
+    """The folder of a model that knows `tiny.pairs()` by heart."""
+    folder = tmp_path_factory.mktemp("trained")
+    args = SFTConfig(
+        output_dir=folder,
+        extractor=extractor,
+        max_steps=150,
+        learning_rate=1e-2,
+        max_target_length=20,
+        use_cpu=True,
+    )
+    SFTTrainer(bart, args, tiny.pairs()).train()
+    return str(folder)
+
+
+@pytest.fixture
+def sft(bart, extractor, tmp_path):
+    """Builds a trainer that writes to `tmp_path / name`."""
+
+    def build(name="sft", model=bart, rows=None, validation=None, callbacks=None, **options):
+        options = {"max_steps": 3, "learning_rate": 1e-2, "logging_steps": 1, "use_cpu": True} | options
+        args = SFTConfig(output_dir=tmp_path / name, extractor=extractor, **options)
+        return SFTTrainer(model, args, rows or tiny.pairs(), validation, callbacks=callbacks)
+
+    return build
+
+
+@pytest.fixture
+def ppo(trained, extractor, tmp_path):
+    def build(name="ppo", model=trained, rewards=None, rows=None, validation=None, **options):
+        options = {
+            "max_steps": 3,
+            "learning_rate": 1e-3,
+            "temperature": 1.5,
+            "max_target_length": 12,
+            "use_cpu": True,
+        } | options
+        args = PPOConfig(output_dir=tmp_path / name, extractor=extractor, **options)
+        return PPOTrainer(model, rewards, args, rows or tiny.pairs(), validation)
+
+    return build
+
+
+@pytest.fixture
+def eros(capsys):
+    """Runs the command in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run

@@ -1,0 +1,138 @@
+"""Tiny random models, tokenizers and data, built without the network. In the data only names are capitalised."""
+
+import json
+import random
+from pathlib import Path
+
+import spacy
+import torch
+from tokenizers import ByteLevelBPETokenizer
+from transformers import (
+    AutoModelForSeq2SeqLM,
+    BartConfig,
+    BartTokenizer,
+    PegasusConfig,
+    PegasusTokenizer,
+    T5Config,
+    T5Tokenizer,
+)
+
+from eros.data.batches import SourceBatch, TargetBatch
+from eros.data.examples import Example
+from eros.data.preparation import label, prepare
+from eros.model.loading import load_model, set_reading
+from extraction.loading import load_extractor
+
+NAMES = ["Acme", "Borealis Labs", "Cobalt", "Dunmore", "Everly Group", "Fathom", "Gannet", "Halcyon"]
+THINGS = ["email", "location", "photos", "contacts"]
+FAMILIES = ["bart", "t5", "pegasus"]
+
+
+def pairs(count=8):
+    """The first eight summaries start with different names."""
+    rows = []
+    for at in range(count):
+        owner, partner, thing = NAMES[at % 8], NAMES[(at + 3 + at // 8) % 8], THINGS[at % 4]
+        document = f"this policy says that {owner} collects your {thing} and sends it to {partner} every day."
+        rows.append({"id": f"r{at}", "document": document, "summary": f"{owner} shares {thing} with {partner}."})
+    return rows
+
+
+def invented_name(chance: random.Random):
+    return "".join(chance.choice("bcdfgklmnprst") + chance.choice("aeiou") for _ in range(3)).title()
+
+
+def write_jsonl(path, rows):
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return str(path)
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
+
+
+def save_extractor(folder):
+    nlp = spacy.blank("en")
+    nlp.add_pipe("entity_ruler").add_patterns([{"label": "ORG", "pattern": [{"TEXT": {"REGEX": "^[A-Z]"}, "OP": "+"}]}])
+    nlp.to_disk(folder)
+    return f"spacy:{folder}"
+
+
+def tokenizer(family):
+    corpus = [row[column] for row in pairs(16) for column in ("document", "summary")]
+    if family == "bart":
+        trained = ByteLevelBPETokenizer()
+        specials = ["<s>", "<pad>", "</s>", "<unk>"]
+        trained.train_from_iterator(corpus, vocab_size=380, special_tokens=specials, show_progress=False)
+        model = json.loads(trained.to_str())["model"]
+        vocab = model["vocab"] | {"<mask>": len(model["vocab"])}
+        return BartTokenizer(vocab=vocab, merges=[tuple(merge) for merge in model["merges"]])
+    words = sorted({"▁" + word.strip(".") for text in corpus for word in text.split()})
+    pieces = [(word, -2.0) for word in words] + [(c, -6.0) for c in ["▁", *map(chr, range(33, 127))]]
+    if family == "t5":
+        return T5Tokenizer(vocab=[("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *pieces], extra_ids=0)
+    specials = [(token, 0.0) for token in ("<pad>", "</s>", "<mask_1>", "<mask_2>", "<unk>")]
+    return PegasusTokenizer(vocab=specials + pieces, offset=2, additional_special_tokens=[])
+
+
+def save_model(folder, family="bart", dropout=0.0, generation=None, **overrides):
+    words = tokenizer(family)
+    ids = {"pad_token_id": words.pad_token_id, "eos_token_id": words.eos_token_id}
+    shape = {"d_model": 32, "max_position_embeddings": 256, "dropout": dropout, "attention_dropout": dropout}
+    shape |= {"activation_dropout": dropout, "init_std": 0.1}
+    for side in ("encoder", "decoder"):
+        shape |= {f"{side}_layers": 1, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 64}
+    if family == "bart":
+        # As in bart-large-cnn, <mask> has no logit: its id is that of the first copy.
+        config = BartConfig(vocab_size=len(words) - 1, **ids, **shape | overrides)
+    elif family == "pegasus":
+        config = PegasusConfig(vocab_size=len(words), scale_embedding=True, **ids, **shape | overrides)
+    else:
+        shape = {
+            "d_model": 32,
+            "d_kv": 16,
+            "d_ff": 64,
+            "num_layers": 1,
+            "num_heads": 2,
+            "dropout_rate": dropout,
+        }
+        config = T5Config(vocab_size=len(words) + 5, decoder_start_token_id=0, **ids, **shape | overrides)
+    torch.manual_seed(0)
+    model = AutoModelForSeq2SeqLM.from_config(config)
+    model.generation_config.update(**({"forced_bos_token_id": 0} if family == "bart" else {}) | (generation or {}))
+    model.save_pretrained(folder)
+    words.save_pretrained(folder)
+    return str(folder)
+
+
+def with_head(folder, extractor, kind="mixture", relevance=False):
+    """A model whose head has random weights, so that every part of it shows in the output."""
+    model = load_model(folder)
+    set_reading(model, None, extractor)
+    model.set_head(kind, relevance)
+    torch.manual_seed(1)
+    for weights in model.head.parameters() if model.head else ():
+        torch.nn.init.normal_(weights, std=0.2)
+    return model.eval()
+
+
+def prepared(model, rows):
+    examples = [Example(at, row["document"], f"row {at}", row.get("summary")) for at, row in enumerate(rows)]
+    extractor = load_extractor(model.settings.extractor)
+    return prepare(examples, extractor, model.vocabulary, model.settings, tag_sources=model.head is not None)
+
+
+def batches(model, rows):
+    ready = prepared(model, rows)
+    return SourceBatch.of([row.source for row in ready]), TargetBatch.of(label(ready, model.vocabulary, 100))
+
+
+@torch.no_grad()
+def log_probs(model, rows):
+    sources, targets = batches(model, rows)
+    return model.eval()(sources, targets.actions).log_probs
+
+
+def same_weights(one, other, tolerance=0.0):
+    first, second = (load_model(Path(folder)).state_dict() for folder in (one, other))
+    return first.keys() == second.keys() and all((first[k] - second[k]).abs().max() <= tolerance for k in first)
