@@ -1,0 +1,44 @@
+"""`eros data stats` and `eros data filter`"""
+
+from argparse import Namespace
+
+from eros.cli.printing import emit_figures
+from eros.cli.reading import check_output, columns_of, open_table
+from eros.data.examples import examples_of
+from eros.data.preparation import label, prepare
+from eros.data.tables import write_table
+from eros.evaluation.data_table import describe, supported_rows
+from eros.model.loading import check_length, load_model, set_reading
+from eros.process import quieten_libraries
+from extraction.errors import ErosError
+from extraction.loading import DEFAULT_EXTRACTOR, load_extractor
+
+
+def stats(args: Namespace) -> None:
+    table = open_table(args.file, args)
+    examples = examples_of(table, columns_of(args), want=["summary"], skip_blank_rows=args.skip_blank_rows)
+    quieten_libraries()
+    model = load_model(args.model)
+    set_reading(model, args.max_source_length, args.extractor)
+    check_length(model, "max_target_length", args.max_target_length, len(model.opening))
+    rows = prepare(examples, load_extractor(model.settings.extractor), model.vocabulary, model.settings)
+    limits = {"max_source_length": model.settings.max_source_length}
+    targets = None
+    if examples[0].summary is not None:
+        limits["max_target_length"] = args.max_target_length or model.position_limit or limits["max_source_length"]
+        targets = label(rows, model.vocabulary, model.actions_within(limits["max_target_length"]))
+    emit_figures({**describe(rows, targets, args.matching), **limits}, args.json)
+
+
+def keep_supported(args: Namespace) -> None:
+    check_output(args.out, args.file)
+    table = open_table(args.file, args)
+    examples = examples_of(table, columns_of(args), need=["summary"], skip_blank_rows=args.skip_blank_rows)
+    kept = supported_rows(examples, load_extractor(args.extractor or DEFAULT_EXTRACTOR), args.matching)
+    if not kept:
+        raise ErosError(
+            f"{table.source}: each of the {len(examples)} references names an entity that its document lacks, "
+            "so nothing was written. Check that the columns are the right ones."
+        )
+    write_table(args.out, table.header, [example.row for example in kept])
+    emit_figures({"rows": len(examples), "kept": len(kept), "dropped": len(examples) - len(kept)}, args.json)

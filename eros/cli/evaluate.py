@@ -1,0 +1,58 @@
+"""`eros evaluate`"""
+
+from argparse import Namespace
+
+from eros.cli.parser import DECODING, LOADING
+from eros.cli.printing import emit_figures
+from eros.cli.reading import check_output, columns_of, open_table
+from eros.data.examples import Example, examples_of
+from eros.data.tables import write_table
+from eros.evaluation.metrics import summarise
+from eros.evaluation.scoring import given_summaries, score_examples
+from eros.inference.summary import Summary
+from eros.terminal import log
+from extraction.entity import Extractor
+from extraction.errors import ErosError
+from extraction.loading import DEFAULT_EXTRACTOR, load_extractor
+
+
+def evaluate(args: Namespace) -> None:
+    _check_flags(args)
+    table = open_table(args.file, args)
+    need = [] if args.model else ["prediction"]
+    examples = examples_of(table, columns_of(args), need, ["summary"], skip_blank_rows=args.skip_blank_rows)
+    if examples[0].summary is None:
+        log.warning(
+            f"{table.source} has no reference column, so only the scores that need none are given. "
+            "--summary_column names one."
+        )
+    extractor, summaries = _summaries(args, examples)
+    scores = score_examples(examples, summaries, extractor, args.matching)
+    if args.per_row:
+        rows = [
+            {"id": example.id, **summary.to_dict(), **row}
+            for example, summary, row in zip(examples, summaries, scores, strict=True)
+        ]
+        write_table(args.per_row, list(rows[0]), rows)
+    emit_figures(summarise(scores), args.json)
+
+
+def _check_flags(args: Namespace) -> None:
+    idle = ["prediction_column"] if args.model else [*DECODING, *LOADING, "do_sample", "seed"]
+    for name in idle:
+        if getattr(args, name) is not None:
+            raise ErosError(f"--{name} has no effect {'with' if args.model else 'without'} --model. Leave it out.")
+    if args.per_row:
+        check_output(args.per_row, args.file)
+
+
+def _summaries(args: Namespace, examples: list[Example]) -> tuple[Extractor, list[Summary]]:
+    if not args.model:
+        extractor = load_extractor(args.extractor or DEFAULT_EXTRACTOR)
+        return extractor, given_summaries(examples, extractor)
+    from eros.cli.generating import load_summarizer  # Takes seconds, which scoring a file need not wait for.
+
+    # The model goes on copying by its own extractor, so that another one can judge it independently.
+    summarizer, decoding = load_summarizer(args, extractor=None)
+    extractor = load_extractor(args.extractor) if args.extractor else summarizer._extractor
+    return extractor, list(summarizer._summarize(examples, decoding, extractor))

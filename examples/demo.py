@@ -1,0 +1,79 @@
+"""Trains both stages on the bundled policies, then compares the models on the test rows. `make demo` runs it."""
+
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+ROOT = Path(__file__).resolve().parents[1]
+TEST = "examples/policies/test.jsonl"
+RUNS = Path("runs/demo")
+MODELS = {"Untrained BART": "facebook/bart-base", "After SFT": f"{RUNS}/sft", "After PPO": f"{RUNS}/ppo"}
+SCORES = (
+    "rouge1",
+    "rouge2",
+    "rougeL",
+    "src_p",
+    "sum_p",
+    "sum_r",
+    "entities_per_summary",
+    "words_per_summary",
+)
+
+console = Console()
+
+
+def run(program: str, *arguments: str) -> str:
+    """Show a command as a user would type it, run it, and return what it printed."""
+    console.print(Text(f"\n$ {shlex.join([program, *arguments])}", "bold"), soft_wrap=True)
+    command = [str(Path(sys.executable).with_name(program)), *arguments]
+    finished = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+    if finished.returncode:
+        sys.exit(finished.returncode)
+    return finished.stdout
+
+
+def evaluate(model: str) -> tuple[dict[str, float | None], list[dict[str, Any]]]:
+    rows = RUNS / f"{Path(model).name}.test.jsonl"
+    decoding = ["--num-beams", "1", "--max-target-length", "64", "--batch-size", "20"]
+    scores = json.loads(run("eros", "evaluate", TEST, "--model", model, *decoding, "--per-row", str(rows), "--json"))
+    return scores, read(rows)
+
+
+def read(path: str | Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in (ROOT / path).read_text(encoding="utf-8").splitlines()]
+
+
+def main() -> None:
+    for stage in ("sft", "ppo"):
+        recipe = [
+            f"recipes/{stage}.py",
+            "--config",
+            f"recipes/configs/demo_{stage}.yaml",
+            "--overwrite_output_dir",
+        ]
+        run("accelerate", "launch", "--config_file", "accelerate_configs/cpu.yaml", *recipe)
+    results = {name: evaluate(model) for name, model in MODELS.items()}
+    policies = read(TEST)
+
+    table = Table("", *results, title=f"\n{len(policies)} unseen, model-written policies")
+    for score in SCORES:
+        values = [scores[score] for scores, _ in results.values()]
+        table.add_row(score, *(Text("-" if value is None else f"{value:.1f}", justify="right") for value in values))
+    console.print(table)
+    for at, policy in enumerate(policies[:2]):
+        example = Table(show_header=False, title=f"\n{policy['id']}", show_lines=True)
+        texts = {"Policy": policy["document"], "Reference": policy["summary"]}
+        for name, text in (texts | {name: rows[at]["prediction"] for name, (_, rows) in results.items()}).items():
+            example.add_row(name, Text(text))
+        console.print(example)
+
+
+if __name__ == "__main__":
+    main()

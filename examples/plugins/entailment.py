@@ -1,0 +1,45 @@
+"""A reward with a model of its own: does the document entail what the summary says?
+
+    --rewards rouge_l src_p examples/plugins/entailment.py:Entailment
+
+It can see what entity checks cannot, such as a real name in the wrong role. A class is built once, with the
+`args` that YAML gives it, and is then called like any reward.
+"""
+
+import re
+from statistics import fmean
+from typing import Any
+
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z\"“])")
+WINDOW_WORDS, STRIDE_WORDS = 160, 120
+
+
+class Entailment:
+    """For each sentence of a summary, the probability that the best window of the document entails it; averaged."""
+
+    def __init__(self, model: str = "cross-encoder/nli-MiniLM2-L6-H768", device: str = "cpu") -> None:
+        self.tokenizer = AutoTokenizer.from_pretrained(model, split_special_tokens=True)
+        self.model = AutoModelForSequenceClassification.from_pretrained(model).to(device).eval()
+        labels = {name.lower(): index for index, name in self.model.config.id2label.items()}
+        if "entailment" not in labels:
+            raise ValueError(f"{model} has the labels {', '.join(labels)}, and none is entailment")
+        self.label = labels["entailment"]
+
+    def __call__(self, prompts: list[str], completions: list[str], **kwargs: Any) -> list[float]:
+        return [self.score(document, summary) for document, summary in zip(prompts, completions, strict=True)]
+
+    def score(self, document: str, summary: str) -> float:
+        if not summary.strip():
+            return 0.0  # Saying nothing must not be the safe choice.
+        words = document.split()
+        starts = range(0, max(1, len(words) - WINDOW_WORDS + STRIDE_WORDS), STRIDE_WORDS)
+        windows = [" ".join(words[start : start + WINDOW_WORDS]) for start in starts]
+        return fmean(max(self.entails(window, claim) for window in windows) for claim in SENTENCE_END.split(summary))
+
+    @torch.no_grad()
+    def entails(self, premise: str, claim: str) -> float:
+        pair = self.tokenizer(premise, claim, truncation=True, return_tensors="pt").to(self.model.device)
+        return self.model(**pair).logits.softmax(-1)[0, self.label].item()
