@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bs4.dammit import UnicodeDammit
+from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from eros.terminal import log
 from extraction.errors import ErosError
@@ -27,11 +27,13 @@ def read_text(path: Path) -> str:
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise ErosError(f"{path}: cannot read it ({reason}). Check the path and the file.") from error
+    if not EncodingDetector.strip_byte_order_mark(data)[0]:
+        return ""
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup
     if text is None or "\0" in text or decoded.contains_replacement_characters:
         raise ErosError(f"{path}: this is not text in an encoding that eros reads. Save it as UTF-8.")
-    if data and not str(decoded.original_encoding).startswith("utf"):
+    if not str(decoded.original_encoding).startswith("utf"):
         log.warning(f"{path}: not UTF-8, so read as {decoded.original_encoding}. If that is wrong, save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -1,0 +1,170 @@
+import csv
+import gzip
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from eros import ErosError
+from eros.data.columns import Columns
+from eros.data.examples import examples_of, text_document
+from eros.data.tables import TABLE_FORMATS, read_dataset, read_table, write_table
+
+HEADER = ["id", "document", "summary"]
+ROWS = [["a", 'Café "Zoë" keeps data, and more;\nfor years.', "It’s kept."], ["b", "Second", "Two"]]
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+
+
+def delimited(header=HEADER, rows=ROWS, **dialect):
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n", **dialect).writerows([header, *rows])
+    return text.getvalue()
+
+
+def lines(records=RECORDS):
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(name, content=None, columns=None, **options):
+        if content is not None:
+            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        columns = columns or Columns()
+        examples = examples_of(read_table(tmp_path / name, columns), columns, ["summary"], **options)
+        return [[example.id, example.document, example.summary] for example in examples]
+
+    return run
+
+
+SAVED_FORMS = {
+    "clean.csv": delimited(),
+    "bom.csv": delimited().encode("utf-8-sig"),
+    "utf16.csv": delimited().encode("utf-16"),
+    "windows.csv": delimited().encode("cp1252"),
+    "crlf.csv": delimited().replace("\n", "\r\n"),
+    "semicolons.csv": delimited(delimiter=";"),
+    "tabs.csv": delimited(delimiter="\t"),
+    "tabs.tsv": delimited(delimiter="\t"),
+    "title.csv": "Policies, exported in May\n\n" + delimited(),
+    "sep.csv": "sep=;\n" + delimited(delimiter=";"),
+    "empty_rows.csv": delimited(rows=[[], ROWS[0], ["", "", ""], ROWS[1], []]),
+    "CAPITALS.CSV": delimited([" ID", "Document ", "SUMMARY"]),
+    "pd_sum.csv": delimited(["Policy_Names", "Original_Text", "Summary"]),
+    "pandas.csv": delimited(["", *HEADER], [[at, *row] for at, row in enumerate(ROWS)]),
+    "clean.jsonl": lines(),
+    "bom.jsonl": ("\n" + lines() + "\n").replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf16.jsonl": lines().encode("utf-16"),
+    "packed.jsonl.gz": gzip.compress(lines().encode()),
+    "lines.json": lines(),
+    "array.json": json.dumps(RECORDS, indent=2),
+    "wrapped.json": json.dumps({"data": RECORDS}),
+    "columns.json": json.dumps({name: [record[name] for record in RECORDS] for name in HEADER}),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_FORMS)
+def test_a_file_reads_the_same_however_it_was_saved(read, name):
+    assert read(name, SAVED_FORMS[name]) == ROWS
+
+
+@pytest.mark.parametrize("ending", TABLE_FORMATS)
+def test_what_is_written_reads_back(read, tmp_path, ending):
+    write_table(tmp_path / f"out{ending}", HEADER, RECORDS)
+    assert read(f"out{ending}") == ROWS
+
+
+@given(
+    st.lists(
+        st.text(st.sampled_from('ab ,;"\t\n|é\u2028'), min_size=1).map(lambda text: f"x{text}x"), min_size=3, max_size=3
+    )
+)
+def test_any_cell_survives_csv(tmp_path_factory, cells):
+    path = tmp_path_factory.getbasetemp() / "cells.csv"
+    write_table(path, HEADER, [dict(zip(HEADER, cells, strict=True))])
+    assert list(read_table(path, Columns()).rows[0][1].values()) == cells
+
+
+def test_cells_that_look_like_nulls_or_numbers_stay_text(read):
+    rows = [["007", "null", "NA"], ["1e3", "None", "007"]]
+    assert read("a.csv", delimited(rows=rows)) == rows
+
+
+def test_a_huge_quoted_cell_is_one_row(read):
+    rows = [["a", 'one, "two"\nthree' * 20_000, "s"]]
+    assert read("a.csv", delimited(rows=rows)) == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (
+            "a.csv",
+            delimited(rows=[["a", "text", " "], ROWS[1]]),
+            r"a.csv, line 2 \(id a\): the column 'summary' is blank",
+        ),
+        (
+            "a.jsonl",
+            lines([RECORDS[0] | {"document": None}, RECORDS[1]]),
+            r"line 1 \(id a\): the column 'document' is blank",
+        ),
+        (
+            "a.jsonl",
+            lines([{"id": "a", "document": "text"}, RECORDS[1]]),
+            r"line 1 \(id a\): the column 'summary' is blank",
+        ),
+    ],
+)
+def test_a_blank_cell_is_an_error_or_a_counted_skip(read, caplog, name, content, message):
+    with pytest.raises(ErosError, match=message):
+        read(name, content)
+    assert read(name, skip_blank_rows=True) == ROWS[1:]
+    assert "skipped 1 of 2 rows" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", 'id,document,summary\na,b,c\nd,"open,e\nf,g,h\n', "a.csv, line 3: a quote"),
+        ("a.csv", "id,document,summary\na,b,c,d\n", "line 2: the row has 4 cells"),
+        ("a.csv", "id,document,summary\n", "there are no rows"),
+        ("a.csv", "", "there are no rows"),
+        ("a.csv", "key,policy,summary\na,b,c\n", "no document column. Its columns are 'key', 'policy', 'summary'"),
+        ("a.csv", "document,summary,summary\na,b,c\n", "two columns are called 'summary'"),
+        ("a.csv", bytes(range(256)), "not text"),
+        ("a.jsonl", lines() + '{"id": "c", "docu\n' + lines(), "a.jsonl, line 3: broken or cut-off JSON"),
+        ("a.jsonl", lines() + "[1]\n", "line 3: found \\[1\\], not an object"),
+        ("a.jsonl", '{"document": ["a"], "summary": "b"}\n', "the column 'document' holds a list"),
+        ("a.parquet", "nonsense", "cannot read it as Parquet"),
+        ("a.xlsx", "nonsense", "not a table that eros reads"),
+        ("none.csv", None, "no such file"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_broken_file_is_an_error_that_says_where(read, name, content, message):
+    with pytest.raises(ErosError, match=message):
+        read(name, content)
+
+
+def test_other_columns_can_be_named(read):
+    columns = Columns(document="Policy text", summary="gist", id="key")
+    assert read("a.csv", delimited(["key", "policy_text", "Gist"]), columns) == ROWS
+
+
+def test_a_data_set_is_read_by_split(tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/train.jsonl").write_text(lines(), encoding="utf-8")
+    assert [row for _, row in read_dataset(str(tmp_path / "set"), None, "train[1:]").rows] == RECORDS[1:]
+    with pytest.raises(ErosError, match="cannot load the split 'test'"):
+        read_dataset(str(tmp_path / "set"), None, "test")
+
+
+def test_a_text_file_is_one_document(tmp_path):
+    (tmp_path / "a.txt").write_bytes("Zoë\r\nkeeps data.\r\n".encode("utf-16"))
+    assert text_document(tmp_path / "a.txt").document == "Zoë\nkeeps data."
+    (tmp_path / "b.txt").write_text(" \n")
+    with pytest.raises(ErosError, match="the file is empty"):
+        text_document(tmp_path / "b.txt")

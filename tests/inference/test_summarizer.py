@@ -1,0 +1,108 @@
+import json
+import pickle
+import shutil
+
+import pytest
+import tiny
+import torch
+
+from eros import ErosError, Summarizer
+from eros.inference.decoding import generate
+from eros.inference.options import Decoding
+from extraction.loading import load_extractor
+
+SHORT, LONG = "Acme collects your email.", " and ".join(tiny.NAMES * 4)
+
+
+@pytest.fixture(scope="module")
+def summarizer(trained):
+    return Summarizer.from_pretrained(trained)
+
+
+def test_entities_are_traced_to_what_was_copied(summarizer):
+    row = tiny.pairs()[1]
+    summary = summarizer(row["document"])
+    assert summary == row["summary"]
+    assert [(e.text, e.supported, e.copied) for e in summary.entities] == [
+        ("Borealis Labs", True, True),
+        ("Everly Group", True, True),
+    ]
+    for entity in summary.entities:
+        assert summary[entity.start : entity.end] == row["document"][entity.source_start : entity.source_end]
+    assert pickle.loads(pickle.dumps(summary)).entities == summary.entities
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_row_is_written_the_same_alone_and_in_any_batch(models, extractor, family, beams):
+    model, texts = tiny.with_head(models[family], extractor), [SHORT, LONG, "no names", *tiny.NAMES]
+    together, alone = (
+        Summarizer(model, load_extractor(extractor), size)(texts, num_beams=beams, max_target_length=12)
+        for size in (4, 1)
+    )
+    assert together == alone
+    assert len(set(together)) > 2
+    assert not any(token in text for text in together for token in ("<pad>", "</s>", "<s>", "<unk>", "<mask>"))
+
+
+def test_a_tokenizer_saved_with_left_padding_changes_nothing(summarizer, trained, tmp_path):
+    shutil.copytree(trained, tmp_path / "left")
+    path = tmp_path / "left/tokenizer_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"padding_side": "left", "truncation_side": "left"}))
+    assert Summarizer.from_pretrained(tmp_path / "left")([SHORT, LONG]) == [summarizer(SHORT), summarizer(LONG)]
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_plain_model_writes_what_transformers_writes(models, extractor, family, beams):
+    model = tiny.with_head(models[family], extractor, "none")
+    sources, _ = tiny.batches(model, [{"document": LONG}])
+    generation = Decoding(num_beams=beams, max_target_length=15, no_repeat_ngram_size=2).applied_to(model)
+    expected = model.backbone.generate(sources.ids, generation_config=generation)[:, len(model.opening) :]
+    assert generate(model, sources, generation) == expected.tolist()
+
+
+@pytest.mark.parametrize("kind", ["mixture", "paper"])
+def test_cached_greedy_decoding_takes_the_likeliest_action_of_a_full_pass(bart, extractor, kind):
+    model = tiny.with_head(bart, extractor, kind, relevance=True)
+    sources, _ = tiny.batches(model, [{"document": LONG}])
+    [actions] = generate(model, sources, Decoding(num_beams=1, max_target_length=10).applied_to(model))
+    previous = torch.tensor([model.opening + actions])
+    for at, action in enumerate(actions, start=len(model.opening)):
+        assert model.step(previous[:, :at], model.encode(sources), None)[0].argmax() == action
+
+
+def test_sampling_varies_and_follows_the_seed(summarizer):
+    def draw(seed):
+        torch.manual_seed(seed)
+        return summarizer([SHORT] * 6, do_sample=True, temperature=3.0)
+
+    assert draw(0) == draw(0) != draw(1)
+    assert len(set(draw(0))) > 1
+
+
+def test_a_summary_that_the_limit_cuts_off_is_reported(summarizer, caplog):
+    assert not summarizer(tiny.pairs()[0]["document"]).truncated
+    assert summarizer(tiny.pairs()[0]["document"], max_target_length=3).truncated
+    assert "1 of 1 summaries stop unfinished at max_target_length 3" in caplog.text
+
+
+def test_runs_in_bfloat16(trained):
+    row = tiny.pairs()[0]
+    assert Summarizer.from_pretrained(trained, dtype="bfloat16")(row["document"]) == row["summary"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "options", "message"),
+    [
+        ([SHORT, " "], {}, r"texts\[1\] is ' '"),
+        ([None], {}, r"texts\[0\] is None"),
+        (SHORT, {"num_beams": 0}, "num_beams is 0"),
+        (SHORT, {"max_target_length": 999}, "above the model's limit"),
+        (SHORT, {"temperature": 0.5}, "only act on sampling"),
+        (SHORT, {"min_target_length": 99}, "above max_target_length"),
+    ],
+)
+def test_bad_input_is_named(summarizer, texts, options, message):
+    with pytest.raises(ErosError, match=message):
+        summarizer(texts, **options)

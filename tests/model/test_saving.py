@@ -1,0 +1,96 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from transformers import AutoModelForSeq2SeqLM, GPT2Config
+
+from eros import ErosError
+from eros.model.loading import load_model
+from eros.model.lora import has_adapter, merge_adapter
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_adapter_merged_and_reloaded_agree(sft, eros, models, tmp_path, family):
+    trainer = sft(model=models[family], use_peft=True, relevance_weight=0.3, max_steps=5)
+    start = tiny.log_probs(trainer.model, tiny.pairs())
+    head = {name: weights.clone() for name, weights in trainer.model.head.state_dict().items()}
+    trainer.train()
+    expected = tiny.log_probs(trainer.model, tiny.pairs())
+    assert not torch.allclose(start, expected, atol=1e-2)
+    assert all(not torch.equal(head[name], w) for name, w in trainer.model.head.state_dict().items() if w.ndim > 1)
+
+    adapted, merged = load_model(tmp_path / "sft"), load_model(tmp_path / "sft")
+    merge_adapter(merged)
+    assert eros("merge", tmp_path / "sft", tmp_path / "merged").status == 0
+    reloaded = load_model(tmp_path / "merged")
+    assert [has_adapter(model) for model in (adapted, merged, reloaded)] == [True, False, False]
+    for model in (adapted, merged, reloaded):
+        assert torch.allclose(tiny.log_probs(model, tiny.pairs()), expected, atol=1e-4)
+
+
+def test_a_lora_model_loads_the_same_in_new_processes_without_its_starting_model(sft, tmp_path):
+    trainer = sft(model=tiny.save_model(tmp_path / "start"), use_peft=True, relevance_weight=0.3)
+    trainer.train()
+    shutil.rmtree(tmp_path / "start")
+    code = (
+        "import sys, tiny, torch; torch.manual_seed(int(sys.argv[2]));"
+        "print(tiny.log_probs(tiny.load_model(sys.argv[1]), tiny.pairs()).tolist())"
+    )
+    commands = [[sys.executable, "-c", code, tmp_path / "sft", seed] for seed in "12"]
+    for process in [subprocess.Popen(c, cwd=Path(tiny.__file__).parent, stdout=subprocess.PIPE) for c in commands]:
+        loaded = torch.tensor(json.loads(process.communicate()[0]))
+        assert torch.allclose(loaded, tiny.log_probs(trainer.model, tiny.pairs()), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("targets", "message"),
+    [
+        (["lm_head"], "tied embeddings"),
+        (["q_proj", "shared"], "tied embeddings"),
+        (["embed_tokens"], "tied embeddings"),
+        (["q_proj", "v_prj"], "no 'v_prj'. Choose from fc1, fc2, k_proj"),
+    ],
+)
+def test_lora_on_tied_embeddings_or_a_misspelt_layer_is_refused_at_start(sft, targets, message):
+    with pytest.raises(ErosError, match=message):
+        sft(use_peft=True, lora_target_modules=targets)
+
+
+@pytest.mark.parametrize("targets", [["q_proj"], "q_proj"])
+def test_lora_on_one_kind_of_layer(sft, targets):
+    names = sft(use_peft=True, lora_target_modules=targets).model.backbone.targeted_module_names
+    assert [name.rpartition(".")[2] for name in names] == ["q_proj"] * 3
+
+
+def test_a_model_without_a_head_is_a_plain_transformers_model(sft, tmp_path):
+    trainer = sft(copy_head="none")
+    trainer.train()
+    plain = AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "sft").state_dict()
+    assert all(torch.equal(weights, plain[name]) for name, weights in trainer.model.backbone.state_dict().items())
+
+
+@pytest.mark.parametrize("lost", ["eros.json", "copy_head.safetensors", "model.safetensors", "config.json"])
+def test_a_folder_that_lacks_a_part_is_an_error(trained, tmp_path, lost):
+    shutil.copytree(trained, tmp_path / "model", ignore=shutil.ignore_patterns(lost, "checkpoint-*"))
+    with pytest.raises(ErosError, match=r"missing or damaged|no whole model"):
+        load_model(tmp_path / "model")
+
+
+def test_a_newer_format_asks_for_an_upgrade(trained, tmp_path):
+    shutil.copytree(trained, tmp_path / "model")
+    (tmp_path / "model/eros.json").write_text('{"format_version": 99, "something": "new"}')
+    with pytest.raises(ErosError, match="format 99 is newer"):
+        load_model(tmp_path / "model")
+
+
+def test_other_models_and_missing_folders_are_refused(tmp_path):
+    GPT2Config().save_pretrained(tmp_path)
+    with pytest.raises(ErosError, match="not an encoder-decoder"):
+        load_model(tmp_path)
+    with pytest.raises(ErosError, match="runs/none: there is no such folder"):
+        load_model("runs/none")

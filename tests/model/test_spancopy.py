@@ -1,0 +1,104 @@
+import pytest
+import tiny
+import torch
+
+from eros.data.batches import PAD
+from eros.model.encoder import StateCache, encode_rows, encode_together
+from eros.model.loading import load_model
+from eros.model.spancopy import entity_vectors
+
+SHORT = {"document": "Acme collects your email.", "summary": "Acme shares email."}
+LONG = {"document": " and ".join(tiny.NAMES * 4), "summary": "Halcyon shares photos with Gannet and with Fathom."}
+NAMELESS = {"document": "this policy says that.", "summary": "this says."}
+HEADS = ["mixture", "paper"]
+
+
+def first_step(model, rows):
+    sources, _ = tiny.batches(model, rows)
+    return model.step(torch.tensor([model.opening] * len(rows)), model.encode(sources), None)[0]
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_without_a_head_it_is_the_backbone(models, extractor, family):
+    model = tiny.with_head(models[family], extractor, "none")
+    sources, targets = tiny.batches(model, [LONG])
+    previous = torch.cat([torch.tensor([model.opening]), targets.actions[:, :-1]], dim=1)
+    own = model.backbone(input_ids=sources.ids, decoder_input_ids=previous).logits[:, len(model.opening) - 1 :]
+    expected = own.log_softmax(-1).gather(2, targets.actions.unsqueeze(-1)).squeeze(-1)
+    assert torch.allclose(model(sources, targets.actions).log_probs, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("kind", HEADS)
+def test_a_row_scores_the_same_alone_and_beside_a_longer_one(models, extractor, family, kind):
+    model = tiny.with_head(models[family], extractor, kind, relevance=True)
+    together = tiny.log_probs(model, [SHORT, LONG, NAMELESS])
+    for at, row in enumerate([SHORT, LONG, NAMELESS]):
+        alone = tiny.log_probs(model, [row])[0]
+        assert torch.allclose(together[at, : len(alone)], alone, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", HEADS)
+@pytest.mark.parametrize("rows", [[NAMELESS], [NAMELESS, LONG]], ids=["alone", "batched"])
+def test_a_document_without_entities_copies_nothing_and_has_finite_gradients(bart, extractor, kind, rows):
+    model = tiny.with_head(bart, extractor, kind, relevance=True)
+    probabilities = first_step(model, rows)[0].exp()
+    assert probabilities[model.vocabulary.size :].sum() == 0
+    assert probabilities.sum().item() == pytest.approx(1, abs=1e-5)
+    sources, targets = tiny.batches(model, rows)
+    model(sources, targets.actions).log_probs.sum().backward()
+    assert all(weights.grad.isfinite().all() for weights in model.parameters() if weights.grad is not None)
+
+
+def test_a_new_mixture_head_copies_with_the_gates_bias_and_keeps_the_order_of_tokens(bart, extractor):
+    model = tiny.with_head(bart, extractor, "none")
+    plain = first_step(model, [LONG]).exp()
+    model.set_head("mixture", relevance=False)
+    p = torch.tensor(-2.0).sigmoid()
+    assert torch.allclose(first_step(model, [LONG]).exp()[:, : model.vocabulary.size], (1 - p) * plain, atol=1e-6)
+
+
+def test_an_entitys_vector_is_the_mean_over_its_mentions(bart, extractor):
+    model = tiny.with_head(bart, extractor)
+    rows = [{"document": "to Acme and Cobalt and Acme"}, LONG]
+    sources, _ = tiny.batches(model, rows)
+    states = torch.randn(*sources.ids.shape, 4)
+    positions = tiny.prepared(model, rows)[0].source.candidates[0].positions
+    assert len(positions) == 2
+    assert torch.allclose(entity_vectors(states, sources)[0, 0], states[0, positions].mean(0))
+
+
+def test_the_input_after_a_copy_is_the_mean_of_its_token_embeddings(models, extractor):
+    model = tiny.with_head(models["pegasus"], extractor)
+    sources, _ = tiny.batches(model, [LONG])
+    tokens = sources.entity_tokens[0, 1]
+    decoder, seen = model.backbone.get_decoder(), []
+    decoder.register_forward_pre_hook(lambda _, args, kwargs: seen.append(kwargs["inputs_embeds"]), with_kwargs=True)
+    model.decode(torch.tensor([[model.vocabulary.size + 1]]), model.encode(sources))
+    assert (tokens != PAD).sum() == 2
+    assert torch.allclose(seen[0][0, 0], decoder.embed_tokens(tokens[tokens != PAD]).mean(0))
+
+
+def test_no_word_piece_can_follow_a_copy(bart, extractor):
+    model = tiny.with_head(bart, extractor)
+    sources, _ = tiny.batches(model, [SHORT])
+    after = model.step(torch.tensor([[*model.opening, model.vocabulary.size]]), model.encode(sources), None)[0][0].exp()
+    chance = {text: after[model.vocabulary.tokenize(text)[0][0]].item() for text in ("s", " shares", ".", "'s")}
+    assert chance.pop("s") == 0
+    assert min(chance.values()) > 0
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_a_padded_batch_encodes_as_its_rows_do(models, family):
+    encoder, rows = load_model(models[family]).backbone.get_encoder(), [torch.arange(5, 9), torch.arange(5, 30)]
+    for together, alone in zip(encode_together(encoder, rows), encode_rows(encoder, rows), strict=True):
+        assert torch.allclose(together, alone, atol=1e-5)
+
+
+def test_the_state_cache_keeps_within_its_size_and_says_so(bart, caplog):
+    encoder, rows = load_model(bart).backbone.get_encoder(), [torch.arange(start, start + 8) for start in range(5, 9)]
+    cache = StateCache(gigabytes=2 * 8 * 32 * 4 / 2**30)
+    for row in rows + rows:
+        assert torch.equal(cache.encode_rows(encoder, [row])[0], encode_rows(encoder, [row])[0])
+    assert len(cache.states) == 2
+    assert caplog.text.count("encoder_cache_gb") == 1
