@@ -50,10 +50,10 @@ def scan(text: str) -> Iterator[tuple[str, int, int]]:
     """Each normalised word with its offsets, without its possessive, and `STOP` after each sentence."""
     for match in _WORD.finditer(text):
         word = _normalise(match["word"])
-        yield word, *match.span("word")
+        yield word, match.start("word"), match.end("word")
         # A full stop after a short word more often ends an abbreviation ("St. Louis") than a sentence.
         if match["stop"] and len(word) > 3 and word not in _ABBREVIATIONS:
-            yield STOP, *match.span("stop")
+            yield STOP, match.start("stop"), match.end("stop")
 
 
 def words(text: str) -> tuple[str, ...]:

@@ -14,6 +14,10 @@ from extraction.errors import ErosError
 from rewards.plugin import Reward
 
 
+class RewardError(ErosError):
+    """A reward failed on a batch."""
+
+
 @dataclass(frozen=True)
 class RewardScores:
     """One value a row: each reward unweighted, where None left the row out, and their weighted sum."""
@@ -25,12 +29,12 @@ class RewardScores:
 def score(rewards: Sequence[Reward], inputs: Mapping[str, Any], rows: Sequence[str]) -> RewardScores:
     """`inputs` are the keyword arguments on offer, and `rows` says where each row came from.
 
-    Raises ErosError, naming the reward and the row, if one raises or returns anything but a number or None a row.
+    Raises RewardError, naming the reward and the row, if one raises or returns anything but a number or None a row.
     """
     by_name = {}
     for reward in rewards:
         if missing := reward.required - set(inputs):
-            raise ErosError(
+            raise RewardError(
                 f"reward {reward.name} needs the argument {', '.join(sorted(missing))}. Add a column of that name "
                 f"to the data, or give it in the reward's args. On offer: {', '.join(inputs)}."
             )
@@ -38,7 +42,7 @@ def score(rewards: Sequence[Reward], inputs: Mapping[str, Any], rows: Sequence[s
             values = _call(reward, inputs)
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            raise ErosError(
+            raise RewardError(
                 f"reward {reward.name} raised {type(error).__name__}: {error} ({frame.filename}, line "
                 f"{frame.lineno}) on {_culprit(reward, inputs, rows)}. Mend it, or return None for such rows."
             ) from error
@@ -84,13 +88,13 @@ def _checked(name: str, values: Any, rows: Sequence[str]) -> list[float | None]:
     values = values.tolist() if hasattr(values, "tolist") else values
     if not isinstance(values, list | tuple) or len(values) != len(rows):
         got = f"{len(values)} values" if isinstance(values, list | tuple) else repr(values)[:80]
-        raise ErosError(
+        raise RewardError(
             f"reward {name} returned {got} for {len(rows)} summaries, on {_batch(rows)}. "
             "Return a list with one number, or None, for each."
         )
     for value, row in zip(values, rows, strict=True):
         if value is not None and not _finite(value):
-            raise ErosError(
+            raise RewardError(
                 f"reward {name} returned {value!r} for {row}. Return a finite number, or None to leave a row out."
             )
     return [None if value is None else float(value) for value in values]

@@ -54,7 +54,7 @@ class Summarizer:
         return cls(model.to(target), load_extractor(model.settings.extractor), batch_size)
 
     @overload
-    def __call__(self, texts: str, **decoding: Any) -> Summary: ...  # type: ignore[overload-overlap]
+    def __call__(self, texts: str, **decoding: Any) -> Summary: ...
     @overload
     def __call__(self, texts: Iterable[str], **decoding: Any) -> list[Summary]: ...
     def __call__(self, texts: str | Iterable[str], **decoding: Any) -> Summary | list[Summary]:

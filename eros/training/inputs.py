@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from peft import LoraConfig, PeftModel
 from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, set_seed
@@ -19,7 +19,7 @@ from eros.training.config import RunConfig
 from extraction.errors import ErosError
 
 Rows = Iterable[Mapping[str, Any]]
-Model = str | Path | PreTrainedModel | SpanCopyModel
+Model: TypeAlias = str | Path | PreTrainedModel | SpanCopyModel
 
 
 def read_examples(args: RunConfig, rows: Rows | None, role: str, why_references: str | None) -> list[Example]:

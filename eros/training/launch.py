@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import joblib
 import psutil
 import torch
 
@@ -40,5 +41,5 @@ def _use_all_cores() -> None:
         command = " ".join(launcher.cmdline()).replace("-", "_")
         asked = "OMP_NUM_THREADS" in launcher.environ() or "num_cpu_threads_per_process" in command
         if "accelerate" in command and "ACCELERATE_USE_CPU" in os.environ and not asked:
-            allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-            torch.set_num_threads(min(allowed, max(2, psutil.cpu_count(logical=False) or allowed)))
+            # joblib heeds a container's quota. Two threads still help where the two "cores" are one in hardware.
+            torch.set_num_threads(max(joblib.cpu_count(only_physical_cores=True), min(2, joblib.cpu_count())))

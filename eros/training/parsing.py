@@ -51,7 +51,7 @@ def _offered(kind: type[RunConfig]) -> type:
             f.name,
             hints[f.name],
             field(default=f.default, default_factory=f.default_factory, metadata=f.metadata),
-        )  # type: ignore[call-overload]
+        )
         for f in fields(kind)
         if f.name in options
     ]
@@ -66,7 +66,7 @@ def _read_yaml(path: Path, options: Sequence[str]) -> dict[str, Any]:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
         raise ErosError(f"{place}: broken YAML ({getattr(error, 'problem', error)}). Mend the line.") from error
-    if not isinstance(values, dict):
+    if node is None or not isinstance(values, dict):
         raise ErosError(f"{path}: it holds no options. Write one `name: value` a line.")
     seen = set()
     for key, _ in node.value:

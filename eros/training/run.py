@@ -51,7 +51,7 @@ class Run:
         if isinstance(model, str | Path):
             args.model_name_or_path = str(model)
         elif model is not None:
-            args.model_name_or_path = getattr(model, "backbone", model).name_or_path or "a model in memory"
+            args.model_name_or_path = str(getattr(model, "backbone", model).name_or_path or "a model in memory")
         _check_launch(args)
         check_output_dir(args, model_is_read=isinstance(model, str | Path | None))
         self.train_examples = read_examples(args, datasets[0], "train", why_references)

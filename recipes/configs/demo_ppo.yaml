@@ -11,7 +11,8 @@ rewards: [rouge_l, conciseness=0.5, entity, src_p]
 kl_coef: 0.02
 
 max_steps: 12
-per_device_train_batch_size: 16
+per_device_train_batch_size: 4
+num_generations: 4
 num_ppo_epochs: 1
 learning_rate: 2.0e-5
 

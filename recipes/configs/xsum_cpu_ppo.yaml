@@ -6,12 +6,13 @@ model_name_or_path: runs/xsum-sft
 output_dir: runs/xsum-ppo
 freeze_encoder: true
 
-rewards: [rouge_l=2, conciseness=0.5, entity=0.5, src_p]
+rewards: [rouge_l=2, conciseness, entity=0.5, src_p]
 temperature: 0.7
 kl_coef: 0.02
 
 max_steps: 150
-per_device_train_batch_size: 16
+per_device_train_batch_size: 4
+num_generations: 4
 num_ppo_epochs: 1
 num_mini_batches: 1
 learning_rate: 2.0e-5

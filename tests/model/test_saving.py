@@ -12,6 +12,7 @@ from transformers import AutoModelForSeq2SeqLM, GPT2Config
 from eros import ErosError
 from eros.model.loading import load_model
 from eros.model.lora import has_adapter, merge_adapter
+from eros.model.settings import Settings
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -56,6 +57,7 @@ def test_a_lora_model_loads_the_same_in_new_processes_without_its_starting_model
         (["q_proj", "v_prj"], "no 'v_prj'. Choose from fc1, fc2, k_proj"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Model has `tie_word_embeddings")
 def test_lora_on_tied_embeddings_or_a_misspelt_layer_is_refused_at_start(sft, targets, message):
     with pytest.raises(ErosError, match=message):
         sft(use_peft=True, lora_target_modules=targets)
@@ -79,6 +81,18 @@ def test_a_folder_that_lacks_a_part_is_an_error(trained, tmp_path, lost):
     shutil.copytree(trained, tmp_path / "model", ignore=shutil.ignore_patterns(lost, "checkpoint-*"))
     with pytest.raises(ErosError, match=r"missing or damaged|no whole model"):
         load_model(tmp_path / "model")
+
+
+def test_format_1_reads_field_for_field(tmp_path):
+    stored = {
+        "max_source_length": 99,
+        "source_prefix": "a: ",
+        "copy_head": "paper",
+        "relevance": True,
+        "extractor": "hf:b",
+    }
+    (tmp_path / "eros.json").write_text(json.dumps({"format_version": 1} | stored))
+    assert vars(Settings.read(tmp_path)).items() >= stored.items()
 
 
 def test_a_newer_format_asks_for_an_upgrade(trained, tmp_path):

@@ -151,6 +151,18 @@ def test_accumulation_changes_no_weight(ppo, trained, tmp_path):
     assert not tiny.same_weights(tmp_path / "whole", trained, 1e-3)
 
 
+def test_with_several_generations_a_documents_own_level_of_reward_changes_nothing(ppo, trained, tmp_path):
+    def lifted(completions, id, **kwargs):
+        assert len(id) == 2 or id == [id[0]] * 3 + [id[3]] * 3
+        return [value + int(name[1:]) for value, name in zip(length(completions), id, strict=True)]
+
+    options = {"num_generations": 3, "per_device_train_batch_size": 2, "optim": "sgd", "learning_rate": 0.05}
+    assert metrics(ppo("plain", rewards=length, **options))[-1]["epoch"] == 6 / 8
+    ppo("lifted", rewards=lifted, **options).train()
+    assert tiny.same_weights(tmp_path / "plain", tmp_path / "lifted", 1e-4)
+    assert not tiny.same_weights(tmp_path / "plain", trained, 1e-3)
+
+
 def test_logs_each_reward_and_their_weighted_sum(ppo):
     row = metrics(ppo(rewards=["rouge_l=2", "src_p=0.5", {"name": length, "weight": -1}], temperature=1.5))[0]
     assert row["objective/scores"] == pytest.approx(

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import tensor
 
-from eros.training.ppo.advantages import adapted_kl_coef, gae, kl_shaped_rewards, whiten
+from eros.training.ppo.advantages import adapted_kl_coef, against_siblings, gae, kl_shaped_rewards, whiten
 from eros.training.ppo.losses import policy_loss, value_loss
 
 MASK = tensor([[True, True, True], [True, False, False]])
@@ -13,6 +13,12 @@ MASK = tensor([[True, True, True], [True, False, False]])
 def test_kl_is_charged_on_every_action_and_the_score_paid_on_the_last():
     rewards = kl_shaped_rewards(tensor([2.0, 5.0]), tensor([[1.0, -2.0, 3.0], [4.0, 9.0, 9.0]]), MASK, kl_coef=0.1)
     assert torch.allclose(rewards, tensor([[-0.1, 0.2, 1.7], [4.6, 0.0, 0.0]]))
+
+
+def test_a_score_is_judged_against_the_other_summaries_of_its_document():
+    scores = tensor([1.0, 2.0, 6.0, 10.0, 10.0, 10.0])
+    assert against_siblings(scores, 3).tolist() == [-3, -1.5, 4.5, 0, 0, 0]
+    assert against_siblings(scores, 1).tolist() == scores.tolist()
 
 
 def test_gae():

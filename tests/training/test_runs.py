@@ -167,3 +167,18 @@ def test_a_moved_folder_still_loads_and_its_config_reads_back(stage, tmp_path):
         trainer.args.learning_rate,
     )
     assert "Summarizer.from_pretrained" in (moved / "README.md").read_text()
+
+
+def test_a_reward_that_fails_mid_run_loses_no_step(ppo, tmp_path):
+    def reward(completions, trainer_state, **kwargs):
+        return [len(text) / (trainer_state.global_step not in failing) for text in completions]
+
+    failing = []
+    ppo("unbroken", rewards=reward, max_steps=4).train()
+    failing = [2]
+    with pytest.raises(ErosError, match="reward reward raised ZeroDivisionError"):
+        ppo("mended", rewards=reward, max_steps=4).train()
+    assert checkpoints(tmp_path / "mended") == [2]
+    failing = []
+    ppo("mended", rewards=reward, max_steps=4).train(resume_from_checkpoint=True)
+    assert tiny.same_weights(tmp_path / "unbroken", tmp_path / "mended")

@@ -7,6 +7,17 @@ import torch
 from torch import Tensor
 
 
+def against_siblings(scores: Tensor, siblings: int) -> Tensor:
+    """Each score [B] less the mean of its document's other summaries, which stand next to it.
+
+    Much of a score is the document's doing. This takes that part out, and as a baseline adds no bias.
+    """
+    if siblings == 1:
+        return scores
+    groups = scores.view(-1, siblings)
+    return (groups - (groups.sum(1, keepdim=True) - groups) / (siblings - 1)).flatten()
+
+
 def kl_shaped_rewards(scores: Tensor, kl: Tensor, mask: Tensor, kl_coef: float) -> Tensor:
     """−kl_coef·(log π − log π_ref) for every action, and the score [B] on the last."""
     last = mask.sum(1, keepdim=True) - 1

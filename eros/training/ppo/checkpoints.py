@@ -26,7 +26,8 @@ class PPOState:
     kl_coef: float
     reference: str
     """The fingerprint of the starting model."""
-    rollouts: int = 0
+    documents: int = 0
+    """How many have been rolled out."""
 
 
 def save_value_head(policy: Policy, folder: Path) -> None:

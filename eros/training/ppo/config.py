@@ -17,6 +17,7 @@ class PPOConfig(RunConfig):
     model_name_or_path: str = option("runs/sft", "The output_dir of stage one, or a plain Hub model.")
     output_dir: str = option("runs/ppo", "Where the model, its checkpoints and its logs go.")
     per_device_train_batch_size: int = option(8, "Documents rolled out a step.")
+    num_generations: int = option(1, "Summaries sampled for each document. Above 1, each is judged against the others.")
     gradient_accumulation_steps: int = option(
         1, "Parts to split a minibatch into. It saves memory, and changes no result."
     )
@@ -46,6 +47,6 @@ class PPOConfig(RunConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         at_least(self, 0, "entity_beta", "missing_eos_penalty", "kl_coef", "vf_coef")
-        at_least(self, 1, "num_ppo_epochs", "num_mini_batches", "horizon")
+        at_least(self, 1, "num_generations", "num_ppo_epochs", "num_mini_batches", "horizon")
         positive(self, "temperature", "target_kl", "cliprange", "cliprange_value")
         between(self, 0, 1, "gamma", "lam")

@@ -25,7 +25,7 @@ class Judged:
 
 
 def judge(rewards: Sequence[Reward], written: Sequence[Written], vocabulary: Vocabulary, state: TrainerState) -> Judged:
-    metrics: dict[str, list[float]] = defaultdict(list)
+    metrics: dict[str, list[float | None]] = defaultdict(list)
     extras: dict[str, list[Any]] = defaultdict(list)
     examples = [item.row.example for item in written]
     inputs = {
@@ -44,5 +44,5 @@ def judge(rewards: Sequence[Reward], written: Sequence[Written], vocabulary: Voc
     }
     scores = score(rewards, inputs, [example.origin for example in examples])
     by_name = {f"rewards/{name}": values for name, values in scores.by_name.items()}
-    means = {name: mean(values) for name, values in (*metrics.items(), *by_name.items())}
+    means = {name: mean(values) for part in (metrics, by_name) for name, values in part.items()}
     return Judged(scores.total, means, {**extras, "reward": scores.total, **by_name})

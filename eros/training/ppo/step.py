@@ -13,7 +13,7 @@ from eros.data.batches import SourceBatch
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores, mean
 from eros.inference.writing import Written, spell_out
-from eros.training.ppo.advantages import adapted_kl_coef, gae, kl_shaped_rewards, whiten
+from eros.training.ppo.advantages import adapted_kl_coef, against_siblings, gae, kl_shaped_rewards, whiten
 from eros.training.ppo.checkpoints import PPOState
 from eros.training.ppo.config import PPOConfig
 from eros.training.ppo.judging import Judged, judge
@@ -36,9 +36,10 @@ class Learner:
     accelerator: Accelerator
     state: PPOState
 
-    def step(self, rows: Sequence[Prepared], trainer_state: TrainerState) -> tuple[list[Written], Judged, Scores]:
+    def step(self, documents: Sequence[Prepared], trainer_state: TrainerState) -> tuple[list[Written], Judged, Scores]:
         """Returns the summaries that were sampled, their rewards, and the numbers to log."""
         args, state, model = self.args, self.state, self.policy.model
+        rows = [row for row in documents for _ in range(args.num_generations)]
         sources = [row.source for row in rows]
         with self.accelerator.autocast():
             sampled = sample(self.policy, SourceBatch.of(sources).to(model.device))
@@ -48,17 +49,17 @@ class Learner:
         unfinished = kl.new_tensor([item.summary.truncated for item in written])
         scores = kl.new_tensor(judged.totals) - args.missing_eos_penalty * unfinished
 
-        mask, values = sampled.mask, sampled.values
-        if state.rollouts == 0:
-            values = self._start_values_at(scores.mean()) * mask
-        rewards = kl_shaped_rewards(scores, kl, mask, state.kl_coef)
+        mask, values, relative = sampled.mask, sampled.values, against_siblings(scores, args.num_generations)
+        if state.documents == 0:
+            values = self._start_values_at(relative.mean()) * mask
+        rewards = kl_shaped_rewards(relative, kl, mask, state.kl_coef)
         advantages, returns = gae(rewards, values, mask, args.gamma, args.lam)
         rollouts = Rollouts(sampled.actions, sampled.log_probs, values, whiten(advantages, mask), returns)
         logs = update(self.policy, self.optimizer, self.accelerator, sources, rollouts, args)
 
         logs |= {
             "objective/scores": float(np.mean(judged.totals)),
-            "objective/rlhf_reward": rewards.sum(1).mean().item(),
+            "objective/rlhf_reward": (scores - state.kl_coef * kl.sum(1)).mean().item(),
             "objective/kl": kl.sum(1).mean().item(),
             "objective/kl_coef": state.kl_coef,
             "objective/entropy": -sampled.log_probs.sum(1).mean().item(),
@@ -68,7 +69,7 @@ class Learner:
             "completions/entities": mean(len(distinct(item.summary.entities)) for item in written) or 0.0,
             "completions/empty": mean(not item.summary for item in written) or 0.0,
         }
-        state.rollouts += len(rows)
+        state.documents += len(documents)
         if args.target_kl:
             state.kl_coef = adapted_kl_coef(
                 state.kl_coef, logs["objective/kl"], args.target_kl, len(rows), args.horizon

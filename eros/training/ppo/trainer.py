@@ -39,6 +39,7 @@ from eros.training.ppo.step import Learner, rows_from
 from eros.training.ppo.watch import Watch
 from eros.training.run import Run, prefixed, read_state
 from rewards.plugin import RewardSpec, load_rewards
+from rewards.scoring import RewardError
 
 _TRIAL_ROWS = 2
 _SHOWN = (
@@ -79,8 +80,8 @@ class PPOTrainer:
         self.args: Any = run.args
         args, self.args.rewards, self.model = self.args, specs, run.model
         run.check_best_metric(["reward", *(f"rewards/{reward.name}" for reward in rewards)])
-        if args.num_mini_batches > args.per_device_train_batch_size:
-            log.warning("num_mini_batches is above per_device_train_batch_size, so each rollout is a minibatch.")
+        if args.num_mini_batches > args.per_device_train_batch_size * args.num_generations:
+            log.warning("num_mini_batches is above the number of rollouts a step, so each is a minibatch.")
         choose_trained_weights(run.model, args, peft_config)
         self._rows = run.prepare(run.train_examples, tag_sources=True)
         self._validation_rows = run.prepare(run.validation_examples, tag_sources=True)
@@ -127,8 +128,12 @@ class PPOTrainer:
         if args.eval_on_start:
             self.evaluate()
         self._notify("on_epoch_begin")
-        while self.state.global_step < self.state.max_steps and not self._control.should_training_stop:
-            self._step()
+        try:
+            while self.state.global_step < self.state.max_steps and not self._control.should_training_stop:
+                self._step()
+        except RewardError:
+            self._keep_progress()
+            raise
         self._notify("on_train_end")
         if best := run.best_checkpoint(self.state):
             checkpoints.load_policy(self._learner.policy, best)
@@ -168,13 +173,13 @@ class PPOTrainer:
         seed = int(np.random.SeedSequence([args.seed, state.global_step]).generate_state(1)[0])
         (enable_full_determinism if args.full_determinism else set_seed)(seed)
         chosen, epoch = (
-            rows_from(progress.rollouts, args.per_device_train_batch_size, size, args.seed),
+            rows_from(progress.documents, args.per_device_train_batch_size, size, args.seed),
             state.epoch,
         )
         written, judged, logs = self._learner.step([self._rows[at] for at in chosen], state)
         self._unlogged.append(logs | {"learning_rate": self._scheduler.get_last_lr()[0]})
         self._scheduler.step()
-        state.global_step, state.epoch = state.global_step + 1, progress.rollouts / size
+        state.global_step, state.epoch = state.global_step + 1, progress.documents / size
         self._notify("on_step_end")
         epoch_ended = int(state.epoch) > int(epoch) or self._control.should_training_stop
         if epoch_ended:
@@ -225,6 +230,14 @@ class PPOTrainer:
         state.save_to_json(str(folder / TRAINER_STATE_NAME))
         rotate_checkpoints(args.output_dir, args.save_total_limit, state.best_model_checkpoint, use_mtime=True)
         self._notify("on_save")
+
+    def _keep_progress(self) -> None:
+        """Rewards run before a step's update, so when one fails the weights are those of the last whole step."""
+        if self._unlogged:
+            self._log_steps()
+        if self.state.global_step:
+            self._save_checkpoint()
+            log.info(f"Saved step {self.state.global_step}. Go on from it with --resume_from_checkpoint last.")
 
     def _resume(self, checkpoint: Path) -> None:
         learner, max_steps = self._learner, self.state.max_steps

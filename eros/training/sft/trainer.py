@@ -15,6 +15,7 @@ from transformers import (
     ProgressCallback,
     Seq2SeqTrainer,
     TrainerCallback,
+    TrainerControl,
 )
 from transformers.trainer_utils import TrainOutput
 
@@ -43,6 +44,7 @@ class SFTTrainer(Seq2SeqTrainer):
     """
 
     loss_is_scaled_for_ga = True
+    control: TrainerControl
 
     def __init__(
         self,
@@ -129,7 +131,7 @@ class SFTTrainer(Seq2SeqTrainer):
                 f"the loss is {loss.item()} at step {self.state.global_step + 1}. "
                 "Lower learning_rate, or do without fp16."
             )
-        self._terms.update({name: term.item() for name, term in terms.items()})  # type: ignore[misc]
+        self._terms.update({name: term.item() for name, term in terms.items()})
         return loss
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
