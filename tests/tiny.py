@@ -119,7 +119,7 @@ def with_head(folder, extractor, kind="mixture", relevance=False):
 def prepared(model, rows):
     examples = [Example(at, row["document"], f"row {at}", row.get("summary")) for at, row in enumerate(rows)]
     extractor = load_extractor(model.settings.extractor)
-    return prepare(examples, extractor, model.vocabulary, model.settings, tag_sources=model.head is not None)
+    return prepare(examples, extractor, model.vocabulary, model.reading, tag_sources=model.head is not None)
 
 
 def batches(model, rows):

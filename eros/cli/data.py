@@ -8,7 +8,7 @@ from eros.data.examples import examples_of
 from eros.data.preparation import label, prepare
 from eros.data.tables import write_table
 from eros.evaluation.data_table import describe, supported_rows
-from eros.model.loading import check_length, load_model, set_reading
+from eros.model.loading import check_target_length, load_model, set_reading
 from eros.process import quieten_libraries
 from extraction.errors import ErosError
 from extraction.loading import DEFAULT_EXTRACTOR, load_extractor
@@ -20,12 +20,12 @@ def stats(args: Namespace) -> None:
     quieten_libraries()
     model = load_model(args.model)
     set_reading(model, args.max_source_length, args.extractor)
-    check_length(model, "max_target_length", args.max_target_length, len(model.opening))
-    rows = prepare(examples, load_extractor(model.settings.extractor), model.vocabulary, model.settings)
+    check_target_length(model, args.max_target_length)
+    rows = prepare(examples, load_extractor(model.settings.extractor), model.vocabulary, model.reading)
     limits = {"max_source_length": model.settings.max_source_length}
     targets = None
     if examples[0].summary is not None:
-        limits["max_target_length"] = args.max_target_length or model.position_limit or limits["max_source_length"]
+        limits["max_target_length"] = args.max_target_length or model.reading.window
         targets = label(rows, model.vocabulary, model.actions_within(limits["max_target_length"]))
     emit_figures({**describe(rows, targets, args.matching), **limits}, args.json)
 

@@ -19,7 +19,7 @@ DECODING = {
     "top_p": (float, "for --do-sample"),
 }
 LOADING = {
-    "max_source_length": (int, "tokens read of each document"),
+    "max_source_length": (int, "tokens read of each document, up to 32768"),
     "batch_size": (int, "documents decoded together (default: 8)"),
     "device": (str, "cpu, cuda or cuda:1, say (default: a GPU, if there is one)"),
     "dtype": (str, "the precision: float32 (default), bfloat16 or float16"),
@@ -51,7 +51,7 @@ def build_parser() -> ArgumentParser:
     command = _command(commands, "extract", "list the entities of each document", "extract")
     _documents(command, f"{_EXTRACTOR} (default: spacy:en_core_web_sm)")
 
-    _data_commands(commands.add_parser("data", help="describe or filter a data set"))
+    _data_commands(commands.add_parser("data", help="describe, filter or download a data set"))
 
     command = _command(commands, "merge", "fold a LoRA adapter into its model", "merge")
     command.add_argument("model", type=Path, metavar="DIR", help="a model trained with use_peft")
@@ -80,6 +80,10 @@ def _data_commands(parser: ArgumentParser) -> None:
         _matching(command)
         _json(command)
         _reading(command, "train", "summary")
+    fetch = _command(commands, "fetch", "download a data set from its authors, and verify it", "fetch")
+    fetch.add_argument("name", choices=["pd-sum"], help="the EROS paper's privacy policies and spans")
+    fetch.add_argument("folder", type=Path, metavar="DIR")
+    _flag(fetch, "base_url", metavar="URL", help="a mirror of the authors' repository")
 
 
 def _command(commands: Any, name: str, about: str, module: str) -> ArgumentParser:

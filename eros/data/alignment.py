@@ -4,11 +4,13 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from eros.data.vocabulary import Vocabulary, space_after
+from eros.data.windows import Reading, window_ends
 from extraction.entity import Entity
 from extraction.matching import entity_key, exact_places, supports
 
@@ -34,6 +36,9 @@ class Source:
     """A document as the encoder reads it."""
 
     ids: NDArray[np.int32]
+    """Its windows, one after another, each with special tokens of its own."""
+    windows: list[int]
+    """Their lengths."""
     candidates: list[Candidate]
     characters_read: int
     tokens_cut: int
@@ -68,33 +73,33 @@ class _Offsets:
         return bisect_right(self.ends, start), bisect_left(self.starts, end)
 
 
-def align_source(
-    vocabulary: Vocabulary, document: str, entities: Sequence[Entity], max_length: int, prefix: str = ""
-) -> Source:
-    """Cut the document to `max_length` tokens. An entity that is not wholly within them cannot be copied."""
-    opening = vocabulary.source_opening + (vocabulary.tokenize(prefix.strip())[0] if prefix else [])
+def align_source(vocabulary: Vocabulary, document: str, entities: Sequence[Entity], reading: Reading) -> Source:
+    """Cut the document to the reading length. An entity that is not wholly within it cannot be copied."""
+    opening = vocabulary.source_opening + vocabulary.tokenize(reading.prefix.strip())[0]
+    added = len(opening) + len(vocabulary.source_closing)
     ids, spans = vocabulary.tokenize(document)
-    room = max_length - len(opening) - len(vocabulary.source_closing)
-    offsets = _Offsets(spans)
+    room, offsets = reading.max_source_length - added, _Offsets(spans)
+    runs = [offsets.covering(entity.start, entity.end) for entity in entities]
+    within_names = {at for first, last in runs for at in range(first + 1, last)}
+    ends = window_ends(document, offsets.starts[:room], reading.window - added, within_names)
+    windows = [opening + ids[start:end] + vocabulary.source_closing for start, end in pairwise([0, *ends])]
     mentions: dict[str, tuple[Entity, list[int]]] = {}
-    mentions_cut = 0
-    for entity in entities:
-        first, last = offsets.covering(entity.start, entity.end)
-        if last > room:
-            mentions_cut += 1
+    for entity, (first, last) in zip(entities, runs, strict=True):
         # A tagger may mark part of a word. Copying that would write an entity which the source does not support.
-        elif first < last and supports(document, entity):
-            mentions.setdefault(entity.text, (entity, []))[1].extend(range(len(opening) + first, len(opening) + last))
+        if first < last <= room and supports(document, entity):
+            positions = (at + len(opening) + added * bisect_right(ends, at) for at in range(first, last))
+            mentions.setdefault(entity.text, (entity, []))[1].extend(positions)
     candidates = [
         Candidate(entity, positions, vocabulary.tokenize(" " + name)[0], vocabulary.tokenize(name)[0][0])
         for name, (entity, positions) in mentions.items()
     ]
     return Source(
-        ids=np.array(opening + ids[:room] + vocabulary.source_closing, dtype=np.int32),
+        ids=np.concatenate(windows, dtype=np.int32),
+        windows=list(map(len, windows)),
         candidates=candidates,
         characters_read=len(document) if len(ids) <= room else spans[room][0],
         tokens_cut=max(0, len(ids) - room),
-        mentions_cut=mentions_cut,
+        mentions_cut=sum(last > room for _, last in runs),
     )
 
 

@@ -28,6 +28,8 @@ class Tensors:
 class SourceBatch(Tensors):
     ids: Tensor
     """[B, S]"""
+    windows: Tensor
+    """[B, W]: the lengths of the runs of `ids` that the encoder takes one at a time."""
     mention_positions: Tensor
     """[B, M]: the source position of every token of every mention."""
     mention_slots: Tensor
@@ -42,6 +44,7 @@ class SourceBatch(Tensors):
         candidates = [source.candidates for source in sources]
         return cls(
             ids=padded([source.ids for source in sources]),
+            windows=padded([source.windows for source in sources]),
             mention_positions=padded([[at for c in row for at in c.positions] for row in candidates]),
             mention_slots=padded([[j for j, c in enumerate(row) for _ in c.positions] for row in candidates]),
             entity_tokens=padded_twice([[c.tokens for c in row] for row in candidates]),

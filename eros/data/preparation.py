@@ -2,26 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from eros.data.alignment import Source, Target, align_source, align_target
 from eros.data.entity_cache import cached_entities
 from eros.data.examples import Example
 from eros.data.vocabulary import Vocabulary
+from eros.data.windows import Reading
 from eros.terminal import in_batches, log, some
 from extraction.entity import Entity, Extractor
 from extraction.matching import supports
 
 _BATCH = 32
-
-
-class Reading(Protocol):
-    """How a model reads a document."""
-
-    @property
-    def max_source_length(self) -> int: ...
-    @property
-    def source_prefix(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ def prepare(
     limit, rows = reading.max_source_length, []
     for batch in in_batches(list(zip(examples, documents, references, strict=True)), _BATCH, "Tokenising"):
         for example, in_document, in_reference in batch:
-            source = align_source(vocabulary, example.document, in_document, limit, reading.source_prefix)
+            source = align_source(vocabulary, example.document, in_document, reading)
             rows.append(Prepared(example, in_document, in_reference, source))
     report_cuts(rows, [row.source for row in rows], f"documents are cut at max_source_length {limit}")
     return rows

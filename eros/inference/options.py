@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from transformers import GenerationConfig
 
 from eros.limits import at_least, between, positive
-from eros.model.loading import check_length
+from eros.model.loading import check_target_length
 from eros.model.spancopy import SpanCopyModel
 from extraction.errors import ErosError
 
@@ -32,7 +32,7 @@ class Decoding:
 
     def applied_to(self, model: SpanCopyModel) -> GenerationConfig:
         """A copy of the model's generation config, with these options in it."""
-        check_length(model, "max_target_length", self.max_target_length, len(model.opening))
+        check_target_length(model, self.max_target_length)
         generation = deepcopy(model.generation_config)
         names = {"max_target_length": "max_new_tokens", "min_target_length": "min_new_tokens"}
         for name, value in vars(self).items():

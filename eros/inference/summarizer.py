@@ -77,7 +77,7 @@ class Summarizer:
         """`judge` tags the summaries, in place of the extractor that finds what to copy."""
         model = self._model
         generation = decoding.applied_to(model)
-        rows = prepare(examples, self._extractor, model.vocabulary, model.settings, tag_sources=model.head is not None)
+        rows = prepare(examples, self._extractor, model.vocabulary, model.reading, tag_sources=model.head is not None)
         truncated = []
         for written in write_summaries(model, judge or self._extractor, rows, generation, self.batch_size):
             truncated += [written.row.example.origin] * written.summary.truncated

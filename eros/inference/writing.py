@@ -14,6 +14,8 @@ from eros.terminal import progress_bar
 from extraction.entity import Extractor
 
 _BATCHES_SORTED_TOGETHER = 8
+_TOKENS_PER_ROW = 2048
+"""Longer documents go in smaller batches, so that `batch_size` bounds the memory."""
 
 
 @dataclass(frozen=True)
@@ -34,15 +36,16 @@ def write_summaries(
 ) -> Iterator[Written]:
     """Yield in input order. Neighbouring rows of like length are decoded together, to save padding."""
     model.eval()
-    window = batch_size * _BATCHES_SORTED_TOGETHER
+    group = batch_size * _BATCHES_SORTED_TOGETHER
     with progress_bar("Summarising", len(rows)) as bar:
-        for start in range(0, len(rows), window):
-            part = rows[start : start + window]
+        for start in range(0, len(rows), group):
+            part = rows[start : start + group]
             lengths = [len(row.source.ids) for row in part]
             by_length = sorted(range(len(part)), key=lengths.__getitem__, reverse=True)
             actions: dict[int, list[int]] = {}
-            for first in range(0, len(part), batch_size):
-                batch = by_length[first : first + batch_size]
+            while by_length:
+                count = max(1, min(batch_size, batch_size * _TOKENS_PER_ROW // lengths[by_length[0]]))
+                batch, by_length = by_length[:count], by_length[count:]
                 sources = SourceBatch.of([part[at].source for at in batch]).to(model.device)
                 actions.update(zip(batch, generate(model, sources, generation), strict=True))
                 bar.update(len(batch))

@@ -26,7 +26,7 @@ def encode_together(encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
 
 
 class StateCache:
-    """A frozen encoder's states by document, in host memory. When it is full, the longest unused go."""
+    """A frozen encoder's states by window, in host memory. When it is full, the longest unused go."""
 
     def __init__(self, gigabytes: float) -> None:
         self.room = gigabytes * 2**30

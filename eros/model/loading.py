@@ -15,9 +15,10 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
+from eros.data.windows import MAX_SOURCE_LENGTH
 from eros.model.saving import ADAPTER_FILE, BASE_FOLDER, EXTRACTOR_FOLDER, HEAD_FILE
 from eros.model.settings import SETTINGS_FILE, Settings
-from eros.model.spancopy import SpanCopyModel
+from eros.model.spancopy import T5_WINDOW, SpanCopyModel
 from extraction.errors import ErosError, first_line
 
 DEFAULT_TARGET_LENGTH = 128
@@ -58,7 +59,7 @@ def wrap(
         raise ErosError(f"model {config.name_or_path}: it has no usable tokenizer. Save a tokenizer.json beside it.")
     if settings is None:
         task = (getattr(config, "task_specific_params", None) or {}).get("summarization", {})
-        settings = Settings(getattr(config, "max_position_embeddings", 512), task.get("prefix", ""))
+        settings = Settings(getattr(config, "max_position_embeddings", T5_WINDOW), task.get("prefix", ""))
     if generation.decoder_start_token_id is None:
         generation.decoder_start_token_id = tokenizer.pad_token_id
     # One way to state each length. A forced end token would hide that a summary was cut off.
@@ -72,19 +73,15 @@ def wrap(
     return model
 
 
-def check_length(model: SpanCopyModel, option: str, value: int | None, least: int) -> None:
-    """Refuse a length that the model cannot keep."""
-    if value is not None and value < least:
-        raise ErosError(f"{option} is {value}, which leaves no room for text. Set it to {least} or more.")
-    if value is not None and value > (model.position_limit or value):
-        raise ErosError(f"{option} is {value}, above the model's limit. Set it to {model.position_limit} or less.")
+def check_target_length(model: SpanCopyModel, value: int | None) -> None:
+    _check_length("max_target_length", value, len(model.opening), model.position_limit, "the model's limit")
 
 
 def set_reading(model: SpanCopyModel, max_source_length: int | None, extractor: str | None) -> None:
     """Change how the model reads a document. None keeps what it was saved with."""
     old, vocabulary = model.settings, model.vocabulary
     added = vocabulary.source_opening + vocabulary.tokenize(old.source_prefix)[0] + vocabulary.source_closing
-    check_length(model, "max_source_length", max_source_length, len(added) + 1)
+    _check_length("max_source_length", max_source_length, len(added) + 1, MAX_SOURCE_LENGTH, "what eros reads")
     model.settings = replace(
         old,
         max_source_length=max_source_length or old.max_source_length,
@@ -146,3 +143,10 @@ def _check_architecture(model: SpanCopyModel) -> None:
         same = False
     if not same:
         raise ErosError(f"eros cannot run {model.backbone.config.model_type} models. Use BART, T5 or PEGASUS.")
+
+
+def _check_length(option: str, value: int | None, least: int, most: int | None, limit: str) -> None:
+    if value is not None and value < least:
+        raise ErosError(f"{option} is {value}, which leaves no room for text. Set it to {least} or more.")
+    if value is not None and value > (most or value):
+        raise ErosError(f"{option} is {value}, above {limit}. Set it to {most} or less.")

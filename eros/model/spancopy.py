@@ -14,10 +14,14 @@ from transformers.utils import ModelOutput
 
 from eros.data.batches import PAD, SourceBatch
 from eros.data.vocabulary import Vocabulary
+from eros.data.windows import Reading
 from eros.model.encoder import StateCache, encode_rows
 from eros.model.head import IMPOSSIBLE, CopyHead, mixture_head, paper_head
 from eros.model.settings import Settings
 from eros.terminal import log
+
+T5_WINDOW = 512
+"""The length that T5 was trained on."""
 
 
 @dataclass
@@ -86,8 +90,13 @@ class SpanCopyModel(nn.Module):
 
     @property
     def position_limit(self) -> int | None:
-        """The longest source or target that the backbone can take. T5's relative positions set none."""
+        """The longest window or target that the backbone can take. T5's relative positions set none."""
         return getattr(self.backbone.config, "max_position_embeddings", None)
+
+    @property
+    def reading(self) -> Reading:
+        window = self.position_limit or T5_WINDOW
+        return Reading(self.settings.max_source_length, window, self.settings.source_prefix)
 
     @property
     def max_target_length(self) -> int:
@@ -130,9 +139,10 @@ class SpanCopyModel(nn.Module):
 
     def encode(self, sources: SourceBatch) -> Memory:
         mask = sources.ids != PAD
-        rows = list(sources.ids[mask].split(mask.sum(1).tolist()))
+        windows = list(sources.ids[mask].split(sources.windows[sources.windows != PAD].tolist()))
         run = self.state_cache.encode_rows if self.state_cache else encode_rows
-        states = pad_sequence(run(self.backbone.get_encoder(), rows), batch_first=True)
+        joined = torch.cat(run(self.backbone.get_encoder(), windows))
+        states = pad_sequence(list(joined.split(mask.sum(1).tolist())), batch_first=True)
         if self.head is None:
             return Memory(states, mask)
         spelled = (sources.entity_tokens != PAD).unsqueeze(-1)

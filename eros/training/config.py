@@ -47,7 +47,9 @@ class RunConfig(Seq2SeqTrainingArguments):
     id_column: str | None = option(None, "Found unaided for the usual names. Without one, rows are numbered.")
     skip_blank_rows: bool = option(False, "Skip and count rows with a blank needed cell, instead of stopping.")
     extractor: str | None = option(None, "spacy:NAME or hf:NAME. Default: the model's, or spacy:en_core_web_sm.")
-    max_source_length: int | None = option(None, "Tokens read of each document. Default: the model's own.")
+    max_source_length: int | None = option(
+        None, "Tokens read of each document, up to 32768, in windows. Default: the model's own."
+    )
     max_target_length: int | None = option(
         None,
         "Most tokens in a summary. Default: enough for the longest reference (SFT), or the model's (PPO).",

@@ -11,7 +11,7 @@ from trl import ModelConfig, get_peft_config
 from eros.data.examples import Example, examples_of
 from eros.data.tables import Table, read_dataset, read_table, table_of
 from eros.inference.options import Decoding
-from eros.model.loading import check_length, load_model, set_reading, wrap
+from eros.model.loading import load_model, set_reading, wrap
 from eros.model.lora import add_adapter, merge_adapter
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import log
@@ -71,7 +71,6 @@ def starting_model(args: RunConfig, given: Model | None, tokenizer: PreTrainedTo
     model.thaw_encoder()
     merge_adapter(model)
     set_reading(model, args.max_source_length, args.extractor)
-    check_length(model, "max_target_length", args.max_target_length, len(model.opening))
     decoding = Decoding(
         num_beams=args.generation_num_beams,
         no_repeat_ngram_size=args.generation_no_repeat_ngram_size,

@@ -65,7 +65,7 @@ class Run:
         return checked_examples(self.args, table_of(rows, "eval_dataset"), self.why_references)
 
     def prepare(self, examples: Sequence[Example], tag_sources: bool) -> list[Prepared]:
-        return prepare(examples, self.extractor, self.model.vocabulary, self.model.settings, tag_sources)
+        return prepare(examples, self.extractor, self.model.vocabulary, self.model.reading, tag_sources)
 
     def callbacks(self, shown: Sequence[str]) -> list[TrainerCallback]:
         return [MetricsFile(), self.keep_best, Progress([*shown, *_SHOWN])]

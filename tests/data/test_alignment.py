@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eros.data.alignment import align_source, align_target
+from eros.data.windows import Reading
 from eros.model.loading import load_model
 from extraction.loading import load_extractor
 
@@ -20,7 +21,7 @@ def align(vocabulary, extractor):
     tag = load_extractor(extractor)
 
     def run(reference, document=DOCUMENT, source_length=200, actions=200):
-        source = align_source(vocabulary, document, tag([document])[0], source_length)
+        source = align_source(vocabulary, document, tag([document])[0], Reading(source_length, 256))
         return source, align_target(vocabulary, reference, tag([reference])[0], source, actions)
 
     return run
