@@ -22,6 +22,8 @@ _refuse_shadows()
 if TYPE_CHECKING:
     from eros.inference.summarizer import Summarizer
     from eros.inference.summary import Summary
+    from eros.training.extractor.config import ExtractorConfig
+    from eros.training.extractor.trainer import ExtractorTrainer
     from eros.training.launch import launch
     from eros.training.ppo.config import PPOConfig
     from eros.training.ppo.trainer import PPOTrainer
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Entity",
     "ErosError",
+    "ExtractorConfig",
+    "ExtractorTrainer",
     "PPOConfig",
     "PPOTrainer",
     "SFTConfig",
@@ -49,6 +53,8 @@ __version__ = "0.1.0"
 _MODULES = {
     "Entity": "extraction.entity",
     "ErosError": "extraction.errors",
+    "ExtractorConfig": "eros.training.extractor.config",
+    "ExtractorTrainer": "eros.training.extractor.trainer",
     "PPOConfig": "eros.training.ppo.config",
     "PPOTrainer": "eros.training.ppo.trainer",
     "SFTConfig": "eros.training.sft.config",

@@ -15,16 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 TEST = "examples/policies/test.jsonl"
 RUNS = Path("runs/demo")
 MODELS = {"Untrained BART": "facebook/bart-base", "After SFT": f"{RUNS}/sft", "After PPO": f"{RUNS}/ppo"}
-SCORES = (
-    "rouge1",
-    "rouge2",
-    "rougeL",
-    "src_p",
-    "sum_p",
-    "sum_r",
-    "entities_per_summary",
-    "words_per_summary",
-)
+SCORES = ("rouge1", "rouge2", "rougeL", "src_p", "sum_p", "sum_r", "entities_per_summary", "words_per_summary")
 
 console = Console()
 
@@ -52,12 +43,7 @@ def read(path: str | Path) -> list[dict[str, Any]]:
 
 def main() -> None:
     for stage in ("sft", "ppo"):
-        recipe = [
-            f"recipes/{stage}.py",
-            "--config",
-            f"recipes/configs/demo_{stage}.yaml",
-            "--overwrite_output_dir",
-        ]
+        recipe = [f"recipes/{stage}.py", "--config", f"recipes/configs/demo_{stage}.yaml", "--overwrite_output_dir"]
         run("accelerate", "launch", "--config_file", "accelerate_configs/cpu.yaml", *recipe)
     results = {name: evaluate(model) for name, model in MODELS.items()}
     policies = read(TEST)

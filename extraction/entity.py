@@ -31,6 +31,8 @@ class Extractor(ABC):
     fingerprint: str
     """Changes whenever the output could: the key of the entity cache."""
 
+    labels: set[str]
+
     @abstractmethod
     def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:
         """Yield the `(start, end, label)` spans of each piece, in text order."""

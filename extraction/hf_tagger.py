@@ -32,6 +32,7 @@ class HuggingFaceTagger(Extractor):
             aggregation_strategy="first",
             stride=tokenizer.model_max_length // 8,
         )
+        self.labels = {name.removeprefix("B-").removeprefix("I-") for name in model.config.id2label.values()} - {"O"}
         commit = getattr(model.config, "_commit_hash", None)
         self.fingerprint = f"{self.spec} {commit} {transformers.__version__} {folder_stamp(name)}"
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 import regex
 
 from extraction.entity import Entity
+from extraction.phrases import locate_phrase
 from extraction.variants import Words, variants
 from extraction.words import WORD_CHARACTER, scan, words
 
@@ -37,7 +38,8 @@ def distinct(entities: Iterable[Entity]) -> list[Entity]:
 def locate(entity: Entity, text: str) -> tuple[int, int] | None:
     """The offsets of a place where `text` supports `entity`, or None.
 
-    That is where the entity's normalised words, or a stated variant of them, stand as whole words.
+    That is where the entity's normalised words, or a stated variant of them, stand as whole words. For a long
+    phrase, most of its words close together are enough.
     """
     key = entity_key(entity.text)
     if not key:
@@ -50,7 +52,7 @@ def locate(entity: Entity, text: str) -> tuple[int, int] | None:
                 return start, end
     if entity.label in _PERSON_LABELS and len(key) == 2:
         return _name_in_halves(key, text)
-    return None
+    return locate_phrase(entity, lambda word: index.places((word,)))
 
 
 def supports(text: str, entity: Entity) -> bool:

@@ -27,6 +27,8 @@ class SpacyTagger(Extractor):
         if not self.nlp.pipe_names:
             raise ErosError(f"extractor {self.spec}: the pipeline is empty. Name one that tags entities.")
         _disable_unused(self.nlp)
+        taggers = [pipe for name, pipe in self.nlp.pipeline if "doc.ents" in self.nlp.get_pipe_meta(name).assigns]
+        self.labels = {label for pipe in taggers for label in getattr(pipe, "labels", ())}
         self.fingerprint = f"{self.spec} {self.nlp.meta['version']} {spacy.about.__version__} {folder_stamp(name)}"
 
     def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:

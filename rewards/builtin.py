@@ -89,11 +89,7 @@ def entity(
 
 
 def src_p(
-    prompts: list[str],
-    completions: list[str],
-    source_entities: Entities,
-    completion_entities: Entities,
-    **kwargs: Any,
+    prompts: list[str], completions: list[str], source_entities: Entities, completion_entities: Entities, **kwargs: Any
 ) -> Scores:
     """The share of the summary's entities that the source supports. A summary without any earns 0."""
     rows = zip(prompts, completions, source_entities, completion_entities, strict=True)

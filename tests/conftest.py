@@ -49,12 +49,7 @@ def trained(bart, extractor, tmp_path_factory):
     """The folder of a model that knows `tiny.pairs()` by heart."""
     folder = tmp_path_factory.mktemp("trained")
     args = SFTConfig(
-        output_dir=folder,
-        extractor=extractor,
-        max_steps=150,
-        learning_rate=1e-2,
-        max_target_length=20,
-        use_cpu=True,
+        output_dir=folder, extractor=extractor, max_steps=150, learning_rate=1e-2, max_target_length=20, use_cpu=True
     )
     SFTTrainer(bart, args, tiny.pairs()).train()
     return str(folder)

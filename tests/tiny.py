@@ -88,14 +88,7 @@ def save_model(folder, family="bart", dropout=0.0, generation=None, **overrides)
     elif family == "pegasus":
         config = PegasusConfig(vocab_size=len(words), scale_embedding=True, **ids, **shape | overrides)
     else:
-        shape = {
-            "d_model": 32,
-            "d_kv": 16,
-            "d_ff": 64,
-            "num_layers": 1,
-            "num_heads": 2,
-            "dropout_rate": dropout,
-        }
+        shape = {"d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 1, "num_heads": 2, "dropout_rate": dropout}
         config = T5Config(vocab_size=len(words) + 5, decoder_start_token_id=0, **ids, **shape | overrides)
     torch.manual_seed(0)
     model = AutoModelForSeq2SeqLM.from_config(config)

@@ -6,7 +6,11 @@ from importlib import import_module
 
 from eros.cli.parser import build_parser
 
-_TRAINERS = {"sft": ("SFTConfig", "SFTTrainer"), "ppo": ("PPOConfig", "PPOTrainer")}
+_TRAINERS = {
+    "sft": ("SFTConfig", "SFTTrainer"),
+    "ppo": ("PPOConfig", "PPOTrainer"),
+    "train-extractor": ("ExtractorConfig", "ExtractorTrainer"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import eros
 
 _TABLE = "a CSV, TSV, JSON, JSON Lines or Parquet table, or hf:NAME for a data set"
-_EXTRACTOR = "spacy:NAME or hf:NAME"
+_EXTRACTOR = "spacy:NAME, hf:NAME or eepd:DIR"
 
 DECODING = {
     "num_beams": (int, "1 is greedy"),
@@ -32,6 +32,7 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     commands.add_parser("sft", help="stage one: fine-tune on reference summaries")
     commands.add_parser("ppo", help="stage two: improve a model on rewards")
+    commands.add_parser("train-extractor", help="train an entity extractor on labelled spans")
 
     command = _command(commands, "summarize", "write a summary of each document", "summarize")
     _flag(command, "model", required=True, help="a run's output_dir, or a Hub name")
@@ -50,6 +51,7 @@ def build_parser() -> ArgumentParser:
 
     command = _command(commands, "extract", "list the entities of each document", "extract")
     _documents(command, f"{_EXTRACTOR} (default: spacy:en_core_web_sm)")
+    _flag(command, "score", action="store_true", help="score the extractor against the files' labelled spans")
 
     _data_commands(commands.add_parser("data", help="describe, filter or download a data set"))
 

@@ -19,6 +19,7 @@ USUAL_NAMES = {
         "prompt",
         "input",
         "source",
+        "context",
     ),
     "summary": (
         "summary",

@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -107,6 +108,13 @@ def writable_format(path: Path) -> str:
     if path.suffix.lower() not in TABLE_FORMATS:
         raise ErosError(f"{path}: eros cannot write this format. End the name in one of {', '.join(TABLE_FORMATS)}.")
     return path.suffix.lower()
+
+
+def load_cell(cell: Any) -> Any:
+    """A list or an object from a cell, which in CSV holds it as JSON. Any other cell is returned as it is."""
+    with suppress(ValueError):
+        return json.loads(cell) if isinstance(cell, str) else cell
+    return cell
 
 
 def json_line(value: Any) -> str:

@@ -48,11 +48,7 @@ class Vocabulary:
     def tokenize(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """Ids and character offsets, with no special tokens added and none read out of the text."""
         encoding = self.tokenizer(
-            text,
-            add_special_tokens=False,
-            split_special_tokens=True,
-            return_offsets_mapping=True,
-            verbose=False,
+            text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True, verbose=False
         )
         ids, offsets, unknown = [], [], self.tokenizer.unk_token_id
         for token, (start, end) in zip(encoding["input_ids"], encoding["offset_mapping"], strict=True):

@@ -38,10 +38,7 @@ class Summary(str):
 
 
 def trace(
-    entities: Sequence[Entity],
-    document: str,
-    copies: Sequence[Copy] = (),
-    candidates: Sequence[Candidate] = (),
+    entities: Sequence[Entity], document: str, copies: Sequence[Copy] = (), candidates: Sequence[Candidate] = ()
 ) -> list[TracedEntity]:
     """Find a summary's entities in its document. One that lies within a copy points at what was copied."""
     traced = []

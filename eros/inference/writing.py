@@ -28,11 +28,7 @@ class Written:
 
 
 def write_summaries(
-    model: SpanCopyModel,
-    extractor: Extractor,
-    rows: Sequence[Prepared],
-    generation: GenerationConfig,
-    batch_size: int,
+    model: SpanCopyModel, extractor: Extractor, rows: Sequence[Prepared], generation: GenerationConfig, batch_size: int
 ) -> Iterator[Written]:
     """Yield in input order. Neighbouring rows of like length are decoded together, to save padding."""
     model.eval()

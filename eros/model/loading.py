@@ -7,19 +7,14 @@ import torch
 from peft import PeftModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from transformers import (
-    AutoConfig,
-    AutoModelForSeq2SeqLM,
-    AutoTokenizer,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-)
+from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from eros.data.windows import MAX_SOURCE_LENGTH
-from eros.model.saving import ADAPTER_FILE, BASE_FOLDER, EXTRACTOR_FOLDER, HEAD_FILE
+from eros.model.saving import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE, extractor_folder
 from eros.model.settings import SETTINGS_FILE, Settings
 from eros.model.spancopy import T5_WINDOW, SpanCopyModel
 from extraction.errors import ErosError, first_line
+from extraction.loading import parse_spec, spec_of
 
 DEFAULT_TARGET_LENGTH = 128
 _TESTED_TYPES = ("bart", "t5", "pegasus")
@@ -30,9 +25,7 @@ def load_model(
 ) -> SpanCopyModel:
     """Load onto the CPU, in evaluation mode. An adapter stays apart from the weights it adapts."""
     folder = Path(name).expanduser()
-    # `runs/sft` is a valid Hub name too, and whoever owns it must not get to supply a user's model.
-    if not folder.exists() and (isinstance(name, Path) or str(name).startswith(("runs/", ".", "/", "~"))):
-        raise ErosError(f"model {name}: there is no such folder. Check the path, or train that model first.")
+    refuse_missing_folder(name)
     try:
         if any((folder / part).exists() for part in (SETTINGS_FILE, HEAD_FILE, ADAPTER_FILE)):
             return _load_ours(folder, dtype, tokenizer).eval()
@@ -48,6 +41,13 @@ def load_model(
             f"model {name}: {what} ({first_line(error)}). Give the output_dir of a finished run, one of its "
             "checkpoints, or a Hub name such as facebook/bart-base."
         ) from error
+
+
+def refuse_missing_folder(name: str | Path) -> None:
+    """`runs/sft` is a valid Hub name too, and whoever owns it must not get to supply a user's model."""
+    meant_a_folder = isinstance(name, Path) or name.startswith(("runs/", ".", "/", "~"))
+    if meant_a_folder and not Path(name).expanduser().exists():
+        raise ErosError(f"model {name}: there is no such folder. Check the path, or train that model first.")
 
 
 def wrap(
@@ -83,9 +83,7 @@ def set_reading(model: SpanCopyModel, max_source_length: int | None, extractor: 
     added = vocabulary.source_opening + vocabulary.tokenize(old.source_prefix)[0] + vocabulary.source_closing
     _check_length("max_source_length", max_source_length, len(added) + 1, MAX_SOURCE_LENGTH, "what eros reads")
     model.settings = replace(
-        old,
-        max_source_length=max_source_length or old.max_source_length,
-        extractor=extractor or old.extractor,
+        old, max_source_length=max_source_length or old.max_source_length, extractor=extractor or old.extractor
     )
 
 
@@ -103,9 +101,11 @@ def load_weights(model: SpanCopyModel, folder: Path) -> None:
 
 def _load_ours(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase | None) -> SpanCopyModel:
     settings = Settings.read(folder)
-    kind, _, extractor = settings.extractor.partition(":")
-    if extractor == EXTRACTOR_FOLDER:
-        settings = replace(settings, extractor=f"{kind}:{(folder / EXTRACTOR_FOLDER).resolve()}")
+    parts = [
+        part._replace(name=str(folder.resolve() / part.name)) if part.name == extractor_folder(at) else part
+        for at, part in enumerate(parse_spec(settings.extractor))
+    ]
+    settings = replace(settings, extractor=spec_of(parts))
     adapted = (folder / BASE_FOLDER).exists() or (folder / ADAPTER_FILE).exists()
     if adapted and not ((folder / BASE_FOLDER).exists() and (folder / ADAPTER_FILE).exists()):
         raise FileNotFoundError(f"a LoRA model needs both {BASE_FOLDER}/ and {ADAPTER_FILE}")

@@ -32,23 +32,29 @@ def add_adapter(model: SpanCopyModel, config: LoraConfig, decoder_only: bool) ->
     if config.init_lora_weights not in (True, "gaussian"):
         raise ErosError("peft_config: this init_lora_weights changes the starting model. Use True or 'gaussian'.")
     config.task_type = "SEQ_2_SEQ_LM"
-    config.target_modules = config.target_modules or "all-linear"
     if decoder_only:
         if config.exclude_modules:
             raise ErosError("peft_config: freeze_encoder sets exclude_modules itself. Narrow target_modules instead.")
         config.exclude_modules = _ENCODER
-    _check_targets(model.backbone, config)
+    model.backbone = with_adapter(model.backbone, config)
+
+
+def with_adapter(backbone: nn.Module, config: LoraConfig) -> PeftModel:
+    """On every linear layer, unless `config` names some."""
+    config.target_modules = config.target_modules or "all-linear"
+    _check_targets(backbone, config)
     try:
-        model.backbone = get_peft_model(model.backbone, config)
+        adapted = get_peft_model(backbone, config)
     except ValueError as error:
         raise ErosError(
             f"lora_target_modules: {first_line(error)}. Leave it out to adapt every linear layer."
         ) from error
-    if tied := {name.rpartition(".")[2] for name in model.backbone.targeted_module_names} & _EMBEDDINGS:
+    if tied := {name.rpartition(".")[2] for name in adapted.targeted_module_names} & _EMBEDDINGS:
         raise ErosError(
             f"lora_target_modules: {', '.join(sorted(tied))} holds the tied embeddings, and LoRA there corrupts "
             "the merged model. Name attention or feed-forward layers only."
         )
+    return adapted
 
 
 def _check_targets(backbone: nn.Module, config: LoraConfig) -> None:

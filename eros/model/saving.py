@@ -3,7 +3,10 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -11,43 +14,56 @@ from peft import get_base_model_state_dict
 from safetensors.torch import save_file
 
 from eros.model.lora import has_adapter
-from eros.model.settings import SETTINGS_FILE
+from eros.model.settings import SETTINGS_FILE, Settings
 from eros.model.spancopy import SpanCopyModel
+from extraction.eepd import storage as eepd
+from extraction.loading import parse_spec, spec_of
 
 HEAD_FILE = "copy_head.safetensors"
 ADAPTER_FILE = "adapter_model.safetensors"
 BASE_FOLDER = "base"
-EXTRACTOR_FOLDER = "extractor"
 
-MODEL_PATTERNS = (
-    SETTINGS_FILE,
-    HEAD_FILE,
-    ADAPTER_FILE,
-    "adapter_config.json",
-    BASE_FOLDER,
-    "config.json",
-    "model*.safetensors*",
-)
+_SETTINGS_FILES = (SETTINGS_FILE, eepd.SETTINGS_FILE)
+_WEIGHT_FILES = (HEAD_FILE, eepd.HEAD_FILE, ADAPTER_FILE, BASE_FOLDER, "model*.safetensors*")
+MODEL_PATTERNS = (*_SETTINGS_FILES, *_WEIGHT_FILES, "adapter_config.json", "config.json")
 """The files that make a folder a model, and that an earlier model must not leave behind."""
 
-# Where each adapted backbone's frozen weights were last written. Later saves link to them, and take no space.
-_written_bases: WeakKeyDictionary[object, tuple[Path, int]] = WeakKeyDictionary()
+# Where the parts that training does not change were last written, for each backbone, and when. Later saves link to
+# them, and take no space.
+_written: WeakKeyDictionary[object, dict[str, tuple[Path, int]]] = WeakKeyDictionary()
+
+
+@contextmanager
+def writing_model(folder: Path) -> Iterator[Path]:
+    """A scratch folder, whose files then take the place of the model in `folder`.
+
+    The settings file comes last, and marks the model as whole.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        yield Path(name)
+        for stale in [path for pattern in MODEL_PATTERNS for path in folder.glob(pattern)]:
+            remove(stale)
+        for path in sorted(Path(name).iterdir(), key=lambda path: path.name in _SETTINGS_FILES):
+            remove(folder / path.name)
+            path.rename(folder / path.name)
 
 
 def save_model(model: SpanCopyModel, folder: Path) -> None:
-    """Write everything beside `folder`'s other files. `eros.json` comes last, and marks the model as whole."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        scratch = Path(name)
-        _write(model, scratch)
-        for stale in [path for pattern in MODEL_PATTERNS for path in folder.glob(pattern)]:
-            remove(stale)
-        for path in sorted(scratch.iterdir(), key=lambda path: path.name == SETTINGS_FILE):
-            remove(folder / path.name)
-            path.rename(folder / path.name)
-    if has_adapter(model):
-        base = (folder / BASE_FOLDER).resolve()
-        _written_bases[model.backbone] = base, base.stat().st_mtime_ns
+    """Write everything beside `folder`'s other files."""
+    earlier = _written.setdefault(model.backbone, {})
+    fixed, settings = _fixed_parts(model)
+    with writing_model(folder) as scratch:
+        for name, (key, write) in fixed.items():
+            path, stamp = earlier.get(key, (scratch / name, 0))
+            if path.exists() and path.stat().st_mtime_ns == stamp:
+                shutil.copytree(path, scratch / name, copy_function=_link_or_copy)
+            else:
+                write(scratch / name)
+        _write_trained_parts(model, scratch)
+        settings.write(scratch)
+    for name, (key, _) in fixed.items():
+        earlier[key] = (folder / name).resolve(), (folder / name).stat().st_mtime_ns
 
 
 def remove(path: Path) -> None:
@@ -57,32 +73,39 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _write(model: SpanCopyModel, folder: Path) -> None:
+def _write_trained_parts(model: SpanCopyModel, folder: Path) -> None:
     if has_adapter(model):
         model.backbone.save_pretrained(str(folder), save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # peft's empty form of a model card.
-        _write_base(model, folder / BASE_FOLDER)
         model.generation_config.save_pretrained(folder)
     else:
         model.backbone.save_pretrained(folder)
     model.vocabulary.tokenizer.save_pretrained(folder)
     if model.head is not None:
         save_file(model.head.state_dict(), folder / HEAD_FILE)
-    settings = model.settings
-    kind, _, extractor = settings.extractor.partition(":")
-    if Path(extractor).is_dir():
-        shutil.copytree(extractor, folder / EXTRACTOR_FOLDER)
-        settings = replace(settings, extractor=f"{kind}:{EXTRACTOR_FOLDER}")
-    settings.write(folder)
 
 
-def _write_base(model: SpanCopyModel, folder: Path) -> None:
-    """The weights under the adapter. They sit in a subfolder so that nothing takes them for the trained model."""
-    earlier, stamp = _written_bases.get(model.backbone, (folder, 0))
-    if earlier.exists() and earlier.stat().st_mtime_ns == stamp:
-        shutil.copytree(earlier, folder, copy_function=_link_or_copy)
-    else:
-        model.backbone.get_base_model().save_pretrained(folder, state_dict=get_base_model_state_dict(model.backbone))
+def _fixed_parts(model: SpanCopyModel) -> tuple[dict[str, tuple[str, Callable[[Path], object]]], Settings]:
+    """For each subfolder, where its content comes from and how to write it; and the settings that point there.
+
+    The weights under an adapter sit in a subfolder so that nothing takes them for the trained model.
+    """
+    fixed: dict[str, tuple[str, Callable[[Path], object]]] = {}
+    if has_adapter(model):
+        weights = get_base_model_state_dict(model.backbone)
+        fixed[BASE_FOLDER] = "", partial(model.backbone.get_base_model().save_pretrained, state_dict=weights)
+    parts = parse_spec(model.settings.extractor)
+    for at, part in enumerate(parts):
+        if (source := Path(part.name).expanduser()).is_dir():
+            copy = partial(shutil.copytree, source, ignore=shutil.ignore_patterns("checkpoint-*"))
+            fixed[extractor_folder(at)] = part.name, copy
+            parts[at] = part._replace(name=extractor_folder(at))
+    return fixed, replace(model.settings, extractor=spec_of(parts))
+
+
+def extractor_folder(number: int) -> str:
+    """Where a model keeps its copy of that part of its extractor."""
+    return f"extractor-{number + 1}" if number else "extractor"
 
 
 def _link_or_copy(source: str, target: str) -> None:

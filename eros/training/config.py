@@ -1,4 +1,4 @@
-"""The options that both stages share. Names are those of transformers and TRL."""
+"""The options that every kind of training has. Names are those of transformers and TRL."""
 
 from dataclasses import MISSING, dataclass, field, fields
 from enum import Enum
@@ -20,6 +20,12 @@ INHERITED = (
 ).split()
 """The options of `Seq2SeqTrainingArguments` that act unchanged. Its others would do nothing, and are refused."""
 
+_HARMLESS = (
+    "accelerator_config dataloader_pin_memory debug do_eval do_train fsdp_config predict_with_generate "
+    "remove_unused_columns"
+).split()
+"""Those that the parent fills in itself, so that a copied config has them, and those that ask for what eros does."""
+
 
 def option(default: Any, help: str) -> Any:
     """A config field with its line of `--help`."""
@@ -30,7 +36,7 @@ def option(default: Any, help: str) -> Any:
 
 @dataclass
 class RunConfig(Seq2SeqTrainingArguments):
-    """The base of `SFTConfig` and `PPOConfig`."""
+    """The base of every trainer's config."""
 
     DEFAULT_LEARNING_RATE: ClassVar[float]
     HEAD_LEARNING_RATE_CAP: ClassVar[float]
@@ -43,36 +49,22 @@ class RunConfig(Seq2SeqTrainingArguments):
     dataset_train_split: str = option("train", "The split to train on. It can be sliced: train[:1000].")
     dataset_validation_split: str | None = option(None, "The split to validate on, if any.")
     document_column: str | None = option(None, "Found unaided for the usual names.")
-    summary_column: str | None = option(None, "Found unaided for the usual names.")
     id_column: str | None = option(None, "Found unaided for the usual names. Without one, rows are numbered.")
     skip_blank_rows: bool = option(False, "Skip and count rows with a blank needed cell, instead of stopping.")
-    extractor: str | None = option(None, "spacy:NAME or hf:NAME. Default: the model's, or spacy:en_core_web_sm.")
-    max_source_length: int | None = option(
-        None, "Tokens read of each document, up to 32768, in windows. Default: the model's own."
-    )
-    max_target_length: int | None = option(
-        None,
-        "Most tokens in a summary. Default: enough for the longest reference (SFT), or the model's (PPO).",
-    )
-    freeze_encoder: bool = option(False, "Freeze the encoder and embeddings, and encode each document once.")
-    encoder_cache_gb: float = option(4.0, "Memory for a frozen encoder's states.")
     use_peft: bool = option(False, "Train a LoRA adapter in place of the backbone. Heads are trained whole.")
     lora_r: int = option(16, "LoRA's rank.")
     lora_alpha: int = option(32, "LoRA's scale.")
     lora_dropout: float = option(0.05, "LoRA's dropout. PPO switches all dropout off.")
     lora_target_modules: list[str] | None = option(None, "Default: every linear layer but the output layer.")
     use_rslora: bool = option(False, "Scale LoRA by alpha / sqrt(r).")
-    learning_rate: float | None = option(None, "Default: 5e-5 (SFT) or 1e-5 (PPO); ten times that with use_peft.")
+    learning_rate: float | None = option(None, "Default: 5e-5, or 1e-5 in PPO; ten times that with use_peft.")
     head_learning_rate: float | None = option(
-        None,
-        "For the copy and value heads. Default: ten times learning_rate, up to 1e-3 (SFT) or 1e-4 (PPO).",
+        None, "For the new heads. Default: ten times learning_rate, up to 1e-3, or 1e-4 in PPO."
     )
     eval_strategy: str | None = option(None, "steps, epoch or no. Default: steps, if there is validation data.")
     eval_steps: float = option(0.2, "Steps between validations. Below 1, a share of the run.")
     early_stopping_patience: int | None = option(None, "Stop after this many validations without a new best.")
     load_best_model_at_end: bool = option(True, "End with the best validated checkpoint, not the last.")
-    generation_num_beams: int | None = option(None, "For validation and the saved model. Default: the model's.")
-    generation_no_repeat_ngram_size: int | None = option(None, "Likewise. 0 allows repeats.")
     resume_from_checkpoint: str | None = option(None, "A checkpoint folder, or `last` for output_dir's latest.")
     overwrite_output_dir: bool = option(False, "Replace the run that output_dir holds.")
     logging_first_step: bool = option(True, "Log step 1 too.")
@@ -106,7 +98,7 @@ class RunConfig(Seq2SeqTrainingArguments):
 
     @property
     def columns(self) -> Columns:
-        return Columns(document=self.document_column, summary=self.summary_column, id=self.id_column)
+        return Columns(document=self.document_column, id=self.id_column)
 
     def _check_types(self) -> None:
         hints = get_type_hints(type(self))
@@ -122,16 +114,10 @@ class RunConfig(Seq2SeqTrainingArguments):
                 raise ErosError(f"{name} is {value!r}. Set it to {wanted.get(kind, 'a value that --help lists')}.")
 
     def _check_ranges(self) -> None:
-        at_least(
-            self,
-            1,
-            "per_device_train_batch_size",
-            "per_device_eval_batch_size",
-            "gradient_accumulation_steps",
-        )
-        at_least(self, 1, "lora_r", "early_stopping_patience", "generation_num_beams", "save_total_limit")
+        at_least(self, 1, "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps")
+        at_least(self, 1, "lora_r", "early_stopping_patience", "save_total_limit")
         at_least(self, 0, "learning_rate", "head_learning_rate", "weight_decay", "max_grad_norm", "warmup_steps")
-        at_least(self, 0, "encoder_cache_gb", "generation_no_repeat_ngram_size", "adam_epsilon", "save_steps")
+        at_least(self, 0, "adam_epsilon", "save_steps")
         positive(self, "num_train_epochs", "lora_alpha", "eval_steps", "logging_steps")
         between(self, 0, 0.9999, "lora_dropout", "adam_beta1", "adam_beta2")
         between(self, 0, 2**32 - 1, "seed")
@@ -141,27 +127,10 @@ class RunConfig(Seq2SeqTrainingArguments):
             raise ErosError("lr_scheduler_type: schedules that watch a metric are not offered. Try linear.")
 
     def _refuse_idle_options(self) -> None:
-        offered = self.options()
+        accepted = {*self.options(), *_HARMLESS}
         for f in fields(self):
-            if f.init and f.name not in offered and f.default is not MISSING:
-                value = getattr(self, f.name)
-                # The parent fills some in itself, and a copy made by `dataclasses.replace` brings those along.
-                if value != f.default and f.name not in (
-                    "do_eval",
-                    "debug",
-                    "accelerator_config",
-                    *_HARMLESS,
-                ):
-                    raise ErosError(f"{f.name} has no effect in eros. Leave it out.")
-
-
-_HARMLESS = (
-    "dataloader_pin_memory",
-    "remove_unused_columns",
-    "predict_with_generate",
-    "do_train",
-    "fsdp_config",
-)
+            if f.init and f.name not in accepted and f.default is not MISSING and getattr(self, f.name) != f.default:
+                raise ErosError(f"{f.name} has no effect in eros. Leave it out.")
 
 
 def _fits(value: Any, hint: Any) -> bool:

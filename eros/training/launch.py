@@ -1,4 +1,4 @@
-"""The one place that launches a run, for the recipes and for `eros sft` and `eros ppo`."""
+"""The one place that launches a run, for the recipes and for the commands that train."""
 
 import os
 import sys
@@ -17,10 +17,7 @@ from eros.training.run_folder import files_to_replace, find_checkpoint
 
 
 def launch(
-    config: type[RunConfig],
-    trainer: Callable[..., Any],
-    argv: Sequence[str] | None = None,
-    program: str | None = None,
+    config: type[RunConfig], trainer: Callable[..., Any], argv: Sequence[str] | None = None, program: str | None = None
 ) -> None:
     """Read the options, train and save. Bad input ends the process with one message and a non-zero status."""
     with as_command():

@@ -47,11 +47,7 @@ def _offered(kind: type[RunConfig]) -> type:
     """The config's options alone, without the parent's hundred that have no effect here."""
     hints, options = get_type_hints(kind) | _FLAG_TYPES, kind.options()
     copies = [
-        (
-            f.name,
-            hints[f.name],
-            field(default=f.default, default_factory=f.default_factory, metadata=f.metadata),
-        )
+        (f.name, hints[f.name], field(default=f.default, default_factory=f.default_factory, metadata=f.metadata))
         for f in fields(kind)
         if f.name in options
     ]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,21 @@ import yaml
 
 import eros
 from eros.data.tables import json_line
-from eros.model.lora import has_adapter
-from eros.model.spancopy import SpanCopyModel
 from eros.training.config import RunConfig
 from eros.training.run_folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, SAMPLES_FILE
 
-_ONE_LAUNCH_ONLY = (
-    "resume_from_checkpoint",
-    "overwrite_output_dir",
-    "disable_tqdm",
-    "gradient_checkpointing",
-)
+_ONE_LAUNCH_ONLY = ("resume_from_checkpoint", "overwrite_output_dir", "disable_tqdm", "gradient_checkpointing")
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a model card says of its kind of model."""
+
+    title: str
+    task: str
+    usage: str
+    facts: Mapping[str, object]
+    caveat: str
 
 
 def add_samples(folder: Path, samples: Iterable[Mapping[str, Any]]) -> None:
@@ -47,28 +52,17 @@ def write_results(folder: Path, results: Mapping[str, Any]) -> None:
     (folder / RESULTS_FILE).write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
 
 
-def write_card(folder: Path, model: SpanCopyModel, args: RunConfig, stage: str, scores: Mapping[str, float]) -> None:
-    about: dict[str, Any] = {
-        "library_name": "eros",
-        "pipeline_tag": "summarization",
-        "tags": ["eros", stage.lower()],
-    }
+def write_card(folder: Path, card: Card, args: RunConfig, stage: str, scores: Mapping[str, float]) -> None:
+    about: dict[str, Any] = {"library_name": "eros", "pipeline_tag": card.task, "tags": ["eros", stage.lower()]}
     if not Path(args.model_name_or_path).exists():
         about["base_model"] = args.model_name_or_path
-    facts = {
-        "Copy head": model.settings.copy_head,
-        "Trained with LoRA": "yes" if has_adapter(model) else "no",
-        "Tokens read of a document": model.settings.max_source_length,
-        "Most tokens in a summary": model.max_target_length,
-        **{f"Validation `{name[5:]}`": f"{value:.4g}" for name, value in scores.items() if name.startswith("eval_")},
-    }
+    # A name with a slash ends in the user's own text, a label or a reward, which could break the page.
+    plain = {name[5:]: value for name, value in scores.items() if name.startswith("eval_") and "/" not in name}
+    facts = {**card.facts, **{f"Validation `{name}`": f"{value:.4g}" for name, value in plain.items()}}
     table = "".join(f"| {name} | {value} |\n" for name, value in facts.items())
     (folder / CARD_FILE).write_text(
-        f"---\n{yaml.safe_dump(about)}---\n\n# A summarizer trained by {stage} with eros {eros.__version__}\n\n"
-        '```python\nfrom eros import Summarizer\n\nSummarizer.from_pretrained("path/to/this/folder")(texts)\n```\n\n'
-        f"| | |\n|---|---|\n{table}\n`{CONFIG_FILE}` has every option of the run. Load the model with eros: "
-        "transformers alone leaves out the copy head. A summary can still name an entity that its source lacks, "
-        "or give a real one the wrong role.\n",
+        f"---\n{yaml.safe_dump(about)}---\n\n# {card.title}\n\n{card.usage}\n\n| | |\n|---|---|\n{table}\n"
+        f"Made with eros {eros.__version__}. `{CONFIG_FILE}` has every option of the run. {card.caveat}\n",
         encoding="utf-8",
     )
 

@@ -17,15 +17,7 @@ CARD_FILE = "README.md"
 VALUE_HEAD_FILE = "value_head.safetensors"
 
 _CHECKPOINTS = "checkpoint-[0-9]*"
-_RUN_PATTERNS = (
-    *MODEL_PATTERNS,
-    _CHECKPOINTS,
-    METRICS_FILE,
-    SAMPLES_FILE,
-    RESULTS_FILE,
-    CARD_FILE,
-    VALUE_HEAD_FILE,
-)
+_RUN_PATTERNS = (*MODEL_PATTERNS, _CHECKPOINTS, METRICS_FILE, SAMPLES_FILE, RESULTS_FILE, CARD_FILE, VALUE_HEAD_FILE)
 
 
 def check_output_dir(args: RunConfig, model_is_read: bool) -> None:

@@ -32,14 +32,7 @@ def test_learns_a_known_reward(ppo, bart):
 
     options = {"max_target_length": 6, "missing_eos_penalty": 0, "kl_coef": 0.001, "temperature": 1.0}
     rows = metrics(
-        ppo(
-            model=bart,
-            rewards=says_email,
-            max_steps=40,
-            per_device_train_batch_size=64,
-            learning_rate=5e-3,
-            **options,
-        )
+        ppo(model=bart, rewards=says_email, max_steps=40, per_device_train_batch_size=64, learning_rate=5e-3, **options)
     )
     assert average(rows[:3], "rewards/says_email") < 0.15
     assert average(rows[-3:], "rewards/says_email") > 0.8
@@ -129,22 +122,12 @@ def test_a_policy_that_stops_at_once_has_its_empty_summaries_scored_and_counted(
     model = load_model(bart)
     model.backbone.final_logits_bias[0, model.vocabulary.end_id] = 100
     rows = metrics(ppo(model=model, validation=tiny.pairs(7), max_steps=1))
-    assert (rows[0]["completions/empty"], rows[0]["objective/scores"], rows[0]["eval_empty_summaries"]) == (
-        1,
-        0,
-        7,
-    )
+    assert (rows[0]["completions/empty"], rows[0]["objective/scores"], rows[0]["eval_empty_summaries"]) == (1, 0, 7)
 
 
 def test_accumulation_changes_no_weight(ppo, trained, tmp_path):
     # Plain SGD, because Adam would blow the rounding in a gradient of 0 up to a full step.
-    options = {
-        "rewards": length,
-        "temperature": 2.0,
-        "optim": "sgd",
-        "learning_rate": 0.05,
-        "num_ppo_epochs": 1,
-    }
+    options = {"rewards": length, "temperature": 2.0, "optim": "sgd", "learning_rate": 0.05, "num_ppo_epochs": 1}
     ppo("whole", **options).train()
     ppo("parts", gradient_accumulation_steps=4, **options).train()
     assert tiny.same_weights(tmp_path / "whole", tmp_path / "parts", 1e-5)
@@ -179,11 +162,7 @@ def test_a_cut_off_summary_loses_the_missing_eos_penalty(ppo):
 def test_runs_without_references_unless_a_reward_needs_them(ppo):
     rows = [{"document": row["document"]} for row in tiny.pairs()]
     logs = metrics(
-        ppo(
-            rewards=["src_p", {"name": "conciseness", "args": {"target_words": 5}}],
-            rows=rows,
-            validation=rows,
-        )
+        ppo(rewards=["src_p", {"name": "conciseness", "args": {"target_words": 5}}], rows=rows, validation=rows)
     )
     assert logs[-1]["eval_src_p"] == 100
     assert "eval_rougeL" not in logs[-1]
@@ -196,12 +175,7 @@ def test_plugins_get_what_trl_passes_and_the_entities(ppo, tmp_path):
 
     async def spy(prompts, completions, log_metric, log_extra, **kwargs):
         calls.append(
-            {
-                "prompts": prompts,
-                "completions": completions,
-                "step": kwargs["trainer_state"].global_step,
-                **kwargs,
-            }
+            {"prompts": prompts, "completions": completions, "step": kwargs["trainer_state"].global_step, **kwargs}
         )
         log_metric("mine", 0.25)
         log_extra("note", ["seen"] * len(prompts))
@@ -209,12 +183,7 @@ def test_plugins_get_what_trl_passes_and_the_entities(ppo, tmp_path):
 
     row = tiny.pairs()[1] | {"country": "NO"}
     trainer = ppo(
-        rewards=spy,
-        rows=[row],
-        max_steps=2,
-        per_device_train_batch_size=1,
-        temperature=0.1,
-        max_source_length=200,
+        rewards=spy, rows=[row], max_steps=2, per_device_train_batch_size=1, temperature=0.1, max_source_length=200
     )
     assert metrics(trainer)[0]["mine"] == 0.25
     call = calls[-1]
@@ -244,19 +213,11 @@ def test_a_broken_plugin_fails_before_anything_is_written(ppo, tmp_path):
 @pytest.mark.parametrize("freeze_encoder", [False, True])
 def test_with_lora_the_reference_is_the_sft_model_and_shares_its_weights(ppo, sft, tmp_path, freeze_encoder):
     sft(use_peft=True).train()
-    options = {
-        "model": tmp_path / "sft",
-        "rewards": length,
-        "use_peft": True,
-        "freeze_encoder": freeze_encoder,
-    }
+    options = {"model": tmp_path / "sft", "rewards": length, "use_peft": True, "freeze_encoder": freeze_encoder}
     ppo(**options).train()
     trainer = ppo(max_steps=5, resume_from_checkpoint="last", temperature=1.0, **options)
     trainer.train()
-    reference, expected = (
-        trainer._learner.reference,
-        tiny.log_probs(load_model(tmp_path / "sft"), tiny.pairs()),
-    )
+    reference, expected = (trainer._learner.reference, tiny.log_probs(load_model(tmp_path / "sft"), tiny.pairs()))
     sources, targets = tiny.batches(trainer.model, tiny.pairs())
     assert torch.allclose(reference.log_probs(sources, targets.actions), expected, atol=1e-4)
     assert not torch.allclose(tiny.log_probs(trainer.model, tiny.pairs()), expected, atol=1e-2)
@@ -280,19 +241,13 @@ def test_the_data_order_visits_every_row_once_an_epoch():
 
 
 @pytest.mark.parametrize(
-    ("kl", "entities", "warning"),
-    [(2, 2.5, None), (30, 2.5, "KL is running away"), (2, 0.5, "entities are vanishing")],
+    ("kl", "entities", "warning"), [(2, 2.5, None), (30, 2.5, "KL is running away"), (2, 0.5, "entities are vanishing")]
 )
 def test_warns_once_when_kl_runs_away_or_entities_vanish(caplog, kl, entities, warning):
     history, watch = [], Watch()
     for step, (now_kl, now_entities) in enumerate([(0, 3)] * 3 + [(kl, entities)] * 6, start=1):
         history.append(
-            {
-                "step": step,
-                "objective/kl": now_kl,
-                "completions/entities": now_entities,
-                "completions/mean_length": 20,
-            }
+            {"step": step, "objective/kl": now_kl, "completions/entities": now_entities, "completions/mean_length": 20}
         )
         watch.check(history)
     assert [warning in message for message in caplog.messages] == ([True] if warning else [])

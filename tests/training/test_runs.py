@@ -33,12 +33,7 @@ def scripted(trainer, values):
     return trainer
 
 
-BY_ROUGE = {
-    "validation": tiny.pairs(2),
-    "eval_steps": 2,
-    "metric_for_best_model": "rougeL",
-    "eval_on_start": False,
-}
+BY_ROUGE = {"validation": tiny.pairs(2), "eval_steps": 2, "metric_for_best_model": "rougeL", "eval_on_start": False}
 
 
 def test_ends_with_the_best_checkpoint_and_stops_early(stage, tmp_path):
@@ -107,10 +102,7 @@ def test_a_finished_run_can_be_extended(stage, tmp_path):
     stage("unbroken", max_steps=6, lr_scheduler_type="constant").train()
     stage("extended", max_steps=3, lr_scheduler_type="constant").train()
     stage(
-        "extended",
-        max_steps=6,
-        lr_scheduler_type="constant",
-        resume_from_checkpoint=tmp_path / "extended/checkpoint-3",
+        "extended", max_steps=6, lr_scheduler_type="constant", resume_from_checkpoint=tmp_path / "extended/checkpoint-3"
     ).train()
     assert tiny.same_weights(tmp_path / "unbroken", tmp_path / "extended")
 
@@ -161,11 +153,7 @@ def test_a_moved_folder_still_loads_and_its_config_reads_back(stage, tmp_path):
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     assert Summarizer.from_pretrained(moved)._extractor.spec == f"spacy:{moved / 'extractor'}"
     again = parse_config(type(trainer.args), ["--config", str(moved / "run_config.yaml")])
-    assert (again.max_source_length, again.use_peft, again.learning_rate) == (
-        99,
-        True,
-        trainer.args.learning_rate,
-    )
+    assert (again.max_source_length, again.use_peft, again.learning_rate) == (99, True, trainer.args.learning_rate)
     assert "Summarizer.from_pretrained" in (moved / "README.md").read_text()
 
 

@@ -73,15 +73,7 @@ def load_training(folder: Path, reference: str, parts: dict[str, Any]) -> PPOSta
             part.load_state_dict(torch.load(folder / name, map_location="cpu", weights_only=True))
     except ErosError:
         raise
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        RuntimeError,
-        EOFError,
-        pickle.UnpicklingError,
-    ) as error:
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
         raise ErosError(
             f"{folder}: PPO cannot resume from it ({first_line(error)}). Name a whole PPO checkpoint, "
             "and give the options of its run_config.yaml."

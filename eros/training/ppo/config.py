@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from eros.limits import at_least, between, positive
-from eros.training.config import RunConfig, option
+from eros.training.config import option
+from eros.training.summarizer_config import SummarizerConfig
 
 
 @dataclass
-class PPOConfig(RunConfig):
+class PPOConfig(SummarizerConfig):
     """Improve a summarizer by PPO on weighted rewards. A step is one batch of rollouts."""
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 1e-5

@@ -39,11 +39,7 @@ class Reference:
     """The model as it is now. Only what will be trained is copied: with LoRA, the copy head alone."""
 
     def __init__(self, model: SpanCopyModel, temperature: float) -> None:
-        shared = [
-            model.vocabulary,
-            model.state_cache,
-            *(p for p in model.parameters() if not p.requires_grad),
-        ]
+        shared = [model.vocabulary, model.state_cache, *(p for p in model.parameters() if not p.requires_grad)]
         shared += [model.backbone] if has_adapter(model) else []
         self.model, self.temperature = deepcopy(model, {id(part): part for part in shared}), temperature
         self.fingerprint = _fingerprint(model)

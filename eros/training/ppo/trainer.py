@@ -24,11 +24,12 @@ from transformers.trainer_callback import CallbackHandler
 from transformers.trainer_utils import TrainOutput, rotate_checkpoints
 
 from eros.data.batches import SourceBatch
+from eros.data.tables import table_of
 from eros.evaluation.metrics import Scores, mean
 from eros.inference.writing import spell_out
 from eros.terminal import in_batches, log
 from eros.training.callbacks import best_metric_name
-from eros.training.inputs import Model, Rows, choose_trained_weights
+from eros.training.inputs import Rows
 from eros.training.optimizer import build_optimizer
 from eros.training.ppo import checkpoints
 from eros.training.ppo.config import PPOConfig
@@ -37,18 +38,13 @@ from eros.training.ppo.policy import Policy, Reference
 from eros.training.ppo.rollouts import sample
 from eros.training.ppo.step import Learner, rows_from
 from eros.training.ppo.watch import Watch
-from eros.training.run import Run, prefixed, read_state
+from eros.training.run import prefixed, read_state
+from eros.training.summarizer_run import Model, SummarizerRun
 from rewards.plugin import RewardSpec, load_rewards
 from rewards.scoring import RewardError
 
 _TRIAL_ROWS = 2
-_SHOWN = (
-    "objective/scores",
-    "objective/kl",
-    "completions/entities",
-    "completions/mean_length",
-    "eval_reward",
-)
+_SHOWN = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length", "eval_reward")
 
 
 class PPOTrainer:
@@ -75,14 +71,14 @@ class PPOTrainer:
         specs = args.rewards if reward_funcs is None else reward_funcs
         rewards = load_rewards(specs, args.entity_beta)
         needing = [reward.name for reward in rewards if reward.needs_references]
-        why = f"References are needed by {', '.join(needing)}; --rewards src_p needs none" if needing else None
-        run = self._run = Run("PPO", args, model, (train_dataset, eval_dataset), processing_class, why)
+        why = f"References are needed by {', '.join(needing)}; --rewards src_p needs none." if needing else None
+        run = self._run = SummarizerRun("PPO", args, model, (train_dataset, eval_dataset), processing_class, why)
         self.args: Any = run.args
         args, self.args.rewards, self.model = self.args, specs, run.model
         run.check_best_metric(["reward", *(f"rewards/{reward.name}" for reward in rewards)])
         if args.num_mini_batches > args.per_device_train_batch_size * args.num_generations:
             log.warning("num_mini_batches is above the number of rollouts a step, so each is a minibatch.")
-        choose_trained_weights(run.model, args, peft_config)
+        run.choose_trained_weights(peft_config)
         self._rows = run.prepare(run.train_examples, tag_sources=True)
         self._validation_rows = run.prepare(run.validation_examples, tag_sources=True)
 
@@ -146,7 +142,9 @@ class PPOTrainer:
     def evaluate(self, eval_dataset: Rows | None = None, metric_key_prefix: str = "eval") -> dict[str, float]:
         """The rewards, and the scores of `eros evaluate`, on `eval_dataset` or else the run's validation data."""
         run, rewards = self._run, self._learner.rewards
-        rows = self._validation_rows if eval_dataset is None else run.prepare(run.examples(eval_dataset), True)
+        rows = self._validation_rows
+        if eval_dataset is not None:
+            rows = run.prepare(run.examples(table_of(eval_dataset, "eval_dataset")), tag_sources=True)
         with self.accelerator.autocast():
             written, scores = run.validate(rows)
         # In batches no larger than those of training, which a reward with a model of its own is sized for.
@@ -172,10 +170,7 @@ class PPOTrainer:
         # A seed for each step, so that a resumed run draws what an unbroken one would, plugins included.
         seed = int(np.random.SeedSequence([args.seed, state.global_step]).generate_state(1)[0])
         (enable_full_determinism if args.full_determinism else set_seed)(seed)
-        chosen, epoch = (
-            rows_from(progress.documents, args.per_device_train_batch_size, size, args.seed),
-            state.epoch,
-        )
+        chosen, epoch = (rows_from(progress.documents, args.per_device_train_batch_size, size, args.seed), state.epoch)
         written, judged, logs = self._learner.step([self._rows[at] for at in chosen], state)
         self._unlogged.append(logs | {"learning_rate": self._scheduler.get_last_lr()[0]})
         self._scheduler.step()

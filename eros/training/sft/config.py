@@ -5,11 +5,12 @@ from typing import ClassVar
 
 from eros.limits import between, one_of
 from eros.model.settings import COPY_HEADS
-from eros.training.config import RunConfig, option
+from eros.training.config import option
+from eros.training.summarizer_config import SummarizerConfig
 
 
 @dataclass
-class SFTConfig(RunConfig):
+class SFTConfig(SummarizerConfig):
     """Fine-tune a copy-augmented encoder-decoder on documents and reference summaries."""
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 5e-5

@@ -1,0 +1,34 @@
+"""The options that SFT and PPO share."""
+
+from dataclasses import dataclass, replace
+
+from eros.data.columns import Columns
+from eros.limits import at_least
+from eros.training.config import RunConfig, option
+
+
+@dataclass
+class SummarizerConfig(RunConfig):
+    summary_column: str | None = option(None, "Found unaided for the usual names.")
+    extractor: str | None = option(
+        None, "spacy:NAME, hf:NAME or eepd:DIR. Default: the model's, or spacy:en_core_web_sm."
+    )
+    max_source_length: int | None = option(
+        None, "Tokens read of each document, up to 32768, in windows. Default: the model's own."
+    )
+    max_target_length: int | None = option(
+        None, "Most tokens in a summary. Default: enough for the longest reference (SFT), or the model's (PPO)."
+    )
+    freeze_encoder: bool = option(False, "Freeze the encoder and embeddings, and encode each document once.")
+    encoder_cache_gb: float = option(4.0, "Memory for a frozen encoder's states.")
+    generation_num_beams: int | None = option(None, "For validation and the saved model. Default: the model's.")
+    generation_no_repeat_ngram_size: int | None = option(None, "Likewise. 0 allows repeats.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(self, 1, "generation_num_beams")
+        at_least(self, 0, "encoder_cache_gb", "generation_no_repeat_ngram_size")
+
+    @property
+    def columns(self) -> Columns:
+        return replace(super().columns, summary=self.summary_column)

@@ -1,0 +1,162 @@
+"""What SFT and PPO share: the starting model, the examples, and validation by generation."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from peft import LoraConfig, PeftModel
+from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, TrainerCallback, set_seed
+
+from eros.data.examples import Example, examples_of
+from eros.data.preparation import Prepared, prepare
+from eros.data.tables import Table
+from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores, summarise
+from eros.evaluation.scoring import score_examples
+from eros.inference.options import Decoding
+from eros.inference.writing import Written, write_summaries
+from eros.model.loading import load_model, load_weights, set_reading, wrap
+from eros.model.lora import add_adapter, has_adapter, merge_adapter
+from eros.model.saving import save_model
+from eros.model.spancopy import SpanCopyModel
+from eros.terminal import log
+from eros.training import records
+from eros.training.inputs import Rows, lora_config
+from eros.training.run import Run
+from eros.training.summarizer_config import SummarizerConfig
+from extraction.errors import ErosError
+from extraction.loading import load_extractor
+
+Model: TypeAlias = str | Path | PreTrainedModel | SpanCopyModel
+
+SAMPLES_PER_LOG = 4
+_SHOWN = ("eval_rougeL", "eval_src_p", "eval_sum_r", "eval_entities_per_summary", "eval_words_per_summary")
+
+
+class SummarizerRun(Run):
+    """`why_references` says what needs a summary column, or is None if nothing does."""
+
+    args: SummarizerConfig
+    model: SpanCopyModel
+
+    def __init__(
+        self,
+        stage: str,
+        args: SummarizerConfig,
+        model: Model | None,
+        datasets: tuple[Rows | None, Rows | None],
+        tokenizer: PreTrainedTokenizerBase | None,
+        why_references: str | None,
+    ) -> None:
+        super().__init__(stage, args, model, datasets)
+        self.why_references = why_references
+        self.train_examples, self.validation_examples = (self.examples(t) if t else [] for t in self.tables)
+        self.model = _starting_model(self.args, model, tokenizer)
+        self.extractor = load_extractor(self.model.settings.extractor)
+
+    def examples(self, table: Table) -> list[Example]:
+        columns = self.args.columns
+        try:
+            columns.find("summary", table.header, table.source, required=bool(self.why_references))
+        except ErosError as error:
+            raise ErosError(f"{error} {self.why_references or ''}".strip()) from None
+        need, optional = (["summary"], []) if self.why_references else ([], ["summary"])
+        return examples_of(table, columns, need, optional=optional, skip_blank_rows=self.args.skip_blank_rows)
+
+    def prepare(self, examples: Sequence[Example], tag_sources: bool) -> list[Prepared]:
+        return prepare(examples, self.extractor, self.model.vocabulary, self.model.reading, tag_sources)
+
+    def choose_trained_weights(self, peft_config: LoraConfig | None) -> None:
+        """Add the adapter, and freeze the encoder, where asked."""
+        if config := peft_config or lora_config(self.args):
+            add_adapter(self.model, config, decoder_only=self.args.freeze_encoder)
+        if self.args.freeze_encoder:
+            self.model.freeze_encoder(self.args.encoder_cache_gb)
+
+    def callbacks(self, shown: Sequence[str]) -> list[TrainerCallback]:
+        return super().callbacks([*shown, *_SHOWN])
+
+    def check_best_metric(self, known: Sequence[str]) -> None:
+        has_references = any(example.summary for example in self.validation_examples)
+        super().check_best_metric([*known, *(REFERENCE_METRICS if has_references else ()), *REFERENCE_FREE_METRICS])
+
+    def begin(self, checkpoint: Path | None) -> None:
+        args, settings = self.args, self.model.settings
+        args.max_source_length, args.extractor = settings.max_source_length, settings.extractor
+        args.max_target_length = self.model.max_target_length
+        super().begin(checkpoint)
+
+    def validate(self, rows: Sequence[Prepared]) -> tuple[list[Written], Scores]:
+        """Decode as the saved model will."""
+        if not rows:
+            raise ErosError("there is no validation data. Give validation_file or eval_dataset.")
+        model, size = self.model, self.args.per_device_eval_batch_size
+        written = list(write_summaries(model, self.extractor, rows, model.generation_config, size))
+        scores = summarise(score_examples([row.example for row in rows], [w.summary for w in written], self.extractor))
+        return written, scores | {"unfinished_summaries": sum(item.summary.truncated for item in written)}
+
+    def add_samples(
+        self, step: int, split: str, written: Sequence[Written], columns: Mapping[str, Sequence[Any]]
+    ) -> None:
+        """Append the first few to `samples.jsonl`, while a run is under way."""
+        if not self.keep_best.training:
+            return
+        samples = [
+            {"step": step, "split": split, "id": item.row.example.id, **item.summary.to_dict()}
+            | {"reference": item.row.example.summary}
+            | {name: values[at] for name, values in columns.items() if at < len(values)}
+            for at, item in enumerate(written[:SAMPLES_PER_LOG])
+        ]
+        records.add_samples(self.folder, samples)
+        if split == "validation":
+            log.info(f"sample: {' '.join(written[0].summary.split()):.300}")
+
+    def write_model(self, folder: Path) -> None:
+        save_model(self.model, folder)
+
+    def load_weights(self, folder: Path) -> None:
+        load_weights(self.model, folder)
+
+    def card(self) -> records.Card:
+        model = self.model
+        return records.Card(
+            title=f"A summarizer trained by {self.stage}",
+            task="summarization",
+            usage='```python\nfrom eros import Summarizer\n\nSummarizer.from_pretrained("path/to/folder")(texts)\n```',
+            facts={
+                "Copy head": model.settings.copy_head,
+                "Trained with LoRA": "yes" if has_adapter(model) else "no",
+                "Tokens read of a document": model.settings.max_source_length,
+                "Most tokens in a summary": model.max_target_length,
+            },
+            caveat="Load the folder with eros: transformers alone leaves out the copy head. A summary can still name "
+            "an entity that its source lacks, or give a real one the wrong role.",
+        )
+
+
+def _starting_model(
+    args: SummarizerConfig, given: Model | None, tokenizer: PreTrainedTokenizerBase | None
+) -> SpanCopyModel:
+    """The model with any earlier adapter merged, set to read and write as `args` say."""
+    set_seed(args.seed)
+    if isinstance(given, PeftModel):
+        raise ErosError("model: it has an adapter already. Pass the plain model, with peft_config or use_peft.")
+    if isinstance(given, SpanCopyModel):
+        model = given
+    elif isinstance(given, PreTrainedModel):
+        if tokenizer is None and not given.name_or_path:
+            raise ErosError("model: it has no name to find a tokenizer by. Pass one as processing_class.")
+        model = wrap(given, tokenizer or AutoTokenizer.from_pretrained(given.name_or_path))
+    else:
+        model = load_model(args.model_name_or_path, tokenizer=tokenizer)
+    model.thaw_encoder()
+    merge_adapter(model)
+    set_reading(model, args.max_source_length, args.extractor)
+    decoding = Decoding(
+        num_beams=args.generation_num_beams,
+        no_repeat_ngram_size=args.generation_no_repeat_ngram_size,
+        max_target_length=args.max_target_length,
+    )
+    model.backbone.generation_config = decoding.applied_to(model)
+    # Training teaches the model when to stop. A minimum from its earlier data would overrule that.
+    model.generation_config.min_new_tokens = None
+    return model

@@ -1,0 +1,1 @@
+"""EEPD, the span-based entity extractor of the EROS paper."""

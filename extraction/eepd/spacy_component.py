@@ -1,0 +1,26 @@
+"""EEPD in a spaCy pipeline: `nlp.add_pipe("eepd", config={"path": DIR})`.
+
+spaCy imports this module whenever it makes a pipeline, so the model's code is imported only on use.
+"""
+
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.util import filter_spans
+
+from extraction.loading import load_extractor
+
+
+@Language.factory("eepd", assigns=["doc.ents", "doc.spans"])
+class EEPDComponent:
+    """Puts its entities in `doc.spans[name]`, and in `doc.ents` where no earlier component's stand."""
+
+    def __init__(self, nlp: Language, name: str, path: str) -> None:
+        self.name, self.extractor = name, load_extractor(f"eepd:{path}", pronouns=True)
+        self.labels = tuple(sorted(self.extractor.labels))
+
+    def __call__(self, doc: Doc) -> Doc:
+        entities = self.extractor([doc.text])[0]
+        spans = [s for e in entities if (s := doc.char_span(e.start, e.end, e.label, alignment_mode="expand"))]
+        doc.spans[self.name] = spans
+        doc.set_ents(filter_spans(s for s in spans if not any(t.ent_type for t in s)), default="unmodified")
+        return doc

@@ -1,0 +1,63 @@
+"""An extractor's folder: the encoder as transformers saves it, the span head, and `eepd.json`."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel
+
+from extraction.eepd.model import EEPD, Settings
+from extraction.errors import ErosError, first_line
+
+FORMAT_VERSION = 1
+SETTINGS_FILE = "eepd.json"
+HEAD_FILE = "span_head.safetensors"
+
+
+def save(model: EEPD, folder: Path, encoder: PreTrainedModel) -> None:
+    """`encoder` is the model's backbone, with any adapter merged."""
+    encoder.save_pretrained(folder)
+    model.reader.tokenizer.save_pretrained(folder)
+    save_file(model.head.state_dict(), folder / HEAD_FILE)
+    stored = {"format_version": FORMAT_VERSION, **asdict(model.settings)}
+    (folder / SETTINGS_FILE).write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
+
+
+def load(folder: Path) -> EEPD:
+    """On the CPU, in evaluation mode."""
+    try:
+        stored = json.loads((folder / SETTINGS_FILE).read_bytes())
+        if (version := stored.pop("format_version")) > FORMAT_VERSION:
+            raise ErosError(f"{folder}: format {version} is newer than this release's {FORMAT_VERSION}. Upgrade eros.")
+        model = EEPD(load_encoder(str(folder)), AutoTokenizer.from_pretrained(folder), Settings(**stored))
+        model.head.load_state_dict(load_file(folder / HEAD_FILE))
+    except ErosError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
+        raise ErosError(
+            f"extractor eepd:{folder}: the folder holds no whole extractor ({first_line(error)}). "
+            "Give the output_dir of `eros train-extractor`."
+        ) from error
+    return model.eval()
+
+
+def load_encoder(name: str) -> PreTrainedModel:
+    encoder, loaded = AutoModel.from_pretrained(name, dtype="float32", output_loading_info=True)
+    if encoder.config.is_encoder_decoder:
+        raise ValueError("it is an encoder-decoder")
+    # The pooler summarises a whole text, and is not used.
+    if missing := sorted(key for key in loaded["missing_keys"] if "pooler" not in key):
+        raise ValueError(f"{len(missing)} weights are missing, such as {missing[0]}")
+    return encoder
+
+
+def fingerprint(folder: Path) -> str:
+    """Of the content, so that the copy in a summarizer's folder finds what the original left in the cache."""
+    digests = []
+    for path in [folder / SETTINGS_FILE, folder / HEAD_FILE, *sorted(folder.glob("model*.safetensors"))]:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha1").hexdigest())
+    return " ".join(digests)
