@@ -51,9 +51,11 @@ def read_jsonl(path):
     return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
 
 
-def save_extractor(folder):
+def save_extractor(folder, labels=None):
+    """A pipeline of rules. `labels` gives the pattern that each of a label's words begins with."""
     nlp = spacy.blank("en")
-    nlp.add_pipe("entity_ruler").add_patterns([{"label": "ORG", "pattern": [{"TEXT": {"REGEX": "^[A-Z]"}, "OP": "+"}]}])
+    rules = [(label, {"TEXT": {"REGEX": start}, "OP": "+"}) for label, start in (labels or {"ORG": "^[A-Z]"}).items()]
+    nlp.add_pipe("entity_ruler").add_patterns([{"label": label, "pattern": [word]} for label, word in rules])
     nlp.to_disk(folder)
     return f"spacy:{folder}"
 

@@ -55,4 +55,4 @@ def _summaries(args: Namespace, examples: list[Example]) -> tuple[Extractor, lis
     # The model goes on copying by its own extractor, so that another one can judge it independently.
     summarizer, decoding = load_summarizer(args, extractor=None)
     extractor = load_extractor(args.extractor) if args.extractor else summarizer._extractor
-    return extractor, list(summarizer._summarize(examples, decoding, extractor))
+    return extractor, list(summarizer._summarize(examples, decoding, judge=extractor))

@@ -38,6 +38,12 @@ def build_parser() -> ArgumentParser:
     _flag(command, "model", required=True, help="a run's output_dir, or a Hub name")
     _documents(command, f"{_EXTRACTOR} (default: the model's)")
     _generation(command)
+    group = command.add_argument_group("steering", "Each holds for every document.")
+    lists = {"nargs": "+", "action": "extend", "default": []}
+    _flag(group, "entities", metavar="TEXT", help="what the summary must mention; the document must have it", **lists)
+    _flag(group, "exclude", metavar="TEXT", help="what it must not mention", **lists)
+    _flag(group, "focus", metavar="LABEL", help="kinds of entity to favour, such as ORG", **lists)
+    _flag(group, "words", type=int, metavar="N", help="the length to aim for")
 
     command = _command(commands, "evaluate", "score a model, or a file's predictions", "evaluate")
     command.add_argument("file", metavar="FILE", help=_TABLE)

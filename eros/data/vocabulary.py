@@ -94,15 +94,26 @@ class Vocabulary:
     @cached_property
     def word_continuations(self) -> frozenset[int]:
         """The tokens that would run into a name copied before them: word pieces with no space, and empty ones."""
+        runs_on = (not piece or _WORD_CHARACTER.match(piece) for piece in self._pieces)
+        return frozenset(token for token, marked in enumerate(runs_on) if marked and token != self.end_id)
+
+    @cached_property
+    def word_starts(self) -> list[bool]:
+        """For each token, whether it begins with a space."""
+        return [piece[:1].isspace() for piece in self._pieces]
+
+    @cached_property
+    def stops(self) -> list[bool]:
+        """For each token, whether it can end a sentence."""
+        return [piece in (".", "!", "?", '."', "。") for piece in self._pieces]
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        """Each token's text in the middle of a sequence. That of a special token is empty."""
         known = min(self.size, self._known)
-        pieces = self.tokenizer.decode(
+        texts = self.tokenizer.decode(
             [[*self._anchor, token] for token in range(known)],
             skip_special_tokens=True,
             clean_up_tokenization_spaces=False,
         )
-        return frozenset(
-            token
-            for token, piece in enumerate(pieces)
-            if token != self.end_id
-            and (len(piece) <= self._anchor_length or _WORD_CHARACTER.match(piece, self._anchor_length))
-        ) | frozenset(range(known, self.size))
+        return [text[self._anchor_length :] for text in texts] + [""] * (self.size - known)

@@ -1,11 +1,12 @@
 """Greedy, sampled and beam decoding, by transformers' own `generate` over tokens and copies."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Cache, GenerationConfig, GenerationMixin, PreTrainedModel
+from transformers import Cache, GenerationConfig, GenerationMixin, LogitsProcessor, LogitsProcessorList, PreTrainedModel
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
 from eros.data.batches import SourceBatch
@@ -35,10 +36,14 @@ class _Steps(PreTrainedModel, GenerationMixin):
 
 
 @torch.no_grad()
-def generate(model: SpanCopyModel, sources: SourceBatch, generation: GenerationConfig) -> list[list[int]]:
+def generate(
+    model: SpanCopyModel, sources: SourceBatch, generation: GenerationConfig, processors: Sequence[LogitsProcessor] = ()
+) -> list[list[int]]:
     """Each row's actions. The last is the end token, unless the length limit came first."""
     generation = deepcopy(generation)
     generation.update(use_cache=True, cache_implementation=None, num_return_sequences=1, return_dict_in_generate=False)
-    sequences = _Steps(model, generation).generate(encoder_outputs=model.encode(sources))
+    sequences = _Steps(model, generation).generate(
+        encoder_outputs=model.encode(sources), logits_processor=LogitsProcessorList(processors)
+    )
     end = model.vocabulary.end_id
     return [row[: row.index(end) + 1] if end in row else row for row in sequences[:, len(model.opening) :].tolist()]

@@ -9,7 +9,9 @@ import torch
 from eros.data.examples import Example
 from eros.data.preparation import prepare
 from eros.inference.options import Decoding
+from eros.inference.steering import Steering, check_wishes, with_room
 from eros.inference.summary import Summary
+from eros.inference.wishes import Texts, Wishes, wishes_for
 from eros.inference.writing import write_summaries
 from eros.limits import at_least
 from eros.model.loading import load_model, set_reading
@@ -54,34 +56,63 @@ class Summarizer:
         return cls(model.to(target), load_extractor(model.settings.extractor), batch_size)
 
     @overload
-    def __call__(self, texts: str, **decoding: Any) -> Summary: ...
+    def __call__(self, texts: str, **options: Any) -> Summary: ...
     @overload
-    def __call__(self, texts: Iterable[str], **decoding: Any) -> list[Summary]: ...
-    def __call__(self, texts: str | Iterable[str], **decoding: Any) -> Summary | list[Summary]:
+    def __call__(self, texts: Iterable[str], **options: Any) -> list[Summary]: ...
+    def __call__(
+        self,
+        texts: str | Iterable[str],
+        *,
+        entities: Texts = (),
+        exclude: Texts = (),
+        focus: Texts = (),
+        words: int | None = None,
+        **decoding: Any,
+    ) -> Summary | list[Summary]:
         """One summary for a text, or a list in input order.
 
-        Takes `num_beams`, `max_target_length`, `min_target_length`, `length_penalty`, `no_repeat_ngram_size`,
-        `do_sample`, `temperature` and `top_p`. Raises ErosError for a text that is blank.
+        `entities` must be mentioned, `exclude` must not, `focus` names labels to favour, and `words` is a length to aim
+        for. The first three take a list for all texts, or a list for each.
+
+        `decoding` takes `num_beams`, `max_target_length`, `min_target_length`, `length_penalty`,
+        `no_repeat_ngram_size`, `do_sample`, `temperature` and `top_p`. Raises ErosError for a text that is blank, or
+        that lacks an entity asked for.
         """
-        if isinstance(texts, str):
-            return self([texts], **decoding)[0]
-        examples = [Example(at, text, f"texts[{at}]") for at, text in enumerate(texts)]
+        examples = [Example(at, t, f"texts[{at}]") for at, t in enumerate([texts] if isinstance(texts, str) else texts)]
         for example in examples:
             if not isinstance(example.document, str) or not example.document.strip():
                 raise ErosError(f"{example.origin} is {example.document!r:.40}. Pass the text of a document.")
-        return list(self._summarize(examples, Decoding(**decoding)))
+        wishes = wishes_for(len(examples), entities, exclude, focus, words)
+        summaries = list(self._summarize(examples, Decoding(**decoding), wishes))
+        return summaries[0] if isinstance(texts, str) else summaries
 
     def _summarize(
-        self, examples: Sequence[Example], decoding: Decoding, judge: Extractor | None = None
+        self,
+        examples: Sequence[Example],
+        decoding: Decoding,
+        wishes: Sequence[Wishes] | None = None,
+        judge: Extractor | None = None,
     ) -> Iterator[Summary]:
         """`judge` tags the summaries, in place of the extractor that finds what to copy."""
-        model = self._model
+        model, steering = self._model, None
         generation = decoding.applied_to(model)
+        if wishes:
+            check_wishes(model, self._extractor.labels, wishes)
+            generation = with_room(model, generation, wishes[0].words, fixed=decoding.max_target_length is not None)
         rows = prepare(examples, self._extractor, model.vocabulary, model.reading, tag_sources=model.head is not None)
+        if wishes:
+            steering = Steering(model, rows, wishes, generation)
+            rows = steering.rows
+        decode = steering.decode if steering else None
         truncated = []
-        for written in write_summaries(model, judge or self._extractor, rows, generation, self.batch_size):
-            truncated += [written.row.example.origin] * written.summary.truncated
-            yield written.summary
+        for at, written in enumerate(
+            write_summaries(model, judge or self._extractor, rows, generation, self.batch_size, decode)
+        ):
+            summary = steering.annotate(at, written) if steering else written.summary
+            truncated += [examples[at].origin] * summary.truncated
+            if summary.unmet:
+                log.warning(f"{examples[at].origin}: could not steer the summary as asked for {summary.unmet}.")
+            yield summary
         if truncated:
             log.warning(
                 f"{len(truncated)} of {len(examples)} summaries stop unfinished at max_target_length "

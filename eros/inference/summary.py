@@ -26,15 +26,20 @@ class Summary(str):
     entities: list[TracedEntity]
     truncated: bool
     """Whether the length limit stopped it before it ended."""
+    unmet: list[str]
+    """The entities that were asked for and are missing, or were excluded and are there."""
 
-    def __new__(cls, text: str, entities: Sequence[TracedEntity] = (), truncated: bool = False) -> Self:
+    def __new__(
+        cls, text: str, entities: Sequence[TracedEntity] = (), truncated: bool = False, unmet: Sequence[str] = ()
+    ) -> Self:
         summary = super().__new__(cls, text)
-        summary.entities, summary.truncated = list(entities), truncated
+        summary.entities, summary.truncated, summary.unmet = list(entities), truncated, list(unmet)
         return summary
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that `eros summarize --json` prints after `id`."""
-        return {"prediction": str(self), "entities": [asdict(entity) for entity in self.entities]}
+        fields = {"prediction": str(self), "entities": [asdict(entity) for entity in self.entities]}
+        return fields | ({"unmet": self.unmet} if self.unmet else {})
 
 
 def trace(

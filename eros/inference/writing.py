@@ -1,6 +1,6 @@
 """Prepared rows to summaries, in batches: what inference, validation and rollouts share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from transformers import GenerationConfig
@@ -28,24 +28,32 @@ class Written:
 
 
 def write_summaries(
-    model: SpanCopyModel, extractor: Extractor, rows: Sequence[Prepared], generation: GenerationConfig, batch_size: int
+    model: SpanCopyModel,
+    extractor: Extractor,
+    rows: Sequence[Prepared],
+    generation: GenerationConfig,
+    batch_size: int,
+    decode: Callable[[Sequence[int]], list[list[int]]] | None = None,
 ) -> Iterator[Written]:
-    """Yield in input order. Neighbouring rows of like length are decoded together, to save padding."""
+    """Yield in input order. `decode` gives the actions for a batch of row numbers, in place of plain decoding."""
+
+    def plainly(numbers: Sequence[int]) -> list[list[int]]:
+        return generate(model, SourceBatch.of([rows[at].source for at in numbers]).to(model.device), generation)
+
     model.eval()
     group = batch_size * _BATCHES_SORTED_TOGETHER
     with progress_bar("Summarising", len(rows)) as bar:
         for start in range(0, len(rows), group):
-            part = rows[start : start + group]
-            lengths = [len(row.source.ids) for row in part]
-            by_length = sorted(range(len(part)), key=lengths.__getitem__, reverse=True)
+            numbers = range(len(rows))[start : start + group]
+            # Neighbouring rows of like length are decoded together, to save padding.
+            waiting = sorted(numbers, key=lambda at: len(rows[at].source.ids), reverse=True)
             actions: dict[int, list[int]] = {}
-            while by_length:
-                count = max(1, min(batch_size, batch_size * _TOKENS_PER_ROW // lengths[by_length[0]]))
-                batch, by_length = by_length[:count], by_length[count:]
-                sources = SourceBatch.of([part[at].source for at in batch]).to(model.device)
-                actions.update(zip(batch, generate(model, sources, generation), strict=True))
+            while waiting:
+                count = max(1, min(batch_size, batch_size * _TOKENS_PER_ROW // len(rows[waiting[0]].source.ids)))
+                batch, waiting = waiting[:count], waiting[count:]
+                actions.update(zip(batch, (decode or plainly)(batch), strict=True))
                 bar.update(len(batch))
-            yield from spell_out(model, extractor, part, [actions[at] for at in range(len(part))])
+            yield from spell_out(model, extractor, rows[start : start + group], [actions[at] for at in numbers])
 
 
 def spell_out(

@@ -74,3 +74,26 @@ def test_a_place_has_the_right_offsets_whatever_surrounds_it(before, after):
     text = f"{before} , Zyxco Labs , {after}"
     start, end = locate(entity("zyxco labs"), text)
     assert text[start:end] == "Zyxco Labs"
+
+
+POLICY = (
+    "We may use it in order to send you special offers by post from Acme. " + "Other matters follow. " * 20 + "Adverts."
+)
+
+
+@pytest.mark.parametrize(
+    ("phrase", "supported"),
+    [
+        ("to send offers by post", True),
+        ("Send special offers and news by post", True),
+        ("to send offers and news by phone", False),
+        ("to send special offers by post from Cobalt", False),
+        ("to send 3 special offers by post", False),
+        ("to send offers and adverts", False),
+        ("send offers", False),
+        ("Special Post Offers From Acme", False),
+    ],
+)
+def test_a_long_phrase_needs_most_of_its_words_close_together_and_all_its_names(phrase, supported):
+    place = locate(entity(phrase, "reason"), POLICY)
+    assert (place and POLICY[slice(*place)]) == ("send you special offers by post" if supported else None)

@@ -1,4 +1,5 @@
 import pytest
+import tiny
 import torch
 from transformers import BertConfig, BertForTokenClassification, BertModel, BertTokenizer
 
@@ -35,6 +36,16 @@ def test_a_huge_text_is_tagged_in_bounded_pieces(extractor, monkeypatch):
 def test_a_name_across_the_end_of_a_piece_is_found_once(extractor, shift):
     text = "a " * ((PIECE_CHARS + shift) // 2) + "Borealis Labs" + " a" * 500
     assert spans(load_extractor(extractor), text) == ["Borealis Labs"]
+
+
+def test_extractors_combine_and_are_limited_to_labels(extractor, tmp_path):
+    first = tiny.save_extractor(tmp_path / "a+b", {"EARLY": "^[A-B]", "THING": "^email"})
+    text = "Acme and Borealis Labs send email to Cobalt"
+    assert spans(load_extractor(f"{first}+{extractor}"), text) == ["Acme", "Borealis", "email", "Cobalt"]
+    assert spans(load_extractor(f"{first}[THING] + {extractor}"), text) == ["Acme", "Borealis Labs", "email", "Cobalt"]
+    assert load_extractor(f"{first}[THING]").fingerprint != load_extractor(f"{first}[EARLY]").fingerprint
+    with pytest.raises(ErosError, match=r"no label 'thing'. Choose from EARLY, THING"):
+        load_extractor(f"{first}[thing]")
 
 
 def bert(folder, kind):

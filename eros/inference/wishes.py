@@ -1,0 +1,80 @@
+"""What a user asks of one summary, checked against its document."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from eros.data.alignment import align_source
+from eros.data.preparation import Prepared
+from eros.limits import at_least
+from eros.model.spancopy import SpanCopyModel
+from extraction.entity import Entity
+from extraction.errors import ErosError
+from extraction.matching import exact_places, locate, supports
+
+REQUESTED = "REQUESTED"
+"""The label of an entity that was asked for, and that the tagger missed."""
+
+Texts = str | Sequence[str] | Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Wishes:
+    entities: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    focus: tuple[str, ...] = ()
+    words: int | None = None
+
+    def __post_init__(self) -> None:
+        at_least(self, 1, "words")
+        for name in ("entities", "exclude", "focus"):
+            for text in getattr(self, name):
+                if not isinstance(text, str) or not text.strip():
+                    raise ErosError(f"{name} holds {text!r}. Give texts that are not blank.")
+
+    @property
+    def unwanted(self) -> list[Entity]:
+        return [_entity(text) for text in self.exclude]
+
+
+def wishes_for(count: int, entities: Texts, exclude: Texts, focus: Texts, words: int | None) -> list[Wishes] | None:
+    """One for each document, or None if nothing is asked. A list of lists has a list for each document."""
+    if not (entities or exclude or focus or words is not None):
+        return None
+    columns = []
+    for name, given in (("entities", entities), ("exclude", exclude), ("focus", focus)):
+        items = [given] if isinstance(given, str) else list(given or ())
+        if not items or not all(isinstance(item, list | tuple) for item in items):
+            columns.append([tuple(items)] * count)
+        elif len(items) == count:
+            columns.append(list(map(tuple, items)))
+        else:
+            raise ErosError(f"{name} has {len(items)} lists for {count} documents. Give one each, or one flat list.")
+    return [Wishes(*row, words=words) for row in zip(*columns, strict=True)]
+
+
+def with_requested(model: SpanCopyModel, row: Prepared, wishes: Wishes) -> tuple[Prepared, list[Entity]]:
+    """The row with each requested entity among its copy candidates, and those entities as the source spells them."""
+    document, origin = row.example.document, row.example.origin
+    read, tagged = document[: row.source.characters_read], {e.text: e for e in reversed(row.source_entities)}
+    names, requested, added = row.source.names, {}, []
+    for text in map(str.strip, wishes.entities):
+        places = list(exact_places(text, read)) or list(filter(None, [locate(_entity(text), read)]))
+        if not places:
+            cut = supports(document, _entity(text))
+            where = "only beyond max_source_length. Raise that" if cut else "nowhere. Check the spelling"
+            raise ErosError(f"{origin}: entities asks for {text!r}, which the document has {where}.")
+        spelling = read[slice(*places[0])]
+        if clash := next((entity.text for entity in wishes.unwanted if supports(spelling, entity)), None):
+            raise ErosError(f"entities asks for {text!r}, and exclude forbids {clash!r}. Leave one out.")
+        requested[spelling] = tagged.get(spelling) or Entity(spelling, REQUESTED, *places[0])
+        if spelling not in names:
+            added += [replace(requested[spelling], start=start, end=end) for start, end in places]
+    if added:
+        row = replace(row, source=align_source(model.vocabulary, document, row.source_entities + added, model.reading))
+    if lost := set(requested) - set(row.source.names):
+        raise ErosError(f"{origin}: entities asks for {lost.pop()!r}, which the model cannot copy. Leave it out.")
+    return row, list(requested.values())
+
+
+def _entity(text: str) -> Entity:
+    return Entity(text, REQUESTED, 0, len(text))
