@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from eros.cli.parser import DECODING, LOADING
 from eros.cli.printing import emit_figures
-from eros.cli.reading import check_output, columns_of, open_table
+from eros.cli.reading import check_output, columns_of, is_table, open_table, read_documents
 from eros.data.examples import Example, examples_of
 from eros.data.tables import write_table
 from eros.evaluation.metrics import summarise
@@ -18,12 +18,10 @@ from extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 
 def evaluate(args: Namespace) -> None:
     _check_flags(args)
-    table = open_table(args.file, args)
-    need = [] if args.model else ["prediction"]
-    examples = examples_of(table, columns_of(args), need, ["summary"], skip_blank_rows=args.skip_blank_rows)
+    examples = _examples(args)
     if examples[0].summary is None:
         log.warning(
-            f"{table.source} has no reference column, so only the scores that need none are given. "
+            f"{args.file} has no reference column, so only the scores that need none are given. "
             "--summary_column names one."
         )
     extractor, summaries = _summaries(args, examples)
@@ -43,7 +41,19 @@ def _check_flags(args: Namespace) -> None:
         if getattr(args, name) is not None:
             raise ErosError(f"--{name} has no effect {'with' if args.model else 'without'} --model. Leave it out.")
     if args.per_row:
+        # A row holds a list, and a spreadsheet would run a summary that begins with "=".
+        if args.per_row.suffix.lower() in (".csv", ".tsv"):
+            raise ErosError(f"--per-row writes JSON Lines. Name the file {args.per_row.with_suffix('.jsonl')}.")
         check_output(args.per_row, args.file)
+
+
+def _examples(args: Namespace) -> list[Example]:
+    if args.model:
+        return read_documents([args.file], args, want=["summary"])
+    if not is_table(args.file):
+        raise ErosError(f"{args.file} is no table, so it has no predictions. Write its summary with --model.")
+    table, skip = open_table(args.file, args), args.skip_blank_rows
+    return examples_of(table, columns_of(args), need=["prediction"], want=["summary"], skip_blank_rows=skip)
 
 
 def _summaries(args: Namespace, examples: list[Example]) -> tuple[Extractor, list[Summary]]:

@@ -19,7 +19,7 @@ def extract(args: Namespace) -> None:
     if args.score:
         _score(args)
         return
-    examples = read_documents(args)
+    examples = read_documents(args.files, args)
     for example, entities in zip(examples, _tagged(args, [e.document for e in examples]), strict=True):
         if args.json:
             emit(json_line({"id": example.id, "text": example.document, "entities": list(map(asdict, entities))}))

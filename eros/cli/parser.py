@@ -46,7 +46,7 @@ def build_parser() -> ArgumentParser:
     _flag(group, "words", type=int, metavar="N", help="the length to aim for")
 
     command = _command(commands, "evaluate", "score a model, or a file's predictions", "evaluate")
-    command.add_argument("file", metavar="FILE", help=_TABLE)
+    command.add_argument("file", metavar="FILE", help=f"{_TABLE}; with --model, also a text file")
     _flag(command, "model", help="write the summaries with this model, in place of the prediction column")
     _flag(command, "extractor", help=f"{_EXTRACTOR}, for scoring alone (default: the model's, or spaCy's)")
     _flag(command, "per_row", type=Path, metavar="OUT.jsonl", help="also write each row's scores and entities")

@@ -1,6 +1,7 @@
 """A command's file arguments to examples, and checks on the files that it will write."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from eros.data.columns import USUAL_NAMES, Columns
@@ -24,12 +25,17 @@ def open_table(name: str, args: Namespace) -> Table:
     return read_table(Path(name), columns_of(args))
 
 
-def read_documents(args: Namespace) -> list[Example]:
+def is_table(name: str) -> bool:
+    return name.startswith(_DATASET) or format_of(Path(name)) in TABLE_FORMATS
+
+
+def read_documents(names: Sequence[str], args: Namespace, want: Sequence[str] = ()) -> list[Example]:
     """Every row of each table. Any other file is one plain-text document."""
     examples = []
-    for name in args.files:
-        if name.startswith(_DATASET) or format_of(Path(name)) in TABLE_FORMATS:
-            examples += examples_of(open_table(name, args), columns_of(args), skip_blank_rows=args.skip_blank_rows)
+    for name in names:
+        if is_table(name):
+            table = open_table(name, args)
+            examples += examples_of(table, columns_of(args), want=want, skip_blank_rows=args.skip_blank_rows)
         else:
             examples.append(text_document(Path(name)))
     return examples

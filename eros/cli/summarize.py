@@ -12,7 +12,7 @@ from extraction.errors import ErosError
 
 
 def summarize(args: Namespace) -> None:
-    examples = read_documents(args)
+    examples = read_documents(args.files, args)
     wishes = wishes_for(len(examples), args.entities, args.exclude, args.focus, args.words)
     summarizer, decoding = load_summarizer(args, args.extractor)
     unsupported, unmet = [], 0

@@ -55,6 +55,8 @@ def files_to_replace(args: RunConfig, checkpoint: Path | None) -> list[Path]:
         return []
     old = _run_files(folder)
     kept = [path.name for path in old if path.is_dir() or path.stat().st_size]
+    if kept and not (folder / CONFIG_FILE).exists():
+        raise ErosError(f"output_dir {folder} already holds {kept[0]}, which is not from a run. Choose another folder.")
     if kept and not args.overwrite_output_dir:
         raise ErosError(
             f"output_dir {folder} already holds {kept[0]}. Choose another folder, go on with that run "

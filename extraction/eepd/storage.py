@@ -7,7 +7,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from transformers import AutoModel, AutoTokenizer, PreTrainedModel
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel, logging
 
 from extraction.eepd.model import EEPD, Settings
 from extraction.errors import ErosError, first_line
@@ -45,7 +45,12 @@ def load(folder: Path) -> EEPD:
 
 
 def load_encoder(name: str) -> PreTrainedModel:
-    encoder, loaded = AutoModel.from_pretrained(name, dtype="float32", output_loading_info=True)
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # Its report would list the pretraining head, which is rightly left behind.
+    try:
+        encoder, loaded = AutoModel.from_pretrained(name, dtype="float32", output_loading_info=True)
+    finally:
+        logging.set_verbosity(verbosity)
     if encoder.config.is_encoder_decoder:
         raise ValueError("it is an encoder-decoder")
     # The pooler summarises a whole text, and is not used.

@@ -65,6 +65,12 @@ def test_evaluate_without_references_gives_what_needs_none(eros, extractor):
     assert "no reference column" in result.err
 
 
+def test_evaluate_scores_a_model_on_a_text_file(eros, trained):
+    Path("a.txt").write_text(tiny.pairs()[0]["document"])
+    [scores] = json_lines(eros("evaluate", "a.txt", "--model", trained, "--json"))
+    assert (scores["rows"], scores["src_p"], scores["entities_per_summary"]) == (1, 100, 2)
+
+
 def test_extract_prints_the_text_as_read_and_its_entities(eros, extractor):
     Path("a.txt").write_bytes("🙂 to\r\nAcme".encode("utf-8-sig"))
     entities = [{"text": "Acme", "label": "ORG", "start": 5, "end": 9}]
@@ -112,6 +118,7 @@ def test_init_writes_the_starter_files_and_spares_edited_ones(eros):
         ("evaluate pairs.jsonl --num-beams 2", "--num_beams has no effect without --model"),
         ("evaluate pairs.jsonl --model MODEL --per-row pairs.jsonl", "is the file being read"),
         ("evaluate pairs.jsonl --model MODEL --per-row pairs.jsonl/out.jsonl", "cannot write there"),
+        ("evaluate pairs.jsonl --model MODEL --per-row out.csv", "Name the file out.jsonl"),
         ("summarize none.txt --model MODEL", "none.txt: cannot read it"),
         ("summarize pairs.jsonl --model MODEL --device abacus", "device 'abacus' cannot be used"),
         ("summarize pairs.jsonl --model MODEL --batch-size 0", "batch_size is 0"),

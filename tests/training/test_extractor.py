@@ -122,7 +122,7 @@ def test_a_summarizer_carries_its_extractor_and_copies_no_pronouns(eepd, extract
 
 
 def test_is_a_spacy_component(eepd, tmp_path):
-    import extraction.eepd.spacy_component  # noqa: F401  An installed eros does this by its entry point.
+    import eros.spacy_component  # noqa: F401
 
     nlp = spacy.blank("en")
     nlp.add_pipe("entity_ruler").add_patterns([{"label": "ORG", "pattern": "Acme"}])

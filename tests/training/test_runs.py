@@ -140,6 +140,14 @@ def test_a_run_is_replaced_only_on_request(stage, tmp_path):
     assert tiny.same_weights(tmp_path / "run", tmp_path / "run/checkpoint-2")
 
 
+def test_a_users_own_files_are_not_replaced_even_on_request(stage, tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/README.md").write_text("mine")
+    with pytest.raises(ErosError, match=r"README.md, which is not from a run"):
+        stage("project", overwrite_output_dir=True).train()
+    assert (tmp_path / "project/README.md").read_text() == "mine"
+
+
 @pytest.mark.parametrize("start", ["run", "run/checkpoint-3"])
 def test_a_run_never_replaces_the_model_that_it_starts_from(stage, tmp_path, start):
     stage("run").train()

@@ -1,6 +1,6 @@
-"""EEPD in a spaCy pipeline: `nlp.add_pipe("eepd", config={"path": DIR})`.
+"""Importing this registers EEPD with spaCy: `nlp.add_pipe("eepd", config={"path": DIR})`.
 
-spaCy imports this module whenever it makes a pipeline, so the model's code is imported only on use.
+It has no entry point. spaCy would import one for every pipeline, and fail beside anyone's own `extraction.py`.
 """
 
 from spacy.language import Language
