@@ -43,7 +43,7 @@ def score_row(summary: Tagged, source: Tagged, reference: Tagged | None, matchin
         scores |= {kind: 100 * rouge(kind, summary[0], reference[0]) for kind in ROUGE}
     scores["src_p"] = share_found(summary, source, matching)
     if reference is not None:
-        precision, recall = (share_found(summary, reference, matching), share_found(reference, summary, matching))
+        precision, recall = share_found(summary, reference, matching), share_found(reference, summary, matching)
         scores |= {"sum_p": precision, "sum_r": recall, "sum_f": sum_f(precision, recall)}
     return scores | {"entities_per_summary": len(distinct(summary[1])), "words_per_summary": len(summary[0].split())}
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from accelerate import Accelerator
 from peft import LoraConfig
+from torch.optim.lr_scheduler import LRScheduler
 from transformers import (
     DefaultFlowCallback,
     PreTrainedTokenizerBase,
@@ -40,7 +41,7 @@ from eros.training.ppo.step import Learner, rows_from
 from eros.training.ppo.watch import Watch
 from eros.training.run import prefixed, read_state
 from eros.training.summarizer_run import Model, SummarizerRun
-from rewards.plugin import RewardSpec, load_rewards
+from rewards.plugin import Reward, RewardSpec, load_rewards
 from rewards.scoring import RewardError
 
 _TRIAL_ROWS = 2
@@ -74,7 +75,7 @@ class PPOTrainer:
         why = f"References are needed by {', '.join(needing)}; --rewards src_p needs none." if needing else None
         run = self._run = SummarizerRun("PPO", args, model, (train_dataset, eval_dataset), processing_class, why)
         self.args: Any = run.args
-        args, self.args.rewards, self.model = self.args, specs, run.model
+        self.args.rewards, self.model = specs, run.model
         run.check_best_metric(["reward", *(f"rewards/{reward.name}" for reward in rewards)])
         if args.num_mini_batches > args.per_device_train_batch_size * args.num_generations:
             log.warning("num_mini_batches is above the number of rollouts a step, so each is a minibatch.")
@@ -82,32 +83,16 @@ class PPOTrainer:
         self._rows = run.prepare(run.train_examples, tag_sources=True)
         self._validation_rows = run.prepare(run.validation_examples, tag_sources=True)
 
-        # Accumulation is done by hand, so Accelerate must not divide the loss again.
-        self.accelerator = Accelerator(mixed_precision=args.mixed_precision, cpu=args.use_cpu)
-        self.accelerator.gradient_accumulation_steps = 1
-        policy = Policy(run.model, args.temperature).to(self.accelerator.device)
-        reference = Reference(run.model, args.temperature)
-        if args.activation_checkpointing:
-            run.model.activation_checkpointing_enable()
-        optimizer = build_optimizer(policy, args)
         steps = math.ceil(args.num_train_epochs * len(self._rows) / args.per_device_train_batch_size)
         self.state = TrainerState(max_steps=args.max_steps if args.max_steps > 0 else steps)
-        self._scheduler = get_scheduler(
-            args.lr_scheduler_type,
-            optimizer,
-            args.get_warmup_steps(self.state.max_steps),
-            self.state.max_steps,
-            args.lr_scheduler_kwargs,
-        )
-        optimizer, start = (
-            self.accelerator.prepare(optimizer),
-            checkpoints.PPOState(args.kl_coef, reference.fingerprint),
-        )
-        self._learner = Learner(args, policy, reference, rewards, run.extractor, optimizer, self.accelerator, start)
+        self.accelerator = Accelerator(mixed_precision=args.mixed_precision, cpu=args.use_cpu)
+        # Accumulation is done by hand, so Accelerate must not divide the loss again.
+        self.accelerator.gradient_accumulation_steps = 1
+        self._learner, self._scheduler = self._build_learner(rewards)
         trackers = get_reporting_integration_callbacks(args.report_to)
         everyone = [DefaultFlowCallback(), *trackers, *run.callbacks(_SHOWN), *(callbacks or ())]
         self._callbacks = CallbackHandler(
-            everyone, run.model, run.model.vocabulary.tokenizer, optimizer, self._scheduler
+            everyone, run.model, run.model.vocabulary.tokenizer, self._learner.optimizer, self._scheduler
         )
         self._control, self._watch = TrainerControl(), Watch()
         self._unlogged: list[Scores] = []
@@ -164,13 +149,28 @@ class PPOTrainer:
         self._run.save(folder, self.state)
         checkpoints.save_value_head(self._learner.policy, folder)
 
+    def _build_learner(self, rewards: Sequence[Reward]) -> tuple[Learner, LRScheduler]:
+        args, steps = self.args, self.state.max_steps
+        policy = Policy(self.model, args.temperature).to(self.accelerator.device)
+        reference = Reference(self.model, args.temperature)
+        if args.activation_checkpointing:
+            self.model.activation_checkpointing_enable()
+        optimizer = build_optimizer(policy, args)
+        warmup = args.get_warmup_steps(steps)
+        scheduler = get_scheduler(args.lr_scheduler_type, optimizer, warmup, steps, args.lr_scheduler_kwargs)
+        optimizer = self.accelerator.prepare(optimizer)
+        start = checkpoints.PPOState(args.kl_coef, reference.fingerprint)
+        learner = Learner(args, policy, reference, rewards, self._run.extractor, optimizer, self.accelerator, start)
+        return learner, scheduler
+
     def _step(self) -> None:
         args, state, progress, size = self.args, self.state, self._learner.state, len(self._rows)
         self._notify("on_step_begin")
         # A seed for each step, so that a resumed run draws what an unbroken one would, plugins included.
         seed = int(np.random.SeedSequence([args.seed, state.global_step]).generate_state(1)[0])
         (enable_full_determinism if args.full_determinism else set_seed)(seed)
-        chosen, epoch = (rows_from(progress.documents, args.per_device_train_batch_size, size, args.seed), state.epoch)
+        epoch = state.epoch
+        chosen = rows_from(progress.documents, args.per_device_train_batch_size, size, args.seed)
         written, judged, logs = self._learner.step([self._rows[at] for at in chosen], state)
         self._unlogged.append(logs | {"learning_rate": self._scheduler.get_last_lr()[0]})
         self._scheduler.step()
