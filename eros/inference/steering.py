@@ -56,7 +56,8 @@ class Steering:
 
     def decode(self, numbers: Sequence[int]) -> list[list[int]]:
         """The actions for those of `rows`."""
-        plans, actions = {at: self._plan(at) for at in numbers}, {}
+        plans = {at: self._plan(at) for at in numbers}
+        actions: dict[int, list[int]] = {}
         for _ in range(MOST_ROUNDS):
             sources = SourceBatch.of([self.rows[at].source for at in plans]).to(self.model.device)
             nudges = Nudges(self.model, list(plans.values()), self.generation.max_new_tokens)

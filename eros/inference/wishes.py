@@ -49,7 +49,7 @@ def wishes_for(count: int, entities: Texts, exclude: Texts, focus: Texts, words:
             columns.append(list(map(tuple, items)))
         else:
             raise ErosError(f"{name} has {len(items)} lists for {count} documents. Give one each, or one flat list.")
-    return [Wishes(*row, words=words) for row in zip(*columns, strict=True)]
+    return [Wishes(wanted, unwanted, labels, words) for wanted, unwanted, labels in zip(*columns, strict=True)]
 
 
 def with_requested(model: SpanCopyModel, row: Prepared, wishes: Wishes) -> tuple[Prepared, list[Entity]]:

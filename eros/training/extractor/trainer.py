@@ -68,8 +68,9 @@ class ExtractorTrainer(SupervisedTrainer):
             "loss/binary": binary_loss(spans.entity_logits, classes) / counts,
             "loss/contrastive": contrastive_loss(spans.vectors, classes) / counts,
         }
-        alphas = 1 - args.binary_weight - args.contrastive_weight, args.binary_weight, args.contrastive_weight
-        return sum(alpha * term for alpha, term in zip(alphas, terms.values(), strict=True)), terms
+        label, binary, contrastive = terms.values()
+        alpha_2, alpha_3 = args.binary_weight, args.contrastive_weight
+        return (1 - alpha_2 - alpha_3) * label + alpha_2 * binary + alpha_3 * contrastive, terms
 
     def _get_train_sampler(self, train_dataset: Any = None) -> EpochSampler:
         args = self.args

@@ -172,7 +172,7 @@ class PPOTrainer:
         epoch = state.epoch
         chosen = rows_from(progress.documents, args.per_device_train_batch_size, size, args.seed)
         written, judged, logs = self._learner.step([self._rows[at] for at in chosen], state)
-        self._unlogged.append(logs | {"learning_rate": self._scheduler.get_last_lr()[0]})
+        self._unlogged.append(logs | {"learning_rate": float(self._scheduler.get_last_lr()[0])})
         self._scheduler.step()
         state.global_step, state.epoch = state.global_step + 1, progress.documents / size
         self._notify("on_step_end")
