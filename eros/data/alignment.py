@@ -148,6 +148,9 @@ def _copy_labels(
             first, last = offsets.covering(start, end)
             if first == last or taken.intersection(range(first, last)):
                 continue
+            # A rare name's space can be a token of its own. A copy brings its space along, like any other.
+            if first > 1 and vocabulary.text_of(ids[first - 1 : first]) == " ":
+                first -= bool(space_after(vocabulary.text_of(ids[max(0, first - 9) : first - 1])))
             covered = reference[offsets.starts[first] : offsets.ends[last - 1]]
             before = vocabulary.text_of(ids[max(0, first - 8) : first])
             spaced = vocabulary.text_of(ids[first:last]).startswith(" ")

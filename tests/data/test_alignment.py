@@ -42,14 +42,20 @@ def test_an_exact_whole_name_is_one_label(vocabulary, align):
     assert align("Cobalt pays.")[1].relevant == [False, False, True]
 
 
+def test_a_copy_takes_in_a_space_that_is_a_token_of_its_own(vocabulary, align):
+    assert vocabulary.text_of(vocabulary.tokenize(" Zyx")[0][:1]) == " "
+    _, target = align("it sends Zyx", "to Zyx")
+    assert target.actions == [*vocabulary.tokenize("it sends")[0], vocabulary.size, vocabulary.end_id]
+
+
 PIECES = st.sampled_from(
-    ["Acme", "Borealis Labs", "Cobalt", " ", " ", " pays ", "(", ")", '"', "'s", "-", ",", ".", "s", "/", "$"]
+    ["Acme", "Borealis Labs", "Cobalt", "Zyx", " ", " ", " pays ", "(", ")", '"', "'s", "-", ",", ".", "s", "/", "$"]
 )
 
 
 @given(st.lists(PIECES, min_size=1, max_size=10).map(lambda pieces: " ".join("".join(pieces).split())))
 def test_labelling_never_changes_the_reference(vocabulary, align, reference):
-    source, target = align(reference)
+    source, target = align(reference, DOCUMENT + " to Zyx")
     text, copies = vocabulary.render(target.actions, source.names)
     assert text == reference
     assert all(text[copy.start : copy.end] == source.names[copy.slot] for copy in copies)
