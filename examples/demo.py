@@ -48,17 +48,17 @@ def main() -> None:
     results = {name: evaluate(model) for name, model in MODELS.items()}
     policies = read(TEST)
 
-    table = Table("", *results, title=f"\n{len(policies)} unseen, model-written policies")
+    table = Table("", *results, title=f"{len(policies)} unseen, model-written policies")
     for score in SCORES:
         values = [scores[score] for scores, _ in results.values()]
         table.add_row(score, *(Text("-" if value is None else f"{value:.1f}", justify="right") for value in values))
-    console.print(table)
+    console.print("", table)
     for at, policy in enumerate(policies[:2]):
-        example = Table(show_header=False, title=f"\n{policy['id']}", show_lines=True)
+        example = Table(show_header=False, title=policy["id"], show_lines=True)
         texts = {"Policy": policy["document"], "Reference": policy["summary"]}
         for name, text in (texts | {name: rows[at]["prediction"] for name, (_, rows) in results.items()}).items():
             example.add_row(name, Text(text))
-        console.print(example)
+        console.print("", example)
 
 
 if __name__ == "__main__":

@@ -90,22 +90,41 @@ OPENINGS = [
     "Welcome to {company}. We are based in {city}, and this page says how we treat the people who use {product}.",
     "Your privacy matters to {company}, the {city} firm behind {product}.",
 ]
+# For each topic, the things that a policy can say: how its summary puts one, and the ways that the policy does.
 FACTS = [
-    [
-        "When you sign up, we collect your {data} and your {more_data}.",
-        "To open an account you must give us your {data}, and we also record your {more_data}.",
-        "The information that we gather includes your {data} as well as your {more_data}.",
-    ],
-    [
-        "We share this information with {partner} in order to {purpose}.",
-        "{partner} receives your details from us, and uses them to {purpose}.",
-        "So that we can {purpose}, your data is disclosed to {partner}.",
-    ],
-    [
-        "Your records are stored in {country} and are deleted after {period}.",
-        "We keep personal data for {period} on servers located in {country}.",
-        "After {period}, we erase your information from our data centre in {country}.",
-    ],
+    {
+        "{company} collects your {data} and {more_data}": [
+            "When you sign up, we collect your {data} and your {more_data}.",
+            "To open an account you must give us your {data}, and we also record your {more_data}.",
+            "The information that we gather includes your {data} as well as your {more_data}.",
+        ]
+    },
+    {
+        ", and shares them with {partner} to {purpose}.": [
+            "We share this information with {partner} in order to {purpose}.",
+            "{partner} receives your details from us, and uses them to {purpose}.",
+            "So that we can {purpose}, your data is disclosed to {partner}.",
+        ],
+        ", and sells them to {partner} and {buyer}.": [
+            "We sell your details to {partner} and to {buyer}.",
+            "Two firms, {partner} and {buyer}, pay us for this information.",
+        ],
+        ", and shares them with nobody.": [
+            "We do not pass your data to anyone, not even to our parent company {partner}.",
+            "No other business receives your information.",
+        ],
+    },
+    {
+        " Data is kept in {country} for {period}.": [
+            "Your records are stored in {country} and are deleted after {period}.",
+            "We keep personal data for {period} on servers located in {country}.",
+            "After {period}, we erase your information from our data centre in {country}.",
+        ],
+        " Data is kept in {country} until you close your account.": [
+            "Your information stays on our servers in {country} for as long as you have an account.",
+            "We store your records in {country}, and erase them when you leave the service.",
+        ],
+    },
 ]
 ASIDES = [
     "We no longer work with {rival}, which holds none of your data.",
@@ -120,18 +139,13 @@ ASIDES = [
     "Cookies keep you signed in, and you can clear them in your browser.",
     "You may correct or download your information from the settings page.",
 ]
-SUMMARIES = [
-    "{company} collects your {data} and {more_data}, and shares them with {partner} to {purpose}. "
-    "Data is kept in {country} for {period}.",
-    "{company} gathers your {data} and {more_data}. It passes them to {partner} to {purpose}, "
-    "and stores them in {country} for {period}.",
-    "{company} keeps your {data} and {more_data} for {period} in {country}, and {partner} receives them to {purpose}.",
-]
 
 
 def policy(chance: random.Random, names: list[str]) -> dict[str, str]:
     """One row. Its company names are taken out of `names`."""
-    slots = {role: f"{names.pop()} {chance.choice(KINDS)}" for role in ("company", "partner", "rival", "auditor")}
+    slots = {
+        role: f"{names.pop()} {chance.choice(KINDS)}" for role in ("company", "partner", "buyer", "rival", "auditor")
+    }
     for roles, choices in [
         (("city", "other_city"), CITIES),
         (("country", "other_country"), COUNTRIES),
@@ -141,10 +155,11 @@ def policy(chance: random.Random, names: list[str]) -> dict[str, str]:
         (("purpose",), PURPOSES),
     ]:
         slots.update(zip(roles, chance.sample(choices, len(roles)), strict=True))
-    body = [chance.choice(forms) for forms in FACTS] + chance.sample(ASIDES, chance.randint(3, 5))
+    facts = [chance.choice(list(topic.items())) for topic in FACTS]
+    body = [chance.choice(forms) for _, forms in facts] + chance.sample(ASIDES, chance.randint(3, 5))
     chance.shuffle(body)
     document = " ".join([chance.choice(OPENINGS), *body])
-    return {"document": document.format(**slots), "summary": chance.choice(SUMMARIES).format(**slots)}
+    return {"document": document.format(**slots), "summary": "".join(gist for gist, _ in facts).format(**slots)}
 
 
 def write(folder: Path) -> None:

@@ -7,14 +7,14 @@ validation_file: examples/policies/validation.jsonl
 output_dir: runs/demo/ppo
 freeze_encoder: true
 
-rewards: [rouge_l, conciseness=0.5, entity, src_p]
+rewards: [rouge_l, conciseness=0.5, entity, src_p, examples/plugins/no_repeats.py:no_repeats]
 kl_coef: 0.02
 
-max_steps: 12
+max_steps: 16
 per_device_train_batch_size: 4
 num_generations: 4
 num_ppo_epochs: 1
-learning_rate: 2.0e-5
+learning_rate: 1.0e-5
 
 eval_steps: 4
 per_device_eval_batch_size: 16

@@ -88,7 +88,8 @@ def test_default_learning_rates(options, rates):
 
 
 @pytest.mark.parametrize("path", [path for path in CONFIGS if path.stem.endswith("_ppo")], ids=lambda path: path.stem)
-def test_each_ppo_config_starts_from_its_sft_configs_model(path):
+def test_each_ppo_config_starts_from_its_sft_configs_model(path, monkeypatch):
+    monkeypatch.chdir(path.parents[2])
     first = parse_config(SFTConfig, ["--config", str(path.with_name(path.name.replace("_ppo", "_sft"))), "--use_cpu"])
     second = parse_config(PPOConfig, ["--config", str(path), "--use_cpu"])
     assert second.model_name_or_path == first.output_dir != second.output_dir
