@@ -79,8 +79,9 @@ def test_learns_to_copy_a_name_that_only_the_last_window_holds(sft, ppo, tmp_pat
     chance = random.Random(0)
     names = [tiny.invented_name(chance) for _ in range(40)]
     rows = [{"document": FILLER * 14 + f"it sends it to {name}.", "summary": f"shares with {name}."} for name in names]
-    start = tiny.save_model(tmp_path / "start", max_position_embeddings=64)
-    sft(model=start, rows=rows[:32], max_source_length=300, max_steps=60, freeze_encoder=freeze_encoder).train()
+    # Freezing the encoder freezes the output embeddings too, so they must be large enough to be sure with.
+    start = tiny.save_model(tmp_path / "start", max_position_embeddings=64, init_std=0.3)
+    sft(model=start, rows=rows[:32], max_source_length=300, max_steps=80, freeze_encoder=freeze_encoder).train()
     ppo(model=tmp_path / "sft", rows=rows[:32], max_steps=1, temperature=0.1, learning_rate=1e-5).train()
     assert tiny.read_jsonl(tmp_path / "ppo/metrics.jsonl")[0]["rewards/rouge_l"] > 0.9
     assert Summarizer.from_pretrained(tmp_path / "ppo")([row["document"] for row in rows[32:]]) == [
