@@ -32,7 +32,7 @@ def read_text(path: Path) -> str:
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup
     if text is None or "\0" in text or decoded.contains_replacement_characters:
-        raise ErosError(f"{path}: this is not text in an encoding that eros reads. Save it as UTF-8.")
+        raise ErosError(f"{path}: this is not text in an encoding that eros reads, or holds NUL. Save it as UTF-8.")
     if not str(decoded.original_encoding).startswith("utf"):
         log.warning(f"{path}: not UTF-8, so read as {decoded.original_encoding}. If that is wrong, save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
