@@ -22,8 +22,10 @@ class Push(NamedTuple):
     """Moves it from the tokens too."""
 
 
-PUSHES = (Push(4, 0), Push(8, 1), Push(16, 3))
-"""For a requested entity that is still missing, in each round. From the second, a summary cannot end without it."""
+PUSHES = (Push(4, 0), Push(12, 2), Push(16, 4))
+"""For a requested entity that is still missing, in each round. In the last, a summary cannot end without it."""
+_NEW_SENTENCE = 6.0
+"""In the last round, the push after a full stop: to begin with a missing entity, or else to end."""
 FOCUS = Push(3, 1)
 
 SHORTEST = 0.8
@@ -54,13 +56,14 @@ class Nudges(LogitsProcessor):
         self.favoured = padded([plan.favoured for plan in plans]).to(device)
         self.banned = padded([sorted(plan.banned) for plan in plans]).to(device)
         self.copy_words = padded([plan.copy_words for plan in plans]).to(device)
-        self.pushes = torch.tensor([[*PUSHES[plan.push], plan.push] for plan in plans], device=device)
+        self.pushes = torch.tensor(
+            [[*PUSHES[plan.push], plan.push == len(PUSHES) - 1] for plan in plans], device=device
+        )
         self.words = torch.tensor([plan.words or 0 for plan in plans], device=device)
         self.counts_words = any(plan.words for plan in plans)
-        if self.counts_words:
-            self.starts_word, self.ends_sentence = (
-                torch.tensor(marks, device=device) for marks in (self.vocabulary.word_starts, self.vocabulary.stops)
-            )
+        self.starts_word, self.ends_sentence = (
+            torch.tensor(marks, device=device) for marks in (self.vocabulary.word_starts, self.vocabulary.stops)
+        )
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """From the actions so far [N, T] and the next one's log-probabilities [N, V + E] to new ones."""
@@ -71,23 +74,25 @@ class Nudges(LogitsProcessor):
         missing = (required[..., 0] != PAD) & ~(required.unsqueeze(-1) == input_ids[:, None, None]).flatten(2).any(2)
         wanted = _marked(required.masked_fill(~missing.unsqueeze(-1), PAD).flatten(1), scores)
         among, toward, insisting = self.pushes[row].T.unsqueeze(-1)
+        stopped = self.ends_sentence[input_ids[:, -1].clamp(max=size - 1)] & (input_ids[:, -1] < size)
+        new_sentence = _NEW_SENTENCE * insisting * stopped.unsqueeze(1)
+        scores[:, end] += new_sentence[:, 0]
         favoured = _marked(self.favoured[row], scores) & ~_marked(input_ids, scores)
-        for marked, push in ((favoured, FOCUS), (wanted, (among, toward))):
+        for marked, push in ((favoured, FOCUS), (wanted, (among, toward + new_sentence))):
             scores[:, size:] = _pushed(scores[:, size:], marked[:, size:], *push)
         if self.counts_words:
-            self._keep_to_length(input_ids, scores, row)
-        owed = missing.sum(1, keepdim=True) * (insisting > 0)
+            self._keep_to_length(input_ids, scores, row, stopped)
+        owed = missing.sum(1, keepdim=True) * insisting
         scores[:, end] = scores[:, end].masked_fill(owed[:, 0] > 0, IMPOSSIBLE)
         # With the last steps, there is no other way left. Two are kept for a full stop and the end token.
         last_chance = (owed > 0) & (input_ids.shape[1] + owed + 1 >= self.last_step)
         return scores.masked_fill(last_chance & ~wanted, IMPOSSIBLE).log_softmax(-1)
 
-    def _keep_to_length(self, input_ids: Tensor, scores: Tensor, row: Tensor) -> None:
+    def _keep_to_length(self, input_ids: Tensor, scores: Tensor, row: Tensor, stopped: Tensor) -> None:
         size, end, wanted = self.vocabulary.size, self.vocabulary.end_id, self.words[row]
         copied, tokens = input_ids >= size, input_ids.clamp(max=size - 1)
         in_copies = self.copy_words[row].gather(1, (input_ids - size).clamp(0, self.copy_words.shape[1] - 1))
         share = torch.where(copied, in_copies, self.starts_word[tokens]).sum(1) / wanted
-        stopped = self.ends_sentence[tokens[:, -1]] & ~copied[:, -1]
         scores[:, :size] += (_OVERRUN * (share - 1).clamp(min=0) * ~stopped).unsqueeze(1) * self.ends_sentence
         scores[:, end] += torch.where(share < SHORTEST, IMPOSSIBLE, _ENDING * (1 + share) * stopped)
 

@@ -33,7 +33,8 @@ class Wishes:
 
     @property
     def unwanted(self) -> list[Entity]:
-        return [_entity(text) for text in self.exclude]
+        """As people, for whom the matching rule is widest: it also finds a name in two halves."""
+        return [Entity(text, "PERSON", 0, len(text)) for text in self.exclude]
 
 
 def wishes_for(count: int, entities: Texts, exclude: Texts, focus: Texts, words: int | None) -> list[Wishes] | None:
