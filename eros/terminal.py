@@ -55,6 +55,11 @@ def in_batches(items: Sequence[T], size: int, description: str) -> Iterator[Sequ
             bar.update(len(batch))
 
 
+def each(items: Sequence[T], description: str) -> Iterator[T]:
+    """`items` one by one, under a progress bar."""
+    return (item for (item,) in in_batches(items, 1, description))
+
+
 def some(names: Iterable[str], most: int = 3) -> str:
     """The first few names, for a message."""
     names = list(names)

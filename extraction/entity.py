@@ -45,7 +45,7 @@ class Extractor(ABC):
         for (row, core_start, core_end), spans in zip(cores, self.tag(pieces), strict=True):
             shift = max(0, core_start - MARGIN_CHARS)
             for start, end, label in spans:
-                entity = _trimmed(texts[row], start + shift, end + shift, label)
+                entity = trimmed(texts[row], start + shift, end + shift, label)
                 free_from = max(core_start, found[row][-1].end if found[row] else 0)
                 # Margins give context, and let a name run past the core. It belongs to the core it starts in.
                 if entity.text and free_from <= entity.start < core_end:
@@ -69,7 +69,7 @@ def _cores(text: str) -> Iterator[tuple[int, int]]:
         start = end
 
 
-def _trimmed(text: str, start: int, end: int, label: str) -> Entity:
+def trimmed(text: str, start: int, end: int, label: str) -> Entity:
     span = text[start:end]
     start += len(span) - len(span.lstrip())
     return Entity(span.strip(), label, start, start + len(span.strip()))

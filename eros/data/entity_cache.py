@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from eros.data.examples import Example
 from eros.terminal import in_batches, log
 from extraction.entity import Entity, Extractor
 
@@ -31,6 +32,15 @@ def cached_entities(extractor: Extractor, texts: Sequence[str]) -> list[list[Ent
         log.warning(f"cannot use the entity cache {cache_path()} ({error}). Delete it, or set EROS_CACHE to a folder.")
         with closing(sqlite3.connect(":memory:")) as store:
             return _through(store, extractor, texts)
+
+
+def with_entities(
+    examples: Sequence[Example], extractor: Extractor, tag_sources: bool
+) -> list[tuple[Example, list[Entity], list[Entity]]]:
+    """Each example with the entities of its document, or none without `tag_sources`, and of its reference."""
+    documents = cached_entities(extractor, [example.document if tag_sources else "" for example in examples])
+    references = cached_entities(extractor, [example.summary or "" for example in examples])
+    return list(zip(examples, documents, references, strict=True))
 
 
 def _through(store: sqlite3.Connection, extractor: Extractor, texts: Sequence[str]) -> list[list[Entity]]:

@@ -9,7 +9,7 @@ from typing import Any
 from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.tables import Table, load_cell
-from extraction.entity import Entity
+from extraction.entity import Entity, trimmed
 from extraction.errors import ErosError
 
 _WORD_SPANS = "span_posLabel"
@@ -79,5 +79,4 @@ def _checked(text: str, start: Any, end: Any, label: Any, stated: Any = None) ->
         raise ErosError(f"characters {start} to {end} are {span!r}, not {stated or 'an entity'!r}. Mend the offsets.")
     if not isinstance(label, str) or not label.strip():
         raise ErosError(f"the label of {span!r} is {label!r}. Make it a text.")
-    start += len(span) - len(span.lstrip())
-    return Entity(span.strip(), label.strip(), start, start + len(span.strip()))
+    return trimmed(text, start, end, label.strip())

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from eros.data.alignment import Source, Target, align_source, align_target
-from eros.data.entity_cache import cached_entities
+from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
-from eros.terminal import in_batches, log, some
+from eros.terminal import each, log, some
 from extraction.entity import Entity, Extractor
 from extraction.matching import supports
-
-_BATCH = 32
 
 
 @dataclass(frozen=True)
@@ -33,13 +31,10 @@ def prepare(
     tag_sources: bool = True,
 ) -> list[Prepared]:
     """Tagging documents is the slow part. Without `tag_sources` it is left out, and nothing can be copied."""
-    documents = cached_entities(extractor, [example.document if tag_sources else "" for example in examples])
-    references = cached_entities(extractor, [example.summary or "" for example in examples])
     limit, rows = reading.max_source_length, []
-    for batch in in_batches(list(zip(examples, documents, references, strict=True)), _BATCH, "Tokenising"):
-        for example, in_document, in_reference in batch:
-            source = align_source(vocabulary, example.document, in_document, reading)
-            rows.append(Prepared(example, in_document, in_reference, source))
+    for example, in_document, in_reference in each(with_entities(examples, extractor, tag_sources), "Tokenising"):
+        source = align_source(vocabulary, example.document, in_document, reading)
+        rows.append(Prepared(example, in_document, in_reference, source))
     report_cuts(rows, [row.source for row in rows], f"documents are cut at max_source_length {limit}")
     return rows
 
@@ -49,11 +44,10 @@ def label(
 ) -> list[Target]:
     """With `supported_only`, the penalty leaves out entities that the part of the source which is read lacks."""
     targets = []
-    for batch in in_batches(rows, _BATCH, "Labelling"):
-        for row in batch:
-            read = row.example.document[: row.source.characters_read]
-            entities = [entity for entity in row.reference_entities if not supported_only or supports(read, entity)]
-            targets.append(align_target(vocabulary, row.example.summary or "", entities, row.source, max_actions))
+    for row in each(rows, "Labelling"):
+        read = row.example.document[: row.source.characters_read]
+        entities = [entity for entity in row.reference_entities if not supported_only or supports(read, entity)]
+        targets.append(align_target(vocabulary, row.example.summary or "", entities, row.source, max_actions))
     return targets
 
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ class Table:
         if not self.rows:
             raise ErosError(f"{self.source}: there are no rows. It needs column names and at least one document.")
 
-    @property
+    @cached_property
     def header(self) -> list[str]:
         return list(dict.fromkeys(name for _, row in self.rows for name in row))
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from eros.data.alignment import Target
-from eros.data.entity_cache import cached_entities
+from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
 from eros.data.preparation import Prepared
-from eros.evaluation.metrics import Scores, mean, share_found
-from eros.terminal import in_batches
+from eros.evaluation.metrics import Scores, means, share_found
+from eros.terminal import each
 from extraction.entity import Extractor
 from extraction.matching import distinct
 
@@ -15,21 +15,17 @@ from extraction.matching import distinct
 def describe(rows: Sequence[Prepared], targets: Sequence[Target] | None, matching: str) -> Scores:
     """Means over the rows. Shares run from 0 to 100. Without `targets`, only what concerns documents."""
     scores = [
-        _describe_row(rows[at], targets[at] if targets else None, matching)
-        for batch in in_batches(range(len(rows)), 32, "Counting")
-        for at in batch
+        _describe_row(row, targets[at] if targets else None, matching) for at, row in enumerate(each(rows, "Counting"))
     ]
-    return {"rows": len(rows), **{name: mean(row[name] for row in scores) for name in scores[0]}}
+    return {"rows": len(rows), **means(scores)}
 
 
 def supported_rows(examples: Sequence[Example], extractor: Extractor, matching: str) -> list[Example]:
     """The rows whose reference entities are all in the source."""
-    documents = cached_entities(extractor, [e.document if matching == "sets" else "" for e in examples])
-    references = cached_entities(extractor, [e.summary or "" for e in examples])
+    rows = with_entities(examples, extractor, tag_sources=matching == "sets")
     return [
         example
-        for batch in in_batches(list(zip(examples, documents, references, strict=True)), 32, "Filtering")
-        for example, in_document, in_reference in batch
+        for example, in_document, in_reference in each(rows, "Filtering")
         if share_found(("", in_reference), (example.document, in_document), matching) in (None, 100)
     ]
 

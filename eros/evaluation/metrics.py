@@ -1,7 +1,7 @@
 """Scores for one summary, and their means. ROUGE and entity shares run from 0 to 100."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from extraction.entity import Entity
 from extraction.matching import distinct, entity_key
@@ -54,12 +54,17 @@ def mean(values: Iterable[float | None]) -> float | None:
     return math.fsum(present) / len(present) if present else None
 
 
+def means(rows: Sequence[Mapping[str, float | None]]) -> Scores:
+    """The mean of each name over the rows that have it."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: mean(row.get(name) for row in rows) for name in names}
+
+
 def summarise(rows: Sequence[Scores]) -> Scores:
     """The mean of each score over the rows that have it, and how many rows src_p leaves out."""
-    names = dict.fromkeys(name for row in rows for name in row)
     return {
         "rows": len(rows),
-        **{name: mean(row.get(name) for row in rows) for name in names},
+        **means(rows),
         "rows_without_entities": sum(row["src_p"] is None for row in rows),
         "empty_summaries": sum(row["words_per_summary"] == 0 for row in rows),
     }

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from eros.data.entity_cache import cached_entities
+from eros.data.entity_cache import cached_entities, with_entities
 from eros.data.examples import Example
 from eros.evaluation.metrics import Scores, score_row
 from eros.inference.summary import Summary, trace
-from eros.terminal import in_batches
+from eros.terminal import each
 from extraction.entity import Extractor
 
 
@@ -15,9 +15,7 @@ def given_summaries(examples: Sequence[Example], extractor: Extractor) -> list[S
     texts = [example.prediction or "" for example in examples]
     rows = list(zip(examples, texts, cached_entities(extractor, texts), strict=True))
     return [
-        Summary(text, trace(entities, example.document))
-        for batch in in_batches(rows, 32, "Matching entities")
-        for example, text, entities in batch
+        Summary(text, trace(entities, example.document)) for example, text, entities in each(rows, "Matching entities")
     ]
 
 
@@ -25,9 +23,7 @@ def score_examples(
     examples: Sequence[Example], summaries: Sequence[Summary], extractor: Extractor, matching: str = "text"
 ) -> list[Scores]:
     """The scores of each row. Documents are tagged only where `matching` compares sets."""
-    documents = cached_entities(extractor, [e.document if matching == "sets" else "" for e in examples])
-    references = cached_entities(extractor, [e.summary or "" for e in examples])
-    rows = list(zip(examples, summaries, documents, references, strict=True))
+    rows = with_entities(examples, extractor, tag_sources=matching == "sets")
     return [
         score_row(
             (str(summary), summary.entities),
@@ -35,6 +31,5 @@ def score_examples(
             None if example.summary is None else (example.summary, in_reference),
             matching,
         )
-        for batch in in_batches(rows, 8, "Scoring")
-        for example, summary, in_document, in_reference in batch
+        for (example, in_document, in_reference), summary in zip(each(rows, "Scoring"), summaries, strict=True)
     ]

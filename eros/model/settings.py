@@ -1,12 +1,12 @@
 """What a model needs beside its weights: `eros.json`."""
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
 from extraction.errors import ErosError
 from extraction.loading import DEFAULT_EXTRACTOR
+from extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 SETTINGS_FILE = "eros.json"
@@ -22,20 +22,17 @@ class Settings:
     extractor: str = DEFAULT_EXTRACTOR
 
     def write(self, folder: Path) -> None:
-        stored = {"format_version": FORMAT_VERSION, **asdict(self)}
-        (folder / SETTINGS_FILE).write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
+        write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION, asdict(self))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / SETTINGS_FILE
         try:
-            stored = json.loads(path.read_bytes())
-            version = stored.pop("format_version")
-            settings = cls(**stored) if version <= FORMAT_VERSION else None
+            settings = cls(**read_versioned(path, FORMAT_VERSION))
+        except ErosError:
+            raise
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise ErosError(f"{path}: it is missing or damaged ({error!r}). Copy the model folder again.") from error
-        if settings is None:
-            raise ErosError(f"{path}: format {version} is newer than this release's {FORMAT_VERSION}. Upgrade eros.")
         if settings.copy_head not in COPY_HEADS:
             raise ErosError(f"{path}: copy_head is {settings.copy_head!r}. Set it to one of {', '.join(COPY_HEADS)}.")
         return settings

@@ -1,7 +1,6 @@
 """An extractor's folder: the encoder as transformers saves it, the span head, and `eepd.json`."""
 
 import hashlib
-import json
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from transformers import AutoModel, AutoTokenizer, PreTrainedModel, logging
 
 from extraction.eepd.model import EEPD, Settings
 from extraction.errors import ErosError, first_line
+from extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 SETTINGS_FILE = "eepd.json"
@@ -22,16 +22,13 @@ def save(model: EEPD, folder: Path, encoder: PreTrainedModel) -> None:
     encoder.save_pretrained(folder)
     model.reader.tokenizer.save_pretrained(folder)
     save_file(model.head.state_dict(), folder / HEAD_FILE)
-    stored = {"format_version": FORMAT_VERSION, **asdict(model.settings)}
-    (folder / SETTINGS_FILE).write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
+    write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION, asdict(model.settings))
 
 
 def load(folder: Path) -> EEPD:
     """On the CPU, in evaluation mode."""
     try:
-        stored = json.loads((folder / SETTINGS_FILE).read_bytes())
-        if (version := stored.pop("format_version")) > FORMAT_VERSION:
-            raise ErosError(f"{folder}: format {version} is newer than this release's {FORMAT_VERSION}. Upgrade eros.")
+        stored = read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION)
         model = EEPD(load_encoder(str(folder)), AutoTokenizer.from_pretrained(folder), Settings(**stored))
         model.head.load_state_dict(load_file(folder / HEAD_FILE))
     except ErosError:

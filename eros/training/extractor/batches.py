@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Sampler
 
 from eros.data.labelled import Labelled
-from eros.terminal import in_batches, log, some
+from eros.terminal import each, log, some
 from extraction.eepd.model import EEPD, NONE, SentenceBatch
 from extraction.eepd.sentences import Sentence
 from extraction.errors import ErosError
@@ -26,7 +26,7 @@ class Taught(NamedTuple):
 def teach(model: EEPD, texts: Sequence[Labelled]) -> list[Taught]:
     """Warns of the entities that no span can be: too long, across two sentences, or part of a word."""
     settings, taught, lost = model.settings, [], []
-    for text in (text for batch in in_batches(texts, 256, "Tokenising") for text in batch):
+    for text in each(texts, "Tokenising"):
         sentences = [Taught(sentence, []) for sentence in model.reader(text.text)]
         words = [(at, n, span) for at, item in enumerate(sentences) for n, span in enumerate(item.sentence.words)]
         starts, ends = ({span[side]: (at, n) for at, n, span in words} for side in (0, 1))

@@ -1,6 +1,5 @@
 """What a PPO checkpoint holds beside its model. Nothing in it runs code when it is loaded."""
 
-import json
 import pickle
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from eros.model.loading import load_weights
 from eros.training.ppo.policy import Policy
 from eros.training.run_folder import VALUE_HEAD_FILE
 from extraction.errors import ErosError, first_line
+from extraction.versioned import read_versioned, write_versioned
 
 STATE_FILE = "ppo_state.json"
 FORMAT_VERSION = 1
@@ -53,17 +53,13 @@ def save_training(folder: Path, state: PPOState, parts: dict[str, Any]) -> None:
     """`parts` are the optimiser and its like, by file name."""
     for name, part in parts.items():
         torch.save(part.state_dict(), folder / name)
-    stored = {"format_version": FORMAT_VERSION, **asdict(state)}
-    (folder / STATE_FILE).write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
+    write_versioned(folder / STATE_FILE, FORMAT_VERSION, asdict(state))
 
 
 def load_training(folder: Path, reference: str, parts: dict[str, Any]) -> PPOState:
     """Raises ErosError if the checkpoint is damaged, or began from another model than `reference`."""
     try:
-        stored = json.loads((folder / STATE_FILE).read_bytes())
-        if (version := stored.pop("format_version")) > FORMAT_VERSION:
-            raise ErosError(f"{folder}: format {version} is newer than this release's {FORMAT_VERSION}. Upgrade eros.")
-        state = PPOState(**stored)
+        state = PPOState(**read_versioned(folder / STATE_FILE, FORMAT_VERSION))
         if state.reference != reference:
             raise ErosError(
                 f"{folder}: its run began from another model, which is its KL reference. "

@@ -26,7 +26,7 @@ from transformers.trainer_utils import TrainOutput, rotate_checkpoints
 
 from eros.data.batches import SourceBatch
 from eros.data.tables import table_of
-from eros.evaluation.metrics import Scores, mean
+from eros.evaluation.metrics import Scores, mean, means
 from eros.inference.writing import spell_out
 from eros.terminal import in_batches, log
 from eros.training.callbacks import best_metric_name
@@ -136,8 +136,8 @@ class PPOTrainer:
         batches = in_batches(written, self.args.per_device_train_batch_size, "Rewarding")
         parts = [judge(rewards, batch, self.model.vocabulary, self.state).columns for batch in batches]
         names = ["reward", *(f"rewards/{reward.name}" for reward in rewards)]
-        means = {name: mean(value for part in parts for value in part[name]) for name in names}
-        logs, metrics = prefixed(means | scores, metric_key_prefix)
+        earned = {name: mean(value for part in parts for value in part[name]) for name in names}
+        logs, metrics = prefixed(earned | scores, metric_key_prefix)
         self._log(logs)
         run.add_samples(self.state.global_step, "validation", written, parts[0])
         self._notify("on_evaluate", metrics)
@@ -191,10 +191,8 @@ class PPOTrainer:
 
     def _log_steps(self) -> None:
         """The means over the steps since the last log."""
-        names = dict.fromkeys(name for logs in self._unlogged for name in logs)
-        means = {name: mean(logs.get(name) for logs in self._unlogged) for name in names}
+        self._log({name: value for name, value in means(self._unlogged).items() if value is not None})
         self._unlogged.clear()
-        self._log({name: value for name, value in means.items() if value is not None})
         self._watch.check(self.state.log_history)
 
     def _log(self, logs: dict[str, float]) -> None:

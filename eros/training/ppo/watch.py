@@ -1,6 +1,7 @@
 """Warns when a PPO run goes wrong in one of the two usual ways."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from statistics import fmean
 
 from eros.terminal import log
@@ -17,8 +18,8 @@ class Watch:
         self.warned: set[str] = set()
 
     def check(self, history: Sequence[Mapping[str, float]]) -> None:
-        steps = [logs for logs in history if "objective/kl" in logs]
-        step, recent = steps[-1]["step"], steps[-_WINDOW:]
+        early, recent = _first_steps(history), _first_steps(reversed(history))
+        step = recent[0]["step"]
         kl, actions = (fmean(logs[name] for logs in recent) for name in ("objective/kl", "completions/mean_length"))
         if kl > KL_PER_ACTION * actions:
             self._warn(
@@ -26,7 +27,7 @@ class Watch:
                 f"step {step}: KL is running away, at {kl:.1f} a summary and {kl / actions:.2f} an action. "
                 "Read samples.jsonl; raise kl_coef, set target_kl or lower learning_rate.",
             )
-        first, now = (fmean(logs["completions/entities"] for logs in part) for part in (steps[:_WINDOW], recent))
+        first, now = (fmean(logs["completions/entities"] for logs in part) for part in (early, recent))
         if first >= 0.5 and now < ENTITY_SHARE * first:
             self._warn(
                 "entities",
@@ -38,3 +39,7 @@ class Watch:
         if kind not in self.warned:
             self.warned.add(kind)
             log.warning(message)
+
+
+def _first_steps(history: Iterable[Mapping[str, float]]) -> list[Mapping[str, float]]:
+    return list(islice((logs for logs in history if "objective/kl" in logs), _WINDOW))
