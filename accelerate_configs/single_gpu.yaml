@@ -1,4 +1,4 @@
-# One GPU, in fp32. Add --bf16 to the recipe's options for mixed precision. Not yet run on a GPU.
+# One GPU, in fp32. Add --bf16 to the recipe's options for mixed precision.
 #
 #   accelerate launch --config_file accelerate_configs/single_gpu.yaml recipes/sft.py --config ...
 compute_environment: LOCAL_MACHINE

@@ -18,6 +18,7 @@ from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.preparation import prepare
 from eros.data.tables import read_table
+from eros.products import choose_fastest_products
 from rewards.rouge import rouge
 
 
@@ -29,6 +30,7 @@ def main() -> None:
     parser.add_argument("--words", type=int, default=35)
     parser.add_argument("--focus", default="PERSON")
     args = parser.parse_args()
+    choose_fastest_products()
     logging.getLogger("eros").setLevel(logging.ERROR)
     examples = examples_of(read_table(args.file, Columns()), Columns(), need=["summary"])[: args.rows]
     documents = [example.document for example in examples]

@@ -1,9 +1,12 @@
 """Progress and messages on standard error, and users' text made safe to print."""
 
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from tqdm.auto import tqdm
@@ -13,6 +16,14 @@ T = TypeVar("T")
 log = logging.getLogger("eros")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+_bars_hidden = ContextVar("bars_hidden", default=False)
+
+
+def speaks() -> bool:
+    """Of several processes, the first speaks for all, except of errors."""
+    return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
 
 
 def printable(text: str) -> str:
@@ -37,13 +48,23 @@ def progress_bar(description: str, total: int, unit: str = "doc", initial: int =
         unit=unit,
         initial=initial,
         delay=2,
-        disable=hidden,
+        disable=hidden or _bars_hidden.get() or not speaks(),
         mininterval=0.2 if live else 30,
         maxinterval=60,
         smoothing=0,
         leave=False,
         dynamic_ncols=True,
     )
+
+
+@contextmanager
+def no_bars() -> Iterator[None]:
+    """For the parts of work that has a bar of its own."""
+    before = _bars_hidden.set(True)
+    try:
+        yield
+    finally:
+        _bars_hidden.reset(before)
 
 
 def in_batches(items: Sequence[T], size: int, description: str) -> Iterator[Sequence[T]]:
@@ -77,5 +98,5 @@ def show_messages() -> None:
     """Print our messages, as a command does. In Python, the `eros` logger is the caller's to set up."""
     if not log.handlers:
         log.addHandler(_AboveBars())
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.INFO if speaks() else logging.ERROR)
     log.propagate = False

@@ -1,4 +1,4 @@
-"""Trains both stages on the bundled policies, then compares the models on the test rows. `make demo` runs it."""
+"""Trains both stages on the bundled policies, compares the models, and writes a report. `make demo` runs it."""
 
 import json
 import shlex
@@ -59,6 +59,20 @@ def main() -> None:
         for name, text in (texts | {name: rows[at]["prediction"] for name, (_, rows) in results.items()}).items():
             example.add_row(name, Text(text))
         console.print("", example)
+    page = RUNS / "report.html"
+    run(
+        "eros",
+        "summarize",
+        TEST,
+        "--model",
+        MODELS["After PPO"],
+        "--faithful",
+        "--html",
+        str(page),
+        "--batch-size",
+        "20",
+    )
+    console.print(Text(f"\nOpen {(ROOT / page).as_uri()} to see each summary beside its source."), soft_wrap=True)
 
 
 if __name__ == "__main__":

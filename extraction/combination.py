@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from extraction.entity import Extractor
+from extraction.entity import Entity, Extractor
 
 _PRONOUNS = set(
     "i me my mine we us our ours ourselves you your yours yourself yourselves he him his she her hers it its itself "
@@ -12,22 +12,33 @@ _NAMES_ALL_THE_SAME = {"US", "IT"}
 
 
 class Combination(Extractor):
-    """Where spans overlap, the earlier tagger's stays. An empty set of labels means all of them."""
+    """Of spans that overlap, the earlier tagger's stays, unless it is a pronoun. No labels means all of them."""
 
     def __init__(self, spec: str, parts: Sequence[tuple[Extractor, set[str]]], pronouns: bool) -> None:
         self.spec, self.parts, self.pronouns = spec, parts, pronouns
         self.labels = {label for tagger, labels in parts for label in labels or tagger.labels}
+        self.cased = any(tagger.cased for tagger, _ in parts)
         self.fingerprint = repr([pronouns, *((tagger.fingerprint, sorted(labels)) for tagger, labels in parts)])
+
+    def with_pronouns(self) -> Extractor:
+        return Combination(self.spec, self.parts, pronouns=True)
+
+    def kept(self, entities: list[Entity]) -> list[Entity]:
+        return [entity for entity in entities if self.pronouns or not is_pronoun(entity.text)]
 
     def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:
         for piece, *tagged in zip(pieces, *(tagger.tag(pieces) for tagger, _ in self.parts), strict=True):
+            wanted = [
+                (is_pronoun(piece[start:end]), start, end, label)
+                for spans, (_, labels) in zip(tagged, self.parts, strict=True)
+                for start, end, label in spans
+                if not labels or label in labels
+            ]
             kept, taken = [], set[int]()
-            for spans, (_, labels) in zip(tagged, self.parts, strict=True):
-                for start, end, label in spans:
-                    wanted = (not labels or label in labels) and (self.pronouns or not is_pronoun(piece[start:end]))
-                    if wanted and taken.isdisjoint(range(start, end)):
-                        taken.update(range(start, end))
-                        kept.append((start, end, label))
+            for _, start, end, label in sorted(wanted, key=lambda span: span[0]):
+                if taken.isdisjoint(range(start, end)):
+                    taken.update(range(start, end))
+                    kept.append((start, end, label))
             yield sorted(kept)
 
 

@@ -33,9 +33,20 @@ class Extractor(ABC):
 
     labels: set[str]
 
+    cased: bool = False
+    """Whether it finds names by their capitals."""
+
     @abstractmethod
     def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:
         """Yield the `(start, end, label)` spans of each piece, in text order."""
+
+    def with_pronouns(self) -> "Extractor":
+        """The same, but for leaving out "we" and "you". Tagging once with that serves both, through `kept`."""
+        return self
+
+    def kept(self, entities: list[Entity]) -> list[Entity]:
+        """Those of the entities of `with_pronouns()` that this extractor gives."""
+        return entities
 
     def __call__(self, texts: Sequence[str]) -> list[list[Entity]]:
         """The entities of each text, in text order and without overlaps."""
@@ -50,7 +61,7 @@ class Extractor(ABC):
                 # Margins give context, and let a name run past the core. It belongs to the core it starts in.
                 if entity.text and free_from <= entity.start < core_end:
                     found[row].append(entity)
-        return found
+        return list(map(self.kept, found))
 
 
 def folder_stamp(name: str) -> str:

@@ -7,6 +7,7 @@ from transformers import AutoModelForTokenClassification, AutoTokenizer, pipelin
 
 from extraction.entity import Extractor, folder_stamp
 from extraction.errors import ErosError, first_line
+from extraction.pretrained import unused_weights_unreported
 
 
 class HuggingFaceTagger(Extractor):
@@ -17,7 +18,8 @@ class HuggingFaceTagger(Extractor):
         mend = "Name a trained token-classification model, such as hf:dslim/bert-base-NER."
         try:
             tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True, padding_side="right")
-            model, loaded = AutoModelForTokenClassification.from_pretrained(name, output_loading_info=True)
+            with unused_weights_unreported():
+                model, loaded = AutoModelForTokenClassification.from_pretrained(name, output_loading_info=True)
         except (OSError, ValueError) as error:
             raise ErosError(f"extractor {self.spec}: cannot load it ({first_line(error)}). {mend}") from error
         if loaded["missing_keys"]:
@@ -33,6 +35,7 @@ class HuggingFaceTagger(Extractor):
             stride=tokenizer.model_max_length // 8,
         )
         self.labels = {name.removeprefix("B-").removeprefix("I-") for name in model.config.id2label.values()} - {"O"}
+        self.cased = tokenizer.tokenize("Paris") != tokenizer.tokenize("paris")
         commit = getattr(model.config, "_commit_hash", None)
         self.fingerprint = f"{self.spec} {commit} {transformers.__version__} {folder_stamp(name)}"
 

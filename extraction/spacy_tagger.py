@@ -14,6 +14,8 @@ _NOT_READ_BY_NER = {"tagger", "morphologizer", "parser", "senter", "attribute_ru
 class SpacyTagger(Extractor):
     """An installed pipeline, or one saved in a folder."""
 
+    cased = True
+
     def __init__(self, name: str) -> None:
         self.spec = f"spacy:{name}"
         try:

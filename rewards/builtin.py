@@ -1,7 +1,9 @@
-"""The four built-in rewards: each equation, then the plugin that applies it to a batch."""
+"""The built-in rewards: each equation, then the plugin that applies it to a batch."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import regex
 
 from extraction.entity import Entity
 from extraction.matching import distinct, supports
@@ -12,6 +14,8 @@ Entities = list[list[Entity]]
 Scores = list[float | None]
 
 _LIST_WORDS = {"and", "or", "the", STOP}
+_NAME_WORD = regex.compile(r"\b\p{Lu}[\p{L}\p{N}]+")
+_SENTENCE_END = regex.compile(r"""[.!?]["'”’)]*\s|[\n。！？]""")
 
 
 def conciseness_score(length: int, target: int) -> float:
@@ -39,6 +43,12 @@ def prose(summary: str, mentions: list[Entity], source_entities: list[Entity]) -
     names = {word for entity in mentions + source_entities for word in words(entity.text)}
     ordinary = set(words(summary)) - names - _LIST_WORDS
     return min(1.0, 2 * len(ordinary) / max(1, len(mentions)))
+
+
+def is_repeat(summary: str, mention: Entity) -> bool:
+    """Whether its sentence has had all its capitalised words before it, or it has one of them twice."""
+    own, before = _NAME_WORD.findall(mention.text), _SENTENCE_END.split(summary[: mention.start])[-1]
+    return bool(own) and (len(set(own)) < len(own) or set(own) <= set(_NAME_WORD.findall(before)))
 
 
 def rouge_l(completions: list[str], references: list[str], **kwargs: Any) -> Scores:
@@ -99,9 +109,16 @@ def src_p(
     ]
 
 
+def repetition(completions: list[str], completion_entities: Entities, **kwargs: Any) -> Scores:
+    """Minus the share of mentions that repeat a name within a sentence. To src_p, "Acme beat Acme" is flawless."""
+    rows = zip(completions, completion_entities, strict=True)
+    return [-sum(is_repeat(summary, m) for m in mentions) / max(1, len(mentions)) for summary, mentions in rows]
+
+
 BUILTIN: dict[str, Callable[..., Any]] = {
     "rouge_l": rouge_l,
     "conciseness": conciseness,
     "entity": entity,
     "src_p": src_p,
+    "repetition": repetition,
 }

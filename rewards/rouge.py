@@ -7,6 +7,7 @@ import regex
 import spacy
 from nltk.stem.porter import PorterStemmer
 from rouge_score.rouge_scorer import RougeScorer
+from rouge_score.scoring import fmeasure
 from rouge_score.tokenizers import Tokenizer
 from spacy.language import Language
 
@@ -28,9 +29,25 @@ class _AnyScript(Tokenizer):
 
 def rouge(kind: str, summary: str, reference: str) -> float:
     """F1 from 0 to 1. `kind` is `rouge1`, `rouge2`, `rougeL` or `rougeLsum`."""
+    if kind == "rougeL":
+        ours, theirs = map(_AnyScript().tokenize, (summary, reference))
+        common = _longest_common_subsequence(ours, theirs)
+        return fmeasure(common / len(ours), common / len(theirs)) if common else 0.0
     if kind == "rougeLsum":
         summary, reference = _sentence_a_line(summary), _sentence_a_line(reference)
     return float(RougeScorer([kind], tokenizer=_AnyScript()).score(reference, summary)[kind].fmeasure)
+
+
+def _longest_common_subsequence(one: list[str], other: list[str]) -> int:
+    """Its length. Each row of the usual table is the bits of one integer (Hyyrö, 2004)."""
+    places: dict[str, int] = {}
+    for at, word in enumerate(one):
+        places[word] = places.get(word, 0) | 1 << at
+    row = everywhere = (1 << len(one)) - 1
+    for word in other:
+        matches = row & places.get(word, 0)
+        row = ((row + matches) | (row - matches)) & everywhere
+    return len(one) - row.bit_count()
 
 
 def _sentence_a_line(text: str) -> str:

@@ -29,6 +29,13 @@ def messages_reach_pytest():
     logger.propagate = True
 
 
+@pytest.fixture(autouse=True)
+def products_as_they_were():
+    """A command that runs in this process chooses for all of it."""
+    yield
+    torch.backends.mkldnn.matmul.fp32_precision = "none"
+
+
 @pytest.fixture(scope="session")
 def extractor(tmp_path_factory):
     return tiny.save_extractor(tmp_path_factory.mktemp("extractor"))

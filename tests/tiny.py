@@ -6,15 +6,19 @@ from pathlib import Path
 
 import spacy
 import torch
+from safetensors.torch import load_file
 from tokenizers import ByteLevelBPETokenizer
 from transformers import (
+    AutoModel,
     AutoModelForSeq2SeqLM,
     BartConfig,
     BartTokenizer,
     PegasusConfig,
     PegasusTokenizer,
+    RobertaConfig,
     T5Config,
     T5Tokenizer,
+    XLNetConfig,
 )
 
 from eros.data.batches import SourceBatch, TargetBatch
@@ -131,3 +135,38 @@ def log_probs(model, rows):
 def same_weights(one, other, tolerance=0.0):
     first, second = (load_model(Path(folder)).state_dict() for folder in (one, other))
     return first.keys() == second.keys() and all((first[k] - second[k]).abs().max() <= tolerance for k in first)
+
+
+def labelled(count, seed=0):
+    chance, rows = random.Random(seed), []
+    for at in range(count):
+        thing, name = chance.choice(THINGS), chance.choice(NAMES)
+        text = chance.choice([f"We send your {thing} to {name} every day.", f"To {name} we send your {thing}."])
+        spans = {"we": "who", f"your {thing}": "data", name.lower(): "target"}
+        entities = [[text.lower().index(s), text.lower().index(s) + len(s), label] for s, label in spans.items()]
+        rows.append(
+            {"text": text, "entities": entities} if at % 3 else {"text": "This policy says it.", "entities": []}
+        )
+    return rows
+
+
+def save_encoder(folder, kind=RobertaConfig):
+    words = tokenizer("bart")
+    shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+    shape = {"d_model": 32, "n_layer": 1, "n_head": 2, "d_inner": 64} if kind is XLNetConfig else shape
+    torch.manual_seed(0)
+    AutoModel.from_config(kind(vocab_size=len(words), **shape)).save_pretrained(folder)
+    words.save_pretrained(folder)
+    return folder
+
+
+def weights(folder):
+    """Every tensor that a model's or an extractor's folder holds."""
+    files = sorted(Path(folder).glob("*.safetensors"))
+    return {f"{path.name} {name}": tensor for path in files for name, tensor in load_file(path).items()}
+
+
+def distance(one, other):
+    first, second = weights(one), weights(other)
+    assert first and first.keys() == second.keys()
+    return max((first[name] - second[name]).abs().max().item() for name in first)

@@ -3,10 +3,11 @@
 from argparse import Namespace
 
 from eros.cli.printing import emit_figures
-from eros.cli.reading import check_output, columns_of, open_table
+from eros.cli.reading import check_outputs, columns_of, open_table
+from eros.data.casing import warn_if_lower_cased
 from eros.data.examples import examples_of
 from eros.data.preparation import label, prepare
-from eros.data.tables import write_table
+from eros.data.tables import writable_format, write_table
 from eros.evaluation.data_table import describe, supported_rows
 from eros.model.loading import check_target_length, load_model, set_reading
 from eros.process import quieten_libraries
@@ -21,7 +22,9 @@ def stats(args: Namespace) -> None:
     model = load_model(args.model)
     set_reading(model, args.max_source_length, args.extractor)
     check_target_length(model, args.max_target_length)
-    rows = prepare(examples, load_extractor(model.settings.extractor), model.vocabulary, model.reading)
+    extractor = load_extractor(model.settings.extractor)
+    warn_if_lower_cased(examples, extractor)
+    rows = prepare(examples, extractor, model.vocabulary, model.reading)
     limits = {"max_source_length": model.settings.max_source_length}
     targets = None
     if examples[0].summary is not None:
@@ -31,7 +34,8 @@ def stats(args: Namespace) -> None:
 
 
 def keep_supported(args: Namespace) -> None:
-    check_output(args.out, args.file)
+    writable_format(args.out)
+    check_outputs([args.out], [args.file])
     table = open_table(args.file, args)
     examples = examples_of(table, columns_of(args), need=["summary"], skip_blank_rows=args.skip_blank_rows)
     kept = supported_rows(examples, load_extractor(args.extractor or DEFAULT_EXTRACTOR), args.matching)

@@ -2,14 +2,17 @@
 
 from argparse import Namespace
 
-from eros.cli.parser import DECODING, LOADING
+from eros.cli.compare import comparison_of, write_comparison
+from eros.cli.parser import GENERATING
 from eros.cli.printing import emit_figures
-from eros.cli.reading import check_output, columns_of, is_table, open_table, read_documents
+from eros.cli.reading import Batch, check_outputs, check_page, columns_of, is_table, open_table
 from eros.data.examples import Example, examples_of
-from eros.data.tables import write_table
+from eros.data.tables import writable_format, write_table
 from eros.evaluation.metrics import summarise
 from eros.evaluation.scoring import given_summaries, score_examples
+from eros.evaluation.systems import system_of
 from eros.inference.summary import Summary
+from eros.limits import between
 from eros.terminal import log
 from extraction.entity import Extractor
 from extraction.errors import ErosError
@@ -31,12 +34,16 @@ def evaluate(args: Namespace) -> None:
             {"id": example.id, **summary.to_dict(), **row}
             for example, summary, row in zip(examples, summaries, scores, strict=True)
         ]
-        write_table(args.per_row, list(rows[0]), rows)
-    emit_figures(summarise(scores), args.json)
+        write_table(args.per_row, list(dict.fromkeys(name for row in rows for name in row)), rows)
+    if args.html:
+        system = system_of(args.model or args.file, examples, summaries, scores)
+        write_comparison(args.html, [system], comparison_of([system], 42 if args.seed is None else args.seed))
+    failed = {"unfaithful_summaries": sum(not summary.faithful for summary in summaries)} if args.faithful else {}
+    emit_figures(summarise(scores) | failed, args.json)
 
 
 def _check_flags(args: Namespace) -> None:
-    idle = ["prediction_column"] if args.model else [*DECODING, *LOADING, "do_sample", "seed"]
+    idle = ["prediction_column"] if args.model else [*GENERATING, *["seed"] * (not args.html)]
     for name in idle:
         if getattr(args, name) is not None:
             raise ErosError(f"--{name} has no effect {'with' if args.model else 'without'} --model. Leave it out.")
@@ -44,12 +51,18 @@ def _check_flags(args: Namespace) -> None:
         # A row holds a list, and a spreadsheet would run a summary that begins with "=".
         if args.per_row.suffix.lower() in (".csv", ".tsv"):
             raise ErosError(f"--per-row writes JSON Lines. Name the file {args.per_row.with_suffix('.jsonl')}.")
-        check_output(args.per_row, args.file)
+        writable_format(args.per_row)
+    between(args, 0, 2**32 - 1, "seed")
+    check_page(args.html)
+    check_outputs([args.per_row, args.html], [args.file])
 
 
 def _examples(args: Namespace) -> list[Example]:
     if args.model:
-        return read_documents([args.file], args, want=["summary"])
+        batch = Batch([args.file], args, want=["summary"], written=args.html)
+        if batch.failures:
+            raise ErosError("scores of the other documents alone would mislead. Mend or remove those named above.")
+        return batch.examples
     if not is_table(args.file):
         raise ErosError(f"{args.file} is no table, so it has no predictions. Write its summary with --model.")
     table, skip = open_table(args.file, args), args.skip_blank_rows
@@ -60,9 +73,6 @@ def _summaries(args: Namespace, examples: list[Example]) -> tuple[Extractor, lis
     if not args.model:
         extractor = load_extractor(args.extractor or DEFAULT_EXTRACTOR)
         return extractor, given_summaries(examples, extractor)
-    from eros.cli.generating import load_summarizer  # Takes seconds, which scoring a file need not wait for.
+    from eros.cli.generating import write_for_scoring  # Takes seconds, which scoring a file need not wait for.
 
-    # The model goes on copying by its own extractor, so that another one can judge it independently.
-    summarizer, decoding = load_summarizer(args, extractor=None)
-    extractor = load_extractor(args.extractor) if args.extractor else summarizer._extractor
-    return extractor, list(summarizer._summarize(examples, decoding, judge=extractor))
+    return write_for_scoring(args, examples, load_extractor(args.extractor) if args.extractor else None)

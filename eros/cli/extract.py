@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from eros.cli.printing import emit
-from eros.cli.reading import columns_of, open_table, read_documents
+from eros.cli.reading import Batch, columns_of, open_table
+from eros.data.casing import warn_if_lower_cased
 from eros.data.labelled import labelled_texts
 from eros.data.tables import json_line
 from eros.evaluation.spans import span_scores
 from eros.process import quieten_libraries
-from eros.terminal import in_batches
-from extraction.entity import Entity
+from eros.terminal import each
+from extraction.entity import Entity, Extractor
+from extraction.errors import ErosError
 from extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 
 
@@ -19,20 +21,25 @@ def extract(args: Namespace) -> None:
     if args.score:
         _score(args)
         return
-    examples = read_documents(args.files, args)
-    for example, entities in zip(examples, _tagged(args, [e.document for e in examples]), strict=True):
+    batch = Batch(args.files, args)
+    examples, extractor = batch.examples, _extractor(args)
+    warn_if_lower_cased(examples, extractor)
+    for example, entities in zip(examples, _tagged(extractor, [e.document for e in examples]), strict=True):
         if args.json:
             emit(json_line({"id": example.id, "text": example.document, "entities": list(map(asdict, entities))}))
             continue
         emit(f"[{example.id}]" if entities else f"[{example.id}] no entities")
         for entity in entities:
             emit(f"{entity.start:>8} {entity.end:>8}  {entity.label:<16} {' '.join(entity.text.split())}")
+    batch.close()
 
 
 def _score(args: Namespace) -> None:
+    if not args.files:
+        raise ErosError("--score needs a table of labelled spans. Name its file.")
     tables = [open_table(name, args) for name in args.files]
     texts = [text for table in tables for text in labelled_texts(table, columns_of(args), args.skip_blank_rows)]
-    scores = span_scores(texts, list(_tagged(args, [text.text for text in texts])))
+    scores = span_scores(texts, list(_tagged(_extractor(args), [text.text for text in texts])))
     if args.json:
         emit(json_line(scores))
         return
@@ -42,10 +49,20 @@ def _score(args: Namespace) -> None:
         emit(f"{label:<{width}}  {row['precision']:9.2f}  {row['recall']:6.2f}  {row['f1']:6.2f}  {row['entities']:8}")
 
 
-def _tagged(args: Namespace, texts: Sequence[str]) -> Iterator[list[Entity]]:
+def _extractor(args: Namespace) -> Extractor:
+    from eros.products import choose_fastest_products  # Brings torch, which a bad file's error need not wait for.
+
     quieten_libraries()
-    extractor = load_extractor(args.extractor or DEFAULT_EXTRACTOR, pronouns=True)
+    choose_fastest_products()
+    return load_extractor(args.extractor or DEFAULT_EXTRACTOR, pronouns=True)
+
+
+def _tagged(extractor: Extractor, texts: Sequence[str]) -> Iterator[list[Entity]]:
+    waiting, characters = list[str](), 0
     # About 100,000 characters at a time: enough short rows to batch well, and few long ones to wait for.
-    size = max(1, min(256, 100_000 * len(texts) // sum(map(len, texts))))
-    for batch in in_batches(texts, size, "Extracting entities"):
-        yield from extractor(batch)
+    for at, text in enumerate(each(texts, "Extracting entities"), start=1):
+        waiting.append(text)
+        characters += len(text)
+        if at == len(texts) or characters + len(texts[at]) > 100_000 or len(waiting) == 256:
+            yield from extractor(waiting)
+            waiting, characters = [], 0

@@ -1,21 +1,60 @@
 """The flags of the commands that generate, to a summarizer and its decoding options."""
 
+import sys
 from argparse import Namespace
+from collections.abc import Sequence
 
+import torch
+from accelerate import PartialState
 from transformers import set_seed
 
+from eros import ranks
 from eros.cli.parser import DECODING, LOADING
+from eros.data.examples import Example
 from eros.inference.options import Decoding
+from eros.inference.stream import Request
 from eros.inference.summarizer import Summarizer
+from eros.inference.summary import Summary
 from eros.limits import between
 from eros.process import quieten_libraries
+from eros.products import choose_fastest_products
+from extraction.entity import Extractor
+
+_WAIT_SECONDS = 6 * 3600
+"""For the slowest process's share."""
 
 
 def load_summarizer(args: Namespace, extractor: str | None) -> tuple[Summarizer, Decoding]:
     decoding = Decoding(**{name: getattr(args, name) for name in (*DECODING, "do_sample")})
     between(args, 0, 2**32 - 1, "seed")
     quieten_libraries()
+    choose_fastest_products()
     given = {name: getattr(args, name) for name in LOADING if getattr(args, name) is not None}
     summarizer = Summarizer.from_pretrained(args.model, extractor=extractor, **given)
     set_seed(42 if args.seed is None else args.seed)
     return summarizer, decoding
+
+
+def write_for_scoring(
+    args: Namespace, examples: Sequence[Example], judge: Extractor | None
+) -> tuple[Extractor, list[Summary]]:
+    """Returns the extractor that tagged the summaries: `judge`, or else the model's own.
+
+    The model goes on copying and rewriting by its own, so that another can judge it independently. Several
+    processes each write a share, and all but the first then end.
+    """
+    if ranks.count() > 1:
+        ranks.fall_back_to_cpus()
+        args.device = str(PartialState(cpu=args.device == "cpu" or not torch.accelerator.is_available()).device)
+        ranks.connect(_WAIT_SECONDS)
+    with ranks.together():
+        summarizer, decoding = load_summarizer(args, extractor=None)
+        judge = judge or summarizer._extractor
+        request = Request(decoding, faithful=bool(args.faithful), judge=judge)
+        mine = [examples[at] for at in ranks.share(len(examples))]
+        summaries = [summary for _, summary in summarizer._summarize(mine, request)]
+    summaries = [summary for part in ranks.gather(summaries) for summary in part]
+    ranks.disconnect()
+    if not ranks.is_main():
+        sys.exit(0)
+    return judge, summaries

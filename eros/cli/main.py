@@ -1,9 +1,11 @@
 """The `eros` command. A command's code is imported only when it runs, so that `--help` is quick."""
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+import eros
 from eros.cli.parser import build_parser
 
 _TRAINERS = {
@@ -16,11 +18,18 @@ _TRAINERS = {
 def main(argv: Sequence[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
     if argv and argv[0] in _TRAINERS:
-        eros = import_module("eros")
         config, trainer = (getattr(eros, name) for name in _TRAINERS[argv[0]])
         eros.launch(config, trainer, argv[1:], f"eros {argv[0]}")
         return
     args = build_parser().parse_args(argv)
     module, function = args.run
     with import_module("eros.process").as_command():
+        if (
+            "LOCAL_RANK" in os.environ
+            and os.environ.get("WORLD_SIZE", "1") != "1"
+            and not (function == "evaluate" and args.model)
+        ):
+            raise eros.ErosError(
+                "of the commands that do not train, only `evaluate --model` takes several processes. Run it in one."
+            )
         getattr(import_module(f"eros.cli.{module}"), function)(args)

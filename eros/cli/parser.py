@@ -1,6 +1,6 @@
 """Every command's flags. Each can be written with `-` or `_`."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ LOADING = {
     "device": (str, "cpu, cuda or cuda:1, say (default: a GPU, if there is one)"),
     "dtype": (str, "the precision: float32 (default), bfloat16 or float16"),
 }
+GENERATING = (*DECODING, *LOADING, "do_sample", "faithful")
+_FORMATS = ("text", "markdown", "html", "pdf", "csv", "tsv", "json", "jsonl", "parquet")
 
 
 def build_parser() -> ArgumentParser:
@@ -37,6 +39,8 @@ def build_parser() -> ArgumentParser:
     command = _command(commands, "summarize", "write a summary of each document", "summarize")
     _flag(command, "model", required=True, help="a run's output_dir, or a Hub name")
     _documents(command, f"{_EXTRACTOR} (default: the model's)")
+    _html(command, "each summary beside its source")
+    _flag(command, "marks", action=BooleanOptionalAction, help="mark the entities (default: in a terminal)")
     _generation(command)
     group = command.add_argument_group("steering", "Each holds for every document.")
     lists = {"nargs": "+", "action": "extend", "default": []}
@@ -46,14 +50,17 @@ def build_parser() -> ArgumentParser:
     _flag(group, "words", type=int, metavar="N", help="the length to aim for")
 
     command = _command(commands, "evaluate", "score a model, or a file's predictions", "evaluate")
-    command.add_argument("file", metavar="FILE", help=f"{_TABLE}; with --model, also a text file")
+    command.add_argument("file", metavar="FILE", help=f"{_TABLE}; with --model, also a document or a folder")
     _flag(command, "model", help="write the summaries with this model, in place of the prediction column")
     _flag(command, "extractor", help=f"{_EXTRACTOR}, for scoring alone (default: the model's, or spaCy's)")
     _flag(command, "per_row", type=Path, metavar="OUT.jsonl", help="also write each row's scores and entities")
+    _html(command, "the scores with intervals, the run's curves and the worst rows")
     _matching(command)
     _json(command)
     _reading(command, "test", "summary", "prediction")
     _generation(command)
+
+    _comparing_commands(commands)
 
     command = _command(commands, "extract", "list the entities of each document", "extract")
     _documents(command, f"{_EXTRACTOR} (default: spacy:en_core_web_sm)")
@@ -65,11 +72,40 @@ def build_parser() -> ArgumentParser:
     command.add_argument("model", type=Path, metavar="DIR", help="a model trained with use_peft")
     command.add_argument("out", type=Path, metavar="OUT", help="a new folder")
 
+    command = _command(commands, "push", "upload a trained model or extractor to the Hugging Face Hub", "push")
+    command.add_argument("model", type=Path, metavar="DIR", help="a run's output_dir, or a checkpoint")
+    command.add_argument("name", metavar="OWNER/NAME", help="the repository, which is made if it is not there")
+    _flag(command, "private", action="store_true", default=None, help="make a new repository private")
+
     command = _command(commands, "init", "write out the recipes, configs and examples", "starter")
     command.add_argument("folder", type=Path, metavar="DIR")
 
     _command(commands, "setup", "install spaCy's English pipeline, the default extractor", "starter")
     return parser
+
+
+def _comparing_commands(commands: Any) -> None:
+    compare = _command(commands, "compare", "set runs or files of predictions side by side", "compare")
+    compare.add_argument(
+        "runs", nargs="+", metavar="RUN", help="a model, or a table with predictions; the first is the baseline"
+    )
+    _flag(compare, "data", metavar="FILE", help="the documents (default: the files' own, or a run's validation_file)")
+    _flag(compare, "extractor", help=f"{_EXTRACTOR}, for scoring all (default: the first model's, or spaCy's)")
+    _html(compare, "the scores, the runs' curves and the worst rows")
+    _flag(compare, "sheet", type=Path, metavar="OUT.xlsx", help="also write a blind rating sheet, as XLSX or CSV")
+    _flag(compare, "sheet_rows", type=int, default=50, metavar="N", help="documents on it (default: %(default)s)")
+    _matching(compare)
+    _reading(compare, "test", "summary", "prediction")
+    _generation(compare)
+    ratings = _command(commands, "ratings", "score the rating sheets that people filled in", "compare")
+    ratings.add_argument("sheets", nargs="+", type=Path, metavar="SHEET", help="one for each person")
+    _flag(ratings, "key", type=Path, metavar="FILE", help="default: the .key.json beside the first sheet")
+    _flag(ratings, "seed", type=int, metavar="N", help="for the intervals (default: 42)")
+    for command in (compare, ratings):
+        _flag(
+            command, "resamples", type=int, default=10_000, metavar="N", help="of the bootstrap (default: %(default)s)"
+        )
+        _json(command)
 
 
 def _data_commands(parser: ArgumentParser) -> None:
@@ -108,13 +144,23 @@ def _json(command: ArgumentParser) -> None:
     _flag(command, "json", action="store_true", help="print JSON alone")
 
 
+def _html(command: ArgumentParser, content: str) -> None:
+    _flag(command, "html", type=Path, metavar="OUT.html", help=f"also write a page with {content}")
+
+
 def _matching(command: ArgumentParser) -> None:
     about = "look for an entity in the other text (default), or compare tagged sets as the SpanCopy paper does"
     _flag(command, "matching", choices=("text", "sets"), default="text", help=about)
 
 
 def _documents(command: ArgumentParser, extractor: str) -> None:
-    command.add_argument("files", nargs="+", metavar="FILE", help=f"a text file, {_TABLE}")
+    command.add_argument(
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help=f"text, Markdown, HTML or PDF; a folder; - for standard input; {_TABLE}",
+    )
+    _flag(command, "format", choices=_FORMATS, help="default: by the file's ending, or else its content")
     _flag(command, "extractor", help=extractor)
     _json(command)
     _reading(command, "test")
@@ -134,5 +180,6 @@ def _generation(command: ArgumentParser) -> None:
     group = command.add_argument_group("generating", "Lengths and beams default to those saved with the model.")
     for name, (kind, about) in (DECODING | LOADING).items():
         _flag(group, name, type=kind, metavar={int: "N", float: "X", str: "NAME"}[kind], help=about)
+    _flag(group, "faithful", action="store_true", default=None, help="rewrite until the source supports each entity")
     _flag(group, "do_sample", action="store_true", default=None, help="sample in place of searching")
-    _flag(group, "seed", type=int, metavar="N", help="for --do-sample (default: 42)")
+    _flag(group, "seed", type=int, metavar="N", help="for --do-sample, and for intervals (default: 42)")

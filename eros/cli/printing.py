@@ -12,7 +12,12 @@ from eros.terminal import printable
 
 def emit(text: str) -> None:
     """Print at once, clear of any progress bar, and with nothing that a terminal would obey."""
-    (tqdm.write if sys.stderr.isatty() else print)(printable(text), file=sys.stdout)
+    emit_as_it_is(printable(text))
+
+
+def emit_as_it_is(text: str) -> None:
+    """For text that is printable already, and may have colours of ours."""
+    (tqdm.write if sys.stderr.isatty() else print)(text, file=sys.stdout)
     sys.stdout.flush()
 
 

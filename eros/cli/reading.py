@@ -1,16 +1,19 @@
 """A command's file arguments to examples, and checks on the files that it will write."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
 from eros.data.columns import USUAL_NAMES, Columns
-from eros.data.examples import Example, examples_of, text_document
-from eros.data.tables import TABLE_FORMATS, Table, read_dataset, read_table, writable_format
-from eros.data.text import check_writable, format_of
+from eros.data.documents.files import document_of, files_in, kind_by_content, kind_by_name, most_bytes
+from eros.data.examples import Example, examples_of
+from eros.data.tables import TABLE_FORMATS, Table, parse_table, read_dataset, read_table
+from eros.data.text import check_writable, format_of, read_bytes
+from eros.terminal import each, log
 from extraction.errors import ErosError
 
-_DATASET = "hf:"
+_DATASET, _STDIN = "hf:", "-"
 
 
 def columns_of(args: Namespace) -> Columns:
@@ -29,21 +32,78 @@ def is_table(name: str) -> bool:
     return name.startswith(_DATASET) or format_of(Path(name)) in TABLE_FORMATS
 
 
-def read_documents(names: Sequence[str], args: Namespace, want: Sequence[str] = ()) -> list[Example]:
-    """Every row of each table. Any other file is one plain-text document."""
-    examples = []
-    for name in names:
-        if is_table(name):
+class Batch:
+    """The documents of a command's file arguments. One that cannot be read is reported at once, and the rest go on."""
+
+    def __init__(
+        self, names: Sequence[str], args: Namespace, want: Sequence[str] = (), written: Path | None = None
+    ) -> None:
+        """`written` is the page that the command writes. One from an earlier time is not read as a document."""
+        self.written = written
+        self.args, self.want, self.failures = args, want, 0
+        if not names and sys.stdin.isatty():
+            raise ErosError("there is nothing to read. Name files or folders, or pipe a document in.")
+        self.examples: list[Example] = []
+        self.names = [file for name in names or [_STDIN] for file in self._expanded(name)]
+        for name in each(self.names, "Reading"):
+            try:
+                self.examples += self._read(name)
+            except ErosError as error:
+                self.fail(error)
+        if not self.examples:
+            if not self.failures:
+                raise ErosError(f"{names[0]}: the folder holds no documents. Check the path.")
+            sys.exit(1)
+
+    def fail(self, error: ErosError) -> None:
+        log.error(str(error))
+        self.failures += 1
+
+    def close(self) -> None:
+        """Call it when the rest is done."""
+        if self.failures:
+            raise ErosError(f"{self.failures} of the inputs failed, as said above. The others are done.")
+
+    def _expanded(self, name: str) -> list[str]:
+        if name == _STDIN or not Path(name).is_dir():
+            return [name]
+        try:
+            return [str(path) for path in files_in(Path(name)) if not self._is_our_page(path)]
+        except ErosError as error:
+            self.fail(error)
+            return []
+
+    def _is_our_page(self, path: Path) -> bool:
+        same = self.written is not None and path.resolve() == self.written.resolve()
+        return same and b'name="generator" content="eros"' in read_bytes(path, 1000)
+
+    def _read(self, name: str) -> list[Example]:
+        args, source = self.args, "stdin" if name == _STDIN else name
+        kind = getattr(args, "format", None) or kind_by_name(Path(name))
+        if name.startswith(_DATASET) or (name != _STDIN and f".{kind}" == format_of(Path(name)) in TABLE_FORMATS):
             table = open_table(name, args)
-            examples += examples_of(table, columns_of(args), want=want, skip_blank_rows=args.skip_blank_rows)
         else:
-            examples.append(text_document(Path(name)))
-    return examples
+            most = -1 if f".{kind}" in TABLE_FORMATS else most_bytes(kind)
+            data = sys.stdin.buffer.read(most + 1 or -1) if name == _STDIN else read_bytes(Path(name), most)
+            kind = kind or kind_by_content(data)
+            if f".{kind}" not in TABLE_FORMATS or len(data) > most >= 0:
+                return [document_of(data, kind, source)]
+            table = parse_table(data, f".{kind}", source, columns_of(args))
+        return examples_of(table, columns_of(args), want=self.want, skip_blank_rows=args.skip_blank_rows)
 
 
-def check_output(path: Path, read: str) -> None:
-    """Call it before long work."""
-    writable_format(path)
-    if path.exists() and Path(read).exists() and path.samefile(read):
-        raise ErosError(f"{path} is the file being read. Name another to write.")
-    check_writable(path)
+def check_outputs(paths: Sequence[Path | None], read: Sequence[str]) -> None:
+    """Call it before long work. `read` are the command's files and folders."""
+    written = [path for path in paths if path]
+    for at, path in enumerate(written):
+        if path.resolve() in [earlier.resolve() for earlier in written[:at]]:
+            raise ErosError(f"{path} is named for two outputs. Give each its own file.")
+        if path.exists() and any(Path(name).exists() and path.samefile(name) for name in read):
+            raise ErosError(f"{path} is the file being read. Name another to write.")
+        check_writable(path)
+
+
+def check_page(path: Path | None) -> None:
+    """`--html policy.pdf more.pdf` must not replace a document with a report."""
+    if path and path.suffix.lower() not in (".html", ".htm") and not path.is_char_device():
+        raise ErosError(f"--html names the page to write, and {path} is none. End the name in .html.")

@@ -1,31 +1,55 @@
 """`eros summarize`"""
 
+import sys
 from argparse import Namespace
 
-from eros.cli.generating import load_summarizer
-from eros.cli.printing import emit
-from eros.cli.reading import read_documents
+from eros.cli.marking import KEY, marked
+from eros.cli.printing import emit, emit_as_it_is
+from eros.cli.reading import Batch, check_outputs, check_page
 from eros.data.tables import json_line
-from eros.inference.wishes import wishes_for
-from eros.terminal import log, some
+from eros.report.marks import colours
+from eros.terminal import log, printable, some
 from extraction.errors import ErosError
 
 
 def summarize(args: Namespace) -> None:
-    examples = read_documents(args.files, args)
-    wishes = wishes_for(len(examples), args.entities, args.exclude, args.focus, args.words)
+    check_page(args.html)
+    batch = Batch(args.files, args, written=args.html)
+    check_outputs([args.html], batch.names)
+    # These take seconds, which a file that cannot be read need not wait for.
+    from eros.cli.generating import load_summarizer
+    from eros.inference.stream import Request
+    from eros.inference.wishes import wishes_for
+    from eros.report.summaries import Report
+
+    wishes = wishes_for(len(batch.examples), args.entities, args.exclude, args.focus, args.words)
     summarizer, decoding = load_summarizer(args, args.extractor)
-    unsupported, unmet = [], 0
-    for example, summary in zip(examples, summarizer._summarize(examples, decoding, wishes), strict=True):
+    request = Request(decoding, wishes, bool(args.faithful), on_error=batch.fail)
+    marks = not args.json and (sys.stdout.isatty() if args.marks is None else args.marks)
+    if marks:
+        log.info(f"Entities: {KEY}")
+    kept, unsupported, unmet, unfaithful = [], [], 0, 0
+    for example, summary in summarizer._summarize(batch.examples, request):
         if args.json:
             emit(json_line({"id": example.id, **summary.to_dict()}))
         else:
-            emit(f"[{example.id}]\n{summary}\n" if len(examples) > 1 else summary)
+            several = len(batch.examples) + batch.failures > 1
+            if several:
+                emit(f"[{example.id}]")
+            text = marked(summary, colours(summarizer._extractor.labels)) if marks else printable(summary)
+            emit_as_it_is(text + "\n" * several)
+        kept += [summary] if args.html else []
         unsupported += [f"{entity.text!r} in {example.id}" for entity in summary.entities if not entity.supported]
-        unmet += bool(summary.unmet)
-    if unsupported:
-        log.warning(f"entities that their source does not support: {some(unsupported)}.")
+        unmet, unfaithful = unmet + bool(summary.unmet), unfaithful + (summary.faithful is False)
+    if args.html and kept:
+        Report(kept).save(args.html)
+        log.info(f"Wrote {args.html}.")
+    if unsupported and not args.faithful:
+        log.warning(f"entities that their source does not support: {some(unsupported)}. --faithful rewrites them.")
+    if unfaithful:
+        raise ErosError(f"{unfaithful} of the summaries could not be made faithful: {some(unsupported)}. Check those.")
     if unmet:
         raise ErosError(
             f"{unmet} of the summaries could not be steered as asked. Raise --max-target-length, or ask less."
         )
+    batch.close()

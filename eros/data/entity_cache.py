@@ -44,6 +44,7 @@ def with_entities(
 
 
 def _through(store: sqlite3.Connection, extractor: Extractor, texts: Sequence[str]) -> list[list[Entity]]:
+    kept, extractor = extractor.kept, extractor.with_pronouns()
     store.execute("CREATE TABLE IF NOT EXISTS spans (key BLOB UNIQUE, spans TEXT)")
     keys = [hashlib.sha256(f"{extractor.fingerprint}\0{text}".encode()).digest() for text in texts]
     spans = {}
@@ -58,6 +59,6 @@ def _through(store: sqlite3.Connection, extractor: Extractor, texts: Sequence[st
             store.executemany("INSERT OR REPLACE INTO spans VALUES (?, ?)", [(key, spans[key]) for key, _ in batch])
             store.execute("DELETE FROM spans WHERE rowid <= (SELECT max(rowid) FROM spans) - ?", (MAX_TEXTS,))
     return [
-        [Entity(text[start:end], label, start, end) for start, end, label in json.loads(spans[key])]
+        kept([Entity(text[start:end], label, start, end) for start, end, label in json.loads(spans[key])])
         for key, text in zip(keys, texts, strict=True)
     ]

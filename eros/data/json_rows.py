@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 from extraction.errors import ErosError
@@ -10,11 +11,12 @@ from extraction.errors import ErosError
 _SPACE = re.compile(r"\s*")
 
 
-def parse_json(text: str, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def parse_json(lines: Iterator[str], source: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each row with its place. The content decides between JSON and JSON Lines, not the file's name."""
-    values = list(_values(text, source))
-    rows = _unwrapped(values[0][1]) if len(values) == 1 else None
-    placed = values if rows is None else [(f"row {number}", row) for number, row in enumerate(rows, start=1)]
+    values = _values(lines, source)
+    first = list(islice(values, 2))
+    rows = _unwrapped(first[0][1]) if len(first) == 1 else None
+    placed = chain(first, values) if rows is None else ((f"row {n}", row) for n, row in enumerate(rows, start=1))
     for place, row in placed:
         if not isinstance(row, dict):
             raise ErosError(
@@ -24,8 +26,18 @@ def parse_json(text: str, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
         yield place, row
 
 
-def _values(text: str, source: str) -> Iterator[tuple[str, Any]]:
-    decoder, line, counted, at = json.JSONDecoder(), 1, 0, 0
+def _values(lines: Iterator[str], source: str) -> Iterator[tuple[str, Any]]:
+    """A line at a time, for as long as each holds one value."""
+    for number, line in enumerate(lines, start=1):
+        if line.strip():
+            try:
+                yield f"line {number}", json.loads(line)
+            except json.JSONDecodeError:
+                yield from _values_across_lines(line + "".join(lines), number, source)
+
+
+def _values_across_lines(text: str, first: int, source: str) -> Iterator[tuple[str, Any]]:
+    decoder, line, counted, at = json.JSONDecoder(), first, 0, 0
     while (at := _skip_space(text, at)) < len(text):
         line, counted = line + text.count("\n", counted, at), at
         try:
@@ -33,7 +45,7 @@ def _values(text: str, source: str) -> Iterator[tuple[str, Any]]:
         except json.JSONDecodeError as error:
             # A cut-off line of JSON Lines is only noticed on the line after it.
             first_line = text[at:].partition("\n")[0].strip()
-            at_fault = line if first_line.startswith('{"') else error.lineno
+            at_fault = line if first_line.startswith('{"') else first + error.lineno - 1
             raise ErosError(
                 f"{source}, line {at_fault}: broken or cut-off JSON ({error.msg.removesuffix(' at')}). "
                 "Mend the line, or save the file again."

@@ -8,7 +8,7 @@ from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
-from eros.terminal import each, log, some
+from eros.terminal import each, log
 from extraction.entity import Entity, Extractor
 from extraction.matching import supports
 
@@ -21,6 +21,8 @@ class Prepared:
     source_entities: list[Entity]
     reference_entities: list[Entity]
     source: Source
+    target: Target | None = None
+    """The reference's labels, for SFT."""
 
 
 def prepare(
@@ -29,13 +31,19 @@ def prepare(
     vocabulary: Vocabulary,
     reading: Reading,
     tag_sources: bool = True,
+    cuts: "Cuts | None" = None,
 ) -> list[Prepared]:
-    """Tagging documents is the slow part. Without `tag_sources` it is left out, and nothing can be copied."""
-    limit, rows = reading.max_source_length, []
+    """Tagging documents is the slow part. Without `tag_sources` it is left out, and nothing can be copied.
+
+    What is cut is reported, or else added to `cuts`.
+    """
+    counted, rows = cuts or Cuts.of_documents(reading), []
     for example, in_document, in_reference in each(with_entities(examples, extractor, tag_sources), "Tokenising"):
         source = align_source(vocabulary, example.document, in_document, reading)
         rows.append(Prepared(example, in_document, in_reference, source))
-    report_cuts(rows, [row.source for row in rows], f"documents are cut at max_source_length {limit}")
+        counted.count(rows[-1], source)
+    if cuts is None:
+        counted.report()
     return rows
 
 
@@ -51,13 +59,33 @@ def label(
     return targets
 
 
-def report_cuts(rows: Sequence[Prepared], parts: Sequence[Source | Target], what: str) -> None:
-    """Warn once for all the documents, or references, that were cut."""
-    cut = [(row, part) for row, part in zip(rows, parts, strict=True) if part.tokens_cut]
-    if cut:
-        mentions = sum(part.mentions_cut for _, part in cut)
-        log.warning(
-            f"{len(cut)} of {len(rows)} {what}, which drops {sum(part.tokens_cut for _, part in cut)} tokens"
-            + (f" and {mentions} entity mentions" if mentions else "")
-            + f" ({some((row.example.origin for row, _ in cut), 1)})."
-        )
+@dataclass
+class Cuts:
+    """Counts what a length limit drops, so that one warning covers all the documents, or references."""
+
+    what: str
+    rows: int = 0
+    cut: int = 0
+    tokens: int = 0
+    mentions: int = 0
+    first: str = ""
+
+    @classmethod
+    def of_documents(cls, reading: Reading) -> "Cuts":
+        return cls(f"documents are cut at max_source_length {reading.max_source_length}")
+
+    def count(self, row: Prepared, part: Source | Target) -> None:
+        cut = (1, part.tokens_cut, part.mentions_cut, row.example.origin) if part.tokens_cut else ()
+        self.add(Cuts(self.what, 1, *cut))
+
+    def add(self, other: "Cuts") -> None:
+        self.rows, self.cut, self.first = self.rows + other.rows, self.cut + other.cut, self.first or other.first
+        self.tokens, self.mentions = self.tokens + other.tokens, self.mentions + other.mentions
+
+    def report(self) -> None:
+        if self.cut:
+            log.warning(
+                f"{self.cut} of {self.rows} {self.what}, which drops {self.tokens} tokens"
+                + (f" and {self.mentions} entity mentions" if self.mentions else "")
+                + f" ({self.first}{f'; and {self.cut - 1} more' if self.cut > 1 else ''})."
+            )

@@ -2,20 +2,21 @@
 
 import csv
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pyarrow
+import pyarrow.dataset
 import pyarrow.parquet
 
 from eros.data.columns import Columns
 from eros.data.delimited import parse_delimited
 from eros.data.json_rows import parse_json
-from eros.data.text import format_of, read_text, replacing
+from eros.data.text import decode_text, format_of, line_reader, lines_in, read_bytes, replacing
+from eros.terminal import log
 from extraction.errors import ErosError, first_line
 
 TABLE_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
@@ -23,47 +24,83 @@ TABLE_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 Row = dict[str, Any]
 
 
-@dataclass(frozen=True)
+Placed = tuple[str, Row]
+"""A row with its place, such as `line 7`."""
+
+
 class Table:
-    """Rows, each with its place (`line 7`) in `source`. A row may lack some of the columns."""
+    """The rows of `source`, which are read anew each time and not held. A row may lack some of the columns.
 
-    source: str
-    rows: list[tuple[str, Row]]
+    Making one reads them all once, so that a broken file fails at once.
+    """
 
-    def __post_init__(self) -> None:
-        if not self.rows:
-            raise ErosError(f"{self.source}: there are no rows. It needs column names and at least one document.")
+    def __init__(self, source: str, read: Callable[[], Iterable[Placed]]) -> None:
+        self.source, self._read, self.count, names = source, read, 0, dict[str, Any]()
+        for _, row in read():
+            self.count += 1
+            names |= row
+        if not self.count:
+            raise ErosError(f"{source}: there are no rows. It needs column names and at least one document.")
+        self.header = list(names)
 
-    @cached_property
-    def header(self) -> list[str]:
-        return list(dict.fromkeys(name for _, row in self.rows for name in row))
+    @property
+    def rows(self) -> Iterator[Placed]:
+        return iter(self._read())
 
 
 def read_table(path: Path, columns: Columns) -> Table:
     """Read a file in one of `TABLE_FORMATS`. `columns` helps to find the header under a title."""
-    kind, source = format_of(path), str(path)
     if not path.exists():
         raise ErosError(f"{path}: there is no such file. Check the path.")
-    if kind in (".csv", ".tsv"):
-        return Table(source, list(parse_delimited(read_text(path), source, columns)))
-    if kind in (".json", ".jsonl", ".ndjson"):
-        return Table(source, list(parse_json(read_text(path), source)))
+    if format_of(path) not in TABLE_FORMATS:
+        raise ErosError(f"{path}: this is not a table that eros reads. Save it as one of {', '.join(TABLE_FORMATS)}.")
+    if format_of(path) == ".parquet":
+        return _parquet(path if path.suffix.lower() == ".parquet" else pyarrow.py_buffer(read_bytes(path)), str(path))
+    return _from_lines(line_reader(path), format_of(path), str(path), columns)
+
+
+def parse_table(data: bytes, kind: str, source: str, columns: Columns) -> Table:
+    """`kind` is one of `TABLE_FORMATS`."""
     if kind == ".parquet":
-        try:
-            return table_of(pyarrow.parquet.read_table(path).to_pylist(), source)
-        except (pyarrow.ArrowException, OSError) as error:
-            raise ErosError(f"{path}: cannot read it as Parquet ({first_line(error)}). Save it again.") from error
-    raise ErosError(f"{path}: this is not a table that eros reads. Save it as one of {', '.join(TABLE_FORMATS)}.")
+        return _parquet(pyarrow.py_buffer(data), source)
+    return _from_lines(lines_in(decode_text(data, source)), kind, source, columns)
 
 
 def table_of(rows: Iterable[Mapping[str, Any]], source: str) -> Table:
     """A table from a `datasets.Dataset` or a list of dicts."""
-    placed = []
+    kept = rows if isinstance(rows, Sized) else list(rows)  # A stream need not give the same rows twice.
+    return Table(source, lambda: _numbered(kept, source))
+
+
+def _numbered(rows: Iterable[Any], source: str) -> Iterator[Placed]:
     for number, row in enumerate(rows, start=1):
         if not isinstance(row, Mapping):
             raise ErosError(f"{source}, row {number}: found {row!r:.40}, not a dict. Pass one split of a data set.")
-        placed.append((f"row {number}", dict(row)))
-    return Table(source, placed)
+        yield f"row {number}", dict(row)
+
+
+def _from_lines(lines: Callable[[], Iterator[str]], kind: str, source: str, columns: Columns) -> Table:
+    warn_once = cache(log.warning)
+    if kind in (".csv", ".tsv"):
+        return Table(source, lambda: parse_delimited(lines, source, columns, warn_once))
+    return Table(source, lambda: parse_json(lines(), source))
+
+
+def _parquet(file: Path | pyarrow.Buffer, source: str) -> Table:
+    def rows() -> Iterator[Row]:
+        try:
+            in_parts = isinstance(file, Path) and file.is_dir()  # As Spark writes a table.
+            read = (
+                pyarrow.dataset.dataset(file, partitioning="hive").to_batches
+                if in_parts
+                else pyarrow.parquet.ParquetFile(file).iter_batches
+            )
+            for batch in read(batch_size=256):
+                yield from batch.to_pylist()
+        except (pyarrow.ArrowException, OSError) as error:
+            raise ErosError(f"{source}: cannot read it as Parquet ({first_line(error)}). Save it again.") from error
+
+    return Table(source, lambda: _numbered(rows(), source))
 
 
 def read_dataset(name: str, config: str | None, split: str) -> Table:

@@ -1,5 +1,6 @@
 """The action space. An action below `size` is a token; `size + j` copies the source's entity j."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -91,24 +92,39 @@ class Vocabulary:
                 tokens += self.tokenize(space_after(self.text_of(tokens[-8:])) + names[action - self.size])[0]
         return tokens
 
+    def action_at(self, actions: Sequence[int], names: Sequence[str], character: int) -> int:
+        """Which of `actions` writes that character of their text."""
+        lengths = range(1, len(actions) + 1)
+        return bisect_right(lengths, character, key=lambda n: len(self.render(actions[:n], names)[0]))
+
+    def begins_sentence(self, previous: int, action: int) -> bool:
+        return previous < self.size and self.stops[previous] and (action >= self.size or self.word_starts[action])
+
+    @cached_property
+    def ordinary_words(self) -> list[str]:
+        """The lower-case words that are one token, sorted: a fair list of a language's common words."""
+        return sorted(
+            {piece[1:] for piece in self.pieces if piece[:1] == " " and piece[1:].isalpha() and piece.islower()}
+        )
+
     @cached_property
     def word_continuations(self) -> frozenset[int]:
         """The tokens that would run into a name copied before them: word pieces with no space, and empty ones."""
-        runs_on = (not piece or _WORD_CHARACTER.match(piece) for piece in self._pieces)
+        runs_on = (not piece or _WORD_CHARACTER.match(piece) for piece in self.pieces)
         return frozenset(token for token, marked in enumerate(runs_on) if marked and token != self.end_id)
 
     @cached_property
     def word_starts(self) -> list[bool]:
         """For each token, whether it begins with a space."""
-        return [piece[:1].isspace() for piece in self._pieces]
+        return [piece[:1].isspace() for piece in self.pieces]
 
     @cached_property
     def stops(self) -> list[bool]:
         """For each token, whether it can end a sentence."""
-        return [piece in (".", "!", "?", '."', "。") for piece in self._pieces]
+        return [piece in (".", "!", "?", '."', "。") for piece in self.pieces]
 
     @cached_property
-    def _pieces(self) -> list[str]:
+    def pieces(self) -> list[str]:
         """Each token's text in the middle of a sequence. That of a special token is empty."""
         known = min(self.size, self._known)
         texts = self.tokenizer.decode(

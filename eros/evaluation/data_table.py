@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from eros.data.alignment import Target
+from eros.data.casing import warn_if_lower_cased
 from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
 from eros.data.preparation import Prepared
@@ -22,6 +23,7 @@ def describe(rows: Sequence[Prepared], targets: Sequence[Target] | None, matchin
 
 def supported_rows(examples: Sequence[Example], extractor: Extractor, matching: str) -> list[Example]:
     """The rows whose reference entities are all in the source."""
+    warn_if_lower_cased(examples, extractor)
     rows = with_entities(examples, extractor, tag_sources=matching == "sets")
     return [
         example

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from eros.data.casing import warn_if_lower_cased
 from eros.data.entity_cache import cached_entities, with_entities
 from eros.data.examples import Example
 from eros.evaluation.metrics import Scores, score_row
@@ -12,6 +13,7 @@ from extraction.entity import Extractor
 
 def given_summaries(examples: Sequence[Example], extractor: Extractor) -> list[Summary]:
     """Each example's own prediction, with its entities traced to the document."""
+    warn_if_lower_cased(examples, extractor)
     texts = [example.prediction or "" for example in examples]
     rows = list(zip(examples, texts, cached_entities(extractor, texts), strict=True))
     return [

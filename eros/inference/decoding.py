@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import Cache, GenerationConfig, GenerationMixin, LogitsProcessor, LogitsProcessorList, PreTrainedModel
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
-from eros.data.batches import SourceBatch
+from eros.inference.echoes import Echoes
 from eros.model.spancopy import Memory, SpanCopyModel
 
 
@@ -18,15 +18,17 @@ class _Steps(PreTrainedModel, GenerationMixin):
 
     _supports_sdpa = _supports_flash_attn = _supports_flex_attn = True
 
-    def __init__(self, model: SpanCopyModel, generation: GenerationConfig) -> None:
+    def __init__(self, model: SpanCopyModel, generation: GenerationConfig, memory: Memory) -> None:
         super().__init__(deepcopy(model.backbone.config))
-        self.spancopy = model
+        self.spancopy, self.memory = model, memory
         self.generation_config = generation
 
-    def forward(
-        self, decoder_input_ids: Tensor, encoder_outputs: Memory, cache: Cache, **kwargs: Any
-    ) -> Seq2SeqLMOutput:
-        log_probs, _ = self.spancopy.step(decoder_input_ids, encoder_outputs, cache)
+    def forward(self, decoder_input_ids: Tensor, encoder_outputs: Any, cache: Cache, **kwargs: Any) -> Seq2SeqLMOutput:
+        if not cache.get_seq_length():
+            rows = len(self.memory.mask)
+            documents = torch.arange(rows, device=self.device).repeat_interleave(len(decoder_input_ids) // rows)
+            self.memory = self.spancopy.attend(self.memory, documents, cache)[0]
+        log_probs, _ = self.spancopy.step(decoder_input_ids, self.memory, cache)
         return Seq2SeqLMOutput(logits=log_probs.unsqueeze(1), cache=cache)
 
     def _reorder_cache(self, cache: Cache, beams: Tensor) -> Cache:
@@ -37,13 +39,23 @@ class _Steps(PreTrainedModel, GenerationMixin):
 
 @torch.no_grad()
 def generate(
-    model: SpanCopyModel, sources: SourceBatch, generation: GenerationConfig, processors: Sequence[LogitsProcessor] = ()
+    model: SpanCopyModel,
+    memory: Memory,
+    generation: GenerationConfig,
+    processors: Sequence[LogitsProcessor] = (),
+    each: int = 1,
 ) -> list[list[int]]:
-    """Each row's actions. The last is the end token, unless the length limit came first."""
+    """The actions of `each` best beams of each row. The last is the end token, unless the length limit came first."""
     generation = deepcopy(generation)
-    generation.update(use_cache=True, cache_implementation=None, num_return_sequences=1, return_dict_in_generate=False)
-    sequences = _Steps(model, generation).generate(
-        encoder_outputs=model.encode(sources), logits_processor=LogitsProcessorList(processors)
+    generation.update(
+        use_cache=True, cache_implementation=None, num_return_sequences=each, return_dict_in_generate=False
     )
+    if generation.no_repeat_ngram_size and model.head is not None:
+        processors = [Echoes(model.vocabulary, memory.spellings), *processors]
+    with model.casting_once():
+        sequences = _Steps(model, generation, memory).generate(
+            encoder_outputs=Memory(memory.last_hidden_state[:, :1]),  # It only counts the rows.
+            logits_processor=LogitsProcessorList(processors),
+        )
     end = model.vocabulary.end_id
     return [row[: row.index(end) + 1] if end in row else row for row in sequences[:, len(model.opening) :].tolist()]

@@ -1,20 +1,18 @@
 """Writes summaries to a user's wishes: decode with a nudge, check the text, and decode again where it falls short."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 
 from transformers import GenerationConfig
 
-from eros.data.batches import SourceBatch
 from eros.data.preparation import Prepared
 from eros.inference.decoding import generate
 from eros.inference.nudges import PUSHES, Nudges, Plan
-from eros.inference.summary import Summary, trace
-from eros.inference.wishes import Wishes, with_requested
+from eros.inference.summary import trace
+from eros.inference.wishes import Wishes
 from eros.inference.writing import Written
-from eros.model.spancopy import SpanCopyModel
+from eros.model.spancopy import Memory, SpanCopyModel
 from extraction.entity import Entity
 from extraction.errors import ErosError
 from extraction.matching import exact_places, locate, supports
@@ -45,42 +43,49 @@ def with_room(model: SpanCopyModel, generation: GenerationConfig, words: int | N
 
 
 class Steering:
-    """`rows` are those given, with the requested entities among their copy candidates."""
+    """Takes each row with the entities that `with_requested` found for it."""
 
     def __init__(
-        self, model: SpanCopyModel, rows: Sequence[Prepared], wishes: Sequence[Wishes], generation: GenerationConfig
+        self,
+        model: SpanCopyModel,
+        completed: Sequence[tuple[Prepared, list[Entity]]],
+        wishes: Sequence[Wishes],
+        generation: GenerationConfig,
     ) -> None:
         self.model, self.wishes, self.generation = model, wishes, generation
-        completed = [with_requested(model, *pair) for pair in zip(rows, wishes, strict=True)]
         self.rows, self.requested = [row for row, _ in completed], [entities for _, entities in completed]
+        self.plans = [self._plan(at) for at in range(len(wishes))]
 
-    def decode(self, numbers: Sequence[int]) -> list[list[int]]:
-        """The actions for those of `rows`."""
-        plans = {at: self._plan(at) for at in numbers}
-        actions: dict[int, list[int]] = {}
+    def decode(self, numbers: Sequence[int], memory: Memory) -> list[list[int]]:
+        """The actions for those of `rows`, from their encoded sources."""
+        waiting, actions = list(numbers), dict[int, list[int]]()
         for _ in range(MOST_ROUNDS):
-            sources = SourceBatch.of([self.rows[at].source for at in plans]).to(self.model.device)
-            nudges = Nudges(self.model, list(plans.values()), self.generation.max_new_tokens)
-            actions.update(zip(plans, generate(self.model, sources, self.generation, [nudges]), strict=True))
-            plans = {at: plan for at, plan in plans.items() if self._tighten(plan, at, actions[at])}
-            if not plans:
+            part = memory.rows([numbers.index(at) for at in waiting])
+            actions.update(
+                zip(waiting, generate(self.model, part, self.generation, [self.nudges(waiting)]), strict=True)
+            )
+            if not (waiting := [at for at in waiting if self._tighten(self.plans[at], at, actions[at])]):
                 break
         return [actions[at] for at in numbers]
 
-    def annotate(self, at: int, written: Written) -> Summary:
+    def nudges(self, numbers: Sequence[int]) -> Nudges:
+        return Nudges(self.model, [self.plans[at] for at in numbers], self.generation.max_new_tokens)
+
+    def unmet(self, at: int, text: str) -> list[str]:
+        missing = [entity.text for entity in self.requested[at] if not _place(entity, text)]
+        return missing + [entity.text for entity in self.wishes[at].unwanted if supports(text, entity)]
+
+    def annotate(self, at: int, written: Written) -> None:
         """List the requested entities that the tagger missed in the summary, and say which wishes are not met."""
         summary, source = written.summary, written.row.source
         copies = self.model.vocabulary.render(written.actions, source.names)[1]
-        entities, unmet = list(summary.entities), []
         for entity in self.requested[at]:
             place = _place(entity, summary)
-            if place is None:
-                unmet.append(entity.text)
-            elif not any((listed.start, listed.end) == place for listed in entities):
+            if place and not any((listed.start, listed.end) == place for listed in summary.entities):
                 found = replace(entity, text=summary[slice(*place)], start=place[0], end=place[1])
-                entities += trace([found], written.row.example.document, copies, source.candidates)
-        unmet += [entity.text for entity in self.wishes[at].unwanted if supports(summary, entity)]
-        return Summary(summary, sorted(entities, key=lambda entity: entity.start), summary.truncated, unmet)
+                summary.entities += trace([found], written.row.example.document, copies, source.candidates)
+        summary.entities.sort(key=lambda entity: entity.start)
+        summary.unmet = self.unmet(at, summary)
 
     def _plan(self, at: int) -> Plan:
         wishes, size = self.wishes[at], self.model.vocabulary.size
@@ -100,15 +105,11 @@ class Steering:
         text, before = vocabulary.render(actions, names)[0], (plan.push, len(plan.banned))
         if not all(_place(entity, text) for entity in self.requested[at]):
             plan.push = min(plan.push + 1, len(PUSHES) - 1)
-
-        def action_at(character: int) -> int:
-            lengths = range(1, len(actions) + 1)
-            return bisect_right(lengths, character, key=lambda n: len(vocabulary.render(actions[:n], names)[0]))
-
         needed = {action for group in plan.required for action in group}
         for start, end in filter(None, (locate(entity, text) for entity in self.wishes[at].unwanted)):
+            first, last = (vocabulary.action_at(actions, names, character) for character in (start, end - 1))
             # Its first action, since forbidding a later one would leave half a name.
-            plan.banned.update([a for a in actions[action_at(start) : action_at(end - 1) + 1] if a not in needed][:1])
+            plan.banned.update([a for a in actions[first : last + 1] if a not in needed][:1])
         return (plan.push, len(plan.banned)) != before
 
 

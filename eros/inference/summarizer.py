@@ -7,17 +7,14 @@ from typing import Any, Self, overload
 import torch
 
 from eros.data.examples import Example
-from eros.data.preparation import prepare
 from eros.inference.options import Decoding
-from eros.inference.steering import Steering, check_wishes, with_room
+from eros.inference.stream import Request, summarize
 from eros.inference.summary import Summary
-from eros.inference.wishes import Texts, Wishes, wishes_for
-from eros.inference.writing import write_summaries
+from eros.inference.wishes import Texts, wishes_for
 from eros.limits import at_least
 from eros.model.loading import load_model, set_reading
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
-from eros.terminal import log, some
 from extraction.entity import Extractor
 from extraction.errors import ErosError, first_line
 from extraction.loading import load_extractor
@@ -63,6 +60,7 @@ class Summarizer:
         self,
         texts: str | Iterable[str],
         *,
+        faithful: bool = False,
         entities: Texts = (),
         exclude: Texts = (),
         focus: Texts = (),
@@ -70,6 +68,9 @@ class Summarizer:
         **decoding: Any,
     ) -> Summary | list[Summary]:
         """One summary for a text, or a list in input order.
+
+        `faithful` rewrites a summary until its source supports each of its entities; `Summary.faithful` says whether
+        that worked.
 
         `entities` must be mentioned, `exclude` must not, `focus` names labels to favour, and `words` is a length to aim
         for. The first three take a list for all texts, or a list for each.
@@ -83,41 +84,13 @@ class Summarizer:
             if not isinstance(example.document, str) or not example.document.strip():
                 raise ErosError(f"{example.origin} is {example.document!r:.40}. Pass the text of a document.")
         wishes = wishes_for(len(examples), entities, exclude, focus, words)
-        summaries = list(self._summarize(examples, Decoding(**decoding), wishes))
+        summaries = [
+            summary for _, summary in self._summarize(examples, Request(Decoding(**decoding), wishes, faithful))
+        ]
         return summaries[0] if isinstance(texts, str) else summaries
 
-    def _summarize(
-        self,
-        examples: Sequence[Example],
-        decoding: Decoding,
-        wishes: Sequence[Wishes] | None = None,
-        judge: Extractor | None = None,
-    ) -> Iterator[Summary]:
-        """`judge` tags the summaries, in place of the extractor that finds what to copy."""
-        model, steering = self._model, None
-        generation = decoding.applied_to(model)
-        if wishes:
-            check_wishes(model, self._extractor.labels, wishes)
-            generation = with_room(model, generation, wishes[0].words, fixed=decoding.max_target_length is not None)
-        rows = prepare(examples, self._extractor, model.vocabulary, model.reading, tag_sources=model.head is not None)
-        if wishes:
-            steering = Steering(model, rows, wishes, generation)
-            rows = steering.rows
-        decode = steering.decode if steering else None
-        truncated = []
-        for at, written in enumerate(
-            write_summaries(model, judge or self._extractor, rows, generation, self.batch_size, decode)
-        ):
-            summary = steering.annotate(at, written) if steering else written.summary
-            truncated += [examples[at].origin] * summary.truncated
-            if summary.unmet:
-                log.warning(f"{examples[at].origin}: could not steer the summary as asked for {summary.unmet}.")
-            yield summary
-        if truncated:
-            log.warning(
-                f"{len(truncated)} of {len(examples)} summaries stop unfinished at max_target_length "
-                f"{generation.max_new_tokens} ({some(truncated, 2)})."
-            )
+    def _summarize(self, examples: Sequence[Example], request: Request) -> Iterator[tuple[Example, Summary]]:
+        return summarize(self._model, self._extractor, self.batch_size, examples, request)
 
 
 def _device(name: str | None) -> torch.device:

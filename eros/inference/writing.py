@@ -1,15 +1,16 @@
 """Prepared rows to summaries, in batches: what inference, validation and rollouts share."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import torch
 from transformers import GenerationConfig
 
 from eros.data.batches import SourceBatch
 from eros.data.preparation import Prepared
 from eros.inference.decoding import generate
 from eros.inference.summary import Summary, trace
-from eros.model.spancopy import SpanCopyModel
+from eros.model.spancopy import Memory, SpanCopyModel
 from eros.terminal import progress_bar
 from extraction.entity import Extractor
 
@@ -25,35 +26,49 @@ class Written:
     row: Prepared
     actions: list[int]
     summary: Summary
+    relevance: Sequence[float] = ()
+    """Global Relevance of each copy candidate, if the model has it."""
 
 
+def in_groups(count: int, batch_size: int, description: str = "Summarising") -> Iterator[slice]:
+    """Runs of rows to write together, under a progress bar. The first are short, so that results come at once."""
+    start, batches = 0, 1
+    with progress_bar(description, count) as bar:
+        while start < count:
+            end = min(count, start + batches * batch_size)
+            yield slice(start, end)
+            bar.update(end - start)
+            start, batches = end, min(2 * batches, _BATCHES_SORTED_TOGETHER)
+
+
+@torch.no_grad()
 def write_summaries(
     model: SpanCopyModel,
     extractor: Extractor,
     rows: Sequence[Prepared],
     generation: GenerationConfig,
     batch_size: int,
-    decode: Callable[[Sequence[int]], list[list[int]]] | None = None,
-) -> Iterator[Written]:
-    """Yield in input order. `decode` gives the actions for a batch of row numbers, in place of plain decoding."""
-
-    def plainly(numbers: Sequence[int]) -> list[list[int]]:
-        return generate(model, SourceBatch.of([rows[at].source for at in numbers]).to(model.device), generation)
-
+    decode: Callable[[Sequence[int], Memory], list[list[int]]] | None = None,
+) -> list[Written]:
+    """In input order. `decode` gives the actions for row numbers and their encoding, in place of plain decoding."""
     model.eval()
-    group = batch_size * _BATCHES_SORTED_TOGETHER
-    with progress_bar("Summarising", len(rows)) as bar:
-        for start in range(0, len(rows), group):
-            numbers = range(len(rows))[start : start + group]
-            # Neighbouring rows of like length are decoded together, to save padding.
-            waiting = sorted(numbers, key=lambda at: len(rows[at].source.ids), reverse=True)
-            actions: dict[int, list[int]] = {}
-            while waiting:
-                count = max(1, min(batch_size, batch_size * _TOKENS_PER_ROW // len(rows[waiting[0]].source.ids)))
-                batch, waiting = waiting[:count], waiting[count:]
-                actions.update(zip(batch, (decode or plainly)(batch), strict=True))
-                bar.update(len(batch))
-            yield from spell_out(model, extractor, rows[start : start + group], [actions[at] for at in numbers])
+    # Rows of like length are decoded together, to save padding.
+    waiting = sorted(range(len(rows)), key=lambda at: len(rows[at].source.ids), reverse=True)
+    actions, relevance = dict[int, list[int]](), dict[int, list[float]]()
+    while waiting:
+        count = max(1, min(batch_size, batch_size * _TOKENS_PER_ROW // len(rows[waiting[0]].source.ids)))
+        batch, waiting = waiting[:count], waiting[count:]
+        memory = model.encode(SourceBatch.of([rows[at].source for at in batch]).to(model.device))
+        actions.update(
+            zip(batch, decode(batch, memory) if decode else generate(model, memory, generation), strict=True)
+        )
+        if memory.relevance is not None:
+            relevance.update(zip(batch, memory.relevance.sigmoid().tolist(), strict=True))
+    written = spell_out(model, extractor, rows, [actions[at] for at in range(len(rows))])
+    return [
+        replace(item, relevance=relevance.get(at, [])[: len(item.row.source.candidates)])
+        for at, item in enumerate(written)
+    ]
 
 
 def spell_out(

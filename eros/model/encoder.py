@@ -1,21 +1,36 @@
 """Runs the encoder, and remembers a frozen one's states."""
 
 from collections import OrderedDict
+from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from eros.data.batches import PAD
+from eros.model.packing import Segments, packs
 from eros.terminal import log
 
+_TOKENS_PACKED = 2048
+"""Beyond this, products get no faster, and the states no longer fit a CPU's cache."""
 
-def encode_rows(encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
-    """From token ids [S] to states [S, D], for each row."""
-    # A CPU is as fast on one row as on many, so it is spared the padding. A GPU needs the batch.
-    if rows[0].is_cpu:
-        return [encoder(input_ids=row[None]).last_hidden_state[0] for row in rows]
-    return encode_together(encoder, rows)
+
+def encode_rows(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
+    """From token ids [S] to states [S, D], for each row. A CPU is spared the padding; a GPU needs the batch."""
+    if not rows[0].is_cpu:
+        return encode_together(encoder, rows)
+    # One look-up for all, since the gradient of each is as large as the whole table. PEGASUS scales outside it.
+    table = encoder.embed_tokens(torch.cat(rows)) * getattr(encoder, "embed_scale", 1.0)
+    waiting, states = list(table.split(list(map(len, rows)))), []
+    while waiting:
+        fitting = sum(total <= _TOKENS_PACKED for total in accumulate(map(len, waiting))) if packs(encoder) else 1
+        group, waiting = waiting[: fitting or 1], waiting[fitting or 1 :]
+        lengths = list(map(len, group))
+        options = {"segments": Segments(lengths)} if len(group) > 1 else {}
+        found = encoder(inputs_embeds=pad_sequence(group, batch_first=True), **options).last_hidden_state
+        states += found.squeeze(0).split(lengths)
+    return states
 
 
 def encode_together(encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
@@ -39,7 +54,7 @@ class StateCache:
         missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in self.states}
         if missing:
             encoder.eval()  # States that are kept must not carry one draw of dropout.
-            for key, states in zip(missing, encode_rows(encoder, list(missing.values())), strict=True):
+            for key, states in zip(missing, self.encode_anew(encoder, list(missing.values())), strict=True):
                 self.states[key] = states.to("cpu", copy=True)
                 self.room -= states.nbytes
         for key in keys:
@@ -47,6 +62,11 @@ class StateCache:
         found = [self.states[key].to(rows[0].device) for key in keys]
         self._make_room(keep=len(keys))
         return found
+
+    def encode_anew(self, encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
+        # A resumed run fills the cache in another order, and rounding depends on a row's neighbours.
+        batches = [[row] for row in rows] if rows[0].is_cpu else [rows]
+        return [states for batch in batches for states in encode_rows(encoder, batch)]
 
     def _make_room(self, keep: int) -> None:
         while self.room < 0 and len(self.states) > keep:

@@ -10,11 +10,13 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from eros.data.windows import MAX_SOURCE_LENGTH
+from eros.model.encoder import encode_rows
 from eros.model.saving import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE, extractor_folder
 from eros.model.settings import SETTINGS_FILE, Settings
 from eros.model.spancopy import T5_WINDOW, SpanCopyModel
 from extraction.errors import ErosError, first_line
 from extraction.loading import parse_spec, spec_of
+from extraction.pretrained import folder_for, means_a_folder, refuse_missing_weights, unused_weights_unreported
 
 DEFAULT_TARGET_LENGTH = 128
 _TESTED_TYPES = ("bart", "t5", "pegasus")
@@ -24,8 +26,8 @@ def load_model(
     name: str | Path, dtype: str = "float32", tokenizer: PreTrainedTokenizerBase | None = None
 ) -> SpanCopyModel:
     """Load onto the CPU, in evaluation mode. An adapter stays apart from the weights it adapts."""
-    folder = Path(name).expanduser()
     refuse_missing_folder(name)
+    folder = folder_for(str(name), SETTINGS_FILE)
     try:
         if any((folder / part).exists() for part in (SETTINGS_FILE, HEAD_FILE, ADAPTER_FILE)):
             return _load_ours(folder, dtype, tokenizer).eval()
@@ -44,9 +46,7 @@ def load_model(
 
 
 def refuse_missing_folder(name: str | Path) -> None:
-    """`runs/sft` is a valid Hub name too, and whoever owns it must not get to supply a user's model."""
-    meant_a_folder = isinstance(name, Path) or name.startswith(("runs/", ".", "/", "~"))
-    if meant_a_folder and not Path(name).expanduser().exists():
+    if (isinstance(name, Path) or means_a_folder(name)) and not Path(name).expanduser().exists():
         raise ErosError(f"model {name}: there is no such folder. Check the path, or train that model first.")
 
 
@@ -120,10 +120,9 @@ def _load_ours(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase | No
 
 
 def _load_backbone(name: str, dtype: str) -> PreTrainedModel:
-    backbone, loaded = AutoModelForSeq2SeqLM.from_pretrained(name, dtype=dtype, output_loading_info=True)
-    # PEGASUS computes its position table, so checkpoints leave it out.
-    if missing := sorted(key for key in loaded["missing_keys"] if "embed_positions" not in key):
-        raise ValueError(f"{len(missing)} weights are missing, such as {missing[0]}")
+    with unused_weights_unreported():
+        backbone, loaded = AutoModelForSeq2SeqLM.from_pretrained(name, dtype=dtype, output_loading_info=True)
+    refuse_missing_weights(loaded, unless="embed_positions")  # PEGASUS computes its position table.
     return backbone
 
 
@@ -135,7 +134,8 @@ def _check_architecture(model: SpanCopyModel) -> None:
     try:
         own = model.backbone(input_ids=ids, decoder_input_ids=ids)
         decoder = model.backbone.get_decoder()
-        hidden = decoder(inputs_embeds=decoder.embed_tokens(ids), encoder_hidden_states=own.encoder_last_hidden_state)
+        states = encode_rows(model.backbone.get_encoder(), list(ids))[0][None]
+        hidden = decoder(inputs_embeds=decoder.embed_tokens(ids), encoder_hidden_states=states)
         same = torch.allclose(
             model.token_logits(hidden.last_hidden_state[0]), own.logits[0].float(), atol=1e-2, rtol=1e-2
         )

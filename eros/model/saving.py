@@ -22,10 +22,12 @@ from extraction.loading import parse_spec, spec_of
 HEAD_FILE = "copy_head.safetensors"
 ADAPTER_FILE = "adapter_model.safetensors"
 BASE_FOLDER = "base"
+PARTIAL = ".partial-"
+"""Begins the name of a folder that is being written or deleted."""
 
-_SETTINGS_FILES = (SETTINGS_FILE, eepd.SETTINGS_FILE)
+SETTINGS_FILES = (SETTINGS_FILE, eepd.SETTINGS_FILE)
 _WEIGHT_FILES = (HEAD_FILE, eepd.HEAD_FILE, ADAPTER_FILE, BASE_FOLDER, "model*.safetensors*")
-MODEL_PATTERNS = (*_SETTINGS_FILES, *_WEIGHT_FILES, "adapter_config.json", "config.json")
+MODEL_PATTERNS = (*SETTINGS_FILES, *_WEIGHT_FILES, "adapter_config.json", "config.json")
 """The files that make a folder a model, and that an earlier model must not leave behind."""
 
 # Where the parts that training does not change were last written, for each backbone, and when. Later saves link to
@@ -40,11 +42,11 @@ def writing_model(folder: Path) -> Iterator[Path]:
     The settings file comes last, and marks the model as whole.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as name:
         yield Path(name)
         for stale in [path for pattern in MODEL_PATTERNS for path in folder.glob(pattern)]:
             remove(stale)
-        for path in sorted(Path(name).iterdir(), key=lambda path: path.name in _SETTINGS_FILES):
+        for path in sorted(Path(name).iterdir(), key=lambda path: path.name in SETTINGS_FILES):
             remove(folder / path.name)
             path.rename(folder / path.name)
 
@@ -64,6 +66,13 @@ def save_model(model: SpanCopyModel, folder: Path) -> None:
         settings.write(scratch)
     for name, (key, _) in fixed.items():
         earlier[key] = (folder / name).resolve(), (folder / name).stat().st_mtime_ns
+
+
+def folder_moved(old: Path, new: Path) -> None:
+    """So that later saves still find the parts to link to."""
+    old, new = old.resolve(), new.resolve()
+    for earlier in _written.values():
+        earlier.update({key: (new / path.name, stamp) for key, (path, stamp) in earlier.items() if path.parent == old})
 
 
 def remove(path: Path) -> None:

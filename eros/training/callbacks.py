@@ -40,6 +40,8 @@ class MetricsFile(TrainerCallback):
     path: Path | None = None
 
     def on_train_begin(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if not state.is_world_process_zero:
+            return
         self.path = Path(args.output_dir, METRICS_FILE)
         self.path.write_bytes(b"")
         self.row: dict[str, Any] = {"step": 0}
@@ -97,13 +99,19 @@ class KeepBest(TrainerCallback):
             state.best_metric, state.best_global_step = value, state.global_step
             state.best_model_checkpoint = str(Path(args.output_dir, f"checkpoint-{state.global_step}"))
             control.should_save = True
-        since = [step for step in validations(state) if step > (state.best_global_step or 0)]
-        if len(since) >= (args.early_stopping_patience or math.inf) and not control.should_training_stop:
-            log.info(f"Stopping early: no new best {best_metric_name(args)} in {len(since)} validations.")
+        if out_of_patience(args, state) and not control.should_training_stop:
+            log.info(
+                f"Stopping early: no new best {best_metric_name(args)} in {args.early_stopping_patience} validations."
+            )
             control.should_training_stop = True
 
     def on_train_end(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         self.training = False
+
+
+def out_of_patience(args: RunConfig, state: TrainerState) -> bool:
+    patience, best = args.early_stopping_patience, state.best_global_step or 0
+    return patience is not None and sum(step > best for step in validations(state)) >= patience
 
 
 def best_metric_name(args: RunConfig) -> str:

@@ -9,6 +9,7 @@ from transformers import Seq2SeqTrainingArguments
 
 from eros.data.columns import Columns
 from eros.limits import at_least, between, positive
+from eros.training.launcher import take_over
 from extraction.errors import ErosError, first_line
 
 INHERITED = (
@@ -16,7 +17,8 @@ INHERITED = (
     "gradient_accumulation_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps optim optim_args weight_decay "
     "adam_beta1 adam_beta2 adam_epsilon max_grad_norm bf16 fp16 tf32 use_cpu activation_checkpointing "
     "gradient_checkpointing seed full_determinism logging_strategy logging_first_step disable_tqdm run_name "
-    "project save_strategy save_steps save_total_limit save_only_model eval_on_start greater_is_better"
+    "project save_strategy save_steps save_total_limit save_only_model eval_on_start greater_is_better "
+    "ddp_timeout"
 ).split()
 """The options of `Seq2SeqTrainingArguments` that act unchanged. Its others would do nothing, and are refused."""
 
@@ -65,10 +67,15 @@ class RunConfig(Seq2SeqTrainingArguments):
     eval_steps: float = option(0.2, "Steps between validations. Below 1, a share of the run.")
     early_stopping_patience: int | None = option(None, "Stop after this many validations without a new best.")
     load_best_model_at_end: bool = option(True, "End with the best validated checkpoint, not the last.")
-    resume_from_checkpoint: str | None = option(None, "A checkpoint folder, or `last` for output_dir's latest.")
+    resume_from_checkpoint: str | None = option(
+        None, "A checkpoint folder; `last` for output_dir's latest; or `auto`, which starts anew if there is none."
+    )
     overwrite_output_dir: bool = option(False, "Replace the run that output_dir holds.")
     logging_first_step: bool = option(True, "Log step 1 too.")
     report_to: list[str] | None = option(None, "Trackers that transformers knows, such as tensorboard.")
+    push_to_hub: bool = option(False, "Upload the finished model. The token is HF_TOKEN, or that of `hf auth login`.")
+    hub_model_id: str | None = option(None, "OWNER/NAME. Default: output_dir's name, under your account.")
+    hub_private_repo: bool | None = option(None, "Make a new repository private. Default: as the Hub decides.")
 
     def __post_init__(self) -> None:
         self.report_to = self.report_to or []
@@ -83,6 +90,7 @@ class RunConfig(Seq2SeqTrainingArguments):
         # These two are ours to act on. The parent would tie them to the saving schedule.
         strategy, load_best = self.eval_strategy, self.load_best_model_at_end
         self.eval_strategy, self.load_best_model_at_end = strategy or "steps", False
+        take_over()
         try:
             super().__post_init__()
         except ValueError as error:
@@ -115,7 +123,7 @@ class RunConfig(Seq2SeqTrainingArguments):
 
     def _check_ranges(self) -> None:
         at_least(self, 1, "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps")
-        at_least(self, 1, "lora_r", "early_stopping_patience", "save_total_limit")
+        at_least(self, 1, "lora_r", "early_stopping_patience", "save_total_limit", "ddp_timeout")
         at_least(self, 0, "learning_rate", "head_learning_rate", "weight_decay", "max_grad_norm", "warmup_steps")
         at_least(self, 0, "adam_epsilon", "save_steps")
         positive(self, "num_train_epochs", "lora_alpha", "eval_steps", "logging_steps")

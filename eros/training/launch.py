@@ -10,10 +10,13 @@ import joblib
 import psutil
 import torch
 
+from eros import ranks
 from eros.process import as_command, quieten_libraries
+from eros.products import choose_fastest_products
 from eros.training.config import RunConfig
 from eros.training.parsing import parse_config
-from eros.training.run_folder import files_to_replace, find_checkpoint
+from eros.training.run_folder import plan_start
+from extraction.errors import ErosError
 
 
 def launch(
@@ -22,21 +25,29 @@ def launch(
     """Read the options, train and save. Bad input ends the process with one message and a non-zero status."""
     with as_command():
         quieten_libraries()
-        _use_all_cores()
+        _mend_launch()
+        choose_fastest_products()
         args = parse_config(config, sys.argv[1:] if argv is None else argv, program)
         # `train` checks this too, but only after the data has been prepared.
-        files_to_replace(args, find_checkpoint(args, args.resume_from_checkpoint))
+        plan_start(args, args.resume_from_checkpoint)
         trainer(args=args).train()
+        ranks.disconnect()
 
 
-def _use_all_cores() -> None:
-    """`accelerate launch` sets OMP_NUM_THREADS to 1 when nobody asked, which leaves a CPU run on one core."""
-    if os.environ.get("OMP_NUM_THREADS") != "1" or "WORLD_SIZE" in os.environ:
-        return
+def _mend_launch() -> None:
+    """`accelerate launch` leaves each process one CPU thread when nobody asked, and can drop `num_processes`."""
     with suppress(psutil.Error):
         launcher = psutil.Process(os.getppid())
-        command = " ".join(launcher.cmdline()).replace("-", "_")
-        asked = "OMP_NUM_THREADS" in launcher.environ() or "num_cpu_threads_per_process" in command
-        if "accelerate" in command and "ACCELERATE_USE_CPU" in os.environ and not asked:
+        command, inherited = " ".join(launcher.cmdline()).replace("-", "_"), launcher.environ()
+        if "accelerate" not in command or not ("ACCELERATE_USE_CPU" in os.environ or ranks.launched()):
+            return
+        if not ranks.launched() and "MASTER_PORT" in os.environ and "MASTER_PORT" not in inherited:
+            raise ErosError(
+                "several processes were asked for, but `accelerate launch` started one. "
+                "Give it --config_file accelerate_configs/multi_cpu.yaml, or multi_gpu.yaml."
+            )
+        asked = "OMP_NUM_THREADS" in inherited or "num_cpu_threads_per_process" in command
+        if os.environ.get("OMP_NUM_THREADS") == "1" and not asked:
             # joblib heeds a container's quota. Two threads still help where the two "cores" are one in hardware.
-            torch.set_num_threads(max(joblib.cpu_count(only_physical_cores=True), min(2, joblib.cpu_count())))
+            cores = max(joblib.cpu_count(only_physical_cores=True), min(2, joblib.cpu_count()))
+            torch.set_num_threads(max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))

@@ -18,6 +18,8 @@ Config = TypeVar("Config", bound=RunConfig)
 
 # The parser reads one type a flag, and this one takes several.
 _FLAG_TYPES = {"lr_scheduler_kwargs": str | None}
+# It also demands a value after a switch that is unset by default, such as --tf32.
+_SWITCH = {"nargs": "?", "const": True}
 
 
 def parse_config(kind: type[Config], argv: Sequence[str], program: str | None = None) -> Config:
@@ -46,11 +48,12 @@ def parse_config(kind: type[Config], argv: Sequence[str], program: str | None = 
 def _offered(kind: type[RunConfig]) -> type:
     """The config's options alone, without the parent's hundred that have no effect here."""
     hints, options = get_type_hints(kind) | _FLAG_TYPES, kind.options()
-    copies = [
-        (f.name, hints[f.name], field(default=f.default, default_factory=f.default_factory, metadata=f.metadata))
-        for f in fields(kind)
-        if f.name in options
-    ]
+    copies = []
+    for f in fields(kind):
+        if f.name in options:
+            metadata = {**f.metadata, **(_SWITCH if hints[f.name] == bool | None else {})}
+            copy = field(default=f.default, default_factory=f.default_factory, metadata=metadata)
+            copies.append((f.name, hints[f.name], copy))
     return make_dataclass("Options", copies)
 
 

@@ -11,10 +11,17 @@ import yaml
 
 import eros
 from eros.data.tables import json_line
+from eros.data.text import replacing
 from eros.training.config import RunConfig
 from eros.training.run_folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, SAMPLES_FILE
 
-_ONE_LAUNCH_ONLY = ("resume_from_checkpoint", "overwrite_output_dir", "disable_tqdm", "gradient_checkpointing")
+_ONE_LAUNCH_ONLY = (
+    "resume_from_checkpoint",
+    "overwrite_output_dir",
+    "disable_tqdm",
+    "gradient_checkpointing",
+    "push_to_hub",
+)
 
 
 @dataclass(frozen=True)
@@ -39,17 +46,17 @@ def drop_samples_after(folder: Path, step: int) -> None:
     if path.exists():
         lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
         kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
-        path.write_text("".join(kept), encoding="utf-8")
+        _write(path, "".join(kept))
 
 
 def write_config(folder: Path, args: RunConfig) -> None:
     """Every option as the run used it. The file serves as `--config`."""
     values = {name: _plain(getattr(args, name)) for name in args.options() if name not in _ONE_LAUNCH_ONLY}
-    (folder / CONFIG_FILE).write_text(yaml.safe_dump(values, sort_keys=False), encoding="utf-8")
+    _write(folder / CONFIG_FILE, yaml.safe_dump(values, sort_keys=False))
 
 
 def write_results(folder: Path, results: Mapping[str, Any]) -> None:
-    (folder / RESULTS_FILE).write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
+    _write(folder / RESULTS_FILE, json.dumps(results, indent=2) + "\n")
 
 
 def write_card(folder: Path, card: Card, args: RunConfig, stage: str, scores: Mapping[str, float]) -> None:
@@ -60,11 +67,16 @@ def write_card(folder: Path, card: Card, args: RunConfig, stage: str, scores: Ma
     plain = {name[5:]: value for name, value in scores.items() if name.startswith("eval_") and "/" not in name}
     facts = {**card.facts, **{f"Validation `{name}`": f"{value:.4g}" for name, value in plain.items()}}
     table = "".join(f"| {name} | {value} |\n" for name, value in facts.items())
-    (folder / CARD_FILE).write_text(
+    _write(
+        folder / CARD_FILE,
         f"---\n{yaml.safe_dump(about)}---\n\n# {card.title}\n\n{card.usage}\n\n| | |\n|---|---|\n{table}\n"
         f"Made with eros {eros.__version__}. `{CONFIG_FILE}` has every option of the run. {card.caveat}\n",
-        encoding="utf-8",
     )
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
 
 
 def _plain(value: Any) -> Any:

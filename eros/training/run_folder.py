@@ -5,7 +5,8 @@ from pathlib import Path
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 
 from eros.data.text import check_writable
-from eros.model.saving import MODEL_PATTERNS, remove
+from eros.model.saving import MODEL_PATTERNS, PARTIAL, remove
+from eros.training.checkpoints import recover
 from eros.training.config import RunConfig
 from extraction.errors import ErosError
 
@@ -31,12 +32,19 @@ def check_output_dir(args: RunConfig, model_is_read: bool) -> None:
     check_writable(Path(args.output_dir, METRICS_FILE))
 
 
-def find_checkpoint(args: RunConfig, wanted: str | Path | bool | None) -> Path | None:
-    """The checkpoint to resume from, if one is wanted."""
-    if not wanted or str(wanted).lower() == "false":
+def plan_start(args: RunConfig, wanted: str | Path | bool | None) -> tuple[Path | None, list[Path]]:
+    """The checkpoint to resume from, if any, and the files in `output_dir` that the run replaces."""
+    resuming = bool(wanted) and str(wanted).lower() != "false"
+    checkpoint = _find_checkpoint(args, str(wanted)) if resuming else None
+    return checkpoint, _files_to_replace(args, checkpoint, resuming)
+
+
+def _find_checkpoint(args: RunConfig, wanted: str) -> Path | None:
+    own = wanted.lower() in ("last", "true", "auto")
+    folder = Path(args.output_dir if own else wanted).expanduser()
+    recover(folder)
+    if (own and _ended_unsaved(folder)) or (wanted.lower() == "auto" and not _run_files(folder)):
         return None
-    folder = Path(args.output_dir if str(wanted).lower() in ("last", "true") else str(wanted)).expanduser()
-    # The trainer's state is written last, so a checkpoint that was cut off has none.
     whole = [path.parent for path in folder.glob(f"{_CHECKPOINTS}/{TRAINER_STATE_NAME}")]
     checkpoint = max(whole, key=lambda path: (len(path.name), path.name), default=folder)
     for name in (TRAINER_STATE_NAME, OPTIMIZER_NAME, SCHEDULER_NAME):
@@ -48,12 +56,14 @@ def find_checkpoint(args: RunConfig, wanted: str | Path | bool | None) -> Path |
     return checkpoint
 
 
-def files_to_replace(args: RunConfig, checkpoint: Path | None) -> list[Path]:
+def _files_to_replace(args: RunConfig, checkpoint: Path | None, resuming: bool) -> list[Path]:
     """The files of another run in `output_dir`. Raises ErosError unless the user asked to replace them."""
     folder = Path(args.output_dir)
     if checkpoint is not None and checkpoint.resolve().parent == folder.resolve():
         return []
     old = _run_files(folder)
+    if resuming and _ended_unsaved(folder):
+        return old
     kept = [path.name for path in old if path.is_dir() or path.stat().st_size]
     if kept and not (folder / CONFIG_FILE).exists():
         raise ErosError(f"output_dir {folder} already holds {kept[0]}, which is not from a run. Choose another folder.")
@@ -65,11 +75,17 @@ def files_to_replace(args: RunConfig, checkpoint: Path | None) -> list[Path]:
     return old
 
 
-def claim_output_dir(args: RunConfig, checkpoint: Path | None) -> None:
+def claim_output_dir(args: RunConfig, replaced: list[Path]) -> None:
     """Call it when every check has passed, and training is about to start."""
-    for path in files_to_replace(args, checkpoint):
+    for path in [*replaced, *Path(args.output_dir).glob(f"{PARTIAL}*")]:
         remove(path)
     Path(args.output_dir).mkdir(parents=True, exist_ok=True)
+
+
+def _ended_unsaved(folder: Path) -> bool:
+    """Whether it holds a run that was killed before its first checkpoint, and so only logs."""
+    logs = (METRICS_FILE, SAMPLES_FILE)
+    return (folder / CONFIG_FILE).exists() and all(path.name in logs for path in _run_files(folder))
 
 
 def _run_files(folder: Path) -> list[Path]:

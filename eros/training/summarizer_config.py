@@ -23,11 +23,13 @@ class SummarizerConfig(RunConfig):
     encoder_cache_gb: float = option(4.0, "Memory for a frozen encoder's states.")
     generation_num_beams: int | None = option(None, "For validation and the saved model. Default: the model's.")
     generation_no_repeat_ngram_size: int | None = option(None, "Likewise. 0 allows repeats.")
+    generation_length_penalty: float | None = option(None, "Likewise. Higher favours longer beams.")
+    generation_min_length: int | None = option(None, "Likewise: the fewest tokens in a summary. Default: none.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         at_least(self, 1, "generation_num_beams")
-        at_least(self, 0, "encoder_cache_gb", "generation_no_repeat_ngram_size")
+        at_least(self, 0, "encoder_cache_gb", "generation_no_repeat_ngram_size", "generation_min_length")
 
     @property
     def columns(self) -> Columns:

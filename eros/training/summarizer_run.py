@@ -1,25 +1,31 @@
 """What SFT and PPO share: the starting model, the examples, and validation by generation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from peft import LoraConfig, PeftModel
 from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, TrainerCallback, set_seed
 
-from eros.data.examples import Example, examples_of
-from eros.data.preparation import Prepared, prepare
+from eros import ranks
+from eros.data.casing import warn_if_lower_cased
+from eros.data.examples import Examples
+from eros.data.preparation import Prepared
 from eros.data.tables import Table
 from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores, summarise
 from eros.evaluation.scoring import score_examples
 from eros.inference.options import Decoding
-from eros.inference.writing import Written, write_summaries
+from eros.inference.summary import Summary
+from eros.inference.writing import Written, in_groups, write_summaries
 from eros.model.loading import load_model, load_weights, set_reading, wrap
 from eros.model.lora import add_adapter, has_adapter, merge_adapter
 from eros.model.saving import save_model
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import log
 from eros.training import records
+from eros.training.data import stored_rows
+from eros.training.engines.plain import Engine
 from eros.training.inputs import Rows, lora_config
 from eros.training.run import Run
 from eros.training.summarizer_config import SummarizerConfig
@@ -30,6 +36,23 @@ Model: TypeAlias = str | Path | PreTrainedModel | SpanCopyModel
 
 SAMPLES_PER_LOG = 4
 _SHOWN = ("eval_rougeL", "eval_src_p", "eval_sum_r", "eval_entities_per_summary", "eval_words_per_summary")
+
+More = Callable[[Sequence[Written]], Mapping[str, Sequence[Any]]]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A summary without its document, small enough to keep and to send."""
+
+    id: str | int
+    summary: Summary
+    reference: str | None
+    columns: dict[str, Any]
+
+
+def samples_of(written: Sequence[Written], columns: Mapping[str, Sequence[Any]]) -> list[Sample]:
+    cells = ({name: values[at] for name, values in columns.items() if at < len(values)} for at in range(len(written)))
+    return [Sample(w.row.example.id, w.summary, w.row.example.summary, c) for w, c in zip(written, cells, strict=True)]
 
 
 class SummarizerRun(Run):
@@ -49,21 +72,27 @@ class SummarizerRun(Run):
     ) -> None:
         super().__init__(stage, args, model, datasets)
         self.why_references = why_references
-        self.train_examples, self.validation_examples = (self.examples(t) if t else [] for t in self.tables)
+        self.train_examples = self.examples(self.tables[0])
+        self.validation_examples = self.examples(self.tables[1]) if self.tables[1] else None
+        self.fingerprints = self.train_examples.fingerprint, getattr(self.validation_examples, "fingerprint", "")
         self.model = _starting_model(self.args, model, tokenizer)
         self.extractor = load_extractor(self.model.settings.extractor)
+        warn_if_lower_cased(self.train_examples, self.extractor)
 
-    def examples(self, table: Table) -> list[Example]:
+    def examples(self, table: Table) -> Examples:
         columns = self.args.columns
         try:
             columns.find("summary", table.header, table.source, required=bool(self.why_references))
         except ErosError as error:
             raise ErosError(f"{error} {self.why_references or ''}".strip()) from None
         need, optional = (["summary"], []) if self.why_references else ([], ["summary"])
-        return examples_of(table, columns, need, optional=optional, skip_blank_rows=self.args.skip_blank_rows)
+        return Examples(table, columns, need, optional=optional, skip_blank_rows=self.args.skip_blank_rows)
 
-    def prepare(self, examples: Sequence[Example], tag_sources: bool) -> list[Prepared]:
-        return prepare(examples, self.extractor, self.model.vocabulary, self.model.reading, tag_sources)
+    def prepare(
+        self, examples: Examples | None, tag_sources: bool, supported_only: bool | None = None
+    ) -> Sequence[Prepared]:
+        """With `supported_only`, which is the entity penalty's, the rows are labelled too."""
+        return stored_rows(examples, self.model, self.extractor, tag_sources, supported_only) if examples else []
 
     def choose_trained_weights(self, peft_config: LoraConfig | None) -> None:
         """Add the adapter, and freeze the encoder, where asked."""
@@ -76,7 +105,7 @@ class SummarizerRun(Run):
         return super().callbacks([*shown, *_SHOWN])
 
     def check_best_metric(self, known: Sequence[str]) -> None:
-        has_references = any(example.summary for example in self.validation_examples)
+        has_references = any(example.summary for example in self.validation_examples or ())
         super().check_best_metric([*known, *(REFERENCE_METRICS if has_references else ()), *REFERENCE_FREE_METRICS])
 
     def begin(self, checkpoint: Path | None) -> None:
@@ -85,30 +114,39 @@ class SummarizerRun(Run):
         args.max_target_length = self.model.max_target_length
         super().begin(checkpoint)
 
-    def validate(self, rows: Sequence[Prepared]) -> tuple[list[Written], Scores]:
-        """Decode as the saved model will."""
+    def validate(self, rows: Sequence[Prepared], engine: Engine, more: More) -> tuple[list[Sample], Scores]:
+        """Decode as the saved model will, each rank its share. Returns all the rows in order, and the means.
+
+        `more` gives further columns for some summaries.
+        """
         if not rows:
             raise ErosError("there is no validation data. Give validation_file or eval_dataset.")
-        model, size = self.model, self.args.per_device_eval_batch_size
-        written = list(write_summaries(model, self.extractor, rows, model.generation_config, size))
-        scores = summarise(score_examples([row.example for row in rows], [w.summary for w in written], self.extractor))
-        return written, scores | {"unfinished_summaries": sum(item.summary.truncated for item in written)}
+        model, size, mine = self.model, self.args.per_device_eval_batch_size, ranks.share(len(rows))
+        found: list[tuple[Sample, Scores]] = []
+        with engine.whole(), ranks.together(), self.signals.abandonable():
+            for group in in_groups(len(mine), size):
+                with engine.autocast():
+                    written = write_summaries(
+                        model, self.extractor, [rows[at] for at in mine[group]], model.generation_config, size
+                    )
+                scores = score_examples([w.row.example for w in written], [w.summary for w in written], self.extractor)
+                found += zip(samples_of(written, more(written)), scores, strict=True)
+        samples, every_score = zip(*(pair for part in ranks.gather(found) for pair in part), strict=True)
+        return list(samples), summarise(every_score) | {
+            "unfinished_summaries": sum(s.summary.truncated for s in samples)
+        }
 
-    def add_samples(
-        self, step: int, split: str, written: Sequence[Written], columns: Mapping[str, Sequence[Any]]
-    ) -> None:
+    def add_samples(self, step: int, split: str, samples: Sequence[Sample]) -> None:
         """Append the first few to `samples.jsonl`, while a run is under way."""
-        if not self.keep_best.training:
+        if not self.keep_best.training or not ranks.is_main():
             return
-        samples = [
-            {"step": step, "split": split, "id": item.row.example.id, **item.summary.to_dict()}
-            | {"reference": item.row.example.summary}
-            | {name: values[at] for name, values in columns.items() if at < len(values)}
-            for at, item in enumerate(written[:SAMPLES_PER_LOG])
+        rows = [
+            {"step": step, "split": split, "id": s.id, **s.summary.to_dict(), "reference": s.reference, **s.columns}
+            for s in samples[:SAMPLES_PER_LOG]
         ]
-        records.add_samples(self.folder, samples)
+        records.add_samples(self.folder, rows)
         if split == "validation":
-            log.info(f"sample: {' '.join(written[0].summary.split()):.300}")
+            log.info(f"sample: {' '.join(samples[0].summary.split()):.300}")
 
     def write_model(self, folder: Path) -> None:
         save_model(self.model, folder)
@@ -121,7 +159,7 @@ class SummarizerRun(Run):
         return records.Card(
             title=f"A summarizer trained by {self.stage}",
             task="summarization",
-            usage='```python\nfrom eros import Summarizer\n\nSummarizer.from_pretrained("path/to/folder")(texts)\n```',
+            usage='```python\nfrom eros import Summarizer\n\nSummarizer.from_pretrained("FOLDER_OR_NAME")(texts)\n```',
             facts={
                 "Copy head": model.settings.copy_head,
                 "Trained with LoRA": "yes" if has_adapter(model) else "no",
@@ -154,9 +192,11 @@ def _starting_model(
     decoding = Decoding(
         num_beams=args.generation_num_beams,
         no_repeat_ngram_size=args.generation_no_repeat_ngram_size,
+        length_penalty=args.generation_length_penalty,
+        min_target_length=args.generation_min_length,
         max_target_length=args.max_target_length,
     )
-    model.backbone.generation_config = decoding.applied_to(model)
     # Training teaches the model when to stop. A minimum from its earlier data would overrule that.
     model.generation_config.min_new_tokens = None
+    model.backbone.generation_config = decoding.applied_to(model)
     return model

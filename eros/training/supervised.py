@@ -1,27 +1,30 @@
-"""transformers' training loop around a `Run`: what SFT and the extractor share."""
+"""A step of supervised training, which SFT and the extractor share."""
 
 import math
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainerControl
+from transformers import TrainerCallback
 from transformers.trainer_utils import TrainOutput
 
-from eros.evaluation.metrics import Scores
-from eros.training.optimizer import build_optimizer
-from eros.training.run import Run, prefixed
+from eros import ranks
+from eros.evaluation.metrics import Scores, mean
+from eros.training.loop import LoopTrainer, build_engine, seed_everything
+from eros.training.run import Run
 from extraction.errors import ErosError
 
 
-class SupervisedTrainer(Trainer):
-    """A subclass gives the loss, in terms that are logged one by one, and `evaluate`."""
+class SupervisedTrainer(LoopTrainer):
+    """A subclass gives the order of its rows, the loss in terms that are logged one by one, and `evaluate`.
 
-    loss_is_scaled_for_ga = True
-    control: TrainerControl
+    Every row is taken once an epoch, so an epoch's last step can be smaller than the others.
+    """
 
     def __init__(
         self,
@@ -31,74 +34,91 @@ class SupervisedTrainer(Trainer):
         validation_items: Sequence[Any],
         callbacks: list[TrainerCallback],
     ) -> None:
-        self._run, self._terms = run, Counter[str]()
-        # Our items are records, not columns.
-        run.args.remove_unused_columns = run.args.dataloader_pin_memory = False
-        super().__init__(
-            model=run.model,
-            args=run.args,
-            data_collator=collate,
-            train_dataset=train_items,
-            eval_dataset=validation_items or None,
-            callbacks=callbacks,
-            optimizers=(build_optimizer(run.model.to(run.args.device), run.args), None),
-        )
-        self.remove_callback(PrinterCallback if run.args.disable_tqdm else ProgressCallback)
+        self._terms = Counter[str]()
+        self._order: tuple[int, Sequence[int]] = -1, []
+        data = {"data_collator": collate, "train_dataset": train_items, "eval_dataset": validation_items or None}
+        super().__init__(run, build_engine(run, run.model), callbacks, **data)
 
     def train(self, resume_from_checkpoint: str | Path | bool | None = None) -> TrainOutput:
         """Train, go back to the best checkpoint, and save. True resumes from the latest checkpoint."""
-        checkpoint = self._run.checkpoint_to_resume(resume_from_checkpoint)
-        self._run.begin(checkpoint)
-        output = super().train(checkpoint and str(checkpoint))
-        self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
-        self._run.finish(self.state)
-        return output
-
-    def save_model(self, output_dir: str | Path | None = None, _internal_call: bool = False) -> None:
-        """Write a folder that the commands, and the next stage, load by its path alone."""
-        self._run.save(Path(output_dir or self.args.output_dir), self.state)
-
-    def get_batch_samples(
-        self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
-    ) -> tuple[list[Any], Any]:
-        batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
-        self._terms["steps"] += 1
-        return batches, self._counts(batches)
+        began = time.monotonic()
+        self._run_to_the_end(resume_from_checkpoint)
+        state, seconds = self.state, time.monotonic() - began
+        loss = mean(logs.get("loss") for logs in state.log_history) or 0.0
+        steps = state.global_step - self._run.first_step
+        metrics = {"train_runtime": seconds, "train_steps_per_second": steps / seconds, "train_loss": loss}
+        metrics |= {"train_samples_per_second": steps * self._rows_per_step / seconds, "epoch": state.epoch}
+        state.log_history.append(metrics | {"step": state.global_step})
+        return TrainOutput(state.global_step, loss, metrics)
 
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
         loss, terms = self._loss(model, inputs, num_items_in_batch or self._counts([inputs]))
-        if not math.isfinite(loss.item()):
-            raise ErosError(
-                f"the loss is {loss.item()} at step {self.state.global_step + 1}. "
-                "Lower learning_rate, or do without fp16."
-            )
         self._terms.update({name: term.item() for name, term in terms.items()})
         return loss
 
-    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        if "loss" in logs:
-            steps = self._terms.pop("steps")
-            logs |= {name: total / steps for name, total in self._terms.items()}
-            self._terms.clear()
-        super().log(logs, start_time)
+    def _epoch_order(self, epoch: int) -> Sequence[int]:
+        raise NotImplementedError
 
     def _counts(self, batches: Sequence[dict[str, Any]]) -> Any:
-        """What the loss is averaged over, in all the batches of one step."""
+        """What the loss is averaged over in these batches. Counts add up."""
         raise NotImplementedError
 
     def _loss(self, model: nn.Module, batch: dict[str, Any], counts: Any) -> tuple[Tensor, dict[str, Tensor]]:
         """This batch's share of the step's loss, and of each of its terms."""
         raise NotImplementedError
 
-    def _report(self, scores: Scores, prefix: str) -> dict[str, float]:
-        logs, metrics = prefixed(scores, prefix)
-        self.log(logs)
-        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
-        return metrics
+    @property
+    def _rows_per_step(self) -> int:
+        return self.args.per_device_train_batch_size * self.args.gradient_accumulation_steps * ranks.count()
 
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: nn.Module | None = None) -> None:
-        self._run.load_weights(Path(resume_from_checkpoint))
+    def _steps_left(self, rows_done: int) -> int:
+        (epochs, rows), size = divmod(rows_done, self._epoch_rows), self._rows_per_step
+        each = math.ceil(self._epoch_rows / size)
+        done = (epochs + 1) * each - math.ceil((self._epoch_rows - rows) / size)
+        return math.ceil(self.args.num_train_epochs * each) - done
 
-    def _load_best_model(self) -> None:
-        if best := self._run.best_checkpoint(self.state):
-            self._run.load_weights(best)
+    def _rows_at(self, checkpoint: Path) -> int:
+        epochs, steps = divmod(self.state.global_step, math.ceil(self._epoch_rows / self._rows_per_step))
+        return epochs * self._epoch_rows + steps * self._rows_per_step
+
+    def _step(self, rows_done: int) -> tuple[int, Scores]:
+        epoch, start = divmod(rows_done, self._epoch_rows)
+        size, signals = self.args.per_device_train_batch_size, self._run.signals
+        if self._order[0] != epoch:
+            self._order = epoch, self._epoch_order(epoch)
+        rows = self._order[1][start : start + self._rows_per_step]
+        parts = [rows[at : at + size] for at in range(0, len(rows), size)]
+        # Ranks take turns. One whose turn has no rows goes through the motions, so that none waits for it.
+        turns = range(ranks.index(), math.ceil(len(parts) / ranks.count()) * ranks.count(), ranks.count())
+        with ranks.together():
+            signals.check()
+            taken = (parts[turn] if turn < len(parts) else rows[:1] for turn in turns)
+            batches = [self.data_collator([self.train_dataset[at] for at in part]) for part in taken]
+        first, *others = ranks.gather(self._counts([b for n, b in zip(turns, batches, strict=True) if n < len(parts)]))
+        counts = sum(others, first)
+        self._terms.clear()
+        self._engine.model.train()
+        with signals.abandonable() if ranks.count() == 1 else nullcontext():
+            for turn, batch in zip(turns, batches, strict=True):
+                seed_everything(self.args, self.state.global_step, turn)
+                self._engine.learn(partial(self._share, batch, counts, turn < len(parts)), last=turn == turns[-1])
+                if turn != turns[-1]:
+                    self._notify("on_substep_end")
+        return len(rows), self._update()
+
+    def _share(self, batch: dict[str, Any], counts: Any, real: bool, model: nn.Module) -> Tensor:
+        if not real:
+            return 0 * self._loss(model, batch, counts)[0]
+        loss = self.compute_loss(model, batch, num_items_in_batch=counts)
+        self._terms.update({"loss": loss.item()})
+        return loss
+
+    def _update(self) -> Scores:
+        shares, step = ranks.gather(self._terms), self.state.global_step + 1
+        logs: Scores = {name: sum(terms[name] for terms in shares) for name in shares[0]}
+        if not math.isfinite(logs["loss"] or 0):
+            raise ErosError(f"the loss is {logs['loss']} at step {step}. Lower learning_rate, or do without fp16.")
+        self._notify("on_pre_optimizer_step")
+        logs["grad_norm"] = self._engine.step()
+        self._notify("on_optimizer_step")
+        return logs

@@ -89,9 +89,6 @@ class EEPD(nn.Module):
         self.head = SpanHead(backbone.config.hidden_size, settings)
         self.reader = SentenceReader(tokenizer, getattr(backbone.config, "max_position_embeddings", None))
 
-    def activation_checkpointing_enable(self, **options: object) -> None:
-        self.backbone.activation_checkpointing_enable(**options)
-
     def forward(self, batch: SentenceBatch) -> Spans:
         ids, tokens = (part.to(self.backbone.device) for part in batch)
         padded = ids.masked_fill(ids < 0, self.reader.tokenizer.pad_token_id or 0)

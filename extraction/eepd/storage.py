@@ -6,10 +6,11 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from transformers import AutoModel, AutoTokenizer, PreTrainedModel, logging
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel
 
 from extraction.eepd.model import EEPD, Settings
 from extraction.errors import ErosError, first_line
+from extraction.pretrained import refuse_missing_weights, unused_weights_unreported
 from extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
@@ -42,17 +43,11 @@ def load(folder: Path) -> EEPD:
 
 
 def load_encoder(name: str) -> PreTrainedModel:
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()  # Its report would list the pretraining head, which is rightly left behind.
-    try:
+    with unused_weights_unreported():
         encoder, loaded = AutoModel.from_pretrained(name, dtype="float32", output_loading_info=True)
-    finally:
-        logging.set_verbosity(verbosity)
     if encoder.config.is_encoder_decoder:
         raise ValueError("it is an encoder-decoder")
-    # The pooler summarises a whole text, and is not used.
-    if missing := sorted(key for key in loaded["missing_keys"] if "pooler" not in key):
-        raise ValueError(f"{len(missing)} weights are missing, such as {missing[0]}")
+    refuse_missing_weights(loaded, unless="pooler")  # It summarises a whole text, and is not used.
     return encoder
 
 

@@ -1,7 +1,6 @@
 """From span scores to entities that do not overlap."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -9,6 +8,7 @@ import torch
 from extraction.eepd import storage
 from extraction.eepd.model import EEPD, SentenceBatch
 from extraction.entity import Extractor
+from extraction.pretrained import folder_for
 
 _TOKENS_PER_BATCH = 1024
 
@@ -21,10 +21,10 @@ class Found(NamedTuple):
 
 
 class EEPDTagger(Extractor):
-    """A folder that `eros train-extractor` wrote. It runs on a GPU if there is one."""
+    """A folder that `eros train-extractor` wrote, or its Hub name. It runs on a GPU if there is one."""
 
     def __init__(self, name: str) -> None:
-        folder = Path(name).expanduser()
+        folder = folder_for(name, storage.SETTINGS_FILE)
         self.model = storage.load(folder).to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
         self.spec, self.fingerprint = f"eepd:{name}", f"eepd {storage.fingerprint(folder)}"
         self.labels = set(self.model.settings.labels)

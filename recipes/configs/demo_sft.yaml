@@ -8,6 +8,7 @@ output_dir: runs/demo/sft
 
 max_target_length: 64
 freeze_encoder: true
+relevance_weight: 0.3
 
 num_train_epochs: 1
 per_device_train_batch_size: 8

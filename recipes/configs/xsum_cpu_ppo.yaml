@@ -6,17 +6,18 @@ model_name_or_path: runs/xsum-sft
 output_dir: runs/xsum-ppo
 freeze_encoder: true
 
-rewards: [rouge_l=2, conciseness, entity=0.5, src_p]
+rewards: [rouge_l=4, conciseness, entity=2, src_p=1.5, repetition]
 temperature: 0.7
 kl_coef: 0.02
 
-max_steps: 150
+max_steps: 75
 per_device_train_batch_size: 4
 num_generations: 4
 num_ppo_epochs: 1
 num_mini_batches: 1
-learning_rate: 2.0e-5
+learning_rate: 3.0e-5
+lr_scheduler_type: linear
 
-eval_steps: 25
+eval_steps: 75
 per_device_eval_batch_size: 25
 save_total_limit: 2

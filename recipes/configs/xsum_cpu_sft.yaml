@@ -11,13 +11,16 @@ freeze_encoder: true
 
 copy_head: mixture
 ce_weight: 0.5
+relevance_weight: 0.3
 
-num_train_epochs: 2
+# On validation rows, a second epoch made no clear difference.
+num_train_epochs: 1
 per_device_train_batch_size: 8
 learning_rate: 1.0e-4
 warmup_steps: 10
 
-eval_steps: 0.25
+# 100 validation rows are too few to choose a checkpoint by, so the last is kept.
+eval_steps: 125
 per_device_eval_batch_size: 25
 generation_num_beams: 1
 save_total_limit: 2

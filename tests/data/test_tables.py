@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from eros import ErosError
 from eros.data.columns import Columns
-from eros.data.examples import examples_of, text_document
+from eros.data.examples import examples_of
 from eros.data.tables import TABLE_FORMATS, read_dataset, read_table, write_table
 
 HEADER = ["id", "document", "summary"]
@@ -84,7 +84,7 @@ def test_what_is_written_reads_back(read, tmp_path, ending):
 def test_any_cell_survives_csv(tmp_path_factory, cells):
     path = tmp_path_factory.getbasetemp() / "cells.csv"
     write_table(path, HEADER, [dict(zip(HEADER, cells, strict=True))])
-    assert list(read_table(path, Columns()).rows[0][1].values()) == cells
+    assert list(next(read_table(path, Columns()).rows)[1].values()) == cells
 
 
 def test_cells_that_look_like_nulls_or_numbers_stay_text(read):
@@ -160,11 +160,3 @@ def test_a_data_set_is_read_by_split(tmp_path, monkeypatch):
     assert [row for _, row in read_dataset(str(tmp_path / "set"), None, "train[1:]").rows] == RECORDS[1:]
     with pytest.raises(ErosError, match="cannot load the split 'test'"):
         read_dataset(str(tmp_path / "set"), None, "test")
-
-
-def test_a_text_file_is_one_document(tmp_path):
-    (tmp_path / "a.txt").write_bytes("Zoë\r\nkeeps data.\r\n".encode("utf-16"))
-    assert text_document(tmp_path / "a.txt").document == "Zoë\nkeeps data."
-    (tmp_path / "b.txt").write_text(" \n")
-    with pytest.raises(ErosError, match="the file is empty"):
-        text_document(tmp_path / "b.txt")

@@ -59,14 +59,14 @@ def test_a_plain_model_writes_what_transformers_writes(models, extractor, family
     sources, _ = tiny.batches(model, [{"document": LONG}])
     generation = Decoding(num_beams=beams, max_target_length=15, no_repeat_ngram_size=2).applied_to(model)
     expected = model.backbone.generate(sources.ids, generation_config=generation)[:, len(model.opening) :]
-    assert generate(model, sources, generation) == expected.tolist()
+    assert generate(model, model.encode(sources), generation) == expected.tolist()
 
 
 @pytest.mark.parametrize("kind", ["mixture", "paper"])
 def test_cached_greedy_decoding_takes_the_likeliest_action_of_a_full_pass(bart, extractor, kind):
     model = tiny.with_head(bart, extractor, kind, relevance=True)
     sources, _ = tiny.batches(model, [{"document": LONG}])
-    [actions] = generate(model, sources, Decoding(num_beams=1, max_target_length=10).applied_to(model))
+    [actions] = generate(model, model.encode(sources), Decoding(num_beams=1, max_target_length=10).applied_to(model))
     previous = torch.tensor([model.opening + actions])
     for at, action in enumerate(actions, start=len(model.opening)):
         assert model.step(previous[:, :at], model.encode(sources), None)[0].argmax() == action

@@ -1,8 +1,11 @@
+from contextlib import nullcontext
+
 import pytest
 import tiny
 import torch
 
 from eros.data.batches import PAD
+from eros.model import spancopy
 from eros.model.encoder import StateCache, encode_rows, encode_together
 from eros.model.loading import load_model
 from eros.model.spancopy import entity_vectors
@@ -102,3 +105,46 @@ def test_the_state_cache_keeps_within_its_size_and_says_so(bart, caplog):
         assert torch.equal(cache.encode_rows(encoder, [row])[0], encode_rows(encoder, [row])[0])
     assert len(cache.states) == 2
     assert caplog.text.count("encoder_cache_gb") == 1
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_packed_and_shared_sources_and_chunked_logits_change_no_value_or_gradient(
+    models, extractor, family, monkeypatch
+):
+    model = tiny.with_head(models[family], extractor, relevance=True)
+    rows = [row | {"document": row["document"] + " every day" * 5 * at} for at, row in enumerate(tiny.pairs(3))]
+    documents = torch.tensor([2, 0, 0, 1, 2])
+    (once, _), (repeated, targets) = tiny.batches(model, rows), tiny.batches(model, [rows[at] for at in documents])
+
+    def results(sources, documents):
+        log_probs = model(sources, targets.actions, 0.7, documents).log_probs
+        return [
+            log_probs,
+            *torch.autograd.grad(
+                log_probs.sum(),
+                [w for w in model.parameters() if w.requires_grad],
+                materialize_grads=True,
+                allow_unused=True,
+            ),
+        ]
+
+    monkeypatch.setattr(spancopy, "LOGITS_AT_ONCE", 4 * model.vocabulary.size)
+    quick = results(once, documents)
+    monkeypatch.undo()
+    monkeypatch.setattr(spancopy, "cross_attention_cache", lambda *arguments: None)
+    monkeypatch.setattr(spancopy, "output_logits", lambda layer, hidden: layer(hidden))
+    monkeypatch.setattr(spancopy, "sparse_lookups", nullcontext)
+    model.backbone.set_attn_implementation("eager")
+    for ours, plain in zip(quick, results(repeated, None), strict=True):
+        assert (ours - plain).abs().max() <= 1e-4 * max(1, plain.abs().max())
+
+
+@pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
+def test_under_mixed_precision_the_distribution_is_in_fp32(bart, extractor, precision):
+    model = tiny.with_head(bart, extractor)
+    with torch.autocast("cpu", precision):
+        log_probs = model.step(
+            torch.tensor([model.opening]), model.encode(tiny.batches(model, tiny.pairs(1))[0]), None
+        )[0]
+    assert log_probs.dtype == torch.float32
+    assert log_probs.exp().sum().item() == pytest.approx(1, abs=1e-5)

@@ -53,6 +53,21 @@ def test_repeating_an_entity_earns_nothing(total):
 
 
 @pytest.mark.parametrize(
+    ("summary", "expected"),
+    [
+        ("Acme beat Acme at Cobalt and Fathom.", -1 / 4),
+        ("Borealis Labs sued Labs.", -1 / 2),
+        ("by Acme Acme.", -1),
+        ("Acme Labs sued Acme Group.", 0),
+        ("Acme won. Acme lost.", 0),
+        ("", 0),
+    ],
+)
+def test_repetition_costs_the_share_of_names_that_a_sentence_says_again(total, summary, expected):
+    assert total("repetition", summary) == expected
+
+
+@pytest.mark.parametrize(
     "cheat", ["", "email is shared with some others.", "Acme, Cobalt, Dunmore, Fathom", "Acme and Cobalt and " * 2]
 )
 @pytest.mark.parametrize("rewards", [["src_p"], ["entity"], ["rouge_l", "conciseness", "entity", "src_p"]])

@@ -44,7 +44,9 @@ def test_loads_from_an_entry_point(here, monkeypatch):
     (here / "shipped-1.0.dist-info/entry_points.txt").write_text("[eros.rewards]\nsize = shipped_reward:letters\n")
     monkeypatch.syspath_prepend(here)
     assert scores(["size=0.5"]).total == [1, 2]
-    with pytest.raises(ErosError, match=r"'sise' is unknown. Use one of rouge_l, conciseness, entity, src_p, size"):
+    with pytest.raises(
+        ErosError, match=r"'sise' is unknown. Use one of rouge_l, conciseness, entity, src_p, repetition, size"
+    ):
         load_rewards(["sise"])
 
 

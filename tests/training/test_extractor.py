@@ -1,5 +1,4 @@
 import json
-import random
 import shutil
 from itertools import pairwise
 
@@ -7,36 +6,14 @@ import pytest
 import spacy
 import tiny
 import torch
-from transformers import AutoModel, BertConfig, RobertaConfig, XLNetConfig
+from tiny import labelled, save_encoder
+from transformers import BertConfig, RobertaConfig, XLNetConfig
 
 from eros import ErosError, ExtractorConfig, ExtractorTrainer, Summarizer
 from eros.training.extractor.batches import EpochSampler
 from extraction.eepd import storage
 from extraction.eepd.tagger import find
 from extraction.loading import load_extractor
-
-
-def labelled(count, seed=0):
-    chance, rows = random.Random(seed), []
-    for at in range(count):
-        thing, name = chance.choice(tiny.THINGS), chance.choice(tiny.NAMES)
-        text = chance.choice([f"We send your {thing} to {name} every day.", f"To {name} we send your {thing}."])
-        spans = {"we": "who", f"your {thing}": "data", name.lower(): "target"}
-        entities = [[text.lower().index(s), text.lower().index(s) + len(s), label] for s, label in spans.items()]
-        rows.append(
-            {"text": text, "entities": entities} if at % 3 else {"text": "This policy says it.", "entities": []}
-        )
-    return rows
-
-
-def save_encoder(folder, kind=RobertaConfig):
-    words = tiny.tokenizer("bart")
-    shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
-    shape = {"d_model": 32, "n_layer": 1, "n_head": 2, "d_inner": 64} if kind is XLNetConfig else shape
-    torch.manual_seed(0)
-    AutoModel.from_config(kind(vocab_size=len(words), **shape)).save_pretrained(folder)
-    words.save_pretrained(folder)
-    return folder
 
 
 def trainer(encoder, folder, rows=None, **options):
@@ -182,8 +159,7 @@ def test_each_epoch_takes_all_sentences_with_entities_and_the_next_share_of_the_
     items = trainer(encoder, tmp_path).train_dataset
     sampler, seen = EpochSampler(items, empty_share=0.25, batch_size=4, seed=0), []
     for epoch in range(4):
-        sampler.set_epoch(epoch)
-        seen += list(sampler)
+        seen += sampler.order(epoch)
     assert [seen.count(at) for at in range(len(items))] == [4 if item.spans else 1 for item in items]
 
 

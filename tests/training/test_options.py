@@ -1,9 +1,11 @@
+import json
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import tiny
 
-from eros import ErosError, PPOConfig, SFTConfig
+from eros import ErosError, PPOConfig, SFTConfig, Summarizer
 from eros.training.parsing import parse_config
 from rewards.plugin import load_rewards
 
@@ -27,6 +29,13 @@ def test_flags_outrank_the_file(parse, encoding):
     assert args.rewards == ["src_p=0.5", "entity"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "value"), [([], None), (["--hub_private_repo"], True), (["--hub_private_repo", "no"], False)]
+)
+def test_a_switch_that_is_unset_by_default_needs_no_value(parse, flags, value):
+    assert parse("seed: 1", *flags, "--use_cpu").hub_private_repo is value
+
+
 def test_a_reward_in_yaml_takes_a_weight_and_arguments(parse):
     args = parse("rewards:\n- src_p\n- {name: conciseness, weight: 0.5, args: {target_words: 4}}\n")
     _, short = load_rewards(args.rewards)
@@ -48,6 +57,8 @@ def test_a_reward_in_yaml_takes_a_weight_and_arguments(parse):
         ("freeze_encoder: 2", [], "Set it to true or false"),
         ("seed: 1", ["--temperature", "0"], "temperature is 0.0"),
         ("seed: 1", ["--gamma", "nan"], "gamma is nan"),
+        ("advantage_estimator: dpo", [], "one of gae, rloo, grpo"),
+        ("advantage_estimator: rloo", ["--num_generations", "1"], "Set num_generations to 2 or more"),
         ("eval_strategy: often", [], "often"),
     ],
 )
@@ -108,3 +119,11 @@ def test_each_ppo_config_starts_from_its_sft_configs_model(path, monkeypatch):
 def test_options_that_do_not_fit_the_run_are_refused_at_start(sft, options, message):
     with pytest.raises(ErosError, match=message):
         sft(**options)
+
+
+def test_decoding_options_are_saved_with_the_model(sft, trained, tmp_path):
+    options = {"generation_num_beams": 2, "generation_length_penalty": 1.5, "generation_min_length": 15}
+    sft(model=trained, max_steps=1, learning_rate=0, max_target_length=20, **options).train()
+    saved, row = json.loads((tmp_path / "sft/generation_config.json").read_text()), tiny.pairs()[0]
+    assert (saved["num_beams"], saved["length_penalty"], saved["min_new_tokens"]) == (2, 1.5, 15)
+    assert len(Summarizer.from_pretrained(tmp_path / "sft")(row["document"])) > len(row["summary"])

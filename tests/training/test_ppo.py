@@ -26,14 +26,15 @@ def length(completions, **kwargs):
     return [len(text) / 50 for text in completions]
 
 
-def test_learns_a_known_reward(ppo, bart):
+@pytest.mark.parametrize("estimator", ["gae", "rloo", "grpo"])
+def test_learns_a_known_reward(ppo, bart, estimator):
     def says_email(completions, **kwargs):
         return [float("email" in text) for text in completions]
 
     options = {"max_target_length": 6, "missing_eos_penalty": 0, "kl_coef": 0.001, "temperature": 1.0}
-    rows = metrics(
-        ppo(model=bart, rewards=says_email, max_steps=40, per_device_train_batch_size=64, learning_rate=5e-3, **options)
-    )
+    options |= {"advantage_estimator": estimator, "per_device_train_batch_size": 64 if estimator == "gae" else 16}
+    rows = metrics(ppo(model=bart, rewards=says_email, max_steps=40, learning_rate=5e-3, **options))
+    assert (rows[-1]["loss/value_avg"] > 0, "loss/kl_avg" in rows[-1]) == (estimator == "gae", estimator == "grpo")
     assert average(rows[:3], "rewards/says_email") < 0.15
     assert average(rows[-3:], "rewards/says_email") > 0.8
 
@@ -90,7 +91,7 @@ def test_rollouts_hold_the_log_probs_and_values_of_teacher_forcing(ppo):
     policy = trainer._learner.policy
     torch.nn.init.normal_(policy.value_head.weight)
     sources = SourceBatch.of([row.source for row in tiny.prepared(trainer.model, tiny.pairs(24))])
-    sampled = sample(policy, sources)
+    sampled = sample(policy, sources, torch.arange(24), torch.rand(24, 29))
     log_probs, values = policy(sources, sampled.actions)
     assert len(set(sampled.mask.sum(1).tolist())) > 3, "rows must finish at different times"
     assert torch.allclose(sampled.log_probs, log_probs, atol=1e-4)
@@ -107,8 +108,10 @@ def test_rollouts_hold_the_log_probs_and_values_of_teacher_forcing(ppo):
         {"rewards": lambda completions, **kwargs: [None] * len(completions)},
         {"rows": [{"document": "no names here", "summary": "none"}]},
         {"bf16": True},
+        {"fp16": True},
+        {"advantage_estimator": "grpo", "rewards": lambda completions, **kwargs: [1.0] * len(completions)},
     ],
-    ids=["batch of 1", "one action", "9 in 8", "constant reward", "no reward", "no entities", "bf16"],
+    ids=["batch of 1", "one action", "9 in 8", "constant reward", "no reward", "no entities", "bf16", "fp16", "grpo"],
 )
 def test_everything_stays_finite(ppo, options):
     trainer = ppo(**options)

@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch import tensor
 
-from eros.training.ppo.advantages import adapted_kl_coef, against_siblings, gae, kl_shaped_rewards, whiten
-from eros.training.ppo.losses import policy_loss, value_loss
+from eros.training.ppo.advantages import adapted_kl_coef, against_siblings, gae, grpo, kl_shaped_rewards, rloo, whiten
+from eros.training.ppo.losses import kl_loss, policy_loss, value_loss
+from eros.training.ppo.rollouts import _drawn
 
 MASK = tensor([[True, True, True], [True, False, False]])
 
@@ -51,3 +52,19 @@ def test_the_value_loss_takes_the_worse_of_clipped_and_free():
 @pytest.mark.parametrize(("kl", "expected"), [(60, 0.204), (6.6, 0.202), (6, 0.2), (0, 0.196)])
 def test_the_kl_coefficient_moves_toward_its_target(kl, expected):
     assert adapted_kl_coef(0.2, kl, target=6, rollouts=100, horizon=1000) == pytest.approx(expected)
+
+
+def test_rloo_and_grpo_by_hand():
+    scores, kl = torch.tensor([1.0, 2.0, 6.0, 5.0, 5.0, 5.0]), torch.tensor([[1.0, 1.0]] + [[0.0, 0.0]] * 5)
+    assert rloo(scores, kl, 3, kl_coef=0.5).tolist() == [-4, -1, 5, 0, 0, 0]
+    assert grpo(scores, 3).tolist() == pytest.approx([-2 / 7**0.5, -1 / 7**0.5, 3 / 7**0.5, 0, 0, 0], abs=1e-4)
+    assert kl_loss(torch.tensor([0.5, 0.25]).log(), torch.tensor([0.5, 0.5]).log()).tolist() == pytest.approx(
+        [0, 0.30685], abs=1e-5
+    )
+
+
+def test_actions_are_drawn_by_their_probabilities_and_an_impossible_one_never():
+    log_probs = torch.tensor([0, 0.2, 0, 0.5, 0.3, 0]).log().clamp(min=-1e9).expand(1001, -1)
+    draws = torch.linspace(0, 1 - 2**-24, 1001)
+    counts = _drawn(log_probs, draws).flatten().bincount(minlength=6)
+    assert counts.tolist() == pytest.approx([0, 200, 0, 500, 300, 0], abs=1) and counts[[0, 2, 5]].sum() == 0

@@ -25,8 +25,8 @@ def scripted(trainer, values):
     """Make successive validations give these values of rougeL."""
     validate, values = trainer._run.validate, iter(values)
 
-    def replaced(rows):
-        written, scores = validate(rows)
+    def replaced(*arguments):
+        written, scores = validate(*arguments)
         return written, scores | {"rougeL": next(values)}
 
     trainer._run.validate = replaced

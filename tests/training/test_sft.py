@@ -126,8 +126,10 @@ def test_a_frozen_encoder_stays_as_it_was(sft, bart):
     assert all(name.startswith("model.decoder.") and "embed_tokens" not in name for name in moved)
 
 
-@pytest.mark.parametrize("options", [{"bf16": True}, {"activation_checkpointing": True, "use_peft": True}])
-def test_learns_in_bf16_and_with_activation_checkpointing(sft, options):
+@pytest.mark.parametrize(
+    "options", [{"bf16": True}, {"fp16": True}, {"activation_checkpointing": True, "use_peft": True}]
+)
+def test_learns_in_half_precision_and_with_activation_checkpointing(sft, options):
     trainer = sft(max_steps=20, validation=tiny.pairs(2), eval_steps=20, **options)
     trainer.train()
     losses = [logs["loss"] for logs in trainer.state.log_history if "loss" in logs]

@@ -1,12 +1,11 @@
 """Labelled texts to batches of sentences with a class for each span."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import Sampler
 
 from eros.data.labelled import Labelled
 from eros.terminal import each, log, some
@@ -57,7 +56,7 @@ def collate(items: Sequence[Taught], max_span_words: int) -> dict[str, Any]:
     return {"ids": sentences.ids, "tokens": sentences.tokens, "classes": classes}
 
 
-class EpochSampler(Sampler[int]):
+class EpochSampler:
     """Each sentence with entities, and the next share of those without, in shuffled batches of like length."""
 
     def __init__(self, items: Sequence[Taught], empty_share: float, batch_size: int, seed: int) -> None:
@@ -66,20 +65,16 @@ class EpochSampler(Sampler[int]):
         self.full = np.flatnonzero(has_entities)
         self.empty = np.random.default_rng(seed).permutation(np.flatnonzero(~has_entities))
         self.drawn = math.ceil(empty_share * len(self.empty))
-        self.batch_size, self.seed, self.epoch = batch_size, seed, 0
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+        self.batch_size, self.seed = batch_size, seed
 
     def __len__(self) -> int:
         return len(self.full) + self.drawn
 
-    def __iter__(self) -> Iterator[int]:
-        chance, size = np.random.default_rng([self.seed, self.epoch]), self.batch_size
-        empty = np.roll(self.empty, -self.epoch * self.drawn)[: self.drawn]
+    def order(self, epoch: int) -> list[int]:
+        chance, size = np.random.default_rng([self.seed, epoch]), self.batch_size
+        empty = np.roll(self.empty, -epoch * self.drawn)[: self.drawn]
         order = chance.permutation(np.concatenate([self.full, empty]))
         groups = np.arange(len(order)) // (size * _BATCHES_SORTED_TOGETHER)
         order = order[np.lexsort((self.lengths[order], groups))]
         whole = len(order) // size * size
-        yield from chance.permutation(order[:whole].reshape(-1, size)).flatten().tolist()
-        yield from order[whole:].tolist()
+        return chance.permutation(order[:whole].reshape(-1, size)).flatten().tolist() + order[whole:].tolist()

@@ -1,5 +1,6 @@
 """The extractor's side of a run: its data, its model and its folder."""
 
+import hashlib
 from copy import deepcopy
 from pathlib import Path
 
@@ -34,6 +35,10 @@ class ExtractorRun(Run):
         self.train_texts, self.validation_texts = (
             labelled_texts(table, args.columns, args.skip_blank_rows) if table else [] for table in self.tables
         )
+        train, validation = (
+            [(t.text, t.entities) for t in texts] for texts in (self.train_texts, self.validation_texts)
+        )
+        self.fingerprints = _fingerprint(train), _fingerprint(validation)
         labels = sorted({entity.label for text in self.train_texts for entity in text.entities})
         if not labels:
             raise ErosError(f"{self.tables[0].source}: no row has an entity. Label some.")
@@ -80,6 +85,10 @@ class ExtractorRun(Run):
             facts={"Labels": len(settings.labels), "Longest span in words": settings.max_span_words},
             caveat="The validation scores are at the threshold that was picked on the same data.",
         )
+
+
+def _fingerprint(rows: object) -> str:
+    return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
 
 
 def _new_model(args: ExtractorConfig, settings: Settings) -> EEPD:

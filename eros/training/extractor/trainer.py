@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from eros import ranks
 from eros.evaluation.spans import best_threshold, keys, span_scores
 from eros.terminal import in_batches
 from eros.training.extractor.batches import EpochSampler, collate, teach
@@ -40,16 +41,19 @@ class ExtractorTrainer(SupervisedTrainer):
     ) -> None:
         run = ExtractorRun(args or ExtractorConfig(), (train_dataset, eval_dataset))
         collator = partial(collate, max_span_words=run.args.max_span_words)
-        super().__init__(run, collator, teach(run.model, run.train_texts), run.validation_texts, run.callbacks(_SHOWN))
+        items, args = teach(run.model, run.train_texts), run.args
+        self._sampler = EpochSampler(items, args.empty_sentence_share, args.per_device_train_batch_size, args.seed)
+        super().__init__(run, collator, items, run.validation_texts, run.callbacks(_SHOWN))
 
     def evaluate(self, ignore_keys: Any = None) -> dict[str, float]:
         """Set the threshold to the one with the best F1 on the validation data, and give the scores there."""
         model, texts = self._run.model, self._run.validation_texts
         if not texts:
             raise ErosError("there is no validation data. Give validation_file or eval_dataset.")
-        with self.accelerator.autocast():
-            batches = in_batches([text.text for text in texts], 512, "Validating")
-            found = [spans for batch in batches for spans in find(model, batch, _LOWEST_THRESHOLD)]
+        with self._engine.whole(), ranks.together(), self._run.signals.abandonable(), self._engine.autocast():
+            batches = in_batches([texts[at].text for at in ranks.share(len(texts))], 512, "Validating")
+            mine = [spans for batch in batches for spans in find(model, batch, _LOWEST_THRESHOLD)]
+        found = [spans for part in ranks.gather(mine) for spans in part]
         confidences = dict(zip(keys(found), (span.confidence for spans in found for span in spans), strict=True))
         threshold = model.settings.threshold = max(_LOWEST_THRESHOLD, best_threshold(texts, confidences) or 0.5)
         scores = span_scores(texts, [[span for span in spans if span.confidence >= threshold] for spans in found])
@@ -62,7 +66,7 @@ class ExtractorTrainer(SupervisedTrainer):
     def _loss(self, model: nn.Module, batch: dict[str, Any], counts: int) -> tuple[Tensor, dict[str, Tensor]]:
         """Each term is summed over a sentence's spans and averaged over the sentences."""
         args, spans = self.args, model(SentenceBatch(batch["ids"], batch["tokens"]))
-        classes = batch["classes"][spans.places.unbind(1)]
+        classes = batch["classes"].to(spans.places.device)[spans.places.unbind(1)]
         terms = {
             "loss/label": label_loss(spans.label_logits, classes) / counts,
             "loss/binary": binary_loss(spans.entity_logits, classes) / counts,
@@ -72,6 +76,9 @@ class ExtractorTrainer(SupervisedTrainer):
         alpha_2, alpha_3 = args.binary_weight, args.contrastive_weight
         return (1 - alpha_2 - alpha_3) * label + alpha_2 * binary + alpha_3 * contrastive, terms
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> EpochSampler:
-        args = self.args
-        return EpochSampler(self.train_dataset, args.empty_sentence_share, args.per_device_train_batch_size, args.seed)
+    @property
+    def _epoch_rows(self) -> int:
+        return len(self._sampler)
+
+    def _epoch_order(self, epoch: int) -> list[int]:
+        return self._sampler.order(epoch)

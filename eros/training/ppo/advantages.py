@@ -18,6 +18,17 @@ def against_siblings(scores: Tensor, siblings: int) -> Tensor:
     return (groups - (groups.sum(1, keepdim=True) - groups) / (siblings - 1)).flatten()
 
 
+def rloo(scores: Tensor, kl: Tensor, siblings: int, kl_coef: float) -> Tensor:
+    """A summary's advantage [B] (Ahmadian et al., 2024): its score less its KL penalty, against its siblings'."""
+    return against_siblings(scores - kl_coef * kl.sum(1), siblings)
+
+
+def grpo(scores: Tensor, siblings: int) -> Tensor:
+    """A summary's advantage [B] (Shao et al., 2024): its score, standardised among its siblings. KL is in the loss."""
+    groups = scores.view(-1, siblings)
+    return ((groups - groups.mean(1, keepdim=True)) / (groups.std(1, keepdim=True) + 1e-4)).flatten()
+
+
 def kl_shaped_rewards(scores: Tensor, kl: Tensor, mask: Tensor, kl_coef: float) -> Tensor:
     """−kl_coef·(log π − log π_ref) for every action, and the score [B] on the last."""
     last = mask.sum(1, keepdim=True) - 1

@@ -1,11 +1,8 @@
-"""What a PPO checkpoint holds beside its model. Nothing in it runs code when it is loaded."""
+"""What a PPO checkpoint holds beside what every checkpoint does."""
 
-import pickle
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
@@ -21,8 +18,6 @@ FORMAT_VERSION = 1
 
 @dataclass
 class PPOState:
-    """The data position and the random state need no saving: both follow from the seed and these counts."""
-
     kl_coef: float
     reference: str
     """The fingerprint of the starting model."""
@@ -49,29 +44,23 @@ def load_policy(policy: Policy, folder: Path) -> None:
     load_weights(policy.model, folder)
 
 
-def save_training(folder: Path, state: PPOState, parts: dict[str, Any]) -> None:
-    """`parts` are the optimiser and its like, by file name."""
-    for name, part in parts.items():
-        torch.save(part.state_dict(), folder / name)
+def save_state(folder: Path, state: PPOState) -> None:
     write_versioned(folder / STATE_FILE, FORMAT_VERSION, asdict(state))
 
 
-def load_training(folder: Path, reference: str, parts: dict[str, Any]) -> PPOState:
-    """Raises ErosError if the checkpoint is damaged, or began from another model than `reference`."""
+def load_state(folder: Path, reference: str) -> PPOState:
+    """Raises ErosError if the file is damaged, or its run began from another model than `reference`."""
     try:
         state = PPOState(**read_versioned(folder / STATE_FILE, FORMAT_VERSION))
-        if state.reference != reference:
-            raise ErosError(
-                f"{folder}: its run began from another model, which is its KL reference. "
-                "Give the model_name_or_path that its run_config.yaml names."
-            )
-        for name, part in parts.items():
-            part.load_state_dict(torch.load(folder / name, map_location="cpu", weights_only=True))
     except ErosError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise ErosError(
-            f"{folder}: PPO cannot resume from it ({first_line(error)}). Name a whole PPO checkpoint, "
-            "and give the options of its run_config.yaml."
+            f"{folder}: PPO cannot resume from it ({first_line(error)}). Name a whole PPO checkpoint."
         ) from error
+    if state.reference != reference:
+        raise ErosError(
+            f"{folder}: its run began from another model, which is its KL reference. "
+            "Give the model_name_or_path that its run_config.yaml names."
+        )
     return state

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from eros.limits import at_least, between, positive
+from eros.limits import at_least, between, one_of, positive
 from eros.training.config import option
 from eros.training.summarizer_config import SummarizerConfig
+from extraction.errors import ErosError
 
 
 @dataclass
@@ -17,8 +18,11 @@ class PPOConfig(SummarizerConfig):
 
     model_name_or_path: str = option("runs/sft", "The output_dir of stage one, or a plain Hub model.")
     output_dir: str = option("runs/ppo", "Where the model, its checkpoints and its logs go.")
-    per_device_train_batch_size: int = option(8, "Documents rolled out a step.")
-    num_generations: int = option(1, "Summaries sampled for each document. Above 1, each is judged against the others.")
+    per_device_train_batch_size: int = option(8, "Documents rolled out a step, by each process.")
+    advantage_estimator: str = option("gae", "gae, with a value head; or rloo or grpo, which need none.")
+    num_generations: int = option(
+        None, "Summaries sampled for each document, and judged against each other. Default: 1 with gae, else 4."
+    )
     gradient_accumulation_steps: int = option(
         1, "Parts to split a minibatch into. It saves memory, and changes no result."
     )
@@ -46,7 +50,14 @@ class PPOConfig(SummarizerConfig):
     num_mini_batches: int = option(1, "Updates in each pass.")
 
     def __post_init__(self) -> None:
+        if self.num_generations is None:
+            self.num_generations = 1 if self.advantage_estimator == "gae" else 4
         super().__post_init__()
+        one_of(self, "advantage_estimator", ("gae", "rloo", "grpo"))
+        if self.advantage_estimator != "gae" and self.num_generations < 2:
+            raise ErosError(
+                f"{self.advantage_estimator} compares a document's summaries. Set num_generations to 2 or more."
+            )
         at_least(self, 0, "entity_beta", "missing_eos_penalty", "kl_coef", "vf_coef")
         at_least(self, 1, "num_generations", "num_ppo_epochs", "num_mini_batches", "horizon")
         positive(self, "temperature", "target_kl", "cliprange", "cliprange_value")

@@ -1,5 +1,6 @@
 """Hands summaries to the rewards, with the arguments that TRL's GRPO passes and our entities."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +8,8 @@ from typing import Any
 
 from transformers import TrainerState
 
+from eros.data.tables import json_line
 from eros.data.vocabulary import Vocabulary
-from eros.evaluation.metrics import Scores, mean
 from eros.inference.writing import Written
 from rewards.plugin import Reward
 from rewards.scoring import score
@@ -18,10 +19,10 @@ from rewards.scoring import score
 class Judged:
     totals: list[float]
     """The weighted sum for each summary."""
-    means: Scores
-    """`rewards/NAME`, unweighted, and what the plugins gave to `log_metric`."""
+    logged: dict[str, list[float | None]]
+    """What is averaged for the log: each `rewards/NAME`, unweighted, and what the plugins gave to `log_metric`."""
     columns: dict[str, Sequence[Any]]
-    """The same for each summary, and what they gave to `log_extra`."""
+    """The sum and the rewards of each summary, and what they gave to `log_extra`."""
 
 
 def judge(rewards: Sequence[Reward], written: Sequence[Written], vocabulary: Vocabulary, state: TrainerState) -> Judged:
@@ -44,5 +45,6 @@ def judge(rewards: Sequence[Reward], written: Sequence[Written], vocabulary: Voc
     }
     scores = score(rewards, inputs, [example.origin for example in examples])
     by_name = {f"rewards/{name}": values for name, values in scores.by_name.items()}
-    means = {name: mean(values) for part in (metrics, by_name) for name, values in part.items()}
-    return Judged(scores.total, means, {**extras, "reward": scores.total, **by_name})
+    # As samples.jsonl will hold them, since they may have to pass between processes.
+    extras = json.loads(json_line(extras))
+    return Judged(scores.total, {**metrics, **by_name}, {**extras, "reward": scores.total, **by_name})

@@ -15,3 +15,9 @@ def value_loss(values: Tensor, old_values: Tensor, returns: Tensor, cliprange: f
     near = values.clamp(old_values - cliprange, old_values + cliprange)
     free, clipped = (values - returns) ** 2, (near - returns) ** 2
     return 0.5 * torch.maximum(free, clipped), clipped > free
+
+
+def kl_loss(log_probs: Tensor, reference_log_probs: Tensor) -> Tensor:
+    """GRPO's estimate of KL, which is never negative: r − log r − 1, for r = π_ref / π."""
+    log_r = (reference_log_probs - log_probs).clamp(max=20)  # Beyond that, its gradient would overflow.
+    return log_r.exp() - log_r - 1

@@ -16,12 +16,13 @@ from eros.model.spancopy import SpanCopyModel
 class Policy(nn.Module):
     """Scores actions, and estimates the return from the state that each was chosen in."""
 
-    def __init__(self, model: SpanCopyModel, temperature: float) -> None:
+    def __init__(self, model: SpanCopyModel, temperature: float, critic: bool = True) -> None:
         super().__init__()
         self.model, self.temperature = model, temperature
         self.value_head = nn.Linear(model.backbone.config.hidden_size, 1)
         nn.init.zeros_(self.value_head.weight)
         nn.init.zeros_(self.value_head.bias)
+        self.value_head.requires_grad_(critic)
         _switch_off_dropout(model)
 
     def values(self, hidden: Tensor) -> Tensor:
@@ -29,9 +30,9 @@ class Policy(nn.Module):
         with torch.autocast(hidden.device.type, enabled=False):
             return self.value_head(normalised(hidden)).squeeze(-1)
 
-    def forward(self, sources: SourceBatch, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probabilities and values [B, T] of `actions` [B, T]."""
-        scored = self.model(sources, actions, self.temperature)
+    def forward(self, sources: SourceBatch, actions: Tensor, documents: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The log-probabilities and values [R, T] of `actions` [R, T], which are about those `documents` [R]."""
+        scored = self.model(sources, actions, self.temperature, documents)
         return scored.log_probs, self.values(scored.hidden)
 
 
@@ -45,10 +46,10 @@ class Reference:
         self.fingerprint = _fingerprint(model)
 
     @torch.no_grad()
-    def log_probs(self, sources: SourceBatch, actions: Tensor) -> Tensor:
+    def log_probs(self, sources: SourceBatch, actions: Tensor, documents: Tensor | None = None) -> Tensor:
         self.model.eval()
         with self.model.backbone.disable_adapter() if has_adapter(self.model) else nullcontext():
-            return self.model(sources, actions, self.temperature).log_probs
+            return self.model(sources, actions, self.temperature, documents).log_probs
 
 
 def _switch_off_dropout(model: nn.Module) -> None:

@@ -1,28 +1,52 @@
-"""One step of PPO, top to bottom: sample, judge, estimate advantages, update."""
+"""One step of PPO, top to bottom: sample, judge, estimate advantages, update.
+
+Each rank samples and judges its share of the documents. Then all get all the rollouts, so that whitening, the KL
+control and every logged number are those that one process would have.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from accelerate import Accelerator
-from torch.optim import Optimizer
+from torch import Tensor
 from transformers import TrainerState
 
-from eros.data.batches import SourceBatch
+from eros import ranks
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores, mean
-from eros.inference.writing import Written, spell_out
-from eros.training.ppo.advantages import adapted_kl_coef, against_siblings, gae, kl_shaped_rewards, whiten
+from eros.inference.writing import spell_out
+from eros.stopping import Signals
+from eros.training.engines.plain import Engine
+from eros.training.ppo.advantages import adapted_kl_coef, against_siblings, gae, grpo, kl_shaped_rewards, rloo, whiten
 from eros.training.ppo.checkpoints import PPOState
 from eros.training.ppo.config import PPOConfig
-from eros.training.ppo.judging import Judged, judge
+from eros.training.ppo.judging import judge
 from eros.training.ppo.policy import Policy, Reference
-from eros.training.ppo.rollouts import Rollouts, Sampled, sample
+from eros.training.ppo.rollouts import Compared, Rollouts, batch_for, sample
 from eros.training.ppo.updates import split, update
+from eros.training.summarizer_run import Sample, samples_of
 from extraction.entity import Extractor
 from extraction.matching import distinct
 from rewards.plugin import Reward
+
+
+@dataclass(frozen=True)
+class Experience:
+    """Rollouts on the CPU, with what the rewards made of them."""
+
+    compared: Compared
+    samples: list[Sample]
+    logged: dict[str, list[float | None]]
+
+    @classmethod
+    def joined(cls, parts: Sequence["Experience"]) -> "Experience":
+        names = dict.fromkeys(name for part in parts for name in part.logged)
+        return cls(
+            Compared.joined([part.compared for part in parts]),
+            [sample for part in parts for sample in part.samples],
+            {name: [value for part in parts for value in part.logged.get(name, ())] for name in names},
+        )
 
 
 @dataclass
@@ -32,63 +56,86 @@ class Learner:
     reference: Reference
     rewards: Sequence[Reward]
     extractor: Extractor
-    optimizer: Optimizer
-    accelerator: Accelerator
+    engine: Engine
+    signals: Signals
     state: PPOState
 
-    def step(self, documents: Sequence[Prepared], trainer_state: TrainerState) -> tuple[list[Written], Judged, Scores]:
-        """Returns the summaries that were sampled, their rewards, and the numbers to log."""
-        args, state, model = self.args, self.state, self.policy.model
-        rows = [row for row in documents for _ in range(args.num_generations)]
-        sources = [row.source for row in rows]
-        with self.accelerator.autocast():
-            sampled = sample(self.policy, SourceBatch.of(sources).to(model.device))
-            kl = sampled.log_probs - self._reference_log_probs(rows, sampled)
-        written = spell_out(model, self.extractor, rows, sampled.action_lists())
-        judged = judge(self.rewards, written, model.vocabulary, trainer_state)
-        unfinished = kl.new_tensor([item.summary.truncated for item in written])
-        scores = kl.new_tensor(judged.totals) - args.missing_eos_penalty * unfinished
+    def step(self, documents: Sequence[Prepared], trainer_state: TrainerState) -> tuple[list[Sample], Scores]:
+        """`documents` are those of all ranks. Returns the summaries that were sampled, and the numbers to log."""
+        args, state = self.args, self.state
+        seed = np.random.SeedSequence([args.seed, trainer_state.global_step]).generate_state(1)[0]
+        chance = torch.Generator().manual_seed(int(seed))
+        draws, mine = self.draws(len(documents), chance), ranks.share(len(documents))
+        with self.engine.whole(), ranks.together(), self.signals.abandonable():
+            own = self.experience([documents[at] for at in mine], draws[mine], trainer_state)
+        experience = Experience.joined(ranks.gather(own))
+        compared, summaries = experience.compared, [sample.summary for sample in experience.samples]
+        totals = torch.tensor([float(sample.columns["reward"]) for sample in experience.samples])
+        unfinished = torch.tensor([float(summary.truncated) for summary in summaries])
+        scores = totals - args.missing_eos_penalty * unfinished
 
-        mask, values, relative = sampled.mask, sampled.values, against_siblings(scores, args.num_generations)
-        if state.documents == 0:
-            values = self._start_values_at(relative.mean()) * mask
-        rewards = kl_shaped_rewards(relative, kl, mask, state.kl_coef)
-        advantages, returns = gae(rewards, values, mask, args.gamma, args.lam)
-        rollouts = Rollouts(sampled.actions, sampled.log_probs, values, whiten(advantages, mask), returns)
-        logs = update(self.policy, self.optimizer, self.accelerator, sources, rollouts, args)
+        rollouts = self._with_advantages(compared, scores)
+        logs = update(self.engine, [row.source for row in documents], rollouts, args, state.kl_coef, chance)
 
+        kl = compared.kl.sum(1).mean().item()
         logs |= {
-            "objective/scores": float(np.mean(judged.totals)),
-            "objective/rlhf_reward": (scores - state.kl_coef * kl.sum(1)).mean().item(),
-            "objective/kl": kl.sum(1).mean().item(),
+            "objective/scores": totals.mean().item(),
+            "objective/rlhf_reward": scores.mean().item() - state.kl_coef * kl,
+            "objective/kl": kl,
             "objective/kl_coef": state.kl_coef,
-            "objective/entropy": -sampled.log_probs.sum(1).mean().item(),
-            "completions/mean_length": mask.sum(1).float().mean().item(),
+            "objective/entropy": -compared.log_probs.sum(1).mean().item(),
+            "completions/mean_length": compared.mask.sum(1).float().mean().item(),
             "completions/clipped_ratio": unfinished.mean().item(),
-            "completions/copies": (sampled.actions >= model.vocabulary.size).sum(1).float().mean().item(),
-            "completions/entities": mean(len(distinct(item.summary.entities)) for item in written) or 0.0,
-            "completions/empty": mean(not item.summary for item in written) or 0.0,
+            "completions/copies": (compared.actions >= self.policy.model.vocabulary.size).sum(1).float().mean().item(),
+            "completions/entities": mean(len(distinct(summary.entities)) for summary in summaries),
+            "completions/empty": mean(not summary for summary in summaries),
         }
         state.documents += len(documents)
         if args.target_kl:
-            state.kl_coef = adapted_kl_coef(
-                state.kl_coef, logs["objective/kl"], args.target_kl, len(rows), args.horizon
-            )
-        return written, judged, {**judged.means, **logs}
+            state.kl_coef = adapted_kl_coef(state.kl_coef, kl, args.target_kl, len(summaries), args.horizon)
+        return experience.samples, {name: mean(values) for name, values in experience.logged.items()} | logs
 
-    def _reference_log_probs(self, rows: Sequence[Prepared], sampled: Sampled) -> torch.Tensor:
-        """In parts no larger than an update's, so that the same options bound the memory of both."""
-        log_probs = torch.zeros_like(sampled.log_probs)
-        for part in split(torch.arange(len(rows)), self.args.num_mini_batches * self.args.gradient_accumulation_steps):
-            sources = SourceBatch.of([rows[at].source for at in part]).to(log_probs.device)
-            actions = sampled.rows(part).actions
-            log_probs[part, : actions.shape[1]] = self.reference.log_probs(sources, actions)
-        return log_probs
+    def draws(self, documents: int, chance: torch.Generator, siblings: int | None = None) -> Tensor:
+        """A random number for each possible action: [documents, siblings, T]."""
+        model = self.policy.model
+        shape = documents, siblings or self.args.num_generations, model.actions_within(model.max_target_length)
+        return torch.rand(shape, generator=chance)
 
-    @torch.no_grad()
-    def _start_values_at(self, score: torch.Tensor) -> torch.Tensor:
+    def experience(self, documents: Sequence[Prepared], draws: Tensor, trainer_state: TrainerState) -> Experience:
+        """Sample, score by the reference, and judge, on this rank alone."""
+        model, sources, siblings = self.policy.model, [row.source for row in documents], draws.shape[1]
+        rows = torch.arange(len(documents) * siblings)
+        with self.engine.autocast():
+            sampled = sample(self.policy, *batch_for(sources, rows, siblings, model.device), draws.flatten(0, 1))
+            reference = torch.zeros_like(sampled.log_probs)
+            # In parts no larger than an update's, so that the same options bound the memory of both.
+            for part in split(rows, self.args.num_mini_batches * self.args.gradient_accumulation_steps):
+                (batch, about), actions = batch_for(sources, part, siblings, model.device), sampled.rows(part).actions
+                reference[part, : actions.shape[1]] = self.reference.log_probs(batch, actions, about)
+        written = spell_out(model, self.extractor, [documents[at // siblings] for at in rows], sampled.action_lists())
+        judged = judge(self.rewards, written, model.vocabulary, trainer_state)
+        compared = Compared(sampled.actions, sampled.log_probs, sampled.values, reference).to("cpu")
+        return Experience(compared, samples_of(written, judged.columns), judged.logged)
+
+    def _with_advantages(self, compared: Compared, scores: Tensor) -> Rollouts:
+        args, mask, values, kl_coef = self.args, compared.mask, compared.values, self.state.kl_coef
+        if args.advantage_estimator == "gae":
+            relative = against_siblings(scores, args.num_generations)
+            if self.state.documents == 0:
+                values = self._start_values_at(relative.mean().item()) * mask
+            rewards = kl_shaped_rewards(relative, compared.kl, mask, kl_coef)
+            advantages, returns = gae(rewards, values, mask, args.gamma, args.lam)
+            advantages = whiten(advantages, mask)
+        elif args.advantage_estimator == "rloo":
+            advantages, returns = rloo(scores, compared.kl, args.num_generations, kl_coef)[:, None] * mask, values
+        else:
+            advantages, returns = grpo(scores, args.num_generations)[:, None] * mask, values
+        return Rollouts(compared.actions, compared.log_probs, values, compared.reference_log_probs, advantages, returns)
+
+    def _start_values_at(self, score: float) -> float:
         """A new value head says 0. Left to climb to the rewards' level, it would favour late actions meanwhile."""
-        return self.policy.value_head.bias.fill_(score).detach().clone()
+        self.engine.fill(self.policy.value_head.bias, score)
+        return score
 
 
 def rows_from(position: int, count: int, size: int, seed: int) -> list[int]:

@@ -1,69 +1,69 @@
-"""The passes of PPO over one batch of rollouts."""
+"""The passes of PPO over one batch of rollouts. Every rank has them all, and takes its part of each minibatch."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
-from accelerate import Accelerator
-from torch.optim import Optimizer
+from torch import Tensor, nn
 
+from eros import ranks
 from eros.data.alignment import Source
-from eros.data.batches import SourceBatch
+from eros.evaluation.metrics import Scores, means
+from eros.training.engines.plain import Engine
 from eros.training.ppo.config import PPOConfig
-from eros.training.ppo.losses import policy_loss, value_loss
-from eros.training.ppo.policy import Policy
-from eros.training.ppo.rollouts import Rollouts
+from eros.training.ppo.losses import kl_loss, policy_loss, value_loss
+from eros.training.ppo.rollouts import Rollouts, batch_for
 from extraction.errors import ErosError
 
 
 def update(
-    policy: Policy,
-    optimizer: Optimizer,
-    accelerator: Accelerator,
+    engine: Engine,
     sources: Sequence[Source],
     rollouts: Rollouts,
     args: PPOConfig,
-) -> dict[str, float]:
-    """Returns the means over all minibatches, and `val/ratio_first`."""
-    policy.train()
-    history = []
-    for _ in range(args.num_ppo_epochs):
-        for minibatch in split(torch.randperm(len(sources)), args.num_mini_batches):
-            stats: Counter[str] = Counter()
-            count = int(rollouts.mask[minibatch].sum())
-            for part in split(minibatch, args.gradient_accumulation_steps):
-                batch = SourceBatch.of([sources[at] for at in part]).to(accelerator.device)
-                with accelerator.autocast():
-                    terms = _terms(policy, batch, rollouts.rows(part), args)
-                # Each part gives its share of the minibatch's mean, so that accumulation changes no result.
-                shares = {name: term.sum() / count for name, term in terms.items()}
-                accelerator.backward(shares["loss/policy_avg"] + args.vf_coef * shares["loss/value_avg"])
-                stats.update({name: share.item() for name, share in shares.items()})
-            if not all(map(math.isfinite, stats.values())):
-                raise ErosError("the PPO loss is not finite. Lower learning_rate, or scale the rewards down.")
-            norm = float(accelerator.clip_grad_norm_(policy.parameters(), args.max_grad_norm or math.inf))
-            optimizer.step()
-            optimizer.zero_grad()
-            history.append({**stats, "grad_norm": norm})
-    means = {name: sum(stats[name] for stats in history) / len(history) for name in history[0]}
-    return means | {"val/ratio_first": history[0]["val/ratio"]}
+    kl_coef: float,
+    chance: torch.Generator,
+) -> Scores:
+    """`sources` has one for each document. Returns the means over all minibatches, and `val/ratio_first`."""
+    weights = {"loss/policy_avg": 1.0, "loss/value_avg": args.vf_coef, "loss/kl_avg": kl_coef}
+    stats, history = Counter[str](), list[Scores]()
+
+    def loss(rows: Tensor, weight: float, policy: nn.Module) -> Tensor:
+        old = rollouts.rows(rows).to(engine.device)
+        batch, documents = batch_for(sources, rows, args.num_generations, engine.device)
+        log_probs, values = policy(batch, old.actions, documents)
+        shares = {name: weight * term.sum() for name, term in terms(log_probs, values, old, args).items()}
+        stats.update(dict(zip(shares, torch.stack(list(shares.values())).tolist(), strict=True)))
+        return torch.stack([weights[name] * share for name, share in shares.items() if name in weights]).sum()
+
+    engine.model.train()
+    for minibatch in _minibatches(len(sources), args, chance):
+        # Each part gives its share of the minibatch's mean, so that ranks and accumulation change no result.
+        weight = 1 / int(rollouts.mask[minibatch].sum())
+        turns = min(args.gradient_accumulation_steps, math.ceil(len(minibatch) / ranks.count()))
+        parts = minibatch.tensor_split(ranks.count())[ranks.index()].tensor_split(turns)
+        for turn, part in enumerate(parts, start=1):
+            # A rank whose part is empty goes through the motions, so that none waits for it.
+            engine.learn(partial(loss, part, weight) if len(part) else partial(loss, minibatch[:1], 0.0), turn == turns)
+        everyones = ranks.gather(stats)
+        totals = {name: sum(part[name] for part in everyones) for name in stats}
+        if not all(map(math.isfinite, totals.values())):
+            raise ErosError("the PPO loss is not finite. Lower learning_rate, or scale the rewards down.")
+        history.append({**totals, "grad_norm": engine.step()})
+        stats.clear()
+    return means(history) | {"val/ratio_first": history[0]["val/ratio"]}
 
 
-def split(rows: torch.Tensor, parts: int) -> Sequence[torch.Tensor]:
-    """Parts of near-equal size, none of them empty."""
-    return rows.tensor_split(min(parts, len(rows)))
-
-
-def _terms(policy: Policy, sources: SourceBatch, old: Rollouts, args: PPOConfig) -> dict[str, torch.Tensor]:
-    """Each logged term, for every action."""
-    log_probs, values = policy(sources, old.actions)
+def terms(log_probs: Tensor, values: Tensor, old: Rollouts, args: PPOConfig) -> dict[str, Tensor]:
+    """Each logged term, for every action. Without a critic, values and returns are all 0, and so is their loss."""
     mask = old.mask
     log_ratio = (log_probs - old.log_probs)[mask]
     ratio = log_ratio.exp()
     policy_losses, policy_clipped = policy_loss(ratio, old.advantages[mask], args.cliprange)
     value_losses, value_clipped = value_loss(values[mask], old.values[mask], old.returns[mask], args.cliprange_value)
-    return {
+    found = {
         "loss/policy_avg": policy_losses,
         "loss/value_avg": value_losses,
         "policy/clipfrac_avg": policy_clipped,
@@ -71,3 +71,19 @@ def _terms(policy: Policy, sources: SourceBatch, old: Rollouts, args: PPOConfig)
         "val/clipfrac_avg": value_clipped,
         "val/ratio": ratio,
     }
+    if args.advantage_estimator == "grpo":
+        found["loss/kl_avg"] = kl_loss(log_probs[mask], old.reference_log_probs[mask])
+    return found
+
+
+def split(rows: Tensor, parts: int) -> Sequence[Tensor]:
+    """Parts of near-equal size, none of them empty."""
+    return rows.tensor_split(min(parts, len(rows)))
+
+
+def _minibatches(documents: int, args: PPOConfig, chance: torch.Generator) -> Iterator[Tensor]:
+    """Siblings stay together, to share an encoder pass. Sorted, most rows go to the rank that sampled them."""
+    rows = torch.arange(documents * args.num_generations).view(documents, -1)
+    for _ in range(args.num_ppo_epochs):
+        shuffled = rows[torch.randperm(documents, generator=chance)].flatten()
+        yield from (part.sort().values for part in split(shuffled, args.num_mini_batches))

@@ -4,7 +4,8 @@ B is the rows, T actions, K the penalty's entities, P an entity's places, E copy
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -13,8 +14,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits, pad
 from eros.data.batches import PAD, TargetBatch
 
 
-class Counts(NamedTuple):
-    """What each term is averaged over, in all the batches of one step. So accumulation changes no result."""
+@dataclass(frozen=True)
+class Counts:
+    """What each term is averaged over, in all the batches of one step. So ranks and accumulation change nothing."""
 
     actions: int
     rows: int
@@ -25,8 +27,11 @@ class Counts(NamedTuple):
         return cls(
             actions=sum(int((batch.actions != PAD).sum()) for batch in batches),
             rows=sum(len(batch.actions) for batch in batches),
-            candidates=max(1, sum(int((batch.relevant != PAD).sum()) for batch in batches)),
+            candidates=sum(int((batch.relevant != PAD).sum()) for batch in batches),
         )
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(self.actions + other.actions, self.rows + other.rows, self.candidates + other.candidates)
 
 
 def entity_penalty(log_probs: Tensor, starts: Tensor, ends: Tensor, reduction: str = "mean") -> Tensor:

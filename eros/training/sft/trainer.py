@@ -1,4 +1,4 @@
-"""Stage one, on transformers' `Seq2SeqTrainer`."""
+"""Stage one."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +8,10 @@ from peft import LoraConfig
 from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, Seq2SeqTrainer, TrainerCallback
 
-from eros.data.alignment import Source, Target
+from eros import ranks
 from eros.data.batches import SourceBatch, TargetBatch
-from eros.data.preparation import Prepared, label, report_cuts
+from eros.data.examples import Examples
+from eros.data.preparation import Prepared
 from eros.data.tables import table_of
 from eros.terminal import in_batches, log
 from eros.training.inputs import Rows
@@ -20,8 +21,6 @@ from eros.training.summarizer_run import Model, SummarizerRun
 from eros.training.supervised import SupervisedTrainer
 
 _LEAST_DEFAULT_TARGET_LENGTH = 64
-
-Pair = tuple[Source, Target]
 
 
 class SFTTrainer(SupervisedTrainer, Seq2SeqTrainer):
@@ -53,29 +52,30 @@ class SFTTrainer(SupervisedTrainer, Seq2SeqTrainer):
             log.warning("relevance_weight has no effect with copy_head none.")
         run.model.set_head(args.copy_head, relevance=args.relevance_weight > 0)
         run.choose_trained_weights(peft_config)
-        train_rows = run.prepare(run.train_examples, tag_sources=run.model.head is not None)
-        self._validation_rows = run.prepare(run.validation_examples, tag_sources=run.model.head is not None)
         if args.max_target_length is None:
-            self._fit_target_length(train_rows)
+            self._fit_target_length()
         everyone = [*run.callbacks(["loss", "loss/ce", "loss/tp", "eval_loss"]), *(callbacks or ())]
-        super().__init__(run, _collate, self._pairs(train_rows), self._pairs(self._validation_rows), everyone)
+        super().__init__(run, _collate, self._rows(run.train_examples), self._rows(run.validation_examples), everyone)
         self.processing_class = self.callback_handler.processing_class = run.model.vocabulary.tokenizer
 
     def evaluate(
         self, eval_dataset: Rows | None = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
     ) -> dict[str, float]:
         """The loss, and the scores of `eros evaluate`, on `eval_dataset` or else the run's validation data."""
-        run, rows, pairs = self._run, self._validation_rows, self.eval_dataset
-        if eval_dataset is not None:
-            rows = run.prepare(
-                run.examples(table_of(eval_dataset, "eval_dataset")), tag_sources=run.model.head is not None
-            )
-            pairs = self._pairs(rows)
-        with self.accelerator.autocast():
-            written, scores = run.validate(rows)
-        metrics = self._report({"loss": self._mean_loss(pairs), **scores}, metric_key_prefix)
-        run.add_samples(self.state.global_step, "validation", written, {})
+        run = self._run
+        rows = (
+            self.eval_dataset
+            if eval_dataset is None
+            else self._rows(run.examples(table_of(eval_dataset, "eval_dataset")))
+        )
+        samples, scores = run.validate(rows, self._engine, lambda written: {})
+        metrics = self._report({"loss": self._mean_loss(rows), **scores}, metric_key_prefix)
+        run.add_samples(self.state.global_step, "validation", samples)
         return metrics
+
+    def _epoch_order(self, epoch: int) -> list[int]:
+        chance = torch.Generator().manual_seed(self.args.seed + epoch)
+        return torch.randperm(self._epoch_rows, generator=chance).tolist()
 
     def _counts(self, batches: Sequence[dict[str, Any]]) -> Counts:
         return Counts.of([batch["targets"] for batch in batches])
@@ -86,33 +86,33 @@ class SFTTrainer(SupervisedTrainer, Seq2SeqTrainer):
         penalties = entity_penalty(log_probs, targets.place_starts, targets.place_ends, args.tp_reduction)
         terms = {"loss/ce": -log_probs.sum() / counts.actions, "loss/tp": penalties.sum() / counts.rows}
         if relevance is not None:
-            terms["loss/relevance"] = relevance_loss(relevance, targets.relevant) / counts.candidates
+            terms["loss/relevance"] = relevance_loss(relevance, targets.relevant) / max(1, counts.candidates)
         loss = sft_loss(
             terms["loss/ce"], terms["loss/tp"], terms.get("loss/relevance"), args.ce_weight, args.relevance_weight
         )
         return loss, terms
 
     @torch.no_grad()
-    def _mean_loss(self, pairs: Sequence[Pair]) -> float:
-        counts = Counts.of([TargetBatch.of([target]) for _, target in pairs])
-        batches = in_batches(pairs, self.args.per_device_eval_batch_size, "Validation loss")
-        return sum(self._loss(self.model, _collate(batch), counts)[0].item() for batch in batches)
+    def _mean_loss(self, rows: Sequence[Prepared]) -> float:
+        mine, size = ranks.share(len(rows)), self.args.per_device_eval_batch_size
+        own = sum((self._counts([_collate([rows[at]])]) for at in mine), Counts(0, 0, 0))
+        counts = sum(ranks.gather(own), Counts(0, 0, 0))
+        with self._engine.whole(), ranks.together(), self._run.signals.abandonable(), self._engine.autocast():
+            batches = (_collate([rows[at] for at in part]) for part in in_batches(mine, size, "Validation loss"))
+            share = sum(self._loss(self.model, batch, counts)[0].item() for batch in batches)
+        return sum(ranks.gather(share))
 
-    def _pairs(self, rows: Sequence[Prepared]) -> list[Pair]:
-        model = self._run.model
-        targets = label(
-            rows, model.vocabulary, model.actions_within(model.max_target_length), self._run.args.tp_supported_only
-        )
-        report_cuts(rows, targets, f"references are cut at max_target_length {model.max_target_length}")
-        return [(row.source, target) for row, target in zip(rows, targets, strict=True)]
+    def _rows(self, examples: Examples | None) -> Sequence[Prepared]:
+        run = self._run
+        return run.prepare(examples, run.model.head is not None, run.args.tp_supported_only)
 
-    def _fit_target_length(self, rows: Sequence[Prepared]) -> None:
+    def _fit_target_length(self) -> None:
         model = self._run.model
-        longest = max(len(model.vocabulary.tokenize(row.example.summary or "")[0]) for row in rows)
+        longest = max(len(model.vocabulary.tokenize(example.summary or "")[0]) for example in self._run.train_examples)
         wanted = max(longest + len(model.opening), _LEAST_DEFAULT_TARGET_LENGTH)
         model.generation_config.max_new_tokens = min(wanted, model.position_limit or wanted)
 
 
-def _collate(pairs: Sequence[Pair]) -> dict[str, Any]:
-    sources, targets = zip(*pairs, strict=True)
-    return {"sources": SourceBatch.of(sources), "targets": TargetBatch.of(targets)}
+def _collate(rows: Sequence[Prepared]) -> dict[str, Any]:
+    targets = [row.target for row in rows if row.target]
+    return {"sources": SourceBatch.of([row.source for row in rows]), "targets": TargetBatch.of(targets)}

@@ -1,0 +1,64 @@
+"""Our side of `ppo_speed.py`: reads the job on standard input, and prints what its second step took."""
+
+import json
+import os
+import resource
+import sys
+import tempfile
+import time
+from typing import Any
+
+import torch
+from transformers import TrainerCallback
+
+from eros import PPOConfig, PPOTrainer
+from eros.model.loading import load_model
+from eros.process import as_command
+from eros.products import choose_fastest_products
+
+
+class Stopwatch(TrainerCallback):
+    def on_step_begin(self, *arguments: Any, model: Any, **more: Any) -> None:
+        if model.state_cache:
+            model.state_cache.states.clear()
+        self.began = time.perf_counter()
+
+    def on_step_end(self, *arguments: Any, **more: Any) -> None:
+        self.seconds, self.peak = time.perf_counter() - self.began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def main(job: dict[str, Any], folder: str) -> None:
+    torch.set_num_threads(job["threads"])
+    choose_fastest_products()
+    model, watch, rows = load_model(job["model"]), Stopwatch(), job["rows"]
+    model.backbone.final_logits_bias[0, model.vocabulary.end_id] = -1e4
+    args = PPOConfig(
+        output_dir=f"{folder}/run",
+        max_steps=2,
+        per_device_train_batch_size=len(rows),
+        num_ppo_epochs=job["epochs"],
+        num_mini_batches=len(rows) // job["minibatch"],
+        learning_rate=job["learning_rate"],
+        max_source_length=job["source_tokens"],
+        max_target_length=job["new_tokens"],
+        temperature=1.0,
+        freeze_encoder=job["case"] == "frozen_encoder",
+        use_peft=job["case"] == "lora",
+        save_strategy="no",
+        use_cpu=True,
+    )
+    trainer = PPOTrainer(model, ["rouge_l"], args, rows, callbacks=[watch])
+    trainer.train()
+    result = {
+        "seconds": watch.seconds,
+        "peak_gb": watch.peak / 1e6,
+        "source_tokens": [len(row.source.ids) for row in trainer.train_dataset],
+        "actions": round(trainer.state.log_history[0]["completions/mean_length"] * len(rows)),
+        "trained_weights": sum(w.numel() for group in trainer.optimizer.param_groups for w in group["params"]),
+    }
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    with as_command(), tempfile.TemporaryDirectory() as os.environ["EROS_CACHE"]:
+        main(json.load(sys.stdin), os.environ["EROS_CACHE"])

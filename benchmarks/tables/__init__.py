@@ -1,0 +1,1 @@
+"""The tables of docs/results.md: each row trained, scored and compared with the row that it builds on."""

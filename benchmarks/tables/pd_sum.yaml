@@ -1,0 +1,22 @@
+# Privacy policies, beside the EROS authors' released outputs. Entities are EEPD's, which is trained first.
+files: {summaries: "pd_sum/{split}.csv", extractor: "pd_sum_spans/{split}.json"}
+extractor: eepd
+independent: spacy:en_core_web_sm
+columns: [rouge, src_p, src_p_independent, sum, entities, words, minutes]
+compared: [rouge1, rouge2, rougeL]
+rows:
+  eepd: {stage: extractor, config: eepd_cpu.yaml}
+  lead: {title: First 170 words, first_words: 170}
+  untrained: {title: "`bart-large-cnn`, untrained", against: lead, model: facebook/bart-large-cnn}
+  cut:
+    title: "SFT, cut at 1,024 tokens"
+    against: lead
+    <<: &sft {stage: sft, config: pd_sum_cpu_sft.yaml}
+    options: {max_source_length: 1024, ce_weight: 1}
+  whole: {title: Whole documents, against: cut, <<: *sft, options: {ce_weight: 1}}
+  sft: {title: + TP, against: whole, <<: *sft}
+  ppo: {title: + PPO, against: sft, stage: ppo, config: pd_sum_cpu_ppo.yaml, start: sft}
+  authors_bart: {title: Their BART, against: ppo, predictions: pd_sum/test.authors_bart.jsonl}
+  authors_loss: {title: Their BART with TP, against: ppo, predictions: pd_sum/test.authors_bart_loss.jsonl}
+  authors_ppo: {title: Their BART with PPO, against: ppo, predictions: pd_sum/test.authors_bart_ppo.jsonl}
+  authors_eros: {title: Their EROS, against: ppo, predictions: pd_sum/test.authors_eros.jsonl}

@@ -1,0 +1,25 @@
+"""The scores of `eros evaluate`, with src_p by two other judges, and the recall of what the source supports."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from eros.data.entity_cache import with_entities
+from eros.data.examples import Example
+from eros.evaluation.metrics import Scores, share_found
+from eros.evaluation.scoring import given_summaries, score_examples
+from extraction.loading import load_extractor
+from extraction.matching import supports
+
+
+def score(examples: Sequence[Example], texts: Sequence[str], spec: str, independent: str) -> list[Scores]:
+    examples = [replace(example, prediction=text) for example, text in zip(examples, texts, strict=True)]
+    extractor = load_extractor(spec)
+    summaries, judged = given_summaries(examples, extractor), given_summaries(examples, load_extractor(independent))
+    rows, tagged = score_examples(examples, summaries, extractor), with_entities(examples, extractor, tag_sources=True)
+    for row, ours, other, (example, in_document, in_reference) in zip(rows, summaries, judged, tagged, strict=True):
+        source, summary = (example.document, in_document), (str(ours), ours.entities)
+        supported = [entity for entity in in_reference if supports(example.document, entity)]
+        row["src_p_sets"] = share_found(summary, source, "sets")
+        row["src_p_independent"] = share_found((str(other), other.entities), source)
+        row["supported_recall"] = share_found(("", supported), summary)
+    return rows

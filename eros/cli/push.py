@@ -1,0 +1,10 @@
+"""`eros push`"""
+
+from argparse import Namespace
+
+from eros.cli.printing import emit
+from eros.training import hub
+
+
+def push(args: Namespace) -> None:
+    emit(hub.push(args.model, args.name, args.private))

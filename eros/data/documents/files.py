@@ -1,0 +1,105 @@
+"""Which files a folder holds, what kind each is, and one document's text."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from eros.data.examples import Example
+from eros.data.tables import TABLE_FORMATS
+from eros.data.text import decode_text, format_of
+from eros.terminal import log, some
+from extraction.errors import ErosError
+
+MOST_BYTES = 20_000_000
+MOST_PDF_BYTES = 100_000_000
+
+_KINDS = {
+    **dict.fromkeys([".txt", ".text"], "text"),
+    **dict.fromkeys([".md", ".markdown", ".mdown", ".mdx"], "markdown"),
+    **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
+    **{ending: ending[1:] for ending in (".pdf", *TABLE_FORMATS)},
+}
+_NOT_READ = ".doc .docx .epub .mht .mhtml .ods .odt .pages .pptx .rtf .webarchive .xls .xlsx".split()
+_PARTS_OF_PAGES = ".css .gif .ico .jpeg .jpg .js .png .svg .ttf .webp .woff .woff2".split()
+_LITTER = ("thumbs.db", "desktop.ini", "__macosx")
+_PAGE = re.compile(
+    r"\s*(?:<\?xml[^>]*>\s*|<!--.*?-->\s*){0,5}<(?:!doctype\s+html|html|head|body)[\s>]", re.I | re.DOTALL
+)
+_ROWS = re.compile(r'\s*\[?\s*\{\s*"')
+_NOT_IN_TEXT = re.compile(r"[\x01-\x08\x0e-\x1a\x1c-\x1f\x7f]")
+
+
+def files_in(folder: Path) -> list[Path]:
+    """All below it, in the order of their names, but for hidden files and the pictures and scripts of saved pages."""
+    found = sorted(_walk(folder))
+    passed = [path for path in found if path.suffix.lower() in _PARTS_OF_PAGES or path.is_dir() or path.is_fifo()]
+    if passed:
+        log.warning(f"{folder}: passed over {len(passed)} that are no documents ({some(map(str, passed))}).")
+    if len(passed) == len(found):
+        raise ErosError(f"{folder}: the folder holds no documents. Check the path.")
+    return sorted(set(found) - set(passed), key=lambda path: [(part.casefold(), part) for part in path.parts])
+
+
+def kind_by_name(path: Path) -> str | None:
+    """`text`, `markdown`, `html`, `pdf` or a table's ending; None if only the content can tell."""
+    if (ending := format_of(path)) in _NOT_READ:
+        raise ErosError(f"{path}: eros does not read {ending} files. Save it as PDF, HTML, plain text or CSV.")
+    return _KINDS.get(ending)
+
+
+def kind_by_content(data: bytes) -> str:
+    if data.startswith((b"%PDF-", b"PAR1")):
+        return "pdf" if data.startswith(b"%") else "parquet"
+    start = data[:4000].decode("ascii", "ignore").replace("\0", "")  # Enough of any encoding to see its marks.
+    return "html" if _PAGE.match(start) else "jsonl" if _ROWS.match(start) else "text"
+
+
+def most_bytes(kind: str | None) -> int:
+    return MOST_PDF_BYTES if kind in ("pdf", None) else MOST_BYTES
+
+
+def document_of(data: bytes, kind: str, source: str) -> Example:
+    """Raises ErosError if it is too large, is not of that kind, or has no text."""
+    if len(data) > most_bytes(kind):
+        raise ErosError(
+            f"{source}: it is larger than {most_bytes(kind) // 10**6} MB, the most that eros reads. Split it."
+        )
+    if not (text := _text(data, kind, source).rstrip() if data.strip() else ""):
+        if kind == "html" and data.strip():
+            raise ErosError(f"{source}: the page has no text but menus and scripts. Print it to PDF in a browser.")
+        raise ErosError(f"{source}: the file is empty. Give a file that holds a document.")
+    return Example(source, text, source)
+
+
+def _text(data: bytes, kind: str, source: str) -> str:
+    # Each reader is imported when it is needed, to keep the start quick.
+    if kind == "pdf" or data.startswith(b"%PDF-"):
+        from eros.data.documents.pdfs import pdf_text
+
+        return pdf_text(data, source)
+    text = decode_text(data, source, is_html=kind == "html")
+    if len(_NOT_IN_TEXT.findall(text, 0, 10_000)) > max(1, min(len(text), 10_000) / 50):
+        raise ErosError(f"{source}: this is a binary file, not text. Give text, Markdown, HTML, PDF or a table.")
+    if kind == "html":
+        from eros.data.documents.web_pages import page_text
+
+        return page_text(text, source)
+    if kind == "markdown":
+        from eros.data.documents.markdown import markdown_text
+
+        return markdown_text(text, source)
+    return text
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Files, and the folders that are not entered: links, and those that a browser saved beside a page."""
+    try:
+        entries = [Path(entry) for entry in os.scandir(folder)]
+    except OSError as error:
+        raise ErosError(f"{folder}: cannot read it ({error.strerror}). Check its permissions.") from error
+    of_pages = {f"{path.stem}_files" for path in entries if _KINDS.get(path.suffix.lower()) == "html"}
+    for path in entries:
+        if path.name.startswith((".", "~$")) or path.name.lower() in _LITTER:
+            continue
+        yield from _walk(path) if path.is_dir() and not path.is_symlink() and path.name not in of_pages else [path]

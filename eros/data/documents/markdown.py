@@ -1,0 +1,46 @@
+"""Markdown to the text that it shows: no marks, link addresses, comments or front matter."""
+
+import html
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import yaml
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from eros.data.documents.web_pages import page_text
+
+_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
+_TAGS = (
+    "a abbr b blockquote br center code dd del details div dl dt em font h1 h2 h3 h4 h5 h6 hr i img ins kbd li mark "
+    "ol p pre s section small span strong sub summary sup table tbody td th thead tr u ul"
+).split()
+_MARKUP = re.compile(rf"\s*<(?:!--|/?(?:{'|'.join(_TAGS)})[\s/>])", re.IGNORECASE)
+_BLOCK_OF_CODE = re.compile(r"\s*<(script|style)\b.*</\1>\s*\Z", re.IGNORECASE | re.DOTALL)
+
+
+def markdown_text(markdown: str, source: str) -> str:
+    reader = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
+    for kind in ("html_inline", "html_block"):
+        reader.add_render_rule(kind, _markup_or_text)
+    return page_text(reader.render(_without_front_matter(markdown)), source, whole=True)
+
+
+def _markup_or_text(renderer: Any, tokens: Sequence[Token], at: int, *_: Any) -> str:
+    """`<Company Name>` is a blank in a template, which a browser would swallow as a tag."""
+    content = tokens[at].content
+    if _MARKUP.match(content) or _BLOCK_OF_CODE.match(content):
+        return content
+    return f"<p>{html.escape(content)}</p>" if tokens[at].block else html.escape(content)
+
+
+def _without_front_matter(markdown: str) -> str:
+    """Three dashes are also a rule, so what stands between them must be YAML's names and values."""
+    if match := _FRONT_MATTER.match(markdown):
+        with suppress(yaml.YAMLError, RecursionError):
+            node = yaml.compose(match[1])
+            if isinstance(node, yaml.MappingNode) and all(" " not in str(key.value) for key, _ in node.value):
+                return markdown[match.end() :]
+    return markdown

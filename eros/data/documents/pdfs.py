@@ -1,0 +1,94 @@
+"""A PDF's text layer to paragraphs."""
+
+import re
+import unicodedata
+from collections import Counter
+from contextlib import closing
+from itertools import pairwise
+
+import pypdfium2
+
+from eros.terminal import log, some
+from extraction.errors import ErosError, first_line
+
+MOST_PAGES = 2000
+_LEAST_LETTERS = 40
+"""A page with a picture and fewer letters than this is taken for a scan: a stamp or a page number is no text."""
+_BROKEN_WORD = re.compile(r"(\w+)[\x02\ufffe]\s*(\w+)")
+_LIGATURE = re.compile(r"[\ufb00-\ufb06]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe]")
+_LIST_ITEM = re.compile(r"[•◦▪●○■–*-]\s|\(?(?:\d{1,2}|[a-z])[.)]\s")
+_SENTENCE_END = re.compile(r"""[.!?:]["'”’)]*\Z""")
+
+
+def pdf_text(data: bytes, source: str) -> str:
+    """Raises ErosError for a scan. A page that is a scan among others is named in a warning."""
+    try:
+        with closing(pypdfium2.PdfDocument(data)) as document:
+            if len(document) > MOST_PAGES:
+                raise ErosError(f"{source}: it has {len(document)} pages, and eros reads {MOST_PAGES}. Split it.")
+            pages, scans = zip(*map(_read_page, document), strict=True) if len(document) else ((), ())
+    except pypdfium2.PdfiumError as error:
+        mend = "Save it without its password" if "password" in str(error) else "Save it again"
+        raise ErosError(f"{source}: cannot read it as a PDF ({first_line(error)}). {mend}.") from error
+    if not any(lines for lines, scan in zip(pages, scans, strict=True) if not scan):
+        raise ErosError(f"{source}: this PDF has no text, so it is blank or scanned. Run OCR on it first.")
+    if any(scans):
+        numbers = some((str(number) for number, scan in enumerate(scans, start=1) if scan), 10)
+        log.warning(f"{source}: {sum(scans)} pages are pictures, and are not read ({numbers}). Run OCR on it.")
+    text = _mended_words(_paragraphs(_without_running_lines(list(pages))))
+    return _CONTROL.sub("", _LIGATURE.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text))
+
+
+def _read_page(page: pypdfium2.PdfPage) -> tuple[list[str], bool]:
+    """Its lines, and whether it is a scan."""
+    with closing(page):
+        text = page.get_textpage().get_text_range()
+        pictures = page.get_objects(filter=[pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])
+        scan = sum(map(str.isalpha, text)) < _LEAST_LETTERS and next(pictures, None) is not None
+    return [" ".join(line.split()) for line in text.splitlines() if line.strip()], scan
+
+
+def _without_running_lines(pages: list[list[str]]) -> list[str]:
+    """Page numbers, and heads and feet that most pages repeat, would stand in the middle of sentences."""
+
+    def pattern(line: str) -> str:
+        return re.sub(r"\d+", "0", line)
+
+    def edges(lines: list[str]) -> set[int]:
+        return {0, 1, len(lines) - 2, len(lines) - 1} if len(lines) > 4 else set()
+
+    seen = Counter(found for lines in pages for found in {pattern(lines[at]) for at in edges(lines)})
+    running = {
+        found for found, count in seen.items() if count > max(1, len(pages) / 2) and not _SENTENCE_END.search(found)
+    }
+    return [
+        line
+        for lines in pages
+        for at, line in enumerate(lines)
+        if at not in edges(lines) or pattern(line) not in running
+    ]
+
+
+def _paragraphs(lines: list[str]) -> str:
+    """A line runs on into the next if it fills the width, or if the next begins in lower case."""
+    width = sorted(map(len, lines))[int(0.8 * len(lines))] if lines else 0
+    parts = lines[:1]
+    for line, following in pairwise(lines):
+        full = len(line) + len(following.partition(" ")[0]) > (0.95 if _SENTENCE_END.search(line) else 0.8) * width
+        runs_on = (full or following[0].islower()) and not _LIST_ITEM.match(following)
+        parts += [" " if runs_on else "\n\n", following]
+    return "".join(parts)
+
+
+def _mended_words(text: str) -> str:
+    """pdfium marks a hyphen that ends a line. The rest of the text shows whether it belongs to the word."""
+    lowered = _BROKEN_WORD.sub(" ", text).lower()
+    words = set(re.findall(r"\w+", lowered)) | set(re.findall(r"\w+-\w+", lowered))
+
+    def mended(match: re.Match[str]) -> str:
+        first, second = match[1].lower(), match[2].lower()
+        belongs = f"{first}-{second}" in words or not match[2][0].islower() or {first, second} <= words
+        return match[1] + ("-" if belongs and first + second not in words else "") + match[2]
+
+    return _BROKEN_WORD.sub(mended, text)

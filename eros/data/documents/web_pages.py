@@ -1,0 +1,149 @@
+"""A saved web page to the text that a reader came for: no menus, scripts or banners."""
+
+import re
+import warnings
+from collections.abc import Iterator
+
+from bs4 import BeautifulSoup, NavigableString, ParserRejectedMarkup, Tag
+
+from extraction.errors import ErosError, first_line
+
+_NEVER_TEXT = set(
+    "audio canvas datalist iframe noscript object script select style svg template textarea title video".split()
+)
+_AROUND_THE_TEXT = {"nav", "dialog", "search"}
+_OF_THE_SITE = {"header", "footer", "aside"}
+"""These belong to the text only inside an article, a section or the main part."""
+_ROLES = set("alertdialog banner complementary contentinfo dialog menu menubar navigation search toolbar".split())
+_BANNER = re.compile(
+    r"(?:cookie|consent|gdpr)[-_]?(?:banner|bar|popup|modal)|onetrust-consent|sr-only|visually-?hidden", re.I
+)
+_MENU = re.compile(
+    r"(?:^|[-_\s])(?:nav|navbar|navigation|menu|breadcrumbs?|sidebar|footer|toc|skip|share|social)(?:$|[-_\s])", re.I
+)
+_JUMP = re.compile(r"(?:back|return|go) to (?:the )?top|skip to (?:main )?(?:content|navigation)", re.I)
+_HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.I)
+_FOLDED = re.compile(r"accordion|collaps|panel|faq|answer", re.I)
+_HEADINGS = {"h1", "h2", "h3", "h4", "h5", "h6"}
+_BLOCKS = _HEADINGS | set(
+    "address article aside blockquote body caption center dd details div dl dt fieldset figcaption figure footer form "
+    "header hr legend li main ol p pre section summary table tr ul".split()
+)
+_CELLS = {"td", "th"}
+_PARAGRAPH, _LINE, _CELL = "\0p", "\0l", "\0c"
+"""Stand for breaks until the page's own white space is collapsed. Text with NUL in it is refused earlier."""
+
+
+def page_text(html: str, source: str, whole: bool = False) -> str:
+    """Paragraphs between blank lines, and a table's row as one, with `|` between its cells.
+
+    With `whole`, only what is never text is left out: for markup that has no site around it.
+    """
+    with warnings.catch_warnings(action="ignore"):  # It warns of a page that looks like a URL, or like XML.
+        try:
+            page = BeautifulSoup(html, "html.parser")
+        except ParserRejectedMarkup as error:
+            raise ErosError(f"{source}: cannot read it as HTML ({first_line(error)}). Save it again.") from error
+    mains = [] if whole else [tag for tag in page.find_all(_is_main) if not tag.find_parent(_is_main)]
+    parts = [_tidy("".join(_pieces(main, whole))) for main in mains if not main.has_attr("hidden")]
+    return "\n\n".join(filter(None, parts)) or _tidy("".join(_pieces(page, whole)))
+
+
+def _is_main(tag: Tag) -> bool:
+    return tag.name == "main" or tag.get("role") == "main"
+
+
+def _pieces(root: Tag, whole: bool) -> Iterator[str]:
+    """By a stack of its own, since unclosed tags nest deeper than Python recurses."""
+    stack: list[tuple[object, frozenset[str]]] = [
+        (child, _within(root, frozenset())) for child in reversed(root.contents)
+    ]
+    size = _prose(root)
+    while stack:
+        node, within = stack.pop()
+        if type(node) is str:
+            yield node
+        elif type(node) is NavigableString:  # Comments and their like are subclasses.
+            yield node.replace("\n", _LINE) if "pre" in within else str(node)
+        elif (
+            isinstance(node, Tag) and node.name not in _NEVER_TEXT and (whole or not _is_furniture(node, within, size))
+        ):
+            edge = _PARAGRAPH if node.name in _BLOCKS else _LINE if node.name == "br" else ""
+            edge = " " if edge and "cell" in within and node.name != "tr" and _is_short(node) else edge
+            yield _CELL if node.name in _CELLS else edge
+            inside = _within(node, within)
+            stack += [(edge if node.name != "br" else "", within), *((c, inside) for c in reversed(node.contents))]
+
+
+def _within(tag: Tag, outer: frozenset[str]) -> frozenset[str]:
+    kinds = {
+        "pre": tag.name == "pre",
+        "cell": tag.name in _CELLS,
+        "heading": tag.name in _HEADINGS or tag.name == "dt",
+        "text": tag.name in ("article", "section") or _is_main(tag),
+    }
+    return outer | {kind for kind, holds in kinds.items() if holds}
+
+
+def _is_short(tag: Tag) -> bool:
+    """A cell with a few paragraphs is one entry of its row. One with many lays out a whole page."""
+    return tag.name not in _HEADINGS and tag.parent is not None and len(tag.parent.contents) <= 9
+
+
+def _is_furniture(tag: Tag, within: frozenset[str], page_size: int) -> bool:
+    if tag.name == "form":  # Some sites put the whole page in one.
+        return _prose(tag) < page_size / 2
+    # A wrapper can carry any class or state, and an unclosed tag takes in all that follows it.
+    return (
+        _looks_like_furniture(tag, within) and not tag.find("article") and not (tag.find("h1") and _paragraphs(tag) > 3)
+    )
+
+
+def _looks_like_furniture(tag: Tag, within: frozenset[str]) -> bool:
+    if tag.name in ("html", "body"):
+        return False
+    names = " ".join([*tag.get_attribute_list("class"), *tag.get_attribute_list("id")])
+    if tag.name in _AROUND_THE_TEXT or tag.get("role") in _ROLES or _BANNER.search(names):
+        return True
+    if tag.name in _OF_THE_SITE and "text" not in within:
+        return True
+    if tag.name == "a" and _JUMP.fullmatch(tag.get_text(strip=True)):
+        return True
+    if tag.name == "button":  # One that unfolds a section is that section's heading.
+        return "heading" not in within and not (tag.has_attr("aria-controls") and "text" in within)
+    if tag.has_attr("hidden") or _HIDDEN.search(str(tag.get("style", ""))):
+        folded = tag.get("role") in ("tabpanel", "region") or tag.get("hidden") == "until-found"
+        return not (folded or tag.has_attr("aria-labelledby") or _FOLDED.search(names))
+    if _MENU.search(names):
+        return _share_in_links(tag, "") > 0.5 or ("text" not in within and "footer" in names and _paragraphs(tag) <= 3)
+    if tag.name in ("ul", "ol") and len(tag.find_all("a", limit=3)) == 3:
+        # A list of other sites can be the list of those who get the data. One of this page's parts is not.
+        return _share_in_links(tag, "#" if "text" in within else "(?!https?:|mailto:|//)") > 0.9
+    return False
+
+
+def _prose(tag: Tag) -> int:
+    """How many of its characters are not those of a link or of a form's control."""
+    texts = (text for text in tag.strings if text.parent and text.parent.name not in ("a", "button", "label", "option"))
+    return sum(len(text.strip()) for text in texts)
+
+
+def _paragraphs(tag: Tag) -> int:
+    return len(tag.find_all("p", limit=4))
+
+
+def _share_in_links(tag: Tag, address: str) -> float:
+    """Of its text, in links whose address begins with that pattern."""
+    links = [tag] if tag.name == "a" else tag.find_all("a", href=re.compile(f"^{address}"))
+    return sum(len(link.get_text(strip=True)) for link in links) / max(1, len(tag.get_text(strip=True)))
+
+
+def _tidy(text: str) -> str:
+    paragraphs = []
+    for paragraph in text.split(_PARAGRAPH):
+        lines = (
+            " | ".join(filter(None, (" ".join(cell.split()) for cell in line.split(_CELL))))
+            for line in paragraph.split(_LINE)
+        )
+        paragraphs.append("\n".join(filter(None, lines)))
+    return "\n\n".join(filter(None, paragraphs))

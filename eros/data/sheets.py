@@ -1,0 +1,86 @@
+"""Spreadsheets for people to fill in, as XLSX or CSV. No cell becomes a formula, a number or a date."""
+
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from zipfile import BadZipFile
+
+import openpyxl
+from openpyxl.styles import Alignment, Font
+
+from eros.data.columns import Columns, plain
+from eros.data.tables import Table, read_table
+from eros.data.text import replacing
+from eros.terminal import printable
+from extraction.errors import ErosError, first_line
+
+SHEET_FORMATS = (".xlsx", ".csv")
+_CELL_LENGTH = 16_000
+"""Excel keeps 32,767 UTF-16 units of a cell, and a character can take two."""
+_NOT_TAKEN_AS_TEXT = re.compile(r"\s*[=+\-@'＝＋－＠]|[\t\n]|(?:(?=.*\d).{1,24}|(?i:true|false))\Z")
+
+
+def write_sheet(path: Path, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """A last cell that is too long for a spreadsheet goes on in further columns. The first is a code of ours."""
+    rows = [[*map(_showable, row[:-1]), *_in_pieces(_showable(row[-1]))] for row in rows]
+    header = [*header, *(f"{header[-1]}, part {n + 2}" for n in range(max(map(len, rows)) - len(header)))]
+    with replacing(path) as scratch:
+        if path.suffix.lower() == ".xlsx":
+            _workbook([header, *rows]).save(scratch)
+            return
+        # Excel needs the byte-order mark to read UTF-8.
+        with scratch.open("w", encoding="utf-8-sig", newline="") as file:
+            csv.writer(file).writerows([header, *([code, *map(_as_text, cells)] for code, *cells in rows)])
+
+
+def read_sheet(path: Path, first_column: str) -> Table:
+    """Every cell as text. `first_column` helps to find the header under a title."""
+    if path.suffix.lower() != ".xlsx":
+        table = read_table(path, Columns(id=first_column))
+        return Table(
+            table.source,
+            lambda: [(at, {name: _text(row.get(name)) for name in table.header}) for at, row in table.rows],
+        )
+    try:
+        cells = openpyxl.load_workbook(path, data_only=True).worksheets[0].iter_rows(values_only=True)
+    except (OSError, BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise ErosError(f"{path}: cannot read it as a workbook ({first_line(error)}). Save it again.") from error
+    rows = [(f"row {at}", texts) for at, row in enumerate(cells, start=1) if any(texts := list(map(_text, row)))]
+    top = next((at for at, (_, row) in enumerate(rows) if first_column in map(plain, row)), 0)
+    return Table(
+        str(path), lambda: [(place, dict(zip(rows[top][1], row, strict=True))) for place, row in rows[top + 1 :]]
+    )
+
+
+def _workbook(rows: Sequence[Sequence[str]]) -> openpyxl.Workbook:
+    book = openpyxl.Workbook()
+    sheet = book.worksheets[0]
+    for down, row in enumerate(rows, start=1):
+        for across, text in enumerate(row, start=1):
+            cell = sheet.cell(down, across, text or None)
+            cell.alignment, cell.font = Alignment(wrap_text=True, vertical="top"), Font(bold=down == 1)
+            if text:
+                cell.data_type, cell.quotePrefix = "s", True
+            column = sheet.column_dimensions[cell.column_letter]
+            column.width = max(column.width, min(70, len(text) + 3))
+    sheet.freeze_panes = "A2"
+    return book
+
+
+def _showable(text: str) -> str:
+    """XML has no way to hold most control characters."""
+    return re.sub(r"[\ufffe\uffff]", "\ufffd", printable(text.replace("\r\n", "\n")))
+
+
+def _in_pieces(text: str) -> list[str]:
+    return [text[at : at + _CELL_LENGTH] for at in range(0, len(text) or 1, _CELL_LENGTH)]
+
+
+def _as_text(cell: str) -> str:
+    """In CSV, only an apostrophe keeps a spreadsheet from running or converting a cell."""
+    return f"'{cell}" if _NOT_TAKEN_AS_TEXT.match(cell) else cell
+
+
+def _text(cell: object) -> str:
+    return "" if cell is None else str(cell)

@@ -1,0 +1,83 @@
+"""Means with paired-bootstrap intervals (Koehn, 2004): every system is scored on the same resamples of the rows."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eros.evaluation.metrics import Scores, mean
+
+RESAMPLES = 10_000
+_DRAWS_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean, and its 95% interval. All are None for a score that no row has."""
+
+    mean: float | None
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def clear(self) -> bool:
+        """Whether the interval leaves out 0."""
+        return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    name: str
+    scores: dict[str, Estimate]
+    differences: dict[str, Estimate]
+    """From the first system. Empty for that one."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: int
+    seed: int
+    resamples: int
+    systems: list[Estimates]
+
+    @property
+    def score_names(self) -> list[str]:
+        return list(dict.fromkeys(name for system in self.systems for name in system.scores))
+
+
+def compare(systems: Mapping[str, Sequence[Scores]], seed: int = 42, resamples: int = RESAMPLES) -> Comparison:
+    """Each system has the same rows in the same order. A row without a score is left out of that score's mean."""
+    columns = [(system, name) for system, rows in systems.items() for name in dict.fromkeys(n for r in rows for n in r)]
+    values = np.array([[row.get(name) for row in systems[system]] for system, name in columns], dtype=float).T
+    draws = dict(zip(columns, _resampled_means(values, seed, resamples).T, strict=True))
+    means = {(system, name): mean(row.get(name) for row in systems[system]) for system, name in columns}
+    first, results = next(iter(systems)), {system: Estimates(system, {}, {}) for system in systems}
+    for system, name in columns:
+        ours, theirs = means[system, name], means.get((first, name))
+        results[system].scores[name] = _estimate(ours, draws[system, name], len(values))
+        if system != first and ours is not None and theirs is not None:
+            gaps = draws[system, name] - draws[first, name]
+            results[system].differences[name] = _estimate(ours - theirs, gaps, len(values))
+    return Comparison(len(values), seed, resamples, list(results.values()))
+
+
+def _resampled_means(values: NDArray[np.float64], seed: int, resamples: int) -> NDArray[np.float64]:
+    """From [rows, columns] to [resamples, columns]."""
+    values = values[np.lexsort(values.T)]  # So that the order of the rows cannot matter.
+    chance, rows, parts = np.random.default_rng(seed), len(values), []
+    present, filled, size = ~np.isnan(values), np.nan_to_num(values), max(1, _DRAWS_AT_ONCE // rows)
+    for done in range(0, resamples, size):
+        counts = chance.multinomial(rows, np.full(rows, 1 / rows), size=min(size, resamples - done)).astype(float)
+        with warnings.catch_warnings(action="ignore"):  # A resample without the score gives 0 / 0.
+            parts.append(counts @ filled / (counts @ present))
+    return np.concatenate(parts)
+
+
+def _estimate(value: float | None, draws: NDArray[np.float64], rows: int) -> Estimate:
+    """One row says nothing of how rows vary, so it has no interval."""
+    if value is None or rows < 2 or np.isnan(draws).all():
+        return Estimate(value)
+    low, high = np.nanpercentile(draws, [2.5, 97.5]).round(10).tolist()
+    return Estimate(value, low, high)

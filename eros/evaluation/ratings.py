@@ -1,0 +1,103 @@
+"""A blind sheet on which people rate summaries, as in the EROS paper; its key; and the filled sheet to scores."""
+
+import hashlib
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from unicodedata import normalize
+
+from eros.data.columns import plain
+from eros.data.sheets import read_sheet, write_sheet
+from eros.data.text import replacing
+from eros.evaluation.metrics import Scores, means
+from eros.evaluation.systems import System
+from eros.terminal import log
+from extraction.errors import ErosError, first_line
+from extraction.versioned import read_versioned, write_versioned
+
+FORMAT_VERSION = 1
+CRITERIA = ("informativeness", "conciseness", "fluency", "entity_coverage")
+LOWEST, HIGHEST = 1, 5
+
+
+def key_path(sheet: Path) -> Path:
+    return sheet.with_suffix(".key.json")
+
+
+def export_sheet(path: Path, systems: Sequence[System], documents: int, seed: int) -> None:
+    """A random `documents` of the rows. The summaries of one stand together, in an order of their own."""
+    chance, count = random.Random(seed), len(systems[0].rows)
+    if not systems[0].rows or not systems[0].rows[0].example.document:
+        raise ErosError("--sheet: those who rate need the documents. Give them with --data.")
+    chosen = [
+        (at, system)
+        for at in chance.sample(range(count), min(count, documents))
+        for system in chance.sample(systems, len(systems))
+    ]
+    # In every item's code, so that a sheet cannot be read by another's key.
+    stamp = hashlib.sha256(repr([(at, s.name, s.rows[at].summary) for at, s in chosen]).encode()).hexdigest()[:4]
+    rows, items = [], {}
+    for number, (at, system) in enumerate(chosen, start=1):
+        row, code = system.rows[at], f"item-{stamp}-{number}"
+        items[code] = {"system": system.name, "row": at, "id": row.example.id}
+        rows.append([code, str(row.summary), *[""] * len(CRITERIA), row.example.document])
+    write_sheet(path, ["item", "summary", *(f"{name} ({LOWEST}-{HIGHEST})" for name in CRITERIA), "document"], rows)
+    with replacing(key_path(path)) as scratch:
+        write_versioned(scratch, FORMAT_VERSION, {"systems": [system.name for system in systems], "items": items})
+
+
+def read_ratings(sheets: Sequence[Path], key: Path) -> dict[str, list[Scores]]:
+    """For each system and rated document, each criterion's mean over the sheets."""
+    systems, items = _read_key(key)
+    given: dict[int, dict[str, list[Scores]]] = defaultdict(lambda: defaultdict(list))
+    for sheet in sheets:
+        ratings = _read_filled(sheet, items, key)
+        if blank := len(CRITERIA) * len(items) - sum(v is not None for row in ratings.values() for v in row.values()):
+            log.warning(f"{sheet}: {blank} of {len(CRITERIA) * len(items)} ratings are blank, and are left out.")
+        for code, scores in ratings.items():
+            system, row = items[code]
+            given[row][system].append(scores)
+    if not given:
+        raise ErosError(f"{sheets[0]}: nothing is rated. Fill in numbers from {LOWEST} to {HIGHEST}.")
+    return {system: [dict.fromkeys(CRITERIA) | means(row[system]) for row in given.values()] for system in systems}
+
+
+def _read_key(path: Path) -> tuple[list[str], dict[str, tuple[str, int]]]:
+    try:
+        stored = read_versioned(path, FORMAT_VERSION)
+        return list(stored["systems"]), {code: (item["system"], item["row"]) for code, item in stored["items"].items()}
+    except ErosError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ErosError(f"{path}: the key is missing or damaged ({first_line(error)}). Name it with --key.") from error
+
+
+def _read_filled(sheet: Path, items: dict[str, tuple[str, int]], key: Path) -> dict[str, Scores]:
+    """The rows that have a rating."""
+    table, ratings, seen = read_sheet(sheet, "item"), {}, set()
+    columns = {plain(normalize("NFKC", name).partition("(")[0]): name for name in table.header}
+    if missing := [name for name in ("item", *CRITERIA) if name not in columns]:
+        raise ErosError(f"{sheet}: it has no column {missing[0]!r}. Keep the header as `eros compare` wrote it.")
+    for place, row in table.rows:
+        code = row[columns["item"]].strip().lower()
+        if code in seen:
+            raise ErosError(f"{sheet}, {place}: {code} is there twice. Give each rater a sheet of their own.")
+        if code not in items:
+            raise ErosError(f"{sheet}, {place}: {key} has no item {code!r}. Name this sheet's own key with --key.")
+        seen.add(code)
+        scores = {name: _rating(row[columns[name]], f"{sheet}, {place}: {name}") for name in CRITERIA}
+        if any(score is not None for score in scores.values()):
+            ratings[code] = scores
+    return ratings
+
+
+def _rating(cell: str, where: str) -> float | None:
+    if not cell.strip():
+        return None
+    try:
+        if LOWEST <= (value := float(normalize("NFKC", cell).strip().lstrip("'").replace(",", "."))) <= HIGHEST:
+            return value
+    except ValueError:
+        pass
+    raise ErosError(f"{where} is {cell!r:.40}. Write a number from {LOWEST} to {HIGHEST}, or leave it blank.")

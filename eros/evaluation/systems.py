@@ -1,0 +1,106 @@
+"""What is compared: a run or a file of predictions, with its rows paired to the others' by id."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TypeVar
+
+from eros.data.columns import Columns
+from eros.data.examples import Example
+from eros.data.tables import Table, load_cell, read_table
+from eros.data.text import read_text
+from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores
+from eros.inference.summary import Summary, TracedEntity
+from eros.terminal import some
+from extraction.errors import ErosError, first_line
+
+T = TypeVar("T")
+
+SCORE_NAMES = (*REFERENCE_METRICS[:4], "src_p", *REFERENCE_METRICS[4:], *REFERENCE_FREE_METRICS[1:])
+
+
+@dataclass(frozen=True)
+class ScoredRow:
+    example: Example
+    """Its document is empty if no file has it."""
+    summary: Summary
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    rows: list[ScoredRow]
+    history: list[dict[str, float]] = field(default_factory=list)
+    """The lines of a run's `metrics.jsonl`."""
+    recorded: Scores = field(default_factory=dict)
+    """A run's own validation scores, for when it has no rows."""
+
+
+def system_of(name: str, examples: Sequence[Example], summaries: Sequence[Summary], scores: Sequence[Scores]) -> System:
+    """With its curves, if `name` is a run's folder."""
+    rows = [ScoredRow(*row) for row in zip(examples, summaries, scores, strict=True)]
+    log, results = Path(name, "metrics.jsonl"), Path(name, "eval_results.json")
+    table = read_table(log, Columns()) if log.is_file() and log.stat().st_size else None
+    history = [row for _, row in table.rows if isinstance(row.get("step"), int)] if table else []
+    try:
+        saved = (json.loads(read_text(results))["saved"] or {}) if results.is_file() else {}
+    except (ValueError, KeyError, TypeError) as error:
+        raise ErosError(f"{results}: it is damaged ({first_line(error)}). Copy it again, or delete it.") from error
+    return System(name, rows, history, {n: saved[f"eval_{n}"] for n in SCORE_NAMES if f"eval_{n}" in saved})
+
+
+def paired(wanted: Sequence[Example], found: Sequence[Example], items: Sequence[T], names: tuple[str, str]) -> list[T]:
+    """The `items` of `found`, in the order of `wanted`. `names` are those of the two, for errors."""
+    by_key, keys = dict(zip(_keys(found), zip(found, items, strict=True), strict=True)), _keys(wanted)
+    for (lacking, having), odd in ((names[::-1], set(keys) - set(by_key)), (names, set(by_key) - set(keys))):
+        if odd:
+            raise ErosError(
+                f"{lacking} lacks {len(odd)} of the rows of {having} (ids {some(sorted(key for key, _ in odd))}). "
+                "Compare on the same rows; --data names them for a run."
+            )
+    for example, key in zip(wanted, keys, strict=True):
+        other = by_key[key][0]
+        if example.document and other.document and example.document.split() != other.document.split():
+            raise ErosError(f"{other.origin} has another document than {example.origin}. Give the rows the same ids.")
+    return [by_key[key][1] for key in keys]
+
+
+def stored_rows(table: Table, examples: Sequence[Example]) -> tuple[list[Summary], list[Scores]]:
+    """What `eros evaluate --per-row` wrote, as it is."""
+    if not {"entities", *REFERENCE_FREE_METRICS} <= set(table.header):
+        raise ErosError(
+            f"{table.source}: it has neither documents nor scores. Give the documents with --data, "
+            "or write the file with `eros evaluate --per-row`."
+        )
+    summaries, scores = [], []
+    for example in examples:
+        try:
+            summaries.append(Summary(example.prediction or "", map(_entity, load_cell(example.row["entities"]))))
+            cells = {name: example.row[name] for name in SCORE_NAMES if name in example.row}
+            scores.append({name: None if cell in (None, "") else float(cell) for name, cell in cells.items()})
+        except (TypeError, ValueError, KeyError) as error:
+            raise ErosError(
+                f"{example.origin}: its scores or entities are damaged ({first_line(error)}). Write the file again."
+            ) from error
+    return summaries, scores
+
+
+def _entity(stored: dict) -> TracedEntity:
+    entity = TracedEntity(**{f.name: stored[f.name] for f in fields(TracedEntity)})
+    if not (
+        isinstance(entity.start, int) and isinstance(entity.end, int) and isinstance(entity.text + entity.label, str)
+    ):
+        raise TypeError(f"{stored} is no entity")
+    return entity
+
+
+def _keys(examples: Iterable[Example]) -> list[tuple[str, int]]:
+    """An id as text, since CSV has no numbers; and how often it came before, since two policies can share a name."""
+    seen, keys = Counter[str](), []
+    for name in (str(example.id) for example in examples):
+        keys.append((name, seen[name]))
+        seen[name] += 1
+    return keys

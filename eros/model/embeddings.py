@@ -1,0 +1,54 @@
+"""The embedding table is a quarter of bart-base. Ways in which a CPU gets through it faster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+from transformers import PreTrainedModel
+
+_FEW_ROWS = range(4, 33)
+
+
+def output_logits(layer: nn.Linear, hidden: Tensor) -> Tensor:
+    """`layer(hidden)`, for [N, D]. For the few rows of a decoding step, oneDNN can take half of MKL's time."""
+    plain = hidden.is_cpu and hidden.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if plain and not torch.is_grad_enabled() and len(hidden) in _FEW_ROWS and torch.backends.mkldnn.is_available():
+        return linear(hidden.to_mkldnn(), layer.weight, layer.bias).to_dense()
+    if plain and torch.is_grad_enabled() and layer.weight.requires_grad and layer.bias is None:
+        return _Logits.apply(hidden, layer.weight)
+    return layer(hidden)
+
+
+class _Logits(torch.autograd.Function):
+    """torch's own gradient for the table is a view, which autograd copies whole to add the look-ups' to it."""
+
+    @staticmethod
+    def forward(context: Any, hidden: Tensor, table: Tensor) -> Tensor:
+        context.save_for_backward(hidden, table)
+        return linear(hidden, table)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, table = context.saved_tensors
+        return gradient @ table, gradient.T @ hidden
+
+
+@contextmanager
+def sparse_lookups(backbone: PreTrainedModel) -> Iterator[None]:
+    """Each look-up would fill a whole table with zeros for its gradient, and add that up.
+
+    Use it only in a pass through the output layer too: where that shares the table, the sum is dense all the same.
+    """
+    table = backbone.get_output_embeddings().weight
+    lookups = [part.embed_tokens for part in (backbone.get_encoder(), backbone.get_decoder())]
+    shared = [lookup for lookup in lookups if lookup.weight is table and table.is_cpu and not lookup.sparse]
+    for lookup in shared:
+        lookup.sparse = True
+    try:
+        yield
+    finally:
+        for lookup in shared:
+            lookup.sparse = False

@@ -1,0 +1,31 @@
+"""Which library multiplies fp32 matrices on a CPU. Only commands choose: it is a setting of the whole process."""
+
+from typing import Any
+
+import torch
+
+_ONEDNN: Any = torch.backends.mkldnn
+
+
+def choose_fastest_products() -> None:
+    """On AMD's CPUs, torch's default, MKL, leaves AVX-512 unused, and oneDNN is up to twice as fast.
+
+    torch hands fp32 products to oneDNN only when allowed to round them to bf16, which oneDNN does only with Intel's
+    AMX. A trial confirms that nothing is rounded.
+    """
+    cpu, setting = torch.cpu.get_capabilities(), _ONEDNN.matmul
+    if "AMD" not in str(cpu.get("cpu_name")) or cpu.get("amx_bf16") or torch.accelerator.is_available():
+        return
+    before, setting.fp32_precision = setting.fp32_precision, "bf16"
+    if not products_are_exact():
+        setting.fp32_precision = before
+
+
+def uses_onednn() -> bool:
+    return _ONEDNN.matmul.fp32_precision == "bf16"
+
+
+def products_are_exact() -> bool:
+    """Whether a product with the identity keeps all the digits of fp32."""
+    matrix = torch.linspace(1, 2, 256**2).view(256, 256)
+    return torch.equal(matrix @ torch.eye(256), matrix)

@@ -1,0 +1,101 @@
+"""The processes of one run: who this is, and how they share results and errors. With one, all of it is a no-op."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from eros.stopping import Stopped
+from extraction.errors import ErosError, first_line
+
+T = TypeVar("T")
+
+_messages: Any = None
+"""A Gloo group. Unlike NCCL, it notices at once that a process is gone, and it takes no GPU memory."""
+
+
+def count() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if launched() else 1
+
+
+def index() -> int:
+    return int(os.environ.get("RANK", 0)) if launched() else 0
+
+
+def is_main() -> bool:
+    return index() == 0
+
+
+def launched() -> bool:
+    """Whether torchrun started this process, as `accelerate launch` has it do for several."""
+    return "LOCAL_RANK" in os.environ
+
+
+def fall_back_to_cpus() -> None:
+    """Without this, Accelerate lets ranks that find no GPU each run alone. A config file cannot set it."""
+    if launched() and not torch.accelerator.is_available():
+        os.environ["ACCELERATE_USE_CPU"] = "true"
+
+
+def connect(timeout_seconds: float) -> None:
+    """Call it once Accelerate has set up the default group."""
+    global _messages
+    if count() == 1 or _messages is not None:
+        return
+    if not distributed.is_initialized() or distributed.get_world_size() != count():
+        raise ErosError(f"the {count()} processes have not joined. Launch them with a file of accelerate_configs/.")
+    _messages = distributed.new_group(backend="gloo", timeout=timedelta(seconds=timeout_seconds))
+
+
+def disconnect() -> None:
+    """At the end of a command. Left to the interpreter's exit, a group's threads can abort the process."""
+    global _messages
+    if distributed.is_available() and distributed.is_initialized():
+        gather(None)
+        _messages = None
+        distributed.destroy_process_group()
+
+
+def share(size: int, rank: int | None = None) -> range:
+    """This rank's run of `size` items. The first ranks take what is left over, and the last may get none."""
+    rank, (each, extra) = index() if rank is None else rank, divmod(size, count())
+    start = rank * each + min(rank, extra)
+    return range(start, start + each + (rank < extra))
+
+
+def gather(value: T) -> list[T]:
+    """Each rank's `value`, in order. Every rank must call it."""
+    if count() == 1:
+        return [value]
+    values: list[Any] = [None] * count()
+    try:
+        distributed.all_gather_object(values, value, group=_messages)
+    except RuntimeError as error:
+        raise ErosError(
+            f"another process is gone, or has been silent for ddp_timeout ({first_line(error):.200}). "
+            "See its error, and go on with --resume_from_checkpoint last."
+        ) from error
+    return values
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Around work that each rank does alone: if it fails on one, all raise, and none is left waiting.
+
+    An error of ours is raised as it is. Any other keeps its traceback on its own rank.
+    """
+    try:
+        yield
+    except (Exception, Stopped) as error:
+        ours = isinstance(error, ErosError | Stopped)
+        failure = error if ours else ErosError(f"process {index()} raised {type(error).__name__}: {first_line(error)}")
+        first = next(found for found in gather(failure) if found)
+        if ours and type(first) is not type(error):
+            raise first from error  # All must react alike.
+        raise
+    if other := next((found for found in gather(None) if found), None):
+        raise other

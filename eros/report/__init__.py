@@ -1,0 +1,1 @@
+"""Pages that show summaries beside their sources, and runs beside each other."""

@@ -1,0 +1,45 @@
+"""The page of `eros evaluate --html` and `eros compare --html`."""
+
+from collections.abc import Sequence
+
+from eros.evaluation.bootstrap import Comparison
+from eros.evaluation.systems import System
+from eros.inference.summary import Evidence
+from eros.report import curves
+from eros.report.page import render
+from eros.report.views import document_view
+
+WORST_ROWS = 10
+
+
+def comparison_page(systems: Sequence[System], comparison: Comparison) -> str:
+    documents = []
+    for number, at in enumerate(worst_rows(systems)):
+        first = systems[0].rows[at]
+        summaries = {system.name: system.rows[at].summary for system in systems}
+        # What one model read and found relevant says nothing of the others.
+        own = first.summary._evidence if len(systems) == 1 else None
+        evidence = own or Evidence(first.example.id, first.example.document)
+        documents.append(document_view(number, evidence, summaries, first.example.summary))
+    return render(
+        "comparison.html",
+        documents,
+        comparison=comparison,
+        charts=curves.charts([system.history for system in systems]),
+        width=curves.WIDTH,
+        height=curves.HEIGHT,
+    )
+
+
+def worst_rows(systems: Sequence[System]) -> list[int]:
+    """Those where a summary is empty, then those with most unsupported entities, then those of lowest ROUGE-L."""
+
+    def badness(at: int) -> tuple[bool, int, float]:
+        rows = [system.rows[at] for system in systems]
+        return (
+            any(not row.summary.strip() for row in rows),
+            sum(not entity.supported for row in rows for entity in row.summary.entities),
+            -min(row.scores.get("rougeL") or 0 for row in rows),
+        )
+
+    return sorted(range(len(systems[0].rows)), key=badness, reverse=True)[:WORST_ROWS]

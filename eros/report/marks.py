@@ -1,0 +1,70 @@
+"""How an entity is marked, on a page and in a terminal; and text with marks to a tree."""
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from eros.inference.summary import Summary, TracedEntity
+
+SIGNS = {"copied": "=", "supported": "✓", "unsupported": "✗"}
+HUES = (205, 40, 135, 285, 175, 325, 75, 245, 20, 105)
+"""One for each label, in turn. Red is kept for what is unsupported."""
+
+
+def marked_entities(summary: Summary) -> list[TracedEntity]:
+    """Its entities, and the copies that its tagger missed."""
+    copies = summary._evidence.copies if summary._evidence else []
+    return summary.entities + [c for c in copies if all(e.end <= c.start or c.end <= e.start for e in summary.entities)]
+
+
+def status(entity: TracedEntity) -> str:
+    return "copied" if entity.copied else "supported" if entity.supported else "unsupported"
+
+
+def colours(labels: Iterable[str]) -> dict[str, int]:
+    """For each label, which of `HUES`."""
+    return {label: at % len(HUES) for at, label in enumerate(sorted(set(labels)))}
+
+
+@dataclass(frozen=True)
+class Mark:
+    start: int
+    end: int
+    kind: str
+    """A status; or, in a source, `place`, `sentence` or `unread`."""
+    label: str = ""
+    link: str = ""
+    """The `place` of the mark that it points at."""
+    place: str = ""
+    continued: bool = False
+    """Whether it is the rest of a mark that another cut in two."""
+    children: list["str | Mark"] = field(default_factory=list)
+
+
+def nested(text: str, marks: Iterable[Mark]) -> list[str | Mark]:
+    """All of `text`, once. A mark within another is its child, and one that runs past another's end is split."""
+    waiting = [(mark.start, -mark.end, at, mark) for at, mark in enumerate(marks) if mark.start < mark.end]
+    heapq.heapify(waiting)
+    root = Mark(0, len(text), "")
+    open_marks, done = [root], 0
+
+    def text_until(end: int) -> None:
+        nonlocal done
+        if done < end:
+            open_marks[-1].children.append(text[done:end])
+            done = end
+
+    while open_marks:
+        parent = open_marks[-1]
+        if not waiting or waiting[0][0] >= parent.end:
+            text_until(parent.end)
+            open_marks.pop()
+            continue
+        _, _, at, mark = heapq.heappop(waiting)
+        if mark.end > parent.end:
+            heapq.heappush(waiting, (parent.end, -mark.end, at, replace(mark, start=parent.end, continued=True)))
+        text_until(mark.start)
+        child = replace(mark, end=min(mark.end, parent.end), children=[])
+        parent.children.append(child)
+        open_marks.append(child)
+    return root.children

@@ -1,0 +1,32 @@
+"""The page of `eros summarize --html`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from eros.inference.summary import Summary
+from eros.report.page import in_frame, render, write_page
+from eros.report.views import document_view
+from extraction.errors import ErosError
+
+
+class Report:
+    """One self-contained page with each summary beside its source. It shows in a notebook.
+
+    Takes what a `Summarizer` returned, and raises ErosError for any other text.
+    """
+
+    html: str
+
+    def __init__(self, summaries: Summary | Iterable[Summary]) -> None:
+        documents = []
+        for number, summary in enumerate([summaries] if isinstance(summaries, str) else summaries):
+            if not isinstance(summary, Summary) or summary._evidence is None:
+                raise ErosError(f"summaries[{number}] has no source. Pass what a Summarizer returned, unchanged.")
+            documents.append(document_view(number, summary._evidence, {"Summary": summary}))
+        self.html = render("summaries.html", documents)
+
+    def save(self, path: str | Path) -> None:
+        write_page(Path(path), self.html)
+
+    def _repr_html_(self) -> str:
+        return in_frame(self.html)

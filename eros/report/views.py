@@ -1,0 +1,61 @@
+"""A document with its summaries, as the templates take it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from eros.inference.summary import Evidence, Summary
+from eros.report.marks import Mark, marked_entities, nested, status
+from eros.report.practices import practices
+from extraction.entity import Entity
+from extraction.matching import distinct
+
+
+@dataclass(frozen=True)
+class SummaryView:
+    name: str
+    summary: Summary
+    tree: list[str | Mark]
+    unsupported: list[str]
+
+
+@dataclass(frozen=True)
+class DocumentView:
+    id: str | int
+    source: list[str | Mark]
+    """Empty if the document is not at hand."""
+    summaries: list[SummaryView]
+    reference: str | None
+    relevance: list[tuple[Entity, float, str]]
+    """The highest first, each with its place."""
+    practices: list[tuple[str, list[list[Entity]]]]
+    """The place of each sentence, and its cells."""
+    labels: set[str]
+
+
+def document_view(
+    number: int, evidence: Evidence, summaries: Mapping[str, Summary], reference: str | None = None
+) -> DocumentView:
+    """`number` tells this document's places from those of the others on its page."""
+    document, marks = evidence.document, dict[str, Mark]()
+
+    def place(start: int | None, end: int | None, label: str = "", kind: str = "place") -> str:
+        if start is None or end is None or not document:
+            return ""
+        name = f"{kind}-{number}-{start}-{end}"
+        return marks.setdefault(name, Mark(start, end, kind, label, place=name)).place
+
+    place(evidence.characters_read, len(document), kind="unread")
+    rows = [(place(p.start, p.end, kind="sentence"), p.cells) for p in practices(document, evidence.privacy_entities)]
+    views = []
+    for name, summary in summaries.items():
+        own = [
+            Mark(e.start, e.end, status(e), e.label, link=place(e.source_start, e.source_end, e.label))
+            for e in marked_entities(summary)
+        ]
+        unsupported = [entity.text for entity in distinct(e for e in summary.entities if not e.supported)]
+        views.append(SummaryView(name, summary, nested(summary, own), unsupported))
+    ranked = sorted(evidence.relevance, key=lambda pair: -pair[1])
+    relevance = [(e, score, place(e.start, e.end, e.label)) for e, score in ranked]
+    labelled = [e for summary in summaries.values() for e in marked_entities(summary)] + [e for e, _ in ranked]
+    labels = {entity.label for entity in labelled + [e for _, cells in rows for cell in cells for e in cell]}
+    return DocumentView(evidence.id, nested(document, marks.values()), views, reference, relevance, rows, labels)

@@ -1,0 +1,55 @@
+"""Ctrl-C and SIGTERM during training: noted when they come, and acted on where the run can be saved."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+
+class Stopped(BaseException):
+    """Like KeyboardInterrupt, it passes through a plugin's `except Exception`."""
+
+    def end_process(self) -> NoReturn:
+        raise KeyboardInterrupt() if self.args[0] == signal.SIGINT else SystemExit(128 + self.args[0]) from None
+
+
+class Signals:
+    def __init__(self) -> None:
+        self._received: int | None = None
+        self._at_once = False
+
+    @contextmanager
+    def caught(self) -> Iterator[None]:
+        """Only the main thread gets signals, and one that is ignored, as in a background job, stays so."""
+        wanted = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
+        numbers = [number for number in wanted if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+        before = {number: signal.signal(number, self._note) for number in numbers}
+        self._received = None
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def check(self) -> None:
+        if self._received:
+            raise Stopped(self._received)
+
+    @contextmanager
+    def abandonable(self) -> Iterator[None]:
+        """Around work that changes no weight. A signal ends it at once, since a launcher waits only seconds."""
+        self._at_once = True
+        try:
+            self.check()
+            yield
+        finally:
+            self._at_once = False
+
+    def _note(self, number: int, frame: object) -> None:
+        if number == self._received == signal.SIGINT:
+            raise KeyboardInterrupt  # A second Ctrl-C. A launcher's SIGTERM after the first is no such wish.
+        self._received = self._received or number
+        if self._at_once:
+            self._at_once = False
+            self.check()

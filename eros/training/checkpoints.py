@@ -1,0 +1,141 @@
+"""Checkpoints appear and vanish whole, and load without running any code of theirs."""
+
+import os
+import pickle
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import TrainerState
+from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer_utils import sort_checkpoints
+
+from eros.model.saving import PARTIAL, folder_moved, remove
+from extraction.errors import ErosError, first_line
+from extraction.versioned import read_versioned, write_versioned
+
+STATE_FILE = "run_state.json"
+FORMAT_VERSION = 1
+_REPLACED = ".replaced-"
+
+
+@dataclass
+class Position:
+    """Where a run stands. Random state needs no saving: each step seeds itself from the seed and its number."""
+
+    rows: int = 0
+    """How many have been trained on, over all epochs and ranks."""
+    rows_per_step: int = 0
+    seed: int = 0
+    train_data: str = ""
+    validation_data: str = ""
+    """Fingerprints of the two."""
+    validation_due: bool = False
+    """Whether a signal cut this step's validation short."""
+
+
+@contextmanager
+def writing_checkpoint(folder: Path) -> Iterator[Path]:
+    """A scratch folder that takes the name `folder` once all in it is on the disk."""
+    scratch = folder.with_name(PARTIAL + folder.name)
+    try:
+        with failures_explained(folder):
+            remove(scratch)
+            scratch.mkdir(parents=True)
+            yield scratch
+            for path in [*scratch.rglob("*"), scratch]:
+                _flush(path)
+            old = _set_aside(folder, _REPLACED)
+            scratch.rename(folder)
+            _flush(folder.parent)
+        folder_moved(scratch, folder)
+        remove(_set_aside(old, PARTIAL))
+    finally:
+        remove(scratch)
+
+
+@contextmanager
+def failures_explained(folder: Path) -> Iterator[None]:
+    """For a full disk, torch raises RuntimeError, safetensors an error of its own, and tokenizers a bare Exception."""
+    try:
+        yield
+    except ErosError:
+        raise
+    except Exception as error:
+        raise ErosError(
+            f"cannot write {folder} ({first_line(error)}). Earlier checkpoints are whole. If the disk is full, free "
+            "some space, and go on with --resume_from_checkpoint last."
+        ) from error
+
+
+def recover(folder: Path) -> None:
+    """Bring back a checkpoint that a kill caught between making way for its successor and that taking its name."""
+    for old in folder.glob(f"{_REPLACED}checkpoint-*"):
+        with suppress(OSError):  # The successor is there, or another rank was first.
+            old.rename(old.with_name(old.name.removeprefix(_REPLACED)))
+
+
+def prune(folder: Path, limit: int | None, best: str | None) -> None:
+    """The oldest go, but never the best or the latest."""
+    found = [Path(path) for path in sort_checkpoints(str(folder), use_mtime=True)] if limit else []
+    spare = [path for path in found[:-1] if not best or path.name != Path(best).name]
+    for path in spare[: max(0, len(found) - (limit or 0))]:
+        remove(_set_aside(path, PARTIAL))
+
+
+def write_position(folder: Path, position: Position) -> None:
+    write_versioned(folder / STATE_FILE, FORMAT_VERSION, asdict(position))
+
+
+def read_position(folder: Path) -> Position | None:
+    """None for a checkpoint without the file, whose position follows from its step."""
+    with _resumable(folder, STATE_FILE):
+        return (
+            Position(**read_versioned(folder / STATE_FILE, FORMAT_VERSION)) if (folder / STATE_FILE).exists() else None
+        )
+
+
+def read_state(folder: Path) -> TrainerState:
+    with _resumable(folder, TRAINER_STATE_NAME):
+        return TrainerState.load_from_json(str(folder / TRAINER_STATE_NAME))
+
+
+def load_parts(folder: Path, parts: Mapping[str, Any]) -> None:
+    """`parts` are the optimiser and its like, by file name."""
+    for name, part in parts.items():
+        with _resumable(folder, name):
+            part.load_state_dict(torch.load(folder / name, map_location="cpu", weights_only=True))
+
+
+@contextmanager
+def _resumable(folder: Path, name: str) -> Iterator[None]:
+    try:
+        yield
+    except ErosError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+        # torch's own message suggests switching the safeguard off.
+        why = "it holds more than tensors" if isinstance(error, pickle.UnpicklingError) else first_line(error)
+        raise ErosError(
+            f"{folder / name}: it is damaged, or does not fit this run ({why}). Resume from another checkpoint, "
+            "or give the options of its run_config.yaml."
+        ) from error
+
+
+def _set_aside(folder: Path, prefix: str) -> Path:
+    """Renaming is atomic, and deleting is not."""
+    old = folder.with_name(prefix + folder.name)
+    remove(old)
+    return folder.rename(old) if folder.exists() else old
+
+
+def _flush(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,101 @@
+"""DeepSpeed's ZeRO-2, on fp32 weights.
+
+DeepSpeed lays each group's weights end to end in one buffer, and gives the optimiser this rank's equal part of it. Its
+own checkpoints are pickles for one number of ranks, so the optimiser's state is cut and joined here by those offsets.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import deepspeed
+import torch
+from torch import Tensor, distributed, nn
+
+from eros import ranks
+from eros.training.engines.plain import Engine
+from extraction.errors import ErosError
+
+
+class ZeROEngine(Engine):
+    """Each rank holds all the weights, and its share of the gradients and of the optimiser's state."""
+
+    _groups: list[list[Any]]
+
+    def learn(self, loss_of: Callable[[nn.Module], Tensor], last: bool) -> None:
+        self.module.set_gradient_accumulation_boundary(last)
+        self.module.backward(loss_of(self.module) * ranks.count())
+
+    def _update(self) -> float:
+        self.module.step()
+        return float(self.module.get_global_grad_norm())
+
+    def fill(self, weights: Tensor, value: float) -> None:
+        super().fill(weights, value)
+        self.module.optimizer.refresh_fp32_params()
+
+    def optimizer_state(self) -> dict[str, Any]:
+        groups, state, number = [], dict[int, dict[str, Any]](), 0
+        for group, members in zip(self.optimizer.param_groups, self._groups, strict=True):
+            groups.append(group | {"params": list(range(number, number + len(members)))})
+            state |= dict(enumerate(self._joined_state(group["params"][0], members), start=number))
+            number += len(members)
+        return {"state": {number: entry for number, entry in state.items() if entry}, "param_groups": groups}
+
+    def _start(self) -> None:
+        self.optimizer.zero_grad()
+        self._groups = [list(group["params"]) for group in self.optimizer.param_groups]
+        earlier = dict(self.optimizer.state)
+        self.optimizer.state.clear()
+        os.environ.setdefault("LOCAL_SIZE", "0")  # Or on CPUs it compiles a shared-memory transport at start.
+        config = {
+            "train_micro_batch_size_per_gpu": 1,
+            "gradient_clipping": self.max_grad_norm if math.isfinite(self.max_grad_norm) else 0,
+            "zero_optimization": {"stage": 2, "reduce_bucket_size": 50_000_000},
+            "zero_allow_untested_optimizer": True,
+        }
+        self.module = deepspeed.initialize(model=self.module, optimizer=self.optimizer, config=config)[0]
+        for group, members in zip(self.optimizer.param_groups, self._groups, strict=True):
+            [part] = group["params"]
+            if not torch.equal(part.detach(), _own_part(part, members, members)):
+                raise ErosError(f"DeepSpeed {deepspeed.__version__} lays out its weights in a new way. Use fsdp.yaml.")
+            for name, value in next((earlier[weights] for weights in members if weights in earlier), {}).items():
+                if getattr(value, "ndim", 0):
+                    value = _own_part(part, members, [earlier.get(weights, {}).get(name) for weights in members])
+                self.optimizer.state[part][name] = value
+
+    def _stop(self) -> None:
+        state = self.optimizer_state()
+        self.module.destroy()
+        for group, members in zip(self.optimizer.param_groups, self._groups, strict=True):
+            group["params"] = members
+            for weights in members:
+                weights.data = weights.data.clone()  # Views of one buffer would be saved as tied weights.
+        self.optimizer.state.clear()
+        self.optimizer.load_state_dict(state)
+
+    def _joined_state(self, part: Tensor, members: list[Tensor]) -> list[dict[str, Any]]:
+        entries: list[dict[str, Any]] = [{} for _ in members]
+        for name, value in self.optimizer.state.get(part, {}).items():
+            if getattr(value, "ndim", 0):
+                parts = [torch.empty_like(value) for _ in range(ranks.count())]
+                distributed.all_gather(parts, value)
+                value = torch.cat(parts).cpu()
+            for entry, weights in zip(entries, members, strict=True):
+                mine = value[_place(weights)].view(weights.shape) if getattr(value, "ndim", 0) else value
+                entry[name] = mine.clone() if isinstance(mine, Tensor) else mine
+        return entries
+
+
+def _place(weights: Tensor) -> slice:
+    return slice(weights.storage_offset(), weights.storage_offset() + weights.numel())
+
+
+def _own_part(part: Tensor, members: list[Tensor], values: list[Any]) -> Tensor:
+    """This rank's part of `values`, laid out as `members` are. None stands for zeros."""
+    buffer = part.new_zeros(ranks.count() * len(part))
+    for weights, value in zip(members, values, strict=True):
+        if value is not None:
+            buffer[_place(weights)] = value.detach().flatten()
+    return buffer.view(ranks.count(), -1)[ranks.index()].clone()

@@ -1,0 +1,55 @@
+"""Our rewards for TRL's own trainers, which pass no references and no entities."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eros.data.columns import Columns
+from eros.data.entity_cache import cached_entities
+from eros.inference.summary import trace
+from extraction.errors import ErosError
+from extraction.loading import DEFAULT_EXTRACTOR, load_extractor
+from rewards.plugin import RewardSpec, load_rewards
+from rewards.scoring import score
+
+_ENTITIES = {"source_entities", "reference_entities", "completion_entities"}
+
+
+def load_reward(
+    spec: RewardSpec,
+    *,
+    extractor: str = DEFAULT_EXTRACTOR,
+    document_column: str | None = None,
+    summary_column: str | None = None,
+) -> Callable[..., list[float | None]]:
+    """A reward, named as in `PPOConfig.rewards`, as a function for the `reward_funcs` of `trl.GRPOTrainer`.
+
+    The source is the data's document column, or else the prompt. Chats are read as their text.
+    """
+    [reward], columns = load_rewards([spec]), Columns(document_column, summary_column)
+    tagger = load_extractor(extractor) if reward.required & _ENTITIES else None
+
+    def function(prompts: Sequence[Any], completions: Sequence[Any], **kwargs: Any) -> list[float | None]:
+        header = [name for name, values in kwargs.items() if isinstance(values, list)]
+        document = columns.find("document", header, "the data", required=False)
+        summary = "references" if "references" in header and not summary_column else None
+        summary = summary or columns.find("summary", header, "the data", required=reward.needs_references)
+        sources, texts = list(map(_text, kwargs[document] if document else prompts)), list(map(_text, completions))
+        references = list(map(_text, kwargs[summary])) if summary else [None] * len(texts)
+        inputs = kwargs | {"prompts": sources, "completions": texts, "references": references}
+        if tagger:
+            inputs["source_entities"] = cached_entities(tagger, sources)
+            inputs["reference_entities"] = cached_entities(tagger, [text or "" for text in references])
+            inputs["completion_entities"] = [trace(*pair) for pair in zip(tagger(texts), sources, strict=True)]
+        values = score([reward], inputs, [f"completion {at}" for at in range(len(texts))]).by_name[reward.name]
+        return [None if value is None else reward.weight * value for value in values]
+
+    function.__name__ = reward.name  # TRL logs it under this.
+    return function
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, list) and all(isinstance(turn, dict) and isinstance(turn.get("content"), str) for turn in cell):
+        return "\n\n".join(turn["content"] for turn in cell)
+    raise ErosError(f"the data holds {cell!r:.40} where a reward needs a text or a chat. Fill it in.")

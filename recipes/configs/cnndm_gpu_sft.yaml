@@ -1,0 +1,23 @@
+# Stage one on CNN/DailyMail, from the Hub. Untuned, and not yet run on a GPU.
+#
+#   accelerate launch recipes/sft.py --config recipes/configs/cnndm_gpu_sft.yaml
+model_name_or_path: facebook/bart-large
+output_dir: runs/cnndm-gpu-sft
+dataset_name: abisee/cnn_dailymail
+dataset_config: "3.0.0"
+dataset_validation_split: validation[:500]
+skip_blank_rows: true
+
+max_source_length: 1024
+max_target_length: 160
+relevance_weight: 0.3
+
+num_train_epochs: 3
+per_device_train_batch_size: 8
+gradient_accumulation_steps: 4
+learning_rate: 3.0e-5
+warmup_steps: 500
+bf16: true
+
+eval_steps: 0.1
+save_total_limit: 2

@@ -1,0 +1,58 @@
+import pytest
+import tiny
+import torch
+
+from eros import Summarizer, products
+from extraction.loading import load_extractor
+
+
+@pytest.mark.parametrize(
+    ("cpu", "exact", "chosen"),
+    [
+        ({"cpu_name": "AMD EPYC"}, True, True),
+        ({"cpu_name": "AMD EPYC"}, False, False),
+        ({"cpu_name": "AMD EPYC", "amx_bf16": True}, True, False),
+        ({"cpu_name": "Intel Xeon"}, True, False),
+    ],
+)
+def test_onednn_is_chosen_only_on_amd_and_only_if_it_rounds_nothing(monkeypatch, cpu, exact, chosen):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu)
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
+    monkeypatch.setattr(products, "products_are_exact", lambda: exact)
+    products.choose_fastest_products()
+    assert products.uses_onednn() == chosen
+
+
+def test_the_trial_sees_rounding():
+    assert products.products_are_exact()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert not products.products_are_exact()
+
+
+def test_attention_by_plain_products_gives_what_the_fused_kernel_does(bart, extractor, monkeypatch):
+    rows = [*tiny.pairs(2), {"document": " and ".join(tiny.NAMES), "summary": "Acme."}]
+
+    def results():
+        model = tiny.with_head(bart, extractor)
+        sources, targets = tiny.batches(model, rows)
+        log_probs = model(sources, targets.actions).log_probs
+        log_probs.sum().backward()
+        gradients = [weights.grad for weights in model.parameters() if weights.grad is not None]
+        texts = Summarizer(model, load_extractor(extractor))([row["document"] for row in rows], num_beams=2)
+        return [log_probs, *gradients], texts
+
+    fused, fused_texts = results()
+    monkeypatch.setattr("eros.model.packing.uses_onednn", lambda: True)
+    plain, plain_texts = results()
+    torch.testing.assert_close(plain, fused, atol=1e-4, rtol=1e-4)
+    assert plain_texts == fused_texts
+
+
+def test_frozen_weights_are_rounded_once_for_a_loop_and_stay_frozen(bart, extractor):
+    model = tiny.with_head(bart, extractor).requires_grad_(False)
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16), model.casting_once():
+        hidden = torch.ones(1, 32)
+        first = model.token_logits(hidden)
+        model.backbone.get_output_embeddings().weight.zero_()
+        assert first.any() and torch.equal(model.token_logits(hidden), first)
+    assert not any(weights.requires_grad for weights in model.parameters())

@@ -1,0 +1,85 @@
+"""Makes a release's fixtures, and says what it gets from them. With that release on PYTHONPATH, and tests/ after it:
+
+    python tests/promises/formats.py tests/promises/stored/NAME.json
+
+A stored file is never made again: a later release must get the same from it.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import tiny
+from folders import describe, rebuild
+
+from eros import ExtractorConfig, ExtractorTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer, Summarizer
+from extraction.loading import load_extractor
+
+COMMON = {"per_device_train_batch_size": 3, "learning_rate": 1e-2, "logging_steps": 1, "use_cpu": True}
+COMMON |= {"max_steps": 5, "save_steps": 2, "lr_scheduler_type": "linear"}
+
+
+def trainer(name, root):
+    """Each starts from a fixture that comes before it."""
+    common = COMMON | {"output_dir": root / f"{name}-run"}
+    if name == "eepd":
+        args = ExtractorConfig(model_name_or_path=root / "encoder", max_span_words=3, **common)
+        return ExtractorTrainer(args=args, train_dataset=tiny.labelled(12))
+    if name == "ppo":
+        args = PPOConfig(target_kl=0.01, horizon=10, **common)
+        return PPOTrainer(root / "sft", None, args, tiny.pairs())
+    options = {"copy_head": "paper", "use_peft": True, "lora_r": 2, "lora_dropout": 0.0} if name == "lora" else {}
+    args = SFTConfig(
+        extractor=tiny.save_extractor(root / "tagger"), relevance_weight=0.3, max_target_length=12, **common | options
+    )
+    return SFTTrainer(root / "bart", args, tiny.pairs())
+
+
+def observe(name, root):
+    """What the checkpoint gives as a model, and what a run that resumes from it logs."""
+    documents = [row["document"] for row in tiny.pairs(2)]
+    if name == "eepd":
+        output = [[entity.text, entity.label] for entity in load_extractor(f"eepd:{root / name}")(documents)[0]]
+    else:
+        output = [summary.to_dict() for summary in Summarizer.from_pretrained(root / name)(documents)]
+    resumed = trainer(name, root)
+    resumed.train(resume_from_checkpoint=root / name)
+    rows = tiny.read_jsonl(root / f"{name}-run/metrics.jsonl")
+    # Which summaries PPO samples is no promise, so of its steps only what the checkpoint decides is kept.
+    logged = [rows[2]["objective/kl_coef"], rows[-1]["epoch"]] if name == "ppo" else [row["loss"] for row in rows]
+    return {"output": output, "logged": logged + [row["learning_rate"] for row in rows]}
+
+
+def main(out, made, used):
+    tiny.save_model(made / "bart")
+    config = tiny.save_encoder(made / "encoder") / "config.json"
+    config.write_text(
+        json.dumps(json.loads(config.read_text()) | {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0})
+    )
+    files = {name: describe(made / name, made) for name in ("bart", "encoder")}
+    for name in ("bart", "encoder", "sft", "lora", "ppo", "eepd"):
+        if name not in files:
+            run = trainer(name, made)
+            if name == "eepd":
+                run.model.settings.threshold = 0.1  # So that it finds something.
+            run.train()
+            files[name] = describe(made / f"{name}-run/checkpoint-2", made)
+        for root in (made, used):
+            rebuild(files[name], root / name)
+    observed = {name: observe(name, used) for name in ("sft", "lora", "ppo", "eepd")}
+    tokenizers = {content for folder in files.values() for name, content in folder.items() if name == "tokenizer.json"}
+    [tokenizer] = tokenizers
+    lines = [
+        f"{json.dumps(f'{name}/{file}')}: {json.dumps(content)}"
+        for name, folder in files.items()
+        for file, content in folder.items()
+        if file != "tokenizer.json"
+    ]
+    lines += [f'"tokenizer.json": {json.dumps(tokenizer)}', f'"observed": {json.dumps(observed)}']
+    out.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(sys.argv[1]), Path(scratch, "made"), Path(scratch, "used"))

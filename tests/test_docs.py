@@ -1,0 +1,147 @@
+"""The manual's examples run, on tiny models that stand in under the Hub's names. Its links and lists are whole."""
+
+import csv
+import json
+import re
+import shlex
+import shutil
+from dataclasses import fields
+from pathlib import Path
+
+import datasets
+import pdf
+import pytest
+import tiny
+import yaml
+from transformers import AutoModelForTokenClassification, GPT2Config, GPT2LMHeadModel
+
+from eros import ExtractorConfig, ExtractorTrainer, PPOConfig, SFTConfig
+from eros.cli.parser import build_parser
+from eros.training.parsing import parse_config
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CONFIGS = {"sft": SFTConfig, "ppo": PPOConfig, "train-extractor": ExtractorConfig}
+PROMISED = (ROOT / "tests/promises/interface.txt").read_text().splitlines()
+ONLY_PARSED = ("fetch", "push", "--push_to_hub", "ratings")
+"""They need the network, or sheets that people filled in. Each has tests of its own."""
+POLICY = "this policy says that Acme Labs collects your email address and sends it to Google every day."
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def commands(block):
+    """The arguments of `eros` for each line that runs it or a recipe."""
+    for line in block.replace("\\\n", " ").splitlines():
+        line = re.sub(r"^accelerate launch .*?recipes/(\w+)\.py", r"eros \1", line)
+        words = shlex.split(line.replace("eros extractor", "eros train-extractor"), comments=True)
+        if words[:1] == ["eros"]:
+            yield words[1:]
+
+
+@pytest.fixture(scope="module")
+def files(bart, trained, tmp_path_factory):
+    """Every file and model that the examples name."""
+    folder, rows = tmp_path_factory.mktemp("manual"), tiny.pairs(4)
+    for name in ("facebook/bart-base", "facebook/bart-large-cnn", "runs/sft", "runs/ppo", "me/policies"):
+        shutil.copytree(trained, folder / name, ignore=shutil.ignore_patterns("checkpoint-*"))
+    encoder = tiny.save_encoder(folder / "FacebookAI/roberta-base")
+    shutil.copytree(encoder, tagger := folder / "dslim/bert-base-NER")
+    AutoModelForTokenClassification.from_pretrained(encoder, id2label={0: "O", 1: "B-ORG"}).save_pretrained(tagger)
+    args = ExtractorConfig(model_name_or_path=encoder, output_dir=folder / "runs/eepd", max_steps=1, use_cpu=True)
+    ExtractorTrainer(args=args, train_dataset=tiny.labelled(6)).train()
+    for name in ("pd_sum/spans", "saved", "policies"):
+        (folder / name).mkdir(parents=True)
+    for name in ("train", "validation", "test", "more", "pd_sum/train", "pd_sum/validation"):
+        with (folder / f"{name}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+        (folder / f"pd_sum/spans/{Path(name).name}.json").write_text(json.dumps(tiny.labelled(6)))
+    for name in ("predictions", "sft", "ppo"):
+        tiny.write_jsonl(folder / f"{name}.jsonl", [row | {"prediction": row["summary"]} for row in rows])
+    for name in ("saved/a.txt", "policies/a.txt"):
+        (folder / name).write_text(rows[0]["document"])
+    (folder / "policy.txt").write_text(POLICY)
+    (folder / "policy.pdf").write_bytes(pdf.pdf_of([rows[0]["document"]]))
+    (folder / "my.yaml").write_text("train_file: train.csv")
+    [plugin] = [code for _, code in blocks(ROOT / "docs/rewards.md") if code.startswith("def brevity")]
+    (folder / "my_file.py").write_text(plugin)
+    shutil.copytree(ROOT / "recipes", folder / "recipes")
+    return folder
+
+
+def python_names(monkeypatch):
+    """What the examples leave to the reader."""
+    rows, words = tiny.pairs(4), tiny.tokenizer("bart")
+    documents, references = ([row[name] for row in rows] for name in ("document", "summary"))
+    GPT2LMHeadModel(GPT2Config(vocab_size=len(words), n_embd=8, n_layer=1, n_head=1)).save_pretrained("lm")
+    words.save_pretrained("lm")
+    monkeypatch.setattr("transformers.training_args.is_torch_bf16_gpu_available", lambda: True)  # GRPO's default.
+    return {
+        **{"train": rows, "validation": rows, "texts": documents, "documents": documents, "model": "lm"},
+        **{"summaries": references, "references": references},
+        "rows": datasets.Dataset.from_list([row | {"prompt": "x"} for row in rows]),
+        "my_reward": lambda completions, **kwargs: list(map(len, completions)),
+    }
+
+
+def run(eros, words):
+    if words[0] in CONFIGS:
+        words = [*words, "--use_cpu", "--max_steps", "1", "--learning_rate", "1e-6", "--overwrite_output_dir"]
+        words += ["--max_target_length", "24"] * (words[0] != "train-extractor")
+    result = eros(*words)
+    assert result.status == 0, f"{shlex.join(words)}\n{result.err}"
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
+def test_the_examples_run(page, files, eros, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "here"))
+    for language, block in blocks(page):
+        if language == "python":
+            if "Trainer(" in block:
+                shutil.rmtree("runs")
+            exec(block, python_names(monkeypatch))
+        elif language == "yaml":
+            Path("example.yaml").write_text(block)
+            run(eros, ["ppo", "--config", "example.yaml", "--train_file", "train.csv"])
+        elif language == "json":
+            Path("example.jsonl").write_text(block.splitlines()[0])
+            run(eros, ["extract", "example.jsonl", *["--score"] * ("entities" in block)])
+        for words in commands(block) if language == "bash" else ():
+            if page.stem != "results" and not set(words) & set(ONLY_PARSED):  # Results need real data.
+                run(eros, words)
+            elif words[0] in CONFIGS:
+                assert parse_config(CONFIGS[words[0]], [*words[1:], "--use_cpu"]).train_file
+            else:
+                assert build_parser().parse_args(words).run
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_options_page_has_every_option_with_its_default_and_every_flag():
+    page = (ROOT / "docs/options.md").read_text(encoding="utf-8")
+    stated = {}
+    for names, values in re.findall(r"^\| (`[a-z][^|]*)\| ([^|]*)\|", page, re.MULTILINE):
+        names = re.findall(r"`(\w+)`", names)
+        stated |= zip(names, yaml.safe_load(f"[{values}]") or [...] * len(names), strict=True)
+    defaults = [(f.name, f.default) for kind in CONFIGS.values() for f in fields(kind) if f.name in kind.options()]
+    assert set(stated) == set(dict(defaults))
+    assert [(name, value) for name, value in defaults if stated[name] not in (..., value)] == []
+    flags = {flag.replace("_", "-") for line in PROMISED for flag in re.findall(r" (--[\w-]+)", line)}
+    assert {flag for flag in flags if f"`{flag}`" not in page} == {"--version"}
+
+
+def test_the_logs_page_has_every_logged_number():
+    pages = "".join((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("logs", "commands"))
+    logged = {line.split()[-1].removeprefix("eval_") for line in PROMISED if "/metrics " in line}
+    assert "objective/kl" in logged
+    assert [name for name in logged if re.sub(r"^rewards/.*", "rewards/NAME", name) + "`" not in pages] == []

@@ -1,0 +1,71 @@
+import logging
+from pathlib import Path
+
+import pytest
+import tiny
+import yaml
+
+from benchmarks.tables.__main__ import main
+from benchmarks.tables.plan import CONFIGS, Plan
+from benchmarks.tables.scoring import score
+from eros.data.examples import Example
+
+
+@pytest.fixture
+def table(trained, extractor, tmp_path, monkeypatch, capsys, caplog):
+    """Runs a small table, and returns its lines and the rows that it trained."""
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.INFO, "eros")
+    for split in ("train", "validation", "test"):
+        tiny.write_jsonl(f"{split}.jsonl", tiny.pairs(4))
+
+    def run(steps=1):
+        quick = {"max_steps": 1, "learning_rate": 1e-6, "freeze_encoder": True, "max_target_length": 20}
+        rows = {
+            "lead": {"title": "Lead", "first_words": 3},
+            "sft": {"title": "SFT", "against": "lead", "stage": "sft", "model": trained, "options": quick},
+            "ppo": {"title": "PPO", "stage": "ppo", "start": "sft", "options": quick | {"max_steps": steps}},
+            "short": {"title": "Short", "start": "ppo", "decoding": {"max_target_length": 2}},
+        }
+        plan = {"files": {"summaries": "{split}.jsonl"}, "extractor": extractor, "independent": extractor}
+        plan |= {"columns": ["rouge", "src_p", "words"], "compared": ["rougeL"], "rows": rows}
+        Path("small.yaml").write_text(yaml.safe_dump(plan, sort_keys=False))
+        monkeypatch.setattr("sys.argv", ["tables", "small.yaml", "."])
+        caplog.clear()
+        main()
+        return capsys.readouterr().out.splitlines(), [line for line in caplog.messages if line.startswith("Training ")]
+
+    return run
+
+
+def test_a_table_is_scored_and_only_a_changed_row_is_trained_again(table):
+    lines, trained = table()
+    assert trained == ["Training sft.", "Training ppo."]
+    assert lines[2:4] == ["| Lead | 0.0 / 0.0 / 0.0 |  | 3.0 |", "| SFT | 100.0 / 100.0 / 100.0 | 100.0 | 5.5 |"]
+    assert lines[5].startswith("| Short |") and "100.0 /" not in lines[5]
+    assert lines[-1] == "| SFT | Lead | **+100.0** (100.0, 100.0) |"
+    assert table() == (lines, [])
+    assert table(steps=2)[1] == ["Training ppo."]
+    tiny.write_jsonl("train.jsonl", tiny.pairs(3))
+    assert table(steps=2)[1] == ["Training sft.", "Training ppo."]
+
+
+def test_supported_recall_leaves_out_what_the_source_lacks(extractor):
+    example = Example(1, "by Acme and Cobalt", "row 1", "Acme pays Cobalt and Dunmore")
+    [row] = score([example], ["Acme pays Dunmore"], extractor, extractor)
+    assert [round(row[name]) for name in ("sum_r", "supported_recall")] == [67, 50]
+    assert row["src_p_sets"] == row["src_p_independent"] == 50
+
+
+@pytest.mark.parametrize(
+    "path", sorted((CONFIGS.parents[1] / "benchmarks/tables").glob("*.yaml")), ids=lambda p: p.stem
+)
+def test_each_row_names_rows_and_configs_that_exist(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(Plan, "file", lambda *arguments: path)
+    plan = Plan.read(path.stem, tmp_path, tmp_path, bf16=False)
+    for row in plan.rows.values():
+        assert {row.start, row.against} <= {None, *plan.rows}
+        assert bool(plan.settings(row)["options"]) == bool(row.stage)
+        if row.without:
+            fewer, whole = (plan.settings(each)["options"]["rewards"] for each in (row, plan.rows[row.against]))
+            assert [spec.partition("=")[0] for spec in whole if spec not in fewer] == [row.without]

@@ -1,0 +1,99 @@
+"""Runs that should end alike on any number of processes. `test_ranks` launches this file, and also imports it."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import tiny
+from transformers import TrainerCallback
+
+from eros import ErosError, ExtractorConfig, ExtractorTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer, ranks
+from eros.model.loading import load_model
+
+# Nine rows, of which some take several windows and one has no entity.
+ROWS = [
+    row | {"document": row["document"] + " every day to Gannet." * 15 * (at % 4)} for at, row in enumerate(tiny.pairs())
+]
+ROWS += [{"id": "bare", "document": "no names here", "summary": "none"}]
+# Plain SGD, because Adam would blow the rounding in a gradient of 0 up to a full step.
+COMMON = {"max_steps": 4, "optim": "sgd", "learning_rate": 0.02, "logging_steps": 1, "eval_steps": 2, "use_cpu": True}
+COMMON |= {"load_best_model_at_end": False, "save_steps": 2}
+ADAM = {"optim": "adamw_torch_fused", "learning_rate": 1e-3}
+
+
+def length(completions, **kwargs):
+    return [len(text) / 50 for text in completions]
+
+
+def sft(folders, callbacks=None, model="dropout", **options):
+    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4 // ranks.count()}
+    args = SFTConfig(extractor=folders["extractor"], relevance_weight=0.3, max_source_length=900, **COMMON | options)
+    return SFTTrainer(folders[model], args, ROWS, ROWS[:7], callbacks=callbacks)
+
+
+def ppo(folders, model=None, rewards=(length, "src_p"), **options):
+    settings = {"per_device_train_batch_size": 6 // ranks.count(), "num_mini_batches": 4, "temperature": 1.5}
+    settings |= {"gradient_accumulation_steps": 2, "target_kl": 0.01, "horizon": 10, "max_source_length": 900}
+    return PPOTrainer(model or folders["trained"], rewards, PPOConfig(**COMMON | settings | options), ROWS, ROWS[:7])
+
+
+def mute_ppo(folders, **options):
+    model = load_model(folders["trained"])
+    model.backbone.final_logits_bias[0, model.vocabulary.end_id] = 100
+    model.set_head("none", relevance=False)
+    return ppo(folders, model, max_steps=2, **options)
+
+
+def eepd(folders, **options):
+    options |= {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2 // ranks.count()}
+    args = ExtractorConfig(model_name_or_path=folders["encoder"], **COMMON | options)
+    return ExtractorTrainer(args=args, train_dataset=tiny.labelled(19), eval_dataset=tiny.labelled(7, seed=1))
+
+
+ALIKE = {
+    "sft": (sft, {}),
+    "sft-lora": (sft, {"use_peft": True, "activation_checkpointing": True}),
+    "ppo": (ppo, {}),
+    "ppo-lora": (ppo, {"use_peft": True, "freeze_encoder": True, "num_generations": 2}),
+    "grpo": (ppo, {"advantage_estimator": "grpo", "max_steps": 2}),
+    "t5": (sft, {"model": "t5", "max_steps": 3}),
+    "mute": (mute_ppo, {}),
+    "eepd": (eepd, {}),
+}
+RESUMED = {"sft-adam": (sft, ADAM), "ppo-adam": (ppo, ADAM | {"bf16": True})}
+
+
+class SignalOnLastRank(TrainerCallback):
+    def on_step_end(self, args, state, control, **kwargs):
+        if state.global_step == 1 and ranks.index() == ranks.count() - 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+def fails_on_last_rank(completions, trainer_state, **kwargs):
+    return [1 / (trainer_state.global_step < 1 or ranks.index() < ranks.count() - 1)] * len(completions)
+
+
+def main(folders, out):
+    for name, (build, options) in (ALIKE | RESUMED).items():
+        build(folders, output_dir=out / name, **options).train()
+    for name, (build, options) in RESUMED.items():
+        build(folders, output_dir=out / f"{name}-resumed", **options).train(out / name / "checkpoint-2")
+    failing = {
+        "signal": lambda: sft(folders, [SignalOnLastRank()], output_dir=out / "signal"),
+        "reward": lambda: ppo(folders, rewards=fails_on_last_rank, output_dir=out / "reward"),
+        "fp16": lambda: ppo(folders, output_dir=out / "fp16", fp16=True, max_steps=2),
+    }
+    endings = {}
+    for name, build in failing.items():
+        try:
+            endings[name] = build().train().global_step
+        except (ErosError, SystemExit) as error:
+            endings[name] = str(error)
+    (out / f"endings-{ranks.index()}.json").write_text(json.dumps(endings))
+    ranks.disconnect()
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]), Path(sys.argv[2]))

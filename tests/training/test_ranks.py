@@ -1,0 +1,162 @@
+"""Two processes, started by `accelerate launch` with our own files, against one."""
+
+import json
+import os
+import runpy
+import socket
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import tiny
+
+from eros import ErosError
+from eros.training.launcher import check_launch
+
+ROOT, SCRIPT = Path(__file__).parents[2], Path(__file__).with_name("scenarios.py")
+SCENARIOS = runpy.run_path(str(SCRIPT))
+ALIKE, RESUMED = SCENARIOS["ALIKE"], SCENARIOS["RESUMED"]
+NO_DEEPSPEED = pytest.mark.skipif(not find_spec("deepspeed"), reason="DeepSpeed is not installed")
+
+pytestmark = pytest.mark.xdist_group("ranks")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def start(config, *arguments, port=None):
+    flags = ["--config_file", ROOT / f"accelerate_configs/{config}.yaml"] if config else []
+    command = [
+        Path(sys.executable).with_name("accelerate"),
+        "launch",
+        *flags,
+        "--main_process_port",
+        port or free_port(),
+    ]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "ACCELERATE_"))}
+    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")]).strip(
+        os.pathsep
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(list(map(str, [*command, *arguments])), env=environment, **pipes)
+
+
+def ended(process):
+    try:
+        return (*process.communicate(timeout=300), process.returncode)
+    finally:
+        process.terminate()
+
+
+@pytest.fixture(scope="module")
+def folders(trained, models, extractor, tmp_path_factory):
+    dropout = tiny.save_model(tmp_path_factory.mktemp("dropout"), dropout=0.1)
+    encoder = str(tiny.save_encoder(tmp_path_factory.mktemp("encoder")))
+    return {"trained": trained, "extractor": extractor, "dropout": dropout, "encoder": encoder, "t5": models["t5"]}
+
+
+@pytest.fixture(scope="module")
+def one(folders, tmp_path_factory):
+    out = tmp_path_factory.mktemp("one")
+    for name, (build, options) in (ALIKE | RESUMED).items():
+        build(folders, output_dir=out / name, **options).train()
+    return out
+
+
+@pytest.fixture(scope="module", params=["multi_cpu", "fsdp", pytest.param("deepspeed_zero2", marks=NO_DEEPSPEED)])
+def two(request, folders, tmp_path_factory):
+    out = tmp_path_factory.mktemp(request.param)
+    _, err, status = ended(start(request.param, SCRIPT, json.dumps(folders), out))
+    assert status == 0, err
+    return out
+
+
+@pytest.mark.parametrize("name", ALIKE)
+def test_two_processes_end_with_the_weights_logs_and_samples_of_one(one, two, name):
+    assert tiny.distance(one / name, two / name) < 1e-5
+    assert name in ("mute", "grpo") or tiny.distance(two / name, two / name / "checkpoint-2") > 1e-4
+    ours, theirs = (tiny.read_jsonl(folder / name / "metrics.jsonl") for folder in (one, two))
+    for row, other in zip(ours, theirs, strict=True):
+        assert row == pytest.approx(other, abs=2e-4, rel=1e-3)
+    if name != "eepd":
+        assert theirs[-1]["eval_rows"] == 7
+        samples = [
+            [(s["id"], s["prediction"]) for s in tiny.read_jsonl(f / name / "samples.jsonl")] for f in (one, two)
+        ]
+        assert samples[0] == samples[1]
+    assert (name == "mute") == (theirs[-1].get("completions/empty") == 1)
+
+
+@pytest.mark.parametrize("name", RESUMED)
+def test_they_resume_exactly(two, name):
+    assert (
+        tiny.distance(two / name, two / f"{name}-resumed") == 0 < tiny.distance(two / name, two / name / "checkpoint-2")
+    )
+
+
+def test_one_process_resumes_from_the_checkpoint_of_two(folders, two, tmp_path):
+    build, options = RESUMED["sft-adam"]
+    build(folders, output_dir=tmp_path, **options).train(two / "sft-adam/checkpoint-2")
+    ours, theirs = tiny.weights(tmp_path), tiny.weights(two / "sft-adam")
+    assert all(
+        (ours[name] - theirs[name]).abs().max() < 2e-5 for name in ours if name.endswith(("fc1.weight", "fc2.weight"))
+    )
+
+
+def test_a_signal_or_a_failing_reward_on_one_rank_stops_both_and_saves(two):
+    for rank in (0, 1):
+        endings = json.loads((two / f"endings-{rank}.json").read_text())
+        assert endings["signal"] == "143"
+        assert "reward fails_on_last_rank raised ZeroDivisionError" in endings["reward"]
+        assert endings["fp16"] == 2 or ("deepspeed" in two.name and "Use bf16" in endings["fp16"])
+    for name in ("signal", "reward"):
+        assert [path.name for path in (two / name).glob("checkpoint-*")] == ["checkpoint-1"]
+
+
+def test_a_recipe_on_two_machines_ends_on_both_when_a_reward_fails_on_one(folders, tmp_path):
+    options = ["--model_name_or_path", folders["trained"], "--output_dir", tmp_path / "run", "--max_steps", 99]
+    options += [
+        "--train_file",
+        tiny.write_jsonl(tmp_path / "a.jsonl", tiny.pairs()),
+        "--rewards",
+        f"{SCRIPT}:fails_on_last_rank",
+    ]
+    port = free_port()
+    flags = [["--machine_rank", rank, "--num_processes", 2, ROOT / "recipes/ppo.py", *options] for rank in (0, 1)]
+    results = list(map(ended, [start("multi_node", *arguments, port=port) for arguments in flags]))
+    for _, err, status in results:
+        assert status != 0 and "error: reward fails_on_last_rank raised ZeroDivisionError" in err
+    assert ["PPO on 2 processes (ddp)" in err for _, err, _ in results] == [True, False]
+    assert len(tiny.read_jsonl(tmp_path / "run/metrics.jsonl")) == 1
+
+
+def test_evaluate_gives_seven_rows_in_order_from_two_processes(eros, trained, tmp_path):
+    command = ["evaluate", tiny.write_jsonl(tmp_path / "a.jsonl", SCENARIOS["ROWS"][:7]), "--model", trained, "--json"]
+    out, err, status = ended(start("multi_gpu", "-m", "eros", *command, "--per-row", tmp_path / "two.jsonl"))
+    assert (status, out) == (0, eros(*command, "--per-row", tmp_path / "one.jsonl").out), err
+    assert tiny.read_jsonl(tmp_path / "two.jsonl") == tiny.read_jsonl(tmp_path / "one.jsonl")
+
+
+def test_asking_for_two_processes_and_getting_one_is_an_error():
+    _, err, status = ended(start(None, "--cpu", "--num_processes", 2, ROOT / "recipes/sft.py"))
+    assert status != 0 and "started one. Give it --config_file accelerate_configs/multi_cpu.yaml" in err
+
+
+@pytest.mark.parametrize(
+    ("environment", "optim", "precision", "message"),
+    [
+        ({"EROS_SHARDING": "deepspeed", "ACCELERATE_DEEPSPEED_ZERO_STAGE": "3"}, "sgd", "no", "zero_stage is 3"),
+        ({"EROS_SHARDING": "fsdp", "FSDP_OFFLOAD_PARAMS": "true"}, "sgd", "no", "fsdp_offload_params is true"),
+        ({"EROS_SHARDING": "fsdp", "LOCAL_RANK": "0"}, "adafactor", "no", "adafactor cannot be sharded"),
+        ({}, "sgd", "fp8", "mixed_precision is fp8"),
+    ],
+)
+def test_what_cannot_work_is_refused(monkeypatch, environment, optim, precision, message):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(ErosError, match=message):
+        check_launch(optim, precision)
