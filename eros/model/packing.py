@@ -17,7 +17,9 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from eros.products import uses_onednn
 
 _SCORES_KEPT = 2**20
-"""Above this, training takes the fused kernel, which keeps no scores for the backward pass."""
+"""Above this for one source, training takes the fused kernel, which keeps no scores for the backward pass."""
+_CROSS_SCORES_KEPT = 2**26
+"""Unless they are a decoder layer's, and no more than this for all sources. The fused kernel takes twice as long."""
 _NAME = "eros_packed_sdpa"
 _FAMILIES = ("bart", "pegasus")
 """Those whose positions are added before the first layer. T5's are part of its attention."""
@@ -63,15 +65,17 @@ def _attention(
     """From queries [R, H, T, d] and packed keys and values [1, H, N, d] to [R, T, H, d]."""
     if segments is None or module.is_causal:
         if query.is_cpu and mask is None and not (module.is_causal and query.shape[2] > 1):
-            return _unmasked(query, key, value, options), None
+            return _unmasked(query, key, value, options, _SCORES_KEPT), None
         return AttentionInterface()["sdpa"](module, query, key, value, mask, **options)
     parted = segments.contiguous.get(module) or [_by_source(tensor, segments.lengths) for tensor in (key, value)]
     if uses_onednn() and query.shape[2] == 1 and not torch.is_grad_enabled():  # Or it copies them at every step.
         parted = segments.contiguous[module] = [[part.contiguous() for part in parts] for parts in parted]
     keys, values = parted
+    scores = query[0, ..., 0].numel() * sum(segments.lengths[at] for at in segments.documents or ())
+    kept = _CROSS_SCORES_KEPT if 0 < scores <= _CROSS_SCORES_KEPT else _SCORES_KEPT
 
     def attend(queries: Tensor, document: int) -> Tensor:
-        return _unmasked(queries, keys[document], values[document], options)
+        return _unmasked(queries, keys[document], values[document], options, kept)
 
     if segments.documents is None:
         return torch.cat([attend(part, at) for at, part in enumerate(_by_source(query, segments.lengths))], 1), None
@@ -82,10 +86,10 @@ def _attention(
     return torch.cat(found, 1).view(len(query), -1, *found[0].shape[2:]), None
 
 
-def _unmasked(query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any]) -> Tensor:
+def _unmasked(query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any], kept: int) -> Tensor:
     """From [R, H, T, d] to [R, T, H, d]. The fused kernel stays with MKL, where two products by oneDNN are faster."""
     rate, scale = options["dropout"], options["scaling"]
-    large = torch.is_grad_enabled() and not rate and query[..., 0].numel() * key.shape[2] > _SCORES_KEPT
+    large = torch.is_grad_enabled() and not rate and query[..., 0].numel() * key.shape[2] > kept
     if large or not uses_onednn():
         return scaled_dot_product_attention(query, key, value, dropout_p=rate, scale=scale).transpose(1, 2)
     return (dropout(((query * scale) @ key.mT).softmax(-1), rate, training=rate > 0) @ value).transpose(1, 2)
