@@ -32,6 +32,8 @@ class Row:
     """The row whose model it trains further, or decodes with."""
     model: str | None = None
     decoding: dict[str, Any] = field(default_factory=dict)
+    picks: bool = False
+    """Whether its summaries are just the sentences that the model's picker picks."""
     first_words: int | None = None
     predictions: str | None = None
 

@@ -17,6 +17,7 @@ from eros.data.examples import Example, examples_of
 from eros.data.tables import read_table, write_table
 from eros.evaluation.data_table import supported_rows
 from eros.evaluation.systems import paired
+from eros.model.settings import Settings
 from eros.terminal import log
 from extraction.loading import load_extractor
 
@@ -101,6 +102,8 @@ def _summaries(plan: Plan, row: Row, model: str | None, examples: list[Example])
         return paired(examples, given, [e.prediction or "" for e in given], ("the test rows", row.predictions))
     if model is None:
         return [" ".join(example.document.split()[: row.first_words]) for example in examples]
+    if row.picks and (picker := Settings.read(Path(model)).picker):
+        return [" ".join(e.document[start:end] for start, end in picker.pick(e.document)) for e in examples]
     summarizer = Summarizer.from_pretrained(model, dtype="bfloat16" if plan.bf16 else "float32", batch_size=16)
     summarizer._model.state_cache = StatesOnDisk(plan.out / "states")
     return list(map(str, summarizer([example.document for example in examples], **row.decoding)))

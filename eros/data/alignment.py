@@ -3,18 +3,17 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from eros.data.picking import Span
 from eros.data.vocabulary import Vocabulary, space_after
 from eros.data.windows import Reading, window_ends
 from extraction.entity import Entity
 from extraction.matching import entity_key, exact_places, supports
-
-Span = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +39,17 @@ class Source:
     windows: list[int]
     """Their lengths."""
     candidates: list[Candidate]
-    characters_read: int
+    read: list[Span]
+    """The characters of the document that `ids` stand for."""
     tokens_cut: int
     mentions_cut: int
 
     @property
     def names(self) -> list[str]:
         return [candidate.entity.text for candidate in self.candidates]
+
+    def text(self, document: str) -> str:
+        return " ".join(document[start:end] for start, end in self.read)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +76,45 @@ class _Offsets:
         return bisect_right(self.ends, start), bisect_left(self.starts, end)
 
 
-def align_source(vocabulary: Vocabulary, document: str, entities: Sequence[Entity], reading: Reading) -> Source:
-    """Cut the document to the reading length. An entity that is not wholly within it cannot be copied."""
+def align_source(
+    vocabulary: Vocabulary,
+    document: str,
+    entities: Sequence[Entity],
+    reading: Reading,
+    picked: Sequence[Span] | None = None,
+) -> Source:
+    """Read the `picked` sentences, or else those of the model's picker, or else all, up to the reading length.
+
+    An entity that is not wholly within what is read cannot be copied.
+    """
+    if picked is None and reading.picker:
+        picked = reading.picker.pick(document)
+    if picked is None:
+        return _align(vocabulary, document, entities, reading)
+    runs = _joined(document, picked)
+    starts = [0, *accumulate(end - start + 1 for start, end in runs)]
+    moved = {
+        replace(entity, start=entity.start - start + at, end=entity.end - start + at): entity
+        for (start, end), at in zip(runs, starts, strict=False)
+        for entity in entities
+        if start <= entity.start and entity.end <= end
+    }
+    source = _align(vocabulary, " ".join(document[start:end] for start, end in runs), list(moved), reading)
+    [(_, reached)] = source.read
+    within = ((start, min(end, start + reached - at)) for (start, end), at in zip(runs, starts, strict=False))
+    candidates = [replace(candidate, entity=moved[candidate.entity]) for candidate in source.candidates]
+    return replace(source, candidates=candidates, read=[(start, end) for start, end in within if start < end])
+
+
+def _joined(document: str, sentences: Sequence[Span]) -> list[Span]:
+    """Neighbours with only a space between them become one, so that a name such as "J. Smith" stays whole."""
+    runs: list[Span] = []
+    for start, end in sentences:
+        runs.append((runs.pop()[0] if runs and document[runs[-1][1] : start] in ("", " ") else start, end))
+    return runs
+
+
+def _align(vocabulary: Vocabulary, document: str, entities: Sequence[Entity], reading: Reading) -> Source:
     opening = vocabulary.source_opening + vocabulary.tokenize(reading.prefix.strip())[0]
     added = len(opening) + len(vocabulary.source_closing)
     ids, spans = vocabulary.tokenize(document)
@@ -97,7 +137,7 @@ def align_source(vocabulary: Vocabulary, document: str, entities: Sequence[Entit
         ids=np.concatenate(windows, dtype=np.int32),
         windows=list(map(len, windows)),
         candidates=candidates,
-        characters_read=len(document) if len(ids) <= room else spans[room][0],
+        read=[(0, len(document) if len(ids) <= room else spans[room][0])],
         tokens_cut=max(0, len(ids) - room),
         mentions_cut=sum(last > room for _, last in runs),
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from eros.data.alignment import Source, Target, align_source, align_target
 from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
+from eros.data.picking import picked_by_reference
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
 from eros.terminal import each, log
@@ -32,14 +33,18 @@ def prepare(
     reading: Reading,
     tag_sources: bool = True,
     cuts: "Cuts | None" = None,
+    by_reference: bool = False,
 ) -> list[Prepared]:
     """Tagging documents is the slow part. Without `tag_sources` it is left out, and nothing can be copied.
 
-    What is cut is reported, or else added to `cuts`.
+    What is cut is reported, or else added to `cuts`. With `by_reference`, the reference takes a picker's place: taught
+    on sentences that lack what it should write, a model would learn to invent.
     """
     counted, rows = cuts or Cuts.of_documents(reading), []
     for example, in_document, in_reference in each(with_entities(examples, extractor, tag_sources), "Tokenising"):
-        source = align_source(vocabulary, example.document, in_document, reading)
+        guided = by_reference and reading.picker
+        picked = picked_by_reference(example.document, example.summary or "") if guided else None
+        source = align_source(vocabulary, example.document, in_document, reading, picked)
         rows.append(Prepared(example, in_document, in_reference, source))
         counted.count(rows[-1], source)
     if cuts is None:
@@ -53,7 +58,7 @@ def label(
     """With `supported_only`, the penalty leaves out entities that the part of the source which is read lacks."""
     targets = []
     for row in each(rows, "Labelling"):
-        read = row.example.document[: row.source.characters_read]
+        read = row.source.text(row.example.document)
         entities = [entity for entity in row.reference_entities if not supported_only or supports(read, entity)]
         targets.append(align_target(vocabulary, row.example.summary or "", entities, row.source, max_actions))
     return targets

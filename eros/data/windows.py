@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import regex
 
+from eros.data.picking import Picker
+
 MAX_SOURCE_LENGTH = 32_768
 """The decoder keeps keys and values for every source token, in every layer and beam. This bounds that memory."""
 
@@ -19,6 +21,7 @@ class Reading:
     max_source_length: int
     window: int
     prefix: str = ""
+    picker: Picker | None = None
 
 
 def window_ends(document: str, starts: Sequence[int], room: int, within_names: Collection[int]) -> list[int]:

@@ -9,7 +9,6 @@ from eros.data.casing import warn_if_lower_cased
 from eros.data.entity_cache import cached_entities
 from eros.data.examples import Example
 from eros.data.preparation import Cuts, Prepared, prepare
-from eros.data.vocabulary import Vocabulary
 from eros.inference.decoding import generate
 from eros.inference.faithful import Faithful
 from eros.inference.options import Decoding
@@ -52,7 +51,7 @@ def summarize(
         for item in _write(
             model, extractor, batch_size, steering.rows if steering else rows, generation, request, steering
         ):
-            item.summary._evidence = _evidence(item, model.vocabulary, extractor)
+            item.summary._evidence = _evidence(item, model, extractor)
             truncated += [item.row.example.origin] * item.summary.truncated
             yield item.row.example, item.summary
     cuts.report()
@@ -114,11 +113,11 @@ def _write(
         yield item
 
 
-def _evidence(item: Written, vocabulary: Vocabulary, extractor: Extractor) -> Evidence:
-    example, source = item.row.example, item.row.source
+def _evidence(item: Written, model: SpanCopyModel, extractor: Extractor) -> Evidence:
+    example, source, picked = item.row.example, item.row.source, model.settings.picker is not None
     relevance = [(candidate.entity, score) for candidate, score in zip(source.candidates, item.relevance, strict=False)]
     privacy = cached_entities(extractor.with_pronouns(), [example.document])[0] if has_privacy_labels(extractor) else []
-    copies = vocabulary.render(item.actions, source.names)[1]
+    copies = model.vocabulary.render(item.actions, source.names)[1]
     names = [replace(source.candidates[copy.slot].entity, start=copy.start, end=copy.end) for copy in copies]
     traced = trace(names, example.document, copies, source.candidates)
-    return Evidence(example.id, example.document, source.characters_read, relevance, privacy, traced)
+    return Evidence(example.id, example.document, source.read, picked, relevance, privacy, traced)

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from eros.data.alignment import Candidate
+from eros.data.picking import Span
 from eros.data.vocabulary import Copy
 from extraction.entity import Entity
 from extraction.matching import locate
@@ -26,7 +27,10 @@ class Evidence:
 
     id: str | int
     document: str
-    characters_read: int | None = None
+    read: list[Span] | None = None
+    """The characters that the model read, if that is known."""
+    picked: bool = False
+    """Whether a picker chose them."""
     relevance: list[tuple[Entity, float]] = field(default_factory=list)
     """Each copy candidate's first mention with its Global Relevance, if the model has that."""
     privacy_entities: list[Entity] = field(default_factory=list)

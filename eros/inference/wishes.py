@@ -54,10 +54,14 @@ def wishes_for(count: int, entities: Texts, exclude: Texts, focus: Texts, words:
 
 
 def with_requested(model: SpanCopyModel, row: Prepared, wishes: Wishes) -> tuple[Prepared, list[Entity]]:
-    """The row with each requested entity among its copy candidates, and those entities as the source spells them."""
+    """The row with each requested entity among its copy candidates, and those entities as the source spells them.
+
+    A picker picks a sentence with each, and as many words as are asked for.
+    """
     document, origin = row.example.document, row.example.origin
-    read, tagged = document[: row.source.characters_read], {e.text: e for e in reversed(row.source_entities)}
-    names, requested, added = row.source.names, {}, []
+    picker, tagged = model.reading.picker, {e.text: e for e in reversed(row.source_entities)}
+    read = document if picker else row.source.text(document)
+    names, requested, added, needed = row.source.names, {}, [], []
     for text in map(str.strip, wishes.entities):
         places = list(exact_places(text, read)) or list(filter(None, [locate(_entity(text), read)]))
         if not places:
@@ -68,10 +72,14 @@ def with_requested(model: SpanCopyModel, row: Prepared, wishes: Wishes) -> tuple
         if clash := next((entity.text for entity in wishes.unwanted if supports(spelling, entity)), None):
             raise ErosError(f"entities asks for {text!r}, and exclude forbids {clash!r}. Leave one out.")
         requested[spelling] = tagged.get(spelling) or Entity(spelling, REQUESTED, *places[0])
-        if spelling not in names:
-            added += [replace(requested[spelling], start=start, end=end) for start, end in places]
-    if added:
-        row = replace(row, source=align_source(model.vocabulary, document, row.source_entities + added, model.reading))
+        mentions = [replace(requested[spelling], start=start, end=end) for start, end in places]
+        added += mentions * (spelling not in names)
+        first = next((c.entity for c in row.source.candidates if c.entity.text == spelling), mentions[0])
+        needed.append((first.start, first.end))
+    if added or picker:
+        picked = picker.pick(document, wishes.words, needed) if picker else None
+        source = align_source(model.vocabulary, document, row.source_entities + added, model.reading, picked)
+        row = replace(row, source=source)
     if lost := set(requested) - set(row.source.names):
         raise ErosError(f"{origin}: entities asks for {lost.pop()!r}, which the model cannot copy. Leave it out.")
     return row, list(requested.values())

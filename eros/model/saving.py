@@ -14,7 +14,7 @@ from peft import get_base_model_state_dict
 from safetensors.torch import save_file
 
 from eros.model.lora import has_adapter
-from eros.model.settings import SETTINGS_FILE, Settings
+from eros.model.settings import PICKER_FILE, SETTINGS_FILE, Settings
 from eros.model.spancopy import SpanCopyModel
 from extraction.eepd import storage as eepd
 from extraction.loading import parse_spec, spec_of
@@ -26,7 +26,7 @@ PARTIAL = ".partial-"
 """Begins the name of a folder that is being written or deleted."""
 
 SETTINGS_FILES = (SETTINGS_FILE, eepd.SETTINGS_FILE)
-_WEIGHT_FILES = (HEAD_FILE, eepd.HEAD_FILE, ADAPTER_FILE, BASE_FOLDER, "model*.safetensors*")
+_WEIGHT_FILES = (HEAD_FILE, PICKER_FILE, eepd.HEAD_FILE, ADAPTER_FILE, BASE_FOLDER, "model*.safetensors*")
 MODEL_PATTERNS = (*SETTINGS_FILES, *_WEIGHT_FILES, "adapter_config.json", "config.json")
 """The files that make a folder a model, and that an earlier model must not leave behind."""
 

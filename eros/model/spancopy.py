@@ -111,7 +111,7 @@ class SpanCopyModel(nn.Module):
     @property
     def reading(self) -> Reading:
         window = self.position_limit or T5_WINDOW
-        return Reading(self.settings.max_source_length, window, self.settings.source_prefix)
+        return Reading(self.settings.max_source_length, window, self.settings.source_prefix, self.settings.picker)
 
     @property
     def max_target_length(self) -> int:

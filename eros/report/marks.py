@@ -31,7 +31,7 @@ class Mark:
     start: int
     end: int
     kind: str
-    """A status; or, in a source, `place`, `sentence` or `unread`."""
+    """A status; or, in a source, `place`, `sentence`, `unread` or `unpicked`."""
     label: str = ""
     link: str = ""
     """The `place` of the mark that it points at."""

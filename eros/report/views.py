@@ -30,6 +30,7 @@ class DocumentView:
     practices: list[tuple[str, list[list[Entity]]]]
     """The place of each sentence, and its cells."""
     labels: set[str]
+    picked: bool
 
 
 def document_view(
@@ -44,7 +45,9 @@ def document_view(
         name = f"{kind}-{number}-{start}-{end}"
         return marks.setdefault(name, Mark(start, end, kind, label, place=name)).place
 
-    place(evidence.characters_read, len(document), kind="unread")
+    edges = [0, *(edge for span in evidence.read or [(0, len(document))] for edge in span), len(document)]
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        place(start, end, kind="unpicked" if evidence.picked else "unread")
     rows = [(place(p.start, p.end, kind="sentence"), p.cells) for p in practices(document, evidence.privacy_entities)]
     views = []
     for name, summary in summaries.items():
@@ -58,4 +61,5 @@ def document_view(
     relevance = [(e, score, place(e.start, e.end, e.label)) for e, score in ranked]
     labelled = [e for summary in summaries.values() for e in marked_entities(summary)] + [e for e, _ in ranked]
     labels = {entity.label for entity in labelled + [e for _, cells in rows for cell in cells for e in cell]}
-    return DocumentView(evidence.id, nested(document, marks.values()), views, reference, relevance, rows, labels)
+    source = nested(document, marks.values())
+    return DocumentView(evidence.id, source, views, reference, relevance, rows, labels, evidence.picked)

@@ -13,7 +13,12 @@ from extraction.entity import Extractor
 
 
 def stored_rows(
-    examples: Examples, model: SpanCopyModel, extractor: Extractor, tag_sources: bool, supported_only: bool | None
+    examples: Examples,
+    model: SpanCopyModel,
+    extractor: Extractor,
+    tag_sources: bool,
+    supported_only: bool | None,
+    by_reference: bool = False,
 ) -> Stored[Prepared]:
     """`supported_only` is that of the entity penalty; with None, the rows get no targets. What is cut is reported."""
     vocabulary, reading = model.vocabulary, model.reading
@@ -23,7 +28,7 @@ def stored_rows(
     def build(batch: list[Example]) -> tuple[list[Prepared], Any]:
         documents, references = Cuts(""), Cuts("")
         with no_bars():
-            rows = prepare(batch, extractor, vocabulary, reading, tag_sources, documents)
+            rows = prepare(batch, extractor, vocabulary, reading, tag_sources, documents, by_reference)
             targets = label(rows, vocabulary, actions, bool(supported_only)) if actions else []
         for at, target in enumerate(targets):
             references.count(rows[at], target)
@@ -32,7 +37,8 @@ def stored_rows(
 
     tokenizer = hashlib.sha256(vocabulary.tokenizer.backend_tokenizer.to_str().encode()).hexdigest()
     tokens = tokenizer, vocabulary.size, vocabulary.end_id, sorted(vocabulary.tokenizer.all_special_ids)
-    rows = stored(examples, (tokens, reading, extractor.fingerprint, tag_sources, actions, supported_only), build)
+    settings = tokens, reading, extractor.fingerprint, tag_sources, actions, supported_only, by_reference
+    rows = stored(examples, settings, build)
     for at, cuts in enumerate(limits):
         for notes in rows.notes:
             cuts.add(Cuts(**notes[at]))

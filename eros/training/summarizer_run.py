@@ -92,7 +92,10 @@ class SummarizerRun(Run):
         self, examples: Examples | None, tag_sources: bool, supported_only: bool | None = None
     ) -> Sequence[Prepared]:
         """With `supported_only`, which is the entity penalty's, the rows are labelled too."""
-        return stored_rows(examples, self.model, self.extractor, tag_sources, supported_only) if examples else []
+        if not examples:
+            return []
+        taught = supported_only is not None and examples is self.train_examples
+        return stored_rows(examples, self.model, self.extractor, tag_sources, supported_only, by_reference=taught)
 
     def choose_trained_weights(self, peft_config: LoraConfig | None) -> None:
         """Add the adapter, and freeze the encoder, where asked."""
@@ -163,6 +166,7 @@ class SummarizerRun(Run):
             facts={
                 "Copy head": model.settings.copy_head,
                 "Trained with LoRA": "yes" if has_adapter(model) else "no",
+                "Reads picked sentences": "yes" if model.settings.picker else "no",
                 "Tokens read of a document": model.settings.max_source_length,
                 "Most tokens in a summary": model.max_target_length,
             },

@@ -1,6 +1,6 @@
 """Makes a release's fixtures, and says what it gets from them. With that release on PYTHONPATH, and tests/ after it:
 
-    python tests/promises/formats.py tests/promises/stored/NAME.json
+    python tests/promises/formats.py tests/promises/stored/NAME.json sft lora ppo eepd picker
 
 A stored file is never made again: a later release must get the same from it.
 """
@@ -14,10 +14,15 @@ import tiny
 from folders import describe, rebuild
 
 from eros import ExtractorConfig, ExtractorTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer, Summarizer
+from eros.model.settings import Settings
 from extraction.loading import load_extractor
 
 COMMON = {"per_device_train_batch_size": 3, "learning_rate": 1e-2, "logging_steps": 1, "use_cpu": True}
 COMMON |= {"max_steps": 5, "save_steps": 2, "lr_scheduler_type": "linear"}
+MIXED = (
+    "# Who we are\n\nAcme, e.g. Dr. Lee, runs this site. We collect:##your name;##your email, and where\nyou are. "
+    "We sell no data! 我们收集数据。it is kept . we delete it when you ask us to. Do you agree? We collect your name."
+)
 
 
 def trainer(name, root):
@@ -30,6 +35,7 @@ def trainer(name, root):
         args = PPOConfig(target_kl=0.01, horizon=10, **common)
         return PPOTrainer(root / "sft", None, args, tiny.pairs())
     options = {"copy_head": "paper", "use_peft": True, "lora_r": 2, "lora_dropout": 0.0} if name == "lora" else {}
+    options |= {"pick_ratio": 1.5} if name == "picker" else {}
     args = SFTConfig(
         extractor=tiny.save_extractor(root / "tagger"), relevance_weight=0.3, max_target_length=12, **common | options
     )
@@ -43,6 +49,8 @@ def observe(name, root):
         output = [[entity.text, entity.label] for entity in load_extractor(f"eepd:{root / name}")(documents)[0]]
     else:
         output = [summary.to_dict() for summary in Summarizer.from_pretrained(root / name)(documents)]
+    if name == "picker":
+        output += [list(span) for words in (9, 20, 35) for span in Settings.read(root / name).picker.pick(MIXED, words)]
     resumed = trainer(name, root)
     resumed.train(resume_from_checkpoint=root / name)
     rows = tiny.read_jsonl(root / f"{name}-run/metrics.jsonl")
@@ -51,14 +59,14 @@ def observe(name, root):
     return {"output": output, "logged": logged + [row["learning_rate"] for row in rows]}
 
 
-def main(out, made, used):
+def main(out, names, made, used):
     tiny.save_model(made / "bart")
     config = tiny.save_encoder(made / "encoder") / "config.json"
     config.write_text(
         json.dumps(json.loads(config.read_text()) | {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0})
     )
     files = {name: describe(made / name, made) for name in ("bart", "encoder")}
-    for name in ("bart", "encoder", "sft", "lora", "ppo", "eepd"):
+    for name in ("bart", "encoder", *names):
         if name not in files:
             run = trainer(name, made)
             if name == "eepd":
@@ -67,7 +75,7 @@ def main(out, made, used):
             files[name] = describe(made / f"{name}-run/checkpoint-2", made)
         for root in (made, used):
             rebuild(files[name], root / name)
-    observed = {name: observe(name, used) for name in ("sft", "lora", "ppo", "eepd")}
+    observed = {name: observe(name, used) for name in names}
     tokenizers = {content for folder in files.values() for name, content in folder.items() if name == "tokenizer.json"}
     [tokenizer] = tokenizers
     lines = [
@@ -82,4 +90,4 @@ def main(out, made, used):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1]), Path(scratch, "made"), Path(scratch, "used"))
+        main(Path(sys.argv[1]), sys.argv[2:], Path(scratch, "made"), Path(scratch, "used"))

@@ -18,8 +18,11 @@ observe = runpy.run_path(str(Path(__file__).with_name("formats.py")))["observe"]
 KEY = '{"format_version": 1, "systems": ["a"], "items": {"item-0a1b-1": {"system": "a", "row": 0, "id": "r0"}}}'
 
 
-@pytest.mark.parametrize("name", ["sft", "lora", "ppo", "eepd"])
-@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [(path, name) for path in FIXTURES for name in json.loads(path.read_text())["observed"]],
+    ids=lambda value: Path(value).stem,
+)
 def test_a_stored_checkpoint_works_as_it_did(path, name, tmp_path):
     stored = json.loads(path.read_text())
     for folder in {file.partition("/")[0] for file in stored if "/" in file}:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from eros.limits import between, one_of
+from eros.limits import at_least, between, one_of
 from eros.model.settings import COPY_HEADS
 from eros.training.config import option
 from eros.training.summarizer_config import SummarizerConfig
@@ -24,9 +24,15 @@ class SFTConfig(SummarizerConfig):
     relevance_weight: float = option(0.0, "The beta of Global Relevance's loss. 0 turns it off.")
     tp_reduction: str = option("mean", "mean over a reference's entities, or the EROS paper's sum.")
     tp_supported_only: bool = option(True, "Leave out of the penalty the entities that the source lacks.")
+    pick_ratio: float | None = option(
+        None,
+        "Learn to pick a document's sentences, this many times a reference's words, and read only those. "
+        "0 reads all. Default: as the model does.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of(self, "copy_head", COPY_HEADS)
         one_of(self, "tp_reduction", ("mean", "sum"))
+        at_least(self, 0, "pick_ratio")
         between(self, 0, 1, "ce_weight", "relevance_weight")

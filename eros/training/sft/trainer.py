@@ -1,6 +1,7 @@
 """Stage one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from eros.terminal import in_batches, log
 from eros.training.inputs import Rows
 from eros.training.sft.config import SFTConfig
 from eros.training.sft.losses import Counts, entity_penalty, relevance_loss, sft_loss
+from eros.training.sft.picker import fit_picker
 from eros.training.summarizer_run import Model, SummarizerRun
 from eros.training.supervised import SupervisedTrainer
 
@@ -51,6 +53,9 @@ class SFTTrainer(SupervisedTrainer, Seq2SeqTrainer):
         if args.copy_head == "none" and args.relevance_weight:
             log.warning("relevance_weight has no effect with copy_head none.")
         run.model.set_head(args.copy_head, relevance=args.relevance_weight > 0)
+        if args.pick_ratio is not None:
+            picker = fit_picker(run.train_examples, args.pick_ratio) if args.pick_ratio else None
+            run.model.settings = replace(run.model.settings, picker=picker)
         run.choose_trained_weights(peft_config)
         if args.max_target_length is None:
             self._fit_target_length()

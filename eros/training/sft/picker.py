@@ -1,0 +1,66 @@
+"""Fits a picker: ridge regression from a sentence's features to its overlap with the reference."""
+
+import math
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eros.data.examples import Examples
+from eros.data.picking import FEATURES, USUAL_WORDS, Features, Picker, features, overlaps, sentences
+from eros.terminal import log
+from rewards.rouge import tokens
+
+MAX_ROWS = 2000
+"""The features of 2,000 long papers take about half a gigabyte, and each process holds its own."""
+RIDGE = 3.0
+_WEIGHT_OF_A_ROW = 50.0
+_ITERATIONS = 100
+
+
+def fit_picker(examples: Examples, ratio: float) -> Picker:
+    """It picks `ratio` times the words that references have, for a document of that length."""
+    every = math.ceil(len(examples) / MAX_ROWS)
+    parts, labels, weights, lengths, offset = [], [], [], [], 0
+    for example in islice(examples, 0, None, every):
+        found, reference = sentences(example.document), example.summary or ""
+        part, words = features(example.document, found), max(1, int(found.lengths.sum()))
+        parts.append(part._replace(rows=part.rows + offset))
+        labels.append(overlaps(found, reference))
+        weights.append(_WEIGHT_OF_A_ROW * found.lengths / words)
+        lengths.append((words / USUAL_WORDS, max(1, len(tokens(reference)))))
+        offset += len(found.spans)
+    matrix = Features(*map(np.concatenate, zip(*parts, strict=True)))
+    usual, growth = _power_law(*np.log(lengths).T)
+    picker = Picker(ridge(matrix, np.concatenate(labels), np.concatenate(weights)), ratio * usual, growth)
+    log.info(
+        f"The picker, fitted on {len(parts)} of {len(examples)} rows, keeps {picker.words:.0f} words of a document of "
+        f"{USUAL_WORDS}, and {picker.words * 4**growth:.0f} of one of {4 * USUAL_WORDS}."
+    )
+    return picker
+
+
+def ridge(matrix: Features, labels: NDArray[np.float64], weights: NDArray[np.float64]) -> NDArray[np.float32]:
+    """The b that minimises Σ weight·(x·b − label)² + λ·|b|², by conjugate gradients."""
+
+    def transposed(by_row: NDArray[np.floating]) -> NDArray[np.floating]:
+        return np.bincount(matrix.columns, matrix.values * (weights * by_row)[matrix.rows], FEATURES).astype(float)
+
+    diagonal = np.bincount(matrix.columns, matrix.values**2 * weights[matrix.rows], FEATURES) + RIDGE
+    found, direction, residual, before = np.zeros(FEATURES), np.zeros(FEATURES), transposed(labels), 1.0
+    for _ in range(_ITERATIONS):
+        # Plain sums, since a dot product's rounding depends on the number of threads.
+        if (size := (residual**2 / diagonal).sum()) < 1e-12:
+            break
+        direction, before = residual / diagonal + size / before * direction, size
+        change = transposed(matrix.times(direction)) + RIDGE * direction
+        step = size / (direction * change).sum()
+        found, residual = found + step * direction, residual - step * change
+    return found.astype(np.float32)
+
+
+def _power_law(documents: NDArray[np.float64], references: NDArray[np.float64]) -> tuple[float, float]:
+    """From log lengths to the factor and the exponent, which stays near 0 where few rows or like lengths hide it."""
+    centred = documents - documents.mean()
+    growth = float(np.clip((centred * references).sum() / ((centred**2).sum() + 1), 0, 1))
+    return math.exp(references.mean() - growth * documents.mean()), growth
