@@ -1,4 +1,5 @@
 # Privacy policies, beside the EROS authors' released outputs. Entities are EEPD's, which is trained first.
+# The configs validate only to report, so leaving that out changes no model.
 files: {summaries: "pd_sum/{split}.csv", extractor: "pd_sum_spans/{split}.json"}
 extractor: eepd
 independent: spacy:en_core_web_sm
@@ -13,15 +14,29 @@ rows:
     against: lead
     <<: &sft {stage: sft, config: pd_sum_cpu_sft.yaml}
     options: &unpicked
-      {pick_ratio: 0, num_train_epochs: 2, per_device_train_batch_size: 1, gradient_accumulation_steps: 2}
+      eval_strategy: "no"
+      pick_ratio: 0
+      num_train_epochs: 2
+      per_device_train_batch_size: 1
+      gradient_accumulation_steps: 2
     decoding: &beams
       {num_beams: 4, no_repeat_ngram_size: 8, length_penalty: 1.0, min_target_length: 210, max_target_length: 300}
-  whole: {title: Whole documents, against: cut, <<: *sft, options: {<<: *unpicked, max_source_length: 16384}, decoding: *beams}
-  sft: {title: Picked sentences, against: whole, <<: *sft}
-  picks: {title: "Those sentences, as they stand", against: sft, start: sft, picks: true}
-  no_tp: {title: Without TP, against: sft, <<: *sft, options: {ce_weight: 1}}
-  head: {title: With the mixture head, against: sft, <<: *sft, options: {copy_head: mixture}}
-  ppo: {title: + PPO, against: sft, stage: ppo, config: pd_sum_cpu_ppo.yaml, start: sft}
+  whole:
+    title: Whole documents
+    against: cut
+    <<: *sft
+    options: {<<: *unpicked, max_source_length: 16384}
+    decoding: *beams
+  sft: {title: Picked sentences, against: whole, <<: *sft, options: &quiet {eval_strategy: "no"}}
+  picks: {title: "The picks, not rewritten", against: sft, start: sft, picks: true}
+  no_tp: {title: Without TP, against: sft, <<: *sft, options: {<<: *quiet, ce_weight: 1}}
+  ppo:
+    title: + PPO
+    against: sft
+    stage: ppo
+    config: pd_sum_cpu_ppo.yaml
+    start: sft
+    options: {<<: *quiet, eval_on_start: false}
   authors_bart: {title: Their BART, against: ppo, predictions: pd_sum/test.authors_bart.jsonl}
   authors_loss: {title: Their BART with TP, against: ppo, predictions: pd_sum/test.authors_bart_loss.jsonl}
   authors_ppo: {title: Their BART with PPO, against: ppo, predictions: pd_sum/test.authors_bart_ppo.jsonl}

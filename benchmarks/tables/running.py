@@ -104,7 +104,7 @@ def _summaries(plan: Plan, row: Row, model: str | None, examples: list[Example])
         return [" ".join(example.document.split()[: row.first_words]) for example in examples]
     if row.picks and (picker := Settings.read(Path(model)).picker):
         return [" ".join(e.document[start:end] for start, end in picker.pick(e.document)) for e in examples]
-    summarizer = Summarizer.from_pretrained(model, dtype="bfloat16" if plan.bf16 else "float32", batch_size=16)
+    summarizer = Summarizer.from_pretrained(model, dtype="bfloat16" if plan.bf16 else "float32", batch_size=32)
     summarizer._model.state_cache = StatesOnDisk(plan.out / "states")
     return list(map(str, summarizer([example.document for example in examples], **row.decoding)))
 

@@ -31,6 +31,7 @@ _BREAK = regex.compile(
     # A line of its own, also where Markdown was flattened. A wrapped line goes on in lower case.
     r"|(?:\n|##|(?<!\S)#\s)[\s#]*+(?!\p{Ll})|(?<=[.;:!?]\s?)(?:\n|##)[\s#]*+"
 )
+_LEAD_IN = regex.compile(r"[:：][*_]*\Z")
 _PIECE = regex.compile(r"\S(?:.{0,799}\Z|.{400,799}(?<=[,;:.])(?=\s)|.{0,799}(?=\s)|.{799})", regex.DOTALL)
 
 
@@ -69,6 +70,9 @@ class Picker:
         """In the document's order. `words` replaces the usual length, and the places `including` are always in."""
         found = sentences(document)
         scores = features(document, found).times(self.weights)
+        for at, (start, end) in enumerate(found.spans[:-1]):
+            if _LEAD_IN.search(document, start, end):  # "We collect:" must not go without what it collects.
+                scores[at + 1] = max(scores[at + 1], np.nextafter(scores[at], np.inf))
         needed = [any(start < to and at < end for at, to in including) for start, end in found.spans]
         usual = self.words * (max(1, found.lengths.sum()) / USUAL_WORDS) ** self.growth
         return _best(found, np.where(needed, np.inf, scores), words or usual)

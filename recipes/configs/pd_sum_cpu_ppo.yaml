@@ -1,23 +1,27 @@
-# Stage two on whole privacy policies, from the model of pd_sum_cpu_sft.yaml. Sized for 2 CPU cores.
+# Stage two on privacy policies, from the model of pd_sum_cpu_sft.yaml, on 2 CPU cores.
+# docs/results.md has the time and the scores.
 #
 #   accelerate launch recipes/ppo.py --config recipes/configs/pd_sum_cpu_ppo.yaml \
 #       --train_file pd_sum/train.csv --validation_file pd_sum/validation.csv
 model_name_or_path: runs/pd-sum-sft
 output_dir: runs/pd-sum-ppo
 freeze_encoder: true
+use_peft: true
 
-rewards: [rouge_l=2, conciseness, entity=0.5, src_p]
+rewards: [rouge_l=4, conciseness=0.5, entity, src_p]
 kl_coef: 0.005
 # Summaries of 200 tokens: the score must reach far back, and some references are longer than the limit.
 lam: 1.0
 missing_eos_penalty: 0.2
 
-max_steps: 60
-per_device_train_batch_size: 1
+max_steps: 16
+per_device_train_batch_size: 4
 num_generations: 4
-gradient_accumulation_steps: 2
+gradient_accumulation_steps: 4
 num_ppo_epochs: 1
-learning_rate: 1.0e-5
+learning_rate: 2.0e-4
+lr_scheduler_type: linear
 
-eval_steps: 20
+eval_steps: 16
+per_device_eval_batch_size: 25
 save_total_limit: 2

@@ -7,12 +7,14 @@ model_name_or_path: facebook/bart-large-cnn
 output_dir: runs/pd-sum-sft
 extractor: eepd:runs/eepd
 
-pick_ratio: 1.3
+# The model drops about an eighth of the words that it reads.
+pick_ratio: 1.5
 max_target_length: 448
 freeze_encoder: true
 use_peft: true
 lora_dropout: 0.0
 
+# Picked sentences are copied well enough as tokens.
 copy_head: none
 
 num_train_epochs: 1
@@ -22,5 +24,7 @@ warmup_steps: 10
 
 generation_num_beams: 1
 generation_no_repeat_ngram_size: 0
-eval_strategy: "no"
+
+eval_strategy: epoch
+per_device_eval_batch_size: 25
 save_total_limit: 2

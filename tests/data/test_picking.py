@@ -87,6 +87,12 @@ def test_the_picks_come_nearest_to_the_length_and_say_nothing_twice():
     assert texts(document, picked_by_reference(document, "Three four or five")) == ["Three four five."]
 
 
+def test_a_lead_in_is_never_picked_without_what_follows_it():
+    document = "**We collect:**\n- your name\n- your photos"
+    assert texts(document, earliest_first(2).pick(document)) == ["- your name"]
+    assert texts(document, earliest_first(4).pick(document)) == ["**We collect:**", "- your name"]
+
+
 def test_ridge_gives_the_closed_form():
     chance = np.random.default_rng(0)
     dense, labels, weights = chance.normal(size=(20, 6)).astype(np.float32), chance.random(20), chance.random(20)
