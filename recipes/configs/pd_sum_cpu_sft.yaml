@@ -25,6 +25,6 @@ warmup_steps: 10
 generation_num_beams: 1
 generation_no_repeat_ngram_size: 0
 
-eval_strategy: epoch
+eval_steps: 110
 per_device_eval_batch_size: 25
 save_total_limit: 2
