@@ -1,12 +1,13 @@
 """Fits a picker: ridge regression from a sentence's features to its overlap with the reference."""
 
 import math
+from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eros.data.examples import Examples
+from eros.data.examples import Example, Examples
 from eros.data.picking import FEATURES, USUAL_WORDS, Features, Picker, features, overlaps, sentences
 from eros.terminal import log
 from rewards.rouge import tokens
@@ -18,7 +19,7 @@ _WEIGHT_OF_A_ROW = 50.0
 _ITERATIONS = 100
 
 
-def fit_picker(examples: Examples, ratio: float) -> Picker:
+def fit_picker(examples: Examples | Sequence[Example], ratio: float) -> Picker:
     """It picks `ratio` times the words that references have, for a document of that length."""
     every = math.ceil(len(examples) / MAX_ROWS)
     parts, labels, weights, lengths, offset = [], [], [], [], 0
