@@ -14,22 +14,22 @@ rows:
     against: lead
     <<: &sft {stage: sft, config: pd_sum_cpu_sft.yaml}
     options: &unpicked
-      eval_strategy: "no"
+      # Without TP no entity enters training, so these rows need not wait for EEPD.
+      <<: &plain {eval_strategy: "no", ce_weight: 1, extractor: "spacy:en_core_web_sm"}
       pick_ratio: 0
-      num_train_epochs: 2
       per_device_train_batch_size: 1
       gradient_accumulation_steps: 2
     decoding: &beams
       {num_beams: 4, no_repeat_ngram_size: 8, length_penalty: 1.0, min_target_length: 210, max_target_length: 300}
   whole:
-    title: Whole documents
+    title: SFT on whole documents
     against: cut
     <<: *sft
     options: {<<: *unpicked, max_source_length: 16384}
     decoding: *beams
-  sft: {title: Picked sentences, against: whole, <<: *sft, options: &quiet {eval_strategy: "no"}}
-  picks: {title: "The picks, not rewritten", against: sft, start: sft, picks: true}
-  no_tp: {title: Without TP, against: sft, <<: *sft, options: {<<: *quiet, ce_weight: 1}}
+  picks: {title: "Picked sentences, as they are", against: lead, start: picked, picks: true}
+  picked: {title: SFT on picked sentences, against: picks, <<: *sft, options: *plain}
+  sft: {title: + TP, against: picked, <<: *sft, options: &quiet {eval_strategy: "no"}}
   ppo:
     title: + PPO
     against: sft

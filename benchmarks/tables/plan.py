@@ -62,10 +62,6 @@ class Plan:
     def file(self, split: str, stage: str | None = None) -> Path:
         return self.data / self.files.get(stage or "", self.files["summaries"]).format(split=split)
 
-    @property
-    def extractor_spec(self) -> str:
-        return f"eepd:{self.out / self.extractor}" if self.extractor in self.rows else self.extractor
-
     def settings(self, row: Row) -> dict[str, Any]:
         """All that the row's model depends on."""
         config = yaml.safe_load(read_text(CONFIGS / row.config)) if row.config else {}

@@ -39,8 +39,6 @@ def ensure_scored(plan: Plan, row: Row, split: str) -> None:
         return
     if scores_of(plan, row, split) or (row.predictions and split != "test"):
         return
-    if plan.extractor in plan.rows:
-        ensure_trained(plan, plan.rows[plan.extractor])
     model = ensure_trained(plan, row)
     log.info(f"Scoring {row.name} on {plan.file(split)}.")
     examples = _examples(plan.file(split))
@@ -48,9 +46,9 @@ def ensure_scored(plan: Plan, row: Row, split: str) -> None:
     # These are for `eros compare`, and for reading.
     written = [{"id": example.id, "prediction": text} for example, text in zip(examples, texts, strict=True)]
     write_table(plan.out / f"{row.name}.{split}.jsonl", ["id", "prediction"], written)
-    trained = _recorded(plan.out / f"{row.name}.json", plan.settings(row)) or {}
-    found = {"minutes": trained.get("minutes"), "rows": score(examples, texts, plan.extractor_spec, plan.independent)}
-    _record(plan.out / f"{row.name}.{split}.json", _writing(plan, row, split), found)
+    minutes = (_recorded(plan.out / f"{row.name}.json", plan.settings(row)) or {}).get("minutes")
+    rows = score(examples, texts, _extractor(plan), plan.independent, by_sets="src_p_sets" in plan.columns)
+    _record(plan.out / f"{row.name}.{split}.json", _writing(plan, row, split), {"minutes": minutes, "rows": rows})
 
 
 def ensure_trained(plan: Plan, row: Row) -> str | None:
@@ -66,6 +64,13 @@ def ensure_trained(plan: Plan, row: Row) -> str | None:
     return str(plan.out / row.name)
 
 
+def _extractor(plan: Plan) -> str:
+    """Its spec, once it is trained."""
+    if plan.extractor not in plan.rows:
+        return plan.extractor
+    return f"eepd:{ensure_trained(plan, plan.rows[plan.extractor])}"
+
+
 def _train(plan: Plan, row: Row, start: str | None) -> float:
     """Returns the processor's seconds, without tagging and without the passes of a frozen encoder."""
     options = plan.settings(row)["options"] | {
@@ -78,7 +83,7 @@ def _train(plan: Plan, row: Row, start: str | None) -> float:
         "use_cpu": not torch.accelerator.is_available(),
     }
     options |= {"model_name_or_path": start} if start else {}
-    options |= {"extractor": plan.extractor_spec} if row.stage == "sft" else {}
+    options |= {"extractor": _extractor(plan)} if row.stage == "sft" and "extractor" not in row.options else {}
     config, kind = _STAGES[row.stage or ""]
     trainer, states = kind(args=config(**options)), StatesOnDisk(plan.out / "states")
     if options.get("freeze_encoder"):
@@ -91,7 +96,7 @@ def _train(plan: Plan, row: Row, start: str | None) -> float:
 
 
 def _filtered(plan: Plan) -> Path:
-    kept = supported_rows(_examples(plan.file("train")), load_extractor(plan.extractor_spec), "text")
+    kept = supported_rows(_examples(plan.file("train")), load_extractor(_extractor(plan)), "text")
     write_table(path := plan.out / "filtered.jsonl", list(kept[0].row), [example.row for example in kept])
     return path
 

@@ -11,15 +11,18 @@ from extraction.loading import load_extractor
 from extraction.matching import supports
 
 
-def score(examples: Sequence[Example], texts: Sequence[str], spec: str, independent: str) -> list[Scores]:
+def score(
+    examples: Sequence[Example], texts: Sequence[str], spec: str, independent: str, by_sets: bool = True
+) -> list[Scores]:
+    """Only `by_sets` needs the documents tagged, which is slow."""
     examples = [replace(example, prediction=text) for example, text in zip(examples, texts, strict=True)]
     extractor = load_extractor(spec)
     summaries, judged = given_summaries(examples, extractor), given_summaries(examples, load_extractor(independent))
-    rows, tagged = score_examples(examples, summaries, extractor), with_entities(examples, extractor, tag_sources=True)
+    rows, tagged = score_examples(examples, summaries, extractor), with_entities(examples, extractor, by_sets)
     for row, ours, other, (example, in_document, in_reference) in zip(rows, summaries, judged, tagged, strict=True):
         source, summary = (example.document, in_document), (str(ours), ours.entities)
         supported = [entity for entity in in_reference if supports(example.document, entity)]
-        row["src_p_sets"] = share_found(summary, source, "sets")
+        row["src_p_sets"] = share_found(summary, source, "sets") if by_sets else None
         row["src_p_independent"] = share_found((str(other), other.entities), source)
         row["supported_recall"] = share_found(("", supported), summary)
     return rows
