@@ -9,8 +9,27 @@ from torch import Tensor
 from transformers import Cache, GenerationConfig, GenerationMixin, LogitsProcessor, LogitsProcessorList, PreTrainedModel
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
+from eros.data.vocabulary import Vocabulary
 from eros.inference.echoes import Echoes
 from eros.model.spancopy import Memory, SpanCopyModel
+
+
+class _NoSilence(LogitsProcessor):
+    """bart-large can write <s> until the length limit, which spells nothing.
+
+    Three special tokens in a row are what its own 3-gram blocking allows, so its usual output stays as it is.
+    """
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        silent = set(vocabulary.tokenizer.all_special_ids) - {vocabulary.end_id}
+        self.silent = [token for token in silent if token < vocabulary.size]
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        silent = input_ids.new_tensor(self.silent)
+        stuck = torch.isin(input_ids[:, 1:][:, -3:], silent).sum(1) == 3
+        if not stuck.any():
+            return scores
+        return torch.where(stuck[:, None], scores.index_fill(1, silent, -torch.inf), scores)
 
 
 class _Steps(PreTrainedModel, GenerationMixin):
@@ -55,7 +74,7 @@ def generate(
     with model.casting_once():
         sequences = _Steps(model, generation, memory).generate(
             encoder_outputs=Memory(memory.last_hidden_state[:, :1]),  # It only counts the rows.
-            logits_processor=LogitsProcessorList(processors),
+            logits_processor=LogitsProcessorList([_NoSilence(model.vocabulary), *processors]),
         )
     end = model.vocabulary.end_id
     return [row[: row.index(end) + 1] if end in row else row for row in sequences[:, len(model.opening) :].tolist()]

@@ -62,6 +62,16 @@ def test_a_plain_model_writes_what_transformers_writes(models, extractor, family
     assert generate(model, model.encode(sources), generation) == expected.tolist()
 
 
+@pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.parametrize("token", ["<s>", "<pad>"])
+def test_a_model_that_would_write_only_special_tokens_is_made_to_go_on(bart, extractor, token, beams):
+    model = tiny.with_head(bart, extractor, "none")
+    liked = model.vocabulary.tokenizer.convert_tokens_to_ids(token)
+    model.backbone.final_logits_bias[0, [liked, *model.vocabulary.tokenize(" email")[0]]] = torch.tensor([100.0, 50.0])
+    summary = Summarizer(model, load_extractor(extractor))(SHORT, num_beams=beams, max_target_length=9)
+    assert summary == "email email"
+
+
 @pytest.mark.parametrize("kind", ["mixture", "paper"])
 def test_cached_greedy_decoding_takes_the_likeliest_action_of_a_full_pass(bart, extractor, kind):
     model = tiny.with_head(bart, extractor, kind, relevance=True)
