@@ -9,6 +9,7 @@ from transformers import GenerationConfig
 from eros.data.preparation import Prepared
 from eros.inference.decoding import generate
 from eros.inference.guard import Guard, Guarded, Rewrite
+from eros.inference.repeats import without_repeats
 from eros.inference.steering import Steering
 from eros.model.spancopy import Memory, SpanCopyModel
 from extraction.entity import Entity, Extractor
@@ -77,7 +78,11 @@ class Faithful:
         processors = [self.steering.nudges(list(rewrites))] if self.steering else []
         guarded = Guarded(self.model, list(rewrites.values()), beams)
         found = generate(self.model, memory, self.search, [*processors, guarded], each=beams)
-        drafts = self._checked([at for at in rewrites for _ in range(beams)], found)
+        numbers = [at for at in rewrites for _ in range(beams)]
+        if not self.steering:
+            pairs = zip(numbers, found, strict=True)
+            found = [without_repeats(self.model, self.search, self.rows[at], actions) for at, actions in pairs]
+        drafts = self._checked(numbers, found)
         return {at: drafts[n * beams : (n + 1) * beams] for n, at in enumerate(rewrites)}
 
     def _checked(self, numbers: Sequence[int], actions: Sequence[list[int]]) -> list[Draft]:

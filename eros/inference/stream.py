@@ -9,13 +9,12 @@ from eros.data.casing import warn_if_lower_cased
 from eros.data.entity_cache import cached_entities
 from eros.data.examples import Example
 from eros.data.preparation import Cuts, Prepared, prepare
-from eros.inference.decoding import generate
 from eros.inference.faithful import Faithful
 from eros.inference.options import Decoding
 from eros.inference.steering import Steering, check_wishes, with_room
 from eros.inference.summary import Evidence, Summary, trace
 from eros.inference.wishes import Wishes, with_requested
-from eros.inference.writing import Written, in_groups, write_summaries
+from eros.inference.writing import Written, in_groups, plainly, write_summaries
 from eros.model.spancopy import Memory, SpanCopyModel
 from eros.terminal import log, some
 from extraction.entity import Extractor
@@ -93,7 +92,8 @@ def _write(
     unsupported: dict[int, list[str]] = {}
 
     def decode(numbers: Sequence[int], memory: Memory) -> list[list[int]]:
-        actions = steering.decode(numbers, memory) if steering else generate(model, memory, generation)
+        batch = [rows[at] for at in numbers]
+        actions = steering.decode(numbers, memory) if steering else plainly(model, batch, memory, generation)
         if not request.faithful:
             return actions
         drafts = Faithful(model, extractor, rows, generation, steering).rewrite(numbers, memory, actions)

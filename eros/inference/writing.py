@@ -9,6 +9,7 @@ from transformers import GenerationConfig
 from eros.data.batches import SourceBatch
 from eros.data.preparation import Prepared
 from eros.inference.decoding import generate
+from eros.inference.repeats import without_repeats
 from eros.inference.summary import Summary, trace
 from eros.model.spancopy import Memory, SpanCopyModel
 from eros.terminal import progress_bar
@@ -59,9 +60,8 @@ def write_summaries(
         count = max(1, min(batch_size, batch_size * _TOKENS_PER_ROW // len(rows[waiting[0]].source.ids)))
         batch, waiting = waiting[:count], waiting[count:]
         memory = model.encode(SourceBatch.of([rows[at].source for at in batch]).to(model.device))
-        actions.update(
-            zip(batch, decode(batch, memory) if decode else generate(model, memory, generation), strict=True)
-        )
+        taken = decode(batch, memory) if decode else plainly(model, [rows[at] for at in batch], memory, generation)
+        actions.update(zip(batch, taken, strict=True))
         if memory.relevance is not None:
             relevance.update(zip(batch, memory.relevance.sigmoid().tolist(), strict=True))
     written = spell_out(model, extractor, rows, [actions[at] for at in range(len(rows))])
@@ -69,6 +69,14 @@ def write_summaries(
         replace(item, relevance=relevance.get(at, [])[: len(item.row.source.candidates)])
         for at, item in enumerate(written)
     ]
+
+
+def plainly(
+    model: SpanCopyModel, rows: Sequence[Prepared], memory: Memory, generation: GenerationConfig
+) -> list[list[int]]:
+    """Each row's actions, without steering."""
+    found = zip(rows, generate(model, memory, generation), strict=True)
+    return [without_repeats(model, generation, row, actions) for row, actions in found]
 
 
 def spell_out(

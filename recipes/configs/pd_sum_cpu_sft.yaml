@@ -23,8 +23,8 @@ learning_rate: 4.0e-4
 warmup_steps: 10
 
 generation_num_beams: 1
-# Policies repeat short phrases, but only one reference in twenty repeats 10 tokens. Without any limit the model loops.
-generation_no_repeat_ngram_size: 10
+# Policies repeat their phrases, and blocking makes the model invent other endings for them.
+generation_no_repeat_ngram_size: 0
 
 eval_steps: 110
 per_device_eval_batch_size: 25
