@@ -13,23 +13,22 @@ from eros.data.vocabulary import Vocabulary
 from eros.inference.echoes import Echoes
 from eros.model.spancopy import Memory, SpanCopyModel
 
+MOST_BLANKS = 4
+"""In a row. bart-large-cnn's own 3-gram blocking allows three of a kind, so its usual output stays as it is."""
+
 
 class _NoSilence(LogitsProcessor):
-    """bart-large can write <s> until the length limit, which spells nothing.
-
-    Three special tokens in a row are what its own 3-gram blocking allows, so its usual output stays as it is.
-    """
+    """bart-large can write <s>, or spaces, until the length limit."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        silent = set(vocabulary.tokenizer.all_special_ids) - {vocabulary.end_id}
-        self.silent = [token for token in silent if token < vocabulary.size]
+        self.blanks = vocabulary.blanks
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        silent = input_ids.new_tensor(self.silent)
-        stuck = torch.isin(input_ids[:, 1:][:, -3:], silent).sum(1) == 3
+        blanks = input_ids.new_tensor(self.blanks)
+        stuck = torch.isin(input_ids[:, 1:][:, -MOST_BLANKS:], blanks).sum(1) == MOST_BLANKS
         if not stuck.any():
             return scores
-        return torch.where(stuck[:, None], scores.index_fill(1, silent, -torch.inf), scores)
+        return torch.where(stuck[:, None], scores.index_fill(1, blanks, -torch.inf), scores)
 
 
 class _Steps(PreTrainedModel, GenerationMixin):

@@ -63,13 +63,13 @@ def test_a_plain_model_writes_what_transformers_writes(models, extractor, family
 
 
 @pytest.mark.parametrize("beams", [1, 3])
-@pytest.mark.parametrize("token", ["<s>", "<pad>"])
-def test_a_model_that_would_write_only_special_tokens_is_made_to_go_on(bart, extractor, token, beams):
+@pytest.mark.parametrize("token", ["<s>", "<pad>", "Ġ", "Ċ"])
+def test_a_model_that_would_write_only_blanks_is_made_to_go_on(bart, extractor, token, beams):
     model = tiny.with_head(bart, extractor, "none")
     liked = model.vocabulary.tokenizer.convert_tokens_to_ids(token)
     model.backbone.final_logits_bias[0, [liked, *model.vocabulary.tokenize(" email")[0]]] = torch.tensor([100.0, 50.0])
-    summary = Summarizer(model, load_extractor(extractor))(SHORT, num_beams=beams, max_target_length=9)
-    assert summary == "email email"
+    summary = Summarizer(model, load_extractor(extractor))(SHORT, num_beams=beams, max_target_length=11)
+    assert summary.split() == ["email", "email"]
 
 
 @pytest.mark.parametrize("kind", ["mixture", "paper"])
