@@ -37,7 +37,7 @@ rows:
     config: pd_sum_cpu_ppo.yaml
     start: sft
     options: {<<: *quiet, eval_on_start: false}
-  authors_bart: {title: Their BART, against: ppo, predictions: pd_sum/test.authors_bart.jsonl}
-  authors_loss: {title: Their BART with TP, against: ppo, predictions: pd_sum/test.authors_bart_loss.jsonl}
-  authors_ppo: {title: Their BART with PPO, against: ppo, predictions: pd_sum/test.authors_bart_ppo.jsonl}
-  authors_eros: {title: Their EROS, against: ppo, predictions: pd_sum/test.authors_eros.jsonl}
+  authors_bart: {title: Their BART, against: sft, predictions: pd_sum/test.authors_bart.jsonl}
+  authors_loss: {title: Their BART with TP, against: sft, predictions: pd_sum/test.authors_bart_loss.jsonl}
+  authors_ppo: {title: Their BART with PPO, against: sft, predictions: pd_sum/test.authors_bart_ppo.jsonl}
+  authors_eros: {title: Their EROS, against: sft, predictions: pd_sum/test.authors_eros.jsonl}
