@@ -12,7 +12,7 @@ from statistics import mean
 
 from eros.data.columns import Columns
 from eros.data.examples import Example, examples_of
-from eros.data.picking import Span, picked_by_reference
+from eros.data.picking import Span, picked_by_reference, text_at
 from eros.data.tables import read_table
 from eros.process import as_command
 from eros.training.sft.picker import fit_picker
@@ -32,7 +32,7 @@ def held_out(examples: Sequence[Example], rows: int, ratio: float) -> list[Picke
 
 
 def scores(picked: Sequence[Picked]) -> str:
-    pairs = [(" ".join(e.document[start:end] for start, end in spans), e.summary or "") for e, spans in picked]
+    pairs = [(text_at(e.document, spans), e.summary or "") for e, spans in picked]
     return " / ".join(f"{100 * mean(rouge(f'rouge{kind}', *pair) for pair in pairs):.1f}" for kind in "12L")
 
 

@@ -14,6 +14,7 @@ from benchmarks.tables.states import StatesOnDisk
 from eros import ExtractorConfig, ExtractorTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer, Summarizer
 from eros.data.columns import Columns
 from eros.data.examples import Example, examples_of
+from eros.data.picking import text_at
 from eros.data.tables import read_table, write_table
 from eros.evaluation.data_table import supported_rows
 from eros.evaluation.systems import paired
@@ -108,7 +109,7 @@ def _summaries(plan: Plan, row: Row, model: str | None, examples: list[Example])
     if model is None:
         return [" ".join(example.document.split()[: row.first_words]) for example in examples]
     if row.picks and (picker := Settings.read(Path(model)).picker):
-        return [" ".join(e.document[start:end] for start, end in picker.pick(e.document)) for e in examples]
+        return [text_at(e.document, picker.pick(e.document)) for e in examples]
     summarizer = Summarizer.from_pretrained(model, dtype="bfloat16" if plan.bf16 else "float32", batch_size=32)
     summarizer._model.state_cache = StatesOnDisk(plan.out / "states")
     return list(map(str, summarizer([example.document for example in examples], **row.decoding)))

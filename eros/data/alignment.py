@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from eros.data.picking import Span
+from eros.data.picking import Span, text_at
 from eros.data.vocabulary import Vocabulary, space_after
 from eros.data.windows import Reading, window_ends
 from extraction.entity import Entity
@@ -49,7 +49,7 @@ class Source:
         return [candidate.entity.text for candidate in self.candidates]
 
     def text(self, document: str) -> str:
-        return " ".join(document[start:end] for start, end in self.read)
+        return text_at(document, self.read)
 
 
 @dataclass(frozen=True, slots=True)

@@ -84,6 +84,10 @@ def picked_by_reference(document: str, reference: str) -> list[Span]:
     return _best(found, overlaps(found, reference), len(tokens(reference)))
 
 
+def text_at(document: str, spans: Sequence[Span]) -> str:
+    return " ".join(document[start:end] for start, end in spans)
+
+
 def sentences(document: str) -> Sentences:
     """At least one, of at most 800 characters each. Marks between them, and any without a word, are left out."""
     edges = [0, *(edge for gap in _BREAK.finditer(document) for edge in gap.span()), len(document)]

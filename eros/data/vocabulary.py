@@ -114,9 +114,9 @@ class Vocabulary:
         return frozenset(token for token, marked in enumerate(runs_on) if marked and token != self.end_id)
 
     @cached_property
-    def blanks(self) -> list[int]:
+    def blanks(self) -> frozenset[int]:
         """The tokens that spell only white space, or nothing. The end token is not among them."""
-        return [token for token, piece in enumerate(self.pieces) if not piece.strip() and token != self.end_id]
+        return frozenset(token for token, piece in enumerate(self.pieces) if not piece.strip()) - {self.end_id}
 
     @cached_property
     def word_starts(self) -> list[bool]:

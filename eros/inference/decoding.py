@@ -12,6 +12,7 @@ from transformers.modeling_outputs import Seq2SeqLMOutput
 from eros.data.vocabulary import Vocabulary
 from eros.inference.echoes import Echoes
 from eros.model.spancopy import Memory, SpanCopyModel
+from eros.model.unfinished import Unfinished
 
 MOST_BLANKS = 4
 """In a row. bart-large-cnn's own 3-gram blocking allows three of a kind, so its usual output stays as it is."""
@@ -24,11 +25,12 @@ class _NoSilence(LogitsProcessor):
         self.blanks = vocabulary.blanks
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        blanks = input_ids.new_tensor(self.blanks)
-        stuck = torch.isin(input_ids[:, 1:][:, -MOST_BLANKS:], blanks).sum(1) == MOST_BLANKS
-        if not stuck.any():
+        tails = input_ids[:, 1:][:, -MOST_BLANKS:].tolist()
+        stuck = [len(tail) == MOST_BLANKS and self.blanks.issuperset(tail) for tail in tails]
+        if not any(stuck):
             return scores
-        return torch.where(stuck[:, None], scores.index_fill(1, blanks, -torch.inf), scores)
+        silenced = scores.index_fill(1, input_ids.new_tensor(list(self.blanks)), -torch.inf)
+        return torch.where(scores.new_tensor(stuck, dtype=torch.bool)[:, None], silenced, scores)
 
 
 class _Steps(PreTrainedModel, GenerationMixin):
@@ -42,11 +44,16 @@ class _Steps(PreTrainedModel, GenerationMixin):
         self.generation_config = generation
 
     def forward(self, decoder_input_ids: Tensor, encoder_outputs: Any, cache: Cache, **kwargs: Any) -> Seq2SeqLMOutput:
+        count, model = len(decoder_input_ids), self.spancopy
         if not cache.get_seq_length():
             rows = len(self.memory.mask)
-            documents = torch.arange(rows, device=self.device).repeat_interleave(len(decoder_input_ids) // rows)
-            self.memory = self.spancopy.attend(self.memory, documents, cache)[0]
-        log_probs, _ = self.spancopy.step(decoder_input_ids, self.memory, cache)
+            documents = torch.arange(rows, device=self.device).repeat_interleave(count // rows)
+            self.batch = Unfinished(model.attend(self.memory, documents, cache)[0], cache, count)
+        elif count > 1 and (self.generation_config.num_beams or 1) == 1:  # Beams do not show when their search is over.
+            self.batch.finish(decoder_input_ids[self.batch.rows, -1] == model.vocabulary.end_id)
+        log_probs, _ = model.step(decoder_input_ids[self.batch.rows], self.batch.memory, cache)
+        if len(log_probs) < count:  # `generate` pads the finished rows, whatever their scores.
+            log_probs = log_probs.new_zeros(count, log_probs.shape[1]).index_copy_(0, self.batch.rows, log_probs)
         return Seq2SeqLMOutput(logits=log_probs.unsqueeze(1), cache=cache)
 
     def _reorder_cache(self, cache: Cache, beams: Tensor) -> Cache:

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from transformers import GenerationConfig
 
-from eros.data.picking import Sentences, sentences
+from eros.data.picking import sentences
 from eros.data.preparation import Prepared
 from eros.model.spancopy import SpanCopyModel
 
@@ -21,7 +21,7 @@ def without_repeats(model: SpanCopyModel, generation: GenerationConfig, row: Pre
     vocabulary, names = model.vocabulary, row.source.names
     written = sentences(vocabulary.render(actions, names)[0])
     picks = [words for span in row.source.read for words in sentences(row.example.document[slice(*span)]).words]
-    dropped = repeats(written, picks)
+    dropped = repeats(written.words, picks)
     if vocabulary.end_id not in actions and any(dropped[-2:-1]):
         dropped[-1] = True  # The limit came in mid-loop.
     if not any(dropped):
@@ -33,14 +33,14 @@ def without_repeats(model: SpanCopyModel, generation: GenerationConfig, row: Pre
     return kept + [vocabulary.end_id] * dropped[-1]
 
 
-def repeats(written: Sentences, picks: list[list[str]]) -> list[bool]:
+def repeats(written: list[list[str]], picks: list[list[str]]) -> list[bool]:
     """For each sentence, whether it has been said, or most of its word pairs have, as often as the picks have them.
 
     A pick's first copy is never a repeat.
     """
     allowed = Counter(pair for words in picks for pair in pairwise(words))
     said, kept, found = Counter[tuple[str, str]](), list[list[str]](), []
-    for words in written.words:
+    for words in written:
         pairs = list(pairwise(words))
         spent = sum(said[pair] >= max(1, allowed[pair]) for pair in pairs)
         found.append(words in kept or (2 * spent > len(pairs) and words not in picks))

@@ -23,7 +23,7 @@ FIRST, SECOND = "Acme collects your email every day.", "Cobalt sends it to Dunmo
 )
 def test_a_phrase_may_come_as_often_as_the_picks_have_it(written, expected):
     picks = sentences("We share it with banks. We share it with shops.").words
-    assert repeats(sentences(written), picks) == expected
+    assert repeats(sentences(written).words, picks) == expected
 
 
 @pytest.fixture

@@ -82,6 +82,27 @@ def test_cached_greedy_decoding_takes_the_likeliest_action_of_a_full_pass(bart, 
         assert model.step(previous[:, :at], model.encode(sources), None)[0].argmax() == action
 
 
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_finished_rows_leave_the_batch_and_change_no_other(models, extractor, family, monkeypatch):
+    model, sizes = tiny.with_head(models[family], extractor), []
+    texts, lengths, step = [SHORT, LONG, "no names", *tiny.NAMES[:2]], [2, 9, 4, 7, 4], model.step
+    monkeypatch.setattr(model, "step", lambda previous, *rest: sizes.append(len(previous)) or step(previous, *rest))
+
+    def written(texts, lengths):
+        def ending(ids, scores):
+            due = torch.tensor(lengths) == ids.shape[1] - len(model.opening) + 1
+            scores[:, model.vocabulary.end_id] = torch.where(due, 100.0, -torch.inf)
+            return scores
+
+        memory = model.encode(tiny.batches(model, [{"document": text} for text in texts])[0])
+        return generate(model, memory, Decoding(num_beams=1, max_target_length=12).applied_to(model), [ending])
+
+    together = written(texts, lengths)
+    assert list(map(len, together)) == lengths
+    assert sizes[-9:] == [5, 5, 5, 5, 2, 2, 2, 1, 1]
+    assert together == [written([text], [length])[0] for text, length in zip(texts, lengths, strict=True)]
+
+
 def test_sampling_varies_and_follows_the_seed(summarizer):
     def draw(seed):
         torch.manual_seed(seed)

@@ -11,11 +11,9 @@ from torch.nn.functional import pad
 from eros.data.alignment import Source
 from eros.data.batches import PAD, SourceBatch, Tensors
 from eros.model.attention import empty_cache
+from eros.model.unfinished import Unfinished
 from eros.training.ppo.policy import Policy
 from extraction.errors import ErosError
-
-# Dropping finished rows copies the cache, which pays only when this share of them can go.
-_DROP_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -92,24 +90,18 @@ def _sample(policy: Policy, sources: SourceBatch, documents: Tensor, draws: Tens
     actions = torch.full(draws.shape, PAD, device=model.device)
     log_probs, values = torch.zeros(2, *actions.shape, device=model.device)
     cache, draws = empty_cache(), draws.to(model.device)
-    memory, _ = model.attend(model.encode(sources), documents, cache)
+    batch = Unfinished(model.attend(model.encode(sources), documents, cache)[0], cache, count)
     previous = actions.new_tensor(model.opening).expand(count, -1)
-    rows = torch.arange(count, device=model.device)
-    writing = torch.ones_like(rows, dtype=torch.bool)
     for t in range(actions.shape[1]):
-        distribution, hidden = model.step(previous, memory, cache, policy.temperature)
-        previous = _drawn(distribution, draws[rows, t])
-        actions[rows, t] = previous[:, 0].masked_fill(~writing, PAD)
-        log_probs[rows, t] = distribution.gather(1, previous)[:, 0] * writing
+        rows, writing = batch.rows, batch.writing
+        distribution, hidden = model.step(previous, batch.memory, cache, policy.temperature)
+        drawn = _drawn(distribution, draws[rows, t])
+        actions[rows, t] = drawn[:, 0].masked_fill(~writing, PAD)
+        log_probs[rows, t] = distribution.gather(1, drawn)[:, 0] * writing
         values[rows, t] = policy.values(hidden) * writing
-        writing &= previous[:, 0] != model.vocabulary.end_id
-        left = int(writing.sum())
-        if left == 0:
+        if not batch.finish(drawn[:, 0] == model.vocabulary.end_id):
             break
-        if left <= (1 - _DROP_SHARE) * len(rows):
-            keep = writing.nonzero()[:, 0]
-            rows, writing, previous, memory = rows[keep], writing[keep], previous[keep], memory.rows(keep)
-            (cache.self_attention_cache if memory.segments else cache).batch_select_indices(keep)
+        previous = actions[batch.rows, t, None].clamp(min=0)
     return Sampled(actions, log_probs, values).rows(torch.arange(count))
 
 
