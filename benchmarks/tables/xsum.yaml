@@ -27,8 +27,12 @@ rows:
     <<: *ppo
     options: {num_generations: 1, per_device_train_batch_size: 16}
   faithful: {title: PPO and `--faithful`, against: ppo, start: ppo, decoding: {faithful: true}}
-  no_rouge_l: {title: PPO without `rouge_l`, against: ppo, <<: *ppo, without: rouge_l}
-  no_conciseness: {title: PPO without `conciseness`, against: ppo, <<: *ppo, without: conciseness}
-  no_entity: {title: PPO without `entity`, against: ppo, <<: *ppo, without: entity}
-  no_src_p: {title: PPO without `src_p`, against: ppo, <<: *ppo, without: src_p}
-  no_repetition: {title: PPO without `repetition`, against: ppo, <<: *ppo, without: repetition}
+  no_rouge_l:
+    title: PPO without `rouge_l`
+    without: rouge_l
+    # The config validates only to report, so leaving that out changes no model.
+    <<: &ablation {<<: *ppo, against: ppo, options: {eval_strategy: "no", eval_on_start: false}}
+  no_conciseness: {title: PPO without `conciseness`, <<: *ablation, without: conciseness}
+  no_entity: {title: PPO without `entity`, <<: *ablation, without: entity}
+  no_src_p: {title: PPO without `src_p`, <<: *ablation, without: src_p}
+  no_repetition: {title: PPO without `repetition`, <<: *ablation, without: repetition}
