@@ -22,6 +22,8 @@ from eros.model.settings import Settings
 from eros.terminal import log
 from extraction.loading import load_extractor
 
+_DECODED_AT_ONCE = 32
+"""Counting each beam."""
 _STAGES: dict[str, Any] = {
     "sft": (SFTConfig, SFTTrainer),
     "ppo": (PPOConfig, PPOTrainer),
@@ -110,7 +112,8 @@ def _summaries(plan: Plan, row: Row, model: str | None, examples: list[Example])
         return [" ".join(example.document.split()[: row.first_words]) for example in examples]
     if row.picks and (picker := Settings.read(Path(model)).picker):
         return [text_at(e.document, picker.pick(e.document)) for e in examples]
-    summarizer = Summarizer.from_pretrained(model, dtype="bfloat16" if plan.bf16 else "float32", batch_size=32)
+    documents = max(1, _DECODED_AT_ONCE // row.decoding.get("num_beams", 1))
+    summarizer = Summarizer.from_pretrained(model, dtype="bfloat16" if plan.bf16 else "float32", batch_size=documents)
     summarizer._model.state_cache = StatesOnDisk(plan.out / "states")
     return list(map(str, summarizer([example.document for example in examples], **row.decoding)))
 
