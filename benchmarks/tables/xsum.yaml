@@ -21,12 +21,8 @@ rows:
   seed_1: {title: + PPO with seed 1, against: sft, <<: *ppo, options: {seed: 1}}
   seed_2: {title: + PPO with seed 2, against: sft, <<: *ppo, options: {seed: 2}}
   rloo: {title: RLOO in its place, against: ppo, <<: *ppo, options: {advantage_estimator: rloo}}
-  one_sample:
-    title: PPO with one sample a document
-    against: ppo
-    <<: *ppo
-    options: {num_generations: 1, per_device_train_batch_size: 16}
   faithful: {title: PPO and `--faithful`, against: ppo, start: ppo, decoding: {faithful: true}}
+  beams: {title: PPO and 4 beams, against: ppo, start: ppo, decoding: {num_beams: 4}}
   no_rouge_l:
     title: PPO without `rouge_l`
     without: rouge_l
