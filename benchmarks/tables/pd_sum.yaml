@@ -27,7 +27,7 @@ rows:
     <<: *sft
     options: {<<: *unpicked, max_source_length: 16384}
     decoding: *beams
-  picks: {title: "Picked sentences, as they are", against: lead, start: picked, picks: true}
+  picks: {title: "Picked sentences, as they are", against: cut, start: picked, picks: true}
   picked: {title: SFT on picked sentences, against: picks, <<: *sft, options: *plain}
   sft: {title: + TP, against: picked, <<: *sft, options: &quiet {eval_strategy: "no"}}
   ppo:
