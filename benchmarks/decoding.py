@@ -45,7 +45,7 @@ def main() -> None:
     args = parser.parse_args()
     quieten_libraries()
     choose_fastest_products()
-    plain, model = AutoModelForSeq2SeqLM.from_pretrained(args.model), load_model(args.model)
+    plain, model = AutoModelForSeq2SeqLM.from_pretrained(args.model, use_kernels=False), load_model(args.model)
     model.set_head("mixture", relevance=True)
     set_reading(model, 512, None)
     examples = examples_of(read_table(args.file, Columns()), Columns())[:8]

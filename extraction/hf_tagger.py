@@ -7,19 +7,18 @@ from transformers import AutoModelForTokenClassification, AutoTokenizer, pipelin
 
 from extraction.entity import Extractor, folder_stamp
 from extraction.errors import ErosError, first_line
-from extraction.pretrained import unused_weights_unreported
+from extraction.pretrained import load_pretrained, set_kernels
 
 
 class HuggingFaceTagger(Extractor):
     """A BIO tagger by Hub name or folder. It reads long text in overlapping windows."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, use_kernels: bool = False) -> None:
         self.spec = f"hf:{name}"
         mend = "Name a trained token-classification model, such as hf:dslim/bert-base-NER."
         try:
             tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True, padding_side="right")
-            with unused_weights_unreported():
-                model, loaded = AutoModelForTokenClassification.from_pretrained(name, output_loading_info=True)
+            model, loaded = load_pretrained(AutoModelForTokenClassification, name)
         except (OSError, ValueError) as error:
             raise ErosError(f"extractor {self.spec}: cannot load it ({first_line(error)}). {mend}") from error
         if loaded["missing_keys"]:
@@ -34,6 +33,7 @@ class HuggingFaceTagger(Extractor):
             aggregation_strategy="first",
             stride=tokenizer.model_max_length // 8,
         )
+        set_kernels(model, use_kernels)
         self.labels = {name.removeprefix("B-").removeprefix("I-") for name in model.config.id2label.values()} - {"O"}
         self.cased = tokenizer.tokenize("Paris") != tokenizer.tokenize("paris")
         commit = getattr(model.config, "_commit_hash", None)

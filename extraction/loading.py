@@ -44,14 +44,14 @@ def spec_of(parts: Sequence[Part]) -> str:
     return "+".join(f"{kind}:{name}" + (f"[{','.join(labels)}]" if labels else "") for kind, name, labels in parts)
 
 
-def load_extractor(spec: str = DEFAULT_EXTRACTOR, pronouns: bool = False) -> Extractor:
+def load_extractor(spec: str = DEFAULT_EXTRACTOR, pronouns: bool = False, use_kernels: bool = False) -> Extractor:
     """A NAME is a package, a Hub name or a folder.
 
     EEPD's scheme tags "we" and "you". Every policy supports those, and they name nobody, so they are left out of all
     that concerns summaries unless `pronouns` is set.
     """
     parts = parse_spec(spec)
-    taggers = [getattr(import_module(_KINDS[kind][0]), _KINDS[kind][1])(name) for kind, name, _ in parts]
+    taggers = [_tagger(kind, name, use_kernels) for kind, name, _ in parts]
     for part, tagger in zip(parts, taggers, strict=True):
         if unknown := set(part.labels) - tagger.labels:
             known = ", ".join(sorted(tagger.labels))
@@ -61,3 +61,8 @@ def load_extractor(spec: str = DEFAULT_EXTRACTOR, pronouns: bool = False) -> Ext
         return taggers[0]
     wanted = [(tagger, set(part.labels)) for part, tagger in zip(parts, taggers, strict=True)]
     return Combination(spec, wanted, pronouns)
+
+
+def _tagger(kind: str, name: str, use_kernels: bool) -> Extractor:
+    build = getattr(import_module(_KINDS[kind][0]), _KINDS[kind][1])
+    return build(name, use_kernels) if kind in ("hf", "eepd") else build(name)

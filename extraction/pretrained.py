@@ -1,13 +1,12 @@
 """What every loader of pretrained weights needs: finding them by folder or Hub name, and seeing that they are whole."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
-from transformers import logging
+from transformers import PreTrainedModel, logging
 
 from extraction.errors import ErosError, first_line
 
@@ -33,18 +32,29 @@ def folder_for(name: str, marker: str) -> Path:
         raise ErosError(f"{name}: cannot download it from the Hub ({first_line(error)}). Try again.") from error
 
 
-@contextmanager
-def unused_weights_unreported() -> Iterator[None]:
-    """transformers would print a table of the pretraining head, which is rightly left behind."""
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-
-
 def refuse_missing_weights(loading_info: Mapping[str, Any], unless: str) -> None:
     """transformers fills in a missing weight at random. Raises ValueError for one without `unless` in its name."""
     if missing := sorted(key for key in loading_info["missing_keys"] if unless not in key):
         raise ValueError(f"{len(missing)} weights are missing, such as {missing[0]}")
+
+
+def load_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[PreTrainedModel, Mapping[str, Any]]:
+    """The model and its loading info. Hub kernels stay off: on CUDA, transformers would download native code."""
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # Or it prints a table of the pretraining head, which is rightly left behind.
+    try:
+        return auto_class.from_pretrained(name, use_kernels=False, output_loading_info=True, **options)
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+def set_kernels(module: Any, enabled: bool) -> None:
+    """Switch Hub kernels for each transformers model within `module`. Call it once that is on its device."""
+    if not isinstance(module, PreTrainedModel):
+        for child in module.children():
+            set_kernels(child, enabled)
+    elif module.use_kernels != enabled:
+        try:
+            module.use_kernels = enabled
+        except (OSError, ValueError) as error:
+            raise ErosError(f"use_kernels: cannot load them ({first_line(error)}). Leave it out.") from error

@@ -71,8 +71,9 @@ def _examples(args: Namespace) -> list[Example]:
 
 def _summaries(args: Namespace, examples: list[Example]) -> tuple[Extractor, list[Summary]]:
     if not args.model:
-        extractor = load_extractor(args.extractor or DEFAULT_EXTRACTOR)
+        extractor = load_extractor(args.extractor or DEFAULT_EXTRACTOR, use_kernels=args.use_kernels)
         return extractor, given_summaries(examples, extractor)
     from eros.cli.generating import write_for_scoring  # Takes seconds, which scoring a file need not wait for.
 
-    return write_for_scoring(args, examples, load_extractor(args.extractor) if args.extractor else None)
+    judge = load_extractor(args.extractor, use_kernels=args.use_kernels) if args.extractor else None
+    return write_for_scoring(args, examples, judge)

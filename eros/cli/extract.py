@@ -54,7 +54,7 @@ def _extractor(args: Namespace) -> Extractor:
 
     quieten_libraries()
     choose_fastest_products()
-    return load_extractor(args.extractor or DEFAULT_EXTRACTOR, pronouns=True)
+    return load_extractor(args.extractor or DEFAULT_EXTRACTOR, pronouns=True, use_kernels=args.use_kernels)
 
 
 def _tagged(extractor: Extractor, texts: Sequence[str]) -> Iterator[list[Entity]]:

@@ -38,7 +38,7 @@ def gather_systems(args: Namespace) -> list[System]:
     texts = {
         name: paired(data, rows, [e.prediction for e in rows], (source, name)) for name, (_, rows) in files.items()
     }
-    judge, summaries = load_extractor(args.extractor) if args.extractor else None, {}
+    judge, summaries = load_extractor(args.extractor, use_kernels=args.use_kernels) if args.extractor else None, {}
     for name in models:
         judge, summaries[name] = _written(name, args, data, judge)
     judge = judge or load_extractor(DEFAULT_EXTRACTOR)

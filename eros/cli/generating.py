@@ -30,7 +30,7 @@ def load_summarizer(args: Namespace, extractor: str | None) -> tuple[Summarizer,
     quieten_libraries()
     choose_fastest_products()
     given = {name: getattr(args, name) for name in LOADING if getattr(args, name) is not None}
-    summarizer = Summarizer.from_pretrained(args.model, extractor=extractor, **given)
+    summarizer = Summarizer.from_pretrained(args.model, extractor=extractor, use_kernels=args.use_kernels, **given)
     set_seed(42 if args.seed is None else args.seed)
     return summarizer, decoding
 

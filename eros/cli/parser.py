@@ -65,6 +65,7 @@ def build_parser() -> ArgumentParser:
     command = _command(commands, "extract", "list the entities of each document", "extract")
     _documents(command, f"{_EXTRACTOR} (default: spacy:en_core_web_sm)")
     _flag(command, "score", action="store_true", help="score the extractor against the files' labelled spans")
+    _kernels(command)
 
     _data_commands(commands.add_parser("data", help="describe, filter or download a data set"))
 
@@ -144,6 +145,10 @@ def _json(command: ArgumentParser) -> None:
     _flag(command, "json", action="store_true", help="print JSON alone")
 
 
+def _kernels(group: Any) -> None:
+    _flag(group, "use_kernels", action="store_true", help="let transformers download and run kernels, on a GPU")
+
+
 def _html(command: ArgumentParser, content: str) -> None:
     _flag(command, "html", type=Path, metavar="OUT.html", help=f"also write a page with {content}")
 
@@ -180,6 +185,7 @@ def _generation(command: ArgumentParser) -> None:
     group = command.add_argument_group("generating", "Lengths and beams default to those saved with the model.")
     for name, (kind, about) in (DECODING | LOADING).items():
         _flag(group, name, type=kind, metavar={int: "N", float: "X", str: "NAME"}[kind], help=about)
+    _kernels(group)
     _flag(group, "faithful", action="store_true", default=None, help="rewrite until the source supports each entity")
     _flag(group, "do_sample", action="store_true", default=None, help="sample in place of searching")
     _flag(group, "seed", type=int, metavar="N", help="for --do-sample, and for intervals (default: 42)")

@@ -18,6 +18,7 @@ from eros.model.spancopy import SpanCopyModel
 from extraction.entity import Extractor
 from extraction.errors import ErosError, first_line
 from extraction.loading import load_extractor
+from extraction.pretrained import set_kernels
 
 DTYPES = ("float32", "bfloat16", "float16")
 
@@ -42,6 +43,7 @@ class Summarizer:
         extractor: str | None = None,
         max_source_length: int | None = None,
         batch_size: int = 8,
+        use_kernels: bool = False,
     ) -> Self:
         """Load by folder or Hub name. `extractor` and `max_source_length` default to those it was trained with."""
         if dtype not in DTYPES:
@@ -50,7 +52,8 @@ class Summarizer:
         model = load_model(name, dtype)
         merge_adapter(model)
         set_reading(model, max_source_length, extractor)
-        return cls(model.to(target), load_extractor(model.settings.extractor), batch_size)
+        set_kernels(model.to(target), use_kernels)
+        return cls(model, load_extractor(model.settings.extractor, use_kernels=use_kernels), batch_size)
 
     @overload
     def __call__(self, texts: str, **options: Any) -> Summary: ...

@@ -16,7 +16,7 @@ from eros.model.settings import SETTINGS_FILE, Settings
 from eros.model.spancopy import T5_WINDOW, SpanCopyModel
 from extraction.errors import ErosError, first_line
 from extraction.loading import parse_spec, spec_of
-from extraction.pretrained import folder_for, means_a_folder, refuse_missing_weights, unused_weights_unreported
+from extraction.pretrained import folder_for, load_pretrained, means_a_folder, refuse_missing_weights, set_kernels
 
 DEFAULT_TARGET_LENGTH = 128
 _TESTED_TYPES = ("bart", "t5", "pegasus")
@@ -55,6 +55,7 @@ def wrap(
 ) -> SpanCopyModel:
     """A transformers model as ours. Without `settings` it has no copy head, and reads as much as it was built to."""
     config, generation = backbone.config, backbone.generation_config
+    set_kernels(backbone, False)
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ErosError(f"model {config.name_or_path}: it has no usable tokenizer. Save a tokenizer.json beside it.")
     if settings is None:
@@ -122,8 +123,7 @@ def _load_ours(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase | No
 
 
 def _load_backbone(name: str, dtype: str) -> PreTrainedModel:
-    with unused_weights_unreported():
-        backbone, loaded = AutoModelForSeq2SeqLM.from_pretrained(name, dtype=dtype, output_loading_info=True)
+    backbone, loaded = load_pretrained(AutoModelForSeq2SeqLM, name, dtype=dtype)
     refuse_missing_weights(loaded, unless="embed_positions")  # PEGASUS computes its position table.
     return backbone
 

@@ -59,6 +59,7 @@ class RunConfig(Seq2SeqTrainingArguments):
     lora_dropout: float = option(0.05, "LoRA's dropout. PPO switches all dropout off.")
     lora_target_modules: list[str] | None = option(None, "Default: every linear layer but the output layer.")
     use_rslora: bool = option(False, "Scale LoRA by alpha / sqrt(r).")
+    use_kernels: bool = option(False, "Let transformers download and run kernels from the Hub, on a GPU.")
     learning_rate: float | None = option(None, "Default: 5e-5, or 1e-5 in PPO; ten times that with use_peft.")
     head_learning_rate: float | None = option(
         None, "For the new heads. Default: ten times learning_rate, up to 1e-3, or 1e-4 in PPO."

@@ -35,6 +35,7 @@ from eros.training.launcher import check_model, engine_class
 from eros.training.optimizer import build_optimizer
 from eros.training.run import Run, prefixed
 from extraction.errors import ErosError
+from extraction.pretrained import set_kernels
 from rewards.scoring import RewardError
 
 
@@ -44,6 +45,7 @@ def build_engine(run: Run, trained: nn.Module) -> Engine:
     if run.args.activation_checkpointing:
         run.model.backbone.activation_checkpointing_enable()
     optimizer = build_optimizer(trained.to(run.args.device), run.args)
+    set_kernels(trained, run.args.use_kernels)
     return engine_class()(trained, optimizer, run.args, run.precision)
 
 

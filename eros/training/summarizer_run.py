@@ -76,7 +76,7 @@ class SummarizerRun(Run):
         self.validation_examples = self.examples(self.tables[1]) if self.tables[1] else None
         self.fingerprints = self.train_examples.fingerprint, getattr(self.validation_examples, "fingerprint", "")
         self.model = _starting_model(self.args, model, tokenizer)
-        self.extractor = load_extractor(self.model.settings.extractor)
+        self.extractor = load_extractor(self.model.settings.extractor, use_kernels=args.use_kernels)
         warn_if_lower_cased(self.train_examples, self.extractor)
 
     def examples(self, table: Table) -> Examples:

@@ -22,7 +22,7 @@ class Entailment:
 
     def __init__(self, model: str = "cross-encoder/nli-MiniLM2-L6-H768", device: str = "cpu") -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(model, split_special_tokens=True)
-        self.model = AutoModelForSequenceClassification.from_pretrained(model).to(device).eval()
+        self.model = AutoModelForSequenceClassification.from_pretrained(model, use_kernels=False).to(device).eval()
         labels = {name.lower(): index for index, name in self.model.config.id2label.items()}
         if "entailment" not in labels:
             raise ValueError(f"{model} has the labels {', '.join(labels)}, and none is entailment")

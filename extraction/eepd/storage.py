@@ -10,7 +10,7 @@ from transformers import AutoModel, AutoTokenizer, PreTrainedModel
 
 from extraction.eepd.model import EEPD, Settings
 from extraction.errors import ErosError, first_line
-from extraction.pretrained import refuse_missing_weights, unused_weights_unreported
+from extraction.pretrained import load_pretrained, refuse_missing_weights
 from extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
@@ -43,8 +43,7 @@ def load(folder: Path) -> EEPD:
 
 
 def load_encoder(name: str) -> PreTrainedModel:
-    with unused_weights_unreported():
-        encoder, loaded = AutoModel.from_pretrained(name, dtype="float32", output_loading_info=True)
+    encoder, loaded = load_pretrained(AutoModel, name, dtype="float32")
     if encoder.config.is_encoder_decoder:
         raise ValueError("it is an encoder-decoder")
     refuse_missing_weights(loaded, unless="pooler")  # It summarises a whole text, and is not used.

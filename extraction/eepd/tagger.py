@@ -8,7 +8,7 @@ import torch
 from extraction.eepd import storage
 from extraction.eepd.model import EEPD, SentenceBatch
 from extraction.entity import Extractor
-from extraction.pretrained import folder_for
+from extraction.pretrained import folder_for, set_kernels
 
 _TOKENS_PER_BATCH = 1024
 
@@ -23,9 +23,10 @@ class Found(NamedTuple):
 class EEPDTagger(Extractor):
     """A folder that `eros train-extractor` wrote, or its Hub name. It runs on a GPU if there is one."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, use_kernels: bool = False) -> None:
         folder = folder_for(name, storage.SETTINGS_FILE)
         self.model = storage.load(folder).to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        set_kernels(self.model, use_kernels)
         self.spec, self.fingerprint = f"eepd:{name}", f"eepd {storage.fingerprint(folder)}"
         self.labels = set(self.model.settings.labels)
 
