@@ -21,12 +21,12 @@ from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.preparation import prepare
 from eros.data.tables import read_table
+from eros.extraction.loading import load_extractor
 from eros.inference.decoding import generate
 from eros.inference.options import Decoding
 from eros.model.loading import load_model, set_reading
 from eros.process import as_command, quieten_libraries
 from eros.products import choose_fastest_products
-from extraction.loading import load_extractor
 
 TOKENS = 48
 

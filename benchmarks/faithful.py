@@ -19,10 +19,10 @@ from eros.data.examples import examples_of
 from eros.data.tables import read_table, write_table
 from eros.evaluation.metrics import summarise
 from eros.evaluation.scoring import score_examples
+from eros.extraction.loading import load_extractor
 from eros.inference.summary import trace
 from eros.process import as_command, quieten_libraries
 from eros.products import choose_fastest_products
-from extraction.loading import load_extractor
 
 _ROWS_A_TURN = 56
 

@@ -15,8 +15,8 @@ from eros.data.examples import Example, examples_of
 from eros.data.picking import Span, picked_by_reference, text_at
 from eros.data.tables import read_table
 from eros.process import as_command
+from eros.rewards.rouge import rouge
 from eros.training.sft.picker import fit_picker
-from rewards.rouge import rouge
 
 FOLDS = 5
 Picked = tuple[Example, list[Span]]

@@ -23,10 +23,10 @@ from eros.data.columns import Columns
 from eros.data.entity_cache import cache_path
 from eros.data.examples import examples_of
 from eros.data.tables import read_table
+from eros.extraction.errors import ErosError
 from eros.process import as_command
 from eros.products import choose_fastest_products
 from eros.terminal import log
-from extraction.errors import ErosError
 
 SIDES = Path(__file__).with_name("speed")
 TRL = ["trl==0.11.4", "transformers==4.45.2", "accelerate==1.0.1", "peft==0.13.2", "rich", "rouge-score"]

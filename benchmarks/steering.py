@@ -19,7 +19,7 @@ from eros.data.examples import examples_of
 from eros.data.preparation import prepare
 from eros.data.tables import read_table
 from eros.products import choose_fastest_products
-from rewards.rouge import rouge
+from eros.rewards.rouge import rouge
 
 
 def main() -> None:

@@ -1,26 +1,15 @@
 """Train summarizers that name the right entities and invent none."""
 
 import importlib
-import importlib.util
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-
-def _refuse_shadows() -> None:
-    for name in ("extraction", "rewards"):
-        spec = importlib.util.find_spec(name)
-        ours = Path(__file__).resolve().parents[1] / name / "__init__.py"
-        if spec and spec.origin and Path(spec.origin).resolve() != ours:
-            raise ImportError(
-                f"{spec.origin} hides the `{name}` package that eros needs: rename it, or move it out of the "
-                "folder that Python starts in."
-            )
-
-
-_refuse_shadows()
+from eros.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from eros.evaluation.entity_metric import EntityMetric
+    from eros.extraction.entity import Entity
+    from eros.extraction.errors import ErosError
+    from eros.extraction.matching import supports
     from eros.inference.summarizer import Summarizer
     from eros.inference.summary import Summary
     from eros.report.summaries import Report
@@ -32,9 +21,6 @@ if TYPE_CHECKING:
     from eros.training.sft.config import SFTConfig
     from eros.training.sft.trainer import SFTTrainer
     from eros.trl_rewards import load_reward
-    from extraction.entity import Entity
-    from extraction.errors import ErosError
-    from extraction.matching import supports
 
 __all__ = [
     "Entity",
@@ -53,13 +39,12 @@ __all__ = [
     "load_reward",
     "supports",
 ]
-__version__ = "0.1.0"
 
 # Imported on first use, so that `eros --help` does not wait for torch.
 _MODULES = {
-    "Entity": "extraction.entity",
+    "Entity": "eros.extraction.entity",
     "EntityMetric": "eros.evaluation.entity_metric",
-    "ErosError": "extraction.errors",
+    "ErosError": "eros.extraction.errors",
     "ExtractorConfig": "eros.training.extractor.config",
     "ExtractorTrainer": "eros.training.extractor.trainer",
     "PPOConfig": "eros.training.ppo.config",
@@ -71,7 +56,7 @@ _MODULES = {
     "Summary": "eros.inference.summary",
     "launch": "eros.training.launch",
     "load_reward": "eros.trl_rewards",
-    "supports": "extraction.matching",
+    "supports": "eros.extraction.matching",
 }
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from extraction.errors import ErosError
+from eros.extraction.errors import ErosError
 
 
 def at_least(options: object, least: float, *names: str) -> None:

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
+from eros.extraction.errors import ErosError, first_line
 from eros.stopping import Stopped
-from extraction.errors import ErosError, first_line
 
 T = TypeVar("T")
 

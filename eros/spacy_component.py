@@ -1,13 +1,13 @@
 """Importing this registers EEPD with spaCy: `nlp.add_pipe("eepd", config={"path": DIR})`.
 
-It has no entry point. spaCy would import one for every pipeline, and fail beside anyone's own `extraction.py`.
+It has no entry point. spaCy would import one, and eros with it, for every pipeline that anyone loads.
 """
 
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import filter_spans
 
-from extraction.loading import load_extractor
+from eros.extraction.loading import load_extractor
 
 
 @Language.factory("eepd", assigns=["doc.ents", "doc.spans"])

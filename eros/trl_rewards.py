@@ -5,11 +5,11 @@ from typing import Any
 
 from eros.data.columns import Columns
 from eros.data.entity_cache import cached_entities
+from eros.extraction.errors import ErosError
+from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 from eros.inference.summary import trace
-from extraction.errors import ErosError
-from extraction.loading import DEFAULT_EXTRACTOR, load_extractor
-from rewards.plugin import RewardSpec, load_rewards
-from rewards.scoring import score
+from eros.rewards.plugin import RewardSpec, load_rewards
+from eros.rewards.scoring import score
 
 _ENTITIES = {"source_entities", "reference_entities", "completion_entities"}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from extraction.entity import Entity, Extractor
+from eros.extraction.entity import Entity, Extractor
 
 _PRONOUNS = set(
     "i me my mine we us our ours ourselves you your yours yourself yourselves he him his she her hers it its itself "

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import transformers
 from transformers import AutoModelForTokenClassification, AutoTokenizer, pipeline
 
-from extraction.entity import Extractor, folder_stamp
-from extraction.errors import ErosError, first_line
-from extraction.pretrained import load_pretrained, set_kernels
+from eros.extraction.entity import Extractor, folder_stamp
+from eros.extraction.errors import ErosError, first_line
+from eros.extraction.pretrained import load_pretrained, set_kernels
 
 
 class HuggingFaceTagger(Extractor):

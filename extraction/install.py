@@ -9,7 +9,7 @@ from importlib import invalidate_caches
 from importlib.util import find_spec
 from pathlib import Path
 
-from extraction.errors import ErosError
+from eros.extraction.errors import ErosError
 
 PIPELINE = "en_core_web_sm"
 _TIMEOUT_SECONDS = 600

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NamedTuple
 
-from extraction.combination import Combination
-from extraction.entity import Extractor
-from extraction.errors import ErosError
+from eros.extraction.combination import Combination
+from eros.extraction.entity import Extractor
+from eros.extraction.errors import ErosError
 
 DEFAULT_EXTRACTOR = "spacy:en_core_web_sm"
 
 # Imported on use: each brings in a library that takes seconds to load.
 _KINDS = {
-    "spacy": ("extraction.spacy_tagger", "SpacyTagger"),
-    "hf": ("extraction.hf_tagger", "HuggingFaceTagger"),
-    "eepd": ("extraction.eepd.tagger", "EEPDTagger"),
+    "spacy": ("eros.extraction.spacy_tagger", "SpacyTagger"),
+    "hf": ("eros.extraction.hf_tagger", "HuggingFaceTagger"),
+    "eepd": ("eros.extraction.eepd.tagger", "EEPDTagger"),
 }
 _PLUS = re.compile(rf"\s*\+\s*(?=(?:{'|'.join(_KINDS)}):)")
 _PART = re.compile(rf"({'|'.join(_KINDS)}):(.+?)(?:\[([^\[\]]+)\])?")

@@ -7,10 +7,10 @@ from functools import lru_cache
 
 import regex
 
-from extraction.entity import Entity
-from extraction.phrases import locate_phrase
-from extraction.variants import Words, variants
-from extraction.words import WORD_CHARACTER, scan, words
+from eros.extraction.entity import Entity
+from eros.extraction.phrases import locate_phrase
+from eros.extraction.variants import Words, variants
+from eros.extraction.words import WORD_CHARACTER, scan, words
 
 _ARTICLES = {"the", "a", "an"}
 _PERSON_LABELS = {"PERSON", "PER"}

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from extraction.entity import Entity
-from extraction.words import STOP, scan
+from eros.extraction.entity import Entity
+from eros.extraction.words import STOP, scan
 
 LEAST_WORDS = 4
 SHARE = 0.75

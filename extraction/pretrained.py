@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 from transformers import PreTrainedModel, logging
 
-from extraction.errors import ErosError, first_line
+from eros.extraction.errors import ErosError, first_line
 
 
 def means_a_folder(name: str) -> bool:

@@ -1,6 +1,6 @@
 """What PD-Sum's labels say about a practice: the questions that a reader of a policy has."""
 
-from extraction.entity import Extractor
+from eros.extraction.entity import Extractor
 
 QUESTIONS = {
     "What": ("data", "data_compulsory", "data_optional"),

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import spacy
 from spacy.language import Language
 
-from extraction.entity import Extractor, folder_stamp
-from extraction.errors import ErosError, first_line
+from eros.extraction.entity import Extractor, folder_stamp
+from eros.extraction.errors import ErosError, first_line
 
 _NOT_READ_BY_NER = {"tagger", "morphologizer", "parser", "senter", "attribute_ruler", "lemmatizer"}
 

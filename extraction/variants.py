@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from extraction.words import words
+from eros.extraction.words import words
 
 Words = tuple[str, ...]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from extraction.errors import ErosError
+from eros.extraction.errors import ErosError
 
 
 def write_versioned(path: Path, version: int, fields: Mapping[str, Any]) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import regex
 
-from extraction.entity import Entity
-from extraction.matching import distinct, supports
-from extraction.words import STOP, words
-from rewards.rouge import rouge, tokens
+from eros.extraction.entity import Entity
+from eros.extraction.matching import distinct, supports
+from eros.extraction.words import STOP, words
+from eros.rewards.rouge import rouge, tokens
 
 Entities = list[list[Entity]]
 Scores = list[float | None]

@@ -10,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from extraction.errors import ErosError
-from rewards.builtin import BUILTIN
+from eros.extraction.errors import ErosError
+from eros.rewards.builtin import BUILTIN
 
 ENTRY_POINT_GROUP = "eros.rewards"
 
@@ -29,7 +29,7 @@ def find_reward(name: str) -> Callable[..., Any]:
                 "or name your own as file.py:function or package.module:function."
             )
         return _guarded(name, installed[name].load)
-    # `rewards:f` next to a rewards.py means that file, not our package of the same name.
+    # `rewards:f` next to a rewards.py means that file.
     path = Path(location if location.endswith(".py") else f"{location}.py").expanduser()
     if path.is_file():
         module = _guarded(name, lambda: _import_file(path.resolve()))

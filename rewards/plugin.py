@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from extraction.errors import ErosError
-from rewards.lookup import find_reward
+from eros.extraction.errors import ErosError
+from eros.rewards.lookup import find_reward
 
 RewardSpec = str | Callable[..., Any] | Mapping[str, Any]
 
@@ -99,7 +99,7 @@ def _with_arguments(name: str, target: Callable[..., Any], args: dict[str, Any])
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     if not inspect.isclass(target) and (_BATCH_ARGUMENTS & set(parameters) or (takes_any and not args)):
         unknown = set(args) - set(parameters)
-        if unknown and (not takes_any or target.__module__ == "rewards.builtin"):
+        if unknown and (not takes_any or target.__module__ == "eros.rewards.builtin"):
             raise ErosError(f"reward {name}: it has no argument {', '.join(sorted(unknown))}. Check its args.")
         return partial(target, **args) if args else target
     mend = "Check its args. If it is a reward and not a factory, it must take (prompts, completions, **kwargs)."

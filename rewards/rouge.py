@@ -11,7 +11,7 @@ from rouge_score.scoring import fmeasure
 from rouge_score.tokenizers import Tokenizer
 from spacy.language import Language
 
-from extraction.words import UNSPACED, WORD_CHARACTER
+from eros.extraction.words import UNSPACED, WORD_CHARACTER
 
 _TOKEN = regex.compile(rf"{WORD_CHARACTER}+|{UNSPACED}\p{{M}}*", regex.VERSION1)
 _stem = lru_cache(maxsize=100_000)(PorterStemmer().stem)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from extraction.errors import ErosError
-from rewards.plugin import Reward
+from eros.extraction.errors import ErosError
+from eros.rewards.plugin import Reward
 
 
 class RewardError(ErosError):

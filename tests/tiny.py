@@ -24,8 +24,8 @@ from transformers import (
 from eros.data.batches import SourceBatch, TargetBatch
 from eros.data.examples import Example
 from eros.data.preparation import label, prepare
+from eros.extraction.loading import load_extractor
 from eros.model.loading import load_model, set_reading
-from extraction.loading import load_extractor
 
 NAMES = ["Acme", "Borealis Labs", "Cobalt", "Dunmore", "Everly Group", "Fathom", "Gannet", "Halcyon"]
 THINGS = ["email", "location", "photos", "contacts"]

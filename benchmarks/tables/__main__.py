@@ -16,9 +16,9 @@ from filelock import FileLock, Timeout
 from benchmarks.tables.markdown import tables
 from benchmarks.tables.plan import Plan, Row
 from benchmarks.tables.running import ensure_scored, scores_of
+from eros.extraction.errors import ErosError
 from eros.process import as_command, quieten_libraries
 from eros.products import choose_fastest_products
-from extraction.errors import ErosError
 
 
 def main() -> None:

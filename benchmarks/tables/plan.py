@@ -8,7 +8,7 @@ from typing import Any, Self
 import yaml
 
 from eros.data.text import read_text
-from extraction.errors import ErosError
+from eros.extraction.errors import ErosError
 
 CONFIGS = Path(__file__).parents[2] / "recipes/configs"
 

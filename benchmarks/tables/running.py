@@ -18,9 +18,9 @@ from eros.data.picking import text_at
 from eros.data.tables import read_table, write_table
 from eros.evaluation.data_table import supported_rows
 from eros.evaluation.systems import paired
+from eros.extraction.loading import load_extractor
 from eros.model.settings import Settings
 from eros.terminal import log
-from extraction.loading import load_extractor
 
 _DECODED_AT_ONCE = 32
 """Counting each beam."""

@@ -7,8 +7,8 @@ from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
 from eros.evaluation.metrics import Scores, share_found
 from eros.evaluation.scoring import given_summaries, score_examples
-from extraction.loading import load_extractor
-from extraction.matching import supports
+from eros.extraction.loading import load_extractor
+from eros.extraction.matching import supports
 
 
 def score(

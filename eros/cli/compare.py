@@ -14,9 +14,9 @@ from eros.evaluation import bootstrap
 from eros.evaluation.bootstrap import Comparison, Estimate, Estimates
 from eros.evaluation.ratings import export_sheet, key_path, read_ratings
 from eros.evaluation.systems import System
+from eros.extraction.errors import ErosError
 from eros.limits import at_least, between
 from eros.terminal import log
-from extraction.errors import ErosError
 
 
 def compare(args: Namespace) -> None:

@@ -9,10 +9,10 @@ from eros.data.examples import examples_of
 from eros.data.preparation import label, prepare
 from eros.data.tables import writable_format, write_table
 from eros.evaluation.data_table import describe, supported_rows
+from eros.extraction.errors import ErosError
+from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 from eros.model.loading import check_target_length, load_model, set_reading
 from eros.process import quieten_libraries
-from extraction.errors import ErosError
-from extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 
 
 def stats(args: Namespace) -> None:

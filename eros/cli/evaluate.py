@@ -11,12 +11,12 @@ from eros.data.tables import writable_format, write_table
 from eros.evaluation.metrics import summarise
 from eros.evaluation.scoring import given_summaries, score_examples
 from eros.evaluation.systems import system_of
+from eros.extraction.entity import Extractor
+from eros.extraction.errors import ErosError
+from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 from eros.inference.summary import Summary
 from eros.limits import between
 from eros.terminal import log
-from extraction.entity import Extractor
-from extraction.errors import ErosError
-from extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 
 
 def evaluate(args: Namespace) -> None:

@@ -10,11 +10,11 @@ from eros.data.casing import warn_if_lower_cased
 from eros.data.labelled import labelled_texts
 from eros.data.tables import json_line
 from eros.evaluation.spans import span_scores
+from eros.extraction.entity import Entity, Extractor
+from eros.extraction.errors import ErosError
+from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 from eros.process import quieten_libraries
 from eros.terminal import each
-from extraction.entity import Entity, Extractor
-from extraction.errors import ErosError
-from extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 
 
 def extract(args: Namespace) -> None:

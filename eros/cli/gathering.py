@@ -14,11 +14,11 @@ from eros.data.tables import Table, read_table
 from eros.data.text import read_text
 from eros.evaluation.scoring import given_summaries, score_examples
 from eros.evaluation.systems import System, paired, stored_rows, system_of
+from eros.extraction.entity import Extractor
+from eros.extraction.errors import ErosError
+from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 from eros.inference.summary import Summary
 from eros.terminal import log
-from extraction.entity import Extractor
-from extraction.errors import ErosError
-from extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 
 Predictions = dict[str, tuple[Table, list[Example]]]
 

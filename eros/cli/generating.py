@@ -11,6 +11,7 @@ from transformers import set_seed
 from eros import ranks
 from eros.cli.parser import DECODING, LOADING
 from eros.data.examples import Example
+from eros.extraction.entity import Extractor
 from eros.inference.options import Decoding
 from eros.inference.stream import Request
 from eros.inference.summarizer import Summarizer
@@ -18,7 +19,6 @@ from eros.inference.summary import Summary
 from eros.limits import between
 from eros.process import quieten_libraries
 from eros.products import choose_fastest_products
-from extraction.entity import Extractor
 
 _WAIT_SECONDS = 6 * 3600
 """For the slowest process's share."""

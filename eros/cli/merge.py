@@ -3,13 +3,13 @@
 import shutil
 from argparse import Namespace
 
+from eros.extraction.errors import ErosError
 from eros.model.loading import load_model
 from eros.model.lora import has_adapter, merge_adapter
 from eros.model.saving import save_model
 from eros.process import quieten_libraries
 from eros.terminal import log
 from eros.training.run_folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, VALUE_HEAD_FILE
-from extraction.errors import ErosError
 
 
 def merge(args: Namespace) -> None:

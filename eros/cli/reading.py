@@ -10,8 +10,8 @@ from eros.data.documents.files import document_of, files_in, kind_by_content, ki
 from eros.data.examples import Example, examples_of
 from eros.data.tables import TABLE_FORMATS, Table, parse_table, read_dataset, read_table
 from eros.data.text import check_writable, format_of, read_bytes
+from eros.extraction.errors import ErosError
 from eros.terminal import each, log
-from extraction.errors import ErosError
 
 _DATASET, _STDIN = "hf:", "-"
 

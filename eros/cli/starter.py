@@ -5,9 +5,9 @@ from argparse import Namespace
 from pathlib import Path
 
 import eros
+from eros.extraction.errors import ErosError
+from eros.extraction.install import PIPELINE, install_english_pipeline
 from eros.terminal import log
-from extraction.errors import ErosError
-from extraction.install import PIPELINE, install_english_pipeline
 
 _FOLDERS = ("accelerate_configs", "examples", "recipes")
 
@@ -17,7 +17,7 @@ def setup(args: Namespace) -> None:
 
 
 def init(args: Namespace) -> None:
-    package = Path(eros.__file__).parent
+    package = Path(eros.__file__).resolve().parent
     # A wheel carries the folders inside the package. A checkout has them beside it.
     root = package / "starter" if (package / "starter").is_dir() else package.parent
     copies = {

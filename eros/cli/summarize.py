@@ -7,9 +7,9 @@ from eros.cli.marking import KEY, marked
 from eros.cli.printing import emit, emit_as_it_is
 from eros.cli.reading import Batch, check_outputs, check_page
 from eros.data.tables import json_line
+from eros.extraction.errors import ErosError
 from eros.report.marks import colours
 from eros.terminal import log, printable, some
-from extraction.errors import ErosError
 
 
 def summarize(args: Namespace) -> None:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from eros.data.picking import Span, text_at
 from eros.data.vocabulary import Vocabulary, space_after
 from eros.data.windows import Reading, window_ends
-from extraction.entity import Entity
-from extraction.matching import entity_key, exact_places, supports
+from eros.extraction.entity import Entity
+from eros.extraction.matching import entity_key, exact_places, supports
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from itertools import islice
 
 from eros.data.examples import Example
+from eros.extraction.entity import Extractor
 from eros.terminal import log, some
-from extraction.entity import Extractor
 
 _ROWS_LOOKED_AT = 1000
 _LEAST_LETTERS = 200

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from extraction.errors import ErosError
+from eros.extraction.errors import ErosError
 
 USUAL_NAMES = {
     "document": (

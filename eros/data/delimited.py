@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from eros.data.columns import USUAL_NAMES, Columns
-from extraction.errors import ErosError
+from eros.extraction.errors import ErosError
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20

@@ -9,8 +9,8 @@ from contextlib import closing
 from pathlib import Path
 
 from eros.data.examples import Example
+from eros.extraction.entity import Entity, Extractor
 from eros.terminal import in_batches, log
-from extraction.entity import Entity, Extractor
 
 MAX_TEXTS = 1_000_000
 _VERSION = 1

@@ -9,8 +9,8 @@ from typing import Any
 
 from eros.data.columns import Columns
 from eros.data.tables import Row, Table
+from eros.extraction.errors import ErosError
 from eros.terminal import log, some
-from extraction.errors import ErosError
 
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 

@@ -7,8 +7,8 @@ import urllib.request
 from pathlib import Path
 
 from eros.data.text import check_writable
+from eros.extraction.errors import ErosError, first_line
 from eros.terminal import log
-from extraction.errors import ErosError, first_line
 
 COMMIT = "421fe4beb23297190e815d77507148e52321d02e"
 BASE_URL = f"https://raw.githubusercontent.com/joykirat18/EROS/{COMMIT}"

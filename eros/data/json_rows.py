@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from extraction.errors import ErosError
+from eros.extraction.errors import ErosError
 
 _SPACE = re.compile(r"\s*")
 

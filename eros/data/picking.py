@@ -16,7 +16,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from rewards.rouge import tokens
+from eros.rewards.rouge import tokens
 
 Span = tuple[int, int]
 

@@ -9,9 +9,9 @@ from eros.data.examples import Example
 from eros.data.picking import picked_by_reference
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
+from eros.extraction.entity import Entity, Extractor
+from eros.extraction.matching import supports
 from eros.terminal import each, log
-from extraction.entity import Entity, Extractor
-from extraction.matching import supports
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from openpyxl.styles import Alignment, Font
 from eros.data.columns import Columns, plain
 from eros.data.tables import Table, read_table
 from eros.data.text import replacing
+from eros.extraction.errors import ErosError, first_line
 from eros.terminal import printable
-from extraction.errors import ErosError, first_line
 
 SHEET_FORMATS = (".xlsx", ".csv")
 _CELL_LENGTH = 16_000

@@ -16,13 +16,12 @@ from typing import Any, TypeVar
 import pyarrow
 from filelock import FileLock, Timeout
 
-import extraction
-from eros import ranks
+from eros import extraction, ranks
 from eros.data.entity_cache import cache_path
 from eros.data.examples import Example, Examples
 from eros.data.text import check_writable
+from eros.extraction.errors import ErosError, first_line
 from eros.terminal import log, progress_bar
-from extraction.errors import ErosError, first_line
 
 T = TypeVar("T")
 

@@ -16,8 +16,8 @@ from eros.data.columns import Columns
 from eros.data.delimited import parse_delimited
 from eros.data.json_rows import parse_json
 from eros.data.text import decode_text, format_of, line_reader, lines_in, read_bytes, replacing
+from eros.extraction.errors import ErosError, first_line
 from eros.terminal import log
-from extraction.errors import ErosError, first_line
 
 TABLE_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 

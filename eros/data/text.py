@@ -11,8 +11,8 @@ from pathlib import Path
 
 from bs4.dammit import EncodingDetector, UnicodeDammit
 
+from eros.extraction.errors import ErosError
 from eros.terminal import log
-from extraction.errors import ErosError
 
 
 def format_of(path: Path) -> str:

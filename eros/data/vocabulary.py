@@ -8,7 +8,7 @@ from functools import cached_property
 import regex
 from transformers import PreTrainedTokenizerBase
 
-from extraction.words import UNSPACED, WORD_CHARACTER
+from eros.extraction.words import UNSPACED, WORD_CHARACTER
 
 # What a name follows without a space: the start, white space, an opening bracket or quote, a currency sign,
 # a heading mark, or a hyphen or slash that is itself attached.

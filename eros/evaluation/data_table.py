@@ -8,9 +8,9 @@ from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores, means, share_found
+from eros.extraction.entity import Extractor
+from eros.extraction.matching import distinct
 from eros.terminal import each
-from extraction.entity import Extractor
-from extraction.matching import distinct
 
 
 def describe(rows: Sequence[Prepared], targets: Sequence[Target] | None, matching: str) -> Scores:

@@ -9,8 +9,8 @@ import evaluate
 from eros.data.examples import Example
 from eros.evaluation.metrics import ROUGE, Scores, summarise
 from eros.evaluation.scoring import given_summaries, score_examples
-from extraction.errors import ErosError
-from extraction.loading import DEFAULT_EXTRACTOR, load_extractor
+from eros.extraction.errors import ErosError
+from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 
 
 class EntityMetric(evaluate.Metric):

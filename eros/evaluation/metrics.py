@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from extraction.entity import Entity
-from extraction.matching import distinct, entity_key
-from rewards.builtin import share_supported
-from rewards.rouge import rouge
+from eros.extraction.entity import Entity
+from eros.extraction.matching import distinct, entity_key
+from eros.rewards.builtin import share_supported
+from eros.rewards.rouge import rouge
 
 ROUGE = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 REFERENCE_METRICS = (*ROUGE, "sum_p", "sum_r", "sum_f")

@@ -6,9 +6,9 @@ from eros.data.casing import warn_if_lower_cased
 from eros.data.entity_cache import cached_entities, with_entities
 from eros.data.examples import Example
 from eros.evaluation.metrics import Scores, score_row
+from eros.extraction.entity import Extractor
 from eros.inference.summary import Summary, trace
 from eros.terminal import each
-from extraction.entity import Extractor
 
 
 def given_summaries(examples: Sequence[Example], extractor: Extractor) -> list[Summary]:

@@ -12,9 +12,9 @@ from eros.data.examples import Example
 from eros.data.tables import Table, load_cell, read_table
 from eros.data.text import read_text
 from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores
+from eros.extraction.errors import ErosError, first_line
 from eros.inference.summary import Summary, TracedEntity
 from eros.terminal import some
-from extraction.errors import ErosError, first_line
 
 T = TypeVar("T")
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from transformers import GenerationConfig
 
 from eros.data.preparation import Prepared
+from eros.extraction.entity import Entity, Extractor
+from eros.extraction.matching import supports
 from eros.inference.decoding import generate
 from eros.inference.guard import Guard, Guarded, Rewrite
 from eros.inference.repeats import without_repeats
 from eros.inference.steering import Steering
 from eros.model.spancopy import Memory, SpanCopyModel
-from extraction.entity import Entity, Extractor
-from extraction.matching import supports
 
 MOST_SEARCHES = 6
 """For one document. It bounds the work."""

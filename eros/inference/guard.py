@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor
 
+from eros.extraction.entity import Entity
+from eros.extraction.matching import entity_key
+from eros.extraction.variants import Words
+from eros.extraction.words import STOP, scan, words
 from eros.model.spancopy import SpanCopyModel
-from extraction.entity import Entity
-from extraction.matching import entity_key
-from extraction.variants import Words
-from extraction.words import STOP, scan, words
 
 _ACTIONS_TRIED = 128
 """Of the likeliest, at each step. A beam with nothing allowed among them is given up."""

@@ -7,15 +7,15 @@ from dataclasses import replace
 from transformers import GenerationConfig
 
 from eros.data.preparation import Prepared
+from eros.extraction.entity import Entity
+from eros.extraction.errors import ErosError
+from eros.extraction.matching import exact_places, locate, supports
 from eros.inference.decoding import generate
 from eros.inference.nudges import PUSHES, Nudges, Plan
 from eros.inference.summary import trace
 from eros.inference.wishes import Wishes
 from eros.inference.writing import Written
 from eros.model.spancopy import Memory, SpanCopyModel
-from extraction.entity import Entity
-from extraction.errors import ErosError
-from extraction.matching import exact_places, locate, supports
 
 MOST_ROUNDS = 8
 _TOKENS_PER_WORD = 2

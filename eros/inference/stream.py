@@ -9,6 +9,9 @@ from eros.data.casing import warn_if_lower_cased
 from eros.data.entity_cache import cached_entities
 from eros.data.examples import Example
 from eros.data.preparation import Cuts, Prepared, prepare
+from eros.extraction.entity import Extractor
+from eros.extraction.errors import ErosError
+from eros.extraction.privacy import has_privacy_labels
 from eros.inference.faithful import Faithful
 from eros.inference.options import Decoding
 from eros.inference.steering import Steering, check_wishes, with_room
@@ -17,9 +20,6 @@ from eros.inference.wishes import Wishes, with_requested
 from eros.inference.writing import Written, in_groups, plainly, write_summaries
 from eros.model.spancopy import Memory, SpanCopyModel
 from eros.terminal import log, some
-from extraction.entity import Extractor
-from extraction.errors import ErosError
-from extraction.privacy import has_privacy_labels
 
 
 @dataclass(frozen=True)

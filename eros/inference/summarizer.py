@@ -7,6 +7,10 @@ from typing import Any, Self, overload
 import torch
 
 from eros.data.examples import Example
+from eros.extraction.entity import Extractor
+from eros.extraction.errors import ErosError, first_line
+from eros.extraction.loading import load_extractor
+from eros.extraction.pretrained import set_kernels
 from eros.inference.options import Decoding
 from eros.inference.stream import Request, summarize
 from eros.inference.summary import Summary
@@ -15,10 +19,6 @@ from eros.limits import at_least
 from eros.model.loading import load_model, set_reading
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
-from extraction.entity import Extractor
-from extraction.errors import ErosError, first_line
-from extraction.loading import load_extractor
-from extraction.pretrained import set_kernels
 
 DTYPES = ("float32", "bfloat16", "float16")
 

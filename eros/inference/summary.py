@@ -7,8 +7,8 @@ from typing import Any, Self
 from eros.data.alignment import Candidate
 from eros.data.picking import Span
 from eros.data.vocabulary import Copy
-from extraction.entity import Entity
-from extraction.matching import locate
+from eros.extraction.entity import Entity
+from eros.extraction.matching import locate
 
 
 @dataclass(frozen=True, slots=True)

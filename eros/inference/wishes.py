@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from eros.data.alignment import align_source
 from eros.data.preparation import Prepared
+from eros.extraction.entity import Entity
+from eros.extraction.errors import ErosError
+from eros.extraction.matching import exact_places, locate, supports
 from eros.limits import at_least
 from eros.model.spancopy import SpanCopyModel
-from extraction.entity import Entity
-from extraction.errors import ErosError
-from extraction.matching import exact_places, locate, supports
 
 REQUESTED = "REQUESTED"
 """The label of an entity that was asked for, and that the tagger missed."""

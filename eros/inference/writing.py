@@ -8,12 +8,12 @@ from transformers import GenerationConfig
 
 from eros.data.batches import SourceBatch
 from eros.data.preparation import Prepared
+from eros.extraction.entity import Extractor
 from eros.inference.decoding import generate
 from eros.inference.repeats import without_repeats
 from eros.inference.summary import Summary, trace
 from eros.model.spancopy import Memory, SpanCopyModel
 from eros.terminal import progress_bar
-from extraction.entity import Extractor
 
 _BATCHES_SORTED_TOGETHER = 8
 _TOKENS_PER_ROW = 2048

@@ -10,13 +10,13 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from eros.data.windows import MAX_SOURCE_LENGTH
+from eros.extraction.errors import ErosError, first_line
+from eros.extraction.loading import parse_spec, spec_of
+from eros.extraction.pretrained import folder_for, load_pretrained, means_a_folder, refuse_missing_weights, set_kernels
 from eros.model.encoder import encode_rows
 from eros.model.saving import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE, extractor_folder
 from eros.model.settings import SETTINGS_FILE, Settings
 from eros.model.spancopy import T5_WINDOW, SpanCopyModel
-from extraction.errors import ErosError, first_line
-from extraction.loading import parse_spec, spec_of
-from extraction.pretrained import folder_for, load_pretrained, means_a_folder, refuse_missing_weights, set_kernels
 
 DEFAULT_TARGET_LENGTH = 128
 _TESTED_TYPES = ("bart", "t5", "pegasus")

@@ -5,8 +5,8 @@ from copy import deepcopy
 from peft import LoraConfig, PeftModel, get_peft_model
 from torch import nn
 
+from eros.extraction.errors import ErosError, first_line
 from eros.model.spancopy import SpanCopyModel
-from extraction.errors import ErosError, first_line
 
 _EMBEDDINGS = {"lm_head", "shared", "embed_tokens"}
 _ENCODER = r"(.*\.)?encoder\..*"

@@ -13,11 +13,11 @@ from weakref import WeakKeyDictionary
 from peft import get_base_model_state_dict
 from safetensors.torch import save_file
 
+from eros.extraction.eepd import storage as eepd
+from eros.extraction.loading import parse_spec, spec_of
 from eros.model.lora import has_adapter
 from eros.model.settings import PICKER_FILE, SETTINGS_FILE, Settings
 from eros.model.spancopy import SpanCopyModel
-from extraction.eepd import storage as eepd
-from extraction.loading import parse_spec, spec_of
 
 HEAD_FILE = "copy_head.safetensors"
 ADAPTER_FILE = "adapter_model.safetensors"

@@ -10,9 +10,9 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from eros.data.picking import FEATURES, Picker
-from extraction.errors import ErosError
-from extraction.loading import DEFAULT_EXTRACTOR
-from extraction.versioned import read_versioned, write_versioned
+from eros.extraction.errors import ErosError
+from eros.extraction.loading import DEFAULT_EXTRACTOR
+from eros.extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 2
 """2 adds the picker. A model without one is written as 1, so that every release opens it."""

@@ -10,9 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from eros.data.text import replacing
+from eros.extraction.privacy import QUESTIONS
 from eros.report.marks import HUES, SIGNS, colours
 from eros.report.views import DocumentView
-from extraction.privacy import QUESTIONS
 
 _TEMPLATES = Environment(
     loader=PackageLoader("eros.report"),

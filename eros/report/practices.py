@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from extraction.eepd.sentences import MAX_SENTENCE_WORDS, split_sentences
-from extraction.entity import Entity
-from extraction.matching import distinct
-from extraction.privacy import QUESTIONS
+from eros.extraction.eepd.sentences import MAX_SENTENCE_WORDS, split_sentences
+from eros.extraction.entity import Entity
+from eros.extraction.matching import distinct
+from eros.extraction.privacy import QUESTIONS
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from eros.extraction.entity import Entity
+from eros.extraction.matching import distinct
 from eros.inference.summary import Evidence, Summary
 from eros.report.marks import Mark, marked_entities, nested, status
 from eros.report.practices import practices
-from extraction.entity import Entity
-from extraction.matching import distinct
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from transformers import TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import sort_checkpoints
 
+from eros.extraction.errors import ErosError, first_line
+from eros.extraction.versioned import read_versioned, write_versioned
 from eros.model.saving import PARTIAL, folder_moved, remove
-from extraction.errors import ErosError, first_line
-from extraction.versioned import read_versioned, write_versioned
 
 STATE_FILE = "run_state.json"
 FORMAT_VERSION = 1

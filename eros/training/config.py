@@ -8,9 +8,9 @@ from typing import Any, ClassVar, get_args, get_origin, get_type_hints
 from transformers import Seq2SeqTrainingArguments
 
 from eros.data.columns import Columns
+from eros.extraction.errors import ErosError, first_line
 from eros.limits import at_least, between, positive
 from eros.training.launcher import take_over
-from extraction.errors import ErosError, first_line
 
 INHERITED = (
     "max_steps num_train_epochs per_device_train_batch_size per_device_eval_batch_size "

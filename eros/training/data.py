@@ -7,9 +7,9 @@ from typing import Any
 from eros.data.examples import Example, Examples
 from eros.data.preparation import Cuts, Prepared, label, prepare
 from eros.data.store import Stored, stored
+from eros.extraction.entity import Extractor
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import no_bars
-from extraction.entity import Extractor
 
 
 def stored_rows(

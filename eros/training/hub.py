@@ -7,10 +7,10 @@ from pathlib import Path
 from huggingface_hub import HfApi
 from huggingface_hub.errors import HTTPError
 
+from eros.extraction.errors import ErosError, first_line
 from eros.model.saving import MODEL_PATTERNS, SETTINGS_FILES
 from eros.terminal import log
 from eros.training.run_folder import CARD_FILE, CONFIG_FILE, METRICS_FILE, RESULTS_FILE
-from extraction.errors import ErosError, first_line
 
 _TOKENIZER = ("tokenizer*", "vocab.*", "merges.txt", "*.model", "special_tokens_map.json", "added_tokens.json")
 _MODEL = (*MODEL_PATTERNS, *_TOKENIZER, "generation_config.json", "base/*", "extractor/*", "extractor-*/*")

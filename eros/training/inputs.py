@@ -8,9 +8,9 @@ from peft import LoraConfig
 from trl import ModelConfig, get_peft_config
 
 from eros.data.tables import Table, read_dataset, read_table, table_of
+from eros.extraction.errors import ErosError
 from eros.terminal import log
 from eros.training.config import RunConfig
-from extraction.errors import ErosError
 
 Rows = Iterable[Mapping[str, Any]]
 

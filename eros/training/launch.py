@@ -11,12 +11,12 @@ import psutil
 import torch
 
 from eros import ranks
+from eros.extraction.errors import ErosError
 from eros.process import as_command, quieten_libraries
 from eros.products import choose_fastest_products
 from eros.training.config import RunConfig
 from eros.training.parsing import parse_config
 from eros.training.run_folder import plan_start
-from extraction.errors import ErosError
 
 
 def launch(

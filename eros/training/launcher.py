@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from eros import ranks
-from extraction.errors import ErosError
+from eros.extraction.errors import ErosError
 
 _SHARDING = {"ACCELERATE_USE_FSDP": "fsdp", "ACCELERATE_USE_DEEPSPEED": "deepspeed"}
 _ENGINES = {"": ("plain", "Engine"), "fsdp": ("fsdp", "FSDPEngine"), "deepspeed": ("zero", "ZeROEngine")}

@@ -25,6 +25,9 @@ from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME, TR
 
 from eros import ranks
 from eros.evaluation.metrics import Scores, means
+from eros.extraction.errors import ErosError
+from eros.extraction.pretrained import set_kernels
+from eros.rewards.scoring import RewardError
 from eros.stopping import Stopped
 from eros.terminal import log
 from eros.training import checkpoints
@@ -34,9 +37,6 @@ from eros.training.engines.plain import Engine
 from eros.training.launcher import check_model, engine_class
 from eros.training.optimizer import build_optimizer
 from eros.training.run import Run, prefixed
-from extraction.errors import ErosError
-from extraction.pretrained import set_kernels
-from rewards.scoring import RewardError
 
 
 def build_engine(run: Run, trained: nn.Module) -> Engine:

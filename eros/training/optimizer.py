@@ -6,8 +6,8 @@ from torch import nn
 from torch.optim import Optimizer
 from transformers import Trainer
 
+from eros.extraction.errors import ErosError, first_line
 from eros.training.config import RunConfig
-from extraction.errors import ErosError, first_line
 
 
 def build_optimizer(model: nn.Module, args: RunConfig) -> Optimizer:

@@ -11,8 +11,8 @@ import yaml
 from trl import TrlParser
 
 from eros.data.text import read_text
+from eros.extraction.errors import ErosError
 from eros.training.config import RunConfig
-from extraction.errors import ErosError
 
 Config = TypeVar("Config", bound=RunConfig)
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import yaml
 
-import eros
 from eros.data.tables import json_line
 from eros.data.text import replacing
 from eros.training.config import RunConfig
 from eros.training.run_folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, SAMPLES_FILE
+from eros.version import __version__
 
 _ONE_LAUNCH_ONLY = (
     "resume_from_checkpoint",
@@ -70,7 +70,7 @@ def write_card(folder: Path, card: Card, args: RunConfig, stage: str, scores: Ma
     _write(
         folder / CARD_FILE,
         f"---\n{yaml.safe_dump(about)}---\n\n# {card.title}\n\n{card.usage}\n\n| | |\n|---|---|\n{table}\n"
-        f"Made with eros {eros.__version__}. `{CONFIG_FILE}` has every option of the run. {card.caveat}\n",
+        f"Made with eros {__version__}. `{CONFIG_FILE}` has every option of the run. {card.caveat}\n",
     )
 
 

@@ -15,6 +15,7 @@ from transformers.integrations import get_reporting_integration_callbacks
 
 from eros import ranks
 from eros.evaluation.metrics import Scores
+from eros.extraction.errors import ErosError, first_line
 from eros.stopping import Signals
 from eros.terminal import log
 from eros.training import hub, records
@@ -24,7 +25,6 @@ from eros.training.config import RunConfig
 from eros.training.inputs import Rows, read_tables
 from eros.training.launcher import check_launch, sharding
 from eros.training.run_folder import check_output_dir, claim_output_dir, plan_start
-from extraction.errors import ErosError, first_line
 
 
 class Run(ABC):

@@ -5,10 +5,10 @@ from pathlib import Path
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 
 from eros.data.text import check_writable
+from eros.extraction.errors import ErosError
 from eros.model.saving import MODEL_PATTERNS, PARTIAL, remove
 from eros.training.checkpoints import recover
 from eros.training.config import RunConfig
-from extraction.errors import ErosError
 
 METRICS_FILE = "metrics.jsonl"
 SAMPLES_FILE = "samples.jsonl"

@@ -15,6 +15,8 @@ from eros.data.preparation import Prepared
 from eros.data.tables import Table
 from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores, summarise
 from eros.evaluation.scoring import score_examples
+from eros.extraction.errors import ErosError
+from eros.extraction.loading import load_extractor
 from eros.inference.options import Decoding
 from eros.inference.summary import Summary
 from eros.inference.writing import Written, in_groups, write_summaries
@@ -29,8 +31,6 @@ from eros.training.engines.plain import Engine
 from eros.training.inputs import Rows, lora_config
 from eros.training.run import Run
 from eros.training.summarizer_config import SummarizerConfig
-from extraction.errors import ErosError
-from extraction.loading import load_extractor
 
 Model: TypeAlias = str | Path | PreTrainedModel | SpanCopyModel
 

@@ -15,9 +15,9 @@ from transformers.trainer_utils import TrainOutput
 
 from eros import ranks
 from eros.evaluation.metrics import Scores, mean
+from eros.extraction.errors import ErosError
 from eros.training.loop import LoopTrainer, build_engine, seed_everything
 from eros.training.run import Run
-from extraction.errors import ErosError
 
 
 class SupervisedTrainer(LoopTrainer):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, normalize
 
-from extraction.eepd.model import NONE
+from eros.extraction.eepd.model import NONE
 
 TEMPERATURE = 0.1
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from extraction.eepd.sentences import Sentence, SentenceReader
+from eros.extraction.eepd.sentences import Sentence, SentenceReader
 
 NONE = 0
 """The class of a span that is no entity. Label number k is class k + 1."""

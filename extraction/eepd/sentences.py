@@ -7,7 +7,7 @@ from functools import lru_cache
 import regex
 from transformers import PreTrainedTokenizerBase
 
-from extraction.words import WORD_CHARACTER
+from eros.extraction.words import WORD_CHARACTER
 
 MAX_SENTENCE_WORDS = 100
 TOKENS_PER_WORD = 4

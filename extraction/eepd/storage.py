@@ -8,10 +8,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel
 
-from extraction.eepd.model import EEPD, Settings
-from extraction.errors import ErosError, first_line
-from extraction.pretrained import load_pretrained, refuse_missing_weights
-from extraction.versioned import read_versioned, write_versioned
+from eros.extraction.eepd.model import EEPD, Settings
+from eros.extraction.errors import ErosError, first_line
+from eros.extraction.pretrained import load_pretrained, refuse_missing_weights
+from eros.extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 SETTINGS_FILE = "eepd.json"

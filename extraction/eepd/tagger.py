@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import torch
 
-from extraction.eepd import storage
-from extraction.eepd.model import EEPD, SentenceBatch
-from extraction.entity import Extractor
-from extraction.pretrained import folder_for, set_kernels
+from eros.extraction.eepd import storage
+from eros.extraction.eepd.model import EEPD, SentenceBatch
+from eros.extraction.entity import Extractor
+from eros.extraction.pretrained import folder_for, set_kernels
 
 _TOKENS_PER_BATCH = 1024
 

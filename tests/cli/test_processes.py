@@ -45,8 +45,11 @@ def test_both_stages_run_with_a_plugin_called_rewards_py(bart, extractor, tmp_pa
     assert "on 1 CPU threads" not in results["recipe"].stderr or "on 1 CPU threads" in results["command"].stderr
 
 
-def test_a_file_that_shadows_our_package_is_named(tmp_path):
-    (tmp_path / "rewards.py").write_text(PLUGIN)
-    result = run("python", "-c", "import eros", cwd=tmp_path)
-    assert result.returncode == 1
-    assert "rewards.py hides the `rewards` package that eros needs: rename it" in result.stderr
+def test_a_users_own_rewards_and_extraction_modules_shadow_nothing(tmp_path):
+    code = (
+        "import eros, extraction, rewards; print(rewards.MINE, extraction.MINE, eros.load_reward('rouge_l').__name__)"
+    )
+    assert "No module named 'extraction'" in run("python", "-c", code, cwd=tmp_path).stderr
+    for name in ("rewards", "extraction"):
+        (tmp_path / f"{name}.py").write_text("MINE = 1")
+    assert run("python", "-c", code, cwd=tmp_path).stdout == "1 1 rouge_l\n"

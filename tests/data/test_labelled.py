@@ -7,7 +7,7 @@ from eros.data.columns import Columns
 from eros.data.labelled import labelled_texts
 from eros.data.tables import table_of
 from eros.evaluation.spans import best_threshold, span_scores
-from extraction.entity import Entity
+from eros.extraction.entity import Entity
 
 TEXT = "We keep  your email"
 EXPECTED = [Entity("We", "who", 0, 2), Entity("your email", "data", 9, 19)]

@@ -13,11 +13,11 @@ from eros import ErosError, Report, Summarizer
 from eros.data.alignment import align_source
 from eros.data.picking import FEATURES, Features, Picker, picked_by_reference, sentences
 from eros.data.windows import Reading
+from eros.extraction.loading import load_extractor
 from eros.model.loading import load_model
 from eros.model.settings import Settings
+from eros.rewards.rouge import tokens
 from eros.training.sft import picker as fitting
-from extraction.loading import load_extractor
-from rewards.rouge import tokens
 
 KEPT = "{} collects your {} today."
 DROPPED = "{} has an office near {}."

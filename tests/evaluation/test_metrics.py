@@ -1,7 +1,7 @@
 import pytest
 
 from eros.evaluation.metrics import score_row, summarise
-from extraction.loading import load_extractor
+from eros.extraction.loading import load_extractor
 
 
 @pytest.fixture

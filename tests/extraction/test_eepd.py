@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
 
-from extraction.eepd.losses import binary_loss, contrastive_loss, label_loss
-from extraction.eepd.model import Settings, SpanHead
-from extraction.eepd.sentences import SentenceReader, split_sentences
+from eros.extraction.eepd.losses import binary_loss, contrastive_loss, label_loss
+from eros.extraction.eepd.model import Settings, SpanHead
+from eros.extraction.eepd.sentences import SentenceReader, split_sentences
 
 
 def test_the_label_and_binary_losses_by_hand():

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eros import Entity, supports
-from extraction.matching import distinct, exact_places, locate
+from eros.extraction.matching import distinct, exact_places, locate
 
 
 def entity(text, label="ORG"):

@@ -3,8 +3,8 @@ import tiny
 import torch
 
 from eros import Summarizer
+from eros.extraction.loading import load_extractor
 from eros.inference.echoes import SAID_ALREADY, STUTTER, Echoes, stutters
-from extraction.loading import load_extractor
 
 
 @pytest.mark.parametrize(

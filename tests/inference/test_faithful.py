@@ -5,10 +5,10 @@ import pytest
 import tiny
 
 from eros import SFTConfig, SFTTrainer, Summarizer, supports
+from eros.extraction.entity import Entity
+from eros.extraction.loading import load_extractor
 from eros.inference import faithful
 from eros.inference.guard import Guard
-from extraction.entity import Entity
-from extraction.loading import load_extractor
 
 
 def inventing_rows():

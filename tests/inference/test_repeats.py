@@ -6,8 +6,8 @@ import tiny
 
 from eros import Summarizer
 from eros.data.picking import FEATURES, Picker, sentences
+from eros.extraction.loading import load_extractor
 from eros.inference.repeats import repeats
-from extraction.loading import load_extractor
 
 FIRST, SECOND = "Acme collects your email every day.", "Cobalt sends it to Dunmore."
 

@@ -4,8 +4,8 @@ import pytest
 import tiny
 
 from eros import ErosError, Summarizer, supports
-from extraction.entity import Entity
-from extraction.loading import load_extractor
+from eros.extraction.entity import Entity
+from eros.extraction.loading import load_extractor
 
 ROWS = tiny.pairs()
 DOCUMENTS = [row["document"] + " it also names Zorblax and the quiet office." for row in ROWS]

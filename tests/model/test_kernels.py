@@ -5,7 +5,7 @@ import tiny
 from transformers import AutoModelForSeq2SeqLM, AutoModelForTokenClassification, PreTrainedModel
 
 from eros import ExtractorConfig, ExtractorTrainer, Summarizer
-from extraction.loading import load_extractor
+from eros.extraction.loading import load_extractor
 
 
 @pytest.fixture

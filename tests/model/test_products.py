@@ -3,7 +3,7 @@ import tiny
 import torch
 
 from eros import Summarizer, products
-from extraction.loading import load_extractor
+from eros.extraction.loading import load_extractor
 
 
 @pytest.mark.parametrize(

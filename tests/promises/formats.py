@@ -14,8 +14,8 @@ import tiny
 from folders import describe, rebuild
 
 from eros import ExtractorConfig, ExtractorTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer, Summarizer
+from eros.extraction.loading import load_extractor
 from eros.model.settings import Settings
-from extraction.loading import load_extractor
 
 COMMON = {"per_device_train_batch_size": 3, "learning_rate": 1e-2, "logging_steps": 1, "use_cpu": True}
 COMMON |= {"max_steps": 5, "save_steps": 2, "lr_scheduler_type": "linear"}

@@ -8,10 +8,10 @@ import pytest
 from folders import rebuild
 
 from eros.evaluation import ratings
+from eros.extraction.eepd import storage
 from eros.model import settings
 from eros.training import checkpoints
 from eros.training.ppo import checkpoints as ppo
-from extraction.eepd import storage
 
 FIXTURES = sorted(Path(__file__).with_name("stored").glob("*.json"))
 observe = runpy.run_path(str(Path(__file__).with_name("formats.py")))["observe"]

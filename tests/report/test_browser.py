@@ -8,8 +8,8 @@ import tiny
 from playwright.sync_api import sync_playwright
 
 from eros import Report, Summarizer
+from eros.extraction.entity import Entity
 from eros.inference.summary import Evidence, Summary, trace
-from extraction.entity import Entity
 
 BROWSER = os.environ.get("EROS_BROWSER") or next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None

@@ -2,10 +2,10 @@ import math
 
 import pytest
 
-from extraction.loading import load_extractor
-from rewards.builtin import conciseness_score
-from rewards.plugin import load_rewards
-from rewards.scoring import score
+from eros.extraction.loading import load_extractor
+from eros.rewards.builtin import conciseness_score
+from eros.rewards.plugin import load_rewards
+from eros.rewards.scoring import score
 
 DOCUMENT = "this says that Acme sends your email to Cobalt and to Dunmore, but never to Fathom."
 REFERENCE = "Acme shares email with Cobalt and with Gannet."  # The document does not have Gannet.

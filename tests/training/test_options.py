@@ -6,8 +6,8 @@ import pytest
 import tiny
 
 from eros import ErosError, PPOConfig, SFTConfig, Summarizer
+from eros.rewards.plugin import load_rewards
 from eros.training.parsing import parse_config
-from rewards.plugin import load_rewards
 
 CONFIGS = sorted((Path(__file__).parents[2] / "recipes/configs").glob("*.yaml"))
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from eros.data.examples import Example
 from eros.data.tables import TABLE_FORMATS
 from eros.data.text import decode_text, format_of
+from eros.extraction.errors import ErosError
 from eros.terminal import log, some
-from extraction.errors import ErosError
 
 MOST_BYTES = 20_000_000
 MOST_PDF_BYTES = 100_000_000

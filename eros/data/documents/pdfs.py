@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import pypdfium2
 
+from eros.extraction.errors import ErosError, first_line
 from eros.terminal import log, some
-from extraction.errors import ErosError, first_line
 
 MOST_PAGES = 2000
 _LEAST_LETTERS = 40

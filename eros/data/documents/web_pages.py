@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bs4 import BeautifulSoup, NavigableString, ParserRejectedMarkup, Tag
 
-from extraction.errors import ErosError, first_line
+from eros.extraction.errors import ErosError, first_line
 
 _NEVER_TEXT = set(
     "audio canvas datalist iframe noscript object script select style svg template textarea title video".split()

@@ -12,8 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from eros import ranks
+from eros.extraction.errors import ErosError
 from eros.training.config import RunConfig
-from extraction.errors import ErosError
 
 _PRECISIONS = {"no": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 

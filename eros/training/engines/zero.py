@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, distributed, nn
 
 from eros import ranks
+from eros.extraction.errors import ErosError
 from eros.training.engines.plain import Engine
-from extraction.errors import ErosError
 
 
 class ZeROEngine(Engine):

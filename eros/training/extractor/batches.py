@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from eros.data.labelled import Labelled
+from eros.extraction.eepd.model import EEPD, NONE, SentenceBatch
+from eros.extraction.eepd.sentences import Sentence
+from eros.extraction.errors import ErosError
 from eros.terminal import each, log, some
-from extraction.eepd.model import EEPD, NONE, SentenceBatch
-from extraction.eepd.sentences import Sentence
-from extraction.errors import ErosError
 
 _BATCHES_SORTED_TOGETHER = 6
 

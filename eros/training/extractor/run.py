@@ -10,6 +10,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, set_seed
 
 from eros.data.labelled import labelled_texts
+from eros.extraction.eepd import storage
+from eros.extraction.eepd.model import EEPD, Settings
+from eros.extraction.errors import ErosError, first_line
 from eros.model.loading import refuse_missing_folder
 from eros.model.lora import with_adapter
 from eros.model.saving import writing_model
@@ -18,9 +21,6 @@ from eros.training.extractor.config import ExtractorConfig
 from eros.training.inputs import Rows, lora_config
 from eros.training.records import Card
 from eros.training.run import Run
-from extraction.eepd import storage
-from extraction.eepd.model import EEPD, Settings
-from extraction.errors import ErosError, first_line
 
 _ADAPTER_FILE = "model_adapter.safetensors"
 """The encoder is saved with LoRA merged. This keeps the adapter too, for a run to resume from."""

@@ -8,16 +8,16 @@ from torch import Tensor, nn
 
 from eros import ranks
 from eros.evaluation.spans import best_threshold, keys, span_scores
+from eros.extraction.eepd.losses import binary_loss, contrastive_loss, label_loss
+from eros.extraction.eepd.model import SentenceBatch
+from eros.extraction.eepd.tagger import find
+from eros.extraction.errors import ErosError
 from eros.terminal import in_batches
 from eros.training.extractor.batches import EpochSampler, collate, teach
 from eros.training.extractor.config import ExtractorConfig
 from eros.training.extractor.run import ExtractorRun
 from eros.training.inputs import Rows
 from eros.training.supervised import SupervisedTrainer
-from extraction.eepd.losses import binary_loss, contrastive_loss, label_loss
-from extraction.eepd.model import SentenceBatch
-from extraction.eepd.tagger import find
-from extraction.errors import ErosError
 
 _LOWEST_THRESHOLD = 0.02
 _SHOWN = ("loss", "loss/label", "eval_precision", "eval_recall", "eval_f1", "eval_threshold")

@@ -6,11 +6,11 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from eros.extraction.errors import ErosError, first_line
+from eros.extraction.versioned import read_versioned, write_versioned
 from eros.model.loading import load_weights
 from eros.training.ppo.policy import Policy
 from eros.training.run_folder import VALUE_HEAD_FILE
-from extraction.errors import ErosError, first_line
-from extraction.versioned import read_versioned, write_versioned
 
 STATE_FILE = "ppo_state.json"
 FORMAT_VERSION = 1

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from eros.extraction.errors import ErosError
 from eros.limits import at_least, between, one_of, positive
 from eros.training.config import option
 from eros.training.summarizer_config import SummarizerConfig
-from extraction.errors import ErosError
 
 
 @dataclass

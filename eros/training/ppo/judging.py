@@ -11,8 +11,8 @@ from transformers import TrainerState
 from eros.data.tables import json_line
 from eros.data.vocabulary import Vocabulary
 from eros.inference.writing import Written
-from rewards.plugin import Reward
-from rewards.scoring import score
+from eros.rewards.plugin import Reward
+from eros.rewards.scoring import score
 
 
 @dataclass(frozen=True)

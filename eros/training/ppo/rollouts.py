@@ -10,10 +10,10 @@ from torch.nn.functional import pad
 
 from eros.data.alignment import Source
 from eros.data.batches import PAD, SourceBatch, Tensors
+from eros.extraction.errors import ErosError
 from eros.model.attention import empty_cache
 from eros.model.unfinished import Unfinished
 from eros.training.ppo.policy import Policy
-from extraction.errors import ErosError
 
 
 @dataclass(frozen=True)

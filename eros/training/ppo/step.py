@@ -15,7 +15,10 @@ from transformers import TrainerState
 from eros import ranks
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores, mean
+from eros.extraction.entity import Extractor
+from eros.extraction.matching import distinct
 from eros.inference.writing import spell_out
+from eros.rewards.plugin import Reward
 from eros.stopping import Signals
 from eros.training.engines.plain import Engine
 from eros.training.ppo.advantages import adapted_kl_coef, against_siblings, gae, grpo, kl_shaped_rewards, rloo, whiten
@@ -26,9 +29,6 @@ from eros.training.ppo.policy import Policy, Reference
 from eros.training.ppo.rollouts import Compared, Rollouts, batch_for, sample
 from eros.training.ppo.updates import split, update
 from eros.training.summarizer_run import Sample, samples_of
-from extraction.entity import Extractor
-from extraction.matching import distinct
-from rewards.plugin import Reward
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from eros import ranks
 from eros.data.tables import table_of
 from eros.evaluation.metrics import Scores, mean
 from eros.inference.writing import Written
+from eros.rewards.plugin import RewardSpec, load_rewards
 from eros.terminal import log
 from eros.training.callbacks import best_metric_name
 from eros.training.inputs import Rows
@@ -25,7 +26,6 @@ from eros.training.ppo.policy import Policy, Reference
 from eros.training.ppo.step import Learner, rows_from
 from eros.training.ppo.watch import Watch
 from eros.training.summarizer_run import Model, SummarizerRun
-from rewards.plugin import RewardSpec, load_rewards
 
 _TRIAL_ROWS = 2
 _SHOWN = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length", "eval_reward")

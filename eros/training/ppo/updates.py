@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from eros import ranks
 from eros.data.alignment import Source
 from eros.evaluation.metrics import Scores, means
+from eros.extraction.errors import ErosError
 from eros.training.engines.plain import Engine
 from eros.training.ppo.config import PPOConfig
 from eros.training.ppo.losses import kl_loss, policy_loss, value_loss
 from eros.training.ppo.rollouts import Rollouts, batch_for
-from extraction.errors import ErosError
 
 
 def update(

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from eros.data.examples import Example, Examples
 from eros.data.picking import FEATURES, USUAL_WORDS, Features, Picker, features, overlaps, sentences
+from eros.rewards.rouge import tokens
 from eros.terminal import log
-from rewards.rouge import tokens
 
 MAX_ROWS = 2000
 """The features of 2,000 long papers take about half a gigabyte, and each process holds its own."""
