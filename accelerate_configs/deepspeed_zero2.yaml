@@ -1,4 +1,4 @@
-# DeepSpeed's ZeRO-2: gradients and optimiser state are sharded. It needs `pip install deepspeed`.
+# DeepSpeed's ZeRO-2: gradients and optimizer state are sharded. It needs `pip install deepspeed`.
 # Set --num_processes to the number of GPUs. Accumulation and clipping are the recipe's options.
 #
 #   accelerate launch --config_file accelerate_configs/deepspeed_zero2.yaml recipes/ppo.py --config ... --bf16

@@ -1,4 +1,4 @@
-# FSDP2: the trained weights and their optimiser state are sharded, and the model is gathered whole for each pass.
+# FSDP2: the trained weights and their optimizer state are sharded, and the model is gathered whole for each pass.
 # Set --num_processes to the number of GPUs.
 #
 #   accelerate launch --config_file accelerate_configs/fsdp.yaml recipes/ppo.py --config ... --bf16

@@ -22,11 +22,11 @@ from eros.data.examples import examples_of
 from eros.data.preparation import prepare
 from eros.data.tables import read_table
 from eros.extraction.loading import load_extractor
-from eros.inference.decoding import generate
-from eros.inference.options import Decoding
+from eros.generation.decoding import generate
+from eros.generation.options import Decoding
+from eros.matmul import choose_matmul_backend
 from eros.model.loading import load_model, set_reading
-from eros.process import as_command, quieten_libraries
-from eros.products import choose_fastest_products
+from eros.process import as_command, quiet_libraries
 
 TOKENS = 48
 
@@ -43,8 +43,8 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--model", default="facebook/bart-base")
     args = parser.parse_args()
-    quieten_libraries()
-    choose_fastest_products()
+    quiet_libraries()
+    choose_matmul_backend()
     plain, model = AutoModelForSeq2SeqLM.from_pretrained(args.model, use_kernels=False), load_model(args.model)
     model.set_head("mixture", relevance=True)
     set_reading(model, 512, None)

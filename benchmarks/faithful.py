@@ -17,12 +17,12 @@ from eros import Summarizer, Summary
 from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.tables import read_table, write_table
-from eros.evaluation.metrics import summarise
+from eros.evaluation.metrics import aggregate
 from eros.evaluation.scoring import score_examples
 from eros.extraction.loading import load_extractor
-from eros.inference.summary import trace
-from eros.process import as_command, quieten_libraries
-from eros.products import choose_fastest_products
+from eros.generation.summary import trace
+from eros.matmul import choose_matmul_backend
+from eros.process import as_command, quiet_libraries
 
 _ROWS_A_TURN = 56
 
@@ -35,8 +35,8 @@ def main() -> None:
     parser.add_argument("--judge", default="hf:dslim/bert-base-NER")
     parser.add_argument("--changed", type=Path, help="write the summaries that changed, to be read")
     args = parser.parse_args()
-    quieten_libraries()
-    choose_fastest_products()
+    quiet_libraries()
+    choose_matmul_backend()
     logging.getLogger("eros").setLevel(logging.ERROR)
     examples = examples_of(read_table(args.file, Columns()), Columns(), need=["summary"])[: args.rows]
     documents, summarizer = [example.document for example in examples], Summarizer.from_pretrained(args.model)
@@ -52,10 +52,10 @@ def main() -> None:
 
     judge = load_extractor(args.judge)
     for faithful, written in summaries.items():
-        scores = summarise(score_examples(examples, written, summarizer._extractor))
+        scores = aggregate(score_examples(examples, written, summarizer._extractor))
         tagged = zip(written, judge(list(map(str, written))), documents, strict=True)
         judged = [Summary(text, trace(entities, document)) for text, entities, document in tagged]
-        scores["src_p_by_judge"] = summarise(score_examples(examples, judged, judge))["src_p"]
+        scores["src_p_by_judge"] = aggregate(score_examples(examples, judged, judge))["src_p"]
         scores["failed"] = sum(summary.faithful is False for summary in written)
         print(json.dumps({"faithful": faithful, "seconds": seconds[faithful], **scores}))
     changed = [

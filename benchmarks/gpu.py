@@ -28,7 +28,7 @@ from transformers import BartConfig, BartForConditionalGeneration, BartTokenizer
 
 from eros import PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
 from eros.data.tables import write_table
-from eros.process import as_command, quieten_libraries
+from eros.process import as_command, quiet_libraries
 
 ROOT = Path(__file__).resolve().parents[1]
 STEPS, BATCH = 6, 8
@@ -58,14 +58,14 @@ class Meter(TrainerCallback):
 
 
 def set_up(folder: Path, tiny: bool) -> None:
-    """Writes the rows, a tagger of capitalised words, and the model."""
-    chance = random.Random(0)
-    words = ["".join(chance.choices("abcdefghijklmnopqrstuvwxyz", k=6)) for _ in range(400)]
+    """Writes the rows, a tagger of capitalized words, and the model."""
+    rng = random.Random(0)
+    words = ["".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=6)) for _ in range(400)]
     rows = []
     for _ in range(BATCH):  # One batch, so that the losses of two steps can be compared.
         text = [
-            chance.choice(words[:300]) if at % 12 else chance.choice(words[300:]).title()
-            for at in range(chance.randint(30, 60 if tiny else 900))
+            rng.choice(words[:300]) if at % 12 else rng.choice(words[300:]).title()
+            for at in range(rng.randint(30, 60 if tiny else 900))
         ]
         rows.append({"document": " ".join(text), "summary": " ".join(text[:25])})
     write_table(folder / "rows.jsonl", ["document", "summary"], rows)
@@ -75,8 +75,8 @@ def set_up(folder: Path, tiny: bool) -> None:
     pieces = ByteLevelBPETokenizer()
     specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
     pieces.train_from_iterator([row["document"] for row in rows], 3000, show_progress=False, special_tokens=specials)
-    learnt = json.loads(pieces.to_str())["model"]
-    BartTokenizer(vocab=learnt["vocab"], merges=list(map(tuple, learnt["merges"]))).save_pretrained(folder / "start")
+    learned = json.loads(pieces.to_str())["model"]
+    BartTokenizer(vocab=learned["vocab"], merges=list(map(tuple, learned["merges"]))).save_pretrained(folder / "start")
     small = {"vocab_size": 3000, "d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0.0}
     torch.manual_seed(0)
     BartForConditionalGeneration(BartConfig(**small if tiny else {})).save_pretrained(folder / "start")
@@ -151,7 +151,7 @@ def main() -> None:
     if not torch.cuda.is_available() and not tiny:
         sys.exit("There is no GPU. Run it on a machine with one, or try the script with --tiny.")
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":16:8")  # For full_determinism, before cuBLAS starts.
-    quieten_libraries()
+    quiet_libraries()
     device, passed = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu", []
     with tempfile.TemporaryDirectory() as os.environ["EROS_CACHE"]:
         set_up(folder := Path(os.environ["EROS_CACHE"]), tiny)

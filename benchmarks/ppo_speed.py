@@ -24,8 +24,8 @@ from eros.data.entity_cache import cache_path
 from eros.data.examples import examples_of
 from eros.data.tables import read_table
 from eros.extraction.errors import ErosError
+from eros.matmul import choose_matmul_backend
 from eros.process import as_command
-from eros.products import choose_fastest_products
 from eros.terminal import log
 
 SIDES = Path(__file__).with_name("speed")
@@ -97,9 +97,9 @@ def figures(best: dict[str, dict[str, Any]], job: dict[str, Any]) -> dict[str, A
 
 
 def matmul_rate(threads: int) -> float:
-    """The most floating-point operations a second that one large product reaches."""
+    """The most floating-point operations a second that one large matmul reaches."""
     torch.set_num_threads(threads)
-    choose_fastest_products()
+    choose_matmul_backend()
     left, right, out, times = *torch.randn(3, 2048, 2048), []
     for _ in range(10):
         began = time.perf_counter()
@@ -109,7 +109,7 @@ def matmul_rate(threads: int) -> float:
 
 
 def needed_flops(job: dict[str, Any], lengths: list[int], frozen: bool) -> float:
-    """Of the products that a step cannot do without: on real tokens, for the policy, the reference and each epoch."""
+    """Of the matmuls that a step cannot do without: on real tokens, for the policy, the reference and each epoch."""
     config, tokens = AutoConfig.from_pretrained(job["model"]), job["new_tokens"]
     width, sources, targets = config.d_model, sum(lengths), tokens * len(lengths)
     layer = sources * (8 * width**2 + 4 * width * config.encoder_ffn_dim) + 4 * width * sum(n * n for n in lengths)

@@ -24,7 +24,7 @@ from eros import SFTConfig, SFTTrainer
 from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.tables import json_line, read_table
-from eros.process import as_command, quieten_libraries
+from eros.process import as_command, quiet_libraries
 
 
 def measure(file: Path, model: str) -> dict[str, float]:
@@ -41,7 +41,7 @@ def measure(file: Path, model: str) -> dict[str, float]:
     args = SFTConfig(model_name_or_path=model, train_file=str(file), output_dir=str(file.parent / "run"), use_cpu=True)
     seconds = []
     with as_command():
-        quieten_libraries()
+        quiet_libraries()
         logging.getLogger("eros").setLevel(logging.ERROR)
         for _ in range(2):
             began = time.process_time()

@@ -18,7 +18,7 @@ from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.preparation import prepare
 from eros.data.tables import read_table
-from eros.products import choose_fastest_products
+from eros.matmul import choose_matmul_backend
 from eros.rewards.rouge import rouge
 
 
@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--words", type=int, default=35)
     parser.add_argument("--focus", default="PERSON")
     args = parser.parse_args()
-    choose_fastest_products()
+    choose_matmul_backend()
     logging.getLogger("eros").setLevel(logging.ERROR)
     examples = examples_of(read_table(args.file, Columns()), Columns(), need=["summary"])[: args.rows]
     documents = [example.document for example in examples]
@@ -48,12 +48,12 @@ def main() -> None:
 
     plain = summarizer(documents)
     report("none", plain)
-    chance, wanted, unwanted = random.Random(0), [], [summary.entities[:1] for summary in plain]
+    rng, wanted, unwanted = random.Random(0), [], [summary.entities[:1] for summary in plain]
     for row, summary in zip(
         prepare(examples, summarizer._extractor, model.vocabulary, model.reading), plain, strict=True
     ):
         names = [n for n in row.source.names if n not in summary and not any(supports(n, e) for e in summary.entities)]
-        wanted.append(chance.sample(names, min(2, len(names))))
+        wanted.append(rng.sample(names, min(2, len(names))))
     steered = summarizer(documents, entities=wanted, exclude=[[e.text for e in entities] for entities in unwanted])
     report(
         "entities and exclude",

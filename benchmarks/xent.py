@@ -4,7 +4,7 @@
     python benchmarks/xent.py xent/train.jsonl rows.jsonl
 
 XEnt labels each word of a name, so a tagged entity takes the worst label that it overlaps. Intrinsic errors
-are left out, and a labelled entity that the tagger missed counts as passed.
+are left out, and a labeled entity that the tagger missed counts as passed.
 """
 
 import argparse
@@ -24,26 +24,26 @@ def overlap(a: Span, b: Span) -> bool:
     return a["start"] < b["end"] and b["start"] < a["end"]
 
 
-def by_name(labelled: list[Span], tagged: list[Span]) -> Iterator[tuple[bool, bool]]:
+def by_name(labeled: list[Span], tagged: list[Span]) -> Iterator[tuple[bool, bool]]:
     """(absent from the source, flagged) for each tagged entity with a label, and each label without one."""
     for entity in tagged:
-        labels = {span["label"] for span in labelled if overlap(span, entity)}
+        labels = {span["label"] for span in labeled if overlap(span, entity)}
         if labels & ABSENT or (labels and INTRINSIC not in labels):
             yield bool(labels & ABSENT), not entity["supported"]
-    for span in labelled:
+    for span in labeled:
         if span["label"] != INTRINSIC and not any(overlap(span, entity) for entity in tagged):
             yield span["label"] in ABSENT, False
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("labels", type=Path, help="XEnt rows with `labelled_entities`")
+    parser.add_argument("labels", type=Path, help="XEnt rows with `labeled_entities`")
     parser.add_argument("rows", type=Path, help="what `eros evaluate --per-row` wrote for them")
     args = parser.parse_args()
     counts: Counter[tuple[bool, bool]] = Counter()
     with args.labels.open(encoding="utf-8") as labels, args.rows.open(encoding="utf-8") as rows:
         for gold, scored in zip(map(json.loads, labels), map(json.loads, rows), strict=True):
-            counts.update(by_name(gold["labelled_entities"], scored["entities"]))
+            counts.update(by_name(gold["labeled_entities"], scored["entities"]))
     hits, false_alarms, misses = counts[True, True], counts[False, True], counts[True, False]
     figures = {
         "entities": counts.total(),

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from eros.extraction.entity import Entity
     from eros.extraction.errors import ErosError
     from eros.extraction.matching import supports
-    from eros.inference.summarizer import Summarizer
-    from eros.inference.summary import Summary
+    from eros.generation.summarizer import Summarizer
+    from eros.generation.summary import Summary
     from eros.report.summaries import Report
     from eros.training.extractor.config import ExtractorConfig
     from eros.training.extractor.trainer import ExtractorTrainer
@@ -52,8 +52,8 @@ _MODULES = {
     "Report": "eros.report.summaries",
     "SFTConfig": "eros.training.sft.config",
     "SFTTrainer": "eros.training.sft.trainer",
-    "Summarizer": "eros.inference.summarizer",
-    "Summary": "eros.inference.summary",
+    "Summarizer": "eros.generation.summarizer",
+    "Summary": "eros.generation.summary",
     "launch": "eros.training.launch",
     "load_reward": "eros.trl_rewards",
     "supports": "eros.extraction.matching",

@@ -37,7 +37,7 @@ def as_command() -> Iterator[None]:
         sys.exit(130)
 
 
-def quieten_libraries() -> None:
+def quiet_libraries() -> None:
     """transformers draws a bar for every load and save, across ours. Downloads keep theirs."""
     from huggingface_hub.constants import HF_HUB_DISABLE_PROGRESS_BARS
     from huggingface_hub.utils import enable_progress_bars

@@ -7,7 +7,7 @@ from eros.data.columns import Columns
 from eros.data.entity_cache import cached_entities
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
-from eros.inference.summary import trace
+from eros.generation.summary import trace
 from eros.rewards.plugin import RewardSpec, load_rewards
 from eros.rewards.scoring import score
 

@@ -22,7 +22,7 @@ _WORD_CHARACTER = regex.compile(WORD_CHARACTER, regex.VERSION1)
 
 
 def entity_key(text: str) -> Words:
-    """An entity's normalised words. Two mentions with one key are one entity."""
+    """An entity's normalized words. Two mentions with one key are one entity."""
     name = words(text)
     return name[1:] if len(name) > 1 and name[0] in _ARTICLES else name
 
@@ -38,7 +38,7 @@ def distinct(entities: Iterable[Entity]) -> list[Entity]:
 def locate(entity: Entity, text: str) -> tuple[int, int] | None:
     """The offsets of a place where `text` supports `entity`, or None.
 
-    That is where the entity's normalised words, or a stated variant of them, stand as whole words. For a long
+    That is where the entity's normalized words, or a stated variant of them, stand as whole words. For a long
     phrase, most of its words close together are enough.
     """
     key = entity_key(entity.text)
@@ -84,7 +84,7 @@ def _inside_word(text: str, at: int) -> bool:
 
 
 class _Index:
-    """A text's normalised words in one string, so that a look-up is one substring search."""
+    """A text's normalized words in one string, so that a look-up is one substring search."""
 
     def __init__(self, text: str) -> None:
         self.positions, self.starts, self.ends = array("l"), array("l"), array("l")

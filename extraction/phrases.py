@@ -23,7 +23,7 @@ Span = tuple[int, int]
 def locate_phrase(entity: Entity, places: Callable[[str], Iterable[Span]]) -> Span | None:
     """A short stretch of the source that has most of a phrase's content words, and all its names and numbers.
 
-    `places` finds a normalised word in the source. None is also the answer for a name or an amount, which is no phrase.
+    `places` finds a normalized word in the source. None is also the answer for a name or an amount, which is no phrase.
     """
     spelled = {word: entity.text[start:end] for word, start, end in scan(entity.text) if word != STOP}
     content = {word for word in spelled if word not in _FUNCTION_WORDS and word[0].isalnum()}

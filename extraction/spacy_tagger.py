@@ -39,7 +39,7 @@ class SpacyTagger(Extractor):
 
 
 def _disable_unused(nlp: Language) -> None:
-    """Run the recogniser alone where it is safe: rules and custom components may read the other tags."""
+    """Run the recognizer alone where it is safe: rules and custom components may read the other tags."""
     names = set(nlp.pipe_names)
     if names - _NOT_READ_BY_NER - {"tok2vec", "transformer"} != {"ner"}:
         return

@@ -1,4 +1,4 @@
-"""Text to normalised words: what the matching rule compares."""
+"""Text to normalized words: what the matching rule compares."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -47,9 +47,9 @@ _SPELLINGS = {
 
 
 def scan(text: str) -> Iterator[tuple[str, int, int]]:
-    """Each normalised word with its offsets, without its possessive, and `STOP` after each sentence."""
+    """Each normalized word with its offsets, without its possessive, and `STOP` after each sentence."""
     for match in _WORD.finditer(text):
-        word = _normalise(match["word"])
+        word = _normalize(match["word"])
         yield word, match.start("word"), match.end("word")
         # A full stop after a short word more often ends an abbreviation ("St. Louis") than a sentence.
         if match["stop"] and len(word) > 3 and word not in _ABBREVIATIONS:
@@ -57,13 +57,13 @@ def scan(text: str) -> Iterator[tuple[str, int, int]]:
 
 
 def words(text: str) -> tuple[str, ...]:
-    """The normalised words of a short text, without a closing `STOP`."""
+    """The normalized words of a short text, without a closing `STOP`."""
     found = tuple(word for word, _, _ in scan(text))
     return found[:-1] if found[-1:] == (STOP,) else found
 
 
 @lru_cache(maxsize=100_000)
-def _normalise(word: str) -> str:
+def _normalize(word: str) -> str:
     word = unicodedata.normalize("NFKC", word).casefold().replace("\u00ad", "").replace(" ", "")
     if _THOUSANDS.fullmatch(word):
         return word.replace(",", "")

@@ -46,7 +46,7 @@ def prose(summary: str, mentions: list[Entity], source_entities: list[Entity]) -
 
 
 def is_repeat(summary: str, mention: Entity) -> bool:
-    """Whether its sentence has had all its capitalised words before it, or it has one of them twice."""
+    """Whether its sentence has had all its capitalized words before it, or it has one of them twice."""
     own, before = _NAME_WORD.findall(mention.text), _SENTENCE_END.split(summary[: mention.start])[-1]
     return bool(own) and (len(set(own)) < len(own) or set(own) <= set(_NAME_WORD.findall(before)))
 

@@ -69,6 +69,6 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _search_last(folder: Path) -> None:
-    """Let a plugin import its neighbours, without letting them shadow anything installed."""
+    """Let a plugin import its neighbors, without letting them shadow anything installed."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))

@@ -30,7 +30,7 @@ def messages_reach_pytest():
 
 
 @pytest.fixture(autouse=True)
-def products_as_they_were():
+def default_matmul_backend():
     """A command that runs in this process chooses for all of it."""
     yield
     torch.backends.mkldnn.matmul.fp32_precision = "none"

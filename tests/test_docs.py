@@ -51,13 +51,13 @@ def files(bart, trained, tmp_path_factory):
     shutil.copytree(encoder, tagger := folder / "dslim/bert-base-NER")
     AutoModelForTokenClassification.from_pretrained(encoder, id2label={0: "O", 1: "B-ORG"}).save_pretrained(tagger)
     args = ExtractorConfig(model_name_or_path=encoder, output_dir=folder / "runs/eepd", max_steps=1, use_cpu=True)
-    ExtractorTrainer(args=args, train_dataset=tiny.labelled(6)).train()
+    ExtractorTrainer(args=args, train_dataset=tiny.labeled(6)).train()
     for name in ("pd_sum/spans", "saved", "policies"):
         (folder / name).mkdir(parents=True)
     for name in ("train", "validation", "test", "more", "pd_sum/train", "pd_sum/validation"):
         with (folder / f"{name}.csv").open("w", newline="") as file:
             csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
-        (folder / f"pd_sum/spans/{Path(name).name}.json").write_text(json.dumps(tiny.labelled(6)))
+        (folder / f"pd_sum/spans/{Path(name).name}.json").write_text(json.dumps(tiny.labeled(6)))
     for name in ("predictions", "sft", "ppo"):
         tiny.write_jsonl(folder / f"{name}.jsonl", [row | {"prediction": row["summary"]} for row in rows])
     for name in ("saved/a.txt", "policies/a.txt"):

@@ -1,4 +1,4 @@
-"""Tiny random models, tokenizers and data, built without the network. In the data only names are capitalised."""
+"""Tiny random models, tokenizers and data, built without the network. In the data only names are capitalized."""
 
 import json
 import random
@@ -42,8 +42,8 @@ def pairs(count=8):
     return rows
 
 
-def invented_name(chance: random.Random):
-    return "".join(chance.choice("bcdfgklmnprst") + chance.choice("aeiou") for _ in range(3)).title()
+def invented_name(rng: random.Random):
+    return "".join(rng.choice("bcdfgklmnprst") + rng.choice("aeiou") for _ in range(3)).title()
 
 
 def write_jsonl(path, rows):
@@ -137,11 +137,11 @@ def same_weights(one, other, tolerance=0.0):
     return first.keys() == second.keys() and all((first[k] - second[k]).abs().max() <= tolerance for k in first)
 
 
-def labelled(count, seed=0):
-    chance, rows = random.Random(seed), []
+def labeled(count, seed=0):
+    rng, rows = random.Random(seed), []
     for at in range(count):
-        thing, name = chance.choice(THINGS), chance.choice(NAMES)
-        text = chance.choice([f"We send your {thing} to {name} every day.", f"To {name} we send your {thing}."])
+        thing, name = rng.choice(THINGS), rng.choice(NAMES)
+        text = rng.choice([f"We send your {thing} to {name} every day.", f"To {name} we send your {thing}."])
         spans = {"we": "who", f"your {thing}": "data", name.lower(): "target"}
         entities = [[text.lower().index(s), text.lower().index(s) + len(s), label] for s, label in spans.items()]
         rows.append(

@@ -12,9 +12,9 @@ import torch
 from transformers import TrainerCallback
 
 from eros import PPOConfig, PPOTrainer
+from eros.matmul import choose_matmul_backend
 from eros.model.loading import load_model
 from eros.process import as_command
-from eros.products import choose_fastest_products
 
 
 class Stopwatch(TrainerCallback):
@@ -29,7 +29,7 @@ class Stopwatch(TrainerCallback):
 
 def main(job: dict[str, Any], folder: str) -> None:
     torch.set_num_threads(job["threads"])
-    choose_fastest_products()
+    choose_matmul_backend()
     model, watch, rows = load_model(job["model"]), Stopwatch(), job["rows"]
     model.backbone.final_logits_bias[0, model.vocabulary.end_id] = -1e4
     args = PPOConfig(

@@ -17,8 +17,8 @@ from benchmarks.tables.markdown import tables
 from benchmarks.tables.plan import Plan, Row
 from benchmarks.tables.running import ensure_scored, scores_of
 from eros.extraction.errors import ErosError
-from eros.process import as_command, quieten_libraries
-from eros.products import choose_fastest_products
+from eros.matmul import choose_matmul_backend
+from eros.process import as_command, quiet_libraries
 
 
 def main() -> None:
@@ -36,8 +36,8 @@ def main() -> None:
     if unknown := set(args.rows or ()) - set(plan.rows):
         raise ErosError(f"--rows: there is no row {min(unknown)}. Choose from {', '.join(plan.rows)}.")
     plan.out.mkdir(parents=True, exist_ok=True)
-    quieten_libraries()
-    choose_fastest_products()
+    quiet_libraries()
+    choose_matmul_backend()
     for name in plan.rows if args.rows is None else args.rows:
         run_unless_taken(plan, plan.rows[name], args.split)
     done = {name: found for name, row in plan.rows.items() if (found := scores_of(plan, row, args.split))}

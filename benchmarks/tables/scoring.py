@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
-from eros.evaluation.metrics import Scores, share_found
+from eros.evaluation.metrics import Scores, percent_found
 from eros.evaluation.scoring import given_summaries, score_examples
 from eros.extraction.loading import load_extractor
 from eros.extraction.matching import supports
@@ -22,7 +22,7 @@ def score(
     for row, ours, other, (example, in_document, in_reference) in zip(rows, summaries, judged, tagged, strict=True):
         source, summary = (example.document, in_document), (str(ours), ours.entities)
         supported = [entity for entity in in_reference if supports(example.document, entity)]
-        row["src_p_sets"] = share_found(summary, source, "sets") if by_sets else None
-        row["src_p_independent"] = share_found((str(other), other.entities), source)
-        row["supported_recall"] = share_found(("", supported), summary)
+        row["src_p_sets"] = percent_found(summary, source, "sets") if by_sets else None
+        row["src_p_independent"] = percent_found((str(other), other.entities), source)
+        row["supported_recall"] = percent_found(("", supported), summary)
     return rows

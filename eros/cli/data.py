@@ -12,13 +12,13 @@ from eros.evaluation.data_table import describe, supported_rows
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
 from eros.model.loading import check_target_length, load_model, set_reading
-from eros.process import quieten_libraries
+from eros.process import quiet_libraries
 
 
 def stats(args: Namespace) -> None:
     table = open_table(args.file, args)
     examples = examples_of(table, columns_of(args), want=["summary"], skip_blank_rows=args.skip_blank_rows)
-    quieten_libraries()
+    quiet_libraries()
     model = load_model(args.model)
     set_reading(model, args.max_source_length, args.extractor)
     check_target_length(model, args.max_target_length)

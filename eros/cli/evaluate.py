@@ -8,13 +8,13 @@ from eros.cli.printing import emit_figures
 from eros.cli.reading import Batch, check_outputs, check_page, columns_of, is_table, open_table
 from eros.data.examples import Example, examples_of
 from eros.data.tables import writable_format, write_table
-from eros.evaluation.metrics import summarise
+from eros.evaluation.metrics import aggregate
 from eros.evaluation.scoring import given_summaries, score_examples
 from eros.evaluation.systems import system_of
 from eros.extraction.entity import Extractor
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
-from eros.inference.summary import Summary
+from eros.generation.summary import Summary
 from eros.limits import between
 from eros.terminal import log
 
@@ -39,7 +39,7 @@ def evaluate(args: Namespace) -> None:
         system = system_of(args.model or args.file, examples, summaries, scores)
         write_comparison(args.html, [system], comparison_of([system], 42 if args.seed is None else args.seed))
     failed = {"unfaithful_summaries": sum(not summary.faithful for summary in summaries)} if args.faithful else {}
-    emit_figures(summarise(scores) | failed, args.json)
+    emit_figures(aggregate(scores) | failed, args.json)
 
 
 def _check_flags(args: Namespace) -> None:

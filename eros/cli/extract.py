@@ -7,13 +7,13 @@ from dataclasses import asdict
 from eros.cli.printing import emit
 from eros.cli.reading import Batch, columns_of, open_table
 from eros.data.casing import warn_if_lower_cased
-from eros.data.labelled import labelled_texts
+from eros.data.labeled import labeled_texts
 from eros.data.tables import json_line
 from eros.evaluation.spans import span_scores
 from eros.extraction.entity import Entity, Extractor
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
-from eros.process import quieten_libraries
+from eros.process import quiet_libraries
 from eros.terminal import each
 
 
@@ -36,9 +36,9 @@ def extract(args: Namespace) -> None:
 
 def _score(args: Namespace) -> None:
     if not args.files:
-        raise ErosError("--score needs a table of labelled spans. Name its file.")
+        raise ErosError("--score needs a table of labeled spans. Name its file.")
     tables = [open_table(name, args) for name in args.files]
-    texts = [text for table in tables for text in labelled_texts(table, columns_of(args), args.skip_blank_rows)]
+    texts = [text for table in tables for text in labeled_texts(table, columns_of(args), args.skip_blank_rows)]
     scores = span_scores(texts, list(_tagged(_extractor(args), [text.text for text in texts])))
     if args.json:
         emit(json_line(scores))
@@ -50,10 +50,10 @@ def _score(args: Namespace) -> None:
 
 
 def _extractor(args: Namespace) -> Extractor:
-    from eros.products import choose_fastest_products  # Brings torch, which a bad file's error need not wait for.
+    from eros.matmul import choose_matmul_backend  # Brings torch, which a bad file's error need not wait for.
 
-    quieten_libraries()
-    choose_fastest_products()
+    quiet_libraries()
+    choose_matmul_backend()
     return load_extractor(args.extractor or DEFAULT_EXTRACTOR, pronouns=True, use_kernels=args.use_kernels)
 
 

@@ -17,7 +17,7 @@ from eros.evaluation.systems import System, paired, stored_rows, system_of
 from eros.extraction.entity import Extractor
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
-from eros.inference.summary import Summary
+from eros.generation.summary import Summary
 from eros.terminal import log
 
 Predictions = dict[str, tuple[Table, list[Example]]]

@@ -8,17 +8,17 @@ import torch
 from accelerate import PartialState
 from transformers import set_seed
 
-from eros import ranks
+from eros import distributed
 from eros.cli.parser import DECODING, LOADING
 from eros.data.examples import Example
 from eros.extraction.entity import Extractor
-from eros.inference.options import Decoding
-from eros.inference.stream import Request
-from eros.inference.summarizer import Summarizer
-from eros.inference.summary import Summary
+from eros.generation.options import Decoding
+from eros.generation.stream import Request
+from eros.generation.summarizer import Summarizer
+from eros.generation.summary import Summary
 from eros.limits import between
-from eros.process import quieten_libraries
-from eros.products import choose_fastest_products
+from eros.matmul import choose_matmul_backend
+from eros.process import quiet_libraries
 
 _WAIT_SECONDS = 6 * 3600
 """For the slowest process's share."""
@@ -27,8 +27,8 @@ _WAIT_SECONDS = 6 * 3600
 def load_summarizer(args: Namespace, extractor: str | None) -> tuple[Summarizer, Decoding]:
     decoding = Decoding(**{name: getattr(args, name) for name in (*DECODING, "do_sample")})
     between(args, 0, 2**32 - 1, "seed")
-    quieten_libraries()
-    choose_fastest_products()
+    quiet_libraries()
+    choose_matmul_backend()
     given = {name: getattr(args, name) for name in LOADING if getattr(args, name) is not None}
     summarizer = Summarizer.from_pretrained(args.model, extractor=extractor, use_kernels=args.use_kernels, **given)
     set_seed(42 if args.seed is None else args.seed)
@@ -43,18 +43,18 @@ def write_for_scoring(
     The model goes on copying and rewriting by its own, so that another can judge it independently. Several
     processes each write a share, and all but the first then end.
     """
-    if ranks.count() > 1:
-        ranks.fall_back_to_cpus()
+    if distributed.world_size() > 1:
+        distributed.fall_back_to_cpus()
         args.device = str(PartialState(cpu=args.device == "cpu" or not torch.accelerator.is_available()).device)
-        ranks.connect(_WAIT_SECONDS)
-    with ranks.together():
+        distributed.connect(_WAIT_SECONDS)
+    with distributed.synchronized_errors():
         summarizer, decoding = load_summarizer(args, extractor=None)
         judge = judge or summarizer._extractor
         request = Request(decoding, faithful=bool(args.faithful), judge=judge)
-        mine = [examples[at] for at in ranks.share(len(examples))]
+        mine = [examples[at] for at in distributed.shard(len(examples))]
         summaries = [summary for _, summary in summarizer._summarize(mine, request)]
-    summaries = [summary for part in ranks.gather(summaries) for summary in part]
-    ranks.disconnect()
-    if not ranks.is_main():
+    summaries = [summary for part in distributed.gather_object(summaries) for summary in part]
+    distributed.disconnect()
+    if not distributed.is_main_process():
         sys.exit(0)
     return judge, summaries

@@ -13,7 +13,7 @@ DECODING = {
     "num_beams": (int, "1 is greedy"),
     "max_target_length": (int, "most tokens in a summary"),
     "min_target_length": (int, "fewest tokens in a summary"),
-    "length_penalty": (float, "above 0 favours longer beams"),
+    "length_penalty": (float, "above 0 favors longer beams"),
     "no_repeat_ngram_size": (int, "0 allows repeats"),
     "temperature": (float, "for --do-sample"),
     "top_p": (float, "for --do-sample"),
@@ -34,7 +34,7 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     commands.add_parser("sft", help="stage one: fine-tune on reference summaries")
     commands.add_parser("ppo", help="stage two: improve a model on rewards")
-    commands.add_parser("train-extractor", help="train an entity extractor on labelled spans")
+    commands.add_parser("train-extractor", help="train an entity extractor on labeled spans")
 
     command = _command(commands, "summarize", "write a summary of each document", "summarize")
     _flag(command, "model", required=True, help="a run's output_dir, or a Hub name")
@@ -46,7 +46,7 @@ def build_parser() -> ArgumentParser:
     lists = {"nargs": "+", "action": "extend", "default": []}
     _flag(group, "entities", metavar="TEXT", help="what the summary must mention; the document must have it", **lists)
     _flag(group, "exclude", metavar="TEXT", help="what it must not mention", **lists)
-    _flag(group, "focus", metavar="LABEL", help="kinds of entity to favour, such as ORG", **lists)
+    _flag(group, "focus", metavar="LABEL", help="kinds of entity to favor, such as ORG", **lists)
     _flag(group, "words", type=int, metavar="N", help="the length to aim for")
 
     command = _command(commands, "evaluate", "score a model, or a file's predictions", "evaluate")
@@ -64,7 +64,7 @@ def build_parser() -> ArgumentParser:
 
     command = _command(commands, "extract", "list the entities of each document", "extract")
     _documents(command, f"{_EXTRACTOR} (default: spacy:en_core_web_sm)")
-    _flag(command, "score", action="store_true", help="score the extractor against the files' labelled spans")
+    _flag(command, "score", action="store_true", help="score the extractor against the files' labeled spans")
     _kernels(command)
 
     _data_commands(commands.add_parser("data", help="describe, filter or download a data set"))

@@ -16,7 +16,7 @@ def emit(text: str) -> None:
 
 
 def emit_as_it_is(text: str) -> None:
-    """For text that is printable already, and may have colours of ours."""
+    """For text that is printable already, and may have colors of ours."""
     (tqdm.write if sys.stderr.isatty() else print)(text, file=sys.stdout)
     sys.stdout.flush()
 

@@ -8,7 +8,7 @@ from eros.cli.printing import emit, emit_as_it_is
 from eros.cli.reading import Batch, check_outputs, check_page
 from eros.data.tables import json_line
 from eros.extraction.errors import ErosError
-from eros.report.marks import colours
+from eros.report.marks import colors
 from eros.terminal import log, printable, some
 
 
@@ -18,13 +18,13 @@ def summarize(args: Namespace) -> None:
     check_outputs([args.html], batch.names)
     # These take seconds, which a file that cannot be read need not wait for.
     from eros.cli.generating import load_summarizer
-    from eros.inference.stream import Request
-    from eros.inference.wishes import wishes_for
+    from eros.generation.constraints import constraints_for
+    from eros.generation.stream import Request
     from eros.report.summaries import Report
 
-    wishes = wishes_for(len(batch.examples), args.entities, args.exclude, args.focus, args.words)
+    constraints = constraints_for(len(batch.examples), args.entities, args.exclude, args.focus, args.words)
     summarizer, decoding = load_summarizer(args, args.extractor)
-    request = Request(decoding, wishes, bool(args.faithful), on_error=batch.fail)
+    request = Request(decoding, constraints, bool(args.faithful), on_error=batch.fail)
     marks = not args.json and (sys.stdout.isatty() if args.marks is None else args.marks)
     if marks:
         log.info(f"Entities: {KEY}")
@@ -36,7 +36,7 @@ def summarize(args: Namespace) -> None:
             several = len(batch.examples) + batch.failures > 1
             if several:
                 emit(f"[{example.id}]")
-            text = marked(summary, colours(summarizer._extractor.labels)) if marks else printable(summary)
+            text = marked(summary, colors(summarizer._extractor.labels)) if marks else printable(summary)
             emit_as_it_is(text + "\n" * several)
         kept += [summary] if args.html else []
         unsupported += [f"{entity.text!r} in {example.id}" for entity in summary.entities if not entity.supported]

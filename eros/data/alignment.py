@@ -107,7 +107,7 @@ def align_source(
 
 
 def _joined(document: str, sentences: Sequence[Span]) -> list[Span]:
-    """Neighbours with only a space between them become one, so that a name such as "J. Smith" stays whole."""
+    """Neighbors with only a space between them become one, so that a name such as "J. Smith" stays whole."""
     runs: list[Span] = []
     for start, end in sentences:
         runs.append((runs.pop()[0] if runs and document[runs[-1][1] : start] in ("", " ") else start, end))

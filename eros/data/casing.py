@@ -1,4 +1,4 @@
-"""Warns of lower-cased documents, in which a tagger that learnt from cased text finds few names."""
+"""Warns of lower-cased documents, in which a tagger that learned from cased text finds few names."""
 
 from collections.abc import Iterable
 from itertools import islice

@@ -1,4 +1,4 @@
-"""Downloads PD-Sum from its authors' repository. It states no licence, so eros never ships it."""
+"""Downloads PD-Sum from its authors' repository. It states no license, so eros never ships it."""
 
 import hashlib
 import http.client
@@ -14,7 +14,7 @@ COMMIT = "421fe4beb23297190e815d77507148e52321d02e"
 BASE_URL = f"https://raw.githubusercontent.com/joykirat18/EROS/{COMMIT}"
 CREDIT = (
     'PD-Sum is by Singh, Fazili, Jain and Akhtar, "EROS: Entity-Driven Controlled Policy Document Summarization", '
-    "LREC-COLING 2024, and their annotators: https://github.com/joykirat18/EROS. They state no licence, so ask them "
+    "LREC-COLING 2024, and their annotators: https://github.com/joykirat18/EROS. They state no license, so ask them "
     "before you pass it on."
 )
 FILES = {

@@ -27,7 +27,7 @@ USUAL_WORDS = 1000
 _PLACE_FEATURES = 9
 _BREAK = regex.compile(
     r"""(?<=(?<!\b(?:e\.g|i\.e|U\.S|Mrs?|Ms|Dr|St|vs|\d))[.!?]["'”’)*_]*)\s+(?![\s\p{Ll}])"""
-    r"|(?<=[。！？])|(?<= [.!?]) "  # The second is for text that was tokenised, and is often in lower case.
+    r"|(?<=[。！？])|(?<= [.!?]) "  # The second is for text that was tokenized, and is often in lower case.
     # A line of its own, also where Markdown was flattened. A wrapped line goes on in lower case.
     r"|(?:\n|##|(?<!\S)#\s)[\s#]*+(?!\p{Ll})|(?<=[.;:!?]\s?)(?:\n|##)[\s#]*+"
 )

@@ -32,7 +32,7 @@ def prepare(
     vocabulary: Vocabulary,
     reading: Reading,
     tag_sources: bool = True,
-    cuts: "Cuts | None" = None,
+    truncation: "Truncation | None" = None,
     by_reference: bool = False,
 ) -> list[Prepared]:
     """Tagging documents is the slow part. Without `tag_sources` it is left out, and nothing can be copied.
@@ -40,14 +40,14 @@ def prepare(
     What is cut is reported, or else added to `cuts`. With `by_reference`, the reference takes a picker's place: taught
     on sentences that lack what it should write, a model would learn to invent.
     """
-    counted, rows = cuts or Cuts.of_documents(reading), []
-    for example, in_document, in_reference in each(with_entities(examples, extractor, tag_sources), "Tokenising"):
+    counted, rows = truncation or Truncation.of_documents(reading), []
+    for example, in_document, in_reference in each(with_entities(examples, extractor, tag_sources), "Tokenizing"):
         guided = by_reference and reading.picker
         picked = picked_by_reference(example.document, example.summary or "") if guided else None
         source = align_source(vocabulary, example.document, in_document, reading, picked)
         rows.append(Prepared(example, in_document, in_reference, source))
         counted.count(rows[-1], source)
-    if cuts is None:
+    if truncation is None:
         counted.report()
     return rows
 
@@ -57,7 +57,7 @@ def label(
 ) -> list[Target]:
     """With `supported_only`, the penalty leaves out entities that the part of the source which is read lacks."""
     targets = []
-    for row in each(rows, "Labelling"):
+    for row in each(rows, "Labeling"):
         read = row.source.text(row.example.document)
         entities = [entity for entity in row.reference_entities if not supported_only or supports(read, entity)]
         targets.append(align_target(vocabulary, row.example.summary or "", entities, row.source, max_actions))
@@ -65,7 +65,7 @@ def label(
 
 
 @dataclass
-class Cuts:
+class Truncation:
     """Counts what a length limit drops, so that one warning covers all the documents, or references."""
 
     what: str
@@ -76,14 +76,14 @@ class Cuts:
     first: str = ""
 
     @classmethod
-    def of_documents(cls, reading: Reading) -> "Cuts":
+    def of_documents(cls, reading: Reading) -> "Truncation":
         return cls(f"documents are cut at max_source_length {reading.max_source_length}")
 
     def count(self, row: Prepared, part: Source | Target) -> None:
         cut = (1, part.tokens_cut, part.mentions_cut, row.example.origin) if part.tokens_cut else ()
-        self.add(Cuts(self.what, 1, *cut))
+        self.add(Truncation(self.what, 1, *cut))
 
-    def add(self, other: "Cuts") -> None:
+    def add(self, other: "Truncation") -> None:
         self.rows, self.cut, self.first = self.rows + other.rows, self.cut + other.cut, self.first or other.first
         self.tokens, self.mentions = self.tokens + other.tokens, self.mentions + other.mentions
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import pyarrow
 from filelock import FileLock, Timeout
 
-from eros import extraction, ranks
+from eros import distributed, extraction
 from eros.data.entity_cache import cache_path
 from eros.data.examples import Example, Examples
 from eros.data.text import check_writable
@@ -66,7 +66,7 @@ def stored(examples: Examples, settings: object, build: Build[T]) -> Stored[T]:
                     shards[number] = _open(path) or _make(path, batch, build, wait)
                     used.add(path)
                     bar.update(len(batch))
-    if ranks.is_main():
+    if distributed.is_main_process():
         _evict(folder, used)
     return Stored([shards[number] for number in range(count)])
 

@@ -54,8 +54,8 @@ class Vocabulary:
         ids, offsets, unknown = [], [], self.tokenizer.unk_token_id
         for token, (start, end) in zip(encoding["input_ids"], encoding["offset_mapping"], strict=True):
             # SentencePiece holds "</s>" as an ordinary piece, which `split_special_tokens` does not reach.
-            spelt_out = token != unknown or self.tokenizer.unk_token in text[start:end]
-            if token >= self.size or (token in self._special and spelt_out):
+            spelled_out = token != unknown or self.tokenizer.unk_token in text[start:end]
+            if token >= self.size or (token in self._special and spelled_out):
                 letters = self.tokenizer.convert_tokens_to_ids(list(text[start:end]))
                 ids += [unknown if letter is None else letter for letter in letters]
                 offsets += [(at, at + 1) for at in range(start, end)]

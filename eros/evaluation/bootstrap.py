@@ -66,10 +66,10 @@ def compare(systems: Mapping[str, Sequence[Scores]], seed: int = 42, resamples: 
 def _resampled_means(values: NDArray[np.float64], seed: int, resamples: int) -> NDArray[np.float64]:
     """From [rows, columns] to [resamples, columns]."""
     values = values[np.lexsort(values.T)]  # So that the order of the rows cannot matter.
-    chance, rows, parts = np.random.default_rng(seed), len(values), []
+    rng, rows, parts = np.random.default_rng(seed), len(values), []
     present, filled, size = ~np.isnan(values), np.nan_to_num(values), max(1, _DRAWS_AT_ONCE // rows)
     for done in range(0, resamples, size):
-        counts = chance.multinomial(rows, np.full(rows, 1 / rows), size=min(size, resamples - done)).astype(float)
+        counts = rng.multinomial(rows, np.full(rows, 1 / rows), size=min(size, resamples - done)).astype(float)
         with warnings.catch_warnings(action="ignore"):  # A resample without the score gives 0 / 0.
             parts.append(counts @ filled / (counts @ present))
     return np.concatenate(parts)

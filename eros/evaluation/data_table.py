@@ -7,7 +7,7 @@ from eros.data.casing import warn_if_lower_cased
 from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
 from eros.data.preparation import Prepared
-from eros.evaluation.metrics import Scores, means, share_found
+from eros.evaluation.metrics import Scores, means, percent_found
 from eros.extraction.entity import Extractor
 from eros.extraction.matching import distinct
 from eros.terminal import each
@@ -28,7 +28,7 @@ def supported_rows(examples: Sequence[Example], extractor: Extractor, matching: 
     return [
         example
         for example, in_document, in_reference in each(rows, "Filtering")
-        if share_found(("", in_reference), (example.document, in_document), matching) in (None, 100)
+        if percent_found(("", in_reference), (example.document, in_document), matching) in (None, 100)
     ]
 
 
@@ -42,12 +42,12 @@ def _describe_row(row: Prepared, target: Target | None, matching: str) -> Scores
     if target is None:
         return scores
     reference = row.example.summary or "", row.reference_entities
-    src_p = share_found(reference, source, matching)
+    src_p = percent_found(reference, source, matching)
     return scores | {
         "words_per_summary": len(reference[0].split()),
         "entities_per_summary": len(distinct(reference[1])),
         "summaries_cut": 100 * bool(target.tokens_cut),
         "src_p": src_p,
-        "src_r": share_found(source, reference, matching),
+        "src_r": percent_found(source, reference, matching),
         "kept_by_filter": 100 * (src_p in (None, 100)),
     }

@@ -7,7 +7,7 @@ import datasets
 import evaluate
 
 from eros.data.examples import Example
-from eros.evaluation.metrics import ROUGE, Scores, summarise
+from eros.evaluation.metrics import ROUGE, Scores, aggregate
 from eros.evaluation.scoring import given_summaries, score_examples
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
@@ -51,5 +51,5 @@ class EntityMetric(evaluate.Metric):
         rows = enumerate(zip(sources, references, predictions, strict=True))
         examples = [Example(at, source, f"row {at}", reference or None, text) for at, (source, reference, text) in rows]
         summaries = given_summaries(examples, self._extractor)
-        scores = summarise(score_examples(examples, summaries, self._extractor, self._matching))
+        scores = aggregate(score_examples(examples, summaries, self._extractor, self._matching))
         return {name: value for name, value in scores.items() if name not in ROUGE}

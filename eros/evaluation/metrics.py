@@ -24,7 +24,7 @@ def sum_f(sum_p: float | None, sum_r: float | None) -> float | None:
     return 2 * sum_p * sum_r / (sum_p + sum_r) if sum_p and sum_r else 0.0
 
 
-def share_found(of: Tagged, within: Tagged, matching: str = "text") -> float | None:
+def percent_found(of: Tagged, within: Tagged, matching: str = "text") -> float | None:
     """The percentage of one text's distinct entities that the other has, or None if it has no entities.
 
     `text` looks for them in the other text. `sets` compares the two tagged sets, as the SpanCopy paper does.
@@ -41,9 +41,9 @@ def score_row(summary: Tagged, source: Tagged, reference: Tagged | None, matchin
     scores: Scores = {}
     if reference is not None:
         scores |= {kind: 100 * rouge(kind, summary[0], reference[0]) for kind in ROUGE}
-    scores["src_p"] = share_found(summary, source, matching)
+    scores["src_p"] = percent_found(summary, source, matching)
     if reference is not None:
-        precision, recall = share_found(summary, reference, matching), share_found(reference, summary, matching)
+        precision, recall = percent_found(summary, reference, matching), percent_found(reference, summary, matching)
         scores |= {"sum_p": precision, "sum_r": recall, "sum_f": sum_f(precision, recall)}
     return scores | {"entities_per_summary": len(distinct(summary[1])), "words_per_summary": len(summary[0].split())}
 
@@ -60,7 +60,7 @@ def means(rows: Sequence[Mapping[str, float | None]]) -> Scores:
     return {name: mean(row.get(name) for row in rows) for name in names}
 
 
-def summarise(rows: Sequence[Scores]) -> Scores:
+def aggregate(rows: Sequence[Scores]) -> Scores:
     """The mean of each score over the rows that have it, and how many rows src_p leaves out."""
     return {
         "rows": len(rows),

@@ -27,13 +27,13 @@ def key_path(sheet: Path) -> Path:
 
 def export_sheet(path: Path, systems: Sequence[System], documents: int, seed: int) -> None:
     """A random `documents` of the rows. The summaries of one stand together, in an order of their own."""
-    chance, count = random.Random(seed), len(systems[0].rows)
+    rng, count = random.Random(seed), len(systems[0].rows)
     if not systems[0].rows or not systems[0].rows[0].example.document:
         raise ErosError("--sheet: those who rate need the documents. Give them with --data.")
     chosen = [
         (at, system)
-        for at in chance.sample(range(count), min(count, documents))
-        for system in chance.sample(systems, len(systems))
+        for at in rng.sample(range(count), min(count, documents))
+        for system in rng.sample(systems, len(systems))
     ]
     # In every item's code, so that a sheet cannot be read by another's key.
     stamp = hashlib.sha256(repr([(at, s.name, s.rows[at].summary) for at, s in chosen]).encode()).hexdigest()[:4]

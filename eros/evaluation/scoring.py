@@ -7,7 +7,7 @@ from eros.data.entity_cache import cached_entities, with_entities
 from eros.data.examples import Example
 from eros.evaluation.metrics import Scores, score_row
 from eros.extraction.entity import Extractor
-from eros.inference.summary import Summary, trace
+from eros.generation.summary import Summary, trace
 from eros.terminal import each
 
 

@@ -1,10 +1,10 @@
-"""An extractor against labelled entities. A hit has the exact span and label. Scores run from 0 to 100."""
+"""An extractor against labeled entities. A hit has the exact span and label. Scores run from 0 to 100."""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any, Protocol
 
-from eros.data.labelled import Labelled
+from eros.data.labeled import Labeled
 
 
 class Spanned(Protocol):
@@ -23,8 +23,8 @@ def keys(rows: Iterable[Sequence[Spanned]]) -> list[Key]:
     return [(row, span.start, span.end, span.label) for row, spans in enumerate(rows) for span in spans]
 
 
-def span_scores(texts: Sequence[Labelled], found: Sequence[Sequence[Spanned]]) -> dict[str, Any]:
-    """Micro-averaged, and the same under `labels` for each label. Every labelled span counts, however long."""
+def span_scores(texts: Sequence[Labeled], found: Sequence[Sequence[Spanned]]) -> dict[str, Any]:
+    """Micro-averaged, and the same under `labels` for each label. Every labeled span counts, however long."""
     gold, guessed = set(keys(text.entities for text in texts)), set(keys(found))
     by_label = {
         label: _scores({key for key in gold if key[3] == label}, {key for key in guessed if key[3] == label})
@@ -33,7 +33,7 @@ def span_scores(texts: Sequence[Labelled], found: Sequence[Sequence[Spanned]]) -
     return {"rows": len(texts), **_scores(gold, guessed), "labels": by_label}
 
 
-def best_threshold(texts: Sequence[Labelled], confidences: dict[Key, float]) -> float | None:
+def best_threshold(texts: Sequence[Labeled], confidences: dict[Key, float]) -> float | None:
     """The confidence to cut at for the highest F1, or None if no span is a hit."""
     gold = set(keys(text.entities for text in texts))
     best, threshold, hits, kept = 0.0, None, 0, 0

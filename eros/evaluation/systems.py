@@ -13,7 +13,7 @@ from eros.data.tables import Table, load_cell, read_table
 from eros.data.text import read_text
 from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores
 from eros.extraction.errors import ErosError, first_line
-from eros.inference.summary import Summary, TracedEntity
+from eros.generation.summary import Summary, TracedEntity
 from eros.terminal import some
 
 T = TypeVar("T")

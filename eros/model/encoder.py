@@ -13,7 +13,7 @@ from eros.model.packing import Segments, packs
 from eros.terminal import log
 
 _TOKENS_PACKED = 2048
-"""Beyond this, products get no faster, and the states no longer fit a CPU's cache."""
+"""Beyond this, matmuls get no faster, and the states no longer fit a CPU's cache."""
 
 
 def encode_rows(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
@@ -64,7 +64,7 @@ class StateCache:
         return found
 
     def encode_anew(self, encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
-        # A resumed run fills the cache in another order, and rounding depends on a row's neighbours.
+        # A resumed run fills the cache in another order, and rounding depends on a row's neighbors.
         batches = [[row] for row in rows] if rows[0].is_cpu else [rows]
         return [states for batch in batches for states in encode_rows(encoder, batch)]
 

@@ -36,7 +36,7 @@ def mixture_head(o_g: Tensor, o_c: Tensor, gate: Tensor, present: Tensor, releva
     return torch.cat([tokens, copies.masked_fill(~present, IMPOSSIBLE)], dim=-1)
 
 
-def normalised(states: Tensor) -> Tensor:
+def normalized(states: Tensor) -> Tensor:
     """States of unit variance, so that one learning rate suits BART's large ones and T5's small ones."""
     return layer_norm(states.float(), states.shape[-1:])
 
@@ -54,12 +54,12 @@ class CopyHead(nn.Module):
 
     def entities(self, vectors: Tensor) -> tuple[Tensor, Tensor | None]:
         """From e [B, E, D] to K(e) [B, E, D] and the logit of gr [B, E]."""
-        vectors = normalised(vectors)
+        vectors = normalized(vectors)
         return self.key(vectors), None if self.relevance is None else self.relevance(vectors).squeeze(-1)
 
     def forward(self, hidden: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         """From h [B, T, D] to o_c = Q(h)·K(e) / √D [B, T, E] and the gate's logit [B, T, 1]."""
-        hidden = normalised(hidden)
+        hidden = normalized(hidden)
         return self.query(hidden) @ keys.mT / math.sqrt(keys.shape[-1]), self.gate(hidden)
 
 

@@ -89,7 +89,7 @@ def set_reading(model: SpanCopyModel, max_source_length: int | None, extractor: 
 
 
 def load_weights(model: SpanCopyModel, folder: Path) -> None:
-    """Put a checkpoint's weights into `model`, which an optimiser may already hold."""
+    """Put a checkpoint's weights into `model`, which an optimizer may already hold."""
     stored = load_model(folder)
     if (stored.settings.picker is None) != (model.settings.picker is None):
         raise ErosError(f"{folder}: of it and this run, only one has a picker. Give the pick_ratio that it had.")

@@ -58,7 +58,7 @@ def with_adapter(backbone: nn.Module, config: LoraConfig) -> PeftModel:
 
 
 def _check_targets(backbone: nn.Module, config: LoraConfig) -> None:
-    """peft passes over a misspelt name in silence, as long as another one matches."""
+    """peft passes over a misspelled name in silence, as long as another one matches."""
     if isinstance(config.target_modules, str):
         return
     modules = dict(backbone.named_modules())

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
-from eros.products import uses_onednn
+from eros.matmul import uses_onednn
 
 _SCORES_KEPT = 2**20
 """Above this for one source, training takes the fused kernel, which keeps no scores for the backward pass."""
@@ -79,7 +79,7 @@ def _attention(
 
     if segments.documents is None:
         return torch.cat([attend(part, at) for at, part in enumerate(_by_source(query, segments.lengths))], 1), None
-    # Neighbouring rows about one document, such as its beams, go as one long row, and its keys are read once.
+    # Neighboring rows about one document, such as its beams, go as one long row, and its keys are read once.
     runs = [(document, len(list(rows))) for document, rows in groupby(segments.documents)]
     parts = query.transpose(1, 2).split([count for _, count in runs])
     found = [attend(part.flatten(0, 1)[None].transpose(1, 2), at) for part, (at, _) in zip(parts, runs, strict=True)]
@@ -87,7 +87,7 @@ def _attention(
 
 
 def _unmasked(query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any], kept: int) -> Tensor:
-    """From [R, H, T, d] to [R, T, H, d]. The fused kernel stays with MKL, where two products by oneDNN are faster."""
+    """From [R, H, T, d] to [R, T, H, d]. The fused kernel stays with MKL, where two matmuls by oneDNN are faster."""
     rate, scale = options["dropout"], options["scaling"]
     large = torch.is_grad_enabled() and not rate and query[..., 0].numel() * key.shape[2] > kept
     if large or not uses_onednn():

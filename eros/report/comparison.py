@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from eros.evaluation.bootstrap import Comparison
 from eros.evaluation.systems import System
-from eros.inference.summary import Evidence
+from eros.generation.summary import Evidence
 from eros.report import curves
 from eros.report.page import render
 from eros.report.views import document_view

@@ -35,7 +35,7 @@ def charts(histories: Sequence[History]) -> list[Chart]:
 
 
 def _series(history: History, name: str) -> list[tuple[float, float]]:
-    """A long run is drawn by the means of its neighbouring steps."""
+    """A long run is drawn by the means of its neighboring steps."""
     points = [(row["step"], row[name]) for row in history if isinstance(row.get(name), int | float)]
     points = [point for point in points if math.isfinite(point[1])]
     size = math.ceil(len(points) / _MOST_POINTS) or 1

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from eros.inference.summary import Summary, TracedEntity
+from eros.generation.summary import Summary, TracedEntity
 
 SIGNS = {"copied": "=", "supported": "✓", "unsupported": "✗"}
 HUES = (205, 40, 135, 285, 175, 325, 75, 245, 20, 105)
@@ -21,7 +21,7 @@ def status(entity: TracedEntity) -> str:
     return "copied" if entity.copied else "supported" if entity.supported else "unsupported"
 
 
-def colours(labels: Iterable[str]) -> dict[str, int]:
+def colors(labels: Iterable[str]) -> dict[str, int]:
     """For each label, which of `HUES`."""
     return {label: at % len(HUES) for at, label in enumerate(sorted(set(labels)))}
 

@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 
 from eros.data.text import replacing
 from eros.extraction.privacy import QUESTIONS
-from eros.report.marks import HUES, SIGNS, colours
+from eros.report.marks import HUES, SIGNS, colors
 from eros.report.views import DocumentView
 
 _TEMPLATES = Environment(
@@ -27,7 +27,7 @@ def render(template: str, documents: Sequence[DocumentView], **values: Any) -> s
     script = _TEMPLATES.get_template("page.js").render()
     return _TEMPLATES.get_template(template).render(
         documents=documents,
-        colours=colours(label for document in documents for label in document.labels),
+        colors=colors(label for document in documents for label in document.labels),
         hues=HUES,
         signs=SIGNS,
         questions=QUESTIONS,

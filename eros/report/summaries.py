@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from eros.extraction.errors import ErosError
-from eros.inference.summary import Summary
+from eros.generation.summary import Summary
 from eros.report.page import in_frame, render, write_page
 from eros.report.views import document_view
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from eros.extraction.entity import Entity
 from eros.extraction.matching import distinct
-from eros.inference.summary import Evidence, Summary
+from eros.generation.summary import Evidence, Summary
 from eros.report.marks import Mark, marked_entities, nested, status
 from eros.report.practices import practices
 
@@ -59,7 +59,7 @@ def document_view(
         views.append(SummaryView(name, summary, nested(summary, own), unsupported))
     ranked = sorted(evidence.relevance, key=lambda pair: -pair[1])
     relevance = [(e, score, place(e.start, e.end, e.label)) for e, score in ranked]
-    labelled = [e for summary in summaries.values() for e in marked_entities(summary)] + [e for e, _ in ranked]
-    labels = {entity.label for entity in labelled + [e for _, cells in rows for cell in cells for e in cell]}
+    labeled = [e for summary in summaries.values() for e in marked_entities(summary)] + [e for e, _ in ranked]
+    labels = {entity.label for entity in labeled + [e for _, cells in rows for cell in cells for e in cell]}
     source = nested(document, marks.values())
     return DocumentView(evidence.id, source, views, reference, relevance, rows, labels, evidence.picked)

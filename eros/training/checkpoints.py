@@ -104,7 +104,7 @@ def read_state(folder: Path) -> TrainerState:
 
 
 def load_parts(folder: Path, parts: Mapping[str, Any]) -> None:
-    """`parts` are the optimiser and its like, by file name."""
+    """`parts` are the optimizer and its like, by file name."""
     for name, part in parts.items():
         with _resumable(folder, name):
             part.load_state_dict(torch.load(folder / name, map_location="cpu", weights_only=True))

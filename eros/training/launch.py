@@ -10,10 +10,10 @@ import joblib
 import psutil
 import torch
 
-from eros import ranks
+from eros import distributed
 from eros.extraction.errors import ErosError
-from eros.process import as_command, quieten_libraries
-from eros.products import choose_fastest_products
+from eros.matmul import choose_matmul_backend
+from eros.process import as_command, quiet_libraries
 from eros.training.config import RunConfig
 from eros.training.parsing import parse_config
 from eros.training.run_folder import plan_start
@@ -24,14 +24,14 @@ def launch(
 ) -> None:
     """Read the options, train and save. Bad input ends the process with one message and a non-zero status."""
     with as_command():
-        quieten_libraries()
+        quiet_libraries()
         _mend_launch()
-        choose_fastest_products()
+        choose_matmul_backend()
         args = parse_config(config, sys.argv[1:] if argv is None else argv, program)
         # `train` checks this too, but only after the data has been prepared.
         plan_start(args, args.resume_from_checkpoint)
         trainer(args=args).train()
-        ranks.disconnect()
+        distributed.disconnect()
 
 
 def _mend_launch() -> None:
@@ -39,9 +39,9 @@ def _mend_launch() -> None:
     with suppress(psutil.Error):
         launcher = psutil.Process(os.getppid())
         command, inherited = " ".join(launcher.cmdline()).replace("-", "_"), launcher.environ()
-        if "accelerate" not in command or not ("ACCELERATE_USE_CPU" in os.environ or ranks.launched()):
+        if "accelerate" not in command or not ("ACCELERATE_USE_CPU" in os.environ or distributed.launched()):
             return
-        if not ranks.launched() and "MASTER_PORT" in os.environ and "MASTER_PORT" not in inherited:
+        if not distributed.launched() and "MASTER_PORT" in os.environ and "MASTER_PORT" not in inherited:
             raise ErosError(
                 "several processes were asked for, but `accelerate launch` started one. "
                 "Give it --config_file accelerate_configs/multi_cpu.yaml, or multi_gpu.yaml."

@@ -5,13 +5,13 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from eros import ranks
+from eros import distributed
 from eros.extraction.errors import ErosError
 
 _SHARDING = {"ACCELERATE_USE_FSDP": "fsdp", "ACCELERATE_USE_DEEPSPEED": "deepspeed"}
-_ENGINES = {"": ("plain", "Engine"), "fsdp": ("fsdp", "FSDPEngine"), "deepspeed": ("zero", "ZeROEngine")}
+_ENGINES = {"": ("ddp", "Engine"), "fsdp": ("fsdp", "FSDPEngine"), "deepspeed": ("zero", "ZeROEngine")}
 _TAKEN_OVER = "EROS_SHARDING"
-# The launcher's variable, its option, and the values that the engines honour.
+# The launcher's variable, its option, and the values that the engines honor.
 _SETTINGS: dict[str, list[tuple[str, str, tuple[str, ...]]]] = {
     "fsdp": [
         ("FSDP_VERSION", "fsdp_version", ("2",)),
@@ -36,7 +36,7 @@ def take_over() -> None:
     for variable, kind in _SHARDING.items():
         if os.environ.pop(variable, "").lower() == "true":
             os.environ[_TAKEN_OVER] = kind
-    ranks.fall_back_to_cpus()
+    distributed.fall_back_to_cpus()
 
 
 def sharding() -> str:
@@ -58,12 +58,12 @@ def check_launch(optim: str, precision: str) -> None:
     if not (kind := sharding()):
         return
     example = f"accelerate_configs/{'fsdp' if kind == 'fsdp' else 'deepspeed_zero2'}.yaml"
-    for variable, option, honoured in _SETTINGS[kind]:
-        if (value := os.environ.get(variable, honoured[0])).lower() not in honoured:
+    for variable, option, honored in _SETTINGS[kind]:
+        if (value := os.environ.get(variable, honored[0])).lower() not in honored:
             raise ErosError(
                 f"{option} is {value} in the launcher's config, which eros does not offer. Start from {example}."
             )
-    if not ranks.launched():
+    if not distributed.launched():
         raise ErosError(f"{kind} needs a launcher. Run `accelerate launch --config_file {example}`.")
     if optim not in _SHARDABLE_OPTIMIZERS:
         raise ErosError(f"optim {optim} cannot be sharded. Use one of {', '.join(_SHARDABLE_OPTIMIZERS)}.")

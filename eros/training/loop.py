@@ -23,7 +23,7 @@ from transformers import (
 )
 from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 
-from eros import ranks
+from eros import distributed
 from eros.evaluation.metrics import Scores, means
 from eros.extraction.errors import ErosError
 from eros.extraction.pretrained import set_kernels
@@ -33,7 +33,7 @@ from eros.terminal import log
 from eros.training import checkpoints
 from eros.training.callbacks import out_of_patience
 from eros.training.checkpoints import Position
-from eros.training.engines.plain import Engine
+from eros.training.engines.ddp import Engine
 from eros.training.launcher import check_model, engine_class
 from eros.training.optimizer import build_optimizer
 from eros.training.run import Run, prefixed
@@ -70,15 +70,15 @@ class LoopTrainer(Trainer):
     def save_model(self, output_dir: str | Path | None = None, _internal_call: bool = False) -> None:
         """Write a folder that the commands, and the next stage, load by its path alone. Every rank must call it."""
         folder = Path(output_dir or self.args.output_dir)
-        with self._engine.whole(), ranks.together(), checkpoints.failures_explained(folder):
-            if ranks.is_main():
+        with self._engine.whole(), distributed.synchronized_errors(), checkpoints.failures_explained(folder):
+            if distributed.is_main_process():
                 self._write_model(folder)
 
     def push_to_hub(self, commit_message: str | None = None) -> str:
         """Upload the model to `args.hub_model_id`, where it loads by that name. Returns its address."""
-        with self._engine.whole(), ranks.together():
-            address = self._run.push(self.state, commit_message) if ranks.is_main() else ""
-        return ranks.gather(address)[0]
+        with self._engine.whole(), distributed.synchronized_errors():
+            address = self._run.push(self.state, commit_message) if distributed.is_main_process() else ""
+        return distributed.gather_object(address)[0]
 
     @property
     def _rows_per_step(self) -> int:
@@ -118,10 +118,10 @@ class LoopTrainer(Trainer):
     def _run_to_the_end(self, resume_from_checkpoint: str | Path | bool | None) -> dict[str, Any]:
         """Train, go back to the best checkpoint, and save. Returns what `eval_results.json` holds."""
         run = self._run
-        with ranks.together():
+        with distributed.synchronized_errors():
             checkpoint = run.checkpoint_to_resume(resume_from_checkpoint)
             self._take_position(checkpoint)
-        with ranks.together():
+        with distributed.synchronized_errors():
             run.begin(checkpoint)
         self._notify("on_train_begin")
         with run.signals.caught():
@@ -131,11 +131,11 @@ class LoopTrainer(Trainer):
             except Stopped as stop:
                 stop.end_process()
             self._notify("on_train_end")
-            with ranks.together():
+            with distributed.synchronized_errors():
                 if best := run.best_checkpoint(self.state):
                     self._load_weights(best)
             self.save_model()
-        with ranks.together():
+        with distributed.synchronized_errors():
             self._prune()
         return run.finish(self.state)
 
@@ -143,7 +143,7 @@ class LoopTrainer(Trainer):
         args, run = self.args, self._run
         self.state = checkpoints.read_state(checkpoint) if checkpoint else TrainerState()
         self.state.is_world_process_zero, self.state.is_local_process_zero = (
-            ranks.is_main(),
+            distributed.is_main_process(),
             self.is_local_process_zero(),
         )
         self._position = Position(0, self._rows_per_step, args.seed, *run.fingerprints)
@@ -218,8 +218,8 @@ class LoopTrainer(Trainer):
     def _agree_on_control(self) -> None:
         """A user's callback may decide by its own clock, or on one rank only."""
         names = ("should_log", "should_evaluate", "should_save", "should_training_stop")
-        wishes = ranks.gather([getattr(self.control, name) for name in names])
-        for name, wanted in zip(names, zip(*wishes, strict=True), strict=True):
+        constraints = distributed.gather_object([getattr(self.control, name) for name in names])
+        for name, wanted in zip(names, zip(*constraints, strict=True), strict=True):
             setattr(self.control, name, any(wanted))
 
     def _log_steps(self) -> None:
@@ -241,10 +241,10 @@ class LoopTrainer(Trainer):
         if not self.args.save_only_model:
             parts = {OPTIMIZER_NAME: engine.optimizer_state(), SCHEDULER_NAME: self.lr_scheduler.state_dict()}
             parts |= {SCALER_NAME: engine.scaler.state_dict()} if engine.scaler.is_enabled() else {}
-        with engine.whole(), ranks.together():
+        with engine.whole(), distributed.synchronized_errors():
             if not all(weights.isfinite().all() for weights in engine.model.parameters() if weights.requires_grad):
                 raise ErosError(f"step {step} left weights that are not finite, and is not saved. Lower learning_rate.")
-            if ranks.is_main():
+            if distributed.is_main_process():
                 with checkpoints.writing_checkpoint(self._run.folder / f"checkpoint-{step}") as folder:
                     self._write_model(folder)
                     for name, part in parts.items():
@@ -256,7 +256,7 @@ class LoopTrainer(Trainer):
         self._notify("on_save")
 
     def _prune(self) -> None:
-        if ranks.is_main():
+        if distributed.is_main_process():
             checkpoints.prune(self._run.folder, self.args.save_total_limit, self.state.best_model_checkpoint)
 
     def _keep_progress(self) -> None:

@@ -1,4 +1,4 @@
-"""The optimiser, with a learning rate of their own for the heads, which start from nothing."""
+"""The optimizer, with a learning rate of their own for the heads, which start from nothing."""
 
 from collections import defaultdict
 

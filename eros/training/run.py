@@ -13,7 +13,7 @@ import torch
 from transformers import IntervalStrategy, TrainerCallback, TrainerState
 from transformers.integrations import get_reporting_integration_callbacks
 
-from eros import ranks
+from eros import distributed
 from eros.evaluation.metrics import Scores
 from eros.extraction.errors import ErosError, first_line
 from eros.stopping import Signals
@@ -59,7 +59,7 @@ class Run(ABC):
 
     @abstractmethod
     def load_weights(self, folder: Path) -> None:
-        """Put a checkpoint's weights into `model`, which an optimiser may already hold."""
+        """Put a checkpoint's weights into `model`, which an optimizer may already hold."""
 
     @abstractmethod
     def card(self) -> records.Card: ...
@@ -93,7 +93,7 @@ class Run(ABC):
         if changed := [change for change, holds in changes.items() if holds]:
             log.warning(
                 f"since the checkpoint, {'; and '.join(changed)}. The run goes on after {now.rows} rows, with its "
-                "weights, optimiser and schedule, but will differ from an unbroken one."
+                "weights, optimizer and schedule, but will differ from an unbroken one."
             )
         if earlier.validation_data != now.validation_data and state.best_global_step:
             log.warning("the validation data has changed, so the best checkpoint is chosen from here on.")
@@ -104,7 +104,7 @@ class Run(ABC):
         args, model = self.args, self.model
         self.keep_best.resumed_from = checkpoint
         self.first_step = read_state(checkpoint).global_step if checkpoint else 0
-        if ranks.is_main():
+        if distributed.is_main_process():
             if self.pushes:  # A missing token should show now, and not after days.
                 hub.make_repository(self._repository, args.hub_private_repo)
             claim_output_dir(args, self._replaced)
@@ -113,8 +113,8 @@ class Run(ABC):
         sizes = [(weights.numel(), weights.requires_grad) for weights in model.parameters()]
         trained, total = sum(size for size, learns in sizes if learns), sum(size for size, _ in sizes)
         where = f"{torch.get_num_threads()} CPU threads" if args.device.type == "cpu" else args.device
-        if ranks.count() > 1:
-            where = f"{ranks.count()} processes ({sharding() or 'ddp'}), the first on {where}"
+        if distributed.world_size() > 1:
+            where = f"{distributed.world_size()} processes ({sharding() or 'ddp'}), the first on {where}"
         log.info(f"{self.stage} on {where}: {trained / 1e6:.1f}M of {total / 1e6:.1f}M weights are trained.")
         self.started = time.monotonic()
 
@@ -135,10 +135,10 @@ class Run(ABC):
         results = {"step": step, "start": history.get(0), "saved": history.get(step)}
         minutes = (time.monotonic() - self.started) / 60
         log.info(f"Saved the model of step {step} in {self.folder}, after {minutes:.1f} minutes of training.")
-        if history and ranks.is_main():
+        if history and distributed.is_main_process():
             records.write_results(self.folder, results)
-        ranks.gather(None)  # So that a next stage, on any rank, finds all the files.
-        if self.pushes and ranks.is_main():
+        distributed.gather_object(None)  # So that a next stage, on any rank, finds all the files.
+        if self.pushes and distributed.is_main_process():
             hub.push(self.folder, self._repository, self.args.hub_private_repo)
         return results
 
@@ -176,7 +176,7 @@ def prefixed(scores: Scores, prefix: str) -> tuple[dict[str, float], dict[str, f
 
 def _check_launch(args: RunConfig, precision: str) -> None:
     check_launch(args.optim.value, precision)
-    ranks.connect(args.ddp_timeout)
+    distributed.connect(args.ddp_timeout)
     args._n_gpu = min(args.n_gpu, 1)  # Or Trainer would spread a batch over every GPU, by DataParallel.
     try:
         for tracker in get_reporting_integration_callbacks(args.report_to):

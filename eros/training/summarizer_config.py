@@ -23,7 +23,7 @@ class SummarizerConfig(RunConfig):
     encoder_cache_gb: float = option(4.0, "Memory for a frozen encoder's states.")
     generation_num_beams: int | None = option(None, "For validation and the saved model. Default: the model's.")
     generation_no_repeat_ngram_size: int | None = option(None, "Likewise. 0 allows repeats.")
-    generation_length_penalty: float | None = option(None, "Likewise. Higher favours longer beams.")
+    generation_length_penalty: float | None = option(None, "Likewise. Higher favors longer beams.")
     generation_min_length: int | None = option(None, "Likewise: the fewest tokens in a summary. Default: none.")
 
     def __post_init__(self) -> None:

@@ -8,18 +8,18 @@ from typing import Any, TypeAlias
 from peft import LoraConfig, PeftModel
 from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, TrainerCallback, set_seed
 
-from eros import ranks
+from eros import distributed
 from eros.data.casing import warn_if_lower_cased
 from eros.data.examples import Examples
 from eros.data.preparation import Prepared
 from eros.data.tables import Table
-from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores, summarise
+from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores, aggregate
 from eros.evaluation.scoring import score_examples
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import load_extractor
-from eros.inference.options import Decoding
-from eros.inference.summary import Summary
-from eros.inference.writing import Written, in_groups, write_summaries
+from eros.generation.options import Decoding
+from eros.generation.summary import Summary
+from eros.generation.writing import Completion, in_groups, write_summaries
 from eros.model.loading import load_model, load_weights, set_reading, wrap
 from eros.model.lora import add_adapter, has_adapter, merge_adapter
 from eros.model.saving import save_model
@@ -27,7 +27,7 @@ from eros.model.spancopy import SpanCopyModel
 from eros.terminal import log
 from eros.training import records
 from eros.training.data import stored_rows
-from eros.training.engines.plain import Engine
+from eros.training.engines.ddp import Engine
 from eros.training.inputs import Rows, lora_config
 from eros.training.run import Run
 from eros.training.summarizer_config import SummarizerConfig
@@ -37,7 +37,7 @@ Model: TypeAlias = str | Path | PreTrainedModel | SpanCopyModel
 SAMPLES_PER_LOG = 4
 _SHOWN = ("eval_rougeL", "eval_src_p", "eval_sum_r", "eval_entities_per_summary", "eval_words_per_summary")
 
-More = Callable[[Sequence[Written]], Mapping[str, Sequence[Any]]]
+More = Callable[[Sequence[Completion]], Mapping[str, Sequence[Any]]]
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Sample:
     columns: dict[str, Any]
 
 
-def samples_of(written: Sequence[Written], columns: Mapping[str, Sequence[Any]]) -> list[Sample]:
+def samples_of(written: Sequence[Completion], columns: Mapping[str, Sequence[Any]]) -> list[Sample]:
     cells = ({name: values[at] for name, values in columns.items() if at < len(values)} for at in range(len(written)))
     return [Sample(w.row.example.id, w.summary, w.row.example.summary, c) for w, c in zip(written, cells, strict=True)]
 
@@ -91,7 +91,7 @@ class SummarizerRun(Run):
     def prepare(
         self, examples: Examples | None, tag_sources: bool, supported_only: bool | None = None
     ) -> Sequence[Prepared]:
-        """With `supported_only`, which is the entity penalty's, the rows are labelled too."""
+        """With `supported_only`, which is the entity penalty's, the rows are labeled too."""
         if not examples:
             return []
         taught = supported_only is not None and examples is self.train_examples
@@ -124,9 +124,9 @@ class SummarizerRun(Run):
         """
         if not rows:
             raise ErosError("there is no validation data. Give validation_file or eval_dataset.")
-        model, size, mine = self.model, self.args.per_device_eval_batch_size, ranks.share(len(rows))
+        model, size, mine = self.model, self.args.per_device_eval_batch_size, distributed.shard(len(rows))
         found: list[tuple[Sample, Scores]] = []
-        with engine.whole(), ranks.together(), self.signals.abandonable():
+        with engine.whole(), distributed.synchronized_errors(), self.signals.abandonable():
             for group in in_groups(len(mine), size):
                 with engine.autocast():
                     written = write_summaries(
@@ -134,14 +134,14 @@ class SummarizerRun(Run):
                     )
                 scores = score_examples([w.row.example for w in written], [w.summary for w in written], self.extractor)
                 found += zip(samples_of(written, more(written)), scores, strict=True)
-        samples, every_score = zip(*(pair for part in ranks.gather(found) for pair in part), strict=True)
-        return list(samples), summarise(every_score) | {
+        samples, every_score = zip(*(pair for part in distributed.gather_object(found) for pair in part), strict=True)
+        return list(samples), aggregate(every_score) | {
             "unfinished_summaries": sum(s.summary.truncated for s in samples)
         }
 
     def add_samples(self, step: int, split: str, samples: Sequence[Sample]) -> None:
         """Append the first few to `samples.jsonl`, while a run is under way."""
-        if not self.keep_best.training or not ranks.is_main():
+        if not self.keep_best.training or not distributed.is_main_process():
             return
         rows = [
             {"step": step, "split": split, "id": s.id, **s.summary.to_dict(), "reference": s.reference, **s.columns}

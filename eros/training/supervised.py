@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transformers import TrainerCallback
 from transformers.trainer_utils import TrainOutput
 
-from eros import ranks
+from eros import distributed
 from eros.evaluation.metrics import Scores, mean
 from eros.extraction.errors import ErosError
 from eros.training.loop import LoopTrainer, build_engine, seed_everything
@@ -69,7 +69,7 @@ class SupervisedTrainer(LoopTrainer):
 
     @property
     def _rows_per_step(self) -> int:
-        return self.args.per_device_train_batch_size * self.args.gradient_accumulation_steps * ranks.count()
+        return self.args.per_device_train_batch_size * self.args.gradient_accumulation_steps * distributed.world_size()
 
     def _steps_left(self, rows_done: int) -> int:
         (epochs, rows), size = divmod(rows_done, self._epoch_rows), self._rows_per_step
@@ -89,16 +89,22 @@ class SupervisedTrainer(LoopTrainer):
         rows = self._order[1][start : start + self._rows_per_step]
         parts = [rows[at : at + size] for at in range(0, len(rows), size)]
         # Ranks take turns. One whose turn has no rows goes through the motions, so that none waits for it.
-        turns = range(ranks.index(), math.ceil(len(parts) / ranks.count()) * ranks.count(), ranks.count())
-        with ranks.together():
+        turns = range(
+            distributed.rank(),
+            math.ceil(len(parts) / distributed.world_size()) * distributed.world_size(),
+            distributed.world_size(),
+        )
+        with distributed.synchronized_errors():
             signals.check()
             taken = (parts[turn] if turn < len(parts) else rows[:1] for turn in turns)
             batches = [self.data_collator([self.train_dataset[at] for at in part]) for part in taken]
-        first, *others = ranks.gather(self._counts([b for n, b in zip(turns, batches, strict=True) if n < len(parts)]))
+        first, *others = distributed.gather_object(
+            self._counts([b for n, b in zip(turns, batches, strict=True) if n < len(parts)])
+        )
         counts = sum(others, first)
         self._terms.clear()
         self._engine.model.train()
-        with signals.abandonable() if ranks.count() == 1 else nullcontext():
+        with signals.abandonable() if distributed.world_size() == 1 else nullcontext():
             for turn, batch in zip(turns, batches, strict=True):
                 seed_everything(self.args, self.state.global_step, turn)
                 self._engine.learn(partial(self._share, batch, counts, turn < len(parts)), last=turn == turns[-1])
@@ -114,7 +120,7 @@ class SupervisedTrainer(LoopTrainer):
         return loss
 
     def _update(self) -> Scores:
-        shares, step = ranks.gather(self._terms), self.state.global_step + 1
+        shares, step = distributed.gather_object(self._terms), self.state.global_step + 1
         logs: Scores = {name: sum(terms[name] for terms in shares) for name in shares[0]}
         if not math.isfinite(logs["loss"] or 0):
             raise ErosError(f"the loss is {logs['loss']} at step {step}. Lower learning_rate, or do without fp16.")

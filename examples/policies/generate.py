@@ -141,11 +141,9 @@ ASIDES = [
 ]
 
 
-def policy(chance: random.Random, names: list[str]) -> dict[str, str]:
+def policy(rng: random.Random, names: list[str]) -> dict[str, str]:
     """One row. Its company names are taken out of `names`."""
-    slots = {
-        role: f"{names.pop()} {chance.choice(KINDS)}" for role in ("company", "partner", "buyer", "rival", "auditor")
-    }
+    slots = {role: f"{names.pop()} {rng.choice(KINDS)}" for role in ("company", "partner", "buyer", "rival", "auditor")}
     for roles, choices in [
         (("city", "other_city"), CITIES),
         (("country", "other_country"), COUNTRIES),
@@ -154,20 +152,20 @@ def policy(chance: random.Random, names: list[str]) -> dict[str, str]:
         (("product",), PRODUCTS),
         (("purpose",), PURPOSES),
     ]:
-        slots.update(zip(roles, chance.sample(choices, len(roles)), strict=True))
-    facts = [chance.choice(list(topic.items())) for topic in FACTS]
-    body = [chance.choice(forms) for _, forms in facts] + chance.sample(ASIDES, chance.randint(3, 5))
-    chance.shuffle(body)
-    document = " ".join([chance.choice(OPENINGS), *body])
+        slots.update(zip(roles, rng.sample(choices, len(roles)), strict=True))
+    facts = [rng.choice(list(topic.items())) for topic in FACTS]
+    body = [rng.choice(forms) for _, forms in facts] + rng.sample(ASIDES, rng.randint(3, 5))
+    rng.shuffle(body)
+    document = " ".join([rng.choice(OPENINGS), *body])
     return {"document": document.format(**slots), "summary": "".join(gist for gist, _ in facts).format(**slots)}
 
 
 def write(folder: Path) -> None:
-    chance = random.Random(0)
+    rng = random.Random(0)
     names = [start + middle + end for start in STARTS for middle in MIDDLES for end in ENDS]
-    chance.shuffle(names)
+    rng.shuffle(names)
     for split, size in SIZES.items():
-        rows = [{"id": f"{split}-{n}", **policy(chance, names), "origin": "model-written"} for n in range(1, size + 1)]
+        rows = [{"id": f"{split}-{n}", **policy(rng, names), "origin": "model-written"} for n in range(1, size + 1)]
         (folder / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
 
 

@@ -13,7 +13,7 @@ MAX_SENTENCE_WORDS = 100
 TOKENS_PER_WORD = 4
 """A longer word, such as a key or an address, is represented by its first tokens. So no sentence is ever cut."""
 
-# Every other mark is a word of its own, so raw text and text that was tokenised beforehand look the same.
+# Every other mark is a word of its own, so raw text and text that was tokenized beforehand look the same.
 _WORD = regex.compile(rf"{WORD_CHARACTER}+(?:[-.@_]{WORD_CHARACTER}+)*|\S", regex.VERSION1)
 _SENTENCE_START = regex.compile(
     r"""(?<=(?<!\b(?:e\.g|i\.e|U\.S|Mrs?|Ms|Dr|St|vs) ?)[.!?]["'”’)]*\s+)[^\p{Ll},;:)]|(?<=\n\s*\n\s*|[。！？]\s*)"""

@@ -46,7 +46,7 @@ def load_encoder(name: str) -> PreTrainedModel:
     encoder, loaded = load_pretrained(AutoModel, name, dtype="float32")
     if encoder.config.is_encoder_decoder:
         raise ValueError("it is an encoder-decoder")
-    refuse_missing_weights(loaded, unless="pooler")  # It summarises a whole text, and is not used.
+    refuse_missing_weights(loaded, unless="pooler")  # It summarizes a whole text, and is not used.
     return encoder
 
 

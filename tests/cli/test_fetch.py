@@ -35,7 +35,7 @@ def test_downloads_verifies_and_gives_credit(fetch, tmp_path):
     result = fetch()
     assert files(tmp_path / "out") == {"train.csv": b"hello\n", "spans/test.json": b"world\n"}
     assert "Singh, Fazili, Jain and Akhtar" in result.out
-    assert "no licence" in result.out
+    assert "no license" in result.out
     (tmp_path / "a/train.csv").unlink()
     assert fetch().status == 0, "a file that is there is not downloaded again"
 

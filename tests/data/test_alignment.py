@@ -54,7 +54,7 @@ PIECES = st.sampled_from(
 
 
 @given(st.lists(PIECES, min_size=1, max_size=10).map(lambda pieces: " ".join("".join(pieces).split())))
-def test_labelling_never_changes_the_reference(vocabulary, align, reference):
+def test_labeling_never_changes_the_reference(vocabulary, align, reference):
     source, target = align(reference, DOCUMENT + " to Zyx")
     text, copies = vocabulary.render(target.actions, source.names)
     assert text == reference

@@ -161,7 +161,7 @@ def test_standard_input(eros, extractor, monkeypatch, piped, flags, text):
 
 def test_the_first_result_comes_before_the_later_documents_are_tagged(eros, trained, tmp_path, monkeypatch):
     from eros.cli import summarize
-    from eros.inference import stream
+    from eros.generation import stream
 
     events, prepare = [], stream.prepare
     monkeypatch.setattr(stream, "prepare", lambda rows, *more: events.append(len(rows)) or prepare(rows, *more))

@@ -25,12 +25,12 @@ DROPPED = "{} has an office near {}."
 
 def policies(count, seed=0):
     """Each has one sentence that its summary takes, at any place among four that it does not."""
-    chance, rows = random.Random(seed), []
+    rng, rows = random.Random(seed), []
     for _ in range(count):
-        first, *names = chance.sample(tiny.NAMES, 6)
-        summary = KEPT.format(first, chance.choice(tiny.THINGS))
+        first, *names = rng.sample(tiny.NAMES, 6)
+        summary = KEPT.format(first, rng.choice(tiny.THINGS))
         parts = [summary, *(DROPPED.format(name, names[0]) for name in names[1:])]
-        chance.shuffle(parts)
+        rng.shuffle(parts)
         rows.append({"document": " ".join(parts), "summary": summary})
     return rows
 
@@ -94,8 +94,8 @@ def test_a_lead_in_is_never_picked_without_what_follows_it():
 
 
 def test_ridge_gives_the_closed_form():
-    chance = np.random.default_rng(0)
-    dense, labels, weights = chance.normal(size=(20, 6)).astype(np.float32), chance.random(20), chance.random(20)
+    rng = np.random.default_rng(0)
+    dense, labels, weights = rng.normal(size=(20, 6)).astype(np.float32), rng.random(20), rng.random(20)
     rows, columns = dense.nonzero()
     found = fitting.ridge(Features(rows, columns, dense[rows, columns]), labels, weights)
     exact = np.linalg.solve(dense.T * weights @ dense + fitting.RIDGE * np.eye(6), dense.T * weights @ labels)

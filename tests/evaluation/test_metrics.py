@@ -1,6 +1,6 @@
 import pytest
 
-from eros.evaluation.metrics import score_row, summarise
+from eros.evaluation.metrics import score_row
 from eros.extraction.loading import load_extractor
 
 
@@ -27,6 +27,6 @@ def test_a_name_that_the_tagger_missed_in_the_source_counts_by_text_but_not_by_s
 
 
 def test_a_summary_without_entities_is_left_out_of_src_p_and_counted(scores):
-    means = summarise([scores(summary, "Acme", "Acme") for summary in ("Acme, Cobalt", "nobody", "")])
+    means = aggregate([scores(summary, "Acme", "Acme") for summary in ("Acme, Cobalt", "nobody", "")])
     assert (means["rows"], means["src_p"], means["rows_without_entities"], means["empty_summaries"]) == (3, 50, 2, 1)
     assert means["sum_r"] == pytest.approx(100 / 3)

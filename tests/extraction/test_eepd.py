@@ -37,7 +37,7 @@ def sentences(text, max_words=100):
     return [" ".join(text[start:end] for start, end in words) for words in split_sentences(text, max_words)]
 
 
-def test_raw_and_tokenised_text_give_the_same_words():
+def test_raw_and_tokenized_text_give_the_same_words():
     expected = ["We keep a user ' s e-mail ( e.g . Iron.io ) .", "Why ?"]
     assert sentences("We keep a user's e-mail (e.g. Iron.io). Why?") == expected
     assert sentences("We keep a user 's e-mail ( e.g . Iron.io ) . Why ?") == expected

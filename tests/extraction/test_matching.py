@@ -60,7 +60,7 @@ def test_a_first_name_and_surname_may_stand_apart_unless_one_is_someone_elses():
     assert not supports("Murray beat Andy Roddick.", name)
 
 
-def test_mentions_that_normalise_alike_are_one_entity():
+def test_mentions_that_normalize_alike_are_one_entity():
     mentions = [entity(text) for text in ("the Acme Group", "Cobalt", "ACME Group's")]
     assert [found.text for found in distinct(mentions)] == ["the Acme Group", "Cobalt"]
 

@@ -29,7 +29,7 @@ def test_no_loaded_model_uses_kernels_unless_asked(sft, trained, tmp_path, switc
     args = ExtractorConfig(model_name_or_path=encoder, **options)
     for load in (
         lambda: sft(use_kernels=use_kernels).train(),
-        lambda: ExtractorTrainer(args=args, train_dataset=tiny.labelled(6)).train(),
+        lambda: ExtractorTrainer(args=args, train_dataset=tiny.labeled(6)).train(),
         lambda: Summarizer.from_pretrained(trained, use_kernels=use_kernels),
         lambda: load_extractor(f"hf:{encoder}", use_kernels=use_kernels),
         lambda: load_extractor(f"eepd:{tmp_path / 'eepd'}", use_kernels=use_kernels),

@@ -58,7 +58,7 @@ def test_a_lora_model_loads_the_same_in_new_processes_without_its_starting_model
     ],
 )
 @pytest.mark.filterwarnings("ignore:Model has `tie_word_embeddings")
-def test_lora_on_tied_embeddings_or_a_misspelt_layer_is_refused_at_start(sft, targets, message):
+def test_lora_on_tied_embeddings_or_a_misspelled_layer_is_refused_at_start(sft, targets, message):
     with pytest.raises(ErosError, match=message):
         sft(use_peft=True, lora_target_modules=targets)
 

@@ -86,9 +86,9 @@ def test_no_word_piece_can_follow_a_copy(bart, extractor):
     model = tiny.with_head(bart, extractor)
     sources, _ = tiny.batches(model, [SHORT])
     after = model.step(torch.tensor([[*model.opening, model.vocabulary.size]]), model.encode(sources), None)[0][0].exp()
-    chance = {text: after[model.vocabulary.tokenize(text)[0][0]].item() for text in ("s", " shares", ".", "'s")}
-    assert chance.pop("s") == 0
-    assert min(chance.values()) > 0
+    probability = {text: after[model.vocabulary.tokenize(text)[0][0]].item() for text in ("s", " shares", ".", "'s")}
+    assert probability.pop("s") == 0
+    assert min(probability.values()) > 0
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

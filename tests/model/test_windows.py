@@ -76,8 +76,8 @@ def test_a_short_source_scores_as_without_windows_even_beside_a_long_one(models,
 
 @pytest.mark.parametrize("freeze_encoder", [False, True])
 def test_learns_to_copy_a_name_that_only_the_last_window_holds(sft, ppo, tmp_path, caplog, freeze_encoder):
-    chance = random.Random(0)
-    names = [tiny.invented_name(chance) for _ in range(40)]
+    rng = random.Random(0)
+    names = [tiny.invented_name(rng) for _ in range(40)]
     rows = [{"document": FILLER * 14 + f"it sends it to {name}.", "summary": f"shares with {name}."} for name in names]
     # Freezing the encoder freezes the output embeddings too, so they must be large enough to be sure with.
     start = tiny.save_model(tmp_path / "start", max_position_embeddings=64, init_std=0.3)

@@ -30,7 +30,7 @@ def trainer(name, root):
     common = COMMON | {"output_dir": root / f"{name}-run"}
     if name == "eepd":
         args = ExtractorConfig(model_name_or_path=root / "encoder", max_span_words=3, **common)
-        return ExtractorTrainer(args=args, train_dataset=tiny.labelled(12))
+        return ExtractorTrainer(args=args, train_dataset=tiny.labeled(12))
     if name == "ppo":
         args = PPOConfig(target_kl=0.01, horizon=10, **common)
         return PPOTrainer(root / "sft", None, args, tiny.pairs())

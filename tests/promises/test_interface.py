@@ -58,7 +58,7 @@ def field_lines(name, value):
 
 def test_the_interface_is_what_was_promised(eros, trained, extractor, sft, ppo, tmp_path):
     rows = tiny.write_jsonl(tmp_path / "a.jsonl", tiny.pairs(2))
-    spans = tiny.write_jsonl(tmp_path / "b.jsonl", tiny.labelled(3))
+    spans = tiny.write_jsonl(tmp_path / "b.jsonl", tiny.labeled(3))
     commands = {
         "summarize": ["summarize", rows, "--model", trained, "--faithful"],
         "evaluate": ["evaluate", rows, "--model", trained, "--faithful", "--per-row", tmp_path / "per-row.jsonl"],

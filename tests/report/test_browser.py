@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 from eros import Report, Summarizer
 from eros.extraction.entity import Entity
-from eros.inference.summary import Evidence, Summary, trace
+from eros.generation.summary import Evidence, Summary, trace
 
 BROWSER = os.environ.get("EROS_BROWSER") or next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
@@ -98,7 +98,7 @@ def test_a_click_works_without_scripts(show):
     assert 0 < page.locator(".place").bounding_box()["y"] < 800
 
 
-def test_the_marks_differ_by_more_than_colour(show, trained):
+def test_the_marks_differ_by_more_than_color(show, trained):
     copied = Summarizer.from_pretrained(trained)(tiny.pairs()[0]["document"])
     page = show(Report([copied, summary_of("Acme pays Oslo", [("Acme",), ("Oslo", "GPE")], "acme")]).html)
     script = """e => { const s = getComputedStyle(e);
@@ -106,9 +106,9 @@ def test_the_marks_differ_by_more_than_colour(show, trained):
     looks = [
         page.locator(f".summary .{kind}").first.evaluate(script) for kind in ("copied", "supported", "unsupported")
     ]
-    signs, lines, colours = zip(*looks, strict=True)
+    signs, lines, colors = zip(*looks, strict=True)
     assert (signs, len(set(lines))) == (("=", "✓", "✗"), 3)
-    assert colours[0] == colours[1] != colours[2]
+    assert colors[0] == colors[1] != colors[2]
     assert "Not in the source: Oslo" in page.inner_text("#document-2")
 
 

@@ -73,8 +73,8 @@ def test_the_terminal_has_the_same_marks_and_a_pipe_has_none(eros, trained, tmp_
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("NO_COLOR", raising=False)
-    coloured = eros(*command).out
-    assert coloured != plain == re.sub(r"\x1b\[[\d;]+m", "", coloured)
+    colored = eros(*command).out
+    assert colored != plain == re.sub(r"\x1b\[[\d;]+m", "", colored)
     assert eros(*command, "--no-marks").out == "Acme shares email with Dunmore.\n"
 
 

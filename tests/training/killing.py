@@ -31,7 +31,7 @@ def build(stage, folders, out):
         args = PPOConfig(temperature=1.5, max_target_length=8, target_kl=0.01, horizon=10, **options)
         return PPOTrainer(folders["trained"], None, args, tiny.pairs(), tiny.pairs(2))
     args = ExtractorConfig(model_name_or_path=folders["encoder"], **options)
-    return ExtractorTrainer(args=args, train_dataset=tiny.labelled(10), eval_dataset=tiny.labelled(4))
+    return ExtractorTrainer(args=args, train_dataset=tiny.labeled(10), eval_dataset=tiny.labeled(4))
 
 
 class Announce(TrainerCallback):
@@ -68,10 +68,8 @@ if __name__ == "__main__":
     # Forks would share tqdm's own lock, and one that was killed holding it would stop the rest.
     tqdm.set_lock(threading.RLock())
     tqdm.monitor_interval = 0
-    stage, folders, out, chance = sys.argv[1], json.loads(sys.argv[2]), Path(sys.argv[3]), random.Random(0)
+    stage, folders, out, rng = sys.argv[1], json.loads(sys.argv[2]), Path(sys.argv[3]), random.Random(0)
     build(stage, folders, out / "imports")
     status, whole = attempt(stage, folders, out / "unbroken")
-    statuses = [
-        attempt(stage, folders, out / "killed", chance.uniform(0, 1.5 * whole / KILLS))[0] for _ in range(KILLS)
-    ]
+    statuses = [attempt(stage, folders, out / "killed", rng.uniform(0, 1.5 * whole / KILLS))[0] for _ in range(KILLS)]
     print(json.dumps([status, *statuses, attempt(stage, folders, out / "killed")[0]]))

@@ -1,4 +1,4 @@
-"""Runs that should end alike on any number of processes. `test_ranks` launches this file, and also imports it."""
+"""Runs that should end alike on any number of processes. `test_distributed` launches this file, and also imports it."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 import tiny
 from transformers import TrainerCallback
 
-from eros import ErosError, ExtractorConfig, ExtractorTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer, ranks
+from eros import ErosError, ExtractorConfig, ExtractorTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer, distributed
 from eros.model.loading import load_model
 
 # Nine rows, of which some take several windows and one has no entity.
@@ -28,13 +28,13 @@ def length(completions, **kwargs):
 
 
 def sft(folders, callbacks=None, model="dropout", **options):
-    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4 // ranks.count()}
+    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4 // distributed.world_size()}
     args = SFTConfig(extractor=folders["extractor"], relevance_weight=0.3, max_source_length=900, **COMMON | options)
     return SFTTrainer(folders[model], args, ROWS, ROWS[:7], callbacks=callbacks)
 
 
 def ppo(folders, model=None, rewards=(length, "src_p"), **options):
-    settings = {"per_device_train_batch_size": 6 // ranks.count(), "num_mini_batches": 4, "temperature": 1.5}
+    settings = {"per_device_train_batch_size": 6 // distributed.world_size(), "num_mini_batches": 4, "temperature": 1.5}
     settings |= {"gradient_accumulation_steps": 2, "target_kl": 0.01, "horizon": 10, "max_source_length": 900}
     return PPOTrainer(model or folders["trained"], rewards, PPOConfig(**COMMON | settings | options), ROWS, ROWS[:7])
 
@@ -47,9 +47,9 @@ def mute_ppo(folders, **options):
 
 
 def eepd(folders, **options):
-    options |= {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2 // ranks.count()}
+    options |= {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2 // distributed.world_size()}
     args = ExtractorConfig(model_name_or_path=folders["encoder"], **COMMON | options)
-    return ExtractorTrainer(args=args, train_dataset=tiny.labelled(19), eval_dataset=tiny.labelled(7, seed=1))
+    return ExtractorTrainer(args=args, train_dataset=tiny.labeled(19), eval_dataset=tiny.labeled(7, seed=1))
 
 
 ALIKE = {
@@ -67,12 +67,12 @@ RESUMED = {"sft-adam": (sft, ADAM), "ppo-adam": (ppo, ADAM | {"bf16": True})}
 
 class SignalOnLastRank(TrainerCallback):
     def on_step_end(self, args, state, control, **kwargs):
-        if state.global_step == 1 and ranks.index() == ranks.count() - 1:
+        if state.global_step == 1 and distributed.rank() == distributed.world_size() - 1:
             os.kill(os.getpid(), signal.SIGTERM)
 
 
 def fails_on_last_rank(completions, trainer_state, **kwargs):
-    return [1 / (trainer_state.global_step < 1 or ranks.index() < ranks.count() - 1)] * len(completions)
+    return [1 / (trainer_state.global_step < 1 or distributed.rank() < distributed.world_size() - 1)] * len(completions)
 
 
 def main(folders, out):
@@ -91,8 +91,8 @@ def main(folders, out):
             endings[name] = build().train().global_step
         except (ErosError, SystemExit) as error:
             endings[name] = str(error)
-    (out / f"endings-{ranks.index()}.json").write_text(json.dumps(endings))
-    ranks.disconnect()
+    (out / f"endings-{distributed.rank()}.json").write_text(json.dumps(endings))
+    distributed.disconnect()
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import pytest
 import spacy
 import tiny
 import torch
-from tiny import labelled, save_encoder
+from tiny import labeled, save_encoder
 from transformers import BertConfig, RobertaConfig, XLNetConfig
 
 from eros import ErosError, ExtractorConfig, ExtractorTrainer, Summarizer
@@ -19,11 +19,11 @@ from eros.training.extractor.batches import EpochSampler
 def trainer(encoder, folder, rows=None, **options):
     options = {"max_steps": 4, "learning_rate": 5e-3, "use_cpu": True, "eval_steps": 0.5} | options
     args = ExtractorConfig(model_name_or_path=encoder, output_dir=folder, **options)
-    return ExtractorTrainer(args=args, train_dataset=rows or labelled(60), eval_dataset=labelled(15, seed=1))
+    return ExtractorTrainer(args=args, train_dataset=rows or labeled(60), eval_dataset=labeled(15, seed=1))
 
 
 def confidences(model):
-    return [span.confidence for spans in find(model, [row["text"] for row in labelled(4)], 0) for span in spans]
+    return [span.confidence for spans in find(model, [row["text"] for row in labeled(4)], 0) for span in spans]
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def eepd(encoder, tmp_path_factory):
 
 
 def test_learns_and_the_command_scores_it_by_label(eepd, eros, tmp_path):
-    rows = [*labelled(30, seed=2), {"text": "it " * 20, "entities": [[0, 59, "long"]]}]
+    rows = [*labeled(30, seed=2), {"text": "it " * 20, "entities": [[0, 59, "long"]]}]
     result = eros(
         "extract", tiny.write_jsonl(tmp_path / "a.jsonl", rows), "--extractor", f"eepd:{eepd}", "--score", "--json"
     )

@@ -40,8 +40,8 @@ def test_learns_a_known_reward(ppo, bart, estimator):
 
 
 def test_learns_to_copy_names_that_it_has_never_seen(ppo, sft, tmp_path):
-    chance = random.Random(0)
-    names = [tiny.invented_name(chance) for _ in range(72)]
+    rng = random.Random(0)
+    names = [tiny.invented_name(rng) for _ in range(72)]
     rows = [{"document": f"this policy says that {name} collects your email.", "name": name} for name in names]
 
     def names_it(completions, name, **kwargs):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import tensor
 
-from eros.training.ppo.advantages import adapted_kl_coef, against_siblings, gae, grpo, kl_shaped_rewards, rloo, whiten
+from eros.training.ppo.advantages import adapted_kl_coef, gae, grpo, kl_shaped_rewards, leave_one_out, rloo, whiten
 from eros.training.ppo.losses import kl_loss, policy_loss, value_loss
 from eros.training.ppo.rollouts import _drawn
 
@@ -18,8 +18,8 @@ def test_kl_is_charged_on_every_action_and_the_score_paid_on_the_last():
 
 def test_a_score_is_judged_against_the_other_summaries_of_its_document():
     scores = tensor([1.0, 2.0, 6.0, 10.0, 10.0, 10.0])
-    assert against_siblings(scores, 3).tolist() == [-3, -1.5, 4.5, 0, 0, 0]
-    assert against_siblings(scores, 1).tolist() == scores.tolist()
+    assert leave_one_out(scores, 3).tolist() == [-3, -1.5, 4.5, 0, 0, 0]
+    assert leave_one_out(scores, 1).tolist() == scores.tolist()
 
 
 def test_gae():

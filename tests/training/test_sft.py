@@ -51,12 +51,12 @@ def test_tp_alone_raises_the_probability_of_a_missing_entity(sft, copy_head):
     assert tiny.log_probs(trainer.model, rows)[0, place].sum().exp() > 0.9
 
 
-@pytest.mark.parametrize(("supported_only", "penalised"), [(True, False), (False, True)])
-def test_an_entity_that_the_source_lacks_is_penalised_only_on_request(sft, supported_only, penalised):
+@pytest.mark.parametrize(("supported_only", "penalized"), [(True, False), (False, True)])
+def test_an_entity_that_the_source_lacks_is_penalized_only_on_request(sft, supported_only, penalized):
     rows = [{"document": "this policy says that Acme collects your email.", "summary": "Cobalt shares email."}]
     trainer = sft(rows=rows, tp_supported_only=supported_only, max_steps=1)
     trainer.train()
-    assert (trainer.state.log_history[0]["loss/tp"] > 0.5) == penalised
+    assert (trainer.state.log_history[0]["loss/tp"] > 0.5) == penalized
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""How a batch becomes an update: in one process or several, with the optimiser whole or sharded."""
+"""How a batch becomes an update: in one process or several, with the optimizer whole or sharded."""

@@ -14,12 +14,12 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from eros import ranks
-from eros.training.engines.plain import Engine
+from eros import distributed
+from eros.training.engines.ddp import Engine
 
 
 class FSDPEngine(Engine):
-    """Between updates each rank holds its share of the trained weights, and always of their optimiser state."""
+    """Between updates each rank holds its share of the trained weights, and always of their optimizer state."""
 
     @contextmanager
     def whole(self) -> Iterator[None]:
@@ -40,7 +40,7 @@ class FSDPEngine(Engine):
         stored, state = self.optimizer.state_dict(), {}
         for number, entry in stored["state"].items():
             gathered = {name: _full(value) for name, value in entry.items()}
-            if ranks.is_main():
+            if distributed.is_main_process():
                 state[number] = {name: v.cpu() if isinstance(v, Tensor) else v for name, v in gathered.items()}
         return stored | {"state": state}
 
@@ -53,7 +53,7 @@ class FSDPEngine(Engine):
         before = dict(self.model.named_parameters())
         # Frozen weights stay whole on each rank: PPO's reference shares them.
         frozen = {weights for weights in before.values() if not weights.requires_grad}
-        mesh = init_device_mesh(self.device.type, (ranks.count(),))
+        mesh = init_device_mesh(self.device.type, (distributed.world_size(),))
         fully_shard(self.module, mesh=mesh, reshard_after_forward=False, ignored_params=frozen)
         after = dict(self.model.named_parameters())
 
@@ -78,7 +78,7 @@ class FSDPEngine(Engine):
                     setattr(module, name, successors[weights])
 
     def _hand_over(self, successors: dict[Any, Any], converted: Callable[[Tensor, Tensor], Tensor]) -> None:
-        """Give the optimiser each weight's successor, with its state. A scalar, such as the step, stays as it is."""
+        """Give the optimizer each weight's successor, with its state. A scalar, such as the step, stays as it is."""
         for group in self.optimizer.param_groups:
             for at, old in enumerate(group["params"]):
                 new = group["params"][at] = successors.get(old, old)

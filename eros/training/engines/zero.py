@@ -1,7 +1,7 @@
 """DeepSpeed's ZeRO-2, on fp32 weights.
 
-DeepSpeed lays each group's weights end to end in one buffer, and gives the optimiser this rank's equal part of it. Its
-own checkpoints are pickles for one number of ranks, so the optimiser's state is cut and joined here by those offsets.
+DeepSpeed lays each group's weights end to end in one buffer, and gives the optimizer this rank's equal part of it. Its
+own checkpoints are pickles for one number of ranks, so the optimizer's state is cut and joined here by those offsets.
 """
 
 import math
@@ -11,21 +11,21 @@ from typing import Any
 
 import deepspeed
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
-from eros import ranks
+from eros import distributed
 from eros.extraction.errors import ErosError
-from eros.training.engines.plain import Engine
+from eros.training.engines.ddp import Engine
 
 
 class ZeROEngine(Engine):
-    """Each rank holds all the weights, and its share of the gradients and of the optimiser's state."""
+    """Each rank holds all the weights, and its share of the gradients and of the optimizer's state."""
 
     _groups: list[list[Any]]
 
     def learn(self, loss_of: Callable[[nn.Module], Tensor], last: bool) -> None:
         self.module.set_gradient_accumulation_boundary(last)
-        self.module.backward(loss_of(self.module) * ranks.count())
+        self.module.backward(loss_of(self.module) * distributed.world_size())
 
     def _update(self) -> float:
         self.module.step()
@@ -79,8 +79,8 @@ class ZeROEngine(Engine):
         entries: list[dict[str, Any]] = [{} for _ in members]
         for name, value in self.optimizer.state.get(part, {}).items():
             if getattr(value, "ndim", 0):
-                parts = [torch.empty_like(value) for _ in range(ranks.count())]
-                distributed.all_gather(parts, value)
+                parts = [torch.empty_like(value) for _ in range(distributed.world_size())]
+                torch.distributed.all_gather(parts, value)
                 value = torch.cat(parts).cpu()
             for entry, weights in zip(entries, members, strict=True):
                 mine = value[_place(weights)].view(weights.shape) if getattr(value, "ndim", 0) else value
@@ -94,8 +94,8 @@ def _place(weights: Tensor) -> slice:
 
 def _own_part(part: Tensor, members: list[Tensor], values: list[Any]) -> Tensor:
     """This rank's part of `values`, laid out as `members` are. None stands for zeros."""
-    buffer = part.new_zeros(ranks.count() * len(part))
+    buffer = part.new_zeros(distributed.world_size() * len(part))
     for weights, value in zip(members, values, strict=True):
         if value is not None:
             buffer[_place(weights)] = value.detach().flatten()
-    return buffer.view(ranks.count(), -1)[ranks.index()].clone()
+    return buffer.view(distributed.world_size(), -1)[distributed.rank()].clone()

@@ -1,4 +1,4 @@
-"""Labelled texts to batches of sentences with a class for each span."""
+"""Labeled texts to batches of sentences with a class for each span."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from eros.data.labelled import Labelled
+from eros.data.labeled import Labeled
 from eros.extraction.eepd.model import EEPD, NONE, SentenceBatch
 from eros.extraction.eepd.sentences import Sentence
 from eros.extraction.errors import ErosError
@@ -16,17 +16,17 @@ from eros.terminal import each, log, some
 _BATCHES_SORTED_TOGETHER = 6
 
 
-class Taught(NamedTuple):
+class LabeledSentence(NamedTuple):
     sentence: Sentence
     spans: list[tuple[int, int, int]]
     """Each entity's first word, the number of words after it, and its class."""
 
 
-def teach(model: EEPD, texts: Sequence[Labelled]) -> list[Taught]:
+def label_sentences(model: EEPD, texts: Sequence[Labeled]) -> list[LabeledSentence]:
     """Warns of the entities that no span can be: too long, across two sentences, or part of a word."""
     settings, taught, lost = model.settings, [], []
-    for text in each(texts, "Tokenising"):
-        sentences = [Taught(sentence, []) for sentence in model.reader(text.text)]
+    for text in each(texts, "Tokenizing"):
+        sentences = [LabeledSentence(sentence, []) for sentence in model.reader(text.text)]
         words = [(at, n, span) for at, item in enumerate(sentences) for n, span in enumerate(item.sentence.words)]
         starts, ends = ({span[side]: (at, n) for at, n, span in words} for side in (0, 1))
         for entity in text.entities:
@@ -46,7 +46,7 @@ def teach(model: EEPD, texts: Sequence[Labelled]) -> list[Taught]:
     return taught
 
 
-def collate(items: Sequence[Taught], max_span_words: int) -> dict[str, Any]:
+def collate(items: Sequence[LabeledSentence], max_span_words: int) -> dict[str, Any]:
     """`classes` is [B, W, L], by sentence, first word, and the number of words after it."""
     sentences = SentenceBatch.of([item.sentence for item in items])
     classes = torch.full((*sentences.tokens.shape[:2], max_span_words), NONE)
@@ -59,7 +59,7 @@ def collate(items: Sequence[Taught], max_span_words: int) -> dict[str, Any]:
 class EpochSampler:
     """Each sentence with entities, and the next share of those without, in shuffled batches of like length."""
 
-    def __init__(self, items: Sequence[Taught], empty_share: float, batch_size: int, seed: int) -> None:
+    def __init__(self, items: Sequence[LabeledSentence], empty_share: float, batch_size: int, seed: int) -> None:
         self.lengths = np.array([len(item.sentence.ids) for item in items])
         has_entities = np.array([bool(item.spans) for item in items])
         self.full = np.flatnonzero(has_entities)
@@ -71,10 +71,10 @@ class EpochSampler:
         return len(self.full) + self.drawn
 
     def order(self, epoch: int) -> list[int]:
-        chance, size = np.random.default_rng([self.seed, epoch]), self.batch_size
+        rng, size = np.random.default_rng([self.seed, epoch]), self.batch_size
         empty = np.roll(self.empty, -epoch * self.drawn)[: self.drawn]
-        order = chance.permutation(np.concatenate([self.full, empty]))
+        order = rng.permutation(np.concatenate([self.full, empty]))
         groups = np.arange(len(order)) // (size * _BATCHES_SORTED_TOGETHER)
         order = order[np.lexsort((self.lengths[order], groups))]
         whole = len(order) // size * size
-        return chance.permutation(order[:whole].reshape(-1, size)).flatten().tolist() + order[whole:].tolist()
+        return rng.permutation(order[:whole].reshape(-1, size)).flatten().tolist() + order[whole:].tolist()

@@ -10,7 +10,7 @@ from eros.training.config import RunConfig, option
 
 @dataclass
 class ExtractorConfig(RunConfig):
-    """Train an EEPD entity extractor on labelled spans. The labels are those of the data."""
+    """Train an EEPD entity extractor on labeled spans. The labels are those of the data."""
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 5e-5
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, set_seed
 
-from eros.data.labelled import labelled_texts
+from eros.data.labeled import labeled_texts
 from eros.extraction.eepd import storage
 from eros.extraction.eepd.model import EEPD, Settings
 from eros.extraction.errors import ErosError, first_line
@@ -33,7 +33,7 @@ class ExtractorRun(Run):
     def __init__(self, args: ExtractorConfig, datasets: tuple[Rows | None, Rows | None]) -> None:
         super().__init__("EEPD", args, None, datasets)
         self.train_texts, self.validation_texts = (
-            labelled_texts(table, args.columns, args.skip_blank_rows) if table else [] for table in self.tables
+            labeled_texts(table, args.columns, args.skip_blank_rows) if table else [] for table in self.tables
         )
         train, validation = (
             [(t.text, t.entities) for t in texts] for texts in (self.train_texts, self.validation_texts)

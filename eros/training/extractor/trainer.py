@@ -6,14 +6,14 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from eros import ranks
+from eros import distributed
 from eros.evaluation.spans import best_threshold, keys, span_scores
 from eros.extraction.eepd.losses import binary_loss, contrastive_loss, label_loss
 from eros.extraction.eepd.model import SentenceBatch
 from eros.extraction.eepd.tagger import find
 from eros.extraction.errors import ErosError
 from eros.terminal import in_batches
-from eros.training.extractor.batches import EpochSampler, collate, teach
+from eros.training.extractor.batches import EpochSampler, collate, label_sentences
 from eros.training.extractor.config import ExtractorConfig
 from eros.training.extractor.run import ExtractorRun
 from eros.training.inputs import Rows
@@ -41,7 +41,7 @@ class ExtractorTrainer(SupervisedTrainer):
     ) -> None:
         run = ExtractorRun(args or ExtractorConfig(), (train_dataset, eval_dataset))
         collator = partial(collate, max_span_words=run.args.max_span_words)
-        items, args = teach(run.model, run.train_texts), run.args
+        items, args = label_sentences(run.model, run.train_texts), run.args
         self._sampler = EpochSampler(items, args.empty_sentence_share, args.per_device_train_batch_size, args.seed)
         super().__init__(run, collator, items, run.validation_texts, run.callbacks(_SHOWN))
 
@@ -50,10 +50,15 @@ class ExtractorTrainer(SupervisedTrainer):
         model, texts = self._run.model, self._run.validation_texts
         if not texts:
             raise ErosError("there is no validation data. Give validation_file or eval_dataset.")
-        with self._engine.whole(), ranks.together(), self._run.signals.abandonable(), self._engine.autocast():
-            batches = in_batches([texts[at].text for at in ranks.share(len(texts))], 512, "Validating")
+        with (
+            self._engine.whole(),
+            distributed.synchronized_errors(),
+            self._run.signals.abandonable(),
+            self._engine.autocast(),
+        ):
+            batches = in_batches([texts[at].text for at in distributed.shard(len(texts))], 512, "Validating")
             mine = [spans for batch in batches for spans in find(model, batch, _LOWEST_THRESHOLD)]
-        found = [spans for part in ranks.gather(mine) for spans in part]
+        found = [spans for part in distributed.gather_object(mine) for spans in part]
         confidences = dict(zip(keys(found), (span.confidence for spans in found for span in spans), strict=True))
         threshold = model.settings.threshold = max(_LOWEST_THRESHOLD, best_threshold(texts, confidences) or 0.5)
         scores = span_scores(texts, [[span for span in spans if span.confidence >= threshold] for spans in found])

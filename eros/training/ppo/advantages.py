@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 
-def against_siblings(scores: Tensor, siblings: int) -> Tensor:
+def leave_one_out(scores: Tensor, siblings: int) -> Tensor:
     """Each score [B] less the mean of its document's other summaries, which stand next to it.
 
     Much of a score is the document's doing. This takes that part out, and as a baseline adds no bias.
@@ -20,11 +20,11 @@ def against_siblings(scores: Tensor, siblings: int) -> Tensor:
 
 def rloo(scores: Tensor, kl: Tensor, siblings: int, kl_coef: float) -> Tensor:
     """A summary's advantage [B] (Ahmadian et al., 2024): its score less its KL penalty, against its siblings'."""
-    return against_siblings(scores - kl_coef * kl.sum(1), siblings)
+    return leave_one_out(scores - kl_coef * kl.sum(1), siblings)
 
 
 def grpo(scores: Tensor, siblings: int) -> Tensor:
-    """A summary's advantage [B] (Shao et al., 2024): its score, standardised among its siblings. KL is in the loss."""
+    """A summary's advantage [B] (Shao et al., 2024): its score, standardized among its siblings. KL is in the loss."""
     groups = scores.view(-1, siblings)
     return ((groups - groups.mean(1, keepdim=True)) / (groups.std(1, keepdim=True) + 1e-4)).flatten()
 

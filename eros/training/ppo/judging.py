@@ -10,7 +10,7 @@ from transformers import TrainerState
 
 from eros.data.tables import json_line
 from eros.data.vocabulary import Vocabulary
-from eros.inference.writing import Written
+from eros.generation.writing import Completion
 from eros.rewards.plugin import Reward
 from eros.rewards.scoring import score
 
@@ -25,7 +25,9 @@ class Judged:
     """The sum and the rewards of each summary, and what they gave to `log_extra`."""
 
 
-def judge(rewards: Sequence[Reward], written: Sequence[Written], vocabulary: Vocabulary, state: TrainerState) -> Judged:
+def judge(
+    rewards: Sequence[Reward], written: Sequence[Completion], vocabulary: Vocabulary, state: TrainerState
+) -> Judged:
     metrics: dict[str, list[float | None]] = defaultdict(list)
     extras: dict[str, list[Any]] = defaultdict(list)
     examples = [item.row.example for item in written]

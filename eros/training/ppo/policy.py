@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from eros.data.batches import SourceBatch
-from eros.model.head import normalised
+from eros.model.head import normalized
 from eros.model.lora import has_adapter
 from eros.model.spancopy import SpanCopyModel
 
@@ -28,7 +28,7 @@ class Policy(nn.Module):
     def values(self, hidden: Tensor) -> Tensor:
         """From decoder states [..., D] to values [...], in fp32."""
         with torch.autocast(hidden.device.type, enabled=False):
-            return self.value_head(normalised(hidden)).squeeze(-1)
+            return self.value_head(normalized(hidden)).squeeze(-1)
 
     def forward(self, sources: SourceBatch, actions: Tensor, documents: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The log-probabilities and values [R, T] of `actions` [R, T], which are about those `documents` [R]."""

@@ -12,16 +12,16 @@ import torch
 from torch import Tensor
 from transformers import TrainerState
 
-from eros import ranks
+from eros import distributed
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores, mean
 from eros.extraction.entity import Extractor
 from eros.extraction.matching import distinct
-from eros.inference.writing import spell_out
+from eros.generation.writing import expand_copies
 from eros.rewards.plugin import Reward
 from eros.stopping import Signals
-from eros.training.engines.plain import Engine
-from eros.training.ppo.advantages import adapted_kl_coef, against_siblings, gae, grpo, kl_shaped_rewards, rloo, whiten
+from eros.training.engines.ddp import Engine
+from eros.training.ppo.advantages import adapted_kl_coef, gae, grpo, kl_shaped_rewards, leave_one_out, rloo, whiten
 from eros.training.ppo.checkpoints import PPOState
 from eros.training.ppo.config import PPOConfig
 from eros.training.ppo.judging import judge
@@ -64,18 +64,18 @@ class Learner:
         """`documents` are those of all ranks. Returns the summaries that were sampled, and the numbers to log."""
         args, state = self.args, self.state
         seed = np.random.SeedSequence([args.seed, trainer_state.global_step]).generate_state(1)[0]
-        chance = torch.Generator().manual_seed(int(seed))
-        draws, mine = self.draws(len(documents), chance), ranks.share(len(documents))
-        with self.engine.whole(), ranks.together(), self.signals.abandonable():
+        rng = torch.Generator().manual_seed(int(seed))
+        draws, mine = self.draws(len(documents), rng), distributed.shard(len(documents))
+        with self.engine.whole(), distributed.synchronized_errors(), self.signals.abandonable():
             own = self.experience([documents[at] for at in mine], draws[mine], trainer_state)
-        experience = Experience.joined(ranks.gather(own))
+        experience = Experience.joined(distributed.gather_object(own))
         compared, summaries = experience.compared, [sample.summary for sample in experience.samples]
         totals = torch.tensor([float(sample.columns["reward"]) for sample in experience.samples])
         unfinished = torch.tensor([float(summary.truncated) for summary in summaries])
         scores = totals - args.missing_eos_penalty * unfinished
 
         rollouts = self._with_advantages(compared, scores)
-        logs = update(self.engine, [row.source for row in documents], rollouts, args, state.kl_coef, chance)
+        logs = update(self.engine, [row.source for row in documents], rollouts, args, state.kl_coef, rng)
 
         kl = compared.kl.sum(1).mean().item()
         logs |= {
@@ -95,11 +95,11 @@ class Learner:
             state.kl_coef = adapted_kl_coef(state.kl_coef, kl, args.target_kl, len(summaries), args.horizon)
         return experience.samples, {name: mean(values) for name, values in experience.logged.items()} | logs
 
-    def draws(self, documents: int, chance: torch.Generator, siblings: int | None = None) -> Tensor:
+    def draws(self, documents: int, rng: torch.Generator, siblings: int | None = None) -> Tensor:
         """A random number for each possible action: [documents, siblings, T]."""
         model = self.policy.model
         shape = documents, siblings or self.args.num_generations, model.actions_within(model.max_target_length)
-        return torch.rand(shape, generator=chance)
+        return torch.rand(shape, generator=rng)
 
     def experience(self, documents: Sequence[Prepared], draws: Tensor, trainer_state: TrainerState) -> Experience:
         """Sample, score by the reference, and judge, on this rank alone."""
@@ -112,7 +112,9 @@ class Learner:
             for part in split(rows, self.args.num_mini_batches * self.args.gradient_accumulation_steps):
                 (batch, about), actions = batch_for(sources, part, siblings, model.device), sampled.rows(part).actions
                 reference[part, : actions.shape[1]] = self.reference.log_probs(batch, actions, about)
-        written = spell_out(model, self.extractor, [documents[at // siblings] for at in rows], sampled.action_lists())
+        written = expand_copies(
+            model, self.extractor, [documents[at // siblings] for at in rows], sampled.action_lists()
+        )
         judged = judge(self.rewards, written, model.vocabulary, trainer_state)
         compared = Compared(sampled.actions, sampled.log_probs, sampled.values, reference).to("cpu")
         return Experience(compared, samples_of(written, judged.columns), judged.logged)
@@ -120,7 +122,7 @@ class Learner:
     def _with_advantages(self, compared: Compared, scores: Tensor) -> Rollouts:
         args, mask, values, kl_coef = self.args, compared.mask, compared.values, self.state.kl_coef
         if args.advantage_estimator == "gae":
-            relative = against_siblings(scores, args.num_generations)
+            relative = leave_one_out(scores, args.num_generations)
             if self.state.documents == 0:
                 values = self._start_values_at(relative.mean().item()) * mask
             rewards = kl_shaped_rewards(relative, compared.kl, mask, kl_coef)
@@ -133,7 +135,7 @@ class Learner:
         return Rollouts(compared.actions, compared.log_probs, values, compared.reference_log_probs, advantages, returns)
 
     def _start_values_at(self, score: float) -> float:
-        """A new value head says 0. Left to climb to the rewards' level, it would favour late actions meanwhile."""
+        """A new value head says 0. Left to climb to the rewards' level, it would favor late actions meanwhile."""
         self.engine.fill(self.policy.value_head.bias, score)
         return score
 

@@ -10,10 +10,10 @@ from peft import LoraConfig
 from transformers import PreTrainedTokenizerBase, TrainerCallback, TrainerState
 from transformers.trainer_utils import TrainOutput
 
-from eros import ranks
+from eros import distributed
 from eros.data.tables import table_of
 from eros.evaluation.metrics import Scores, mean
-from eros.inference.writing import Written
+from eros.generation.writing import Completion
 from eros.rewards.plugin import RewardSpec, load_rewards
 from eros.terminal import log
 from eros.training.callbacks import best_metric_name
@@ -61,7 +61,7 @@ class PPOTrainer(LoopTrainer):
         run = SummarizerRun("PPO", args, model, (train_dataset, eval_dataset), processing_class, why)
         run.args.rewards = specs
         run.check_best_metric(["reward", *(f"rewards/{reward.name}" for reward in rewards)])
-        if args.num_mini_batches > args.per_device_train_batch_size * args.num_generations * ranks.count():
+        if args.num_mini_batches > args.per_device_train_batch_size * args.num_generations * distributed.world_size():
             log.warning("num_mini_batches is above the number of rollouts a step, so each is a minibatch.")
         run.choose_trained_weights(peft_config)
         rows, validation = (
@@ -73,7 +73,9 @@ class PPOTrainer(LoopTrainer):
         start = checkpoints.PPOState(args.kl_coef, reference.fingerprint)
         self._learner = Learner(args, policy, reference, rewards, run.extractor, engine, run.signals, start)
         self._watch = Watch()
-        with ranks.together():  # A reward that cannot work should fail now, before anything is written.
+        with (
+            distributed.synchronized_errors()
+        ):  # A reward that cannot work should fail now, before anything is written.
             trial, steps = rows[:_TRIAL_ROWS], args.max_steps if args.max_steps > 0 else _steps_for(args, len(rows), 0)
             draws = self._learner.draws(len(trial), torch.Generator().manual_seed(args.seed), siblings=1)
             self._learner.experience(trial, draws, TrainerState(max_steps=steps))
@@ -101,7 +103,7 @@ class PPOTrainer(LoopTrainer):
         run.add_samples(self.state.global_step, "validation", samples)
         return metrics
 
-    def _rewarded(self, written: Sequence[Written]) -> dict[str, list[Any]]:
+    def _rewarded(self, written: Sequence[Completion]) -> dict[str, list[Any]]:
         """In batches no larger than those of training, which a reward with a model of its own is sized for."""
         size, columns = self.args.per_device_train_batch_size, dict[str, list[Any]]()
         for at in range(0, len(written), size):
@@ -112,7 +114,7 @@ class PPOTrainer(LoopTrainer):
 
     @property
     def _rows_per_step(self) -> int:
-        return self.args.per_device_train_batch_size * ranks.count()
+        return self.args.per_device_train_batch_size * distributed.world_size()
 
     def _steps_left(self, rows_done: int) -> int:
         return _steps_for(self.args, self._epoch_rows, rows_done)
@@ -121,7 +123,7 @@ class PPOTrainer(LoopTrainer):
         return self._learner.state.documents
 
     def _step(self, rows_done: int) -> tuple[int, Scores]:
-        seed_everything(self.args, self.state.global_step, ranks.index())
+        seed_everything(self.args, self.state.global_step, distributed.rank())
         chosen = rows_from(rows_done, self._rows_per_step, self._epoch_rows, self.args.seed)
         self._samples, logs = self._learner.step([self.train_dataset[at] for at in chosen], self.state)
         return len(chosen), logs
@@ -156,4 +158,6 @@ class PPOTrainer(LoopTrainer):
 
 
 def _steps_for(args: PPOConfig, rows: int, rows_done: int) -> int:
-    return math.ceil((args.num_train_epochs * rows - rows_done) / (args.per_device_train_batch_size * ranks.count()))
+    return math.ceil(
+        (args.num_train_epochs * rows - rows_done) / (args.per_device_train_batch_size * distributed.world_size())
+    )

@@ -8,11 +8,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from eros import ranks
+from eros import distributed
 from eros.data.alignment import Source
 from eros.evaluation.metrics import Scores, means
 from eros.extraction.errors import ErosError
-from eros.training.engines.plain import Engine
+from eros.training.engines.ddp import Engine
 from eros.training.ppo.config import PPOConfig
 from eros.training.ppo.losses import kl_loss, policy_loss, value_loss
 from eros.training.ppo.rollouts import Rollouts, batch_for
@@ -24,7 +24,7 @@ def update(
     rollouts: Rollouts,
     args: PPOConfig,
     kl_coef: float,
-    chance: torch.Generator,
+    rng: torch.Generator,
 ) -> Scores:
     """`sources` has one for each document. Returns the means over all minibatches, and `val/ratio_first`."""
     weights = {"loss/policy_avg": 1.0, "loss/value_avg": args.vf_coef, "loss/kl_avg": kl_coef}
@@ -39,15 +39,15 @@ def update(
         return torch.stack([weights[name] * share for name, share in shares.items() if name in weights]).sum()
 
     engine.model.train()
-    for minibatch in _minibatches(len(sources), args, chance):
+    for minibatch in _minibatches(len(sources), args, rng):
         # Each part gives its share of the minibatch's mean, so that ranks and accumulation change no result.
         weight = 1 / int(rollouts.mask[minibatch].sum())
-        turns = min(args.gradient_accumulation_steps, math.ceil(len(minibatch) / ranks.count()))
-        parts = minibatch.tensor_split(ranks.count())[ranks.index()].tensor_split(turns)
+        turns = min(args.gradient_accumulation_steps, math.ceil(len(minibatch) / distributed.world_size()))
+        parts = minibatch.tensor_split(distributed.world_size())[distributed.rank()].tensor_split(turns)
         for turn, part in enumerate(parts, start=1):
             # A rank whose part is empty goes through the motions, so that none waits for it.
             engine.learn(partial(loss, part, weight) if len(part) else partial(loss, minibatch[:1], 0.0), turn == turns)
-        everyones = ranks.gather(stats)
+        everyones = distributed.gather_object(stats)
         totals = {name: sum(part[name] for part in everyones) for name in stats}
         if not all(map(math.isfinite, totals.values())):
             raise ErosError("the PPO loss is not finite. Lower learning_rate, or scale the rewards down.")
@@ -81,9 +81,9 @@ def split(rows: Tensor, parts: int) -> Sequence[Tensor]:
     return rows.tensor_split(min(parts, len(rows)))
 
 
-def _minibatches(documents: int, args: PPOConfig, chance: torch.Generator) -> Iterator[Tensor]:
+def _minibatches(documents: int, args: PPOConfig, rng: torch.Generator) -> Iterator[Tensor]:
     """Siblings stay together, to share an encoder pass. Sorted, most rows go to the rank that sampled them."""
     rows = torch.arange(documents * args.num_generations).view(documents, -1)
     for _ in range(args.num_ppo_epochs):
-        shuffled = rows[torch.randperm(documents, generator=chance)].flatten()
+        shuffled = rows[torch.randperm(documents, generator=rng)].flatten()
         yield from (part.sort().values for part in split(shuffled, args.num_mini_batches))

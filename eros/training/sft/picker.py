@@ -42,7 +42,7 @@ def fit_picker(examples: Examples | Sequence[Example], ratio: float) -> Picker:
 
 
 def ridge(matrix: Features, labels: NDArray[np.float64], weights: NDArray[np.float64]) -> NDArray[np.float32]:
-    """The b that minimises Σ weight·(x·b − label)² + λ·|b|², by conjugate gradients."""
+    """The b that minimizes Σ weight·(x·b − label)² + λ·|b|², by conjugate gradients."""
 
     def transposed(by_row: NDArray[np.floating]) -> NDArray[np.floating]:
         return np.bincount(matrix.columns, matrix.values * (weights * by_row)[matrix.rows], FEATURES).astype(float)
@@ -50,7 +50,7 @@ def ridge(matrix: Features, labels: NDArray[np.float64], weights: NDArray[np.flo
     diagonal = np.bincount(matrix.columns, matrix.values**2 * weights[matrix.rows], FEATURES) + RIDGE
     found, direction, residual, before = np.zeros(FEATURES), np.zeros(FEATURES), transposed(labels), 1.0
     for _ in range(_ITERATIONS):
-        # Plain sums, since a dot product's rounding depends on the number of threads.
+        # Plain sums, since a dot matmul's rounding depends on the number of threads.
         if (size := (residual**2 / diagonal).sum()) < 1e-12:
             break
         direction, before = residual / diagonal + size / before * direction, size
@@ -62,6 +62,6 @@ def ridge(matrix: Features, labels: NDArray[np.float64], weights: NDArray[np.flo
 
 def _power_law(documents: NDArray[np.float64], references: NDArray[np.float64]) -> tuple[float, float]:
     """From log lengths to the factor and the exponent, which stays near 0 where few rows or like lengths hide it."""
-    centred = documents - documents.mean()
-    growth = float(np.clip((centred * references).sum() / ((centred**2).sum() + 1), 0, 1))
+    centered = documents - documents.mean()
+    growth = float(np.clip((centered * references).sum() / ((centered**2).sum() + 1), 0, 1))
     return math.exp(references.mean() - growth * documents.mean()), growth

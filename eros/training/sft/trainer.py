@@ -9,7 +9,7 @@ from peft import LoraConfig
 from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, Seq2SeqTrainer, TrainerCallback
 
-from eros import ranks
+from eros import distributed
 from eros.data.batches import SourceBatch, TargetBatch
 from eros.data.examples import Examples
 from eros.data.preparation import Prepared
@@ -79,8 +79,8 @@ class SFTTrainer(SupervisedTrainer, Seq2SeqTrainer):
         return metrics
 
     def _epoch_order(self, epoch: int) -> list[int]:
-        chance = torch.Generator().manual_seed(self.args.seed + epoch)
-        return torch.randperm(self._epoch_rows, generator=chance).tolist()
+        rng = torch.Generator().manual_seed(self.args.seed + epoch)
+        return torch.randperm(self._epoch_rows, generator=rng).tolist()
 
     def _counts(self, batches: Sequence[dict[str, Any]]) -> Counts:
         return Counts.of([batch["targets"] for batch in batches])
@@ -99,13 +99,18 @@ class SFTTrainer(SupervisedTrainer, Seq2SeqTrainer):
 
     @torch.no_grad()
     def _mean_loss(self, rows: Sequence[Prepared]) -> float:
-        mine, size = ranks.share(len(rows)), self.args.per_device_eval_batch_size
+        mine, size = distributed.shard(len(rows)), self.args.per_device_eval_batch_size
         own = sum((self._counts([_collate([rows[at]])]) for at in mine), Counts(0, 0, 0))
-        counts = sum(ranks.gather(own), Counts(0, 0, 0))
-        with self._engine.whole(), ranks.together(), self._run.signals.abandonable(), self._engine.autocast():
+        counts = sum(distributed.gather_object(own), Counts(0, 0, 0))
+        with (
+            self._engine.whole(),
+            distributed.synchronized_errors(),
+            self._run.signals.abandonable(),
+            self._engine.autocast(),
+        ):
             batches = (_collate([rows[at] for at in part]) for part in in_batches(mine, size, "Validation loss"))
             share = sum(self._loss(self.model, batch, counts)[0].item() for batch in batches)
-        return sum(ranks.gather(share))
+        return sum(distributed.gather_object(share))
 
     def _rows(self, examples: Examples | None) -> Sequence[Prepared]:
         run = self._run

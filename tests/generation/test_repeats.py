@@ -7,7 +7,7 @@ import tiny
 from eros import Summarizer
 from eros.data.picking import FEATURES, Picker, sentences
 from eros.extraction.loading import load_extractor
-from eros.inference.repeats import repeats
+from eros.generation.repeats import repeats
 
 FIRST, SECOND = "Acme collects your email every day.", "Cobalt sends it to Dunmore."
 
@@ -35,8 +35,8 @@ def summary_of(bart, extractor, monkeypatch):
         if picker:
             model.settings = replace(model.settings, picker=Picker(np.zeros(FEATURES, np.float32), 99.0, 0.0))
         first, second = (model.vocabulary.tokenize(t)[0] + [model.vocabulary.end_id] * ends for t in (text, rewrite))
-        monkeypatch.setattr("eros.inference.writing.generate", lambda *arguments: [first])
-        monkeypatch.setattr("eros.inference.faithful.generate", lambda *arguments, each: [second] * each)
+        monkeypatch.setattr("eros.generation.writing.generate", lambda *arguments: [first])
+        monkeypatch.setattr("eros.generation.faithful.generate", lambda *arguments, each: [second] * each)
         return Summarizer(model, load_extractor(extractor))(f"{FIRST} {SECOND}", **options)
 
     return summarize

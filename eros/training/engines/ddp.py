@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from eros import ranks
+from eros import distributed
 from eros.extraction.errors import ErosError
 from eros.training.config import RunConfig
 
@@ -31,7 +31,7 @@ class _Mixed(nn.Module):
 
 
 class Engine:
-    """Outside `running`, the model and the optimiser are plain ones, which load and save as in one process.
+    """Outside `running`, the model and the optimizer are plain ones, which load and save as in one process.
 
     Within it, every rank must make the same calls.
     """
@@ -60,7 +60,7 @@ class Engine:
 
     def learn(self, loss_of: Callable[[nn.Module], Tensor], last: bool) -> None:
         """Add the gradient of this rank's share of an update's loss. `last` says that no further share follows."""
-        with nullcontext() if last or ranks.count() == 1 else self.module.no_sync():
+        with nullcontext() if last or distributed.world_size() == 1 else self.module.no_sync():
             self._backward(loss_of(self.module))
 
     def step(self) -> float | None:
@@ -93,15 +93,17 @@ class Engine:
         return self.optimizer.state_dict()
 
     def _backward(self, loss: Tensor) -> None:
-        self.scaler.scale(loss * ranks.count()).backward()  # The ranks' gradients are averaged, and shares add up.
+        self.scaler.scale(
+            loss * distributed.world_size()
+        ).backward()  # The ranks' gradients are averaged, and shares add up.
 
     def _number(self, norm: Tensor) -> float:
         return float(norm)
 
     def _start(self) -> None:
         self.optimizer.zero_grad()  # A step that was abandoned may have left some.
-        if ranks.count() > 1:
+        if distributed.world_size() > 1:
             self.module = DistributedDataParallel(self.module, find_unused_parameters=True, forward_sync_buffers=False)
 
     def _stop(self) -> None:
-        """Undo what `_start` did to the model and the optimiser."""
+        """Undo what `_start` did to the model and the optimizer."""

@@ -8,16 +8,16 @@ from transformers import GenerationConfig
 from eros.data.casing import warn_if_lower_cased
 from eros.data.entity_cache import cached_entities
 from eros.data.examples import Example
-from eros.data.preparation import Cuts, Prepared, prepare
+from eros.data.preparation import Prepared, Truncation, prepare
 from eros.extraction.entity import Extractor
 from eros.extraction.errors import ErosError
 from eros.extraction.privacy import has_privacy_labels
-from eros.inference.faithful import Faithful
-from eros.inference.options import Decoding
-from eros.inference.steering import Steering, check_wishes, with_room
-from eros.inference.summary import Evidence, Summary, trace
-from eros.inference.wishes import Wishes, with_requested
-from eros.inference.writing import Written, in_groups, plainly, write_summaries
+from eros.generation.constraints import Constraints, with_requested
+from eros.generation.faithful import Faithful
+from eros.generation.options import Decoding
+from eros.generation.steering import Steering, check_wishes, with_room
+from eros.generation.summary import Evidence, Summary, trace
+from eros.generation.writing import Completion, in_groups, plainly, write_summaries
 from eros.model.spancopy import Memory, SpanCopyModel
 from eros.terminal import log, some
 
@@ -25,7 +25,7 @@ from eros.terminal import log, some
 @dataclass(frozen=True)
 class Request:
     decoding: Decoding = field(default_factory=Decoding)
-    wishes: Sequence[Wishes] | None = None
+    constraints: Sequence[Constraints] | None = None
     """One for each example."""
     faithful: bool = False
     judge: Extractor | None = None
@@ -38,22 +38,22 @@ def summarize(
     model: SpanCopyModel, extractor: Extractor, batch_size: int, examples: Sequence[Example], request: Request
 ) -> Iterator[tuple[Example, Summary]]:
     """Yield in input order."""
-    generation, wishes = request.decoding.applied_to(model), request.wishes
-    if wishes:
-        check_wishes(model, extractor.labels, wishes)
-        generation = with_room(model, generation, wishes[0].words, request.decoding.max_target_length is not None)
+    generation, constraints = request.decoding.applied_to(model), request.constraints
+    if constraints:
+        check_wishes(model, extractor.labels, constraints)
+        generation = with_room(model, generation, constraints[0].words, request.decoding.max_target_length is not None)
     warn_if_lower_cased(examples, request.judge or extractor)
-    cuts, truncated = Cuts.of_documents(model.reading), []
+    truncation, truncated = Truncation.of_documents(model.reading), []
     for group in in_groups(len(examples), batch_size):
-        rows = prepare(examples[group], extractor, model.vocabulary, model.reading, model.head is not None, cuts)
-        steering = _steering(model, rows, wishes[group], generation, request) if wishes else None
+        rows = prepare(examples[group], extractor, model.vocabulary, model.reading, model.head is not None, truncation)
+        steering = _steering(model, rows, constraints[group], generation, request) if constraints else None
         for item in _write(
             model, extractor, batch_size, steering.rows if steering else rows, generation, request, steering
         ):
             item.summary._evidence = _evidence(item, model, extractor)
             truncated += [item.row.example.origin] * item.summary.truncated
             yield item.row.example, item.summary
-    cuts.report()
+    truncation.report()
     if truncated:
         log.warning(
             f"{len(truncated)} of {len(examples)} summaries stop unfinished at max_target_length "
@@ -64,12 +64,12 @@ def summarize(
 def _steering(
     model: SpanCopyModel,
     rows: Sequence[Prepared],
-    wishes: Sequence[Wishes],
+    constraints: Sequence[Constraints],
     generation: GenerationConfig,
     request: Request,
 ) -> Steering:
     completed, possible = [], []
-    for row, wish in zip(rows, wishes, strict=True):
+    for row, wish in zip(rows, constraints, strict=True):
         try:
             completed.append(with_requested(model, row, wish))
             possible.append(wish)
@@ -88,7 +88,7 @@ def _write(
     generation: GenerationConfig,
     request: Request,
     steering: Steering | None,
-) -> Iterator[Written]:
+) -> Iterator[Completion]:
     unsupported: dict[int, list[str]] = {}
 
     def decode(numbers: Sequence[int], memory: Memory) -> list[list[int]]:
@@ -113,7 +113,7 @@ def _write(
         yield item
 
 
-def _evidence(item: Written, model: SpanCopyModel, extractor: Extractor) -> Evidence:
+def _evidence(item: Completion, model: SpanCopyModel, extractor: Extractor) -> Evidence:
     example, source, picked = item.row.example, item.row.source, model.settings.picker is not None
     relevance = [(candidate.entity, score) for candidate, score in zip(source.candidates, item.relevance, strict=False)]
     privacy = cached_entities(extractor.with_pronouns(), [example.document])[0] if has_privacy_labels(extractor) else []

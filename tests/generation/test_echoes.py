@@ -4,7 +4,7 @@ import torch
 
 from eros import Summarizer
 from eros.extraction.loading import load_extractor
-from eros.inference.echoes import SAID_ALREADY, STUTTER, Echoes, stutters
+from eros.generation.echoes import SAID_ALREADY, STUTTER, Echoes, stutters
 
 
 @pytest.mark.parametrize(
@@ -31,12 +31,12 @@ def test_each_beam_is_kept_from_the_echoes_of_its_own_document(bart, extractor):
     model = tiny.with_head(bart, extractor)
     documents = ["by Borealis Labs and Acme", "by Acme"]
     sources, _ = tiny.batches(model, [{"document": text, "summary": "x"} for text in documents])
-    size, spelt = model.vocabulary.size, lambda text: model.vocabulary.tokenize(text)[0]
-    tails = [spelt(" Borealis"), [size], spelt(" Borealis"), spelt(" Acme")]
+    size, spelled = model.vocabulary.size, lambda text: model.vocabulary.tokenize(text)[0]
+    tails = [spelled(" Borealis"), [size], spelled(" Borealis"), spelled(" Acme")]
     taken = torch.tensor([[0] * (9 - len(tail)) + tail for tail in tails])
     scores = Echoes(model.vocabulary, sources.entity_tokens)(taken, torch.zeros(4, size + 2))
     banned = [set((row == -STUTTER).nonzero()[:, 0].tolist()) for row in scores]
-    assert banned == [{size}, {size, spelt(" Borealis")[0], spelt(" Labs")[0]}, set(), {size}]
+    assert banned == [{size}, {size, spelled(" Borealis")[0], spelled(" Labs")[0]}, set(), {size}]
 
 
 @pytest.mark.parametrize(

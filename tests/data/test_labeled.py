@@ -4,7 +4,7 @@ import pytest
 
 from eros import ErosError
 from eros.data.columns import Columns
-from eros.data.labelled import labelled_texts
+from eros.data.labeled import labeled_texts
 from eros.data.tables import table_of
 from eros.evaluation.spans import best_threshold, span_scores
 from eros.extraction.entity import Entity
@@ -14,7 +14,7 @@ EXPECTED = [Entity("We", "who", 0, 2), Entity("your email", "data", 9, 19)]
 
 
 def read(row):
-    return labelled_texts(table_of([row], "a.json"), Columns())
+    return labeled_texts(table_of([row], "a.json"), Columns())
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_word_spans_and_character_offsets_read_alike(row):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        ({"labels": []}, "no column of labelled spans"),
+        ({"labels": []}, "no column of labeled spans"),
         ({"span_posLabel": {"4;5": "data"}}, "row 1, span_posLabel: '4;5' is no span of its 5 words"),
         ({"span_posLabel": {"1-2": "data"}}, "'1-2' is no span"),
         ({"entities": None}, r"found None.*\[\] for none"),

@@ -9,10 +9,10 @@ from transformers import GenerationConfig
 from eros.data.preparation import Prepared
 from eros.extraction.entity import Entity, Extractor
 from eros.extraction.matching import supports
-from eros.inference.decoding import generate
-from eros.inference.guard import Guard, Guarded, Rewrite
-from eros.inference.repeats import without_repeats
-from eros.inference.steering import Steering
+from eros.generation.decoding import generate
+from eros.generation.guard import Guard, Guarded, Rewrite
+from eros.generation.repeats import without_repeats
+from eros.generation.steering import Steering
 from eros.model.spancopy import Memory, SpanCopyModel
 
 MOST_SEARCHES = 6
@@ -28,7 +28,7 @@ class Draft:
     supported: list[Entity]
     unsupported: list[Entity]
     flaws: tuple[bool, bool, bool, int]
-    """Whether it is empty, is cut off and ends in mid-sentence; and how many wishes it leaves unmet."""
+    """Whether it is empty, is cut off and ends in mid-sentence; and how many constraints it leaves unmet."""
 
     def as_whole_as(self, other: "Draft") -> bool:
         return all(ours <= theirs for ours, theirs in zip(self.flaws, other.flaws, strict=True))

@@ -103,7 +103,7 @@ class Rewrite:
 
 
 class Guarded(LogitsProcessor):
-    """Scores are not renormalised, so a beam that needed a forbidden word falls behind those that did not."""
+    """Scores are not renormalized, so a beam that needed a forbidden word falls behind those that did not."""
 
     def __init__(self, model: SpanCopyModel, rewrites: Sequence[Rewrite], beams: int) -> None:
         self.vocabulary, self.opening, self.rewrites, self.beams = model.vocabulary, len(model.opening), rewrites, beams
@@ -137,7 +137,7 @@ class Guarded(LogitsProcessor):
 
 
 def _is_name(word: str, first_character: str) -> bool:
-    """`word` is normalised, which writes "two" as a number."""
+    """`word` is normalized, which writes "two" as a number."""
     return first_character.isupper() or word[0].isdigit()
 
 

@@ -18,7 +18,7 @@ Texts = str | Sequence[str] | Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Constraints:
     entities: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     focus: tuple[str, ...] = ()
@@ -37,7 +37,9 @@ class Wishes:
         return [Entity(text, "PERSON", 0, len(text)) for text in self.exclude]
 
 
-def wishes_for(count: int, entities: Texts, exclude: Texts, focus: Texts, words: int | None) -> list[Wishes] | None:
+def constraints_for(
+    count: int, entities: Texts, exclude: Texts, focus: Texts, words: int | None
+) -> list[Constraints] | None:
     """One for each document, or None if nothing is asked. A list of lists has a list for each document."""
     if not (entities or exclude or focus or words is not None):
         return None
@@ -50,10 +52,10 @@ def wishes_for(count: int, entities: Texts, exclude: Texts, focus: Texts, words:
             columns.append(list(map(tuple, items)))
         else:
             raise ErosError(f"{name} has {len(items)} lists for {count} documents. Give one each, or one flat list.")
-    return [Wishes(wanted, unwanted, labels, words) for wanted, unwanted, labels in zip(*columns, strict=True)]
+    return [Constraints(wanted, unwanted, labels, words) for wanted, unwanted, labels in zip(*columns, strict=True)]
 
 
-def with_requested(model: SpanCopyModel, row: Prepared, wishes: Wishes) -> tuple[Prepared, list[Entity]]:
+def with_requested(model: SpanCopyModel, row: Prepared, constraints: Constraints) -> tuple[Prepared, list[Entity]]:
     """The row with each requested entity among its copy candidates, and those entities as the source spells them.
 
     A picker picks a sentence with each, and as many words as are asked for.
@@ -62,14 +64,14 @@ def with_requested(model: SpanCopyModel, row: Prepared, wishes: Wishes) -> tuple
     picker, tagged = model.reading.picker, {e.text: e for e in reversed(row.source_entities)}
     read = document if picker else row.source.text(document)
     names, requested, added, needed = row.source.names, {}, [], []
-    for text in map(str.strip, wishes.entities):
+    for text in map(str.strip, constraints.entities):
         places = list(exact_places(text, read)) or list(filter(None, [locate(_entity(text), read)]))
         if not places:
             cut = supports(document, _entity(text))
             where = "only beyond max_source_length. Raise that" if cut else "nowhere. Check the spelling"
             raise ErosError(f"{origin}: entities asks for {text!r}, which the document has {where}.")
         spelling = read[slice(*places[0])]
-        if clash := next((entity.text for entity in wishes.unwanted if supports(spelling, entity)), None):
+        if clash := next((entity.text for entity in constraints.unwanted if supports(spelling, entity)), None):
             raise ErosError(f"entities asks for {text!r}, and exclude forbids {clash!r}. Leave one out.")
         requested[spelling] = tagged.get(spelling) or Entity(spelling, REQUESTED, *places[0])
         mentions = [replace(requested[spelling], start=start, end=end) for start, end in places]
@@ -77,7 +79,7 @@ def with_requested(model: SpanCopyModel, row: Prepared, wishes: Wishes) -> tuple
         first = next((c.entity for c in row.source.candidates if c.entity.text == spelling), mentions[0])
         needed.append((first.start, first.end))
     if added or picker:
-        picked = picker.pick(document, wishes.words, needed) if picker else None
+        picked = picker.pick(document, constraints.words, needed) if picker else None
         source = align_source(model.vocabulary, document, row.source_entities + added, model.reading, picked)
         row = replace(row, source=source)
     if lost := set(requested) - set(row.source.names):

@@ -1,4 +1,4 @@
-"""Writes summaries to a user's wishes: decode with a nudge, check the text, and decode again where it falls short."""
+"""Writes summaries to a user's constraints: decode with a nudge, check the text, and decode again where it falls short."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -10,22 +10,21 @@ from eros.data.preparation import Prepared
 from eros.extraction.entity import Entity
 from eros.extraction.errors import ErosError
 from eros.extraction.matching import exact_places, locate, supports
-from eros.inference.decoding import generate
-from eros.inference.nudges import PUSHES, Nudges, Plan
-from eros.inference.summary import trace
-from eros.inference.wishes import Wishes
-from eros.inference.writing import Written
+from eros.generation.constraints import Constraints
+from eros.generation.decoding import generate
+from eros.generation.nudges import PUSHES, Nudges, Plan
+from eros.generation.summary import trace
 from eros.model.spancopy import Memory, SpanCopyModel
 
 MOST_ROUNDS = 8
 _TOKENS_PER_WORD = 2
 
 
-def check_wishes(model: SpanCopyModel, labels: set[str], wishes: Sequence[Wishes]) -> None:
+def check_wishes(model: SpanCopyModel, labels: set[str], constraints: Sequence[Constraints]) -> None:
     """What can be refused before any document is tagged."""
-    if model.head is None and any(wish.entities or wish.focus for wish in wishes):
+    if model.head is None and any(wish.entities or wish.focus for wish in constraints):
         raise ErosError("entities and focus act on the copy head, and this model has none. Train one with `eros sft`.")
-    if unknown := {label for wish in wishes for label in wish.focus} - labels:
+    if unknown := {label for wish in constraints for label in wish.focus} - labels:
         raise ErosError(f"focus: the extractor has no label {min(unknown)!r}. Choose from {', '.join(sorted(labels))}.")
 
 
@@ -49,12 +48,12 @@ class Steering:
         self,
         model: SpanCopyModel,
         completed: Sequence[tuple[Prepared, list[Entity]]],
-        wishes: Sequence[Wishes],
+        constraints: Sequence[Constraints],
         generation: GenerationConfig,
     ) -> None:
-        self.model, self.wishes, self.generation = model, wishes, generation
+        self.model, self.constraints, self.generation = model, constraints, generation
         self.rows, self.requested = [row for row, _ in completed], [entities for _, entities in completed]
-        self.plans = [self._plan(at) for at in range(len(wishes))]
+        self.plans = [self._plan(at) for at in range(len(constraints))]
 
     def decode(self, numbers: Sequence[int], memory: Memory) -> list[list[int]]:
         """The actions for those of `rows`, from their encoded sources."""
@@ -73,10 +72,10 @@ class Steering:
 
     def unmet(self, at: int, text: str) -> list[str]:
         missing = [entity.text for entity in self.requested[at] if not _place(entity, text)]
-        return missing + [entity.text for entity in self.wishes[at].unwanted if supports(text, entity)]
+        return missing + [entity.text for entity in self.constraints[at].unwanted if supports(text, entity)]
 
-    def annotate(self, at: int, written: Written) -> None:
-        """List the requested entities that the tagger missed in the summary, and say which wishes are not met."""
+    def annotate(self, at: int, written: Completion) -> None:
+        """List the requested entities that the tagger missed in the summary, and say which constraints are not met."""
         summary, source = written.summary, written.row.source
         copies = self.model.vocabulary.render(written.actions, source.names)[1]
         for entity in self.requested[at]:
@@ -88,14 +87,16 @@ class Steering:
         summary.unmet = self.unmet(at, summary)
 
     def _plan(self, at: int) -> Plan:
-        wishes, size = self.wishes[at], self.model.vocabulary.size
+        constraints, size = self.constraints[at], self.model.vocabulary.size
         copies = {size + slot: candidate.entity for slot, candidate in enumerate(self.rows[at].source.candidates)}
-        banned = {a for a, name in copies.items() if any(supports(name.text, entity) for entity in wishes.unwanted)}
+        banned = {
+            a for a, name in copies.items() if any(supports(name.text, entity) for entity in constraints.unwanted)
+        }
         return Plan(
             required=[[a for a, name in copies.items() if _place(e, name.text)] for e in self.requested[at]],
-            favoured=[action for action, name in copies.items() if name.label in wishes.focus],
+            favored=[action for action, name in copies.items() if name.label in constraints.focus],
             banned=banned,
-            words=wishes.words,
+            words=constraints.words,
             copy_words=[len(name.text.split()) for name in copies.values()],
         )
 
@@ -106,7 +107,7 @@ class Steering:
         if not all(_place(entity, text) for entity in self.requested[at]):
             plan.push = min(plan.push + 1, len(PUSHES) - 1)
         needed = {action for group in plan.required for action in group}
-        for start, end in filter(None, (locate(entity, text) for entity in self.wishes[at].unwanted)):
+        for start, end in filter(None, (locate(entity, text) for entity in self.constraints[at].unwanted)):
             first, last = (vocabulary.action_at(actions, names, character) for character in (start, end - 1))
             # Its first action, since forbidding a later one would leave half a name.
             plan.banned.update([a for a in actions[first : last + 1] if a not in needed][:1])

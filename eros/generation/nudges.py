@@ -41,7 +41,7 @@ class Plan:
 
     required: list[list[int]]
     """For each requested entity, the copies that would mention it."""
-    favoured: list[int]
+    favored: list[int]
     banned: set[int]
     words: int | None
     copy_words: list[int]
@@ -53,7 +53,7 @@ class Nudges(LogitsProcessor):
     def __init__(self, model: SpanCopyModel, plans: Sequence[Plan], max_new_tokens: int) -> None:
         self.vocabulary, self.last_step, device = model.vocabulary, max_new_tokens, model.device
         self.required = padded_twice([plan.required for plan in plans]).to(device)
-        self.favoured = padded([plan.favoured for plan in plans]).to(device)
+        self.favored = padded([plan.favored for plan in plans]).to(device)
         self.banned = padded([sorted(plan.banned) for plan in plans]).to(device)
         self.copy_words = padded([plan.copy_words for plan in plans]).to(device)
         self.pushes = torch.tensor(
@@ -77,8 +77,8 @@ class Nudges(LogitsProcessor):
         stopped = self.ends_sentence[input_ids[:, -1].clamp(max=size - 1)] & (input_ids[:, -1] < size)
         new_sentence = _NEW_SENTENCE * insisting * stopped.unsqueeze(1)
         scores[:, end] += new_sentence[:, 0]
-        favoured = _marked(self.favoured[row], scores) & ~_marked(input_ids, scores)
-        for marked, push in ((favoured, FOCUS), (wanted, (among, toward + new_sentence))):
+        favored = _marked(self.favored[row], scores) & ~_marked(input_ids, scores)
+        for marked, push in ((favored, FOCUS), (wanted, (among, toward + new_sentence))):
             scores[:, size:] = _pushed(scores[:, size:], marked[:, size:], *push)
         if self.counts_words:
             self._keep_to_length(input_ids, scores, row, stopped)

@@ -1,4 +1,4 @@
-"""Texts with labelled entities: the EROS authors' word spans, or character offsets."""
+"""Texts with labeled entities: the EROS authors' word spans, or character offsets."""
 
 import re
 from collections.abc import Iterator
@@ -17,18 +17,18 @@ _CHARACTER_SPANS = ("entities", "spans")
 
 
 @dataclass(frozen=True)
-class Labelled:
+class Labeled:
     text: str
     entities: list[Entity]
     origin: str
 
 
-def labelled_texts(table: Table, columns: Columns, skip_blank_rows: bool = False) -> list[Labelled]:
+def labeled_texts(table: Table, columns: Columns, skip_blank_rows: bool = False) -> list[Labeled]:
     """Raises ErosError, naming the row, for a span that is malformed, outside its text, or overlapping another."""
     column = next((name for name in (_WORD_SPANS, *_CHARACTER_SPANS) if name in table.header), None)
     if column is None:
         raise ErosError(
-            f"{table.source}: there is no column of labelled spans. Its columns are "
+            f"{table.source}: there is no column of labeled spans. Its columns are "
             f"{', '.join(map(repr, table.header))}. Add `entities`, a list of objects with start, end and label."
         )
     read = _word_spans if column == _WORD_SPANS else _character_spans
@@ -42,7 +42,7 @@ def labelled_texts(table: Table, columns: Columns, skip_blank_rows: bool = False
         for one, other in pairwise(entities):
             if other.start < one.end:
                 raise ErosError(f"{example.origin}: the spans {one.text!r} and {other.text!r} overlap. Keep one.")
-        texts.append(Labelled(example.document, entities, example.origin))
+        texts.append(Labeled(example.document, entities, example.origin))
     return texts
 
 

@@ -8,8 +8,8 @@ import torch
 
 from eros import ErosError, Summarizer
 from eros.extraction.loading import load_extractor
-from eros.inference.decoding import generate
-from eros.inference.options import Decoding
+from eros.generation.decoding import generate
+from eros.generation.options import Decoding
 
 SHORT, LONG = "Acme collects your email.", " and ".join(tiny.NAMES * 4)
 

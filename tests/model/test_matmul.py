@@ -2,7 +2,7 @@ import pytest
 import tiny
 import torch
 
-from eros import Summarizer, products
+from eros import Summarizer, matmul
 from eros.extraction.loading import load_extractor
 
 
@@ -18,15 +18,15 @@ from eros.extraction.loading import load_extractor
 def test_onednn_is_chosen_only_on_amd_and_only_if_it_rounds_nothing(monkeypatch, cpu, exact, chosen):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu)
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
-    monkeypatch.setattr(products, "products_are_exact", lambda: exact)
-    products.choose_fastest_products()
-    assert products.uses_onednn() == chosen
+    monkeypatch.setattr(matmul, "matmul_is_exact", lambda: exact)
+    matmul.choose_matmul_backend()
+    assert matmul.uses_onednn() == chosen
 
 
 def test_the_trial_sees_rounding():
-    assert products.products_are_exact()
+    assert matmul.matmul_is_exact()
     with torch.autocast("cpu", torch.bfloat16):
-        assert not products.products_are_exact()
+        assert not matmul.matmul_is_exact()
 
 
 def test_attention_by_plain_products_gives_what_the_fused_kernel_does(bart, extractor, monkeypatch):

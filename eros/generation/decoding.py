@@ -10,7 +10,7 @@ from transformers import Cache, GenerationConfig, GenerationMixin, LogitsProcess
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
 from eros.data.vocabulary import Vocabulary
-from eros.inference.echoes import Echoes
+from eros.generation.echoes import Echoes
 from eros.model.spancopy import Memory, SpanCopyModel
 from eros.model.unfinished import Unfinished
 

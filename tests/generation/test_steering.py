@@ -49,7 +49,7 @@ def test_what_is_excluded_is_neither_copied_nor_spelt_out(summarizer, unwanted):
     assert not supports(summary, entity)
 
 
-def test_focus_favours_a_label(bart, tmp_path):
+def test_focus_favors_a_label(bart, tmp_path):
     spec = tiny.save_extractor(tmp_path, {"FIRST": "^[A-D]", "LAST": "^[F-H]"})
     model = tiny.with_head(bart, spec, "none")
     model.set_head("mixture", relevance=False)

@@ -7,15 +7,15 @@ import tiny
 from eros import SFTConfig, SFTTrainer, Summarizer, supports
 from eros.extraction.entity import Entity
 from eros.extraction.loading import load_extractor
-from eros.inference import faithful
-from eros.inference.guard import Guard
+from eros.generation import faithful
+from eros.generation.guard import Guard
 
 
 def inventing_rows():
     """Most references name a partner, Halcyon, that the document lacks. The others do without one."""
-    rows, chance = [], random.Random(0)
+    rows, rng = [], random.Random(0)
     for at in range(48):
-        owner, thing = tiny.NAMES[at % 4], chance.choice(tiny.THINGS)
+        owner, thing = tiny.NAMES[at % 4], rng.choice(tiny.THINGS)
         ending = "with Halcyon" if at % 16 < 12 else "every day"
         summary = f"{owner} collects {thing}. it shares {thing} {ending}."
         rows.append({"document": f"this policy says that {owner} collects your {thing}.", "summary": summary})

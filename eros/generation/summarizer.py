@@ -11,10 +11,10 @@ from eros.extraction.entity import Extractor
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.loading import load_extractor
 from eros.extraction.pretrained import set_kernels
-from eros.inference.options import Decoding
-from eros.inference.stream import Request, summarize
-from eros.inference.summary import Summary
-from eros.inference.wishes import Texts, wishes_for
+from eros.generation.constraints import Texts, constraints_for
+from eros.generation.options import Decoding
+from eros.generation.stream import Request, summarize
+from eros.generation.summary import Summary
 from eros.limits import at_least
 from eros.model.loading import load_model, set_reading
 from eros.model.lora import merge_adapter
@@ -75,7 +75,7 @@ class Summarizer:
         `faithful` rewrites a summary until its source supports each of its entities; `Summary.faithful` says whether
         that worked.
 
-        `entities` must be mentioned, `exclude` must not, `focus` names labels to favour, and `words` is a length to aim
+        `entities` must be mentioned, `exclude` must not, `focus` names labels to favor, and `words` is a length to aim
         for. The first three take a list for all texts, or a list for each.
 
         `decoding` takes `num_beams`, `max_target_length`, `min_target_length`, `length_penalty`,
@@ -86,9 +86,9 @@ class Summarizer:
         for example in examples:
             if not isinstance(example.document, str) or not example.document.strip():
                 raise ErosError(f"{example.origin} is {example.document!r:.40}. Pass the text of a document.")
-        wishes = wishes_for(len(examples), entities, exclude, focus, words)
+        constraints = constraints_for(len(examples), entities, exclude, focus, words)
         summaries = [
-            summary for _, summary in self._summarize(examples, Request(Decoding(**decoding), wishes, faithful))
+            summary for _, summary in self._summarize(examples, Request(Decoding(**decoding), constraints, faithful))
         ]
         return summaries[0] if isinstance(texts, str) else summaries
 

@@ -7,17 +7,17 @@ import torch
 _ONEDNN: Any = torch.backends.mkldnn
 
 
-def choose_fastest_products() -> None:
+def choose_matmul_backend() -> None:
     """On AMD's CPUs, torch's default, MKL, leaves AVX-512 unused, and oneDNN is up to twice as fast.
 
-    torch hands fp32 products to oneDNN only when allowed to round them to bf16, which oneDNN does only with Intel's
+    torch hands fp32 matmuls to oneDNN only when allowed to round them to bf16, which oneDNN does only with Intel's
     AMX. A trial confirms that nothing is rounded.
     """
     cpu, setting = torch.cpu.get_capabilities(), _ONEDNN.matmul
     if "AMD" not in str(cpu.get("cpu_name")) or cpu.get("amx_bf16") or torch.accelerator.is_available():
         return
     before, setting.fp32_precision = setting.fp32_precision, "bf16"
-    if not products_are_exact():
+    if not matmul_is_exact():
         setting.fp32_precision = before
 
 
@@ -25,7 +25,7 @@ def uses_onednn() -> bool:
     return _ONEDNN.matmul.fp32_precision == "bf16"
 
 
-def products_are_exact() -> bool:
-    """Whether a product with the identity keeps all the digits of fp32."""
+def matmul_is_exact() -> bool:
+    """Whether a matmul with the identity keeps all the digits of fp32."""
     matrix = torch.linspace(1, 2, 256**2).view(256, 256)
     return torch.equal(matrix @ torch.eye(256), matrix)

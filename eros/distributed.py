@@ -7,27 +7,27 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
-from torch import distributed
+from torch import distributed as dist
 
 from eros.extraction.errors import ErosError, first_line
 from eros.stopping import Stopped
 
 T = TypeVar("T")
 
-_messages: Any = None
+_control_group: Any = None
 """A Gloo group. Unlike NCCL, it notices at once that a process is gone, and it takes no GPU memory."""
 
 
-def count() -> int:
+def world_size() -> int:
     return int(os.environ.get("WORLD_SIZE", 1)) if launched() else 1
 
 
-def index() -> int:
+def rank() -> int:
     return int(os.environ.get("RANK", 0)) if launched() else 0
 
 
-def is_main() -> bool:
-    return index() == 0
+def is_main_process() -> bool:
+    return rank() == 0
 
 
 def launched() -> bool:
@@ -43,37 +43,39 @@ def fall_back_to_cpus() -> None:
 
 def connect(timeout_seconds: float) -> None:
     """Call it once Accelerate has set up the default group."""
-    global _messages
-    if count() == 1 or _messages is not None:
+    global _control_group
+    if world_size() == 1 or _control_group is not None:
         return
-    if not distributed.is_initialized() or distributed.get_world_size() != count():
-        raise ErosError(f"the {count()} processes have not joined. Launch them with a file of accelerate_configs/.")
-    _messages = distributed.new_group(backend="gloo", timeout=timedelta(seconds=timeout_seconds))
+    if not dist.is_initialized() or dist.get_world_size() != world_size():
+        raise ErosError(
+            f"the {world_size()} processes have not joined. Launch them with a file of accelerate_configs/."
+        )
+    _control_group = dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout_seconds))
 
 
 def disconnect() -> None:
     """At the end of a command. Left to the interpreter's exit, a group's threads can abort the process."""
-    global _messages
-    if distributed.is_available() and distributed.is_initialized():
-        gather(None)
-        _messages = None
-        distributed.destroy_process_group()
+    global _control_group
+    if dist.is_available() and dist.is_initialized():
+        gather_object(None)
+        _control_group = None
+        dist.destroy_process_group()
 
 
-def share(size: int, rank: int | None = None) -> range:
-    """This rank's run of `size` items. The first ranks take what is left over, and the last may get none."""
-    rank, (each, extra) = index() if rank is None else rank, divmod(size, count())
-    start = rank * each + min(rank, extra)
-    return range(start, start + each + (rank < extra))
+def shard(size: int) -> range:
+    """This rank's indices among `size` items. The first ranks take the remainder, and the last may get none."""
+    each, extra = divmod(size, world_size())
+    start = rank() * each + min(rank(), extra)
+    return range(start, start + each + (rank() < extra))
 
 
-def gather(value: T) -> list[T]:
+def gather_object(value: T) -> list[T]:
     """Each rank's `value`, in order. Every rank must call it."""
-    if count() == 1:
+    if world_size() == 1:
         return [value]
-    values: list[Any] = [None] * count()
+    values: list[Any] = [None] * world_size()
     try:
-        distributed.all_gather_object(values, value, group=_messages)
+        dist.all_gather_object(values, value, group=_control_group)
     except RuntimeError as error:
         raise ErosError(
             f"another process is gone, or has been silent for ddp_timeout ({first_line(error):.200}). "
@@ -83,7 +85,7 @@ def gather(value: T) -> list[T]:
 
 
 @contextmanager
-def together() -> Iterator[None]:
+def synchronized_errors() -> Iterator[None]:
     """Around work that each rank does alone: if it fails on one, all raise, and none is left waiting.
 
     An error of ours is raised as it is. Any other keeps its traceback on its own rank.
@@ -92,10 +94,10 @@ def together() -> Iterator[None]:
         yield
     except (Exception, Stopped) as error:
         ours = isinstance(error, ErosError | Stopped)
-        failure = error if ours else ErosError(f"process {index()} raised {type(error).__name__}: {first_line(error)}")
-        first = next(found for found in gather(failure) if found)
+        failure = error if ours else ErosError(f"process {rank()} raised {type(error).__name__}: {first_line(error)}")
+        first = next(found for found in gather_object(failure) if found)
         if ours and type(first) is not type(error):
             raise first from error  # All must react alike.
         raise
-    if other := next((found for found in gather(None) if found), None):
+    if other := next((found for found in gather_object(None) if found), None):
         raise other

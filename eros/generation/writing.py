@@ -9,9 +9,9 @@ from transformers import GenerationConfig
 from eros.data.batches import SourceBatch
 from eros.data.preparation import Prepared
 from eros.extraction.entity import Extractor
-from eros.inference.decoding import generate
-from eros.inference.repeats import without_repeats
-from eros.inference.summary import Summary, trace
+from eros.generation.decoding import generate
+from eros.generation.repeats import without_repeats
+from eros.generation.summary import Summary, trace
 from eros.model.spancopy import Memory, SpanCopyModel
 from eros.terminal import progress_bar
 
@@ -21,7 +21,7 @@ _TOKENS_PER_ROW = 2048
 
 
 @dataclass(frozen=True)
-class Written:
+class Completion:
     """A row, the actions taken for it, and the summary that they spell."""
 
     row: Prepared
@@ -31,7 +31,7 @@ class Written:
     """Global Relevance of each copy candidate, if the model has it."""
 
 
-def in_groups(count: int, batch_size: int, description: str = "Summarising") -> Iterator[slice]:
+def in_groups(count: int, batch_size: int, description: str = "Summarizing") -> Iterator[slice]:
     """Runs of rows to write together, under a progress bar. The first are short, so that results come at once."""
     start, batches = 0, 1
     with progress_bar(description, count) as bar:
@@ -50,7 +50,7 @@ def write_summaries(
     generation: GenerationConfig,
     batch_size: int,
     decode: Callable[[Sequence[int], Memory], list[list[int]]] | None = None,
-) -> list[Written]:
+) -> list[Completion]:
     """In input order. `decode` gives the actions for row numbers and their encoding, in place of plain decoding."""
     model.eval()
     # Rows of like length are decoded together, to save padding.
@@ -64,7 +64,7 @@ def write_summaries(
         actions.update(zip(batch, taken, strict=True))
         if memory.relevance is not None:
             relevance.update(zip(batch, memory.relevance.sigmoid().tolist(), strict=True))
-    written = spell_out(model, extractor, rows, [actions[at] for at in range(len(rows))])
+    written = expand_copies(model, extractor, rows, [actions[at] for at in range(len(rows))])
     return [
         replace(item, relevance=relevance.get(at, [])[: len(item.row.source.candidates)])
         for at, item in enumerate(written)
@@ -79,14 +79,14 @@ def plainly(
     return [without_repeats(model, generation, row, actions) for row, actions in found]
 
 
-def spell_out(
+def expand_copies(
     model: SpanCopyModel, extractor: Extractor, rows: Sequence[Prepared], actions: Sequence[list[int]]
-) -> list[Written]:
+) -> list[Completion]:
     """Render each row's actions, and trace the entities of the text."""
     rendered = [model.vocabulary.render(taken, row.source.names) for row, taken in zip(rows, actions, strict=True)]
     found = extractor([text for text, _ in rendered])
     written = []
     for row, taken, (text, copies), entities in zip(rows, actions, rendered, found, strict=True):
         traced = trace(entities, row.example.document, copies, row.source.candidates)
-        written.append(Written(row, taken, Summary(text, traced, truncated=model.vocabulary.end_id not in taken)))
+        written.append(Completion(row, taken, Summary(text, traced, truncated=model.vocabulary.end_id not in taken)))
     return written
