@@ -20,7 +20,7 @@ import torch
 from transformers import AutoConfig
 
 from eros.data.columns import Columns
-from eros.data.entity_cache import cache_path
+from eros.data.entity_cache import cache_folder
 from eros.data.examples import examples_of
 from eros.data.tables import read_table
 from eros.extraction.errors import ErosError
@@ -41,9 +41,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=8)
     parser.add_argument("--turns", type=int, default=1)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument(
-        "--environment", type=Path, default=cache_path().with_name("trl-0.11.4"), help="made if missing"
-    )
+    parser.add_argument("--environment", type=Path, default=cache_folder() / "trl-0.11.4", help="made if missing")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     examples = examples_of(read_table(args.data, Columns()), Columns(), need=["summary"])[: args.rows]

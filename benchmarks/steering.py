@@ -36,7 +36,7 @@ def main() -> None:
     documents = [example.document for example in examples]
     summarizer = Summarizer.from_pretrained(args.model, batch_size=25)
     model = summarizer._model
-    model.freeze_encoder(cache_gigabytes=4)
+    model.backbone.freeze_encoder(cache_gigabytes=4)
 
     def report(name: str, summaries: list[Summary], **more: object) -> None:
         pairs = [(str(summary), example.summary or "") for summary, example in zip(summaries, examples, strict=True)]

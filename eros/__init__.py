@@ -7,7 +7,7 @@ from eros.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from eros.evaluation.entity_metric import EntityMetric
-    from eros.extraction.entity import Entity
+    from eros.extraction.entity import Entity, Extractor
     from eros.extraction.errors import ErosError
     from eros.extraction.matching import supports
     from eros.generation.summarizer import Summarizer
@@ -26,6 +26,7 @@ __all__ = [
     "Entity",
     "EntityMetric",
     "ErosError",
+    "Extractor",
     "ExtractorConfig",
     "ExtractorTrainer",
     "PPOConfig",
@@ -45,6 +46,7 @@ _MODULES = {
     "Entity": "eros.extraction.entity",
     "EntityMetric": "eros.evaluation.entity_metric",
     "ErosError": "eros.extraction.errors",
+    "Extractor": "eros.extraction.entity",
     "ExtractorConfig": "eros.training.extractor.config",
     "ExtractorTrainer": "eros.training.extractor.trainer",
     "PPOConfig": "eros.training.ppo.config",
@@ -52,8 +54,8 @@ _MODULES = {
     "Report": "eros.report.summaries",
     "SFTConfig": "eros.training.sft.config",
     "SFTTrainer": "eros.training.sft.trainer",
-    "Summarizer": "eros.generation.summarizer",
-    "Summary": "eros.generation.summary",
+    "Summarizer": "eros.notebook",
+    "Summary": "eros.notebook",
     "launch": "eros.training.launch",
     "load_reward": "eros.trl_rewards",
     "supports": "eros.extraction.matching",

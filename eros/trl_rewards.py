@@ -6,7 +6,7 @@ from typing import Any
 from eros.data.columns import Columns
 from eros.data.entity_cache import cached_entities
 from eros.extraction.errors import ErosError
-from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
+from eros.extraction.loading import DEFAULT_EXTRACTOR, ExtractorLike, load_extractor
 from eros.generation.summary import trace
 from eros.rewards.plugin import RewardSpec, load_rewards
 from eros.rewards.scoring import score
@@ -17,7 +17,7 @@ _ENTITIES = {"source_entities", "reference_entities", "completion_entities"}
 def load_reward(
     spec: RewardSpec,
     *,
-    extractor: str = DEFAULT_EXTRACTOR,
+    extractor: ExtractorLike = DEFAULT_EXTRACTOR,
     document_column: str | None = None,
     summary_column: str | None = None,
 ) -> Callable[..., list[float | None]]:

@@ -14,9 +14,12 @@ _NAMES_ALL_THE_SAME = {"US", "IT"}
 class Combination(Extractor):
     """Of spans that overlap, the earlier tagger's stays, unless it is a pronoun. No labels means all of them."""
 
+    _whole_texts = True
+
     def __init__(self, spec: str, parts: Sequence[tuple[Extractor, set[str]]], pronouns: bool) -> None:
         self.spec, self.parts, self.pronouns = spec, parts, pronouns
-        self.labels = {label for tagger, labels in parts for label in labels or tagger.labels}
+        known = [labels or tagger.labels for tagger, labels in parts]
+        self.labels = {label for labels in known for label in labels} if all(known) else set()
         self.cased = any(tagger.cased for tagger, _ in parts)
         self.fingerprint = repr([pronouns, *((tagger.fingerprint, sorted(labels)) for tagger, labels in parts)])
 
@@ -27,12 +30,12 @@ class Combination(Extractor):
         return [entity for entity in entities if self.pronouns or not is_pronoun(entity.text)]
 
     def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:
-        for piece, *tagged in zip(pieces, *(tagger.tag(pieces) for tagger, _ in self.parts), strict=True):
+        for tagged in zip(*(tagger(pieces) for tagger, _ in self.parts), strict=True):
             wanted = [
-                (is_pronoun(piece[start:end]), start, end, label)
-                for spans, (_, labels) in zip(tagged, self.parts, strict=True)
-                for start, end, label in spans
-                if not labels or label in labels
+                (is_pronoun(entity.text), entity.start, entity.end, entity.label)
+                for entities, (_, labels) in zip(tagged, self.parts, strict=True)
+                for entity in entities
+                if not labels or entity.label in labels
             ]
             kept, taken = [], set[int]()
             for _, start, end, label in sorted(wanted, key=lambda span: span[0]):

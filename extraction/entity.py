@@ -1,11 +1,15 @@
-"""The entity record, and the interface that every tagger implements."""
+"""The entity record, and the interface that every extractor implements."""
 
+import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import regex
+
+from eros.extraction.sentences import Span, stripped
 
 PIECE_CHARS = 10_000
 MARGIN_CHARS = 300
@@ -23,25 +27,32 @@ class Entity:
 
 
 class Extractor(ABC):
-    """Finds entities in texts of any length. A subclass tags pieces of bounded length."""
+    """Finds entities in texts of any length. A subclass implements `tag`, which gets pieces of bounded length."""
 
-    spec: str
-    """The name that loads this extractor, such as `spacy:en_core_web_sm`."""
-
-    fingerprint: str
-    """Changes whenever the output could: the key of the entity cache."""
-
-    labels: set[str]
+    labels: Set[str] = frozenset()
+    """Those that it can give. Empty if they are not known beforehand."""
 
     cased: bool = False
     """Whether it finds names by their capitals."""
 
+    _whole_texts = False
+
+    @cached_property
+    def spec(self) -> str:
+        """The name that loads this extractor, such as `spacy:en_core_web_sm`. A `python:` one cannot be loaded."""
+        return f"python:{type(self).__name__}"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The key of the entity cache. By default no run reuses another's."""
+        return uuid.uuid4().hex
+
     @abstractmethod
-    def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:
-        """Yield the `(start, end, label)` spans of each piece, in text order."""
+    def tag(self, pieces: list[str]) -> Iterable[list[tuple[int, int, str]]]:
+        """Yield the `(start, end, label)` spans of each piece."""
 
     def with_pronouns(self) -> "Extractor":
-        """The same, but for leaving out "we" and "you". Tagging once with that serves both, through `kept`."""
+        """This extractor, but keeping "we" and "you". The cache stores that, and `kept` filters it."""
         return self
 
     def kept(self, entities: list[Entity]) -> list[Entity]:
@@ -49,13 +60,13 @@ class Extractor(ABC):
         return entities
 
     def __call__(self, texts: Sequence[str]) -> list[list[Entity]]:
-        """The entities of each text, in text order and without overlaps."""
-        cores = [(row, start, end) for row, text in enumerate(texts) for start, end in _cores(text)]
+        """The entities of each text, in text order. Of two that overlap, the earlier stays, and then the longer."""
+        cores = [(row, *core) for row, text in enumerate(texts) for core in _cores(text, self._whole_texts)]
         pieces = [texts[row][max(0, start - MARGIN_CHARS) : end + MARGIN_CHARS] for row, start, end in cores]
         found: list[list[Entity]] = [[] for _ in texts]
         for (row, core_start, core_end), spans in zip(cores, self.tag(pieces), strict=True):
             shift = max(0, core_start - MARGIN_CHARS)
-            for start, end, label in spans:
+            for start, end, label in sorted(spans, key=lambda span: (span[0], -span[1])):
                 entity = trimmed(texts[row], start + shift, end + shift, label)
                 free_from = max(core_start, found[row][-1].end if found[row] else 0)
                 # Margins give context, and let a name run past the core. It belongs to the core it starts in.
@@ -70,10 +81,10 @@ def folder_stamp(name: str) -> str:
     return ";".join(f"{path.name},{path.stat().st_size},{path.stat().st_mtime_ns}" for path in files)
 
 
-def _cores(text: str) -> Iterator[tuple[int, int]]:
+def _cores(text: str, whole: bool) -> Iterator[Span]:
     start = 0
     while start < len(text):
-        end = start + PIECE_CHARS
+        end = len(text) if whole else start + PIECE_CHARS
         space = _SPACE.search(text, end, end + MARGIN_CHARS)
         end = space.start() if space else end
         yield start, end
@@ -81,6 +92,5 @@ def _cores(text: str) -> Iterator[tuple[int, int]]:
 
 
 def trimmed(text: str, start: int, end: int, label: str) -> Entity:
-    span = text[start:end]
-    start += len(span) - len(span.lstrip())
-    return Entity(span.strip(), label, start, start + len(span.strip()))
+    start, end = stripped(text, start, end)
+    return Entity(text[start:end], label, start, end)

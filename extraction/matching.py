@@ -50,6 +50,9 @@ def locate(entity: Entity, text: str) -> tuple[int, int] | None:
             # Case is all that tells the country from the pronoun, which every privacy policy has.
             if name != ("us",) or text[start:end] not in ("us", "Us") or text[start:end] == entity.text:
                 return start, end
+    # Out of its context, a name with a stop in it can be split into other sentences.
+    if len(key) > 1 and (place := next(exact_places(entity.text, text), None)):
+        return place
     if entity.label in _PERSON_LABELS and len(key) == 2:
         return _name_in_halves(key, text)
     return locate_phrase(entity, lambda word: index.places((word,)))

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from eros.extraction.entity import Entity
+from eros.extraction.sentences import Span
 from eros.extraction.words import STOP, scan
 
-LEAST_WORDS = 4
+MIN_WORDS = 4
 SHARE = 0.75
 STRETCH = 3
 """The source may take this many times the phrase's length to say it."""
@@ -16,8 +17,6 @@ _FUNCTION_WORDS = set(
     "they this to us we which with you your".split()
 )
 _AMOUNT_LABELS = {"CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME"}
-
-Span = tuple[int, int]
 
 
 def locate_phrase(entity: Entity, places: Callable[[str], Iterable[Span]]) -> Span | None:
@@ -29,7 +28,7 @@ def locate_phrase(entity: Entity, places: Callable[[str], Iterable[Span]]) -> Sp
     content = {word for word in spelled if word not in _FUNCTION_WORDS and word[0].isalnum()}
     # The first word's capital may only be the sentence's.
     names = {w for w in content if w[0].isdigit() or (spelled[w][0].isupper() and w != next(iter(spelled)))}
-    if len(spelled) < LEAST_WORDS or 2 * len(names) >= len(content) or entity.label in _AMOUNT_LABELS:
+    if len(spelled) < MIN_WORDS or 2 * len(names) >= len(content) or entity.label in _AMOUNT_LABELS:
         return None
     hits = sorted((start, end, word) for word in content for start, end in places(word))
     within, first = Counter[str](), 0

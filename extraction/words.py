@@ -6,6 +6,8 @@ from functools import lru_cache
 
 import regex
 
+from eros.extraction.sentences import sentence_spans
+
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 """Scripts written without spaces. Each of their characters counts as a word."""
 
@@ -24,12 +26,10 @@ _WORD = regex.compile(
       | [\p{{Sc}}%&]
     )
     (?:['’ʼ]s(?!{WORD_CHARACTER}))?
-    (?P<stop>[.!?]+(?=["'’”)]*\s))?
     """,
     regex.VERBOSE | regex.IGNORECASE | regex.VERSION1,
 )
 _THOUSANDS = regex.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
-_ABBREVIATIONS = {"bros", "capt", "corp", "dept", "insp", "prof", "sept", "supt", "univ"}
 
 _UNITS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
     sixteen seventeen eighteen nineteen"""
@@ -47,19 +47,20 @@ _SPELLINGS = {
 
 
 def scan(text: str) -> Iterator[tuple[str, int, int]]:
-    """Each normalized word with its offsets, without its possessive, and `STOP` after each sentence."""
+    """Each normalized word with its offsets, without its possessive, and `STOP` between two sentences."""
+    starts, previous_end = [start for start, _ in reversed(sentence_spans(text))], None
     for match in _WORD.finditer(text):
-        word = _normalize(match["word"])
-        yield word, match.start("word"), match.end("word")
-        # A full stop after a short word more often ends an abbreviation ("St. Louis") than a sentence.
-        if match["stop"] and len(word) > 3 and word not in _ABBREVIATIONS:
-            yield STOP, match.start("stop"), match.end("stop")
+        opens_sentence = False
+        while starts and starts[-1] <= match.start():
+            opens_sentence = starts.pop() >= (previous_end or 0)
+        if opens_sentence and previous_end is not None:
+            yield STOP, previous_end, previous_end
+        yield _normalize(match["word"]), match.start("word"), match.end("word")
+        previous_end = match.end()
 
 
 def words(text: str) -> tuple[str, ...]:
-    """The normalized words of a short text, without a closing `STOP`."""
-    found = tuple(word for word, _, _ in scan(text))
-    return found[:-1] if found[-1:] == (STOP,) else found
+    return tuple(word for word, _, _ in scan(text))
 
 
 @lru_cache(maxsize=100_000)

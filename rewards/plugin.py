@@ -35,14 +35,16 @@ class Reward:
     def needs_references(self) -> bool:
         return bool(self.required & {"references", "reference_entities"})
 
-    def __call__(self, inputs: Mapping[str, Any]) -> Any:
-        """Call it with the inputs that it accepts. Each list is a copy, so that no reward disturbs the next."""
+    def accepts(self, argument: str) -> bool:
         parameters = inspect.signature(self.function).parameters
-        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         # A column called `beta` must not replace the argument `beta` from the config.
         bound = self.function.keywords if isinstance(self.function, partial) else {}
-        accepted = (key for key in inputs if (takes_all or key in parameters) and key not in bound)
-        return self.function(**{key: _copied(inputs[key]) for key in accepted})
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        return (takes_all or argument in parameters) and argument not in bound
+
+    def __call__(self, inputs: Mapping[str, Any]) -> Any:
+        """Call it with the inputs that it accepts. Each list is a copy, so that no reward disturbs the next."""
+        return self.function(**{key: _copied(inputs[key]) for key in inputs if self.accepts(key)})
 
 
 def load_rewards(specs: Sequence[RewardSpec] | RewardSpec, entity_beta: float = 0.2) -> list[Reward]:

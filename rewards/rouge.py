@@ -1,16 +1,15 @@
 """ROUGE F1 by `rouge-score`, with stemming, for text in any script."""
 
 import unicodedata
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import regex
-import spacy
 from nltk.stem.porter import PorterStemmer
 from rouge_score.rouge_scorer import RougeScorer
 from rouge_score.scoring import fmeasure
 from rouge_score.tokenizers import Tokenizer
-from spacy.language import Language
 
+from eros.extraction.sentences import split_sentences
 from eros.extraction.words import UNSPACED, WORD_CHARACTER
 
 _TOKEN = regex.compile(rf"{WORD_CHARACTER}+|{UNSPACED}\p{{M}}*", regex.VERSION1)
@@ -52,15 +51,4 @@ def _longest_common_subsequence(one: list[str], other: list[str]) -> int:
 
 def _sentence_a_line(text: str) -> str:
     """ROUGE-Lsum takes lines for sentences. Text that has lines already is left as its writer split it."""
-    if "\n" in text.strip():
-        return text
-    sentences = [sentence.text_with_ws for sentence in _sentencizer()(text).sents]
-    return regex.sub(r"(?<=[。！？।])", "\n", "\n".join(sentences))
-
-
-@cache
-def _sentencizer() -> Language:
-    nlp = spacy.blank("en")
-    nlp.add_pipe("sentencizer")
-    nlp.max_length = 2**31  # The limit guards a parser's memory, and there is no parser here.
-    return nlp
+    return text if "\n" in text.strip() else "\n".join(split_sentences(text))

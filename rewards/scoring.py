@@ -4,13 +4,13 @@ import asyncio
 import inspect
 import math
 import threading
-import traceback
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from eros.extraction.errors import ErosError
+from eros.extraction.plugins import describe_failure
 from eros.rewards.plugin import Reward
 
 
@@ -20,10 +20,14 @@ class RewardError(ErosError):
 
 @dataclass(frozen=True)
 class RewardScores:
-    """One value a row: each reward unweighted, where None left the row out, and their weighted sum."""
-
     by_name: dict[str, list[float | None]]
+    """Each reward's value for each row, unweighted. None leaves the row out."""
     total: list[float]
+    """Their weighted sum."""
+    metrics: list[dict[str, float | None]]
+    """What the rewards gave to `log_metric`."""
+    extras: dict[str, list[Any]]
+    """The columns that they gave to `log_extra`."""
 
 
 def score(rewards: Sequence[Reward], inputs: Mapping[str, Any], rows: Sequence[str]) -> RewardScores:
@@ -31,6 +35,14 @@ def score(rewards: Sequence[Reward], inputs: Mapping[str, Any], rows: Sequence[s
 
     Raises RewardError, naming the reward and the row, if one raises or returns anything but a number or None a row.
     """
+    metrics: list[dict[str, float | None]] = []
+    extras: dict[str, list[Any]] = {}
+    loggers = {
+        "log_metric": lambda name, value: metrics.append({name: float(value)}),
+        "log_extra": lambda column, values: extras.setdefault(column, []).extend(values),
+    }
+    # TRL's trainers pass their own. A column of the data must not take their place.
+    inputs = {**inputs, **{name: own for name, own in loggers.items() if not callable(inputs.get(name))}}
     by_name = {}
     for reward in rewards:
         if missing := reward.required - set(inputs):
@@ -41,14 +53,13 @@ def score(rewards: Sequence[Reward], inputs: Mapping[str, Any], rows: Sequence[s
         try:
             values = _call(reward, inputs)
         except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
             raise RewardError(
-                f"reward {reward.name} raised {type(error).__name__}: {error} ({frame.filename}, line "
-                f"{frame.lineno}) on {_culprit(reward, inputs, rows)}. Mend it, or return None for such rows."
+                f"reward {reward.name} {describe_failure(error)} on {_culprit(reward, inputs, rows)}. "
+                "Mend it, or return None for such rows."
             ) from error
         by_name[reward.name] = _checked(reward.name, values, rows)
     total = [sum(r.weight * (by_name[r.name][row] or 0.0) for r in rewards) for row in range(len(rows))]
-    return RewardScores(by_name, total)
+    return RewardScores(by_name, total, metrics, extras)
 
 
 def _call(reward: Reward, inputs: Mapping[str, Any]) -> Any:

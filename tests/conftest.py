@@ -3,6 +3,7 @@ import os
 from types import SimpleNamespace
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["GOMP_SPINCOUNT"] = "0"  # Or a subprocess's idle threads spin, on the cores that the other tests need.
 
 import pytest
 import tiny
@@ -14,7 +15,7 @@ from eros.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
-torch.set_num_threads(1)  # Tiny tensors are slower on several.
+tiny.speed_up()
 
 
 @pytest.fixture(scope="session", autouse=True)

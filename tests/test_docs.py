@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 from dataclasses import fields
+from itertools import pairwise
 from pathlib import Path
 
 import datasets
@@ -25,6 +26,7 @@ CONFIGS = {"sft": SFTConfig, "ppo": PPOConfig, "train-extractor": ExtractorConfi
 PROMISED = (ROOT / "tests/promises/interface.txt").read_text().splitlines()
 ONLY_PARSED = ("fetch", "push", "--push_to_hub", "ratings")
 """They need the network, or sheets that people filled in. Each has tests of its own."""
+OUTPUT_FLAGS = ("--html", "--per-row", "--sheet")
 POLICY = "this policy says that Acme Labs collects your email address and sends it to Google every day."
 
 
@@ -87,11 +89,33 @@ def python_names(monkeypatch):
 
 
 def run(eros, words):
-    if words[0] in CONFIGS:
+    """A command must leave what it is for: a trained model, or printed results and every file that it names."""
+    if trains := words[0] in CONFIGS:
         words = [*words, "--use_cpu", "--max_steps", "1", "--learning_rate", "1e-6", "--overwrite_output_dir"]
         words += ["--max_target_length", "24"] * (words[0] != "train-extractor")
-    result = eros(*words)
+    before, result = stamps(), eros(*words)
     assert result.status == 0, f"{shlex.join(words)}\n{result.err}"
+    written = {path for path, stamp in stamps().items() if before.get(path) != stamp and path.stat().st_size}
+    assert {Path(name) for flag, name in pairwise(words) if flag in OUTPUT_FLAGS} <= written
+    if trains or words[0] == "merge":
+        folder = Path(parse_config(CONFIGS[words[0]], words[1:]).output_dir if trains else words[2])
+        assert any(path.parent == folder and path.suffix == ".safetensors" for path in written), words
+        assert not trains or [row["step"] for row in tiny.read_jsonl(folder / "metrics.jsonl")] == [1]
+    else:
+        assert result.out.strip(), words
+
+
+def stamps():
+    return {path: path.stat().st_mtime_ns for path in Path().rglob("*") if path.is_file()}
+
+
+def parse(words):
+    """For a command that cannot run here: its flags are known, and the config that it names is there."""
+    if words[0] in CONFIGS:
+        args = parse_config(CONFIGS[words[0]], [*words[1:], "--use_cpu"])
+        assert args.train_file == words[words.index("--train_file") + 1]
+    else:
+        assert build_parser().parse_known_args(words)[1] == []
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
@@ -111,10 +135,8 @@ def test_the_examples_run(page, files, eros, tmp_path, monkeypatch):
         for words in commands(block) if language == "bash" else ():
             if page.stem != "results" and not set(words) & set(ONLY_PARSED):  # Results need real data.
                 run(eros, words)
-            elif words[0] in CONFIGS:
-                assert parse_config(CONFIGS[words[0]], [*words[1:], "--use_cpu"]).train_file
             else:
-                assert build_parser().parse_args(words).run
+                parse(words)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

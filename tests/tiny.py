@@ -1,7 +1,9 @@
 """Tiny random models, tokenizers and data, built without the network. In the data only names are capitalized."""
 
+import gc
 import json
 import random
+from functools import cache
 from pathlib import Path
 
 import spacy
@@ -24,12 +26,22 @@ from transformers import (
 from eros.data.batches import SourceBatch, TargetBatch
 from eros.data.examples import Example
 from eros.data.preparation import label, prepare
+from eros.extraction.entity import folder_stamp
 from eros.extraction.loading import load_extractor
-from eros.model.loading import load_model, set_reading
+from eros.model.loading import load_model, set_extractor
 
 NAMES = ["Acme", "Borealis Labs", "Cobalt", "Dunmore", "Everly Group", "Fathom", "Gannet", "Halcyon"]
 THINGS = ["email", "location", "photos", "contacts"]
 FAMILIES = ["bart", "t5", "pegasus"]
+
+
+def speed_up():
+    """Call it once in a process that builds many trainers."""
+    torch.set_num_threads(1)  # Tiny tensors are slower on several.
+    gc.freeze()  # Or every full collection walks all of torch and transformers.
+    load = spacy.load
+    cached = cache(lambda name, stamp: load(name))
+    spacy.load = lambda name: cached(name, folder_stamp(name))
 
 
 def pairs(count=8):
@@ -107,7 +119,7 @@ def save_model(folder, family="bart", dropout=0.0, generation=None, **overrides)
 def with_head(folder, extractor, kind="mixture", relevance=False):
     """A model whose head has random weights, so that every part of it shows in the output."""
     model = load_model(folder)
-    set_reading(model, None, extractor)
+    set_extractor(model, extractor)
     model.set_head(kind, relevance)
     torch.manual_seed(1)
     for weights in model.head.parameters() if model.head else ():
@@ -166,7 +178,7 @@ def weights(folder):
     return {f"{path.name} {name}": tensor for path in files for name, tensor in load_file(path).items()}
 
 
-def distance(one, other):
+def distance(one, other, ignoring=None):
     first, second = weights(one), weights(other)
     assert first and first.keys() == second.keys()
-    return max((first[name] - second[name]).abs().max().item() for name in first)
+    return max((first[name] - second[name]).abs().max().item() for name in first if not (ignoring and ignoring in name))

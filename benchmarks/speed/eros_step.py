@@ -19,8 +19,8 @@ from eros.process import as_command
 
 class Stopwatch(TrainerCallback):
     def on_step_begin(self, *arguments: Any, model: Any, **more: Any) -> None:
-        if model.state_cache:
-            model.state_cache.states.clear()
+        if model.backbone.state_cache:
+            model.backbone.state_cache.states.clear()
         self.began = time.perf_counter()
 
     def on_step_end(self, *arguments: Any, **more: Any) -> None:
@@ -31,7 +31,7 @@ def main(job: dict[str, Any], folder: str) -> None:
     torch.set_num_threads(job["threads"])
     choose_matmul_backend()
     model, watch, rows = load_model(job["model"]), Stopwatch(), job["rows"]
-    model.backbone.final_logits_bias[0, model.vocabulary.end_id] = -1e4
+    model.backbone.pretrained.final_logits_bias[0, model.vocabulary.end_id] = -1e4
     args = PPOConfig(
         output_dir=f"{folder}/run",
         max_steps=2,

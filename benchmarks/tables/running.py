@@ -90,9 +90,9 @@ def _train(plan: Plan, row: Row, start: str | None) -> float:
     config, kind = _STAGES[row.stage or ""]
     trainer, states = kind(args=config(**options)), StatesOnDisk(plan.out / "states")
     if options.get("freeze_encoder"):
-        trainer.model.state_cache = states
+        trainer.model.backbone.state_cache = states
         if row.stage == "ppo":
-            trainer._learner.reference.model.state_cache = states
+            trainer._reference.model.backbone.state_cache = states
     began = time.process_time()
     trainer.train()
     return time.process_time() - began - states.cpu_seconds
@@ -114,7 +114,7 @@ def _summaries(plan: Plan, row: Row, model: str | None, examples: list[Example])
         return [text_at(e.document, picker.pick(e.document)) for e in examples]
     documents = max(1, _DECODED_AT_ONCE // row.decoding.get("num_beams", 1))
     summarizer = Summarizer.from_pretrained(model, dtype="bfloat16" if plan.bf16 else "float32", batch_size=documents)
-    summarizer._model.state_cache = StatesOnDisk(plan.out / "states")
+    summarizer._model.backbone.state_cache = StatesOnDisk(plan.out / "states")
     return list(map(str, summarizer([example.document for example in examples], **row.decoding)))
 
 

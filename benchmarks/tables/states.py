@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from eros.model.encoder import StateCache
+from eros.model.backbones.encoder import StateCache
 
 
 class StatesOnDisk(StateCache):

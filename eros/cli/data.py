@@ -10,8 +10,8 @@ from eros.data.preparation import label, prepare
 from eros.data.tables import writable_format, write_table
 from eros.evaluation.data_table import describe, supported_rows
 from eros.extraction.errors import ErosError
-from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
-from eros.model.loading import check_target_length, load_model, set_reading
+from eros.extraction.loading import load_extractor
+from eros.model.loading import check_target_length, load_model, set_extractor, set_max_source_length
 from eros.process import quiet_libraries
 
 
@@ -20,9 +20,9 @@ def stats(args: Namespace) -> None:
     examples = examples_of(table, columns_of(args), want=["summary"], skip_blank_rows=args.skip_blank_rows)
     quiet_libraries()
     model = load_model(args.model)
-    set_reading(model, args.max_source_length, args.extractor)
+    set_max_source_length(model, args.max_source_length)
     check_target_length(model, args.max_target_length)
-    extractor = load_extractor(model.settings.extractor)
+    extractor = set_extractor(model, args.extractor)
     warn_if_lower_cased(examples, extractor)
     rows = prepare(examples, extractor, model.vocabulary, model.reading)
     limits = {"max_source_length": model.settings.max_source_length}
@@ -38,7 +38,7 @@ def keep_supported(args: Namespace) -> None:
     check_outputs([args.out], [args.file])
     table = open_table(args.file, args)
     examples = examples_of(table, columns_of(args), need=["summary"], skip_blank_rows=args.skip_blank_rows)
-    kept = supported_rows(examples, load_extractor(args.extractor or DEFAULT_EXTRACTOR), args.matching)
+    kept = supported_rows(examples, load_extractor(args.extractor), args.matching)
     if not kept:
         raise ErosError(
             f"{table.source}: each of the {len(examples)} references names an entity that its document lacks, "

@@ -9,19 +9,26 @@ from eros.cli.reading import Batch, check_outputs, check_page, columns_of, is_ta
 from eros.data.examples import Example, examples_of
 from eros.data.tables import writable_format, write_table
 from eros.evaluation.metrics import aggregate
-from eros.evaluation.scoring import given_summaries, score_examples
-from eros.evaluation.systems import system_of
+from eros.evaluation.scoring import custom_scores, given_summaries, score_examples
+from eros.evaluation.systems import SCORE_NAMES, system_of
 from eros.extraction.entity import Extractor
 from eros.extraction.errors import ErosError
-from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
+from eros.extraction.loading import load_extractor
 from eros.generation.summary import Summary
 from eros.limits import between
+from eros.rewards.plugin import Reward, load_rewards
 from eros.terminal import log
+
+_OTHER_FIELDS = (
+    "id prediction entities faithful rows rows_without_entities empty_summaries unfaithful_summaries"
+).split()
 
 
 def evaluate(args: Namespace) -> None:
     _check_flags(args)
-    examples = _examples(args)
+    metrics, examples = _metrics(args), _examples(args)
+    if needing := [metric.name for metric in metrics if metric.needs_references and examples[0].summary is None]:
+        raise ErosError(f"--metrics: {needing[0]} needs references, and {args.file} has none. Give --summary_column.")
     if examples[0].summary is None:
         log.warning(
             f"{args.file} has no reference column, so only the scores that need none are given. "
@@ -29,6 +36,9 @@ def evaluate(args: Namespace) -> None:
         )
     extractor, summaries = _summaries(args, examples)
     scores = score_examples(examples, summaries, extractor, args.matching)
+    if metrics:
+        custom = custom_scores(metrics, examples, summaries, extractor)
+        scores = [row | more for row, more in zip(scores, custom, strict=True)]
     if args.per_row:
         rows = [
             {"id": example.id, **summary.to_dict(), **row}
@@ -57,6 +67,16 @@ def _check_flags(args: Namespace) -> None:
     check_outputs([args.per_row, args.html], [args.file])
 
 
+def _metrics(args: Namespace) -> list[Reward]:
+    metrics = load_rewards(args.metrics) if args.metrics else []
+    for metric in metrics:
+        if metric.name in (*SCORE_NAMES, *_OTHER_FIELDS):
+            raise ErosError(f"--metrics: eros reports {metric.name} itself. Give your function another name.")
+        if metric.weight != 1:
+            raise ErosError(f"--metrics: {metric.name} has a weight, which only rewards take. Leave it out.")
+    return metrics
+
+
 def _examples(args: Namespace) -> list[Example]:
     if args.model:
         batch = Batch([args.file], args, want=["summary"], written=args.html)
@@ -71,9 +91,9 @@ def _examples(args: Namespace) -> list[Example]:
 
 def _summaries(args: Namespace, examples: list[Example]) -> tuple[Extractor, list[Summary]]:
     if not args.model:
-        extractor = load_extractor(args.extractor or DEFAULT_EXTRACTOR, use_kernels=args.use_kernels)
+        extractor = load_extractor(args.extractor, use_kernels=args.use_kernels)
         return extractor, given_summaries(examples, extractor)
     from eros.cli.generating import write_for_scoring  # Takes seconds, which scoring a file need not wait for.
 
-    judge = load_extractor(args.extractor, use_kernels=args.use_kernels) if args.extractor else None
-    return write_for_scoring(args, examples, judge)
+    scorer = load_extractor(args.extractor, use_kernels=args.use_kernels) if args.extractor else None
+    return write_for_scoring(args, examples, scorer)

@@ -12,7 +12,7 @@ from eros.data.tables import json_line
 from eros.evaluation.spans import span_scores
 from eros.extraction.entity import Entity, Extractor
 from eros.extraction.errors import ErosError
-from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
+from eros.extraction.loading import load_extractor
 from eros.process import quiet_libraries
 from eros.terminal import each
 
@@ -54,7 +54,7 @@ def _extractor(args: Namespace) -> Extractor:
 
     quiet_libraries()
     choose_matmul_backend()
-    return load_extractor(args.extractor or DEFAULT_EXTRACTOR, pronouns=True, use_kernels=args.use_kernels)
+    return load_extractor(args.extractor, pronouns=True, use_kernels=args.use_kernels)
 
 
 def _tagged(extractor: Extractor, texts: Sequence[str]) -> Iterator[list[Entity]]:

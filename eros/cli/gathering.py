@@ -11,12 +11,12 @@ from eros.cli.reading import columns_of, is_table, open_table
 from eros.data.columns import Columns
 from eros.data.examples import Example, examples_of
 from eros.data.tables import Table, read_table
-from eros.data.text import read_text
 from eros.evaluation.scoring import given_summaries, score_examples
 from eros.evaluation.systems import System, paired, stored_rows, system_of
 from eros.extraction.entity import Extractor
 from eros.extraction.errors import ErosError
-from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
+from eros.extraction.loading import load_extractor
+from eros.extraction.text import read_text
 from eros.generation.summary import Summary
 from eros.terminal import log
 
@@ -38,16 +38,16 @@ def gather_systems(args: Namespace) -> list[System]:
     texts = {
         name: paired(data, rows, [e.prediction for e in rows], (source, name)) for name, (_, rows) in files.items()
     }
-    judge, summaries = load_extractor(args.extractor, use_kernels=args.use_kernels) if args.extractor else None, {}
+    scorer, summaries = load_extractor(args.extractor, use_kernels=args.use_kernels) if args.extractor else None, {}
     for name in models:
-        judge, summaries[name] = _written(name, args, data, judge)
-    judge = judge or load_extractor(DEFAULT_EXTRACTOR)
+        scorer, summaries[name] = _written(name, args, data, scorer)
+    scorer = scorer or load_extractor()
     for name, predictions in texts.items():
         summaries[name] = given_summaries(
-            [replace(e, prediction=t) for e, t in zip(data, predictions, strict=True)], judge
+            [replace(e, prediction=t) for e, t in zip(data, predictions, strict=True)], scorer
         )
     return [
-        system_of(name, data, summaries[name], score_examples(data, summaries[name], judge, args.matching))
+        system_of(name, data, summaries[name], score_examples(data, summaries[name], scorer, args.matching))
         for name in args.runs
     ]
 
@@ -102,8 +102,8 @@ def _as_stored(args: Namespace, files: Predictions, models: list[str]) -> list[S
 
 
 def _written(
-    model: str, args: Namespace, data: list[Example], judge: Extractor | None
+    model: str, args: Namespace, data: list[Example], scorer: Extractor | None
 ) -> tuple[Extractor, list[Summary]]:
     from eros.cli.generating import write_for_scoring  # Takes seconds, which comparing files need not wait for.
 
-    return write_for_scoring(Namespace(**vars(args), model=model), data, judge)
+    return write_for_scoring(Namespace(**vars(args), model=model), data, scorer)

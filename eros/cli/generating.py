@@ -13,8 +13,7 @@ from eros.cli.parser import DECODING, LOADING
 from eros.data.examples import Example
 from eros.extraction.entity import Extractor
 from eros.generation.options import Decoding
-from eros.generation.stream import Request
-from eros.generation.summarizer import Summarizer
+from eros.generation.summarizer import Request, Summarizer
 from eros.generation.summary import Summary
 from eros.limits import between
 from eros.matmul import choose_matmul_backend
@@ -36,11 +35,11 @@ def load_summarizer(args: Namespace, extractor: str | None) -> tuple[Summarizer,
 
 
 def write_for_scoring(
-    args: Namespace, examples: Sequence[Example], judge: Extractor | None
+    args: Namespace, examples: Sequence[Example], scorer: Extractor | None
 ) -> tuple[Extractor, list[Summary]]:
-    """Returns the extractor that tagged the summaries: `judge`, or else the model's own.
+    """Returns the extractor that tagged the summaries: `scorer`, or else the model's own.
 
-    The model goes on copying and rewriting by its own, so that another can judge it independently. Several
+    The model goes on copying and rewriting by its own, so that another can score it independently. Several
     processes each write a share, and all but the first then end.
     """
     if distributed.world_size() > 1:
@@ -49,12 +48,12 @@ def write_for_scoring(
         distributed.connect(_WAIT_SECONDS)
     with distributed.synchronized_errors():
         summarizer, decoding = load_summarizer(args, extractor=None)
-        judge = judge or summarizer._extractor
-        request = Request(decoding, faithful=bool(args.faithful), judge=judge)
+        scorer = scorer or summarizer._extractor
+        request = Request(decoding, faithful=bool(args.faithful), scoring_extractor=scorer)
         mine = [examples[at] for at in distributed.shard(len(examples))]
         summaries = [summary for _, summary in summarizer._summarize(mine, request)]
     summaries = [summary for part in distributed.gather_object(summaries) for summary in part]
     distributed.disconnect()
     if not distributed.is_main_process():
         sys.exit(0)
-    return judge, summaries
+    return scorer, summaries

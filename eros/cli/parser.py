@@ -7,7 +7,7 @@ from typing import Any
 import eros
 
 _TABLE = "a CSV, TSV, JSON, JSON Lines or Parquet table, or hf:NAME for a data set"
-_EXTRACTOR = "spacy:NAME, hf:NAME or eepd:DIR"
+_EXTRACTOR = "spacy:NAME, hf:NAME, eepd:DIR, terms:FILE or file.py:function, or several joined by +"
 
 DECODING = {
     "num_beams": (int, "1 is greedy"),
@@ -53,6 +53,8 @@ def build_parser() -> ArgumentParser:
     command.add_argument("file", metavar="FILE", help=f"{_TABLE}; with --model, also a document or a folder")
     _flag(command, "model", help="write the summaries with this model, in place of the prediction column")
     _flag(command, "extractor", help=f"{_EXTRACTOR}, for scoring alone (default: the model's, or spaCy's)")
+    about = "further scores: functions in the reward convention, as file.py:function"
+    _flag(command, "metrics", nargs="+", action="extend", default=[], metavar="NAME", help=about)
     _flag(command, "per_row", type=Path, metavar="OUT.jsonl", help="also write each row's scores and entities")
     _html(command, "the scores with intervals, the run's curves and the worst rows")
     _matching(command)

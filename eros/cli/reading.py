@@ -8,9 +8,10 @@ from pathlib import Path
 from eros.data.columns import USUAL_NAMES, Columns
 from eros.data.documents.files import document_of, files_in, kind_by_content, kind_by_name, most_bytes
 from eros.data.examples import Example, examples_of
+from eros.data.files import check_writable, format_of
 from eros.data.tables import TABLE_FORMATS, Table, parse_table, read_dataset, read_table
-from eros.data.text import check_writable, format_of, read_bytes
 from eros.extraction.errors import ErosError
+from eros.extraction.text import read_bytes
 from eros.terminal import each, log
 
 _DATASET, _STDIN = "hf:", "-"

@@ -19,7 +19,7 @@ def summarize(args: Namespace) -> None:
     # These take seconds, which a file that cannot be read need not wait for.
     from eros.cli.generating import load_summarizer
     from eros.generation.constraints import constraints_for
-    from eros.generation.stream import Request
+    from eros.generation.summarizer import Request
     from eros.report.summaries import Report
 
     constraints = constraints_for(len(batch.examples), args.entities, args.exclude, args.focus, args.words)

@@ -9,11 +9,12 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from eros.data.picking import Span, text_at
+from eros.data.picking import text_at
 from eros.data.vocabulary import Vocabulary, space_after
 from eros.data.windows import Reading, window_ends
 from eros.extraction.entity import Entity
 from eros.extraction.matching import entity_key, exact_places, supports
+from eros.extraction.sentences import Span
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from eros.extraction.entity import Extractor
 from eros.terminal import log, some
 
 _ROWS_LOOKED_AT = 1000
-_LEAST_LETTERS = 200
+_MIN_LETTERS = 200
 _LETTERS_PER_CAPITAL = 1000
 """English prose has a capital in every 20 to 100 letters."""
 
@@ -16,7 +16,7 @@ _LETTERS_PER_CAPITAL = 1000
 def is_lower_cased(text: str) -> bool:
     """A script without case has neither kind of letter, and so is not."""
     small, capitals = sum(map(str.islower, text[:5000])), sum(map(str.isupper, text[:5000]))
-    return small >= _LEAST_LETTERS and capitals * _LETTERS_PER_CAPITAL < small
+    return small >= _MIN_LETTERS and capitals * _LETTERS_PER_CAPITAL < small
 
 
 def warn_if_lower_cased(examples: Iterable[Example], extractor: Extractor) -> None:

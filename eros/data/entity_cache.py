@@ -17,9 +17,13 @@ _VERSION = 1
 _BATCH = 32
 
 
-def cache_path() -> Path:
+def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "eros")
-    return Path(os.environ.get("EROS_CACHE") or default, f"entities-v{_VERSION}.sqlite")
+    return Path(os.environ.get("EROS_CACHE") or default)
+
+
+def cache_path() -> Path:
+    return cache_folder() / f"entities-v{_VERSION}.sqlite"
 
 
 def cached_entities(extractor: Extractor, texts: Sequence[str]) -> list[list[Entity]]:

@@ -6,7 +6,7 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from eros.data.text import check_writable
+from eros.data.files import check_writable
 from eros.extraction.errors import ErosError, first_line
 from eros.terminal import log
 
@@ -27,7 +27,7 @@ FILES = {
 """From our name for each file to its path in the repository and its git blob SHA-1."""
 
 _TIMEOUT_SECONDS = 60
-_MOST_BYTES = 100 * 2**20  # GitHub holds no larger file.
+_MAX_BYTES = 100 * 2**20  # GitHub holds no larger file.
 
 
 def blob_sha1(data: bytes) -> str:
@@ -57,7 +57,7 @@ def _download(base_url: str, path: str, sha1: str) -> bytes:
     log.info(f"Downloading {path}")
     try:
         with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            data = response.read(_MOST_BYTES)
+            data = response.read(_MAX_BYTES)
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise ErosError(
             f"{url}: cannot download it ({first_line(error)}), so nothing was written. "

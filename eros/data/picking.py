@@ -16,20 +16,20 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from eros.extraction.sentences import Span, sentence_spans
 from eros.rewards.rouge import tokens
-
-Span = tuple[int, int]
 
 FEATURES = 2**16
 USUAL_WORDS = 1000
 """The length of the document that `Picker.words` is for."""
 
 _PLACE_FEATURES = 9
-_BREAK = regex.compile(
+# A line of its own, also where Markdown was flattened. A wrapped line goes on in lower case.
+_LINE_BREAK = regex.compile(r"(?:\n|##|(?<!\S)#\s)[\s#]*+(?!\p{Ll})|(?<=[.;:!?]\s?)(?:\n|##)[\s#]*+")
+# A picker stored in format 2 was fitted on sentences that end where this matches.
+_FORMAT_2_BREAK = regex.compile(
     r"""(?<=(?<!\b(?:e\.g|i\.e|U\.S|Mrs?|Ms|Dr|St|vs|\d))[.!?]["'”’)*_]*)\s+(?![\s\p{Ll}])"""
-    r"|(?<=[。！？])|(?<= [.!?]) "  # The second is for text that was tokenized, and is often in lower case.
-    # A line of its own, also where Markdown was flattened. A wrapped line goes on in lower case.
-    r"|(?:\n|##|(?<!\S)#\s)[\s#]*+(?!\p{Ll})|(?<=[.;:!?]\s?)(?:\n|##)[\s#]*+"
+    rf"|(?<=[。！？])|(?<= [.!?]) |{_LINE_BREAK.pattern}"
 )
 _LEAD_IN = regex.compile(r"[:：][*_]*\Z")
 _PIECE = regex.compile(r"\S(?:.{0,799}\Z|.{400,799}(?<=[,;:.])(?=\s)|.{0,799}(?=\s)|.{799})", regex.DOTALL)
@@ -62,13 +62,15 @@ class Picker:
     weights: NDArray[np.float32]
     words: float
     growth: float
+    legacy_splitting: bool = False
 
     def __repr__(self) -> str:
-        return f"Picker({hashlib.sha256(self.weights.tobytes()).hexdigest()}, {self.words}, {self.growth})"
+        digest = hashlib.sha256(self.weights.tobytes()).hexdigest()
+        return f"Picker({digest}, {self.words}, {self.growth}, {self.legacy_splitting})"
 
     def pick(self, document: str, words: int | None = None, including: Sequence[Span] = ()) -> list[Span]:
         """In the document's order. `words` replaces the usual length, and the places `including` are always in."""
-        found = sentences(document)
+        found = sentences(document, self.legacy_splitting)
         scores = features(document, found).times(self.weights)
         for at, (start, end) in enumerate(found.spans[:-1]):
             if _LEAD_IN.search(document, start, end):  # "We collect:" must not go without what it collects.
@@ -78,9 +80,9 @@ class Picker:
         return _best(found, np.where(needed, np.inf, scores), words or usual)
 
 
-def picked_by_reference(document: str, reference: str) -> list[Span]:
+def picked_by_reference(document: str, reference: str, legacy_splitting: bool = False) -> list[Span]:
     """The sentences that the reference draws on most, up to its length."""
-    found = sentences(document)
+    found = sentences(document, legacy_splitting)
     return _best(found, overlaps(found, reference), len(tokens(reference)))
 
 
@@ -88,10 +90,13 @@ def text_at(document: str, spans: Sequence[Span]) -> str:
     return " ".join(document[start:end] for start, end in spans)
 
 
-def sentences(document: str) -> Sentences:
+def sentences(document: str, legacy_splitting: bool = False) -> Sentences:
     """At least one, of at most 800 characters each. Marks between them, and any without a word, are left out."""
-    edges = [0, *(edge for gap in _BREAK.finditer(document) for edge in gap.span()), len(document)]
-    parts = zip(edges[::2], edges[1::2], strict=True)
+    gaps = (_FORMAT_2_BREAK if legacy_splitting else _LINE_BREAK).finditer(document)
+    edges = [0, *(edge for gap in gaps for edge in gap.span()), len(document)]
+    parts = list(zip(edges[::2], edges[1::2], strict=True))
+    if not legacy_splitting:
+        parts = [(at + start, at + end) for at, to in parts for start, end in sentence_spans(document[at:to])]
     spans = [piece.span() for start, end in parts for piece in _PIECE.finditer(document, start, end)]
     spans = [(start, start + len(document[start:end].rstrip())) for start, end in spans]
     worded = [(span, words) for span in spans if (words := tokens(document[slice(*span)]))]

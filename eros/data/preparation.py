@@ -1,4 +1,4 @@
-"""Examples to what a model reads and is taught, with a count of all that is cut."""
+"""Examples to what a model reads and is trained on, with a count of all that is cut."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,16 +37,17 @@ def prepare(
 ) -> list[Prepared]:
     """Tagging documents is the slow part. Without `tag_sources` it is left out, and nothing can be copied.
 
-    What is cut is reported, or else added to `cuts`. With `by_reference`, the reference takes a picker's place: taught
+    What is cut is reported, or else added to `cuts`. With `by_reference`, the reference takes a picker's place: trained
     on sentences that lack what it should write, a model would learn to invent.
     """
     counted, rows = truncation or Truncation.of_documents(reading), []
     for example, in_document, in_reference in each(with_entities(examples, extractor, tag_sources), "Tokenizing"):
-        guided = by_reference and reading.picker
-        picked = picked_by_reference(example.document, example.summary or "") if guided else None
+        picked = None
+        if by_reference and reading.picker:
+            picked = picked_by_reference(example.document, example.summary or "", reading.picker.legacy_splitting)
         source = align_source(vocabulary, example.document, in_document, reading, picked)
         rows.append(Prepared(example, in_document, in_reference, source))
-        counted.count(rows[-1], source)
+        counted.count(example.origin, source.tokens_cut, source.mentions_cut)
     if truncation is None:
         counted.report()
     return rows
@@ -79,13 +80,11 @@ class Truncation:
     def of_documents(cls, reading: Reading) -> "Truncation":
         return cls(f"documents are cut at max_source_length {reading.max_source_length}")
 
-    def count(self, row: Prepared, part: Source | Target) -> None:
-        cut = (1, part.tokens_cut, part.mentions_cut, row.example.origin) if part.tokens_cut else ()
-        self.add(Truncation(self.what, 1, *cut))
-
-    def add(self, other: "Truncation") -> None:
-        self.rows, self.cut, self.first = self.rows + other.rows, self.cut + other.cut, self.first or other.first
-        self.tokens, self.mentions = self.tokens + other.tokens, self.mentions + other.mentions
+    def count(self, origin: str, tokens_cut: int, mentions_cut: int) -> None:
+        self.rows += 1
+        if tokens_cut:
+            self.cut, self.first = self.cut + 1, self.first or origin
+            self.tokens, self.mentions = self.tokens + tokens_cut, self.mentions + mentions_cut
 
     def report(self) -> None:
         if self.cut:

@@ -10,8 +10,8 @@ import openpyxl
 from openpyxl.styles import Alignment, Font
 
 from eros.data.columns import Columns, plain
+from eros.data.files import replacing
 from eros.data.tables import Table, read_table
-from eros.data.text import replacing
 from eros.extraction.errors import ErosError, first_line
 from eros.terminal import printable
 

@@ -14,9 +14,10 @@ import pyarrow.parquet
 
 from eros.data.columns import Columns
 from eros.data.delimited import parse_delimited
+from eros.data.files import format_of, line_reader, lines_in, replacing
 from eros.data.json_rows import parse_json
-from eros.data.text import decode_text, format_of, line_reader, lines_in, read_bytes, replacing
 from eros.extraction.errors import ErosError, first_line
+from eros.extraction.text import decode_text, read_bytes
 from eros.terminal import log
 
 TABLE_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")

@@ -8,6 +8,7 @@ from functools import cached_property
 import regex
 from transformers import PreTrainedTokenizerBase
 
+from eros.extraction.sentences import has_final_stop
 from eros.extraction.words import UNSPACED, WORD_CHARACTER
 
 # What a name follows without a space: the start, white space, an opening bracket or quote, a currency sign,
@@ -97,9 +98,6 @@ class Vocabulary:
         lengths = range(1, len(actions) + 1)
         return bisect_right(lengths, character, key=lambda n: len(self.render(actions[:n], names)[0]))
 
-    def begins_sentence(self, previous: int, action: int) -> bool:
-        return previous < self.size and self.stops[previous] and (action >= self.size or self.word_starts[action])
-
     @cached_property
     def ordinary_words(self) -> list[str]:
         """The lower-case words that are one token, sorted: a fair list of a language's common words."""
@@ -126,7 +124,7 @@ class Vocabulary:
     @cached_property
     def stops(self) -> list[bool]:
         """For each token, whether it can end a sentence."""
-        return [piece in (".", "!", "?", '."', "。") for piece in self.pieces]
+        return [has_final_stop(piece) and not piece[0].isspace() for piece in self.pieces]
 
     @cached_property
     def pieces(self) -> list[str]:

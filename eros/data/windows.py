@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import regex
 
 from eros.data.picking import Picker
+from eros.extraction.sentences import sentence_spans
 
 MAX_SOURCE_LENGTH = 32_768
 """The decoder keeps keys and values for every source token, in every layer and beam. This bounds that memory."""
 
-_SENTENCE_BEFORE = regex.compile(r"""(?<=[.!?…]["'”’)\]*_]*)\s|(?<=[.!?…]["'”’)\]*_]*\s+)|(?<=[\n。！？।])|\n""")
 _WORD_BEFORE = regex.compile(r"\s|(?<=\s)")
 
 
@@ -31,11 +32,12 @@ def window_ends(document: str, starts: Sequence[int], room: int, within_names: C
     and not before any of the tokens `within_names`.
     """
     ends, start = [], 0
+    sentences = sentence_spans(document) if len(starts) > room else []
+    gaps = {at for (_, end), (following, _) in pairwise(sentences) for at in range(end, following + 1)}
     while len(starts) - start > room:
         free = [at for at in range(start + room, start + room // 2, -1) if at not in within_names]
-        between = (
-            at for pattern in (_SENTENCE_BEFORE, _WORD_BEFORE) for at in free if pattern.match(document, starts[at])
-        )
-        start = next(between, free[0] if free else start + room)
+        between_sentences = (at for at in free if starts[at] in gaps)
+        between_words = (at for at in free if _WORD_BEFORE.match(document, starts[at]))
+        start = next(chain(between_sentences, between_words, free), start + room)
         ends.append(start)
     return [*ends, len(starts)]

@@ -10,7 +10,7 @@ from eros.data.examples import Example
 from eros.evaluation.metrics import ROUGE, Scores, aggregate
 from eros.evaluation.scoring import given_summaries, score_examples
 from eros.extraction.errors import ErosError
-from eros.extraction.loading import DEFAULT_EXTRACTOR, load_extractor
+from eros.extraction.loading import DEFAULT_EXTRACTOR, ExtractorLike, load_extractor
 
 
 class EntityMetric(evaluate.Metric):
@@ -19,7 +19,7 @@ class EntityMetric(evaluate.Metric):
     Without `references` it gives those that need none. Other arguments are those of `evaluate.Metric`.
     """
 
-    def __init__(self, extractor: str = DEFAULT_EXTRACTOR, matching: str = "text", **kwargs: Any) -> None:
+    def __init__(self, extractor: ExtractorLike = DEFAULT_EXTRACTOR, matching: str = "text", **kwargs: Any) -> None:
         if matching not in ("text", "sets"):
             raise ErosError(f"matching is {matching!r}. Set it to text or sets.")
         self._extractor, self._matching = load_extractor(extractor), matching

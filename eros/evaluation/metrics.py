@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from eros.extraction.entity import Entity
 from eros.extraction.matching import distinct, entity_key
-from eros.rewards.builtin import share_supported
+from eros.rewards.checks.entities import SupportedEntityCheck
 from eros.rewards.rouge import rouge
 
 ROUGE = ("rouge1", "rouge2", "rougeL", "rougeLsum")
@@ -30,7 +30,7 @@ def percent_found(of: Tagged, within: Tagged, matching: str = "text") -> float |
     `text` looks for them in the other text. `sets` compares the two tagged sets, as the SpanCopy paper does.
     """
     if matching == "text":
-        share = share_supported(of[1], within[0])
+        share = SupportedEntityCheck(within[0]).score(*of)
         return None if share is None else 100 * share
     ours, theirs = ({entity_key(entity.text) for entity in entities} for _, entities in (of, within))
     return 100 * len(ours & theirs) / len(ours) if ours else None

@@ -8,8 +8,8 @@ from pathlib import Path
 from unicodedata import normalize
 
 from eros.data.columns import plain
+from eros.data.files import replacing
 from eros.data.sheets import read_sheet, write_sheet
-from eros.data.text import replacing
 from eros.evaluation.metrics import Scores, means
 from eros.evaluation.systems import System
 from eros.extraction.errors import ErosError, first_line

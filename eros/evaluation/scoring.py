@@ -1,14 +1,19 @@
 """Scores the summaries of examples, whoever wrote them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from eros.data.casing import warn_if_lower_cased
 from eros.data.entity_cache import cached_entities, with_entities
 from eros.data.examples import Example
 from eros.evaluation.metrics import Scores, score_row
-from eros.extraction.entity import Extractor
+from eros.extraction.entity import Entity, Extractor
 from eros.generation.summary import Summary, trace
-from eros.terminal import each
+from eros.rewards.plugin import Reward
+from eros.rewards.scoring import score
+from eros.terminal import each, in_batches
+
+_ROWS_A_CALL = 32
 
 
 def given_summaries(examples: Sequence[Example], extractor: Extractor) -> list[Summary]:
@@ -35,3 +40,36 @@ def score_examples(
         )
         for (example, in_document, in_reference), summary in zip(each(rows, "Scoring"), summaries, strict=True)
     ]
+
+
+def reward_inputs(
+    rows: Sequence[tuple[Example, list[Entity], list[Entity]]], summaries: Sequence[Summary]
+) -> dict[str, Any]:
+    """The arguments of a reward, from each example with the entities of its document and of its reference."""
+    examples = [example for example, _, _ in rows]
+    columns = dict.fromkeys(column for example in examples for column in example.row)
+    return {
+        **{column: [example.row.get(column) for example in examples] for column in columns},
+        "id": [example.id for example in examples],
+        "prompts": [example.document for example in examples],
+        "completions": list(map(str, summaries)),
+        "references": [example.summary for example in examples],
+        "source_entities": [in_document for _, in_document, _ in rows],
+        "reference_entities": [in_reference for _, _, in_reference in rows],
+        "completion_entities": [summary.entities for summary in summaries],
+    }
+
+
+def custom_scores(
+    metrics: Sequence[Reward], examples: Sequence[Example], summaries: Sequence[Summary], extractor: Extractor
+) -> list[Scores]:
+    """Each row's value by functions in the reward convention, as they return it."""
+    rows, scores = (
+        with_entities(examples, extractor, any(m.accepts("source_entities") for m in metrics)),
+        list[Scores](),
+    )
+    for part in in_batches(range(len(rows)), _ROWS_A_CALL, "Scoring"):
+        inputs = reward_inputs([rows[at] for at in part], [summaries[at] for at in part])
+        by_name = score(metrics, inputs, [examples[at].origin for at in part]).by_name
+        scores += [dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True)]
+    return scores

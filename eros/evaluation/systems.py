@@ -10,9 +10,9 @@ from typing import TypeVar
 from eros.data.columns import Columns
 from eros.data.examples import Example
 from eros.data.tables import Table, load_cell, read_table
-from eros.data.text import read_text
 from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores
 from eros.extraction.errors import ErosError, first_line
+from eros.extraction.text import read_text
 from eros.generation.summary import Summary, TracedEntity
 from eros.terminal import some
 
@@ -46,8 +46,9 @@ def system_of(name: str, examples: Sequence[Example], summaries: Sequence[Summar
     table = read_table(log, Columns()) if log.is_file() and log.stat().st_size else None
     history = [row for _, row in table.rows if isinstance(row.get("step"), int)] if table else []
     try:
-        saved = (json.loads(read_text(results))["saved"] or {}) if results.is_file() else {}
-    except (ValueError, KeyError, TypeError) as error:
+        stored = json.loads(read_text(results)) if results.is_file() else {}
+        saved = stored.get("saved", stored) or {}  # `Trainer.save_metrics` writes the scores alone to this file.
+    except (ValueError, AttributeError) as error:
         raise ErosError(f"{results}: it is damaged ({first_line(error)}). Copy it again, or delete it.") from error
     return System(name, rows, history, {n: saved[f"eval_{n}"] for n in SCORE_NAMES if f"eval_{n}" in saved})
 

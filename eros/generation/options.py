@@ -10,6 +10,8 @@ from eros.limits import at_least, between, positive
 from eros.model.loading import check_target_length
 from eros.model.spancopy import SpanCopyModel
 
+_TOKENS_PER_WORD = 2
+
 
 @dataclass(frozen=True)
 class Decoding:
@@ -30,8 +32,8 @@ class Decoding:
         positive(self, "temperature", "top_p")
         between(self, 0, 1, "top_p")
 
-    def applied_to(self, model: SpanCopyModel) -> GenerationConfig:
-        """A copy of the model's generation config, with these options in it."""
+    def applied_to(self, model: SpanCopyModel, words: int | None = None) -> GenerationConfig:
+        """A copy of the model's generation config, with these options in it, and with room for `words`."""
         check_target_length(model, self.max_target_length)
         generation = deepcopy(model.generation_config)
         names = {"max_target_length": "max_new_tokens", "min_target_length": "min_new_tokens"}
@@ -54,4 +56,12 @@ class Decoding:
             if self.length_penalty is not None:
                 raise ErosError("length_penalty only acts on beam search. Set num_beams above 1, or leave it out.")
             generation.early_stopping = generation.length_penalty = None
+        if words is not None:
+            needed = _TOKENS_PER_WORD * words + 16
+            if self.max_target_length is None:
+                limit = model.backbone.position_limit or needed
+                generation.max_new_tokens = min(max(generation.max_new_tokens, needed), limit)
+            if words > (most := generation.max_new_tokens):
+                raise ErosError(f"words is {words}, but a summary has at most {most} tokens. Lower it.")
+            generation.min_new_tokens = None
         return generation

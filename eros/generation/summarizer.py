@@ -1,26 +1,48 @@
 """Documents in, summaries out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, overload
 
 import torch
+from transformers import GenerationConfig
 
+from eros.data.casing import warn_if_lower_cased
+from eros.data.entity_cache import cached_entities
 from eros.data.examples import Example
+from eros.data.preparation import Prepared, Truncation, prepare
 from eros.extraction.entity import Extractor
 from eros.extraction.errors import ErosError, first_line
-from eros.extraction.loading import load_extractor
+from eros.extraction.loading import ExtractorLike, load_extractor
 from eros.extraction.pretrained import set_kernels
-from eros.generation.constraints import Texts, constraints_for
+from eros.extraction.privacy import has_privacy_labels
+from eros.generation.constraints import Constraints, Texts, check_constraints, constraints_for, with_requested
+from eros.generation.faithful import FaithfulReviser
+from eros.generation.loop import DecodingLoop, Reviser, in_groups
 from eros.generation.options import Decoding
-from eros.generation.stream import Request, summarize
-from eros.generation.summary import Summary
+from eros.generation.steering import SteeringReviser
+from eros.generation.summary import Completion, Provenance, Summary, expand_copies, trace
 from eros.limits import at_least
-from eros.model.loading import load_model, set_reading
+from eros.model.loading import load_model, set_extractor, set_max_source_length
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
+from eros.rewards.checks.entities import EXCLUDED, MISSING, UNSUPPORTED
+from eros.terminal import log, some
 
 DTYPES = ("float32", "bfloat16", "float16")
+
+
+@dataclass(frozen=True)
+class Request:
+    decoding: Decoding = field(default_factory=Decoding)
+    constraints: Sequence[Constraints] | None = None
+    """One for each example."""
+    faithful: bool = False
+    scoring_extractor: Extractor | None = None
+    """Tags the finished summaries, in place of the extractor that finds what to copy and what to rewrite."""
+    on_error: Callable[[ErosError], None] | None = None
+    """Takes the error of a document that lacks an entity asked for, so that the others go on."""
 
 
 class Summarizer:
@@ -29,8 +51,8 @@ class Summarizer:
     Build it with `from_pretrained`, then call it on a text or a list of texts.
     """
 
-    def __init__(self, model: SpanCopyModel, extractor: Extractor, batch_size: int = 8) -> None:
-        self._model, self._extractor, self.batch_size = model, extractor, batch_size
+    def __init__(self, model: SpanCopyModel, extractor: ExtractorLike, batch_size: int = 8) -> None:
+        self._model, self._extractor, self.batch_size = model, load_extractor(extractor), batch_size
         at_least(self, 1, "batch_size")
 
     @classmethod
@@ -40,7 +62,7 @@ class Summarizer:
         *,
         device: str | None = None,
         dtype: str = "float32",
-        extractor: str | None = None,
+        extractor: ExtractorLike | None = None,
         max_source_length: int | None = None,
         batch_size: int = 8,
         use_kernels: bool = False,
@@ -51,9 +73,9 @@ class Summarizer:
         target = _device(device)
         model = load_model(name, dtype)
         merge_adapter(model)
-        set_reading(model, max_source_length, extractor)
+        set_max_source_length(model, max_source_length)
         set_kernels(model.to(target), use_kernels)
-        return cls(model, load_extractor(model.settings.extractor, use_kernels=use_kernels), batch_size)
+        return cls(model, set_extractor(model, extractor, use_kernels), batch_size)
 
     @overload
     def __call__(self, texts: str, **options: Any) -> Summary: ...
@@ -93,7 +115,82 @@ class Summarizer:
         return summaries[0] if isinstance(texts, str) else summaries
 
     def _summarize(self, examples: Sequence[Example], request: Request) -> Iterator[tuple[Example, Summary]]:
-        return summarize(self._model, self._extractor, self.batch_size, examples, request)
+        """Yield in input order."""
+        model, asked = self._model, request.constraints or []
+        generation = request.decoding.applied_to(model, asked[0].words if asked else None)
+        check_constraints(model, self._extractor.labels, asked)
+        warn_if_lower_cased(examples, request.scoring_extractor or self._extractor)
+        truncation, unfinished = Truncation.of_documents(model.reading), []
+        for group in in_groups(len(examples), self.batch_size):
+            copies = model.head is not None
+            rows = prepare(examples[group], self._extractor, model.vocabulary, model.reading, copies, truncation)
+            for completion in self._decode(rows, asked[group], generation, request):
+                example, summary = completion.row.example, completion.summary
+                summary._provenance = self._provenance(completion)
+                summary.unmet = [finding.text for finding in completion.found(MISSING, EXCLUDED)]
+                if summary.unmet:
+                    log.warning(f"{example.origin}: could not steer the summary as asked for {summary.unmet}.")
+                if request.faithful:
+                    summary.faithful = not (names := [finding.text for finding in completion.found(UNSUPPORTED)])
+                    if names:
+                        log.warning(
+                            f"{example.origin}: the summary is not faithful. Its source does not support {names}."
+                        )
+                unfinished += [example.origin] * summary.truncated
+                yield example, summary
+        truncation.report()
+        if unfinished:
+            log.warning(
+                f"{len(unfinished)} of {len(examples)} summaries stop unfinished at max_target_length "
+                f"{generation.max_new_tokens} ({some(unfinished, 2)})."
+            )
+
+    def _decode(
+        self, rows: list[Prepared], asked: Sequence[Constraints], generation: GenerationConfig, request: Request
+    ) -> list[Completion]:
+        model, steering, revisers = self._model, None, list[Reviser]()
+        if asked:
+            rows, asked = self._with_requested(rows, asked, request)
+            revisers.append(steering := SteeringReviser(model, rows, asked, generation))
+        if request.faithful:
+            revisers.append(FaithfulReviser(model, rows, generation))
+        completions = DecodingLoop(model, self._extractor, rows, generation, revisers).run(self.batch_size)
+        if (other := request.scoring_extractor) and other is not self._extractor:
+            tagged = expand_copies(model.vocabulary, other, rows, [completion.actions for completion in completions])
+            completions = [replace(ours, summary=new.summary) for ours, new in zip(completions, tagged, strict=True)]
+        if steering:
+            for at, completion in enumerate(completions):
+                steering.list_requested(at, completion)
+        return completions
+
+    def _with_requested(
+        self, rows: Sequence[Prepared], asked: Sequence[Constraints], request: Request
+    ) -> tuple[list[Prepared], list[Constraints]]:
+        pairs = []
+        for row, constraints in zip(rows, asked, strict=True):
+            try:
+                pairs.append(with_requested(self._model, row, constraints))
+            except ErosError as error:
+                if request.on_error is None:
+                    raise
+                request.on_error(error)
+        return [row for row, _ in pairs], [constraints for _, constraints in pairs]
+
+    def _provenance(self, completion: Completion) -> Provenance:
+        example, source, extractor = completion.row.example, completion.row.source, self._extractor
+        candidates = [candidate.entity for candidate in source.candidates]
+        copies = self._model.vocabulary.render(completion.actions, source.names)[1]
+        names = [replace(candidates[copy.slot], start=copy.start, end=copy.end) for copy in copies]
+        is_policy = has_privacy_labels(extractor)
+        return Provenance(
+            example.id,
+            example.document,
+            source.read,
+            picked=self._model.settings.picker is not None,
+            relevance=list(zip(candidates, completion.relevance, strict=False)),
+            privacy_entities=cached_entities(extractor.with_pronouns(), [example.document])[0] if is_policy else [],
+            copies=trace(names, example.document, copies, source.candidates),
+        )
 
 
 def _device(name: str | None) -> torch.device:

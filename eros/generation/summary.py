@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from eros.data.alignment import Candidate
-from eros.data.picking import Span
-from eros.data.vocabulary import Copy
-from eros.extraction.entity import Entity
+from eros.data.preparation import Prepared
+from eros.data.vocabulary import Copy, Vocabulary
+from eros.extraction.entity import Entity, Extractor
 from eros.extraction.matching import locate
+from eros.extraction.sentences import Span
+from eros.rewards.checks.finding import Finding
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +24,7 @@ class TracedEntity(Entity):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Provenance:
     """What a report shows of the document behind a summary."""
 
     id: str | int
@@ -49,7 +51,9 @@ class Summary(str):
     """The entities that were asked for and are missing, or were excluded and are there."""
     faithful: bool | None = None
     """Whether faithful decoding left no unsupported entity. None if it was not asked for."""
-    _evidence: Evidence | None = None
+    _provenance: Provenance | None = None
+    _render: ClassVar[Any] = None
+    """Set by `eros.notebook`, so that generation need not know of reports."""
 
     def __new__(
         cls, text: str, entities: Iterable[TracedEntity] = (), truncated: bool = False, unmet: Sequence[str] = ()
@@ -65,9 +69,34 @@ class Summary(str):
         return fields | ({"unmet": self.unmet} if self.unmet else {})
 
     def _repr_html_(self) -> str | None:
-        from eros.report.summaries import Report  # It imports this module.
+        return type(self)._render(self) if self._provenance and type(self)._render else None
 
-        return Report(self)._repr_html_() if self._evidence else None
+
+@dataclass(frozen=True)
+class Completion:
+    """A row, the actions generated for it, the summary that they spell, and what the checks found in that."""
+
+    row: Prepared
+    actions: list[int]
+    summary: Summary
+    findings: Sequence[Finding] = ()
+    relevance: Sequence[float] = ()
+    """Global Relevance of each copy candidate, if the model has it."""
+
+    def found(self, *kinds: str) -> list[Finding]:
+        return [finding for finding in self.findings if finding.kind in kinds]
+
+
+def expand_copies(
+    vocabulary: Vocabulary, extractor: Extractor, rows: Sequence[Prepared], actions: Sequence[list[int]]
+) -> list[Completion]:
+    """Turn each row's actions into text, tag it, and trace its entities to the source."""
+    rendered = [vocabulary.render(taken, row.source.names) for row, taken in zip(rows, actions, strict=True)]
+    found, completions = extractor([text for text, _ in rendered]), []
+    for row, taken, (text, copies), entities in zip(rows, actions, rendered, found, strict=True):
+        traced = trace(entities, row.example.document, copies, row.source.candidates)
+        completions.append(Completion(row, taken, Summary(text, traced, truncated=vocabulary.end_id not in taken)))
+    return completions
 
 
 def trace(

@@ -9,17 +9,16 @@ from eros.extraction.errors import ErosError, first_line
 from eros.model.spancopy import SpanCopyModel
 
 _EMBEDDINGS = {"lm_head", "shared", "embed_tokens"}
-_ENCODER = r"(.*\.)?encoder\..*"
 
 
 def has_adapter(model: SpanCopyModel) -> bool:
-    return isinstance(model.backbone, PeftModel)
+    return isinstance(model.backbone.pretrained, PeftModel)
 
 
 def merge_adapter(model: SpanCopyModel) -> None:
     """Fold the adapter, if there is one, into the backbone's weights."""
     if has_adapter(model):
-        model.backbone = model.backbone.merge_and_unload().requires_grad_(True)
+        model.backbone.pretrained = model.backbone.pretrained.merge_and_unload().requires_grad_(True)
 
 
 def add_adapter(model: SpanCopyModel, config: LoraConfig, decoder_only: bool) -> None:
@@ -31,12 +30,12 @@ def add_adapter(model: SpanCopyModel, config: LoraConfig, decoder_only: bool) ->
         )
     if config.init_lora_weights not in (True, "gaussian"):
         raise ErosError("peft_config: this init_lora_weights changes the starting model. Use True or 'gaussian'.")
-    config.task_type = "SEQ_2_SEQ_LM"
+    config.task_type = model.backbone.peft_task_type
     if decoder_only:
         if config.exclude_modules:
             raise ErosError("peft_config: freeze_encoder sets exclude_modules itself. Narrow target_modules instead.")
-        config.exclude_modules = _ENCODER
-    model.backbone = with_adapter(model.backbone, config)
+        config.exclude_modules = model.backbone.encoder_modules
+    model.backbone.pretrained = with_adapter(model.backbone.pretrained, config)
 
 
 def with_adapter(backbone: nn.Module, config: LoraConfig) -> PeftModel:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,10 +14,10 @@ from peft import get_base_model_state_dict
 from safetensors.torch import save_file
 
 from eros.extraction.eepd import storage as eepd
-from eros.extraction.loading import parse_spec, spec_of
 from eros.model.lora import has_adapter
-from eros.model.settings import PICKER_FILE, SETTINGS_FILE, Settings
+from eros.model.settings import PICKER_FILE, SETTINGS_FILE
 from eros.model.spancopy import SpanCopyModel
+from eros.model.stored_extractor import to_store
 
 HEAD_FILE = "copy_head.safetensors"
 ADAPTER_FILE = "adapter_model.safetensors"
@@ -53,8 +53,11 @@ def writing_model(folder: Path) -> Iterator[Path]:
 
 def save_model(model: SpanCopyModel, folder: Path) -> None:
     """Write everything beside `folder`'s other files."""
-    earlier = _written.setdefault(model.backbone, {})
-    fixed, settings = _fixed_parts(model)
+    earlier = _written.setdefault(pretrained := model.backbone.pretrained, {})
+    spec, fixed = to_store(model.settings.extractor)
+    if has_adapter(model):  # The weights under it sit in a subfolder, so that nothing takes them for the trained model.
+        weights = get_base_model_state_dict(pretrained)
+        fixed[BASE_FOLDER] = "", partial(pretrained.get_base_model().save_pretrained, state_dict=weights)
     with writing_model(folder) as scratch:
         for name, (key, write) in fixed.items():
             path, stamp = earlier.get(key, (scratch / name, 0))
@@ -63,7 +66,7 @@ def save_model(model: SpanCopyModel, folder: Path) -> None:
             else:
                 write(scratch / name)
         _write_trained_parts(model, scratch)
-        settings.write(scratch)
+        replace(model.settings, extractor=spec).write(scratch)
     for name, (key, _) in fixed.items():
         earlier[key] = (folder / name).resolve(), (folder / name).stat().st_mtime_ns
 
@@ -84,37 +87,14 @@ def remove(path: Path) -> None:
 
 def _write_trained_parts(model: SpanCopyModel, folder: Path) -> None:
     if has_adapter(model):
-        model.backbone.save_pretrained(str(folder), save_embedding_layers=False)
+        model.backbone.pretrained.save_pretrained(str(folder), save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # peft's empty form of a model card.
         model.generation_config.save_pretrained(folder)
     else:
-        model.backbone.save_pretrained(folder)
+        model.backbone.pretrained.save_pretrained(folder)
     model.vocabulary.tokenizer.save_pretrained(folder)
     if model.head is not None:
         save_file(model.head.state_dict(), folder / HEAD_FILE)
-
-
-def _fixed_parts(model: SpanCopyModel) -> tuple[dict[str, tuple[str, Callable[[Path], object]]], Settings]:
-    """For each subfolder, where its content comes from and how to write it; and the settings that point there.
-
-    The weights under an adapter sit in a subfolder so that nothing takes them for the trained model.
-    """
-    fixed: dict[str, tuple[str, Callable[[Path], object]]] = {}
-    if has_adapter(model):
-        weights = get_base_model_state_dict(model.backbone)
-        fixed[BASE_FOLDER] = "", partial(model.backbone.get_base_model().save_pretrained, state_dict=weights)
-    parts = parse_spec(model.settings.extractor)
-    for at, part in enumerate(parts):
-        if (source := Path(part.name).expanduser()).is_dir():
-            copy = partial(shutil.copytree, source, ignore=shutil.ignore_patterns("checkpoint-*"))
-            fixed[extractor_folder(at)] = part.name, copy
-            parts[at] = part._replace(name=extractor_folder(at))
-    return fixed, replace(model.settings, extractor=spec_of(parts))
-
-
-def extractor_folder(number: int) -> str:
-    """Where a model keeps its copy of that part of its extractor."""
-    return f"extractor-{number + 1}" if number else "extractor"
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -11,14 +11,17 @@ from safetensors.numpy import load_file, save_file
 
 from eros.data.picking import FEATURES, Picker
 from eros.extraction.errors import ErosError
-from eros.extraction.loading import DEFAULT_EXTRACTOR
+from eros.extraction.loading import DEFAULT_EXTRACTOR, parse_spec
 from eros.extraction.versioned import read_versioned, write_versioned
+from eros.model.heads.copy import COPY_HEADS
 
-FORMAT_VERSION = 2
-"""2 adds the picker. A model without one is written as 1, so that every release opens it."""
+FORMAT_VERSION = 3
+"""2 adds the picker; 3 its `legacy_splitting`, and term lists and functions as extractors.
+
+A model is written in the lowest version that holds it, so that as many releases as possible open it.
+"""
 SETTINGS_FILE = "eros.json"
 PICKER_FILE = "picker.safetensors"
-COPY_HEADS = ("mixture", "paper", "none")
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,10 @@ class Settings:
         if picker := fields.pop("picker"):
             save_file({"weights": picker.weights}, folder / PICKER_FILE)
             fields["picker"] = {"words": picker.words, "growth": picker.growth}
-        write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION if picker else 1, fields)
+            fields["picker"] |= {} if picker.legacy_splitting else {"legacy_splitting": False}
+        kinds = {part.kind for part in parse_spec(self.extractor)}
+        needs_3 = kinds - {"spacy", "hf", "eepd"} or (picker and not picker.legacy_splitting)
+        write_versioned(folder / SETTINGS_FILE, 3 if needs_3 else 2 if picker else 1, fields)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -43,7 +49,8 @@ class Settings:
         try:
             fields = read_versioned(path, FORMAT_VERSION)
             if picker := fields.get("picker"):
-                fields["picker"] = Picker(_picker_weights(folder), float(picker["words"]), float(picker["growth"]))
+                words, growth = float(picker["words"]), float(picker["growth"])
+                fields["picker"] = Picker(_picker_weights(folder), words, growth, picker.get("legacy_splitting", True))
             settings = cls(**fields)
         except ErosError:
             raise

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from eros.evaluation.bootstrap import Comparison
 from eros.evaluation.systems import System
-from eros.generation.summary import Evidence
+from eros.generation.summary import Provenance
 from eros.report import curves
 from eros.report.page import render
 from eros.report.views import document_view
@@ -18,9 +18,9 @@ def comparison_page(systems: Sequence[System], comparison: Comparison) -> str:
         first = systems[0].rows[at]
         summaries = {system.name: system.rows[at].summary for system in systems}
         # What one model read and found relevant says nothing of the others.
-        own = first.summary._evidence if len(systems) == 1 else None
-        evidence = own or Evidence(first.example.id, first.example.document)
-        documents.append(document_view(number, evidence, summaries, first.example.summary))
+        own = first.summary._provenance if len(systems) == 1 else None
+        provenance = own or Provenance(first.example.id, first.example.document)
+        documents.append(document_view(number, provenance, summaries, first.example.summary))
     return render(
         "comparison.html",
         documents,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 WIDTH, HEIGHT = 240, 110
-_MOST_POINTS = 200
+_MAX_POINTS = 200
 _FIRST = ("objective/scores",)
 _AFTER_REWARDS = (
     "objective/kl completions/mean_length completions/entities loss/ce loss/tp "
@@ -38,7 +38,7 @@ def _series(history: History, name: str) -> list[tuple[float, float]]:
     """A long run is drawn by the means of its neighboring steps."""
     points = [(row["step"], row[name]) for row in history if isinstance(row.get(name), int | float)]
     points = [point for point in points if math.isfinite(point[1])]
-    size = math.ceil(len(points) / _MOST_POINTS) or 1
+    size = math.ceil(len(points) / _MAX_POINTS) or 1
     parts = (points[at : at + size] for at in range(0, len(points), size))
     return [(part[-1][0], fmean(value for _, value in part)) for part in parts]
 

@@ -13,7 +13,7 @@ HUES = (205, 40, 135, 285, 175, 325, 75, 245, 20, 105)
 
 def marked_entities(summary: Summary) -> list[TracedEntity]:
     """Its entities, and the copies that its tagger missed."""
-    copies = summary._evidence.copies if summary._evidence else []
+    copies = summary._provenance.copies if summary._provenance else []
     return summary.entities + [c for c in copies if all(e.end <= c.start or c.end <= e.start for e in summary.entities)]
 
 

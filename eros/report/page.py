@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from eros.data.text import replacing
+from eros.data.files import replacing
 from eros.extraction.privacy import QUESTIONS
 from eros.report.marks import HUES, SIGNS, colors
 from eros.report.views import DocumentView

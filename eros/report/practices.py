@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from eros.extraction.eepd.sentences import MAX_SENTENCE_WORDS, split_sentences
 from eros.extraction.entity import Entity
 from eros.extraction.matching import distinct
 from eros.extraction.privacy import QUESTIONS
+from eros.extraction.sentences import sentence_spans
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,7 @@ class Practice:
 def practices(document: str, entities: Sequence[Entity]) -> list[Practice]:
     """`entities` are in text order. A sentence that gives only a means or a reason has a row too; a bare "we" not."""
     rows, starts = [], [entity.start for entity in entities]
-    for words in split_sentences(document, MAX_SENTENCE_WORDS) if entities else ():
-        start, end = words[0][0], words[-1][1]
+    for start, end in sentence_spans(document) if entities else ():
         within = entities[bisect_left(starts, start) : bisect_left(starts, end)]
         cells = {name: distinct(e for e in within if e.label in labels) for name, labels in QUESTIONS.items()}
         if cells["What"] or cells["How"] or cells["Why"]:

@@ -20,9 +20,9 @@ class Report:
     def __init__(self, summaries: Summary | Iterable[Summary]) -> None:
         documents = []
         for number, summary in enumerate([summaries] if isinstance(summaries, str) else summaries):
-            if not isinstance(summary, Summary) or summary._evidence is None:
+            if not isinstance(summary, Summary) or summary._provenance is None:
                 raise ErosError(f"summaries[{number}] has no source. Pass what a Summarizer returned, unchanged.")
-            documents.append(document_view(number, summary._evidence, {"Summary": summary}))
+            documents.append(document_view(number, summary._provenance, {"Summary": summary}))
         self.html = render("summaries.html", documents)
 
     def save(self, path: str | Path) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from eros.extraction.entity import Entity
 from eros.extraction.matching import distinct
-from eros.generation.summary import Evidence, Summary
+from eros.generation.summary import Provenance, Summary
 from eros.report.marks import Mark, marked_entities, nested, status
 from eros.report.practices import practices
 
@@ -34,10 +34,10 @@ class DocumentView:
 
 
 def document_view(
-    number: int, evidence: Evidence, summaries: Mapping[str, Summary], reference: str | None = None
+    number: int, provenance: Provenance, summaries: Mapping[str, Summary], reference: str | None = None
 ) -> DocumentView:
     """`number` tells this document's places from those of the others on its page."""
-    document, marks = evidence.document, dict[str, Mark]()
+    document, marks = provenance.document, dict[str, Mark]()
 
     def place(start: int | None, end: int | None, label: str = "", kind: str = "place") -> str:
         if start is None or end is None or not document:
@@ -45,10 +45,10 @@ def document_view(
         name = f"{kind}-{number}-{start}-{end}"
         return marks.setdefault(name, Mark(start, end, kind, label, place=name)).place
 
-    edges = [0, *(edge for span in evidence.read or [(0, len(document))] for edge in span), len(document)]
+    edges = [0, *(edge for span in provenance.read or [(0, len(document))] for edge in span), len(document)]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
-        place(start, end, kind="unpicked" if evidence.picked else "unread")
-    rows = [(place(p.start, p.end, kind="sentence"), p.cells) for p in practices(document, evidence.privacy_entities)]
+        place(start, end, kind="unpicked" if provenance.picked else "unread")
+    rows = [(place(p.start, p.end, kind="sentence"), p.cells) for p in practices(document, provenance.privacy_entities)]
     views = []
     for name, summary in summaries.items():
         own = [
@@ -57,9 +57,9 @@ def document_view(
         ]
         unsupported = [entity.text for entity in distinct(e for e in summary.entities if not e.supported)]
         views.append(SummaryView(name, summary, nested(summary, own), unsupported))
-    ranked = sorted(evidence.relevance, key=lambda pair: -pair[1])
+    ranked = sorted(provenance.relevance, key=lambda pair: -pair[1])
     relevance = [(e, score, place(e.start, e.end, e.label)) for e, score in ranked]
     labeled = [e for summary in summaries.values() for e in marked_entities(summary)] + [e for e, _ in ranked]
     labels = {entity.label for entity in labeled + [e for _, cells in rows for cell in cells for e in cell]}
     source = nested(document, marks.values())
-    return DocumentView(evidence.id, source, views, reference, relevance, rows, labels, evidence.picked)
+    return DocumentView(provenance.id, source, views, reference, relevance, rows, labels, provenance.picked)

@@ -8,6 +8,7 @@ from typing import Any
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from eros.data.tables import json_line
+from eros.extraction.errors import ErosError
 from eros.terminal import log, progress_bar
 from eros.training.config import RunConfig
 from eros.training.run_folder import METRICS_FILE
@@ -91,10 +92,12 @@ class KeepBest(TrainerCallback):
                 state.best_metric = state.best_global_step = state.best_model_checkpoint = None
 
     def on_evaluate(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if not self.training or state.global_step == 0:
+        if not self.training or state.global_step == 0 or "eval_rows" not in kwargs["metrics"]:
             return
         sign = 1 if args.greater_is_better else -1
-        value = kwargs["metrics"][best_metric_name(args)]
+        if (value := kwargs["metrics"].get(best_metric_name(args))) is None:
+            known = ", ".join(name.removeprefix("eval_") for name in kwargs["metrics"])
+            raise ErosError(f"metric_for_best_model is {args.metric_for_best_model!r}. Set it to one of {known}.")
         if sign * value > (-math.inf if state.best_metric is None else sign * state.best_metric):
             state.best_metric, state.best_global_step = value, state.global_step
             state.best_model_checkpoint = str(Path(args.output_dir, f"checkpoint-{state.global_step}"))

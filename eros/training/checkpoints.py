@@ -16,6 +16,7 @@ from transformers.trainer_utils import sort_checkpoints
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.versioned import read_versioned, write_versioned
 from eros.model.saving import PARTIAL, folder_moved, remove
+from eros.terminal import log
 
 STATE_FILE = "run_state.json"
 FORMAT_VERSION = 1
@@ -71,6 +72,14 @@ def failures_explained(folder: Path) -> Iterator[None]:
         ) from error
 
 
+def save_parts(folder: Path, parts: Mapping[str, Any], position: Position, state: TrainerState) -> None:
+    """`parts` are the state dicts of the optimizer and its like, by file name."""
+    for name, part in parts.items():
+        torch.save(part, folder / name)
+    write_versioned(folder / STATE_FILE, FORMAT_VERSION, asdict(position))
+    state.save_to_json(str(folder / TRAINER_STATE_NAME))
+
+
 def recover(folder: Path) -> None:
     """Bring back a checkpoint that a kill caught between making way for its successor and that taking its name."""
     for old in folder.glob(f"{_REPLACED}checkpoint-*"):
@@ -86,16 +95,32 @@ def prune(folder: Path, limit: int | None, best: str | None) -> None:
         remove(_set_aside(path, PARTIAL))
 
 
-def write_position(folder: Path, position: Position) -> None:
-    write_versioned(folder / STATE_FILE, FORMAT_VERSION, asdict(position))
-
-
 def read_position(folder: Path) -> Position | None:
     """None for a checkpoint without the file, whose position follows from its step."""
     with _resumable(folder, STATE_FILE):
         return (
             Position(**read_versioned(folder / STATE_FILE, FORMAT_VERSION)) if (folder / STATE_FILE).exists() else None
         )
+
+
+def warn_of_changes(earlier: Position, now: Position, state: TrainerState) -> None:
+    """A run can go on with other data, batches or ranks. It is then no longer the run that would have been."""
+    changes = {
+        "the training data has changed": earlier.train_data != now.train_data,
+        f"a step takes {now.rows_per_step} rows over all ranks, not {earlier.rows_per_step}": (
+            earlier.rows_per_step != now.rows_per_step
+        ),
+        f"the seed is {now.seed}, not {earlier.seed}": earlier.seed != now.seed,
+    }
+    if changed := [change for change, holds in changes.items() if holds]:
+        log.warning(
+            f"since the checkpoint, {'; and '.join(changed)}. The run goes on after {now.rows} rows, with its "
+            "weights, optimizer and schedule, but will differ from an unbroken one."
+        )
+    if earlier.validation_data != now.validation_data and state.best_global_step:
+        log.warning("the validation data has changed, so the best checkpoint is chosen from here on.")
+        state.best_metric = state.best_global_step = state.best_model_checkpoint = None
+        state.log_history = [logs for logs in state.log_history if "eval_rows" not in logs]
 
 
 def read_state(folder: Path) -> TrainerState:

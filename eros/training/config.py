@@ -117,7 +117,7 @@ class RunConfig(Seq2SeqTrainingArguments):
             value = getattr(self, name)
             if isinstance(value, PathLike):
                 setattr(self, name, fspath(value))
-            elif name != "rewards" and not _fits(value, hints[name]):
+            elif name not in ("rewards", "extractor") and not _fits(value, hints[name]):
                 kind = get_args(hints[name])[0] if get_args(hints[name]) else hints[name]
                 wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "a text"}
                 raise ErosError(f"{name} is {value!r}. Set it to {wanted.get(kind, 'a value that --help lists')}.")

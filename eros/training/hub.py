@@ -18,17 +18,17 @@ _MODEL = (*MODEL_PATTERNS, *_TOKENIZER, "generation_config.json", "base/*", "ext
 _UPLOADED = (*_MODEL, CARD_FILE, CONFIG_FILE, METRICS_FILE, RESULTS_FILE)
 
 
-def make_repository(name: str, private: bool | None) -> str:
+def make_repository(name: str, private: bool | None, token: str | None = None) -> str:
     """Returns its full name. One that is there already is left as it is."""
     with _explained(name):
-        return HfApi().create_repo(name, private=private, exist_ok=True).repo_id
+        return HfApi(token=token).create_repo(name, private=private, exist_ok=True).repo_id
 
 
-def push(folder: Path, name: str, private: bool | None, message: str | None = None) -> str:
+def push(folder: Path, name: str, private: bool | None, message: str | None = None, token: str | None = None) -> str:
     """The files of an earlier model there are removed. Returns the repository's address."""
     if not any((folder / marker).is_file() for marker in SETTINGS_FILES):
         raise ErosError(f"{folder} holds no model of eros. Give the output_dir of a finished run, or a checkpoint.")
-    name, api = make_repository(name, private), HfApi()
+    name, api = make_repository(name, private, token), HfApi(token=token)
     with _explained(name):
         api.upload_folder(
             repo_id=name,

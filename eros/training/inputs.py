@@ -1,20 +1,41 @@
-"""A config, and what was passed in Python, to the tables and the LoRA config of a run."""
+"""A config, and what was passed in Python, to the tables, validation, trackers and LoRA config of a run."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from peft import LoraConfig
+from transformers import IntervalStrategy
+from transformers.integrations import get_reporting_integration_callbacks
 from trl import ModelConfig, get_peft_config
 
 from eros.data.tables import Table, read_dataset, read_table, table_of
-from eros.extraction.errors import ErosError
+from eros.extraction.errors import ErosError, first_line
 from eros.terminal import log
 from eros.training.config import RunConfig
 
 Rows = Iterable[Mapping[str, Any]]
 
 _LORA_OPTIONS = ("lora_r", "lora_alpha", "lora_dropout", "lora_target_modules", "use_rslora")
+
+
+def resolve_validation(args: RunConfig, has_data: bool) -> None:
+    args.eval_strategy = IntervalStrategy(args.eval_strategy or ("steps" if has_data else "no"))
+    if not has_data:
+        args.eval_on_start = False
+        if args.eval_strategy != "no":
+            raise ErosError("eval_strategy needs validation data. Give validation_file, or leave it out.")
+    if args.eval_strategy == "no" and (args.early_stopping_patience or args.save_strategy == "best"):
+        name = "early_stopping_patience" if args.early_stopping_patience else "save_strategy best"
+        log.warning(f"{name} has no effect without validation. Give validation_file.")
+
+
+def check_trackers(args: RunConfig) -> None:
+    try:
+        for tracker in get_reporting_integration_callbacks(args.report_to):
+            tracker()
+    except (ValueError, RuntimeError, ImportError) as error:
+        raise ErosError(f"report_to: {first_line(error)}.") from error
 
 
 def read_tables(args: RunConfig, train: Rows | None, validation: Rows | None) -> tuple[Table, Table | None]:

@@ -1,15 +1,12 @@
 """What `accelerate launch` asked for, and whether it can be done."""
 
 import os
-from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
 
 from eros import distributed
 from eros.extraction.errors import ErosError
 
 _SHARDING = {"ACCELERATE_USE_FSDP": "fsdp", "ACCELERATE_USE_DEEPSPEED": "deepspeed"}
-_ENGINES = {"": ("ddp", "Engine"), "fsdp": ("fsdp", "FSDPEngine"), "deepspeed": ("zero", "ZeROEngine")}
 _TAKEN_OVER = "EROS_SHARDING"
 # The launcher's variable, its option, and the values that the engines honor.
 _SETTINGS: dict[str, list[tuple[str, str, tuple[str, ...]]]] = {
@@ -44,11 +41,6 @@ def sharding() -> str:
     return os.environ.get(_TAKEN_OVER, "")
 
 
-def engine_class() -> Any:
-    module, name = _ENGINES[sharding()]
-    return getattr(import_module(f"eros.training.engines.{module}"), name)
-
-
 def check_launch(optim: str, precision: str) -> None:
     """Raises ErosError for what cannot work."""
     if precision not in ("no", "bf16", "fp16"):
@@ -71,12 +63,3 @@ def check_launch(optim: str, precision: str) -> None:
         raise ErosError("DeepSpeed is not installed. Run `pip install deepspeed`, or use fsdp.yaml.")
     if kind == "deepspeed" and precision == "fp16":
         raise ErosError("under DeepSpeed, fp16 would need the copy head in fp16 too. Use bf16, or fsdp.yaml.")
-
-
-def check_model(config: Any) -> None:
-    """A layer that one rank drops has no gradient there, and the others would wait for it."""
-    dropping = [name for name, value in config.to_dict().items() if name.endswith("layerdrop") and value]
-    if sharding() and dropping:
-        raise ErosError(
-            f"the model's {dropping[0]} cannot be used with {sharding()}. Set it to 0, or use multi_gpu.yaml."
-        )

@@ -1,31 +1,42 @@
 """The optimizer, with a learning rate of their own for the heads, which start from nothing."""
 
 from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
 
 from torch import nn
 from torch.optim import Optimizer
-from transformers import Trainer
 
-from eros.extraction.errors import ErosError, first_line
+from eros.extraction.errors import ErosError
+from eros.terminal import log
 from eros.training.config import RunConfig
 
 
-def build_optimizer(model: nn.Module, args: RunConfig) -> Optimizer:
-    """The backbone's groups come first, so the learning rate that is logged is theirs."""
+def parameter_groups(model: nn.Module, decayed: Collection[str], args: RunConfig, lr: float) -> list[dict[str, Any]]:
+    """The backbone's come first, so the learning rate that is logged is theirs. Checkpoints depend on the order."""
     groups = defaultdict(list)
     for name, weights in model.named_parameters():
         if weights.requires_grad:
-            groups["backbone." not in name, weights.ndim > 1].append(weights)
-    settings = [
+            groups["backbone." not in name, name in decayed].append(weights)
+    return [
         {
             "params": groups[is_head, decays],
-            "lr": args.head_learning_rate if is_head else args.learning_rate,
+            "lr": args.head_learning_rate if is_head else lr,
             "weight_decay": args.weight_decay if decays else 0.0,
         }
         for is_head, decays in sorted(groups)
     ]
-    try:
-        kind, options = Trainer.get_optimizer_cls_and_kwargs(args)
-        return kind(settings, **options)
-    except (ImportError, TypeError, ValueError) as error:
-        raise ErosError(f"optim {args.optim.value} cannot be used ({first_line(error)}). Leave it out.") from error
+
+
+def complete_optimizer(optimizer: Optimizer, model: nn.Module) -> None:
+    """A user's optimizer can be older than the heads and adapters that the trainer adds. They join its first group."""
+    held = {weights for group in optimizer.param_groups for weights in group["params"]}
+    if not held <= set(model.parameters()):
+        raise ErosError(
+            "optimizers: the optimizer holds weights that are not this trainer's. Pass the loaded model that it was "
+            "built on as `model`, or override create_optimizer."
+        )
+    added = (weights for name, weights in model.named_parameters() if "backbone." not in name or "lora_" in name)
+    if missing := [weights for weights in added if weights.requires_grad and weights not in held]:
+        optimizer.param_groups[0]["params"] += missing
+        log.warning(f"the optimizer lacks {len(missing)} tensors of the heads or adapters. They join its first group.")

@@ -10,8 +10,8 @@ from typing import Any, TypeVar, get_type_hints
 import yaml
 from trl import TrlParser
 
-from eros.data.text import read_text
 from eros.extraction.errors import ErosError
+from eros.extraction.text import read_text
 from eros.training.config import RunConfig
 
 Config = TypeVar("Config", bound=RunConfig)

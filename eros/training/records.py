@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from eros.data.files import replacing
 from eros.data.tables import json_line
-from eros.data.text import replacing
 from eros.training.config import RunConfig
 from eros.training.run_folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, SAMPLES_FILE
 from eros.version import __version__
@@ -33,6 +33,7 @@ class Card:
     usage: str
     facts: Mapping[str, object]
     caveat: str
+    metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
 def add_samples(folder: Path, samples: Iterable[Mapping[str, Any]]) -> None:
@@ -63,6 +64,7 @@ def write_card(folder: Path, card: Card, args: RunConfig, stage: str, scores: Ma
     about: dict[str, Any] = {"library_name": "eros", "pipeline_tag": card.task, "tags": ["eros", stage.lower()]}
     if not Path(args.model_name_or_path).exists():
         about["base_model"] = args.model_name_or_path
+    about |= {**card.metadata, "tags": [*about["tags"], *card.metadata.get("tags", ())]}
     # A name with a slash ends in the user's own text, a label or a reward, which could break the page.
     plain = {name[5:]: value for name, value in scores.items() if name.startswith("eval_") and "/" not in name}
     facts = {**card.facts, **{f"Validation `{name}`": f"{value:.4g}" for name, value in plain.items()}}

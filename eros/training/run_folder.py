@@ -4,7 +4,7 @@ from pathlib import Path
 
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 
-from eros.data.text import check_writable
+from eros.data.files import check_writable
 from eros.extraction.errors import ErosError
 from eros.model.saving import MODEL_PATTERNS, PARTIAL, remove
 from eros.training.checkpoints import recover

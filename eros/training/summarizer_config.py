@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from eros.data.columns import Columns
+from eros.extraction.loading import DEFAULT_EXTRACTOR, SPEC_FORMS
 from eros.limits import at_least
 from eros.training.config import RunConfig, option
 
@@ -10,9 +11,7 @@ from eros.training.config import RunConfig, option
 @dataclass
 class SummarizerConfig(RunConfig):
     summary_column: str | None = option(None, "Found unaided for the usual names.")
-    extractor: str | None = option(
-        None, "spacy:NAME, hf:NAME or eepd:DIR. Default: the model's, or spacy:en_core_web_sm."
-    )
+    extractor: str | None = option(None, f"{SPEC_FORMS}. Default: the model's, or {DEFAULT_EXTRACTOR}.")
     max_source_length: int | None = option(
         None, "Tokens read of each document, up to 32768, in windows. Default: the model's own."
     )

@@ -6,14 +6,13 @@ It can see what entity checks cannot, such as a real name in the wrong role. A c
 `args` that YAML gives it, and is then called like any reward.
 """
 
-import re
 from statistics import fmean
 from typing import Any
 
 import torch
+from sentencex import segment
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z\"“])")
 WINDOW_WORDS, STRIDE_WORDS = 160, 120
 
 
@@ -37,7 +36,8 @@ class Entailment:
         words = document.split()
         starts = range(0, max(1, len(words) - WINDOW_WORDS + STRIDE_WORDS), STRIDE_WORDS)
         windows = [" ".join(words[start : start + WINDOW_WORDS]) for start in starts]
-        return fmean(max(self.entails(window, claim) for window in windows) for claim in SENTENCE_END.split(summary))
+        claims = filter(str.strip, segment("en", summary))
+        return fmean(max(self.entails(window, claim.strip()) for window in windows) for claim in claims)
 
     @torch.no_grad()
     def entails(self, premise: str, claim: str) -> float:

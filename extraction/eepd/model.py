@@ -29,6 +29,8 @@ class Settings:
     """Whether the "is it an entity" head was trained, and so has a say."""
     width: int = 256
     threshold: float = 0.5
+    legacy_splitting: bool = False
+    """Whether it was stored in format 1, and so splits sentences as it was trained to."""
 
 
 class SentenceBatch(NamedTuple):
@@ -87,7 +89,8 @@ class EEPD(nn.Module):
         super().__init__()
         self.backbone, self.settings = backbone, settings
         self.head = SpanHead(backbone.config.hidden_size, settings)
-        self.reader = SentenceReader(tokenizer, getattr(backbone.config, "max_position_embeddings", None))
+        positions = getattr(backbone.config, "max_position_embeddings", None)
+        self.reader = SentenceReader(tokenizer, positions, settings.legacy_splitting)
 
     def forward(self, batch: SentenceBatch) -> Spans:
         ids, tokens = (part.to(self.backbone.device) for part in batch)

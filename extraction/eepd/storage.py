@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -13,7 +14,8 @@ from eros.extraction.errors import ErosError, first_line
 from eros.extraction.pretrained import load_pretrained, refuse_missing_weights
 from eros.extraction.versioned import read_versioned, write_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""2 adds `legacy_splitting`, which holds for all of format 1."""
 SETTINGS_FILE = "eepd.json"
 HEAD_FILE = "span_head.safetensors"
 
@@ -29,7 +31,7 @@ def save(model: EEPD, folder: Path, encoder: PreTrainedModel) -> None:
 def load(folder: Path) -> EEPD:
     """On the CPU, in evaluation mode."""
     try:
-        stored = read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION)
+        stored: dict[str, Any] = {"legacy_splitting": True} | read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION)
         model = EEPD(load_encoder(str(folder)), AutoTokenizer.from_pretrained(folder), Settings(**stored))
         model.head.load_state_dict(load_file(folder / HEAD_FILE))
     except ErosError:

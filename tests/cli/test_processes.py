@@ -1,10 +1,12 @@
 """What only a new process can show."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import joblib
 import tiny
 
 ROOT = Path(__file__).parents[2]
@@ -42,7 +44,8 @@ def test_both_stages_run_with_a_plugin_called_rewards_py(bart, extractor, tmp_pa
         row = tiny.read_jsonl(tmp_path / name / "metrics.jsonl")[0]
         assert row["rewards/letters"] > 0
     # Left alone, `accelerate launch` gives the recipe one thread.
-    assert "on 1 CPU threads" not in results["recipe"].stderr or "on 1 CPU threads" in results["command"].stderr
+    threads = int(re.search(r"on (\d+) CPU threads", results["recipe"].stderr)[1])
+    assert threads >= min(2, joblib.cpu_count())
 
 
 def test_a_users_own_rewards_and_extraction_modules_shadow_nothing(tmp_path):

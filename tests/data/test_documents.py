@@ -111,8 +111,8 @@ def test_a_scanned_page_among_others_is_named(caplog):
     ids=lambda value: str(value)[:20],
 )
 def test_what_cannot_be_read_is_an_error(monkeypatch, content, kind, message):
-    monkeypatch.setattr(files, "MOST_BYTES", 10**6)
-    monkeypatch.setattr(pdfs, "MOST_PAGES", 3)
+    monkeypatch.setattr(files, "MAX_BYTES", 10**6)
+    monkeypatch.setattr(pdfs, "MAX_PAGES", 3)
     with pytest.raises(ErosError, match=f"^a: .*{message}"):
         read(content, kind)
 
@@ -161,10 +161,10 @@ def test_standard_input(eros, extractor, monkeypatch, piped, flags, text):
 
 def test_the_first_result_comes_before_the_later_documents_are_tagged(eros, trained, tmp_path, monkeypatch):
     from eros.cli import summarize
-    from eros.generation import stream
+    from eros.generation import summarizer
 
-    events, prepare = [], stream.prepare
-    monkeypatch.setattr(stream, "prepare", lambda rows, *more: events.append(len(rows)) or prepare(rows, *more))
+    events, prepare = [], summarizer.prepare
+    monkeypatch.setattr(summarizer, "prepare", lambda rows, *more: events.append(len(rows)) or prepare(rows, *more))
     monkeypatch.setattr(summarize, "emit", lambda line: events.append(json.loads(line)["id"]))
     eros(
         "summarize",

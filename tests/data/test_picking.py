@@ -72,7 +72,7 @@ def test_sentences_end_where_a_reader_would_end_them(document, expected):
 def test_sentences_hold_every_word_once_and_are_bounded(document):
     found = sentences(document)
     assert [word for words in found.words for word in words] == tokens(document)
-    assert all(len(text) <= 800 for text in texts(document, found.spans)) or not tokens(document)
+    assert all(len(text) <= 800 for text in texts(document, found.spans) if tokens(text))
     assert earliest_first(3).pick(document)[0] == found.spans[0]
 
 

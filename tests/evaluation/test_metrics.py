@@ -1,6 +1,6 @@
 import pytest
 
-from eros.evaluation.metrics import score_row
+from eros.evaluation.metrics import aggregate, score_row
 from eros.extraction.loading import load_extractor
 
 

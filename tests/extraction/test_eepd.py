@@ -9,7 +9,7 @@ from torch import tensor
 
 from eros.extraction.eepd.losses import binary_loss, contrastive_loss, label_loss
 from eros.extraction.eepd.model import Settings, SpanHead
-from eros.extraction.eepd.sentences import SentenceReader, split_sentences
+from eros.extraction.eepd.sentences import SentenceReader, words_by_sentence
 
 
 def test_the_label_and_binary_losses_by_hand():
@@ -34,7 +34,7 @@ def test_every_span_up_to_the_longest_is_scored_once():
 
 
 def sentences(text, max_words=100):
-    return [" ".join(text[start:end] for start, end in words) for words in split_sentences(text, max_words)]
+    return [" ".join(text[start:end] for start, end in words) for words in words_by_sentence(text, max_words)]
 
 
 def test_raw_and_tokenized_text_give_the_same_words():

@@ -5,10 +5,10 @@ import pytest
 import tiny
 
 from eros import SFTConfig, SFTTrainer, Summarizer, supports
-from eros.extraction.entity import Entity
 from eros.extraction.loading import load_extractor
-from eros.generation import faithful
-from eros.generation.guard import Guard
+from eros.generation import loop
+from eros.generation.faithful import FaithfulReviser
+from eros.generation.processors.supported_entities import WordFilter
 
 
 def inventing_rows():
@@ -47,26 +47,29 @@ def test_an_invented_name_gives_way_to_other_wording_and_the_sentence_before_it_
 
 def test_a_faithful_summary_is_left_alone_at_no_cost(trained, monkeypatch):
     summarizer, documents = Summarizer.from_pretrained(trained), [row["document"] for row in tiny.pairs()]
-    monkeypatch.setattr(faithful, "generate", None)
+    monkeypatch.setattr(FaithfulReviser, "choose", None)
     assert summarizer(documents, faithful=True) == summarizer(documents)
 
 
 def test_steering_holds_in_a_rewrite(inventor):
-    summary = Summarizer.from_pretrained(inventor)(DOCUMENTS[0], faithful=True, exclude="every")
-    assert ("every" in summary, summary.unmet) == (False, [])
-    assert summary.faithful == ("Halcyon" not in summary)
+    summarizer = Summarizer.from_pretrained(inventor)
+    # The draft meets the constraint, and a rewrite that ignored it would not.
+    assert "Halcyon" in summarizer(DOCUMENTS[0], exclude="day")
+    assert "day" in summarizer(DOCUMENTS[0], faithful=True)
+    summary = summarizer(DOCUMENTS[0], faithful=True, exclude="day")
+    assert ("day" in summary, "Halcyon" in summary, summary.unmet, summary.faithful) == (False, False, [], True)
 
 
 def test_the_work_is_bounded_and_a_failure_names_the_entity(inventor, monkeypatch, eros, tmp_path):
     spec = tiny.save_extractor(tmp_path / "tagger", {"ALL": "."})  # Each whole text is an entity.
-    searches, search = [], faithful.generate
-    monkeypatch.setattr(faithful, "generate", lambda *a, **k: searches.append(1) or search(*a, **k))
-    monkeypatch.setattr(faithful, "supports", lambda text, entity: False)
+    searches, search = [], loop.generate
+    monkeypatch.setattr(loop, "generate", lambda *a, **k: searches.append(1) or search(*a, **k))
+    monkeypatch.setattr("eros.rewards.checks.entities.supports", lambda text, entity: False)
     (tmp_path / "a.txt").write_text(DOCUMENTS[0])
     command = ["summarize", tmp_path / "a.txt", "--model", inventor, "--extractor", spec, "--json"]
     result = eros(*command, "--faithful")
     row = json.loads(result.out)
-    assert (result.status, row["faithful"], len(searches)) == (1, False, faithful.MOST_SEARCHES)
+    assert (result.status, row["faithful"], len(searches)) == (1, False, 1 + FaithfulReviser.max_rounds)
     assert row["prediction"] == json.loads(eros(*command).out)["prediction"]
     assert "not faithful" in result.err and row["entities"][0]["text"] in result.err
 
@@ -96,9 +99,9 @@ SOURCE = "Andy Murray paid 1,000 people in two towns near Edinburgh. The sheriff
 
 
 def guard(*rounds):
-    made = Guard(SOURCE, ["a", "police", "the"])
+    made = WordFilter(SOURCE, ["a", "police", "the"])
     for texts in rounds:
-        made.forbid([Entity(text, "X", 0, len(text)) for text in texts])
+        made.forbid(texts)
     return made
 
 

@@ -7,7 +7,7 @@ import tiny
 from eros import Summarizer
 from eros.data.picking import FEATURES, Picker, sentences
 from eros.extraction.loading import load_extractor
-from eros.generation.repeats import repeats
+from eros.rewards.checks.repetition import RepeatedSentenceCheck
 
 FIRST, SECOND = "Acme collects your email every day.", "Cobalt sends it to Dunmore."
 
@@ -23,7 +23,8 @@ FIRST, SECOND = "Acme collects your email every day.", "Cobalt sends it to Dunmo
 )
 def test_a_phrase_may_come_as_often_as_the_picks_have_it(written, expected):
     picks = sentences("We share it with banks. We share it with shops.").words
-    assert repeats(sentences(written).words, picks) == expected
+    starts = [finding.start for finding in RepeatedSentenceCheck(picks)(written)]
+    assert [start in starts for start, _ in sentences(written).spans] == expected
 
 
 @pytest.fixture
@@ -35,8 +36,7 @@ def summary_of(bart, extractor, monkeypatch):
         if picker:
             model.settings = replace(model.settings, picker=Picker(np.zeros(FEATURES, np.float32), 99.0, 0.0))
         first, second = (model.vocabulary.tokenize(t)[0] + [model.vocabulary.end_id] * ends for t in (text, rewrite))
-        monkeypatch.setattr("eros.generation.writing.generate", lambda *arguments: [first])
-        monkeypatch.setattr("eros.generation.faithful.generate", lambda *arguments, each: [second] * each)
+        monkeypatch.setattr("eros.generation.loop.generate", lambda *a: [first] if a[-1] == 1 else [second] * a[-1])
         return Summarizer(model, load_extractor(extractor))(f"{FIRST} {SECOND}", **options)
 
     return summarize

@@ -8,8 +8,8 @@ import torch
 
 from eros import ErosError, Summarizer
 from eros.extraction.loading import load_extractor
-from eros.generation.decoding import generate
 from eros.generation.options import Decoding
+from eros.generation.search import generate
 
 SHORT, LONG = "Acme collects your email.", " and ".join(tiny.NAMES * 4)
 
@@ -58,7 +58,7 @@ def test_a_plain_model_writes_what_transformers_writes(models, extractor, family
     model = tiny.with_head(models[family], extractor, "none")
     sources, _ = tiny.batches(model, [{"document": LONG}])
     generation = Decoding(num_beams=beams, max_target_length=15, no_repeat_ngram_size=2).applied_to(model)
-    expected = model.backbone.generate(sources.ids, generation_config=generation)[:, len(model.opening) :]
+    expected = model.backbone.pretrained.generate(sources.ids, generation_config=generation)[:, len(model.opening) :]
     assert generate(model, model.encode(sources), generation) == expected.tolist()
 
 
@@ -67,7 +67,9 @@ def test_a_plain_model_writes_what_transformers_writes(models, extractor, family
 def test_a_model_that_would_write_only_blanks_is_made_to_go_on(bart, extractor, token, beams):
     model = tiny.with_head(bart, extractor, "none")
     liked = model.vocabulary.tokenizer.convert_tokens_to_ids(token)
-    model.backbone.final_logits_bias[0, [liked, *model.vocabulary.tokenize(" email")[0]]] = torch.tensor([100.0, 50.0])
+    model.backbone.pretrained.final_logits_bias[0, [liked, *model.vocabulary.tokenize(" email")[0]]] = torch.tensor(
+        [100.0, 50.0]
+    )
     summary = Summarizer(model, load_extractor(extractor))(SHORT, num_beams=beams, max_target_length=11)
     assert summary.split() == ["email", "email"]
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import tensor
 
-from eros.model.head import mixture_head, paper_head
+from eros.model.heads.copy import mixture_head, paper_head
 
 PRESENT = tensor([[True, True, False]])
 GATE = tensor([[-math.log(3)]])  # p = 1/4

@@ -42,7 +42,7 @@ def test_attention_by_plain_products_gives_what_the_fused_kernel_does(bart, extr
         return [log_probs, *gradients], texts
 
     fused, fused_texts = results()
-    monkeypatch.setattr("eros.model.packing.uses_onednn", lambda: True)
+    monkeypatch.setattr("eros.model.backbones.packing.uses_onednn", lambda: True)
     plain, plain_texts = results()
     torch.testing.assert_close(plain, fused, atol=1e-4, rtol=1e-4)
     assert plain_texts == fused_texts
@@ -50,9 +50,9 @@ def test_attention_by_plain_products_gives_what_the_fused_kernel_does(bart, extr
 
 def test_frozen_weights_are_rounded_once_for_a_loop_and_stay_frozen(bart, extractor):
     model = tiny.with_head(bart, extractor).requires_grad_(False)
-    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16), model.casting_once():
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16), model.backbone.decoding():
         hidden = torch.ones(1, 32)
-        first = model.token_logits(hidden)
-        model.backbone.get_output_embeddings().weight.zero_()
-        assert first.any() and torch.equal(model.token_logits(hidden), first)
+        first = model.backbone.logits(hidden)
+        model.backbone.pretrained.get_output_embeddings().weight.zero_()
+        assert first.any() and torch.equal(model.backbone.logits(hidden), first)
     assert not any(weights.requires_grad for weights in model.parameters())

@@ -65,7 +65,7 @@ def test_lora_on_tied_embeddings_or_a_misspelled_layer_is_refused_at_start(sft, 
 
 @pytest.mark.parametrize("targets", [["q_proj"], "q_proj"])
 def test_lora_on_one_kind_of_layer(sft, targets):
-    names = sft(use_peft=True, lora_target_modules=targets).model.backbone.targeted_module_names
+    names = sft(use_peft=True, lora_target_modules=targets).model.backbone.pretrained.targeted_module_names
     assert [name.rpartition(".")[2] for name in names] == ["q_proj"] * 3
 
 
@@ -73,7 +73,9 @@ def test_a_model_without_a_head_is_a_plain_transformers_model(sft, tmp_path):
     trainer = sft(copy_head="none")
     trainer.train()
     plain = AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "sft").state_dict()
-    assert all(torch.equal(weights, plain[name]) for name, weights in trainer.model.backbone.state_dict().items())
+    assert all(
+        torch.equal(weights, plain[name]) for name, weights in trainer.model.backbone.pretrained.state_dict().items()
+    )
 
 
 @pytest.mark.parametrize("lost", ["eros.json", "copy_head.safetensors", "model.safetensors", "config.json"])

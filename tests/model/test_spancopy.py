@@ -6,9 +6,10 @@ import torch
 
 from eros.data.batches import PAD
 from eros.model import spancopy
-from eros.model.encoder import StateCache, encode_rows, encode_together
+from eros.model.backbones import seq2seq
+from eros.model.backbones.encoder import StateCache, encode_rows, encode_together
+from eros.model.heads.copy import entity_vectors
 from eros.model.loading import load_model
-from eros.model.spancopy import entity_vectors
 
 SHORT = {"document": "Acme collects your email.", "summary": "Acme shares email."}
 LONG = {"document": " and ".join(tiny.NAMES * 4), "summary": "Halcyon shares photos with Gannet and with Fathom."}
@@ -26,7 +27,9 @@ def test_without_a_head_it_is_the_backbone(models, extractor, family):
     model = tiny.with_head(models[family], extractor, "none")
     sources, targets = tiny.batches(model, [LONG])
     previous = torch.cat([torch.tensor([model.opening]), targets.actions[:, :-1]], dim=1)
-    own = model.backbone(input_ids=sources.ids, decoder_input_ids=previous).logits[:, len(model.opening) - 1 :]
+    own = model.backbone.pretrained(input_ids=sources.ids, decoder_input_ids=previous).logits[
+        :, len(model.opening) - 1 :
+    ]
     expected = own.log_softmax(-1).gather(2, targets.actions.unsqueeze(-1)).squeeze(-1)
     assert torch.allclose(model(sources, targets.actions).log_probs, expected, atol=1e-5)
 
@@ -75,7 +78,7 @@ def test_the_input_after_a_copy_is_the_mean_of_its_token_embeddings(models, extr
     model = tiny.with_head(models["pegasus"], extractor)
     sources, _ = tiny.batches(model, [LONG])
     tokens = sources.entity_tokens[0, 1]
-    decoder, seen = model.backbone.get_decoder(), []
+    decoder, seen = model.backbone.pretrained.get_decoder(), []
     decoder.register_forward_pre_hook(lambda _, args, kwargs: seen.append(kwargs["inputs_embeds"]), with_kwargs=True)
     model.decode(torch.tensor([[model.vocabulary.size + 1]]), model.encode(sources))
     assert (tokens != PAD).sum() == 2
@@ -93,13 +96,19 @@ def test_no_word_piece_can_follow_a_copy(bart, extractor):
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_a_padded_batch_encodes_as_its_rows_do(models, family):
-    encoder, rows = load_model(models[family]).backbone.get_encoder(), [torch.arange(5, 9), torch.arange(5, 30)]
+    encoder, rows = (
+        load_model(models[family]).backbone.pretrained.get_encoder(),
+        [torch.arange(5, 9), torch.arange(5, 30)],
+    )
     for together, alone in zip(encode_together(encoder, rows), encode_rows(encoder, rows), strict=True):
         assert torch.allclose(together, alone, atol=1e-5)
 
 
 def test_the_state_cache_keeps_within_its_size_and_says_so(bart, caplog):
-    encoder, rows = load_model(bart).backbone.get_encoder(), [torch.arange(start, start + 8) for start in range(5, 9)]
+    encoder, rows = (
+        load_model(bart).backbone.pretrained.get_encoder(),
+        [torch.arange(start, start + 8) for start in range(5, 9)],
+    )
     cache = StateCache(gigabytes=2 * 8 * 32 * 4 / 2**30)
     for row in rows + rows:
         assert torch.equal(cache.encode_rows(encoder, [row])[0], encode_rows(encoder, [row])[0])
@@ -131,10 +140,10 @@ def test_packed_and_shared_sources_and_chunked_logits_change_no_value_or_gradien
     monkeypatch.setattr(spancopy, "LOGITS_AT_ONCE", 4 * model.vocabulary.size)
     quick = results(once, documents)
     monkeypatch.undo()
-    monkeypatch.setattr(spancopy, "cross_attention_cache", lambda *arguments: None)
-    monkeypatch.setattr(spancopy, "output_logits", lambda layer, hidden: layer(hidden))
-    monkeypatch.setattr(spancopy, "sparse_lookups", nullcontext)
-    model.backbone.set_attn_implementation("eager")
+    monkeypatch.setattr(seq2seq, "cross_attention_cache", lambda *arguments: None)
+    monkeypatch.setattr(seq2seq, "output_logits", lambda layer, hidden: layer(hidden))
+    monkeypatch.setattr(seq2seq, "sparse_lookups", nullcontext)
+    model.backbone.pretrained.set_attn_implementation("eager")
     for ours, plain in zip(quick, results(repeated, None), strict=True):
         assert (ours - plain).abs().max() <= 1e-4 * max(1, plain.abs().max())
 

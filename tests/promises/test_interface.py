@@ -11,6 +11,7 @@ import eros as package
 from eros.cli.parser import build_parser
 
 OUR_METHODS = ("__call__", "from_pretrained", "train", "evaluate", "save_model", "push_to_hub", "to_dict", "save")
+OUR_METHODS += ("predict", "create_model_card", "tag")
 
 
 def parameters(name, function):

@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 from eros import Report, Summarizer
 from eros.extraction.entity import Entity
-from eros.generation.summary import Evidence, Summary, trace
+from eros.generation.summary import Provenance, Summary, trace
 
 BROWSER = os.environ.get("EROS_BROWSER") or next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
@@ -54,7 +54,7 @@ def at(text, part, label="ORG"):
 
 def summary_of(text, names, document, name="a", **evidence):
     summary = Summary(text, trace([at(text, *entity) for entity in names], document))
-    summary._evidence = Evidence(name, document, **evidence)
+    summary._provenance = Provenance(name, document, **evidence)
     return summary
 
 

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from eros.extraction.loading import load_extractor
-from eros.rewards.builtin import conciseness_score
+from eros.rewards.checks.length import conciseness_score
 from eros.rewards.plugin import load_rewards
 from eros.rewards.scoring import score
 

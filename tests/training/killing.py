@@ -11,7 +11,6 @@ import traceback
 from pathlib import Path
 
 import tiny
-import torch
 from tqdm import tqdm
 from transformers import TrainerCallback
 
@@ -64,7 +63,7 @@ def attempt(stage, folders, out, seconds=None):
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
+    tiny.speed_up()
     # Forks would share tqdm's own lock, and one that was killed holding it would stop the rest.
     tqdm.set_lock(threading.RLock())
     tqdm.monitor_interval = 0

@@ -19,7 +19,7 @@ ROWS = [
 ROWS += [{"id": "bare", "document": "no names here", "summary": "none"}]
 # Plain SGD, because Adam would blow the rounding in a gradient of 0 up to a full step.
 COMMON = {"max_steps": 4, "optim": "sgd", "learning_rate": 0.02, "logging_steps": 1, "eval_steps": 2, "use_cpu": True}
-COMMON |= {"load_best_model_at_end": False, "save_steps": 2}
+COMMON |= {"load_best_model_at_end": False, "save_steps": 1}
 ADAM = {"optim": "adamw_torch_fused", "learning_rate": 1e-3}
 
 
@@ -41,7 +41,7 @@ def ppo(folders, model=None, rewards=(length, "src_p"), **options):
 
 def mute_ppo(folders, **options):
     model = load_model(folders["trained"])
-    model.backbone.final_logits_bias[0, model.vocabulary.end_id] = 100
+    model.backbone.pretrained.final_logits_bias[0, model.vocabulary.end_id] = 100
     model.set_head("none", relevance=False)
     return ppo(folders, model, max_steps=2, **options)
 
@@ -76,6 +76,7 @@ def fails_on_last_rank(completions, trainer_state, **kwargs):
 
 
 def main(folders, out):
+    tiny.speed_up()
     for name, (build, options) in (ALIKE | RESUMED).items():
         build(folders, output_dir=out / name, **options).train()
     for name, (build, options) in RESUMED.items():

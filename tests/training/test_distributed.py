@@ -6,7 +6,6 @@ import runpy
 import socket
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -18,7 +17,8 @@ from eros.training.launcher import check_launch
 ROOT, SCRIPT = Path(__file__).parents[2], Path(__file__).with_name("scenarios.py")
 SCENARIOS = runpy.run_path(str(SCRIPT))
 ALIKE, RESUMED = SCENARIOS["ALIKE"], SCENARIOS["RESUMED"]
-NO_DEEPSPEED = pytest.mark.skipif(not find_spec("deepspeed"), reason="DeepSpeed is not installed")
+DEEPSPEED = Path(sys.prefix, "deepspeed")
+NO_DEEPSPEED = pytest.mark.skipif(not DEEPSPEED.is_dir(), reason="`.ci/run` installs DeepSpeed for this test")
 
 pytestmark = pytest.mark.xdist_group("ranks")
 
@@ -38,9 +38,8 @@ def start(config, *arguments, port=None):
         port or free_port(),
     ]
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "ACCELERATE_"))}
-    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")]).strip(
-        os.pathsep
-    )
+    paths = [ROOT / "tests", *[DEEPSPEED] * (config == "deepspeed_zero2"), os.environ.get("PYTHONPATH")]
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(list(map(str, [*command, *arguments])), env=environment, **pipes)
 
@@ -78,7 +77,9 @@ def two(request, folders, tmp_path_factory):
 @pytest.mark.parametrize("name", ALIKE)
 def test_two_processes_end_with_the_weights_logs_and_samples_of_one(one, two, name):
     assert tiny.distance(one / name, two / name) < 1e-5
-    assert name in ("mute", "grpo") or tiny.distance(two / name, two / name / "checkpoint-2") > 1e-4
+    # Or both could have stood still. A policy that can only stop has no gradient, and rightly does.
+    moved = tiny.distance(two / name, two / name / "checkpoint-1", ignoring="value_head")
+    assert moved < 1e-6 if name == "mute" else moved > 1e-4
     ours, theirs = (tiny.read_jsonl(folder / name / "metrics.jsonl") for folder in (one, two))
     for row, other in zip(ours, theirs, strict=True):
         assert row == pytest.approx(other, abs=2e-4, rel=1e-3)
@@ -112,7 +113,7 @@ def test_a_signal_or_a_failing_reward_on_one_rank_stops_both_and_saves(two):
         endings = json.loads((two / f"endings-{rank}.json").read_text())
         assert endings["signal"] == "143"
         assert "reward fails_on_last_rank raised ZeroDivisionError" in endings["reward"]
-        assert endings["fp16"] == 2 or ("deepspeed" in two.name and "Use bf16" in endings["fp16"])
+        assert "Use bf16" in endings["fp16"] if "deepspeed" in two.name else endings["fp16"] == 2
     for name in ("signal", "reward"):
         assert [path.name for path in (two / name).glob("checkpoint-*")] == ["checkpoint-1"]
 

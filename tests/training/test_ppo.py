@@ -6,11 +6,11 @@ import tiny
 import torch
 
 from eros import ErosError, Summarizer
-from eros.data.batches import SourceBatch
+from eros.data.batches import PAD, SourceBatch
+from eros.generation.sampler import sample_rollouts
 from eros.model.loading import load_model
-from eros.training.ppo.rollouts import sample
-from eros.training.ppo.step import rows_from
-from eros.training.ppo.watch import Watch
+from eros.training.ppo.monitor import PPOMonitor
+from eros.training.ppo.trainer import shuffled_rows
 
 
 def metrics(trainer):
@@ -88,14 +88,16 @@ def test_ratio_is_1_and_kl_is_0_despite_dropout_and_generation_settings(ppo, sft
 
 def test_rollouts_hold_the_log_probs_and_values_of_teacher_forcing(ppo):
     trainer = ppo(temperature=2.0, max_target_length=30)
-    policy = trainer._learner.policy
+    policy = trainer._policy
     torch.nn.init.normal_(policy.value_head.weight)
     sources = SourceBatch.of([row.source for row in tiny.prepared(trainer.model, tiny.pairs(24))])
-    sampled = sample(policy, sources, torch.arange(24), torch.rand(24, 29))
-    log_probs, values = policy(sources, sampled.actions)
-    assert len(set(sampled.mask.sum(1).tolist())) > 3, "rows must finish at different times"
-    assert torch.allclose(sampled.log_probs, log_probs, atol=1e-4)
-    assert torch.allclose(sampled.values, values * sampled.mask, atol=1e-3)
+    actions, *sampled = sample_rollouts(
+        trainer.model, sources, torch.arange(24), torch.rand(24, 29), 2.0, policy.value_head
+    )
+    (log_probs, values), mask = policy(sources, actions), actions != PAD
+    assert len(set(mask.sum(1).tolist())) > 3, "rows must finish at different times"
+    assert torch.allclose(sampled[0], log_probs, atol=1e-4)
+    assert torch.allclose(sampled[1], values * mask, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -118,12 +120,12 @@ def test_everything_stays_finite(ppo, options):
     rows = metrics(trainer)
     assert [row["step"] for row in rows] == [1, 2, 3]
     assert all(math.isfinite(value) for logs in trainer.state.log_history for value in logs.values())
-    assert all(weights.isfinite().all() for weights in trainer._learner.policy.parameters())
+    assert all(weights.isfinite().all() for weights in trainer._policy.parameters())
 
 
 def test_a_policy_that_stops_at_once_has_its_empty_summaries_scored_and_counted(ppo, bart):
     model = load_model(bart)
-    model.backbone.final_logits_bias[0, model.vocabulary.end_id] = 100
+    model.backbone.pretrained.final_logits_bias[0, model.vocabulary.end_id] = 100
     rows = metrics(ppo(model=model, validation=tiny.pairs(7), max_steps=1))
     assert (rows[0]["completions/empty"], rows[0]["objective/scores"], rows[0]["eval_empty_summaries"]) == (1, 0, 7)
 
@@ -138,13 +140,16 @@ def test_accumulation_changes_no_weight(ppo, trained, tmp_path):
 
 
 def test_with_several_generations_a_documents_own_level_of_reward_changes_nothing(ppo, trained, tmp_path):
+    groups = []
+
     def lifted(completions, id, **kwargs):
-        assert len(id) == 2 or id == [id[0]] * 3 + [id[3]] * 3
+        groups.append(id)
         return [value + int(name[1:]) for value, name in zip(length(completions), id, strict=True)]
 
     options = {"num_generations": 3, "per_device_train_batch_size": 2, "optim": "sgd", "learning_rate": 0.05}
     assert metrics(ppo("plain", rewards=length, **options))[-1]["epoch"] == 6 / 8
     ppo("lifted", rewards=lifted, **options).train()
+    assert [ids == [ids[0]] * 3 + [ids[-1]] * 3 for ids in groups[1:]] == [True] * 3  # The first call is the trial.
     assert tiny.same_weights(tmp_path / "plain", tmp_path / "lifted", 1e-4)
     assert not tiny.same_weights(tmp_path / "plain", trained, 1e-3)
 
@@ -220,7 +225,7 @@ def test_with_lora_the_reference_is_the_sft_model_and_shares_its_weights(ppo, sf
     ppo(**options).train()
     trainer = ppo(max_steps=5, resume_from_checkpoint="last", temperature=1.0, **options)
     trainer.train()
-    reference, expected = (trainer._learner.reference, tiny.log_probs(load_model(tmp_path / "sft"), tiny.pairs()))
+    reference, expected = (trainer._reference, tiny.log_probs(load_model(tmp_path / "sft"), tiny.pairs()))
     sources, targets = tiny.batches(trainer.model, tiny.pairs())
     assert torch.allclose(reference.log_probs(sources, targets.actions), expected, atol=1e-4)
     assert not torch.allclose(tiny.log_probs(trainer.model, tiny.pairs()), expected, atol=1e-2)
@@ -229,7 +234,7 @@ def test_with_lora_the_reference_is_the_sft_model_and_shares_its_weights(ppo, sf
 
 @pytest.mark.parametrize("use_peft", [False, True])
 def test_a_frozen_encoder_runs_once_a_document(ppo, monkeypatch, trained, use_peft):
-    encoder, calls = type(load_model(trained).backbone.get_encoder()), []
+    encoder, calls = type(load_model(trained).backbone.pretrained.get_encoder()), []
     forward = encoder.forward
     monkeypatch.setattr(encoder, "forward", lambda self, **inputs: calls.append(1) or forward(self, **inputs))
     ppo(freeze_encoder=True, use_peft=use_peft, validation=tiny.pairs(10), num_ppo_epochs=3).train()
@@ -237,7 +242,7 @@ def test_a_frozen_encoder_runs_once_a_document(ppo, monkeypatch, trained, use_pe
 
 
 def test_the_data_order_visits_every_row_once_an_epoch():
-    stream = [row for position in range(0, 21, 3) for row in rows_from(position, 3, 7, seed=1)]
+    stream = [row for position in range(0, 21, 3) for row in shuffled_rows(position, 3, 7, seed=1)]
     epochs = [stream[start : start + 7] for start in (0, 7, 14)]
     assert all(sorted(epoch) == list(range(7)) for epoch in epochs)
     assert epochs[0] != epochs[1]
@@ -247,7 +252,7 @@ def test_the_data_order_visits_every_row_once_an_epoch():
     ("kl", "entities", "warning"), [(2, 2.5, None), (30, 2.5, "KL is running away"), (2, 0.5, "entities are vanishing")]
 )
 def test_warns_once_when_kl_runs_away_or_entities_vanish(caplog, kl, entities, warning):
-    history, watch = [], Watch()
+    history, watch = [], PPOMonitor()
     for step, (now_kl, now_entities) in enumerate([(0, 3)] * 3 + [(kl, entities)] * 6, start=1):
         history.append(
             {"step": step, "objective/kl": now_kl, "completions/entities": now_entities, "completions/mean_length": 20}

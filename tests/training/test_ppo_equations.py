@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch import tensor
 
+from eros.generation.sampler import inverse_cdf
 from eros.training.ppo.advantages import adapted_kl_coef, gae, grpo, kl_shaped_rewards, leave_one_out, rloo, whiten
 from eros.training.ppo.losses import kl_loss, policy_loss, value_loss
-from eros.training.ppo.rollouts import _drawn
 
 MASK = tensor([[True, True, True], [True, False, False]])
 
@@ -66,5 +66,5 @@ def test_rloo_and_grpo_by_hand():
 def test_actions_are_drawn_by_their_probabilities_and_an_impossible_one_never():
     log_probs = torch.tensor([0, 0.2, 0, 0.5, 0.3, 0]).log().clamp(min=-1e9).expand(1001, -1)
     draws = torch.linspace(0, 1 - 2**-24, 1001)
-    counts = _drawn(log_probs, draws).flatten().bincount(minlength=6)
+    counts = inverse_cdf(log_probs, draws).flatten().bincount(minlength=6)
     assert counts.tolist() == pytest.approx([0, 200, 0, 500, 300, 0], abs=1) and counts[[0, 2, 5]].sum() == 0

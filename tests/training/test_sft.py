@@ -120,7 +120,7 @@ def test_long_targets_come_out_whole_in_validation_in_ppo_and_after_a_reload(sft
 def test_a_frozen_encoder_stays_as_it_was(sft, bart):
     trainer = sft(freeze_encoder=True)
     trainer.train()
-    before, after = load_model(bart).backbone.state_dict(), trainer.model.backbone.state_dict()
+    before, after = load_model(bart).backbone.pretrained.state_dict(), trainer.model.backbone.pretrained.state_dict()
     moved = {name for name in before if not torch.equal(before[name], after[name])}
     assert moved
     assert all(name.startswith("model.decoder.") and "embed_tokens" not in name for name in moved)

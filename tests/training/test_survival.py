@@ -86,7 +86,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(stage, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("value", "kept"), [(float("nan"), [1]), (1e38, [1, 2])])
 def test_a_run_that_diverges_keeps_its_last_good_checkpoint(stage, tmp_path, value, kept):
     trainer = stage("run", max_steps=4, save_steps=1, save_total_limit=1)
-    layer = trainer.model.backbone.get_decoder().layers[0].fc1
+    layer = trainer.model.backbone.pretrained.get_decoder().layers[0].fc1
     with pytest.raises(ErosError, match="Lower learning_rate"):
         at_step(trainer, 2, "on_step_end", lambda: layer.weight.data.fill_(value)).train()
     assert folders_in(tmp_path / "run") == [f"checkpoint-{step}" for step in kept]

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from eros.data.examples import Example
+from eros.data.files import format_of
 from eros.data.tables import TABLE_FORMATS
-from eros.data.text import decode_text, format_of
 from eros.extraction.errors import ErosError
+from eros.extraction.text import decode_text
 from eros.terminal import log, some
 
-MOST_BYTES = 20_000_000
-MOST_PDF_BYTES = 100_000_000
+MAX_BYTES = 20_000_000
+MAX_PDF_BYTES = 100_000_000
 
 _KINDS = {
     **dict.fromkeys([".txt", ".text"], "text"),
@@ -56,7 +57,7 @@ def kind_by_content(data: bytes) -> str:
 
 
 def most_bytes(kind: str | None) -> int:
-    return MOST_PDF_BYTES if kind in ("pdf", None) else MOST_BYTES
+    return MAX_PDF_BYTES if kind in ("pdf", None) else MAX_BYTES
 
 
 def document_of(data: bytes, kind: str, source: str) -> Example:

@@ -9,24 +9,24 @@ from itertools import pairwise
 import pypdfium2
 
 from eros.extraction.errors import ErosError, first_line
+from eros.extraction.sentences import has_final_stop
 from eros.terminal import log, some
 
-MOST_PAGES = 2000
-_LEAST_LETTERS = 40
+MAX_PAGES = 2000
+_MIN_LETTERS = 40
 """A page with a picture and fewer letters than this is taken for a scan: a stamp or a page number is no text."""
 _BROKEN_WORD = re.compile(r"(\w+)[\x02\ufffe]\s*(\w+)")
 _LIGATURE = re.compile(r"[\ufb00-\ufb06]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe]")
 _LIST_ITEM = re.compile(r"[•◦▪●○■–*-]\s|\(?(?:\d{1,2}|[a-z])[.)]\s")
-_SENTENCE_END = re.compile(r"""[.!?:]["'”’)]*\Z""")
 
 
 def pdf_text(data: bytes, source: str) -> str:
     """Raises ErosError for a scan. A page that is a scan among others is named in a warning."""
     try:
         with closing(pypdfium2.PdfDocument(data)) as document:
-            if len(document) > MOST_PAGES:
-                raise ErosError(f"{source}: it has {len(document)} pages, and eros reads {MOST_PAGES}. Split it.")
+            if len(document) > MAX_PAGES:
+                raise ErosError(f"{source}: it has {len(document)} pages, and eros reads {MAX_PAGES}. Split it.")
             pages, scans = zip(*map(_read_page, document), strict=True) if len(document) else ((), ())
     except pypdfium2.PdfiumError as error:
         mend = "Save it without its password" if "password" in str(error) else "Save it again"
@@ -45,7 +45,7 @@ def _read_page(page: pypdfium2.PdfPage) -> tuple[list[str], bool]:
     with closing(page):
         text = page.get_textpage().get_text_range()
         pictures = page.get_objects(filter=[pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])
-        scan = sum(map(str.isalpha, text)) < _LEAST_LETTERS and next(pictures, None) is not None
+        scan = sum(map(str.isalpha, text)) < _MIN_LETTERS and next(pictures, None) is not None
     return [" ".join(line.split()) for line in text.splitlines() if line.strip()], scan
 
 
@@ -59,9 +59,7 @@ def _without_running_lines(pages: list[list[str]]) -> list[str]:
         return {0, 1, len(lines) - 2, len(lines) - 1} if len(lines) > 4 else set()
 
     seen = Counter(found for lines in pages for found in {pattern(lines[at]) for at in edges(lines)})
-    running = {
-        found for found, count in seen.items() if count > max(1, len(pages) / 2) and not _SENTENCE_END.search(found)
-    }
+    running = {found for found, count in seen.items() if count > max(1, len(pages) / 2) and not _is_closed(found)}
     return [
         line
         for lines in pages
@@ -70,12 +68,16 @@ def _without_running_lines(pages: list[list[str]]) -> list[str]:
     ]
 
 
+def _is_closed(line: str) -> bool:
+    return has_final_stop(line) or line.endswith(":")
+
+
 def _paragraphs(lines: list[str]) -> str:
     """A line runs on into the next if it fills the width, or if the next begins in lower case."""
     width = sorted(map(len, lines))[int(0.8 * len(lines))] if lines else 0
     parts = lines[:1]
     for line, following in pairwise(lines):
-        full = len(line) + len(following.partition(" ")[0]) > (0.95 if _SENTENCE_END.search(line) else 0.8) * width
+        full = len(line) + len(following.partition(" ")[0]) > (0.95 if _is_closed(line) else 0.8) * width
         runs_on = (full or following[0].islower()) and not _LIST_ITEM.match(following)
         parts += [" " if runs_on else "\n\n", following]
     return "".join(parts)

@@ -6,7 +6,7 @@ weights at every such call, and leave a rank waiting for one that never comes.
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from torch import Tensor, nn
@@ -22,7 +22,7 @@ class FSDPEngine(Engine):
     """Between updates each rank holds its share of the trained weights, and always of their optimizer state."""
 
     @contextmanager
-    def whole(self) -> Iterator[None]:
+    def gathered_parameters(self) -> Iterator[None]:
         """By copies, since FSDP shards its own gathered weights again as soon as one rank asks for a state dict."""
         copies = self._gathered()
         self._put(copies)
@@ -31,10 +31,10 @@ class FSDPEngine(Engine):
         finally:
             self._put({copy: shard for shard, copy in copies.items()})
 
-    def learn(self, loss_of: Callable[[nn.Module], Tensor], last: bool) -> None:
-        self.module.set_requires_gradient_sync(last)
-        self.module.set_reshard_after_backward(last)
-        self._backward(loss_of(self.module))
+    def accumulating(self, sync_gradients: bool) -> AbstractContextManager[Any]:
+        self.module.set_requires_gradient_sync(sync_gradients)
+        self.module.set_reshard_after_backward(sync_gradients)
+        return nullcontext()
 
     def optimizer_state(self) -> dict[str, Any]:
         stored, state = self.optimizer.state_dict(), {}
@@ -44,11 +44,10 @@ class FSDPEngine(Engine):
                 state[number] = {name: v.cpu() if isinstance(v, Tensor) else v for name, v in gathered.items()}
         return stored | {"state": state}
 
-    def _number(self, norm: Tensor) -> float:
+    def _to_float(self, norm: Tensor) -> float:
         return float(_full(norm))
 
     def _start(self) -> None:
-        self.optimizer.zero_grad()
         warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view")  # No loss changes one in place.
         before = dict(self.model.named_parameters())
         # Frozen weights stay whole on each rank: PPO's reference shares them.

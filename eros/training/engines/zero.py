@@ -6,12 +6,12 @@ own checkpoints are pickles for one number of ranks, so the optimizer's state is
 
 import math
 import os
-from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import deepspeed
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from eros import distributed
 from eros.extraction.errors import ErosError
@@ -23,11 +23,17 @@ class ZeROEngine(Engine):
 
     _groups: list[list[Any]]
 
-    def learn(self, loss_of: Callable[[nn.Module], Tensor], last: bool) -> None:
-        self.module.set_gradient_accumulation_boundary(last)
-        self.module.backward(loss_of(self.module) * distributed.world_size())
+    def accumulating(self, sync_gradients: bool) -> AbstractContextManager[Any]:
+        self.module.set_gradient_accumulation_boundary(sync_gradients)
+        return nullcontext()
 
-    def _update(self) -> float:
+    def backward(self, loss: Tensor) -> None:
+        self.module.backward(loss * distributed.world_size())
+
+    def clip_gradients(self) -> None:
+        """DeepSpeed clips within its step."""
+
+    def optimizer_step(self) -> float:
         self.module.step()
         return float(self.module.get_global_grad_norm())
 
@@ -44,7 +50,6 @@ class ZeROEngine(Engine):
         return {"state": {number: entry for number, entry in state.items() if entry}, "param_groups": groups}
 
     def _start(self) -> None:
-        self.optimizer.zero_grad()
         self._groups = [list(group["params"]) for group in self.optimizer.param_groups]
         earlier = dict(self.optimizer.state)
         self.optimizer.state.clear()

@@ -24,7 +24,7 @@ class LabeledSentence(NamedTuple):
 
 def label_sentences(model: EEPD, texts: Sequence[Labeled]) -> list[LabeledSentence]:
     """Warns of the entities that no span can be: too long, across two sentences, or part of a word."""
-    settings, taught, lost = model.settings, [], []
+    settings, labeled, lost = model.settings, [], []
     for text in each(texts, "Tokenizing"):
         sentences = [LabeledSentence(sentence, []) for sentence in model.reader(text.text)]
         words = [(at, n, span) for at, item in enumerate(sentences) for n, span in enumerate(item.sentence.words)]
@@ -36,14 +36,14 @@ def label_sentences(model: EEPD, texts: Sequence[Labeled]) -> list[LabeledSenten
                 sentences[first[0]].spans.append((first[1], last[1] - first[1], kind))
             else:
                 lost.append(text.origin)
-        taught += sentences
+        labeled += sentences
     total = sum(len(text.entities) for text in texts)
     why = f"longer than max_span_words {settings.max_span_words}, across two sentences, or part of a word"
     if len(lost) == total:
         raise ErosError(f"each of the {total} entities is {why} ({some(lost, 1)}). Check the offsets.")
     if lost:
         log.warning(f"{len(lost)} of {total} entities cannot be learned, being {why} ({some(lost, 1)}).")
-    return taught
+    return labeled
 
 
 def collate(items: Sequence[LabeledSentence], max_span_words: int) -> dict[str, Any]:

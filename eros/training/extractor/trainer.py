@@ -1,22 +1,32 @@
 """Trains EEPD on α₁·label + α₂·binary + α₃·contrastive, and picks its threshold at each validation."""
 
+import hashlib
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
+from transformers import TrainerCallback
+from transformers.trainer_utils import PredictionOutput
 
 from eros import distributed
+from eros.data.labeled import Labeled, labeled_texts
+from eros.data.tables import Table, table_of
+from eros.evaluation.metrics import Scores
 from eros.evaluation.spans import best_threshold, keys, span_scores
 from eros.extraction.eepd.losses import binary_loss, contrastive_loss, label_loss
-from eros.extraction.eepd.model import SentenceBatch
+from eros.extraction.eepd.model import EEPD, SentenceBatch
 from eros.extraction.eepd.tagger import find
+from eros.extraction.entity import Entity, trimmed
 from eros.extraction.errors import ErosError
-from eros.terminal import in_batches
+from eros.terminal import in_batches, log
+from eros.training.base import ComputeMetrics
+from eros.training.extractor import storage
 from eros.training.extractor.batches import EpochSampler, collate, label_sentences
 from eros.training.extractor.config import ExtractorConfig
-from eros.training.extractor.run import ExtractorRun
 from eros.training.inputs import Rows
+from eros.training.records import Card
 from eros.training.supervised import SupervisedTrainer
 
 _LOWEST_THRESHOLD = 0.02
@@ -30,7 +40,9 @@ class ExtractorTrainer(SupervisedTrainer):
     `args`. Raises ErosError for bad input.
     """
 
-    _run: ExtractorRun
+    args: ExtractorConfig
+    model: EEPD
+    _stage, _shown = "EEPD", _SHOWN
 
     def __init__(
         self,
@@ -38,40 +50,84 @@ class ExtractorTrainer(SupervisedTrainer):
         args: ExtractorConfig | None = None,
         train_dataset: Rows | None = None,
         eval_dataset: Rows | None = None,
+        callbacks: Sequence[TrainerCallback] | None = None,
+        compute_metrics: ComputeMetrics | None = None,
+        optimizers: tuple[Any, Any] = (None, None),
+        optimizer_cls_and_kwargs: tuple[Any, dict[str, Any]] | None = None,
+        **unknown: Any,
     ) -> None:
-        run = ExtractorRun(args or ExtractorConfig(), (train_dataset, eval_dataset))
-        collator = partial(collate, max_span_words=run.args.max_span_words)
-        items, args = label_sentences(run.model, run.train_texts), run.args
-        self._sampler = EpochSampler(items, args.empty_sentence_share, args.per_device_train_batch_size, args.seed)
-        super().__init__(run, collator, items, run.validation_texts, run.callbacks(_SHOWN))
+        self._read_inputs(args or ExtractorConfig(), None, (train_dataset, eval_dataset), unknown)
+        args, train, validation = self.args, self._texts(self._train_table), self._texts(self._eval_table)
+        self._fingerprints = _fingerprint(train), _fingerprint(validation)
+        if not (labels := sorted({entity.label for text in train for entity in text.entities})):
+            raise ErosError(f"{self._train_table.source}: no row has an entity. Label some.")
+        if not validation:
+            log.warning("without validation_file the threshold stays at 0.5, which usually finds too few entities.")
+        if compute_metrics is None:
+            self._check_best_metric(["f1", "precision", "recall"])
+        self.model = storage.new_extractor(args, labels)
+        sentences = label_sentences(self.model, train)
+        self._sampler = EpochSampler(sentences, args.empty_sentence_share, args.per_device_train_batch_size, args.seed)
+        self._place_model(self.model, self.model.backbone)
+        super().__init__(
+            callbacks,
+            optimizer_cls_and_kwargs,
+            data_collator=partial(collate, max_span_words=args.max_span_words),
+            train_dataset=sentences,
+            eval_dataset=validation or None,
+            compute_metrics=compute_metrics,
+            optimizers=optimizers,
+        )
 
-    def evaluate(self, ignore_keys: Any = None) -> dict[str, float]:
-        """Set the threshold to the one with the best F1 on the validation data, and give the scores there."""
-        model, texts = self._run.model, self._run.validation_texts
+    def evaluate(
+        self, ignore_keys: Any = None, *, eval_dataset: Rows | None = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        """On the validation data, it first sets the threshold to the one with the best F1. On `eval_dataset`, not."""
+        if not all(isinstance(key, str) for key in ignore_keys or ()):
+            raise ErosError("ExtractorTrainer.evaluate takes rows by name: evaluate(eval_dataset=rows).")
+        texts = self.eval_dataset if eval_dataset is None else self._texts(table_of(eval_dataset, "eval_dataset"))
         if not texts:
             raise ErosError("there is no validation data. Give validation_file or eval_dataset.")
-        with (
-            self._engine.whole(),
-            distributed.synchronized_errors(),
-            self._run.signals.abandonable(),
-            self._engine.autocast(),
-        ):
-            batches = in_batches([texts[at].text for at in distributed.shard(len(texts))], 512, "Validating")
-            mine = [spans for batch in batches for spans in find(model, batch, _LOWEST_THRESHOLD)]
+        return self._report(self._tag_and_score(texts, tune=eval_dataset is None)[1], metric_key_prefix)
+
+    def predict(self, test_dataset: Rows, ignore_keys: Any = None, metric_key_prefix: str = "test") -> PredictionOutput:
+        """For each labeled row, a list of the `Entity`s found and one of those labeled; and the scores."""
+        texts = self._texts(table_of(test_dataset, "test_dataset"))
+        found, scores = self._tag_and_score(texts, tune=False)
+        labels = [text.entities for text in texts]
+        return PredictionOutput(found, labels, self._report(scores, metric_key_prefix, "on_predict"))
+
+    def _tag_and_score(self, texts: Sequence[Labeled], tune: bool) -> tuple[list[list[Entity]], Scores]:
+        settings, engine, mine = self.model.settings, self._engine, []
+        with engine.gathered_parameters(), distributed.synchronized_errors(), self._signals.abandonable():
+            for batch in in_batches([texts[at].text for at in distributed.shard(len(texts))], 512, "Validating"):
+                with engine.autocast():
+                    mine += find(self.model, batch, min(_LOWEST_THRESHOLD, settings.threshold))
+                self._notify("on_prediction_step")
         found = [spans for part in distributed.gather_object(mine) for spans in part]
-        confidences = dict(zip(keys(found), (span.confidence for spans in found for span in spans), strict=True))
-        threshold = model.settings.threshold = max(_LOWEST_THRESHOLD, best_threshold(texts, confidences) or 0.5)
-        scores = span_scores(texts, [[span for span in spans if span.confidence >= threshold] for spans in found])
+        if tune:
+            confidences = dict(zip(keys(found), (span.confidence for spans in found for span in spans), strict=True))
+            settings.threshold = max(_LOWEST_THRESHOLD, best_threshold(texts, confidences) or 0.5)
+        entities = [
+            [trimmed(text.text, *span[:3]) for span in spans if span.confidence >= settings.threshold]
+            for text, spans in zip(texts, found, strict=True)
+        ]
+        scores = span_scores(texts, entities)
         by_label = {f"f1/{label}": row["f1"] for label, row in scores.pop("labels").items()}
-        return self._report({**scores, "threshold": threshold, **by_label}, "eval")
+        own = self._user_metrics(entities, [text.entities for text in texts]) if self.compute_metrics else {}
+        return entities, {**scores, "threshold": settings.threshold, **by_label, **own}
+
+    def _texts(self, table: Table | None) -> list[Labeled]:
+        return labeled_texts(table, self.args.columns, self.args.skip_blank_rows) if table else []
 
     def _counts(self, batches: Sequence[dict[str, Any]]) -> int:
         return sum(len(batch["ids"]) for batch in batches)
 
-    def _loss(self, model: nn.Module, batch: dict[str, Any], counts: int) -> tuple[Tensor, dict[str, Tensor]]:
+    def _loss(self, model: nn.Module, inputs: dict[str, Any], counts: Any) -> tuple[Tensor, dict[str, Tensor]]:
         """Each term is summed over a sentence's spans and averaged over the sentences."""
-        args, spans = self.args, model(SentenceBatch(batch["ids"], batch["tokens"]))
-        classes = batch["classes"].to(spans.places.device)[spans.places.unbind(1)]
+        counts = counts or self._counts([inputs])
+        args, spans = self.args, model(SentenceBatch(inputs["ids"], inputs["tokens"]))
+        classes = inputs["classes"].to(spans.places.device)[spans.places.unbind(1)]
         terms = {
             "loss/label": label_loss(spans.label_logits, classes) / counts,
             "loss/binary": binary_loss(spans.entity_logits, classes) / counts,
@@ -87,3 +143,23 @@ class ExtractorTrainer(SupervisedTrainer):
 
     def _epoch_order(self, epoch: int) -> list[int]:
         return self._sampler.order(epoch)
+
+    def _write_model(self, folder: Path) -> None:
+        storage.save_extractor(self.model, folder)
+
+    def _load_weights(self, folder: Path) -> None:
+        storage.load_weights(self.model, folder)
+
+    def _card(self) -> Card:
+        settings = self.model.settings
+        return Card(
+            title="An EEPD entity extractor",
+            task="token-classification",
+            usage="```bash\neros extract policy.txt --extractor eepd:path/to/this/folder\n```",
+            facts={"Labels": len(settings.labels), "Longest span in words": settings.max_span_words},
+            caveat="The validation scores are at the threshold that was picked on the same data.",
+        )
+
+
+def _fingerprint(texts: Sequence[Labeled]) -> str:
+    return hashlib.sha256(repr([(text.text, text.entities) for text in texts]).encode()).hexdigest()[:16]

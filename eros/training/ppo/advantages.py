@@ -7,25 +7,25 @@ import torch
 from torch import Tensor
 
 
-def leave_one_out(scores: Tensor, siblings: int) -> Tensor:
-    """Each score [B] less the mean of its document's other summaries, which stand next to it.
+def leave_one_out(scores: Tensor, group_size: int) -> Tensor:
+    """Each score [B] less the mean of the others in its group: the summaries of the same document.
 
-    Much of a score is the document's doing. This takes that part out, and as a baseline adds no bias.
+    Much of a score's variance comes from the document. This baseline removes that part, and adds no bias.
     """
-    if siblings == 1:
+    if group_size == 1:
         return scores
-    groups = scores.view(-1, siblings)
-    return (groups - (groups.sum(1, keepdim=True) - groups) / (siblings - 1)).flatten()
+    groups = scores.view(-1, group_size)
+    return (groups - (groups.sum(1, keepdim=True) - groups) / (group_size - 1)).flatten()
 
 
-def rloo(scores: Tensor, kl: Tensor, siblings: int, kl_coef: float) -> Tensor:
-    """A summary's advantage [B] (Ahmadian et al., 2024): its score less its KL penalty, against its siblings'."""
-    return leave_one_out(scores - kl_coef * kl.sum(1), siblings)
+def rloo(scores: Tensor, kl: Tensor, group_size: int, kl_coef: float) -> Tensor:
+    """A summary's advantage [B] (Ahmadian et al., 2024): its score less its KL penalty, against its group's."""
+    return leave_one_out(scores - kl_coef * kl.sum(1), group_size)
 
 
-def grpo(scores: Tensor, siblings: int) -> Tensor:
-    """A summary's advantage [B] (Shao et al., 2024): its score, standardized among its siblings. KL is in the loss."""
-    groups = scores.view(-1, siblings)
+def grpo(scores: Tensor, group_size: int) -> Tensor:
+    """A summary's advantage [B] (Shao et al., 2024): its score, standardized within its group. KL is in the loss."""
+    groups = scores.view(-1, group_size)
     return ((groups - groups.mean(1, keepdim=True)) / (groups.std(1, keepdim=True) + 1e-4)).flatten()
 
 

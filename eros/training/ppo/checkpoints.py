@@ -8,7 +8,6 @@ from safetensors.torch import load_file, save_file
 
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.versioned import read_versioned, write_versioned
-from eros.model.loading import load_weights
 from eros.training.ppo.policy import Policy
 from eros.training.run_folder import VALUE_HEAD_FILE
 
@@ -37,11 +36,6 @@ def load_value_head(policy: Policy, folder: Path) -> None:
             f"{folder}: its value head, {VALUE_HEAD_FILE}, is missing or damaged. Resume from another checkpoint, "
             "or start a new run with this one as model_name_or_path."
         ) from error
-
-
-def load_policy(policy: Policy, folder: Path) -> None:
-    load_value_head(policy, folder)
-    load_weights(policy.model, folder)
 
 
 def save_state(folder: Path, state: PPOState) -> None:

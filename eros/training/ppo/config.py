@@ -21,7 +21,7 @@ class PPOConfig(SummarizerConfig):
     per_device_train_batch_size: int = option(8, "Documents rolled out a step, by each process.")
     advantage_estimator: str = option("gae", "gae, with a value head; or rloo or grpo, which need none.")
     num_generations: int = option(
-        None, "Summaries sampled for each document, and judged against each other. Default: 1 with gae, else 4."
+        None, "The group of summaries sampled for each document. Default: 1 with gae, else 4."
     )
     gradient_accumulation_steps: int = option(
         1, "Parts to split a minibatch into. It saves memory, and changes no result."

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from eros.data.batches import SourceBatch
-from eros.model.head import normalized
+from eros.model.heads.value import ValueHead
 from eros.model.lora import has_adapter
 from eros.model.spancopy import SpanCopyModel
 
@@ -19,28 +19,20 @@ class Policy(nn.Module):
     def __init__(self, model: SpanCopyModel, temperature: float, critic: bool = True) -> None:
         super().__init__()
         self.model, self.temperature = model, temperature
-        self.value_head = nn.Linear(model.backbone.config.hidden_size, 1)
-        nn.init.zeros_(self.value_head.weight)
-        nn.init.zeros_(self.value_head.bias)
-        self.value_head.requires_grad_(critic)
+        self.value_head = ValueHead(model.backbone.config.hidden_size).requires_grad_(critic)
         _switch_off_dropout(model)
-
-    def values(self, hidden: Tensor) -> Tensor:
-        """From decoder states [..., D] to values [...], in fp32."""
-        with torch.autocast(hidden.device.type, enabled=False):
-            return self.value_head(normalized(hidden)).squeeze(-1)
 
     def forward(self, sources: SourceBatch, actions: Tensor, documents: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The log-probabilities and values [R, T] of `actions` [R, T], which are about those `documents` [R]."""
         scored = self.model(sources, actions, self.temperature, documents)
-        return scored.log_probs, self.values(scored.hidden)
+        return scored.log_probs, self.value_head(scored.hidden)
 
 
-class Reference:
+class ReferenceModel:
     """The model as it is now. Only what will be trained is copied: with LoRA, the copy head alone."""
 
     def __init__(self, model: SpanCopyModel, temperature: float) -> None:
-        shared = [model.vocabulary, model.state_cache, *(p for p in model.parameters() if not p.requires_grad)]
+        shared = [model.vocabulary, model.backbone.state_cache, *(p for p in model.parameters() if not p.requires_grad)]
         shared += [model.backbone] if has_adapter(model) else []
         self.model, self.temperature = deepcopy(model, {id(part): part for part in shared}), temperature
         self.fingerprint = _fingerprint(model)
@@ -48,7 +40,7 @@ class Reference:
     @torch.no_grad()
     def log_probs(self, sources: SourceBatch, actions: Tensor, documents: Tensor | None = None) -> Tensor:
         self.model.eval()
-        with self.model.backbone.disable_adapter() if has_adapter(self.model) else nullcontext():
+        with self.model.backbone.pretrained.disable_adapter() if has_adapter(self.model) else nullcontext():
             return self.model(sources, actions, self.temperature, documents).log_probs
 
 

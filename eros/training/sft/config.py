@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from eros.limits import at_least, between, one_of
-from eros.model.settings import COPY_HEADS
+from eros.model.heads.copy import COPY_HEADS
 from eros.training.config import option
 from eros.training.summarizer_config import SummarizerConfig
 
@@ -32,7 +32,7 @@ class SFTConfig(SummarizerConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        one_of(self, "copy_head", COPY_HEADS)
+        one_of(self, "copy_head", tuple(COPY_HEADS))
         one_of(self, "tp_reduction", ("mean", "sum"))
         at_least(self, 0, "pick_ratio")
         between(self, 0, 1, "ce_weight", "relevance_weight")

@@ -12,27 +12,30 @@ from transformers import PreTrainedTokenizerBase, Seq2SeqTrainer, TrainerCallbac
 from eros import distributed
 from eros.data.batches import SourceBatch, TargetBatch
 from eros.data.examples import Examples
-from eros.data.preparation import Prepared
-from eros.data.tables import table_of
+from eros.data.preparation import Prepared, Truncation
+from eros.data.prepared_dataset import PreparedDataset
+from eros.evaluation.metrics import Scores
 from eros.terminal import in_batches, log
+from eros.training.base import ComputeMetrics
 from eros.training.inputs import Rows
 from eros.training.sft.config import SFTConfig
 from eros.training.sft.losses import Counts, entity_penalty, relevance_loss, sft_loss
 from eros.training.sft.picker import fit_picker
-from eros.training.summarizer_run import Model, SummarizerRun
+from eros.training.summarizer import SHOWN, Model, Sample, SummarizerTrainer
 from eros.training.supervised import SupervisedTrainer
 
-_LEAST_DEFAULT_TARGET_LENGTH = 64
+_MIN_DEFAULT_TARGET_LENGTH = 64
 
 
-class SFTTrainer(SupervisedTrainer, Seq2SeqTrainer):
+class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
     """Trains on λ·CE + (1 − λ)·TP, validates by generation, and leaves the model in `args.output_dir`.
 
     `model` is a Hub name, a folder or a loaded model; a data set is a `datasets.Dataset` or a list of dicts.
     What is not passed is read from `args`. Raises ErosError for bad input.
     """
 
-    _run: SummarizerRun
+    args: SFTConfig
+    _stage, _shown = "SFT", ("loss", "loss/ce", "loss/tp", "eval_loss", *SHOWN)
 
     def __init__(
         self,
@@ -44,39 +47,28 @@ class SFTTrainer(SupervisedTrainer, Seq2SeqTrainer):
         processing_class: PreTrainedTokenizerBase | None = None,
         peft_config: LoraConfig | None = None,
         callbacks: Sequence[TrainerCallback] | None = None,
+        compute_metrics: ComputeMetrics | None = None,
+        optimizers: tuple[Any, Any] = (None, None),
+        optimizer_cls_and_kwargs: tuple[Any, dict[str, Any]] | None = None,
+        **unknown: Any,
     ) -> None:
-        args = args or SFTConfig()
-        run = self._run = SummarizerRun(
-            "SFT", args, model, (train_dataset, eval_dataset), processing_class, "SFT learns from references."
-        )
-        run.check_best_metric(["loss"])
+        self._read_inputs(args or SFTConfig(), model, (train_dataset, eval_dataset), unknown)
+        self._load_start(model, processing_class, "SFT learns from references.")
+        args = self.args
+        if compute_metrics is None:
+            self._check_best_metric(["loss"])
         if args.copy_head == "none" and args.relevance_weight:
             log.warning("relevance_weight has no effect with copy_head none.")
-        run.model.set_head(args.copy_head, relevance=args.relevance_weight > 0)
+        self.model.set_head(args.copy_head, relevance=args.relevance_weight > 0)
         if args.pick_ratio is not None:
-            picker = fit_picker(run.train_examples, args.pick_ratio) if args.pick_ratio else None
-            run.model.settings = replace(run.model.settings, picker=picker)
-        run.choose_trained_weights(peft_config)
+            picker = fit_picker(self._train_examples, args.pick_ratio) if args.pick_ratio else None
+            self.model.settings = replace(self.model.settings, picker=picker)
+        self._choose_trained_weights(peft_config)
         if args.max_target_length is None:
             self._fit_target_length()
-        everyone = [*run.callbacks(["loss", "loss/ce", "loss/tp", "eval_loss"]), *(callbacks or ())]
-        super().__init__(run, _collate, self._rows(run.train_examples), self._rows(run.validation_examples), everyone)
-        self.processing_class = self.callback_handler.processing_class = run.model.vocabulary.tokenizer
-
-    def evaluate(
-        self, eval_dataset: Rows | None = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
-    ) -> dict[str, float]:
-        """The loss, and the scores of `eros evaluate`, on `eval_dataset` or else the run's validation data."""
-        run = self._run
-        rows = (
-            self.eval_dataset
-            if eval_dataset is None
-            else self._rows(run.examples(table_of(eval_dataset, "eval_dataset")))
-        )
-        samples, scores = run.validate(rows, self._engine, lambda written: {})
-        metrics = self._report({"loss": self._mean_loss(rows), **scores}, metric_key_prefix)
-        run.add_samples(self.state.global_step, "validation", samples)
-        return metrics
+        arguments = self._datasets() | {"compute_metrics": compute_metrics, "optimizers": optimizers}
+        self._place_model(self.model, self.model.backbone.pretrained)
+        super().__init__(callbacks, optimizer_cls_and_kwargs, data_collator=_collate, **arguments)
 
     def _epoch_order(self, epoch: int) -> list[int]:
         rng = torch.Generator().manual_seed(self.args.seed + epoch)
@@ -85,9 +77,10 @@ class SFTTrainer(SupervisedTrainer, Seq2SeqTrainer):
     def _counts(self, batches: Sequence[dict[str, Any]]) -> Counts:
         return Counts.of([batch["targets"] for batch in batches])
 
-    def _loss(self, model: nn.Module, batch: dict[str, Any], counts: Counts) -> tuple[Tensor, dict[str, Tensor]]:
-        args, targets = self.args, batch["targets"].to(self.args.device)
-        log_probs, _, relevance = model(batch["sources"].to(args.device), targets.actions)
+    def _loss(self, model: nn.Module, inputs: dict[str, Any], counts: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        counts = counts or self._counts([inputs])
+        args, targets = self.args, inputs["targets"].to(self.args.device)
+        log_probs, _, relevance = model(inputs["sources"].to(args.device), targets.actions)
         penalties = entity_penalty(log_probs, targets.place_starts, targets.place_ends, args.tp_reduction)
         terms = {"loss/ce": -log_probs.sum() / counts.actions, "loss/tp": penalties.sum() / counts.rows}
         if relevance is not None:
@@ -98,29 +91,33 @@ class SFTTrainer(SupervisedTrainer, Seq2SeqTrainer):
         return loss, terms
 
     @torch.no_grad()
-    def _mean_loss(self, rows: Sequence[Prepared]) -> float:
-        mine, size = distributed.shard(len(rows)), self.args.per_device_eval_batch_size
+    def _stage_scores(self, rows: Sequence[Prepared], samples: Sequence[Sample]) -> Scores:
+        mine, engine = distributed.shard(len(rows)), self._engine
         own = sum((self._counts([_collate([rows[at]])]) for at in mine), Counts(0, 0, 0))
-        counts = sum(distributed.gather_object(own), Counts(0, 0, 0))
-        with (
-            self._engine.whole(),
-            distributed.synchronized_errors(),
-            self._run.signals.abandonable(),
-            self._engine.autocast(),
-        ):
-            batches = (_collate([rows[at] for at in part]) for part in in_batches(mine, size, "Validation loss"))
-            share = sum(self._loss(self.model, batch, counts)[0].item() for batch in batches)
-        return sum(distributed.gather_object(share))
+        counts, share = sum(distributed.gather_object(own), Counts(0, 0, 0)), 0.0
+        with engine.gathered_parameters(), distributed.synchronized_errors(), self._signals.abandonable():
+            for part in in_batches(mine, self.args.per_device_eval_batch_size, "Validation loss"):
+                batch = self.data_collator([rows[at] for at in part])
+                with engine.autocast(), self.compute_loss_context_manager():
+                    share += self.compute_loss(self.model, batch, num_items_in_batch=counts).item()
+        return {"loss": sum(distributed.gather_object(share))}
 
-    def _rows(self, examples: Examples | None) -> Sequence[Prepared]:
-        run = self._run
-        return run.prepare(examples, run.model.head is not None, run.args.tp_supported_only)
+    def _prepare(self, examples: Examples) -> PreparedDataset:
+        rows = self._prepare_rows(
+            examples,
+            tag_sources=self.model.head is not None,
+            by_reference=examples is self._train_examples,
+            max_actions=self.model.actions_within(limit := self.model.max_target_length),
+            supported_only=self.args.tp_supported_only,
+        )
+        rows.report_truncation("target", Truncation(f"references are cut at max_target_length {limit}"))
+        return rows
 
     def _fit_target_length(self) -> None:
-        model = self._run.model
-        longest = max(len(model.vocabulary.tokenize(example.summary or "")[0]) for example in self._run.train_examples)
-        wanted = max(longest + len(model.opening), _LEAST_DEFAULT_TARGET_LENGTH)
-        model.generation_config.max_new_tokens = min(wanted, model.position_limit or wanted)
+        model = self.model
+        longest = max(len(model.vocabulary.tokenize(example.summary or "")[0]) for example in self._train_examples)
+        wanted = max(longest + len(model.opening), _MIN_DEFAULT_TARGET_LENGTH)
+        model.generation_config.max_new_tokens = min(wanted, model.backbone.position_limit or wanted)
 
 
 def _collate(rows: Sequence[Prepared]) -> dict[str, Any]:

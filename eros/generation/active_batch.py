@@ -1,0 +1,30 @@
+"""The rows of a batch that are still being decoded, so that one long summary does not make all the others as slow."""
+
+import torch
+from torch import Tensor
+from transformers import Cache
+
+from eros.model.backbones.base import Backbone
+from eros.model.memory import Memory
+
+_DROP_SHARE = 0.25
+"""Dropping rows copies the cache, which pays only when this share of them can go."""
+
+
+class ActiveBatch:
+    """`rows` [R] are the indices of those that `memory` and `cache` still hold, and `unfinished` [R] marks the live."""
+
+    def __init__(self, backbone: Backbone, memory: Memory, documents: Tensor, cache: Cache) -> None:
+        self.backbone, self.memory, self.cache = backbone, backbone.attend(memory, documents, cache)[0], cache
+        self.rows = torch.arange(len(documents), device=backbone.device)
+        self.unfinished = torch.ones_like(self.rows, dtype=torch.bool)
+
+    def finish(self, ended: Tensor) -> int:
+        """Mark those of `rows` that have `ended` [R]. Returns how many are left."""
+        self.unfinished &= ~ended
+        left = int(self.unfinished.sum())
+        if 0 < left <= (1 - _DROP_SHARE) * len(self.rows):
+            keep = self.unfinished.nonzero()[:, 0]
+            self.rows, self.unfinished, self.memory = self.rows[keep], self.unfinished[keep], self.memory.rows(keep)
+            self.backbone.select_rows(self.cache, self.memory, keep)
+        return left

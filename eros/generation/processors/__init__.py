@@ -1,0 +1,1 @@
+"""Rules on the next action, as transformers' `LogitsProcessor`s over tokens and copies."""

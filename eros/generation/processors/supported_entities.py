@@ -1,0 +1,151 @@
+"""Keeps a search away from names that the source does not support. It works on text, so any tokenizer will do."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import regex
+import torch
+from torch import Tensor
+from transformers import LogitsProcessor
+
+from eros.extraction.matching import entity_key
+from eros.extraction.variants import Words
+from eros.extraction.words import STOP, scan, words
+from eros.model.spancopy import SpanCopyModel
+
+_ACTIONS_TRIED = 128
+"""Of the likeliest, at each step. A beam with nothing allowed among them is given up."""
+_BEFORE_CAPITAL = regex.compile(r'[:\n]|["“]\Z')
+"""Besides a sentence's start, where an ordinary word may have a capital."""
+_SPELLINGS_TRIED = 20
+
+
+class WordFilter:
+    """What may be written about one document.
+
+    A word with a capital or a number in it must be one of the source's. Beyond that, it learns from each entity that
+    turns out to be unsupported.
+    """
+
+    def __init__(self, document: str, ordinary: Sequence[str]) -> None:
+        """`ordinary` are the sorted words that may open a sentence with a capital, whatever the source says."""
+        found = list(scan(document))
+        self._ordinary, self._source = ordinary, f" {' '.join(word for word, _, _ in found)} "
+        self._known = {"i", *(word for word, _, _ in found)}
+        self._spellings = sorted({document[start:end].casefold() for _, start, end in found})
+        self._banned: set[Words] = set()
+        self._bound: set[Words] = set()
+        """Runs of words that may go on only as they do in the source."""
+        self.longest = 1
+        """The most words that a rule looks at."""
+
+    def permit(self, name: str) -> None:
+        """The matching rule accepts variants, such as "Scottish" for "Scotland", that the source does not spell."""
+        self._known.update(words(name))
+
+    def forbid(self, names: Iterable[str]) -> None:
+        """Rule each out from the word where it leaves the source, so that no half of it is left standing.
+
+        If "two years" was ruled out earlier and "two months" comes next, "two" is bound to the source's wording.
+        """
+        stems = {ban[:-1] for ban in self._banned if len(ban) > 1}
+        for name in names:
+            found = list(scan(name))[1:]
+            if any(_is_name(word, name[start]) and word not in self._known for word, start, _ in found):
+                continue  # The first rule covers it.
+            key = entity_key(name)
+            ban = next((key[:n] for n in range(1, len(key)) if not self._has(key[:n])), key)
+            if ban[:-1] in stems:
+                self._bound.add(ban[:-1])
+            if ban:
+                self._banned.add(ban)
+                self.longest = max(self.longest, len(ban))
+
+    def allows(self, text: str, new_from: int, finished: bool) -> bool:
+        """Whether the words that reach beyond `new_from` may stand. Unless `finished`, the last may still grow."""
+        text = text.rstrip("\ufffd")  # The first bytes of a character.
+        found = list(scan(text))
+        for at, (word, start, end) in enumerate(found):
+            # Two characters back, since only now may it show that "1," did not go on to "1,000".
+            if end < new_from - 2 or word == STOP:
+                continue
+            before = tuple(earlier for earlier, _, _ in found[max(0, at - self.longest) : at])
+            attached = at > 0 and not text[found[at - 1][2] : start].strip(" -")
+            opens = at == 0 or before[-1] == STOP or bool(_BEFORE_CAPITAL.search(text, found[at - 1][2], start))
+            free = not _is_name(word, text[start]) or (opens and _has_word(self._ordinary, text[start:end].casefold()))
+            if (free or word in self._known) and self._may_follow(before, word, attached):
+                continue
+            lists = [self._spellings, self._ordinary] if opens else [self._spellings]
+            grown = (whole for known in lists for whole in _starting_with(known, text[start:].casefold()))
+            if finished or not any(self._may_follow(before, words(whole)[0], attached) for whole in grown):
+                return False
+        return True
+
+    def _may_follow(self, before: Words, word: str, attached: bool) -> bool:
+        for stem in (before[at:] for at in range(len(before) + 1)):
+            run = (*stem, word)
+            if run in self._banned or (attached and stem in self._bound and not self._has(run)):
+                return False
+        return True
+
+    def _has(self, run: Words) -> bool:
+        return f" {' '.join(run)} " in self._source
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """One row's search: it writes the actions `prefix`, then goes on under `word_filter`."""
+
+    word_filter: WordFilter
+    prefix: list[int]
+    names: list[str]
+
+
+class SupportedEntityLogitsProcessor(LogitsProcessor):
+    """Masks banned actions after the softmax, without renormalizing, so a beam that needed one falls behind."""
+
+    def __init__(self, model: SpanCopyModel, rewrites: Sequence[Rewrite], beams: int) -> None:
+        self.vocabulary, self.opening, self.rewrites, self.beams = model.vocabulary, len(model.opening), rewrites, beams
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        """From the actions so far [N, T] and the next one's scores [N, V + E] to new ones. N is rows times beams."""
+        if input_ids.shape[1] < self.opening:
+            return scores
+        allowed = torch.zeros(scores.shape, dtype=torch.bool)
+        likeliest = scores.topk(min(_ACTIONS_TRIED, scores.shape[1])).indices.tolist()
+        for at, taken in enumerate(input_ids[:, self.opening :].tolist()):
+            allowed[at, self._allowed(self.rewrites[at // self.beams], taken, likeliest[at])] = True
+        return scores.masked_fill(~allowed.to(scores.device), -torch.inf)
+
+    def _allowed(self, rewrite: Rewrite, taken: list[int], likeliest: list[int]) -> list[int]:
+        if len(taken) < len(rewrite.prefix):
+            return [rewrite.prefix[len(taken)]]
+        vocabulary, actions = self.vocabulary, []
+        width = vocabulary.size + len(rewrite.names)
+        if any(action >= width for action in taken):
+            return []  # A beam that was given up, and has been filled with anything.
+        recent = taken[len(rewrite.prefix) :][-8 - 4 * rewrite.word_filter.longest :]
+        new_from = len(vocabulary.render(recent, rewrite.names)[0])
+        for action in (action for action in likeliest if action < width):
+            text = vocabulary.render([*recent, action], rewrite.names)[0]
+            if rewrite.word_filter.allows(text, new_from, finished=action == vocabulary.end_id):
+                actions.append(action)
+                if len(actions) > self.beams:
+                    break
+        return actions
+
+
+def _is_name(word: str, first_character: str) -> bool:
+    """`word` is normalized, which writes "two" as a number."""
+    return first_character.isupper() or word[0].isdigit()
+
+
+def _starting_with(known: Sequence[str], start: str) -> list[str]:
+    at = bisect_left(known, start)
+    return [word for word in known[at : at + _SPELLINGS_TRIED] if word.startswith(start) and words(word)]
+
+
+def _has_word(known: Sequence[str], word: str) -> bool:
+    at = bisect_left(known, word)
+    return word in known[at : at + 1]

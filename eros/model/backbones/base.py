@@ -1,0 +1,118 @@
+"""What the heads, generation and training need of a pretrained model. A new family implements this.
+
+B is the sources, R the rows being decoded, S source tokens, T positions, V the vocabulary, D the model's width.
+"""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from transformers import Cache, GenerationConfig, PreTrainedConfig, PreTrainedModel
+
+from eros.data.batches import SourceBatch
+from eros.model.memory import Memory
+
+
+class Backbone(nn.Module, ABC):
+    """`pretrained` is the transformers model, or a `PeftModel` around it."""
+
+    auto_class: ClassVar[Any]
+    peft_task_type: ClassVar[str]
+    encoder_modules: ClassVar[str]
+    """A regular expression for the names of the modules that `freeze_encoder` freezes."""
+
+    state_cache: Any = None
+    """Holds the encoder's states while it is frozen."""
+
+    def __init__(self, pretrained: PreTrainedModel) -> None:
+        super().__init__()
+        self.pretrained = pretrained
+
+    @property
+    def config(self) -> PreTrainedConfig:
+        return self.pretrained.config
+
+    @property
+    def generation_config(self) -> GenerationConfig:
+        return self.pretrained.generation_config
+
+    @property
+    def device(self) -> torch.device:
+        return self.pretrained.device
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of logits, which can differ from the tokenizer's length."""
+        return self.pretrained.get_output_embeddings().weight.shape[0]
+
+    @property
+    def position_limit(self) -> int | None:
+        """The longest window or target that it can take. Relative positions, as in T5, set none."""
+        return getattr(self.config, "max_position_embeddings", None)
+
+    @staticmethod
+    @abstractmethod
+    def accepts(config: PreTrainedConfig) -> bool:
+        """Whether a model is of this family."""
+
+    @property
+    @abstractmethod
+    def window(self) -> int:
+        """The most source tokens to encode at once."""
+
+    @property
+    @abstractmethod
+    def decoder_prompt(self) -> list[int]:
+        """The tokens that every summary is forced to start with. They are no choice, and so no actions."""
+
+    @abstractmethod
+    def verify(self, ids: Tensor) -> None:
+        """Raises ErosError unless the methods below give the model's own logits for `ids` [1, T]."""
+
+    @abstractmethod
+    def encode(self, sources: SourceBatch) -> Memory:
+        """The states [B, S, D] and their mask."""
+
+    @abstractmethod
+    def attend(self, memory: Memory, documents: Tensor, cache: Cache | None = None) -> tuple[Memory, Cache | None]:
+        """The memory and the cache for summaries of those rows [R] of `memory`."""
+
+    @abstractmethod
+    def embed(self, tokens: Tensor) -> Tensor:
+        """From token ids [...] to the decoder's inputs [..., D]."""
+
+    @abstractmethod
+    def decode(self, inputs: Tensor, memory: Memory, cache: Cache | None) -> Tensor:
+        """From inputs [R, T, D] to hidden states [R, T, D]. A `cache` is read and extended."""
+
+    @abstractmethod
+    def logits(self, hidden: Tensor) -> Tensor:
+        """The model's own logits o_g, in fp32: from [N, D] to [N, V]."""
+
+    @abstractmethod
+    def new_cache(self) -> Cache: ...
+
+    @abstractmethod
+    def select_rows(self, cache: Cache, memory: Memory, rows: Tensor) -> None:
+        """Keep only those rows of `cache`."""
+
+    @abstractmethod
+    def reorder_beams(self, cache: Cache, beams: Tensor) -> None: ...
+
+    @abstractmethod
+    def freeze_encoder(self, cache_gigabytes: float) -> None:
+        """Freeze it, with the embeddings that it shares, and from now on encode each document once."""
+
+    @abstractmethod
+    def unfreeze_encoder(self) -> None:
+        """Undo `freeze_encoder`, if an earlier trainer called it."""
+
+    @abstractmethod
+    def decoding(self) -> AbstractContextManager[None]:
+        """Entered around a loop of decoding steps."""
+
+    @abstractmethod
+    def teacher_forcing(self) -> AbstractContextManager[None]:
+        """Entered around a pass that scores whole summaries."""

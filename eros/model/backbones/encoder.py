@@ -1,0 +1,76 @@
+"""Runs the encoder, and remembers a frozen one's states."""
+
+from collections import OrderedDict
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from eros.data.batches import PAD
+from eros.model.backbones.packing import Segments, packs
+from eros.terminal import log
+
+_TOKENS_PACKED = 2048
+"""Beyond this, matmuls get no faster, and the states no longer fit a CPU's cache."""
+
+
+def encode_rows(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
+    """From token ids [S] to states [S, D], for each row. A CPU is spared the padding; a GPU needs the batch."""
+    if not rows[0].is_cpu:
+        return encode_together(encoder, rows)
+    # One look-up for all, since the gradient of each is as large as the whole table. PEGASUS scales outside it.
+    table = encoder.embed_tokens(torch.cat(rows)) * getattr(encoder, "embed_scale", 1.0)
+    waiting, states = list(table.split(list(map(len, rows)))), []
+    while waiting:
+        fitting = sum(total <= _TOKENS_PACKED for total in accumulate(map(len, waiting))) if packs(encoder) else 1
+        group, waiting = waiting[: fitting or 1], waiting[fitting or 1 :]
+        lengths = list(map(len, group))
+        options = {"segments": Segments(lengths)} if len(group) > 1 else {}
+        found = encoder(inputs_embeds=pad_sequence(group, batch_first=True), **options).last_hidden_state
+        states += found.squeeze(0).split(lengths)
+    return states
+
+
+def encode_together(encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
+    """As `encode_rows`, in one padded batch."""
+    ids = pad_sequence(rows, batch_first=True, padding_value=PAD)
+    states = encoder(input_ids=ids.clamp(min=0), attention_mask=ids != PAD).last_hidden_state
+    return [row_states[: len(row)] for row_states, row in zip(states, rows, strict=True)]
+
+
+class StateCache:
+    """A frozen encoder's states by window, in host memory. When it is full, the longest unused go."""
+
+    def __init__(self, gigabytes: float) -> None:
+        self.room = gigabytes * 2**30
+        self.states: OrderedDict[bytes, Tensor] = OrderedDict()
+        self.overflowed = False
+
+    @torch.no_grad()
+    def encode_rows(self, encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
+        keys = [row.cpu().numpy().tobytes() for row in rows]
+        missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in self.states}
+        if missing:
+            encoder.eval()  # States that are kept must not carry one draw of dropout.
+            for key, states in zip(missing, self.encode_anew(encoder, list(missing.values())), strict=True):
+                self.states[key] = states.to("cpu", copy=True)
+                self.room -= states.nbytes
+        for key in keys:
+            self.states.move_to_end(key)
+        found = [self.states[key].to(rows[0].device) for key in keys]
+        self._make_room(keep=len(keys))
+        return found
+
+    def encode_anew(self, encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
+        # A resumed run fills the cache in another order, and rounding depends on a row's neighbors.
+        batches = [[row] for row in rows] if rows[0].is_cpu else [rows]
+        return [states for batch in batches for states in encode_rows(encoder, batch)]
+
+    def _make_room(self, keep: int) -> None:
+        while self.room < 0 and len(self.states) > keep:
+            self.room += self.states.popitem(last=False)[1].nbytes
+            if not self.overflowed:
+                log.warning("the encoder's states no longer fit encoder_cache_gb, so some are computed again.")
+                self.overflowed = True

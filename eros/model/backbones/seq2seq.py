@@ -1,0 +1,134 @@
+"""Encoder-decoders: BART, T5, PEGASUS, and any other whose parts give its own logits when called as here."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForSeq2SeqLM, Cache, PreTrainedConfig, PreTrainedModel
+
+from eros.data.batches import PAD, SourceBatch
+from eros.extraction.errors import ErosError
+from eros.model.backbones.attention import cross_attention_cache, empty_cache
+from eros.model.backbones.base import Backbone
+from eros.model.backbones.embeddings import output_logits, sparse_lookups
+from eros.model.backbones.encoder import StateCache, encode_rows
+from eros.model.backbones.packing import Segments, allow_packing, packs
+from eros.model.memory import Memory
+
+_TESTED_TYPES = ("bart", "t5", "pegasus")
+_T5_WINDOW = 512
+"""The length that T5 was trained on."""
+
+
+class Seq2SeqBackbone(Backbone):
+    auto_class = AutoModelForSeq2SeqLM
+    peft_task_type = "SEQ_2_SEQ_LM"
+    encoder_modules = r"(.*\.)?encoder\..*"
+
+    def __init__(self, pretrained: PreTrainedModel) -> None:
+        super().__init__(pretrained)
+        allow_packing(pretrained)
+
+    @staticmethod
+    def accepts(config: PreTrainedConfig) -> bool:
+        return config.is_encoder_decoder
+
+    @property
+    def window(self) -> int:
+        return self.position_limit or _T5_WINDOW
+
+    @property
+    def decoder_prompt(self) -> list[int]:
+        forced = self.generation_config.forced_bos_token_id  # BART starts from its end token, and must write <s>.
+        return [self.generation_config.decoder_start_token_id] + ([] if forced is None else [forced])
+
+    @torch.no_grad()
+    def verify(self, ids: Tensor) -> None:
+        if self.config.model_type in _TESTED_TYPES:
+            return
+        try:
+            own = self.eval().pretrained(input_ids=ids, decoder_input_ids=ids).logits[0].float()
+            states = encode_rows(self.pretrained.get_encoder(), list(ids))[0][None]
+            ours = self.logits(self.decode(self.embed(ids), Memory(states), None)[0])
+            same = torch.allclose(ours, own, atol=1e-2, rtol=1e-2)
+        except (AttributeError, TypeError, ValueError):
+            same = False
+        if not same:
+            raise ErosError(f"eros cannot run {self.config.model_type} models. Use BART, T5 or PEGASUS.")
+
+    def encode(self, sources: SourceBatch) -> Memory:
+        mask = sources.ids != PAD
+        windows = list(sources.ids[mask].split(sources.windows[sources.windows != PAD].tolist()))
+        run = self.state_cache.encode_rows if self.state_cache else encode_rows
+        joined = torch.cat(run(self.pretrained.get_encoder(), windows))
+        return Memory(pad_sequence(list(joined.split(mask.sum(1).tolist())), batch_first=True), mask)
+
+    def attend(self, memory: Memory, documents: Tensor, cache: Cache | None = None) -> tuple[Memory, Cache | None]:
+        """Cross-attention keys and values are computed once a document, however many summaries it gets."""
+        decoder, states, mask = self.pretrained.get_decoder(), memory.last_hidden_state, memory.mask
+        if not packs(decoder):
+            return memory.rows(documents), cross_attention_cache(decoder, states, mask, documents, cache)
+        segments = Segments(mask.sum(1).tolist(), list(range(len(mask))))
+        packed: dict[str, Any] = {**memory, "last_hidden_state": states[mask][None], "mask": None, "segments": segments}
+        return Memory(**packed).rows(documents), cache
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self.pretrained.get_decoder().embed_tokens(tokens)
+
+    def decode(self, inputs: Tensor, memory: Memory, cache: Cache | None) -> Tensor:
+        return self.pretrained.get_decoder()(
+            inputs_embeds=inputs,
+            encoder_hidden_states=memory.last_hidden_state,
+            encoder_attention_mask=memory.mask,
+            cache=cache,
+            use_cache=cache is not None,
+            **({"segments": memory.segments} if memory.segments else {}),
+        ).last_hidden_state
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        if getattr(self.config, "scale_decoder_outputs", False):
+            hidden = hidden * hidden.shape[-1] ** -0.5
+        logits = output_logits(self.pretrained.get_output_embeddings(), hidden).float()
+        bias = getattr(self.pretrained, "final_logits_bias", None)
+        return logits if bias is None else logits.add_(bias)
+
+    def new_cache(self) -> Cache:
+        return empty_cache()
+
+    def select_rows(self, cache: Cache, memory: Memory, rows: Tensor) -> None:
+        (cache.self_attention_cache if memory.segments else cache).batch_select_indices(rows)
+
+    def reorder_beams(self, cache: Cache, beams: Tensor) -> None:
+        # A document's beams all attend to the same source, so the cross-attention cache can stay as it is.
+        cache.self_attention_cache.reorder_cache(beams)
+
+    def freeze_encoder(self, cache_gigabytes: float) -> None:
+        self.pretrained.get_encoder().requires_grad_(False)
+        self.pretrained.get_input_embeddings().requires_grad_(False)
+        self.state_cache = StateCache(cache_gigabytes)
+
+    def unfreeze_encoder(self) -> None:
+        if self.state_cache is not None:
+            self.requires_grad_(True)
+            self.state_cache = None
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """autocast caches its cast of a weight only if that requires a gradient, and would recast others every step."""
+        parts = self.pretrained.get_decoder(), self.pretrained.get_output_embeddings()
+        mixed = torch.is_autocast_enabled(self.device.type) and not torch.is_grad_enabled()
+        frozen = [weights for part in parts for weights in part.parameters() if mixed and not weights.requires_grad]
+        for weights in frozen:
+            weights.requires_grad_(True)
+        try:
+            yield
+        finally:
+            for weights in frozen:
+                weights.requires_grad_(False)
+            torch.clear_autocast_cache()
+
+    def teacher_forcing(self) -> AbstractContextManager[None]:
+        return sparse_lookups(self.pretrained)

@@ -1,0 +1,19 @@
+"""PPO's value head."""
+
+import torch
+from torch import Tensor, nn
+
+from eros.model.heads.copy import normalized
+
+
+class ValueHead(nn.Linear):
+    """From decoder states [..., D] to values [...], in fp32. It starts at zero."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, 1)
+        nn.init.zeros_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        with torch.autocast(hidden.device.type, enabled=False):
+            return super().forward(normalized(hidden)).squeeze(-1)

@@ -1,0 +1,35 @@
+"""The encoded sources. B is the rows, S source tokens, E copy candidates, D the model's width."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from transformers.utils import ModelOutput
+
+
+@dataclass
+class Memory(ModelOutput):
+    """All that the decoder needs of the sources."""
+
+    last_hidden_state: Tensor
+    """[B, S, D]"""
+    mask: Any = None
+    """[B, S]"""
+    present: Any = None
+    """[B, E]: False for a padded slot. This and the rest are None without a copy head."""
+    entity_keys: Any = None
+    """[B, E, D]"""
+    entity_inputs: Any = None
+    """[B, E, D]: the decoder's input after a copy."""
+    spellings: Any = None
+    """[B, E, L]: each entity's tokens."""
+    first_tokens: Any = None
+    """[B, E, 2]: with and without a space before it."""
+    relevance: Any = None
+    """[B, E]: the logit of Global Relevance."""
+    segments: Any = None
+    """If set, the states are those of all sources in one row, [1, N, D], and there is no mask."""
+
+    def rows(self, index: Tensor | list[int]) -> "Memory":
+        shared = {"last_hidden_state": self.last_hidden_state} if self.segments else {}
+        return Memory(**{name: value[index] for name, value in self.items() if name not in shared}, **shared)

@@ -1,0 +1,73 @@
+"""How a model's folder holds its extractor: a copy of each folder and term list, and the name of each function.
+
+Loading a model must not run code that its author chose. So a function is imported only if this user has saved a model
+with it before, which a marker in the cache records.
+"""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from eros.data.entity_cache import cache_folder
+from eros.extraction.errors import ErosError
+from eros.extraction.loading import Part, parse_spec, spec_of
+
+Writers = dict[str, tuple[str, Callable[[Path], object]]]
+"""For each subfolder, where its content comes from, and how to write it."""
+
+
+def to_store(spec: str) -> tuple[str, Writers]:
+    """The spec for `eros.json`, and the subfolders that it points at."""
+    parts, writers = parse_spec(spec), Writers()
+    for at, part in enumerate(parts):
+        source, name = Path(part.name).expanduser(), _subfolder(at)
+        if part.kind == "file":
+            with suppress(OSError):  # Without the marker, loading asks for the function's name.
+                _marker(part).parent.mkdir(parents=True, exist_ok=True)
+                _marker(part).touch()
+        elif part.kind == "terms":
+            writers[name] = part.name, partial(_copy_into, source)
+            parts[at] = part._replace(name=f"{name}/{_terms_name(source)}")
+        elif part.kind != "python" and source.is_dir():
+            writers[name] = part.name, partial(shutil.copytree, source, ignore=shutil.ignore_patterns("checkpoint-*"))
+            parts[at] = part._replace(name=name)
+    return spec_of(parts), writers
+
+
+def from_store(spec: str, folder: Path) -> str:
+    """The spec of `eros.json`, with whole paths to the copies in `folder`."""
+    return spec_of(
+        [
+            part._replace(name=str(folder.resolve() / part.name)) if part.name.split("/")[0] == _subfolder(at) else part
+            for at, part in enumerate(parse_spec(spec))
+        ]
+    )
+
+
+def refuse_foreign_code(spec: str) -> None:
+    for part in parse_spec(spec):
+        if part.kind == "file" and not _marker(part).exists():
+            raise ErosError(
+                f"the model's extractor is {spec}, and eros runs no code that a model names unless you trained with it "
+                "here. If you trust that function, name it with --extractor."
+            )
+
+
+def _subfolder(number: int) -> str:
+    return f"extractor-{number + 1}" if number else "extractor"
+
+
+def _marker(part: Part) -> Path:
+    return cache_folder() / "functions" / hashlib.sha256(part.name.encode()).hexdigest()
+
+
+def _copy_into(source: Path, folder: Path) -> None:
+    folder.mkdir()
+    shutil.copyfile(source, folder / _terms_name(source))
+
+
+def _terms_name(source: Path) -> str:
+    return "terms.txt.gz" if source.suffix.lower() == ".gz" else "terms.txt"

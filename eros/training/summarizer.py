@@ -1,0 +1,247 @@
+"""What the trainers of summarizers share: the starting model, the prepared rows, and evaluation by generation."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from peft import LoraConfig, PeftModel
+from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, set_seed
+from transformers.trainer_utils import PredictionOutput
+
+from eros import distributed
+from eros.data.batches import PAD, padded
+from eros.data.casing import warn_if_lower_cased
+from eros.data.examples import Examples
+from eros.data.preparation import Prepared, Truncation
+from eros.data.prepared_dataset import PreparedDataset, prepare_dataset
+from eros.data.tables import Table, table_of
+from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores, aggregate
+from eros.evaluation.scoring import score_examples
+from eros.extraction.errors import ErosError
+from eros.generation.loop import DecodingLoop, in_groups
+from eros.generation.options import Decoding
+from eros.generation.summary import Completion, Summary
+from eros.model.loading import load_model, load_weights, set_extractor, set_max_source_length, wrap
+from eros.model.lora import add_adapter, has_adapter, merge_adapter
+from eros.model.saving import save_model
+from eros.model.spancopy import SpanCopyModel
+from eros.terminal import log
+from eros.training import records
+from eros.training.inputs import Rows, lora_config
+from eros.training.strict import refuse_arguments
+from eros.training.summarizer_config import SummarizerConfig
+from eros.training.trainer import LoopTrainer
+
+Model: TypeAlias = str | Path | PreTrainedModel | SpanCopyModel
+
+SAMPLES_PER_LOG = 4
+SHOWN = ("eval_rougeL", "eval_src_p", "eval_sum_r", "eval_entities_per_summary", "eval_words_per_summary")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A summary without its document, small enough to keep and to send between ranks."""
+
+    id: str | int
+    summary: Summary
+    token_ids: list[int]
+    reference: str | None
+    columns: dict[str, Any]
+
+
+class SummarizerTrainer(LoopTrainer):
+    args: SummarizerConfig
+    model: SpanCopyModel
+
+    def evaluate(
+        self,
+        eval_dataset: Rows | None = None,
+        ignore_keys: Any = None,
+        metric_key_prefix: str = "eval",
+        **decoding: Any,
+    ) -> dict[str, float]:
+        """The loss or the rewards, and the scores of `eros evaluate`, on `eval_dataset` or the validation data.
+
+        `decoding` is as for `Summarizer`. Without it, the model decodes as it will once saved.
+        """
+        samples, scores = self._generate_and_score(eval_dataset, "eval_dataset", decoding)
+        metrics = self._report(scores, metric_key_prefix)
+        self._add_samples("validation", samples)
+        return metrics
+
+    def predict(
+        self, test_dataset: Rows, ignore_keys: Any = None, metric_key_prefix: str = "test", **decoding: Any
+    ) -> PredictionOutput:
+        """The token ids of each summary and reference, as `Seq2SeqTrainer` gives them, and the scores of `evaluate`."""
+        samples, scores = self._generate_and_score(test_dataset, "test_dataset", decoding)
+        return PredictionOutput(*self._token_arrays(samples), self._report(scores, metric_key_prefix, "on_predict"))
+
+    def _prepare(self, examples: Examples) -> PreparedDataset:
+        raise NotImplementedError
+
+    def _validation_samples(self, completions: Sequence[Completion]) -> list[Sample]:
+        return self._samples(completions)
+
+    def _stage_scores(self, rows: Sequence[Prepared], samples: Sequence[Sample]) -> Scores:
+        """What the stage optimizes, on rows that have all the columns that training needs."""
+        raise NotImplementedError
+
+    def _load_start(self, model: Model | None, tokenizer: PreTrainedTokenizerBase | None, why_references: str) -> None:
+        """Check the examples, and load the model and its extractor. `why_references` is empty if none are needed."""
+        self._why_references, args = why_references, self.args
+        self._train_examples = self._examples(self._train_table, why_references)
+        self._eval_examples = self._examples(self._eval_table, why_references) if self._eval_table else None
+        self._fingerprints = self._train_examples.fingerprint, getattr(self._eval_examples, "fingerprint", "")
+        self.model = _starting_model(args, model, tokenizer)
+        self._extractor = set_extractor(self.model, args.extractor, args.use_kernels)
+        args.max_source_length, args.extractor = self.model.settings.max_source_length, self._extractor.spec
+        warn_if_lower_cased(self._train_examples, self._extractor)
+
+    def _examples(self, table: Table, why_references: str) -> Examples:
+        try:
+            self.args.columns.find("summary", table.header, table.source, required=bool(why_references))
+        except ErosError as error:
+            raise ErosError(f"{error} {why_references}".strip()) from None
+        need, optional = (["summary"], []) if why_references else ([], ["summary"])
+        return Examples(table, self.args.columns, need, optional=optional, skip_blank_rows=self.args.skip_blank_rows)
+
+    def _prepare_rows(self, examples: Examples, **options: Any) -> PreparedDataset:
+        rows = prepare_dataset(examples, self._extractor, self.model.vocabulary, self.model.reading, **options)
+        rows.report_truncation("source", Truncation.of_documents(self.model.reading))
+        return rows
+
+    def _datasets(self) -> dict[str, Any]:
+        """The arguments of `Trainer` that hold data."""
+        self.args.max_target_length = self.model.max_target_length
+        return {
+            "train_dataset": self._prepare(self._train_examples),
+            "eval_dataset": self._prepare(self._eval_examples) if self._eval_examples else None,
+            "processing_class": self.model.vocabulary.tokenizer,
+        }
+
+    def _choose_trained_weights(self, peft_config: LoraConfig | None) -> None:
+        if config := peft_config or lora_config(self.args):
+            add_adapter(self.model, config, decoder_only=self.args.freeze_encoder)
+        if self.args.freeze_encoder:
+            self.model.backbone.freeze_encoder(self.args.encoder_cache_gb)
+
+    def _check_best_metric(self, known: Sequence[str]) -> None:
+        has_references = any(example.summary for example in self._eval_examples or ())
+        super()._check_best_metric([*known, *(REFERENCE_METRICS if has_references else ()), *REFERENCE_FREE_METRICS])
+
+    def _generate_and_score(
+        self, data: Rows | None, name: str, decoding: dict[str, Any]
+    ) -> tuple[list[Sample], Scores]:
+        """Each rank decodes its share. Returns all the rows in order, and the means."""
+        known = [option.name for option in fields(Decoding)]
+        refuse_arguments("decoding", {k: v for k, v in decoding.items() if k not in known}, f"Use {', '.join(known)}.")
+        generation, size = Decoding(**decoding).applied_to(self.model), self.args.per_device_eval_batch_size
+        rows, complete = self.eval_dataset if data is None else data, True
+        if rows is None:
+            raise ErosError("there is no validation data. Give validation_file or eval_dataset.")
+        if not isinstance(rows, PreparedDataset):
+            table = table_of(rows, name)
+            complete = not self._why_references or bool(self.args.columns.match("summary", table.header))
+            rows = self._prepare(self._examples(table, self._why_references * complete))
+        mine, found = distributed.shard(len(rows)), list[tuple[Sample, Scores]]()
+        with self._engine.gathered_parameters(), distributed.synchronized_errors(), self._signals.abandonable():
+            for group in in_groups(len(mine), size):
+                with self._engine.autocast():
+                    done = DecodingLoop(self.model, self._extractor, [rows[at] for at in mine[group]], generation).run(
+                        size
+                    )
+                scores = score_examples([c.row.example for c in done], [c.summary for c in done], self._extractor)
+                found += zip(self._validation_samples(done) if complete else self._samples(done), scores, strict=True)
+                for _ in range(math.ceil(len(done) / size)):
+                    self._notify("on_prediction_step")
+        samples, row_scores = zip(*(pair for part in distributed.gather_object(found) for pair in part), strict=True)
+        means = (self._stage_scores(rows, samples) if complete else {}) | aggregate(row_scores)
+        means["unfinished_summaries"] = sum(sample.summary.truncated for sample in samples)
+        return list(samples), means | (self._user_metrics(*self._token_arrays(samples)) if self.compute_metrics else {})
+
+    def _samples(self, completions: Sequence[Completion]) -> list[Sample]:
+        samples = []
+        for done in completions:
+            example, ids = done.row.example, self.model.vocabulary.expand(done.actions, done.row.source.names)
+            samples.append(Sample(example.id, done.summary, ids, example.summary, {}))
+        return samples
+
+    def _token_arrays(self, samples: Sequence[Sample]) -> tuple[Any, Any]:
+        """Predictions padded with the pad token, and labels, if there are references, with −100."""
+
+        def array(rows: Iterable[list[int]], padding: int) -> Any:
+            ids = padded(list(rows)).numpy()
+            return np.where(ids == PAD, padding, ids)
+
+        words = self.model.vocabulary
+        labels = array((words.tokenize(sample.reference or "")[0] + [words.end_id] for sample in samples), -100)
+        predictions = array((sample.token_ids for sample in samples), words.tokenizer.pad_token_id)
+        return predictions, labels if any(sample.reference for sample in samples) else None
+
+    def _add_samples(self, split: str, samples: Sequence[Sample]) -> None:
+        """Append the first few to `samples.jsonl`, while a run is under way."""
+        if not self._keep_best.training or not distributed.is_main_process():
+            return
+        about = {"step": self.state.global_step, "split": split}
+        rows = (about | {"id": s.id, **s.summary.to_dict(), "reference": s.reference, **s.columns} for s in samples)
+        records.add_samples(Path(self.args.output_dir), islice(rows, SAMPLES_PER_LOG))
+        if split == "validation":
+            log.info(f"sample: {' '.join(samples[0].summary.split()):.300}")
+
+    def _write_model(self, folder: Path) -> None:
+        save_model(self.model, folder)
+
+    def _load_weights(self, folder: Path) -> None:
+        load_weights(self.model, folder)
+
+    def _card(self) -> records.Card:
+        model = self.model
+        return records.Card(
+            title=f"A summarizer trained by {self._stage}",
+            task="summarization",
+            usage='```python\nfrom eros import Summarizer\n\nSummarizer.from_pretrained("FOLDER_OR_NAME")(texts)\n```',
+            facts={
+                "Copy head": model.settings.copy_head,
+                "Trained with LoRA": "yes" if has_adapter(model) else "no",
+                "Reads picked sentences": "yes" if model.settings.picker else "no",
+                "Tokens read of a document": model.settings.max_source_length,
+                "Most tokens in a summary": model.max_target_length,
+            },
+            caveat="Load the folder with eros: transformers alone leaves out the copy head. A summary can still name "
+            "an entity that its source lacks, or give a real one the wrong role.",
+        )
+
+
+def _starting_model(
+    args: SummarizerConfig, given: Model | None, tokenizer: PreTrainedTokenizerBase | None
+) -> SpanCopyModel:
+    """The model with any earlier adapter merged, set to read and write as `args` say."""
+    set_seed(args.seed)
+    if isinstance(given, PeftModel):
+        raise ErosError("model: it has an adapter already. Pass the plain model, with peft_config or use_peft.")
+    if isinstance(given, SpanCopyModel):
+        model = given
+    elif isinstance(given, PreTrainedModel):
+        if tokenizer is None and not given.name_or_path:
+            raise ErosError("model: it has no name to find a tokenizer by. Pass one as processing_class.")
+        model = wrap(given, tokenizer or AutoTokenizer.from_pretrained(given.name_or_path))
+    else:
+        model = load_model(args.model_name_or_path, tokenizer=tokenizer)
+    model.backbone.unfreeze_encoder()
+    merge_adapter(model)
+    set_max_source_length(model, args.max_source_length)
+    decoding = Decoding(
+        num_beams=args.generation_num_beams,
+        no_repeat_ngram_size=args.generation_no_repeat_ngram_size,
+        length_penalty=args.generation_length_penalty,
+        min_target_length=args.generation_min_length,
+        max_target_length=args.max_target_length,
+    )
+    # Training teaches the model when to stop. A minimum from its earlier data would overrule that.
+    model.generation_config.min_new_tokens = None
+    model.backbone.pretrained.generation_config = decoding.applied_to(model)
+    return model

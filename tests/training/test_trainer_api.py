@@ -1,0 +1,233 @@
+"""Each method and argument of `transformers.Trainer` works, or raises with what to use."""
+
+import inspect
+import json
+
+import numpy as np
+import pytest
+import tiny
+import torch
+import yaml
+from transformers import AutoModelForSeq2SeqLM, Seq2SeqTrainer, Trainer, TrainerCallback
+
+from eros import ErosError, ExtractorConfig, ExtractorTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
+from eros.evaluation.systems import system_of
+from eros.training.strict import UNUSED_ARGUMENTS, UNUSED_METHODS
+
+STAGES = {"sft": SFTTrainer, "ppo": PPOTrainer, "eepd": ExtractorTrainer}
+CALLED_BY_THE_LOOP = (
+    "training_step compute_loss compute_loss_context_manager autocast_smart_context_manager create_optimizer "
+    "create_scheduler create_optimizer_and_scheduler get_optimizer_cls_and_kwargs get_decay_parameter_names evaluate "
+    "log save_model get_total_train_batch_size is_local_process_zero is_world_process_zero add_callback "
+    "remove_callback create_accelerator_and_postprocess train"
+).split()
+CALLED_BY_USERS = "predict create_model_card push_to_hub pop_callback end load_generation_config".split()
+CALLED_BY_USERS += (
+    "get_sp_size get_cp_size get_tp_size get_num_trainable_parameters get_learning_rates get_optimizer_group "
+    "log_metrics metrics_format save_metrics save_state"
+).split()
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    return tiny.save_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(params=STAGES)
+def build(request, trained, encoder, tmp_path):
+    """Builds a subclass with the given `methods`. Other keywords are `Trainer`'s."""
+
+    def trainer(methods=None, options=None, name="run", model=trained, **arguments):
+        kind = type("Mine", (STAGES[request.param],), methods or {})
+        options = {"output_dir": tmp_path / name, "max_steps": 2, "eval_steps": 2, "use_cpu": True} | (options or {})
+        options = {"learning_rate": 1e-3, "logging_steps": 1, "warmup_steps": 0} | options
+        if request.param == "eepd":
+            args = ExtractorConfig(model_name_or_path=encoder, **options)
+            return kind(args=args, train_dataset=tiny.labeled(64), eval_dataset=trainer.rows, **arguments)
+        data = {"train_dataset": tiny.pairs(16), "eval_dataset": trainer.rows}
+        args = PPOConfig(temperature=2.0, **options) if request.param == "ppo" else SFTConfig(**options)
+        return kind(model, args=args, **data, **arguments)
+
+    trainer.stage, trainer.kind = request.param, STAGES[request.param]
+    trainer.rows = tiny.labeled(3) if request.param == "eepd" else tiny.pairs(3)
+    return trainer
+
+
+def weights(trainer):
+    return torch.cat([part.detach().flatten() for part in trainer.model.parameters()])
+
+
+def test_every_public_method_and_argument_is_accounted_for():
+    public = {name for name, _ in inspect.getmembers(Seq2SeqTrainer, callable) if not name.startswith("_")}
+    assert public == {*CALLED_BY_THE_LOOP, *CALLED_BY_USERS, *UNUSED_METHODS}
+    theirs, ours = (set(inspect.signature(kind.__init__).parameters) for kind in (Trainer, SFTTrainer))
+    assert theirs - ours == set(UNUSED_ARGUMENTS) - {"trial"}
+
+
+def test_the_loop_calls_each_method_that_can_be_overridden(build):
+    called = set()
+
+    def spy(name):
+        def method(self, *arguments, **options):
+            called.add(name)
+            return getattr(super(type(self), self), name)(*arguments, **options)
+
+        return method
+
+    build({name: spy(name) for name in CALLED_BY_THE_LOOP}).train()
+    assert called == set(CALLED_BY_THE_LOOP)
+
+
+def test_the_other_methods_and_arguments_raise_with_what_to_use(build):
+    trainer = build()
+    for name, advice in UNUSED_METHODS.items():
+        with pytest.raises(ErosError, match=f"{name} is not available") as error:
+            getattr(trainer, name)()
+        assert advice in str(error.value)
+        with pytest.raises(ErosError, match=f"Mine overrides {name}, which eros's training loop never calls"):
+            build({name: lambda self: None})
+    for name in set(UNUSED_ARGUMENTS) - {"trial"}:
+        with pytest.raises(ErosError, match=f"does not take {name}. {UNUSED_ARGUMENTS[name][:9]}"):
+            build(**{name: print})
+    with pytest.raises(ErosError, match="does not take trial"):
+        trainer.train(trial={})
+    trainer.compute_loss_func = print
+    with pytest.raises(ErosError, match=r"does not take compute_loss_func. Override compute_loss"):
+        trainer.train()
+
+
+def test_compute_loss_decides_the_update_and_sfts_validation_loss(build):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        loss, terms = build.kind.compute_loss(self, model, inputs, True, num_items_in_batch)
+        assert all(name.startswith(("loss/", "policy/", "val/")) for name in terms)
+        return 0 * loss + 7
+
+    mine, plain = build({"compute_loss": compute_loss}), build(name="plain")
+    before = weights(mine)
+    mine.train(), plain.train()
+    assert torch.equal(weights(mine), before) and not torch.equal(weights(plain), before)
+    assert mine.evaluate().get("eval_loss") == (7 if build.stage == "sft" else None)
+
+
+def test_a_training_step_that_calls_the_accelerator_trains_as_ours_does(build):
+    def training_step(self, model, inputs, num_items_in_batch=None):
+        loss = self.compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
+        self.accelerator.backward(loss)
+        return loss.detach()
+
+    options = {"gradient_accumulation_steps": 2, "optim": "sgd", "fp16": True}
+    mine, plain = build({"training_step": training_step}, options), build(None, options, "plain")
+    mine.train(), plain.train()
+    assert torch.equal(weights(mine), weights(plain))
+    assert [logs.get("grad_norm") for logs in mine.state.log_history] == [
+        logs.get("grad_norm") for logs in plain.state.log_history
+    ]
+
+
+@pytest.mark.parametrize("way", ["create_optimizer", "optimizer_cls_and_kwargs"])
+def test_an_optimizer_of_the_users_own_takes_the_steps(build, way):
+    def create_optimizer(self):
+        self.optimizer = torch.optim.RMSprop(self.model.parameters(), lr=0.003)
+
+    own = (
+        {"methods": {way: create_optimizer}}
+        if way == "create_optimizer"
+        else {way: (torch.optim.RMSprop, {"lr": 0.003})}
+    )
+    trainer = build(**own)
+    trainer.train()
+    assert tiny.read_jsonl(f"{trainer.args.output_dir}/metrics.jsonl")[0]["learning_rate"] == 0.003
+    assert isinstance(trainer.optimizer, torch.optim.RMSprop) and trainer.optimizer.state
+
+
+@pytest.mark.parametrize("build", ["sft", "ppo"], indirect=True)
+def test_optimizers_are_used_and_take_on_the_new_heads(build, bart, caplog):
+    model = AutoModelForSeq2SeqLM.from_pretrained(bart)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    trainer = build(model=model, optimizers=(optimizer, schedule), options={"max_target_length": 8})
+    trainer.train()
+    assert [logs["learning_rate"] for logs in trainer.state.log_history if "learning_rate" in logs] == [0.01, 0.005]
+    head = trainer.model.head.gate[-1] if build.stage == "sft" else trainer._policy.value_head
+    assert head.weight.any() and "join its first group" in caplog.text
+    with pytest.raises(ErosError, match="holds weights that are not this trainer's"):
+        build(name="other", optimizers=(optimizer, None)).train()
+
+
+def test_compute_metrics_is_logged_and_can_pick_the_best_checkpoint(build):
+    values, seen = iter([9, 5, 1] if build.stage == "ppo" else [5, 1]), []
+    options = {"eval_steps": 1, "metric_for_best_model": "mine"}
+    trainer = build(options=options, compute_metrics=lambda given: seen.append(given) or {"mine": next(values)})
+    trainer.train()
+    assert [row["eval_mine"] for row in tiny.read_jsonl(f"{trainer.args.output_dir}/metrics.jsonl")] == [5, 1]
+    assert (trainer.state.best_global_step, len(seen[0].predictions), len(seen[0].label_ids)) == (1, 3, 3)
+    with pytest.raises(ErosError, match=r"metric_for_best_model is 'mine'. Set it to one of .*other"):
+        build(options=options, name="other", compute_metrics=lambda given: {"other": 1}).train()
+
+
+@pytest.mark.parametrize("build", ["sft", "ppo"], indirect=True)
+def test_predict_gives_the_tokens_of_the_summaries_with_or_without_references(build):
+    trainer, summaries = build(), [row["summary"] for row in build.rows]
+    predictions, labels, metrics = trainer.predict(build.rows, num_beams=2)
+    for ids in (predictions, np.where(labels == -100, 1, labels)):
+        assert trainer.processing_class.batch_decode(ids, skip_special_tokens=True) == summaries
+    assert (metrics["test_rougeL"], trainer.state.log_history) == (100, [])
+    bare = trainer.predict([{"document": row["document"]} for row in build.rows])
+    assert (bare.predictions.tolist(), bare.label_ids, bare.metrics["test_src_p"]) == (predictions.tolist(), None, 100)
+    assert (
+        trainer.evaluate(build.rows[:2], metric_key_prefix="few", max_target_length=2)["few_unfinished_summaries"] == 2
+    )
+    with pytest.raises(ErosError, match=r"does not take max_length. Use num_beams, max_target_length"):
+        trainer.predict(build.rows, max_length=5)
+
+
+@pytest.mark.parametrize("build", ["eepd"], indirect=True)
+def test_the_extractor_predicts_entities_and_other_rows_leave_its_threshold(build):
+    trainer = build(options={"max_steps": 80, "eval_steps": 80, "learning_rate": 5e-3})
+    trainer.train()
+    threshold, rows = trainer.model.settings.threshold, tiny.labeled(3)[1:]
+    found, labels, metrics = trainer.predict(rows)
+    assert found == labels != [[], []] and metrics["test_f1"] == 100
+    assert trainer.evaluate(eval_dataset=rows[:1])["eval_rows"] == 1 and trainer.model.settings.threshold == threshold
+    with pytest.raises(ErosError, match=r"evaluate\(eval_dataset=rows\)"):
+        trainer.evaluate(rows)
+
+
+def test_the_model_card_is_written_and_later_saves_keep_what_was_given(build, tmp_path):
+    trainer = build()
+    trainer.create_model_card(license="mit", tags="legal", model_name="Mine")
+    trainer.save_model(tmp_path / "saved")
+    for folder in ("run", "saved"):
+        _, front, text = (tmp_path / folder / "README.md").read_text().split("---\n", 2)
+        assert (yaml.safe_load(front)["license"], yaml.safe_load(front)["tags"][-1]) == ("mit", "legal")
+        assert text.startswith("\n# Mine")
+    with pytest.raises(ErosError, match="create_model_card does not take dataset_args"):
+        trainer.create_model_card(dataset_args="x")
+
+
+def test_the_helpers_that_transformers_scripts_call_work(build, tmp_path, capsys):
+    trainer = build(options={"lr_scheduler_type": "constant"})
+    trainer.train()
+    metrics = trainer.evaluate()
+    trainer.log_metrics("eval", metrics), trainer.save_metrics("eval", metrics), trainer.save_state()
+    assert "eval_rows" in capsys.readouterr().out and trainer.metrics_format(metrics)["eval_rows"] == 3
+    assert json.loads((tmp_path / "run/trainer_state.json").read_text())["global_step"] == 2
+    assert system_of(str(tmp_path / "run"), [], [], []).recorded.get("src_p") == metrics.get("eval_src_p")
+    assert trainer.get_learning_rates()[0] == 1e-3 and trainer.get_optimizer_group()[0]
+    assert 0 < trainer.get_num_trainable_parameters() <= len(weights(trainer))
+
+
+def test_every_callback_event_fires(build, monkeypatch):
+    events, names = [], [name for name in vars(TrainerCallback) if name.startswith("on_")]
+    spy = type("Spy", (TrainerCallback,), {n: lambda *a, n=n, **given: events.append((n, given)) for n in names})
+    monkeypatch.setattr("eros.training.hub.push", lambda *arguments: "there")
+    trainer = build(options={"gradient_accumulation_steps": 2}, callbacks=[spy()])
+    trainer.train(), trainer.predict(build.rows), trainer.push_to_hub()
+    fired, updates = [name for name, _ in events], 4 if build.stage == "ppo" else 2
+    assert set(fired) == set(names)
+    assert [fired.count(f"on_{name}") for name in ("substep_end", "pre_optimizer_step", "optimizer_step")] == [
+        updates
+    ] * 3
+    assert dict(events)["on_optimizer_step"]["optimizer"] is trainer.optimizer is not None
+    assert isinstance(trainer.pop_callback(spy), spy)
+    assert (trainer.get_sp_size(), trainer.get_cp_size(), trainer.get_tp_size(), trainer.end()) == (1, 1, 1, None)
