@@ -37,13 +37,13 @@ def by_name(labeled: list[Span], tagged: list[Span]) -> Iterator[tuple[bool, boo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("labels", type=Path, help="XEnt rows with `labeled_entities`")
+    parser.add_argument("labels", type=Path, help="XEnt rows with `labelled_entities`")
     parser.add_argument("rows", type=Path, help="what `eros evaluate --per-row` wrote for them")
     args = parser.parse_args()
     counts: Counter[tuple[bool, bool]] = Counter()
     with args.labels.open(encoding="utf-8") as labels, args.rows.open(encoding="utf-8") as rows:
         for gold, scored in zip(map(json.loads, labels), map(json.loads, rows), strict=True):
-            counts.update(by_name(gold["labeled_entities"], scored["entities"]))
+            counts.update(by_name(gold["labelled_entities"], scored["entities"]))
     hits, false_alarms, misses = counts[True, True], counts[False, True], counts[True, False]
     figures = {
         "entities": counts.total(),

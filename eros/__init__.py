@@ -6,40 +6,22 @@ from typing import TYPE_CHECKING, Any
 from eros.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from eros.evaluation.entity_metric import EntityMetric
-    from eros.extraction.entity import Entity, Extractor
-    from eros.extraction.errors import ErosError
-    from eros.extraction.matching import supports
-    from eros.generation.summarizer import Summarizer
-    from eros.generation.summary import Summary
-    from eros.report.summaries import Report
-    from eros.training.extractor.config import ExtractorConfig
-    from eros.training.extractor.trainer import ExtractorTrainer
-    from eros.training.launch import launch
-    from eros.training.ppo.config import PPOConfig
-    from eros.training.ppo.trainer import PPOTrainer
-    from eros.training.sft.config import SFTConfig
-    from eros.training.sft.trainer import SFTTrainer
-    from eros.trl_rewards import load_reward
-
-__all__ = [
-    "Entity",
-    "EntityMetric",
-    "ErosError",
-    "Extractor",
-    "ExtractorConfig",
-    "ExtractorTrainer",
-    "PPOConfig",
-    "PPOTrainer",
-    "Report",
-    "SFTConfig",
-    "SFTTrainer",
-    "Summarizer",
-    "Summary",
-    "launch",
-    "load_reward",
-    "supports",
-]
+    from eros.evaluation.entity_metric import EntityMetric as EntityMetric
+    from eros.extraction.entity import Entity as Entity
+    from eros.extraction.entity import Extractor as Extractor
+    from eros.extraction.errors import ErosError as ErosError
+    from eros.extraction.matching import supports as supports
+    from eros.generation.summarizer import Summarizer as Summarizer
+    from eros.generation.summary import Summary as Summary
+    from eros.report.summaries import Report as Report
+    from eros.training.extractor.config import ExtractorConfig as ExtractorConfig
+    from eros.training.extractor.trainer import ExtractorTrainer as ExtractorTrainer
+    from eros.training.launch import launch as launch
+    from eros.training.ppo.config import PPOConfig as PPOConfig
+    from eros.training.ppo.trainer import PPOTrainer as PPOTrainer
+    from eros.training.sft.config import SFTConfig as SFTConfig
+    from eros.training.sft.trainer import SFTTrainer as SFTTrainer
+    from eros.trl_rewards import load_reward as load_reward
 
 # Imported on first use, so that `eros --help` does not wait for torch.
 _MODULES = {
@@ -60,6 +42,7 @@ _MODULES = {
     "load_reward": "eros.trl_rewards",
     "supports": "eros.extraction.matching",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -6,13 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.metadata import entry_points
 from typing import Any
 
 from eros.extraction.errors import ErosError
-from eros.rewards.lookup import find_reward
+from eros.extraction.plugins import import_function
+from eros.rewards.builtin import BUILTIN
 
 RewardSpec = str | Callable[..., Any] | Mapping[str, Any]
 
+ENTRY_POINT_GROUP = "eros.rewards"
 _BATCH_ARGUMENTS = {"prompts", "completions", "completion_ids", "completion_entities"}
 _FORMS = "Write NAME, NAME=WEIGHT or, in YAML, {name: NAME, weight: WEIGHT, args: {...}}."
 
@@ -84,6 +87,24 @@ def _load(spec: RewardSpec, entity_beta: float) -> Reward:
     else:
         name = getattr(getattr(target, "func", target), "__name__", type(target).__name__)
     return Reward(name, _with_arguments(name, target, args), _weight(name, spec.get("weight", 1.0)))
+
+
+def find_reward(name: str) -> Callable[..., Any]:
+    """Resolve `rouge_l`, an entry point's name, `file.py:function` or `package.module:function`."""
+    if name in BUILTIN:
+        return BUILTIN[name]
+    if ":" in name[1:]:
+        return import_function(name, "reward")
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if name not in installed.names:
+        raise ErosError(
+            f"rewards: {name!r} is unknown. Use one of {', '.join([*BUILTIN, *sorted(installed.names)])}, "
+            "or name your own as file.py:function or package.module:function."
+        )
+    try:
+        return installed[name].load()
+    except Exception as error:
+        raise ErosError(f"reward {name}: importing it raised {type(error).__name__}: {error}") from error
 
 
 def _weight(name: str, written: Any) -> float:

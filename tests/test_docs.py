@@ -66,6 +66,7 @@ def files(bart, trained, tmp_path_factory):
         (folder / name).write_text(rows[0]["document"])
     (folder / "policy.txt").write_text(POLICY)
     (folder / "policy.pdf").write_bytes(pdf.pdf_of([rows[0]["document"]]))
+    (folder / "drugs.txt").write_text("insulin\tDRUG")
     (folder / "my.yaml").write_text("train_file: train.csv")
     [plugin] = [code for _, code in blocks(ROOT / "docs/rewards.md") if code.startswith("def brevity")]
     (folder / "my_file.py").write_text(plugin)

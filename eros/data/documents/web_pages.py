@@ -113,7 +113,7 @@ def _looks_like_furniture(tag: Tag, within: frozenset[str]) -> bool:
         return "heading" not in within and not (tag.has_attr("aria-controls") and "text" in within)
     if tag.has_attr("hidden") or _HIDDEN.search(str(tag.get("style", ""))):
         folded = tag.get("role") in ("tabpanel", "region") or tag.get("hidden") == "until-found"
-        return not (folded or tag.has_attr("aria-labeledby") or _FOLDED.search(names))
+        return not (folded or tag.has_attr("aria-labelledby") or _FOLDED.search(names))
     if _MENU.search(names):
         return _share_in_links(tag, "") > 0.5 or ("text" not in within and "footer" in names and _paragraphs(tag) <= 3)
     if tag.name in ("ul", "ol") and len(tag.find_all("a", limit=3)) == 3:

@@ -17,7 +17,7 @@ class ExtractorConfig(RunConfig):
 
     model_name_or_path: str = option("FacebookAI/roberta-base", "A pretrained encoder: Hub name or folder.")
     output_dir: str = option("runs/eepd", "Where the extractor, its checkpoints and its logs go.")
-    per_device_train_batch_size: int = option(16, "Sentences a batch.")
+    per_device_train_batch_size: int = option(16, "Sentences per batch.")
     warmup_steps: float = option(0.1, "Steps of warm-up. Below 1, a share of the run.")
     logging_steps: float = option(25, "Steps between logs. Below 1, a share of the run.")
     metric_for_best_model: str = option("f1", "The validation score that picks the best checkpoint.")

@@ -18,7 +18,7 @@ class PPOConfig(SummarizerConfig):
 
     model_name_or_path: str = option("runs/sft", "The output_dir of stage one, or a plain Hub model.")
     output_dir: str = option("runs/ppo", "Where the model, its checkpoints and its logs go.")
-    per_device_train_batch_size: int = option(8, "Documents rolled out a step, by each process.")
+    per_device_train_batch_size: int = option(8, "Documents rolled out per step, by each process.")
     advantage_estimator: str = option("gae", "gae, with a value head; or rloo or grpo, which need none.")
     num_generations: int = option(
         None, "The group of summaries sampled for each document. Default: 1 with gae, else 4."
@@ -39,7 +39,7 @@ class PPOConfig(SummarizerConfig):
     missing_eos_penalty: float = option(1.0, "Taken off the score of a summary that the length limit cut off.")
     temperature: float = option(0.7, "Of sampling, and so of the policy and the reference alike.")
     kl_coef: float = option(0.05, "The weight of the KL penalty against the starting model.")
-    target_kl: float | None = option(None, "Adapt kl_coef toward this KL a summary. Default: it stays fixed.")
+    target_kl: float | None = option(None, "Adapt kl_coef toward this KL per summary. Default: it stays fixed.")
     horizon: int = option(10_000, "Rollouts over which kl_coef adapts.")
     gamma: float = option(1.0, "The discount.")
     lam: float = option(0.95, "GAE's lambda.")

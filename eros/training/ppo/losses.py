@@ -1,4 +1,4 @@
-"""PPO's clipped losses, for each action. Each also says where the clip took hold."""
+"""PPO's clipped losses, for each action. Each also says which actions were clipped."""
 
 import torch
 from torch import Tensor

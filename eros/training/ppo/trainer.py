@@ -115,7 +115,7 @@ class PPOTrainer(SummarizerTrainer):
         if compute_metrics is None:
             self._check_best_metric(self._reward_names)
         if args.num_mini_batches > self.get_total_train_batch_size() * args.num_generations:
-            log.warning("num_mini_batches is above the number of rollouts a step, so each is a minibatch.")
+            log.warning("num_mini_batches is above the number of rollouts per step, so each is a minibatch.")
         self._choose_trained_weights(peft_config)
         arguments: dict[str, Any] = self._datasets() | {"compute_metrics": compute_metrics, "optimizers": optimizers}
         self.train_dataset = arguments["train_dataset"]
@@ -265,7 +265,7 @@ class PPOTrainer(SummarizerTrainer):
         return super().evaluate(eval_dataset, metric_key_prefix=metric_key_prefix, **options)
 
     def get_total_train_batch_size(self, args: Any = None) -> int:
-        """The documents rolled out a step, over all ranks."""
+        """The documents rolled out per step, over all ranks."""
         return self.args.per_device_train_batch_size * distributed.world_size()
 
     def _prepare(self, examples: Examples) -> PreparedDataset:
