@@ -21,15 +21,19 @@ def tokens(text: str) -> list[str]:
     return _TOKEN.findall(unicodedata.normalize("NFC", text).lower())
 
 
+def stems(text: str) -> list[str]:
+    return [_stem(token) if len(token) > 3 and token.isascii() else token for token in tokens(text)]
+
+
 class _AnyScript(Tokenizer):
     def tokenize(self, text: str) -> list[str]:
-        return [_stem(token) if len(token) > 3 and token.isascii() else token for token in tokens(text)]
+        return stems(text)
 
 
 def rouge(kind: str, summary: str, reference: str) -> float:
     """F1 from 0 to 1. `kind` is `rouge1`, `rouge2`, `rougeL` or `rougeLsum`."""
     if kind == "rougeL":
-        ours, theirs = map(_AnyScript().tokenize, (summary, reference))
+        ours, theirs = stems(summary), stems(reference)
         common = _longest_common_subsequence(ours, theirs)
         return fmeasure(common / len(ours), common / len(theirs)) if common else 0.0
     if kind == "rougeLsum":
