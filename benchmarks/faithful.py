@@ -54,7 +54,7 @@ def main() -> None:
     for faithful, written in summaries.items():
         scores = aggregate(score_examples(examples, written, summarizer._extractor))
         tagged = zip(written, judge(list(map(str, written))), documents, strict=True)
-        judged = [Summary(text, trace(entities, document)) for text, entities, document in tagged]
+        judged = [Summary(text, trace(text, entities, document)) for text, entities, document in tagged]
         scores["src_p_by_judge"] = aggregate(score_examples(examples, judged, judge))["src_p"]
         scores["failed"] = sum(summary.faithful is False for summary in written)
         print(json.dumps({"faithful": faithful, "seconds": seconds[faithful], **scores}))

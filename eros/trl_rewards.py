@@ -39,7 +39,7 @@ def load_reward(
         if tagger:
             inputs["source_entities"] = cached_entities(tagger, sources)
             inputs["reference_entities"] = cached_entities(tagger, [text or "" for text in references])
-            inputs["completion_entities"] = [trace(*pair) for pair in zip(tagger(texts), sources, strict=True)]
+            inputs["completion_entities"] = [trace(*row) for row in zip(texts, tagger(texts), sources, strict=True)]
         values = score([reward], inputs, [f"completion {at}" for at in range(len(texts))]).by_name[reward.name]
         return [None if value is None else reward.weight * value for value in values]
 

@@ -1,16 +1,18 @@
 """The one rule for "does this text support that entity?", shared by rewards, metrics and output."""
 
-from array import array
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
+from itertools import islice, product
 
 import regex
 
 from eros.extraction.entity import Entity
+from eros.extraction.index import WordIndex, terms
 from eros.extraction.phrases import locate_phrase
-from eros.extraction.variants import Words, variants
-from eros.extraction.words import WORD_CHARACTER, scan, words
+from eros.extraction.values import Words, find_values
+from eros.extraction.variants import LONGEST_BOUND, bound_before, variants, within_another_place, without_bound
+from eros.extraction.words import WORD_CHARACTER, scan
 
 _ARTICLES = {"the", "a", "an"}
 _PERSON_LABELS = {"PERSON", "PER"}
@@ -18,13 +20,35 @@ _NAME_AFTER = regex.compile(r" \p{Lu}")
 _NAME_BEFORE = regex.compile(
     r"(?<=\b(?!(?:Mr|Mrs|Ms|Miss|Dr|Prof|Sir|Lord|President|And|But|When|If|As) )\p{Lu}\p{Ll}+ )"
 )
+_INNER_STOP = regex.compile(r"\p{Sentence_Terminal}\s|\p{L}\p{Sentence_Terminal}\p{L}|\n")
+_NAME_LABELS = {*_PERSON_LABELS, "GPE", "LOC", "ORG"}
+_ALSO_ORDINARY = {"us", "may", "march", "august"}
+_CURRENCY = regex.compile(r"\p{Sc}|cny|chf|aud|cad")
+_IN_ADDRESS = regex.compile(r"(?<=[@/.#])|\w+[.@]\w")
+_MAX_READINGS = 8
 _WORD_CHARACTER = regex.compile(WORD_CHARACTER, regex.VERSION1)
 
 
-def entity_key(text: str) -> Words:
-    """An entity's normalized words. Two mentions with one key are one entity."""
-    name = words(text)
+def without_article(name: Words) -> Words:
     return name[1:] if len(name) > 1 and name[0] in _ARTICLES else name
+
+
+def entity_key(text: str) -> Words:
+    """An entity's normalized words and values. Two mentions with one key are one entity."""
+    return _readings(text)[0]
+
+
+def whole_value(entity: Entity, text: str) -> Entity:
+    """Widen an entity of `text` to the values that it cuts into, and their bound: spaCy tags "400" in "over $400"."""
+    start, end = entity.start, entity.end
+    for value in find_values(text):
+        if value.start < entity.end and entity.start < value.end:
+            start, end = min(start, value.start), max(end, value.end)
+            before = list(scan(text[(offset := max(0, value.start - 30)) : value.start]))
+            side, length = bound_before(tuple(word for word, _, _ in before))
+            if side and text[offset + before[-1][2] : value.start].isspace():
+                start = min(start, offset + before[-length][1])
+    return replace(entity, text=text[start:end], start=start, end=end)
 
 
 def distinct(entities: Iterable[Entity]) -> list[Entity]:
@@ -38,24 +62,24 @@ def distinct(entities: Iterable[Entity]) -> list[Entity]:
 def locate(entity: Entity, text: str) -> tuple[int, int] | None:
     """The offsets of a place where `text` supports `entity`, or None.
 
-    That is where the entity's normalized words, or a stated variant of them, stand as whole words. For a long
-    phrase, most of its words close together are enough.
+    That is where the entity's normalized words and values, or a stated variant of them, stand as whole words within a
+    sentence. For a long phrase, most of its words close together are enough.
     """
     key = entity_key(entity.text)
     if not key:
         return next(exact_places(entity.text, text), None)
     index = _index(text)
-    for name in (key, *variants(key)):
-        for start, end in index.places(name):
-            # Case is all that tells the country from the pronoun, which every privacy policy has.
-            if name != ("us",) or text[start:end] not in ("us", "Us") or text[start:end] == entity.text:
-                return start, end
+    for side, reading in map(without_bound, _readings(entity.text)):
+        for name in (reading, *variants(reading)):
+            for first in index.find(name):
+                if _means_the_same(entity, side, index, first, first + len(name)):
+                    return index.span(first, first + len(name))
     # Out of its context, a name with a stop in it can be split into other sentences.
-    if len(key) > 1 and (place := next(exact_places(entity.text, text), None)):
+    if _INNER_STOP.search(entity.text) and (place := next(exact_places(entity.text, text), None)):
         return place
     if entity.label in _PERSON_LABELS and len(key) == 2:
         return _name_in_halves(key, text)
-    return locate_phrase(entity, lambda word: index.places((word,)))
+    return locate_phrase(entity, index)
 
 
 def supports(text: str, entity: Entity) -> bool:
@@ -73,9 +97,39 @@ def exact_places(entity: str, text: str) -> Iterator[tuple[int, int]]:
         start = text.find(entity, start + 1)
 
 
+@lru_cache(maxsize=10_000)
+def _readings(text: str) -> list[Words]:
+    choices = (readings for readings, _, _ in terms(text))
+    return [without_article(sum(choice, ())) for choice in islice(product(*choices), _MAX_READINGS)]
+
+
+def _means_the_same(entity: Entity, side: int, index: WordIndex, first: int, last: int) -> bool:
+    """Whether the source's words from `first` up to `last`, which equal the entity's, mean there what it does."""
+    before, name, after = (
+        index.words[max(0, first - LONGEST_BOUND) : first],
+        index.words[first:last],
+        index.words[last : last + 2],
+    )
+    if side * bound_before(before[:-1] if before and _CURRENCY.fullmatch(before[-1]) else before)[0] < 0:
+        return False
+    if name[-1].lstrip("-")[:1].isdigit():
+        is_money = entity.label == "CARDINAL" and len(name) == 1 and before and _CURRENCY.fullmatch(before[-1])
+        return after[:1] != ("%",) and not is_money
+    start, end = index.span(first, last)
+    spelled = index.text[start:end]
+    if len(name) == 1 and spelled != entity.text and not entity.text.islower():
+        # Case is all that tells "US" from "us", "May" from "may" and "Turkey" from "turkey".
+        if name == ("us",):
+            return spelled not in ("us", "Us")
+        is_name = name[0] in _ALSO_ORDINARY or entity.label in _NAME_LABELS
+        if is_name and spelled.islower() and index.cased and not _IN_ADDRESS.match(index.text, start):
+            return False
+    return not within_another_place(before, name, after)
+
+
 def _name_in_halves(key: Words, text: str) -> tuple[int, int] | None:
     """The surname's place, if the text has "Andy" and "Murray" apart and gives neither to someone else."""
-    first, last = ([at for at in _index(text).places((word,)) if text[at[0]].isupper()] for word in key)
+    first, last = ([at for at in _index(text).places(word) if text[at[0]].isupper()] for word in key)
     taken = any(_NAME_AFTER.match(text, end) for _, end in first) or any(
         _NAME_BEFORE.match(text, start) for start, _ in last
     )
@@ -86,27 +140,4 @@ def _inside_word(text: str, at: int) -> bool:
     return at > 0 and bool(_WORD_CHARACTER.match(text, at - 1) and _WORD_CHARACTER.match(text, at))
 
 
-class _Index:
-    """A text's normalized words in one string, so that a look-up is one substring search."""
-
-    def __init__(self, text: str) -> None:
-        self.positions, self.starts, self.ends = array("l"), array("l"), array("l")
-        found, position = [], 0
-        for word, start, end in scan(text):
-            found.append(word)
-            self.positions.append(position)
-            self.starts.append(start)
-            self.ends.append(end)
-            position += len(word) + 1
-        self.joined = f" {' '.join(found)} "
-
-    def places(self, name: Words) -> Iterator[tuple[int, int]]:
-        needle = f" {' '.join(name)} "
-        position = self.joined.find(needle)
-        while position >= 0:
-            first = bisect_left(self.positions, position)
-            yield self.starts[first], self.ends[first + len(name) - 1]
-            position = self.joined.find(needle, position + 1)
-
-
-_index = lru_cache(maxsize=128)(_Index)
+_index = lru_cache(maxsize=128)(WordIndex)

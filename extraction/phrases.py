@@ -1,11 +1,13 @@
 """The matching rule for phrases: spans such as "to send you offers by post", which no summary repeats word for word."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+
+import regex
 
 from eros.extraction.entity import Entity
+from eros.extraction.index import WordIndex, terms
 from eros.extraction.sentences import Span
-from eros.extraction.words import STOP, scan
+from eros.extraction.words import STOP
 
 MIN_WORDS = 4
 SHARE = 0.75
@@ -19,25 +21,43 @@ _FUNCTION_WORDS = set(
 _AMOUNT_LABELS = {"CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME"}
 
 
-def locate_phrase(entity: Entity, places: Callable[[str], Iterable[Span]]) -> Span | None:
-    """A short stretch of the source that has most of a phrase's content words, and all its names and numbers.
+_NEGATIONS = {"not", "no", "never", "nor", "cannot", "t", "without", "unless", "except"}
+"""The "t" is that of "don't"."""
+_ACTIONS = regex.compile(
+    r"(?:sell|sold|rent|shar|disclos|transfer|collect|stor|keep|retain|delet|eras|remov|allow|prevent|block|enabl|disabl"
+    r"|encrypt|track)(?:e|es|s|ed|red|ing|ring)?"
+)
+"""What a policy does with data. No other words can make up for one of these."""
 
-    `places` finds a normalized word in the source. None is also the answer for a name or an amount, which is no phrase.
+
+def locate_phrase(entity: Entity, source: WordIndex) -> Span | None:
+    """A short stretch of one sentence with most of a phrase's content words, and all its names, numbers and actions.
+
+    The two must also agree in their negations. None is the answer for a name or an amount too, which is no phrase.
     """
-    spelled = {word: entity.text[start:end] for word, start, end in scan(entity.text) if word != STOP}
-    content = {word for word in spelled if word not in _FUNCTION_WORDS and word[0].isalnum()}
+    found = [(word, entity.text[start:end]) for readings, start, end in terms(entity.text) for word in readings[0]]
+    spelled = {word: text for word, text in found if word != STOP}
+    content = {word for word in spelled if word not in _FUNCTION_WORDS | _NEGATIONS}
     # The first word's capital may only be the sentence's.
-    names = {w for w in content if w[0].isdigit() or (spelled[w][0].isupper() and w != next(iter(spelled)))}
+    names = {w for w in content if not w.isalpha() or (spelled[w][0].isupper() and w != next(iter(spelled)))}
     if len(spelled) < MIN_WORDS or 2 * len(names) >= len(content) or entity.label in _AMOUNT_LABELS:
         return None
-    hits = sorted((start, end, word) for word in content for start, end in places(word))
+    needed = names | set(filter(_ACTIONS.fullmatch, content))
+    hits = sorted((at, word) for word in content for at in source.find((word,)))
+    lead = next(at for at, (word, _) in enumerate(found) if word in content)
     within, first = Counter[str](), 0
     best: tuple[int, Span] | None = None
-    for _, end, word in hits:
+    for last, word in hits:
         within[word] += 1
-        while end - hits[first][0] > STRETCH * len(entity.text) or within[hits[first][2]] > 1:
-            within -= Counter([hits[first][2]])
+        while True:
+            start, end = source.span(hits[first][0], last + 1)
+            fits = end - start <= STRETCH * len(entity.text) and STOP not in source.words[hits[first][0] : last]
+            if hits[first][0] == last or (fits and within[hits[first][1]] == 1):
+                break
+            within -= Counter([hits[first][1]])
             first += 1
-        if len(within) >= SHARE * len(content) and names <= set(within) and (best is None or len(within) > best[0]):
-            best = len(within), (hits[first][0], end)
+        stretch = source.words[max(0, hits[first][0] - lead) : last + 1]
+        agrees = bool(_NEGATIONS.intersection(stretch)) == bool(_NEGATIONS.intersection(spelled))
+        if agrees and len(within) >= SHARE * len(content) and needed <= set(within) and len(within) > (best or (0,))[0]:
+            best = len(within), (start, end)
     return best[1] if best else None

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from eros.extraction.values import Words
 from eros.extraction.words import words
-
-Words = tuple[str, ...]
 
 _PLACES: dict[Words, list[Words]] = {}
 for _line in Path(__file__).with_name("places.txt").read_text(encoding="utf-8").splitlines()[1:]:
@@ -13,48 +12,68 @@ for _line in Path(__file__).with_name("places.txt").read_text(encoding="utf-8").
     _names += [(*name[:-1], name[-1] + "s") for name in _names[1:] if len(name[-1]) > 3]
     _PLACES.update(dict.fromkeys(_names, _names))
 
-# They qualify an amount, and taggers put them inside its span.
-_HEDGES = [
-    words(phrase)
-    for phrase in (
-        "about, almost, approximately, around, as many as, at least, more than, nearly, over, some, up to, "
-        "age of, aged, age"
+_LONGER_PLACES = [
+    words(name)
+    for name in (
+        "South Sudan, Northern Ireland, South Africa, Central African, South America, Latin America, Central America, "
+        "North Macedonia, West Virginia, Equatorial Guinea, Papua New Guinea, New South Wales, British Columbia, "
+        "American Samoa, East Timor, Western Sahara, Inner Mongolia, Northern Cyprus, French Guiana, Guinea Bissau, "
+        "South Georgia, New York, New Mexico, New Jersey, New Hampshire, New England, New Zealand, New Guinea, "
+        "New Orleans, New Brunswick, Baja California, Indian Ocean"
     ).split(",")
 ]
+"""Places whose names hold the name of another."""
+
+# They qualify an amount, and taggers put them inside its span. The number is the side that they put it on.
+_BOUNDS = {
+    words(phrase): side
+    for side, phrases in (
+        (-1, "no more than, not more than, less than, fewer than, at most, up to, under, below, almost, nearly"),
+        (1, "no less than, no fewer than, not less than, more than, greater than, at least, over, above"),
+        (0, "about, approximately, around, roughly, as many as, as much as, some, age of, aged, age"),
+    )
+    for phrase in phrases.split(",")
+}
+LONGEST_BOUND = 3
 _UNITS = [
     [words(spelling) for spelling in group.split(",")]
     for group in (
-        "%, percent, per cent",
-        "m, million",
-        "bn, billion",
         "year old, years old",
         *(f"{unit}, {unit}s" for unit in ("minute", "hour", "day", "week", "month", "year", "mile")),
     )
 ]
-_TENS = {str(tens) for tens in range(20, 100, 10)}
+
+
+def bound_before(before: Words) -> tuple[int, int]:
+    """The side, and the length in words, of the phrase such as "more than" that these words end with."""
+    lengths = range(min(LONGEST_BOUND, len(before)), 0, -1)
+    return next(((_BOUNDS[before[-n:]], n) for n in lengths if before[-n:] in _BOUNDS), (0, 0))
+
+
+def without_bound(name: Words) -> tuple[int, Words]:
+    """From "more than 40" to (1, "40"). A name without a number is left whole."""
+    side = 0
+    while any(word.lstrip("-")[:1].isdigit() for word in name):
+        if not (bound := max((b for b in _BOUNDS if name[: len(b)] == b), key=len, default=None)):
+            break
+        side, name = side or _BOUNDS[bound], name[len(bound) :]
+    return side, name
 
 
 def variants(name: Words) -> Iterator[Words]:
     """Other word sequences that support `name`."""
     yield from _PLACES.get(name, [])
-    if not any(word[0].isdigit() for word in name):
-        return
-    for hedge in _HEDGES:
-        if name[: len(hedge)] == hedge:
-            name = name[len(hedge) :]
-    for amount in (name, *_compound_numbers(name)):
-        yield amount
-        for group in _UNITS:
-            for unit in group:
-                if amount[-len(unit) :] == unit:
-                    yield from (amount[: -len(unit)] + other for other in group)
+    for group in _UNITS if any(word[:1].isdigit() for word in name) else ():
+        for unit in group:
+            if name[-len(unit) :] == unit:
+                yield from (name[: -len(unit)] + other for other in group)
 
 
-def _compound_numbers(name: Words) -> Iterator[Words]:
-    """The words of "twenty-five" are 20 and 5: join them, or split 25."""
-    for at, word in enumerate(name):
-        following = name[at + 1] if at + 1 < len(name) else ""
-        if word in _TENS and len(following) == 1 and following.isdigit():
-            yield (*name[:at], word[0] + following, *name[at + 2 :])
-        elif len(word) == 2 and word[0] + "0" in _TENS and word[1] in "123456789":
-            yield (*name[:at], word[0] + "0", word[1], *name[at + 1 :])
+def within_another_place(before: Words, name: Words, after: Words) -> bool:
+    """Whether these words make "Sudan" part of "South Sudan"."""
+    return any(
+        before[len(before) - at :] + name + after[: len(place) - at - len(name)] == place
+        for place in _LONGER_PLACES
+        if name[0] in place and len(place) > len(name)
+        for at in [place.index(name[0])]
+    )

@@ -30,6 +30,8 @@ _WORD = regex.compile(
     regex.VERBOSE | regex.IGNORECASE | regex.VERSION1,
 )
 _THOUSANDS = regex.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
+_LATIN_ACCENTS = regex.compile(r"(?<=\p{Latin})\p{M}+")  # In other scripts, a mark makes another letter.
+_STROKES = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 
 _UNITS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
     sixteen seventeen eighteen nineteen"""
@@ -66,6 +68,7 @@ def words(text: str) -> tuple[str, ...]:
 @lru_cache(maxsize=100_000)
 def _normalize(word: str) -> str:
     word = unicodedata.normalize("NFKC", word).casefold().replace("\u00ad", "").replace(" ", "")
+    word = _LATIN_ACCENTS.sub("", unicodedata.normalize("NFD", word)).translate(_STROKES)
     if _THOUSANDS.fullmatch(word):
         return word.replace(",", "")
-    return word if word[0].isdigit() else _SPELLINGS.get(word, word.replace(".", ""))
+    return word if word[:1].isdigit() else _SPELLINGS.get(word, word.replace(".", ""))

@@ -13,7 +13,7 @@ from eros.data.picking import text_at
 from eros.data.vocabulary import Vocabulary, space_after
 from eros.data.windows import Reading, window_ends
 from eros.extraction.entity import Entity
-from eros.extraction.matching import entity_key, exact_places, supports
+from eros.extraction.matching import entity_key, exact_places, supports, whole_value
 from eros.extraction.sentences import Span
 
 
@@ -127,7 +127,7 @@ def _align(vocabulary: Vocabulary, document: str, entities: Sequence[Entity], re
     mentions: dict[str, tuple[Entity, list[int]]] = {}
     for entity, (first, last) in zip(entities, runs, strict=True):
         # A tagger may mark part of a word. Copying that would write an entity which the source does not support.
-        if first < last <= room and supports(document, entity):
+        if first < last <= room and supports(document, whole_value(entity, document)):
             positions = (at + len(opening) + added * bisect_right(ends, at) for at in range(first, last))
             mentions.setdefault(entity.text, (entity, []))[1].extend(positions)
     candidates = [

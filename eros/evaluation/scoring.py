@@ -22,7 +22,8 @@ def given_summaries(examples: Sequence[Example], extractor: Extractor) -> list[S
     texts = [example.prediction or "" for example in examples]
     rows = list(zip(examples, texts, cached_entities(extractor, texts), strict=True))
     return [
-        Summary(text, trace(entities, example.document)) for example, text, entities in each(rows, "Matching entities")
+        Summary(text, trace(text, entities, example.document))
+        for example, text, entities in each(rows, "Matching entities")
     ]
 
 

@@ -60,7 +60,7 @@ class SteeringReviser(Reviser):
             place = next(exact_places(name, summary), None)
             if place and not any((listed.start, listed.end) == place for listed in summary.entities):
                 found = replace(source.candidates[source.names.index(name)].entity, start=place[0], end=place[1])
-                summary.entities += trace([found], completion.row.example.document, copies, source.candidates)
+                summary.entities += trace(summary, [found], completion.row.example.document, copies, source.candidates)
         summary.entities.sort(key=lambda entity: entity.start)
 
     def _plan(self, row: Prepared, asked: Constraints) -> BiasPlan:

@@ -189,7 +189,7 @@ class Summarizer:
             picked=self._model.settings.picker is not None,
             relevance=list(zip(candidates, completion.relevance, strict=False)),
             privacy_entities=cached_entities(extractor.with_pronouns(), [example.document])[0] if is_policy else [],
-            copies=trace(names, example.document, copies, source.candidates),
+            copies=trace(completion.summary, names, example.document, copies, source.candidates),
         )
 
 

@@ -1,14 +1,14 @@
 """A summary with each of its entities traced to the source."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from eros.data.alignment import Candidate
 from eros.data.preparation import Prepared
 from eros.data.vocabulary import Copy, Vocabulary
 from eros.extraction.entity import Entity, Extractor
-from eros.extraction.matching import locate
+from eros.extraction.matching import locate, whole_value
 from eros.extraction.sentences import Span
 from eros.rewards.checks.finding import Finding
 
@@ -94,20 +94,28 @@ def expand_copies(
     rendered = [vocabulary.render(taken, row.source.names) for row, taken in zip(rows, actions, strict=True)]
     found, completions = extractor([text for text, _ in rendered]), []
     for row, taken, (text, copies), entities in zip(rows, actions, rendered, found, strict=True):
-        traced = trace(entities, row.example.document, copies, row.source.candidates)
+        traced = trace(text, entities, row.example.document, copies, row.source.candidates)
         completions.append(Completion(row, taken, Summary(text, traced, truncated=vocabulary.end_id not in taken)))
     return completions
 
 
 def trace(
-    entities: Sequence[Entity], document: str, copies: Sequence[Copy] = (), candidates: Sequence[Candidate] = ()
+    summary: str,
+    entities: Sequence[Entity],
+    document: str,
+    copies: Sequence[Copy] = (),
+    candidates: Sequence[Candidate] = (),
 ) -> list[TracedEntity]:
     """Find a summary's entities in its document. One that lies within a copy points at what was copied."""
-    traced = []
-    for entity in entities:
+    traced: list[TracedEntity] = []
+    for tagged in entities:
+        entity = whole_value(tagged, summary)
+        if traced and entity.start < traced[-1].end:  # Both are parts of one value.
+            start = traced.pop().start
+            entity = replace(entity, text=summary[start : entity.end], start=start)
         place = locate(entity, document)
-        copy = next((c for c in copies if place and c.start <= entity.start and entity.end <= c.end), None)
-        if copy:
+        copy = next((c for c in copies if place and c.start <= tagged.start and tagged.end <= c.end), None)
+        if copy and entity == tagged:
             start = candidates[copy.slot].entity.start + entity.start - copy.start
             place = start, start + len(entity.text)
         source_start, source_end = place or (None, None)

@@ -43,6 +43,9 @@ class ExcludedEntityCheck:
     excluded: Sequence[str]
 
     def __call__(self, summary: str, entities: Sequence[Entity] = ()) -> list[Finding]:
-        # As people, for whom the matching rule is widest: it also finds a name in two halves.
-        places = ((name, locate(Entity(name, "PERSON", 0, len(name)), summary)) for name in self.excluded)
+        # As people, for whom the matching rule is widest: it also finds a name in two halves. And in any case.
+        places = (
+            (name, locate(Entity(name if name.isupper() else name.lower(), "PERSON", 0, len(name)), summary))
+            for name in self.excluded
+        )
         return [Finding(EXCLUDED, name, *place) for name, place in places if place]

@@ -53,7 +53,7 @@ def at(text, part, label="ORG"):
 
 
 def summary_of(text, names, document, name="a", **evidence):
-    summary = Summary(text, trace([at(text, *entity) for entity in names], document))
+    summary = Summary(text, trace(text, [at(text, *entity) for entity in names], document))
     summary._provenance = Provenance(name, document, **evidence)
     return summary
 

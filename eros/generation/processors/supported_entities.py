@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor
 
-from eros.extraction.matching import entity_key
-from eros.extraction.variants import Words
+from eros.extraction.matching import without_article
+from eros.extraction.values import Words
 from eros.extraction.words import STOP, scan, words
 from eros.model.spancopy import SpanCopyModel
 
@@ -54,7 +54,7 @@ class WordFilter:
             found = list(scan(name))[1:]
             if any(_is_name(word, name[start]) and word not in self._known for word, start, _ in found):
                 continue  # The first rule covers it.
-            key = entity_key(name)
+            key = without_article(words(name))
             ban = next((key[:n] for n in range(1, len(key)) if not self._has(key[:n])), key)
             if ban[:-1] in stems:
                 self._bound.add(ban[:-1])

@@ -1,0 +1,52 @@
+"""A text's normalized words and values, laid out so that a look-up is one substring search."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate
+
+from eros.extraction.sentences import Span
+from eros.extraction.values import Words, find_values
+from eros.extraction.words import STOP, scan
+
+_LETTERS_PER_CAPITAL = 1000
+
+
+def terms(text: str) -> Iterator[tuple[list[Words], int, int]]:
+    """Each word or value, with its readings and offsets. A word has one reading, of one word."""
+    values, done = list(reversed(find_values(text))), 0
+    for word, start, end in scan(text):
+        if values and values[-1].start < end:
+            value = values.pop()
+            done = value.end
+            yield value.readings, value.start, value.end
+        if start >= done:
+            yield [(word,)], start, end
+
+
+class WordIndex:
+    """The other readings of its values come after the text, each as a sentence of its own."""
+
+    def __init__(self, text: str) -> None:
+        found = list(terms(text))
+        placed = [(word, start, end) for readings, start, end in found for word in readings[0]]
+        placed += [(w, start, end) for readings, start, end in found for other in readings[1:] for w in (STOP, *other)]
+        self.text, self.words = text, tuple(word for word, _, _ in placed)
+        self.cased = sum(map(str.isupper, text[:5000])) * _LETTERS_PER_CAPITAL >= len(text[:5000])
+        self._spans = [(start, end) for _, start, end in placed]
+        self._positions = [0, *accumulate(len(word) + 1 for word in self.words)]
+        self._joined = f" {' '.join(self.words)} "
+
+    def find(self, name: Words) -> Iterator[int]:
+        """The index of its first word, at each place where it stands."""
+        needle = f" {' '.join(name)} "
+        position = self._joined.find(needle)
+        while position >= 0:
+            yield bisect_left(self._positions, position)
+            position = self._joined.find(needle, position + 1)
+
+    def span(self, first: int, last: int) -> Span:
+        """The characters of the words from `first` up to `last`."""
+        return self._spans[first][0], self._spans[last - 1][1]
+
+    def places(self, word: str) -> list[Span]:
+        return [self._spans[at] for at in self.find((word,))]
