@@ -1,4 +1,4 @@
-"""Train summarizers that name the right entities and invent none."""
+"""Train summarizers to say only what their source says, and show where it says it."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -11,9 +11,12 @@ if TYPE_CHECKING:
     from eros.extraction.entity import Extractor as Extractor
     from eros.extraction.errors import ErosError as ErosError
     from eros.extraction.matching import supports as supports
+    from eros.generation.checker import Checker as Checker
     from eros.generation.summarizer import Summarizer as Summarizer
     from eros.generation.summary import Summary as Summary
     from eros.report.summaries import Report as Report
+    from eros.training.checker.config import CheckerConfig as CheckerConfig
+    from eros.training.checker.trainer import CheckerTrainer as CheckerTrainer
     from eros.training.extractor.config import ExtractorConfig as ExtractorConfig
     from eros.training.extractor.trainer import ExtractorTrainer as ExtractorTrainer
     from eros.training.launch import launch as launch
@@ -25,6 +28,9 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `eros --help` does not wait for torch.
 _MODULES = {
+    "Checker": "eros.notebook",
+    "CheckerConfig": "eros.training.checker.config",
+    "CheckerTrainer": "eros.training.checker.trainer",
     "Entity": "eros.extraction.entity",
     "EntityMetric": "eros.evaluation.entity_metric",
     "ErosError": "eros.extraction.errors",

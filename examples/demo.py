@@ -1,4 +1,4 @@
-"""Trains both stages on the bundled policies, compares the models, and writes a report. `make demo` runs it."""
+"""Trains both stages on the bundled policies, compares the models, and checks their claims. `make demo` runs it."""
 
 import json
 import shlex
@@ -59,20 +59,13 @@ def main() -> None:
         for name, text in (texts | {name: rows[at]["prediction"] for name, (_, rows) in results.items()}).items():
             example.add_row(name, Text(text))
         console.print("", example)
-    page = RUNS / "report.html"
-    run(
-        "eros",
-        "summarize",
-        TEST,
-        "--model",
-        MODELS["After PPO"],
-        "--faithful",
-        "--html",
-        str(page),
-        "--batch-size",
-        "20",
-    )
-    console.print(Text(f"\nOpen {(ROOT / page).as_uri()} to see each summary beside its source."), soft_wrap=True)
+    # Every name can be right and the sentence false, so the demo ends on what the summaries say.
+    page, checked = RUNS / "report.html", RUNS / "ppo.checked.jsonl"
+    rows = [p | {"prediction": row["prediction"]} for p, row in zip(policies, results["After PPO"][1], strict=True)]
+    (ROOT / checked).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    worst = run("eros", "check", str(checked), "--html", str(page)).split("\n\n")[:2]
+    console.print(Text("\nThe two worst, claim by claim:\n\n" + "\n\n".join(worst)))
+    console.print(Text(f"\nOpen {(ROOT / page).as_uri()} to see each claim beside its evidence."), soft_wrap=True)
 
 
 if __name__ == "__main__":

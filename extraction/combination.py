@@ -21,6 +21,7 @@ class Combination(Extractor):
         known = [labels or tagger.labels for tagger, labels in parts]
         self.labels = {label for labels in known for label in labels} if all(known) else set()
         self.cased = any(tagger.cased for tagger, _ in parts)
+        self.languages = {language for tagger, _ in parts for language in tagger.languages}
         self.fingerprint = repr([pronouns, *((tagger.fingerprint, sorted(labels)) for tagger, labels in parts)])
 
     def with_pronouns(self) -> Extractor:

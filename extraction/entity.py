@@ -35,6 +35,9 @@ class Extractor(ABC):
     cased: bool = False
     """Whether it finds names by their capitals."""
 
+    languages: Set[str] = frozenset()
+    """The ISO 639 codes of those that it was made for. Empty if it does not say."""
+
     _whole_texts = False
 
     @cached_property

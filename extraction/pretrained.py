@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 from transformers import PreTrainedModel, logging
@@ -58,3 +59,12 @@ def set_kernels(module: Any, enabled: bool) -> None:
             module.use_kernels = enabled
         except (OSError, ValueError) as error:
             raise ErosError(f"use_kernels: cannot load them ({first_line(error)}). Leave it out.") from error
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ErosError(f"device {name!r} cannot be used ({first_line(error)}). Try cpu, or leave it out.") from error

@@ -31,6 +31,7 @@ class SpacyTagger(Extractor):
         _disable_unused(self.nlp)
         taggers = [pipe for name, pipe in self.nlp.pipeline if "doc.ents" in self.nlp.get_pipe_meta(name).assigns]
         self.labels = {label for pipe in taggers for label in getattr(pipe, "labels", ())}
+        self.languages = {str(self.nlp.lang)} - {"xx"}  # That is spaCy's code for several.
         self.fingerprint = f"{self.spec} {self.nlp.meta['version']} {spacy.about.__version__} {folder_stamp(name)}"
 
     def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:

@@ -139,7 +139,7 @@ def _dates(text: str) -> Iterator[Value]:
                 month = _MONTH_NAMES[date.month - 1]
                 readings.append((*[f"day{date.day}"] * bool(day), month, *[str(date.year)] * bool(year)))
         if readings:
-            yield Value(*match.span(), list(dict.fromkeys(readings)))
+            yield Value(match.start(), match.end(), list(dict.fromkeys(readings)))
 
 
 def _amounts(text: str, position: int, end: int) -> Iterator[_Amount]:
@@ -163,4 +163,5 @@ def _amounts(text: str, position: int, end: int) -> Iterator[_Amount]:
             number *= Decimal("0.5" if match["half"] else 1) * (-1 if match["sign"] else 1)
         currency = (match["currency"] or "").lower()
         scale, position = (match["scale"] or "").lower(), match.end()
-        yield _Amount(*match.span(), number, scale, CURRENCIES.get(currency, currency), bool(match["percent"]))
+        currency = CURRENCIES.get(currency, currency)
+        yield _Amount(match.start(), position, number, scale, currency, bool(match["percent"]))

@@ -29,6 +29,7 @@ _WORD = regex.compile(
     """,
     regex.VERBOSE | regex.IGNORECASE | regex.VERSION1,
 )
+_COUNTED = regex.compile(rf"{UNSPACED}[\p{{M}}\p{{P}}]*|[\S--{UNSPACED}]+", regex.VERSION1)
 _THOUSANDS = regex.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
 _LATIN_ACCENTS = regex.compile(r"(?<=\p{Latin})\p{M}+")  # In other scripts, a mark makes another letter.
 _STROKES = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
@@ -63,6 +64,11 @@ def scan(text: str) -> Iterator[tuple[str, int, int]]:
 
 def words(text: str) -> tuple[str, ...]:
     return tuple(word for word, _, _ in scan(text))
+
+
+def count_words(text: str) -> int:
+    """Runs between spaces. In a script that has none, each character counts."""
+    return len(_COUNTED.findall(text))
 
 
 @lru_cache(maxsize=100_000)

@@ -16,13 +16,14 @@ import tiny
 import yaml
 from transformers import AutoModelForTokenClassification, GPT2Config, GPT2LMHeadModel
 
-from eros import ExtractorConfig, ExtractorTrainer, PPOConfig, SFTConfig
+from eros import CheckerConfig, ExtractorConfig, ExtractorTrainer, PPOConfig, SFTConfig
 from eros.cli.parser import build_parser
+from eros.rewards.checks.entailment import DEFAULT_CHECKER
 from eros.training.parsing import parse_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-CONFIGS = {"sft": SFTConfig, "ppo": PPOConfig, "train-extractor": ExtractorConfig}
+CONFIGS = {"sft": SFTConfig, "ppo": PPOConfig, "train-extractor": ExtractorConfig, "train-checker": CheckerConfig}
 PROMISED = (ROOT / "tests/promises/interface.txt").read_text().splitlines()
 ONLY_PARSED = ("fetch", "push", "--push_to_hub", "ratings")
 """They need the network, or sheets that people filled in. Each has tests of its own."""
@@ -38,7 +39,7 @@ def commands(block):
     """The arguments of `eros` for each line that runs it or a recipe."""
     for line in block.replace("\\\n", " ").splitlines():
         line = re.sub(r"^accelerate launch .*?recipes/(\w+)\.py", r"eros \1", line)
-        words = shlex.split(line.replace("eros extractor", "eros train-extractor"), comments=True)
+        words = shlex.split(re.sub(r"^eros (extractor|checker)", r"eros train-\1", line), comments=True)
         if words[:1] == ["eros"]:
             yield words[1:]
 
@@ -54,7 +55,7 @@ def files(bart, trained, tmp_path_factory):
     AutoModelForTokenClassification.from_pretrained(encoder, id2label={0: "O", 1: "B-ORG"}).save_pretrained(tagger)
     args = ExtractorConfig(model_name_or_path=encoder, output_dir=folder / "runs/eepd", max_steps=1, use_cpu=True)
     ExtractorTrainer(args=args, train_dataset=tiny.labeled(6)).train()
-    for name in ("pd_sum/spans", "saved", "policies"):
+    for name in ("pd_sum/spans", "saved", "policies", "defacto"):
         (folder / name).mkdir(parents=True)
     for name in ("train", "validation", "test", "more", "pd_sum/train", "pd_sum/validation"):
         with (folder / f"{name}.csv").open("w", newline="") as file:
@@ -66,6 +67,10 @@ def files(bart, trained, tmp_path_factory):
         (folder / name).write_text(rows[0]["document"])
     (folder / "policy.txt").write_text(POLICY)
     (folder / "policy.pdf").write_bytes(pdf.pdf_of([rows[0]["document"]]))
+    tiny.save_nli(folder / DEFAULT_CHECKER.removeprefix("nli:"), favoring="entailment")
+    for name in ("train", "validation", "test"):
+        tiny.write_jsonl(folder / f"defacto/{name}.jsonl", tiny.judged(4))
+    (folder / "summary.txt").write_text(rows[0]["summary"])
     (folder / "drugs.txt").write_text("insulin\tDRUG")
     (folder / "my.yaml").write_text("train_file: train.csv")
     [plugin] = [code for _, code in blocks(ROOT / "docs/rewards.md") if code.startswith("def brevity")]
@@ -93,7 +98,7 @@ def run(eros, words):
     """A command must leave what it is for: a trained model, or printed results and every file that it names."""
     if trains := words[0] in CONFIGS:
         words = [*words, "--use_cpu", "--max_steps", "1", "--learning_rate", "1e-6", "--overwrite_output_dir"]
-        words += ["--max_target_length", "24"] * (words[0] != "train-extractor")
+        words += ["--max_target_length", "24"] * (words[0] in ("sft", "ppo"))
     before, result = stamps(), eros(*words)
     assert result.status == 0, f"{shlex.join(words)}\n{result.err}"
     written = {path for path, stamp in stamps().items() if before.get(path) != stamp and path.stat().st_size}

@@ -13,6 +13,7 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import (
     AutoModel,
     AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
     BartConfig,
     BartTokenizer,
     PegasusConfig,
@@ -170,6 +171,39 @@ def save_encoder(folder, kind=RobertaConfig):
     AutoModel.from_config(kind(vocab_size=len(words), **shape)).save_pretrained(folder)
     words.save_pretrained(folder)
     return folder
+
+
+def save_nli(folder, labels=("contradiction", "entailment", "neutral"), favoring=None):
+    """A random NLI model. With `favoring`, one that gives that label to everything."""
+    words = tokenizer("bart")
+    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    shape |= {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0, "initializer_range": 0.1}
+    torch.manual_seed(0)
+    config = RobertaConfig(vocab_size=len(words), id2label=dict(enumerate(labels)), **shape)
+    model = AutoModelForSequenceClassification.from_config(config)
+    if favoring:
+        model.classifier.out_proj.bias.data[labels.index(favoring)] = 9
+    model.save_pretrained(folder)
+    words.save_pretrained(folder)
+    return f"nli:{folder}"
+
+
+def judged(count=16):
+    """Pairs of a true summary and one that denies it."""
+    return [
+        row | {"prediction": row["summary"].replace(" shares", verb), "faithful": verb == " shares", "pair": row["id"]}
+        for row in pairs(count // 2)
+        for verb in (" shares", " never shares")
+    ]
+
+
+def by_words(passages, claims):
+    """A checker: the share of a claim's words that its passage has, squared."""
+    found = (
+        (set(p.lower().replace(".", "").split()), c.lower().replace(".", "").split())
+        for p, c in zip(passages, claims, strict=True)
+    )
+    return [(sum(word in known for word in words) / len(words)) ** 2 for known, words in found]
 
 
 def weights(folder):

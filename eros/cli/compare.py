@@ -7,7 +7,7 @@ from pathlib import Path
 
 from eros.cli.gathering import gather_systems
 from eros.cli.printing import emit
-from eros.cli.reading import check_outputs, check_page
+from eros.cli.reading import check_outputs, check_page, wants_checker
 from eros.data.sheets import SHEET_FORMATS
 from eros.data.tables import json_line
 from eros.evaluation import bootstrap
@@ -63,6 +63,7 @@ def _check_resampling(args: Namespace) -> None:
 
 def _check_flags(args: Namespace) -> None:
     _check_resampling(args)
+    wants_checker(args)
     at_least(args, 1, "sheet_rows")
     check_page(args.html)
     if args.sheet and args.sheet.suffix.lower() not in SHEET_FORMATS:

@@ -4,10 +4,10 @@ from argparse import Namespace
 
 from eros.cli.printing import emit_figures
 from eros.cli.reading import check_outputs, columns_of, open_table
-from eros.data.casing import warn_if_lower_cased
 from eros.data.examples import examples_of
 from eros.data.preparation import label, prepare
 from eros.data.tables import writable_format, write_table
+from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.data_table import describe, supported_rows
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import load_extractor
@@ -23,7 +23,7 @@ def stats(args: Namespace) -> None:
     set_max_source_length(model, args.max_source_length)
     check_target_length(model, args.max_target_length)
     extractor = set_extractor(model, args.extractor)
-    warn_if_lower_cased(examples, extractor)
+    warn_if_tagger_unfit(examples, extractor)
     rows = prepare(examples, extractor, model.vocabulary, model.reading)
     limits = {"max_source_length": model.settings.max_source_length}
     targets = None

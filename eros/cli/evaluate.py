@@ -3,9 +3,17 @@
 from argparse import Namespace
 
 from eros.cli.compare import comparison_of, write_comparison
-from eros.cli.parser import GENERATING
 from eros.cli.printing import emit_figures
-from eros.cli.reading import Batch, check_outputs, check_page, columns_of, is_table, open_table
+from eros.cli.reading import (
+    Batch,
+    check_outputs,
+    check_page,
+    columns_of,
+    idle_without_model,
+    is_table,
+    open_table,
+    wants_checker,
+)
 from eros.data.examples import Example, examples_of
 from eros.data.tables import writable_format, write_table
 from eros.evaluation.metrics import aggregate
@@ -20,7 +28,8 @@ from eros.rewards.plugin import Reward, load_rewards
 from eros.terminal import log
 
 _OTHER_FIELDS = (
-    "id prediction entities faithful rows rows_without_entities empty_summaries unfaithful_summaries"
+    "id prediction entities faithful verdict score claims rows rows_without_entities empty_summaries "
+    "unfaithful_summaries"
 ).split()
 
 
@@ -53,10 +62,13 @@ def evaluate(args: Namespace) -> None:
 
 
 def _check_flags(args: Namespace) -> None:
-    idle = ["prediction_column"] if args.model else [*GENERATING, *["seed"] * (not args.html)]
-    for name in idle:
-        if getattr(args, name) is not None:
-            raise ErosError(f"--{name} has no effect {'with' if args.model else 'without'} --model. Leave it out.")
+    wants_checker(args)
+    if args.model:
+        idle = ["prediction_column"] * (args.prediction_column is not None)
+    else:
+        idle = idle_without_model(args) + ["seed"] * (args.seed is not None and not args.html)
+    if idle:
+        raise ErosError(f"--{idle[0]} has no effect {'with' if args.model else 'without'} --model. Leave it out.")
     if args.per_row:
         # A row holds a list, and a spreadsheet would run a summary that begins with "=".
         if args.per_row.suffix.lower() in (".csv", ".tsv"):
@@ -92,7 +104,11 @@ def _examples(args: Namespace) -> list[Example]:
 def _summaries(args: Namespace, examples: list[Example]) -> tuple[Extractor, list[Summary]]:
     if not args.model:
         extractor = load_extractor(args.extractor, use_kernels=args.use_kernels)
-        return extractor, given_summaries(examples, extractor)
+        if not wants_checker(args):
+            return extractor, given_summaries(examples, extractor)
+        from eros.cli.checking import load_checker
+
+        return extractor, list(load_checker(args, extractor)._check(examples))
     from eros.cli.generating import write_for_scoring  # Takes seconds, which scoring a file need not wait for.
 
     scorer = load_extractor(args.extractor, use_kernels=args.use_kernels) if args.extractor else None

@@ -6,9 +6,9 @@ from dataclasses import asdict
 
 from eros.cli.printing import emit
 from eros.cli.reading import Batch, columns_of, open_table
-from eros.data.casing import warn_if_lower_cased
 from eros.data.labeled import labeled_texts
 from eros.data.tables import json_line
+from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.spans import span_scores
 from eros.extraction.entity import Entity, Extractor
 from eros.extraction.errors import ErosError
@@ -23,7 +23,7 @@ def extract(args: Namespace) -> None:
         return
     batch = Batch(args.files, args)
     examples, extractor = batch.examples, _extractor(args)
-    warn_if_lower_cased(examples, extractor)
+    warn_if_tagger_unfit(examples, extractor)
     for example, entities in zip(examples, _tagged(extractor, [e.document for e in examples]), strict=True):
         if args.json:
             emit(json_line({"id": example.id, "text": example.document, "entities": list(map(asdict, entities))}))

@@ -3,10 +3,11 @@
 from argparse import Namespace
 
 from eros.cli.printing import emit
-from eros.data.fetching import BASE_URL, CREDIT, fetch_pd_sum
+from eros.data import defacto, fetching
 
 
 def fetch(args: Namespace) -> None:
-    for path in fetch_pd_sum(args.folder, args.base_url or BASE_URL):
+    source, get = (defacto, defacto.fetch_defacto) if args.name == "defacto" else (fetching, fetching.fetch_pd_sum)
+    for path in get(args.folder, args.base_url or source.BASE_URL):
         emit(str(path))
-    emit(f"\n{CREDIT}")
+    emit(f"\n{source.CREDIT}")

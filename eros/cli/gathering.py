@@ -3,11 +3,11 @@
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
-from eros.cli.parser import GENERATING
-from eros.cli.reading import columns_of, is_table, open_table
+from eros.cli.reading import columns_of, idle_without_model, is_table, open_table, wants_checker
 from eros.data.columns import Columns
 from eros.data.examples import Example, examples_of
 from eros.data.tables import Table, read_table
@@ -29,7 +29,7 @@ def gather_systems(args: Namespace) -> list[System]:
         raise ErosError(f"{repeated[0]} is named twice. Name each once.")
     files = {name: _predictions(name, args) for name in args.runs if is_table(name)}
     models = [name for name in args.runs if name not in files]
-    if not models and (idle := [name for name in GENERATING if getattr(args, name) is not None]):
+    if not models and (idle := idle_without_model(args)):
         raise ErosError(f"--{idle[0]} has no effect on files of predictions. Leave it out.")
     source, data = _data(args, files, models)
     if not data:
@@ -42,10 +42,10 @@ def gather_systems(args: Namespace) -> list[System]:
     for name in models:
         scorer, summaries[name] = _written(name, args, data, scorer)
     scorer = scorer or load_extractor()
+    checker = _checker(args, scorer) if texts and wants_checker(args) else None
     for name, predictions in texts.items():
-        summaries[name] = given_summaries(
-            [replace(e, prediction=t) for e, t in zip(data, predictions, strict=True)], scorer
-        )
+        rows = [replace(example, prediction=text) for example, text in zip(data, predictions, strict=True)]
+        summaries[name] = list(checker._check(rows)) if checker else given_summaries(rows, scorer)
     return [
         system_of(name, data, summaries[name], score_examples(data, summaries[name], scorer, args.matching))
         for name in args.runs
@@ -88,8 +88,10 @@ def _data(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, 
 def _as_stored(args: Namespace, files: Predictions, models: list[str]) -> list[System]:
     if unable := [name for name in models if files or not Path(name, "metrics.jsonl").is_file()]:
         raise ErosError(f"{unable[0]}: there are no rows to run it on. Check the path, and name them with --data.")
-    if args.extractor or args.matching != "text" or args.faithful:
-        raise ErosError("--extractor, --matching and --faithful need the documents. Give them with --data.")
+    if args.extractor or args.matching != "text" or args.faithful or wants_checker(args):
+        raise ErosError(
+            "--extractor, --matching, --faithful, --verify and --checker need the documents. Give them with --data."
+        )
     if models:
         log.warning("these are each run's own validation scores, with no intervals. --data names rows to compare on.")
         return [system_of(name, [], [], []) for name in models]
@@ -107,3 +109,9 @@ def _written(
     from eros.cli.generating import write_for_scoring  # Takes seconds, which comparing files need not wait for.
 
     return write_for_scoring(Namespace(**vars(args), model=model), data, scorer)
+
+
+def _checker(args: Namespace, extractor: Extractor) -> Any:
+    from eros.cli.checking import load_checker
+
+    return load_checker(args, extractor)

@@ -9,7 +9,9 @@ from accelerate import PartialState
 from transformers import set_seed
 
 from eros import distributed
+from eros.cli.checking import load_checker
 from eros.cli.parser import DECODING, LOADING
+from eros.cli.reading import wants_checker
 from eros.data.examples import Example
 from eros.extraction.entity import Extractor
 from eros.generation.options import Decoding
@@ -49,9 +51,12 @@ def write_for_scoring(
     with distributed.synchronized_errors():
         summarizer, decoding = load_summarizer(args, extractor=None)
         scorer = scorer or summarizer._extractor
-        request = Request(decoding, faithful=bool(args.faithful), scoring_extractor=scorer)
+        checker = load_checker(args, scorer) if wants_checker(args) else None
+        verifier = checker if args.verify else None
+        request = Request(decoding, None, bool(args.faithful), scorer, checker=verifier, candidates=args.candidates)
         mine = [examples[at] for at in distributed.shard(len(examples))]
         summaries = [summary for _, summary in summarizer._summarize(mine, request)]
+        summaries = list(checker._check(mine, summaries)) if checker and not verifier else summaries
     summaries = [summary for part in distributed.gather_object(summaries) for summary in part]
     distributed.disconnect()
     if not distributed.is_main_process():

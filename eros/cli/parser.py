@@ -24,7 +24,8 @@ LOADING = {
     "device": (str, "cpu, cuda or cuda:1, say (default: a GPU, if there is one)"),
     "dtype": (str, "the precision: float32 (default), bfloat16 or float16"),
 }
-GENERATING = (*DECODING, *LOADING, "do_sample", "faithful")
+GENERATING = (*DECODING, *LOADING, "do_sample", "faithful", "candidates")
+_VERIFY_AND_SCORE = "report the share of supported claims; a model also writes as `summarize --verify` does"
 _FORMATS = ("text", "markdown", "html", "pdf", "csv", "tsv", "json", "jsonl", "parquet")
 
 
@@ -34,6 +35,7 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     commands.add_parser("sft", help="stage one: fine-tune on reference summaries")
     commands.add_parser("ppo", help="stage two: improve a model on rewards")
+    commands.add_parser("train-checker", help="fine-tune a claim checker on labeled summaries, or on documents alone")
     commands.add_parser("train-extractor", help="train an entity extractor on labeled spans")
 
     command = _command(commands, "summarize", "write a summary of each document", "summarize")
@@ -42,6 +44,7 @@ def build_parser() -> ArgumentParser:
     _html(command, "each summary beside its source")
     _flag(command, "marks", action=BooleanOptionalAction, help="mark the entities (default: in a terminal)")
     _generation(command)
+    _verifying(command, "check every claim, and if one fails, look for a summary whose claims all hold")
     group = command.add_argument_group("steering", "Each holds for every document.")
     lists = {"nargs": "+", "action": "extend", "default": []}
     _flag(group, "entities", metavar="TEXT", help="what the summary must mention; the document must have it", **lists)
@@ -61,7 +64,9 @@ def build_parser() -> ArgumentParser:
     _json(command)
     _reading(command, "test", "summary", "prediction")
     _generation(command)
+    _verifying(command, _VERIFY_AND_SCORE)
 
+    _check_command(commands)
     _comparing_commands(commands)
 
     command = _command(commands, "extract", "list the entities of each document", "extract")
@@ -87,6 +92,38 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
+def _check_command(commands: Any) -> None:
+    command = _command(commands, "check", "say whether its source supports each claim of any summary", "check")
+    command.add_argument("file", nargs="?", metavar="TABLE", help=f"{_TABLE}, with documents and predictions")
+    _flag(command, "source", metavar="FILE", help="in place of a table: one document, in any format")
+    _flag(command, "summary", metavar="FILE", help="and its summary. Either can be - for standard input")
+    _flag(command, "strict", action="store_true", help="exit non-zero unless every summary is supported")
+    _flag(command, "score", action="store_true", help="rate the checker against the table's `faithful` column")
+    _flag(command, "extractor", help=f"{_EXTRACTOR} (default: spacy:en_core_web_sm)")
+    _flag(command, "device", metavar="NAME", help=LOADING["device"][1])
+    _flag(command, "batch_size", type=int, metavar="N", help="claims scored together (default: 16)")
+    _kernels(command)
+    _html(command, "each claim beside its evidence, worst first")
+    _json(command)
+    _checker(command.add_argument_group("the checker"))
+    _reading(command, "test", "prediction")
+
+
+def _verifying(command: ArgumentParser, about: str) -> None:
+    group = command.add_argument_group("checking claims")
+    _flag(group, "verify", action="store_true", help=about)
+    _flag(group, "candidates", type=int, metavar="N", help="summaries that --verify chooses among (default: 8)")
+    _checker(group)
+
+
+def _checker(group: Any) -> None:
+    about = "nli:NAME, minicheck:NAME or the output_dir of `eros train-checker`; alone, the default checker"
+    _flag(group, "checker", nargs="?", const="", metavar="X", help=about)
+    _flag(group, "threshold", type=float, metavar="X", help="the least score of a supported claim (default: its own)")
+    about = "those that the checker and the extractor know, as ISO 639 codes (default: en)"
+    _flag(group, "languages", nargs="+", metavar="CODE", help=about)
+
+
 def _comparing_commands(commands: Any) -> None:
     compare = _command(commands, "compare", "set runs or files of predictions side by side", "compare")
     compare.add_argument(
@@ -100,6 +137,7 @@ def _comparing_commands(commands: Any) -> None:
     _matching(compare)
     _reading(compare, "test", "summary", "prediction")
     _generation(compare)
+    _verifying(compare, _VERIFY_AND_SCORE)
     ratings = _command(commands, "ratings", "score the rating sheets that people filled in", "compare")
     ratings.add_argument("sheets", nargs="+", type=Path, metavar="SHEET", help="one for each person")
     _flag(ratings, "key", type=Path, metavar="FILE", help="default: the .key.json beside the first sheet")
@@ -128,7 +166,7 @@ def _data_commands(parser: ArgumentParser) -> None:
         _json(command)
         _reading(command, "train", "summary")
     fetch = _command(commands, "fetch", "download a data set from its authors, and verify it", "fetch")
-    fetch.add_argument("name", choices=["pd-sum"], help="the EROS paper's privacy policies and spans")
+    fetch.add_argument("name", choices=["pd-sum", "defacto"], help="privacy policies, or labeled summaries")
     fetch.add_argument("folder", type=Path, metavar="DIR")
     _flag(fetch, "base_url", metavar="URL", help="a mirror of the authors' repository")
 
@@ -188,6 +226,7 @@ def _generation(command: ArgumentParser) -> None:
     for name, (kind, about) in (DECODING | LOADING).items():
         _flag(group, name, type=kind, metavar={int: "N", float: "X", str: "NAME"}[kind], help=about)
     _kernels(group)
-    _flag(group, "faithful", action="store_true", default=None, help="rewrite until the source supports each entity")
+    about = "rewrite until the source supports each entity. It checks names and numbers only: --verify checks claims"
+    _flag(group, "faithful", action="store_true", default=None, help=about)
     _flag(group, "do_sample", action="store_true", default=None, help="sample in place of searching")
     _flag(group, "seed", type=int, metavar="N", help="for --do-sample, and for intervals (default: 42)")

@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from eros.cli.parser import GENERATING
 from eros.data.columns import USUAL_NAMES, Columns
 from eros.data.documents.files import document_of, files_in, kind_by_content, kind_by_name, most_bytes
 from eros.data.examples import Example, examples_of
@@ -108,3 +109,19 @@ def check_page(path: Path | None) -> None:
     """`--html policy.pdf more.pdf` must not replace a document with a report."""
     if path and path.suffix.lower() not in (".html", ".htm") and not path.is_char_device():
         raise ErosError(f"--html names the page to write, and {path} is none. End the name in .html.")
+
+
+def wants_checker(args: Namespace) -> bool:
+    """Raises ErosError for a flag that would have no effect."""
+    wanted = args.verify or args.checker is not None
+    if args.candidates is not None and not args.verify:
+        raise ErosError("--candidates has no effect without --verify. Add that, or leave it out.")
+    if not wanted and (args.threshold is not None or args.languages):
+        raise ErosError("--threshold and --languages have no effect without --verify or --checker. Leave them out.")
+    return wanted
+
+
+def idle_without_model(args: Namespace) -> list[str]:
+    """The flags that were given, and that only a model which writes would use."""
+    shared = ("device", "batch_size") if wants_checker(args) else ()
+    return [name for name in GENERATING if getattr(args, name) is not None and name not in shared]

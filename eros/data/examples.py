@@ -99,18 +99,18 @@ def examples_of(table: Table, columns: Columns, *roles: Any, **options: Any) -> 
     return list(Examples(table, columns, *roles, **options))
 
 
-def _is_missing(cell: Any) -> bool:
+def is_missing(cell: Any) -> bool:
     return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
 def _id(cell: Any) -> str | int | None:
-    if _is_missing(cell) or not str(cell).strip():
+    if is_missing(cell) or not str(cell).strip():
         return None
     return cell if isinstance(cell, int) else str(cell).strip()
 
 
 def _text(cell: Any, origin: str, column: str) -> str | None:
-    if _is_missing(cell):
+    if is_missing(cell):
         return None
     if not isinstance(cell, str | int | float):
         raise ErosError(f"{origin}: the column {column!r} holds a {type(cell).__name__}. Make it one text.")

@@ -41,7 +41,7 @@ def fetch_pd_sum(folder: Path, base_url: str = BASE_URL) -> list[Path]:
         check_writable(folder / name)
         if name not in missing and blob_sha1((folder / name).read_bytes()) != sha1:
             raise ErosError(f"{folder / name} is there already, and is not the authors' file. Name another folder.")
-    downloads = {name: _download(base_url, *FILES[name]) for name in missing}
+    downloads = {name: download(base_url, *FILES[name]) for name in missing}
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
         for number, data in enumerate(downloads.values()):
@@ -52,7 +52,7 @@ def fetch_pd_sum(folder: Path, base_url: str = BASE_URL) -> list[Path]:
     return [folder / name for name in FILES]
 
 
-def _download(base_url: str, path: str, sha1: str) -> bytes:
+def download(base_url: str, path: str, sha1: str | None = None) -> bytes:
     url = f"{base_url.rstrip('/')}/{path}"
     log.info(f"Downloading {path}")
     try:
@@ -63,7 +63,7 @@ def _download(base_url: str, path: str, sha1: str) -> bytes:
             f"{url}: cannot download it ({first_line(error)}), so nothing was written. "
             "Check the connection, or name a mirror with --base-url."
         ) from error
-    if blob_sha1(data) != sha1:
+    if sha1 and blob_sha1(data) != sha1:
         raise ErosError(
             f"{url}: the download was cut off or is another file (git blob {blob_sha1(data)}, not {sha1}), "
             "so nothing was written. Try again, or check the mirror or proxy."

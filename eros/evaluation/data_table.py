@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from eros.data.alignment import Target
-from eros.data.casing import warn_if_lower_cased
 from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
 from eros.data.preparation import Prepared
+from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.metrics import Scores, means, percent_found
 from eros.extraction.entity import Extractor
 from eros.extraction.matching import distinct
+from eros.extraction.words import count_words
 from eros.terminal import each
 
 
@@ -23,7 +24,7 @@ def describe(rows: Sequence[Prepared], targets: Sequence[Target] | None, matchin
 
 def supported_rows(examples: Sequence[Example], extractor: Extractor, matching: str) -> list[Example]:
     """The rows whose reference entities are all in the source."""
-    warn_if_lower_cased(examples, extractor)
+    warn_if_tagger_unfit(examples, extractor)
     rows = with_entities(examples, extractor, tag_sources=matching == "sets")
     return [
         example
@@ -35,7 +36,7 @@ def supported_rows(examples: Sequence[Example], extractor: Extractor, matching: 
 def _describe_row(row: Prepared, target: Target | None, matching: str) -> Scores:
     source = row.example.document, row.source_entities
     scores: Scores = {
-        "words_per_document": len(source[0].split()),
+        "words_per_document": count_words(source[0]),
         "entities_per_document": len(distinct(source[1])),
         "documents_cut": 100 * bool(row.source.tokens_cut),
     }
@@ -44,7 +45,7 @@ def _describe_row(row: Prepared, target: Target | None, matching: str) -> Scores
     reference = row.example.summary or "", row.reference_entities
     src_p = percent_found(reference, source, matching)
     return scores | {
-        "words_per_summary": len(reference[0].split()),
+        "words_per_summary": count_words(reference[0]),
         "entities_per_summary": len(distinct(reference[1])),
         "summaries_cut": 100 * bool(target.tokens_cut),
         "src_p": src_p,

@@ -5,12 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from eros.extraction.entity import Entity
 from eros.extraction.matching import distinct, entity_key
+from eros.extraction.words import count_words
+from eros.rewards.checks.claims import SUPPORTED, Claim, overall
+from eros.rewards.checks.density import density
 from eros.rewards.checks.entities import SupportedEntityCheck
 from eros.rewards.rouge import rouge
 
 ROUGE = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 REFERENCE_METRICS = (*ROUGE, "sum_p", "sum_r", "sum_f")
-REFERENCE_FREE_METRICS = ("src_p", "entities_per_summary", "words_per_summary")
+REFERENCE_FREE_METRICS = ("src_p", "entities_per_summary", "words_per_summary", "density")
+CLAIM_METRICS = ("supported_claims", "supported_summaries")
 
 Scores = dict[str, float | None]
 Tagged = tuple[str, Sequence[Entity]]
@@ -45,7 +49,17 @@ def score_row(summary: Tagged, source: Tagged, reference: Tagged | None, matchin
     if reference is not None:
         precision, recall = percent_found(summary, reference, matching), percent_found(reference, summary, matching)
         scores |= {"sum_p": precision, "sum_r": recall, "sum_f": sum_f(precision, recall)}
-    return scores | {"entities_per_summary": len(distinct(summary[1])), "words_per_summary": len(summary[0].split())}
+    scores |= {"entities_per_summary": len(distinct(summary[1])), "words_per_summary": count_words(summary[0])}
+    return scores | {"density": density(summary[0], source[0])}
+
+
+def claim_scores(claims: Sequence[Claim]) -> Scores:
+    """An unverified claim is not supported, and a summary that claims nothing has none."""
+    supported = sum(claim.verdict == SUPPORTED for claim in claims)
+    return {
+        "supported_claims": 100 * supported / max(1, len(claims)),
+        "supported_summaries": 100.0 * (overall(claims)[0] == SUPPORTED),
+    }
 
 
 def mean(values: Iterable[float | None]) -> float | None:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from eros.data.casing import warn_if_lower_cased
 from eros.data.entity_cache import cached_entities, with_entities
 from eros.data.examples import Example
-from eros.evaluation.metrics import Scores, score_row
+from eros.data.tagger_fit import warn_if_tagger_unfit
+from eros.evaluation.metrics import Scores, claim_scores, score_row
 from eros.extraction.entity import Entity, Extractor
 from eros.generation.summary import Summary, trace
 from eros.rewards.plugin import Reward
@@ -18,7 +18,7 @@ _ROWS_A_CALL = 32
 
 def given_summaries(examples: Sequence[Example], extractor: Extractor) -> list[Summary]:
     """Each example's own prediction, with its entities traced to the document."""
-    warn_if_lower_cased(examples, extractor)
+    warn_if_tagger_unfit(examples, extractor)
     texts = [example.prediction or "" for example in examples]
     rows = list(zip(examples, texts, cached_entities(extractor, texts), strict=True))
     return [
@@ -39,6 +39,7 @@ def score_examples(
             None if example.summary is None else (example.summary, in_reference),
             matching,
         )
+        | ({} if summary.claims is None else claim_scores(summary.claims))
         for (example, in_document, in_reference), summary in zip(each(rows, "Scoring"), summaries, strict=True)
     ]
 

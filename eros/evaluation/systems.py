@@ -10,7 +10,7 @@ from typing import TypeVar
 from eros.data.columns import Columns
 from eros.data.examples import Example
 from eros.data.tables import Table, load_cell, read_table
-from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores
+from eros.evaluation.metrics import CLAIM_METRICS, REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.text import read_text
 from eros.generation.summary import Summary, TracedEntity
@@ -18,7 +18,7 @@ from eros.terminal import some
 
 T = TypeVar("T")
 
-SCORE_NAMES = (*REFERENCE_METRICS[:4], "src_p", *REFERENCE_METRICS[4:], *REFERENCE_FREE_METRICS[1:])
+SCORE_NAMES = (*REFERENCE_METRICS[:4], "src_p", *REFERENCE_METRICS[4:], *REFERENCE_FREE_METRICS[1:], *CLAIM_METRICS)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def paired(wanted: Sequence[Example], found: Sequence[Example], items: Sequence[
 
 def stored_rows(table: Table, examples: Sequence[Example]) -> tuple[list[Summary], list[Scores]]:
     """What `eros evaluate --per-row` wrote, as it is."""
-    if not {"entities", *REFERENCE_FREE_METRICS} <= set(table.header):
+    if not {"entities", "src_p", "entities_per_summary", "words_per_summary"} <= set(table.header):
         raise ErosError(
             f"{table.source}: it has neither documents nor scores. Give the documents with --data, "
             "or write the file with `eros evaluate --per-row`."

@@ -47,14 +47,12 @@ class FaithfulReviser(Reviser):
         self.filters[at].forbid(finding.text for candidate in candidates for finding in candidate.found(UNSUPPORTED))
         return True
 
-    def logits_processor(self, rows: Sequence[int]) -> LogitsProcessor | None:
-        if rows[0] not in self.first:
-            return None
+    def logits_processor(self, rows: Sequence[int]) -> LogitsProcessor:
         rewrites = [Rewrite(self.filters[at], self._prefix(self.latest[at]), self.rows[at].source.names) for at in rows]
         return SupportedEntityLogitsProcessor(self.model, rewrites, self.num_candidates)
 
     def choose(self, at: int, best: Completion, candidates: Sequence[Completion]) -> Completion:
-        whole = [candidate for candidate in candidates if _as_whole(candidate, self.first[at])]
+        whole = [candidate for candidate in candidates if is_as_whole(candidate, self.first[at])]
         # Of equals `min` takes the first, which is the likeliest.
         self.latest[at] = min(whole, key=_unsupported, default=self.latest[at])
         return min(best, self.latest[at], key=_unsupported)
@@ -70,7 +68,7 @@ def _unsupported(completion: Completion) -> int:
     return len(completion.found(UNSUPPORTED))
 
 
-def _as_whole(rewrite: Completion, draft: Completion) -> bool:
+def is_as_whole(rewrite: Completion, draft: Completion) -> bool:
     groups = (EMPTY,), (UNFINISHED,), (MISSING, EXCLUDED)
     no_worse = all(len(rewrite.found(*kinds)) <= len(draft.found(*kinds)) for kinds in groups)
     return no_worse and rewrite.summary.truncated <= draft.summary.truncated

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import torch
 from transformers import GenerationConfig, LogitsProcessor
@@ -31,14 +32,22 @@ class Reviser(ABC):
     num_candidates: int = 1
     keeps_repeats: bool = False
     """Whether it needs a picker model's repeated sentences left in."""
+    always_applies: bool = False
+    """Whether its logits processor also shapes the first draft, and the other revisers' candidates."""
 
     @abstractmethod
     def checks(self, at: int) -> Sequence[Check]:
-        """They are run on every candidate, whichever reviser asked for it."""
+        """They are run on every candidate, from this reviser's turn on."""
 
-    @abstractmethod
     def logits_processor(self, rows: Sequence[int]) -> LogitsProcessor | None:
-        """Its rule for generating these rows now, if it has one."""
+        return None
+
+    def before_checks(self, candidates: Sequence[Completion]) -> None:  # noqa: B027
+        """For checks that are faster on a whole batch."""
+
+    def edits(self, at: int, candidates: Sequence[Completion]) -> list[list[int]]:
+        """The actions of further candidates, made from those that have been checked."""
+        return []
 
     @abstractmethod
     def revise(self, at: int, best: Completion, candidates: Sequence[Completion]) -> bool:
@@ -51,7 +60,7 @@ class Reviser(ABC):
 
 @dataclass(frozen=True)
 class DecodingLoop:
-    """The revisers take their turns in order. Each one's rule and checks still hold in the turns of the others."""
+    """The revisers take their turns in order. Each one's checks still hold in the turns after it."""
 
     model: SpanCopyModel
     extractor: Extractor
@@ -75,35 +84,50 @@ class DecodingLoop:
         return [done[at] for at in range(len(rows))]
 
     def _decode(self, batch: list[int], memory: Memory) -> dict[int, Completion]:
-        best = {at: first for at, [first] in self._candidates(batch, memory, self.generation, 1).items()}
-        for reviser in self.revisers:
+        best = {at: first for at, [first] in self._expand(self._generate(batch, memory, None)).items()}
+        for turn, reviser in enumerate(self.revisers, start=1):
+            best = {at: draft for at, [draft] in self._check({at: [best[at]] for at in batch}, turn).items()}
             failing = [at for at in batch if reviser.revise(at, best[at], [best[at]])]
             for _ in range(reviser.max_rounds):
                 if not failing:
                     break
-                sources = memory.rows([batch.index(at) for at in failing])
-                candidates = self._candidates(failing, sources, reviser.generation, reviser.num_candidates)
-                best |= {at: reviser.choose(at, best[at], candidates[at]) for at in failing}
-                failing = [at for at in failing if reviser.revise(at, best[at], candidates[at])]
+                actions = self._generate(failing, memory.rows([batch.index(at) for at in failing]), reviser)
+                found = self._check(self._expand(actions), turn)
+                edited = self._check(
+                    self._expand({at: reviser.edits(at, [best[at], *found[at]]) for at in failing}), turn
+                )
+                best |= {at: reviser.choose(at, best[at], found[at] + edited[at]) for at in failing}
+                failing = [at for at in failing if reviser.revise(at, best[at], found[at])]
         return best
 
-    def _candidates(
-        self, batch: list[int], memory: Memory, generation: GenerationConfig, count: int
-    ) -> dict[int, list[Completion]]:
-        """Generate `count` for each row, and check them."""
-        processors = [rule for reviser in self.revisers if (rule := reviser.logits_processor(batch))]
-        indices = [at for at in batch for _ in range(count)]
-        rows, actions = [self.rows[at] for at in indices], generate(self.model, memory, generation, processors, count)
+    def _generate(self, batch: list[int], memory: Memory, current: Reviser | None) -> dict[int, list[list[int]]]:
+        """The actions of each row's candidates: those that `current` asks for, or else its first draft."""
+        generation, count = (current.generation, current.num_candidates) if current else (self.generation, 1)
+        rules = (
+            reviser.logits_processor(batch) for reviser in self.revisers if reviser.always_applies or reviser is current
+        )
+        actions = generate(self.model, memory, generation, list(filter(None, rules)), count)
         if not generation.min_new_tokens and not any(reviser.keeps_repeats for reviser in self.revisers):
-            actions = [drop_repeated_sentences(self.model, *pair) for pair in zip(rows, actions, strict=True)]
-        candidates: dict[int, list[Completion]] = {at: [] for at in batch}
-        for at, completion in zip(
-            indices, expand_copies(self.model.vocabulary, self.extractor, rows, actions), strict=True
-        ):
-            checks, summary = (check for reviser in self.revisers for check in reviser.checks(at)), completion.summary
-            findings = [finding for check in checks for finding in check(str(summary), summary.entities)]
-            candidates[at].append(replace(completion, findings=findings))
-        return candidates
+            actions = [
+                drop_repeated_sentences(self.model, self.rows[batch[n // count]], a) for n, a in enumerate(actions)
+            ]
+        return {at: actions[n * count : (n + 1) * count] for n, at in enumerate(batch)}
+
+    def _expand(self, actions: dict[int, list[list[int]]]) -> dict[int, list[Completion]]:
+        rows = [self.rows[at] for at, group in actions.items() for _ in group]
+        flat = [taken for group in actions.values() for taken in group]
+        completions = iter(expand_copies(self.model.vocabulary, self.extractor, rows, flat))
+        return {at: list(islice(completions, len(group))) for at, group in actions.items()}
+
+    def _check(self, candidates: dict[int, list[Completion]], turn: int) -> dict[int, list[Completion]]:
+        """With the findings of the first `turn` revisers' checks."""
+
+        def checked(at: int, candidate: Completion) -> Completion:
+            checks, summary = (check for r in self.revisers[:turn] for check in r.checks(at)), candidate.summary
+            return replace(candidate, findings=[f for check in checks for f in check(str(summary), summary.entities)])
+
+        self.revisers[turn - 1].before_checks([candidate for group in candidates.values() for candidate in group])
+        return {at: [checked(at, candidate) for candidate in group] for at, group in candidates.items()}
 
 
 def in_groups(count: int, batch_size: int) -> Iterator[slice]:

@@ -19,7 +19,7 @@ from eros.rewards.checks.finding import Check
 class SteeringReviser(Reviser):
     """Takes each row and its constraints as `with_requested` returned them."""
 
-    max_rounds = 7
+    max_rounds, always_applies = 7, True
     keeps_repeats = True  # Dropping a sentence could drop a requested entity, or miss the length.
 
     def __init__(

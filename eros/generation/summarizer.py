@@ -5,28 +5,30 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, overload
 
-import torch
 from transformers import GenerationConfig
 
-from eros.data.casing import warn_if_lower_cased
 from eros.data.entity_cache import cached_entities
 from eros.data.examples import Example
 from eros.data.preparation import Prepared, Truncation, prepare
+from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.extraction.entity import Extractor
-from eros.extraction.errors import ErosError, first_line
+from eros.extraction.errors import ErosError
 from eros.extraction.loading import ExtractorLike, load_extractor
-from eros.extraction.pretrained import set_kernels
+from eros.extraction.pretrained import choose_device, set_kernels
 from eros.extraction.privacy import has_privacy_labels
+from eros.generation.checker import Checker
 from eros.generation.constraints import Constraints, Texts, check_constraints, constraints_for, with_requested
 from eros.generation.faithful import FaithfulReviser
 from eros.generation.loop import DecodingLoop, Reviser, in_groups
 from eros.generation.options import Decoding
 from eros.generation.steering import SteeringReviser
 from eros.generation.summary import Completion, Provenance, Summary, expand_copies, trace
+from eros.generation.verification import DEFAULT_CANDIDATES, VerifyReviser
 from eros.limits import at_least
 from eros.model.loading import load_model, set_extractor, set_max_source_length
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
+from eros.rewards.checks.claims import Entails
 from eros.rewards.checks.entities import EXCLUDED, MISSING, UNSUPPORTED
 from eros.terminal import log, some
 
@@ -43,6 +45,12 @@ class Request:
     """Tags the finished summaries, in place of the extractor that finds what to copy and what to rewrite."""
     on_error: Callable[[ErosError], None] | None = None
     """Takes the error of a document that lacks an entity asked for, so that the others go on."""
+    checker: Checker | None = None
+    """With one, summaries are verified."""
+    candidates: int | None = None
+
+    def __post_init__(self) -> None:
+        at_least(self, 1, "candidates")
 
 
 class Summarizer:
@@ -54,6 +62,7 @@ class Summarizer:
     def __init__(self, model: SpanCopyModel, extractor: ExtractorLike, batch_size: int = 8) -> None:
         self._model, self._extractor, self.batch_size = model, load_extractor(extractor), batch_size
         at_least(self, 1, "batch_size")
+        self._checkers: dict[Any, Checker] = {}
 
     @classmethod
     def from_pretrained(
@@ -70,7 +79,7 @@ class Summarizer:
         """Load by folder or Hub name. `extractor` and `max_source_length` default to those it was trained with."""
         if dtype not in DTYPES:
             raise ErosError(f"dtype is {dtype!r}. Set it to one of {', '.join(DTYPES)}.")
-        target = _device(device)
+        target = choose_device(device)
         model = load_model(name, dtype)
         merge_adapter(model)
         set_max_source_length(model, max_source_length)
@@ -86,6 +95,9 @@ class Summarizer:
         texts: str | Iterable[str],
         *,
         faithful: bool = False,
+        verify: bool = False,
+        checker: str | Path | Entails | Checker | None = None,
+        candidates: int | None = None,
         entities: Texts = (),
         exclude: Texts = (),
         focus: Texts = (),
@@ -95,7 +107,8 @@ class Summarizer:
         """One summary for a text, or a list in input order.
 
         `faithful` rewrites a summary until its source supports each of its entities; `Summary.faithful` says whether
-        that worked.
+        that worked. It checks entities only. `verify` checks every claim, by `checker`, and if one fails looks among
+        `candidates` others for a summary that holds; `Summary.verdict` says whether there was one.
 
         `entities` must be mentioned, `exclude` must not, `focus` names labels to favor, and `words` is a length to aim
         for. The first three take a list for all texts, or a list for each.
@@ -109,17 +122,26 @@ class Summarizer:
             if not isinstance(example.document, str) or not example.document.strip():
                 raise ErosError(f"{example.origin} is {example.document!r:.40}. Pass the text of a document.")
         constraints = constraints_for(len(examples), entities, exclude, focus, words)
-        summaries = [
-            summary for _, summary in self._summarize(examples, Request(Decoding(**decoding), constraints, faithful))
-        ]
+        if not verify and (checker is not None or candidates is not None):
+            raise ErosError("checker and candidates only act with verify. Set verify=True, or leave them out.")
+        verifier = self._checker(checker) if verify else None
+        request = Request(Decoding(**decoding), constraints, faithful, checker=verifier, candidates=candidates)
+        summaries = [summary for _, summary in self._summarize(examples, request)]
         return summaries[0] if isinstance(texts, str) else summaries
+
+    def _checker(self, given: str | Path | Entails | Checker | None) -> Checker:
+        if isinstance(given, Checker):
+            return given
+        if given not in self._checkers:
+            self._checkers = {given: Checker(given, extractor=self._extractor, device=str(self._model.device))}
+        return self._checkers[given]
 
     def _summarize(self, examples: Sequence[Example], request: Request) -> Iterator[tuple[Example, Summary]]:
         """Yield in input order."""
         model, asked = self._model, request.constraints or []
         generation = request.decoding.applied_to(model, asked[0].words if asked else None)
         check_constraints(model, self._extractor.labels, asked)
-        warn_if_lower_cased(examples, request.scoring_extractor or self._extractor)
+        warn_if_tagger_unfit(examples, request.scoring_extractor or self._extractor)
         truncation, unfinished = Truncation.of_documents(model.reading), []
         for group in in_groups(len(examples), self.batch_size):
             copies = model.head is not None
@@ -136,6 +158,8 @@ class Summarizer:
                         log.warning(
                             f"{example.origin}: the summary is not faithful. Its source does not support {names}."
                         )
+                if summary.verdict not in (None, "supported"):
+                    log.warning(f"{example.origin}: no candidate's claims all hold. The summary is {summary.verdict}.")
                 unfinished += [example.origin] * summary.truncated
                 yield example, summary
         truncation.report()
@@ -154,10 +178,16 @@ class Summarizer:
             revisers.append(steering := SteeringReviser(model, rows, asked, generation))
         if request.faithful:
             revisers.append(FaithfulReviser(model, rows, generation))
+        if request.checker:
+            count = request.candidates or DEFAULT_CANDIDATES
+            revisers.append(verifier := VerifyReviser(model, rows, generation, request.checker._scorer, count))
         completions = DecodingLoop(model, self._extractor, rows, generation, revisers).run(self.batch_size)
+        claims = verifier.claims(completions) if request.checker else []
         if (other := request.scoring_extractor) and other is not self._extractor:
             tagged = expand_copies(model.vocabulary, other, rows, [completion.actions for completion in completions])
             completions = [replace(ours, summary=new.summary) for ours, new in zip(completions, tagged, strict=True)]
+        for completion, found in zip(completions, claims, strict=False):
+            completion.summary.claims = found
         if steering:
             for at, completion in enumerate(completions):
                 steering.list_requested(at, completion)
@@ -191,12 +221,3 @@ class Summarizer:
             privacy_entities=cached_entities(extractor.with_pronouns(), [example.document])[0] if is_policy else [],
             copies=trace(completion.summary, names, example.document, copies, source.candidates),
         )
-
-
-def _device(name: str | None) -> torch.device:
-    if name is None:
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ErosError(f"device {name!r} cannot be used ({first_line(error)}). Try cpu, or leave it out.") from error

@@ -10,6 +10,7 @@ from eros.data.vocabulary import Copy, Vocabulary
 from eros.extraction.entity import Entity, Extractor
 from eros.extraction.matching import locate, whole_value
 from eros.extraction.sentences import Span
+from eros.rewards.checks.claims import Claim, overall
 from eros.rewards.checks.finding import Finding
 
 
@@ -50,7 +51,9 @@ class Summary(str):
     unmet: list[str]
     """The entities that were asked for and are missing, or were excluded and are there."""
     faithful: bool | None = None
-    """Whether faithful decoding left no unsupported entity. None if it was not asked for."""
+    """Whether faithful decoding left no unsupported entity; it says nothing of the claims. None if not asked for."""
+    claims: list[Claim] | None = None
+    """None unless it was verified or checked."""
     _provenance: Provenance | None = None
     _render: ClassVar[Any] = None
     """Set by `eros.notebook`, so that generation need not know of reports."""
@@ -62,10 +65,22 @@ class Summary(str):
         summary.entities, summary.truncated, summary.unmet = list(entities), truncated, list(unmet)
         return summary
 
+    @property
+    def verdict(self) -> str | None:
+        """`supported`, `unsupported` or `unverified`: that of its worst claim."""
+        return None if self.claims is None else overall(self.claims)[0]
+
+    @property
+    def score(self) -> float | None:
+        """Its weakest claim's, from 0 to 1."""
+        return None if self.claims is None else overall(self.claims)[1]
+
     def to_dict(self) -> dict[str, Any]:
         """The fields that `eros summarize --json` prints after `id`."""
         fields: dict[str, Any] = {"prediction": str(self), "entities": [asdict(entity) for entity in self.entities]}
         fields |= {} if self.faithful is None else {"faithful": self.faithful}
+        if self.claims is not None:
+            fields |= {"verdict": self.verdict, "score": self.score, "claims": list(map(asdict, self.claims))}
         return fields | ({"unmet": self.unmet} if self.unmet else {})
 
     def _repr_html_(self) -> str | None:

@@ -1,13 +1,17 @@
 """LoRA on the backbone. The copy head stays outside peft, and is trained and saved whole."""
 
 from copy import deepcopy
+from pathlib import Path
 
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from eros.extraction.errors import ErosError, first_line
 from eros.model.spancopy import SpanCopyModel
 
+_UNMERGED_FILE = "model_adapter.safetensors"
 _EMBEDDINGS = {"lm_head", "shared", "embed_tokens"}
 
 
@@ -68,3 +72,24 @@ def _check_targets(backbone: nn.Module, config: LoraConfig) -> None:
                 f"lora_target_modules: the model has no {target!r}. "
                 f"Choose from {', '.join(sorted(linear - _EMBEDDINGS))}."
             )
+
+
+def merged_for_saving(backbone: nn.Module, folder: Path) -> nn.Module:
+    """A copy with any adapter merged. The adapter is written to `folder` too, for a run to resume from."""
+    if not isinstance(backbone, PeftModel):
+        return backbone
+    save_file(get_peft_model_state_dict(backbone, save_embedding_layers=False), folder / _UNMERGED_FILE)
+    return deepcopy(backbone).merge_and_unload()
+
+
+def restore_merged(backbone: nn.Module, stored: nn.Module, folder: Path) -> None:
+    """Undo `merged_for_saving`. `stored` is the model that was loaded from `folder`."""
+    try:
+        if isinstance(backbone, PeftModel):
+            set_peft_model_state_dict(backbone, load_file(folder / _UNMERGED_FILE))
+        else:
+            backbone.load_state_dict(stored.state_dict())
+    except (OSError, RuntimeError, SafetensorError) as error:
+        raise ErosError(
+            f"{folder}: it does not fit this run ({first_line(error)}). Give the options of its run_config.yaml."
+        ) from error

@@ -18,6 +18,7 @@ from eros.model.lora import has_adapter
 from eros.model.settings import PICKER_FILE, SETTINGS_FILE
 from eros.model.spancopy import SpanCopyModel
 from eros.model.stored_extractor import to_store
+from eros.rewards.checks import entailment
 
 HEAD_FILE = "copy_head.safetensors"
 ADAPTER_FILE = "adapter_model.safetensors"
@@ -25,7 +26,7 @@ BASE_FOLDER = "base"
 PARTIAL = ".partial-"
 """Begins the name of a folder that is being written or deleted."""
 
-SETTINGS_FILES = (SETTINGS_FILE, eepd.SETTINGS_FILE)
+SETTINGS_FILES = (SETTINGS_FILE, eepd.SETTINGS_FILE, entailment.SETTINGS_FILE)
 _WEIGHT_FILES = (HEAD_FILE, PICKER_FILE, eepd.HEAD_FILE, ADAPTER_FILE, BASE_FOLDER, "model*.safetensors*")
 MODEL_PATTERNS = (*SETTINGS_FILES, *_WEIGHT_FILES, "adapter_config.json", "config.json")
 """The files that make a folder a model, and that an earlier model must not leave behind."""

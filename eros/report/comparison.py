@@ -32,12 +32,13 @@ def comparison_page(systems: Sequence[System], comparison: Comparison) -> str:
 
 
 def worst_rows(systems: Sequence[System]) -> list[int]:
-    """Those where a summary is empty, then those with most unsupported entities, then those of lowest ROUGE-L."""
+    """Those where a summary is empty, then by failed claims, by unsupported entities, and by low ROUGE-L."""
 
-    def badness(at: int) -> tuple[bool, int, float]:
+    def badness(at: int) -> tuple[bool, int, int, float]:
         rows = [system.rows[at] for system in systems]
         return (
             any(not row.summary.strip() for row in rows),
+            sum(claim.verdict != "supported" for row in rows for claim in row.summary.claims or ()),
             sum(not entity.supported for row in rows for entity in row.summary.entities),
             -min(row.scores.get("rougeL") or 0 for row in rows),
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from eros.generation.summary import Summary, TracedEntity
 
 SIGNS = {"copied": "=", "supported": "✓", "unsupported": "✗"}
+VERDICT_SIGNS = {"supported": "✓", "unsupported": "✗", "unverified": "?"}
 HUES = (205, 40, 135, 285, 175, 325, 75, 245, 20, 105)
 """One for each label, in turn. Red is kept for what is unsupported."""
 

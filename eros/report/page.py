@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 
 from eros.data.files import replacing
 from eros.extraction.privacy import QUESTIONS
-from eros.report.marks import HUES, SIGNS, colors
+from eros.report.marks import HUES, SIGNS, VERDICT_SIGNS, colors
 from eros.report.views import DocumentView
 
 _TEMPLATES = Environment(
@@ -30,6 +30,7 @@ def render(template: str, documents: Sequence[DocumentView], **values: Any) -> s
         colors=colors(label for document in documents for label in document.labels),
         hues=HUES,
         signs=SIGNS,
+        verdict_signs=VERDICT_SIGNS,
         questions=QUESTIONS,
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -1,4 +1,4 @@
-"""The page of `eros summarize --html`."""
+"""The page of `eros summarize --html` and `eros check --html`."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,12 +7,14 @@ from eros.extraction.errors import ErosError
 from eros.generation.summary import Summary
 from eros.report.page import in_frame, render, write_page
 from eros.report.views import document_view
+from eros.rewards.checks.claims import worst_first
 
 
 class Report:
     """One self-contained page with each summary beside its source. It shows in a notebook.
 
-    Takes what a `Summarizer` returned, and raises ErosError for any other text.
+    Takes what a `Summarizer` or a `Checker` returned, and raises ErosError for any other text. Summaries whose claims
+    were checked come worst first.
     """
 
     html: str
@@ -23,6 +25,8 @@ class Report:
             if not isinstance(summary, Summary) or summary._provenance is None:
                 raise ErosError(f"summaries[{number}] has no source. Pass what a Summarizer returned, unchanged.")
             documents.append(document_view(number, summary._provenance, {"Summary": summary}))
+        if all(document.summaries[0].summary.claims is not None for document in documents):
+            documents = [documents[at] for at in worst_first([d.summaries[0].summary.claims or [] for d in documents])]
         self.html = render("summaries.html", documents)
 
     def save(self, path: str | Path) -> None:

@@ -8,6 +8,7 @@ from eros.extraction.matching import distinct
 from eros.generation.summary import Provenance, Summary
 from eros.report.marks import Mark, marked_entities, nested, status
 from eros.report.practices import practices
+from eros.rewards.checks.claims import Claim
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class SummaryView:
     summary: Summary
     tree: list[str | Mark]
     unsupported: list[str]
+    claims: list[tuple[Claim, list[str]]]
+    """Each with the places of its evidence."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,8 @@ def document_view(
             for e in marked_entities(summary)
         ]
         unsupported = [entity.text for entity in distinct(e for e in summary.entities if not e.supported)]
-        views.append(SummaryView(name, summary, nested(summary, own), unsupported))
+        claims = [(c, [place(e.start, e.end, kind="sentence") for e in c.evidence]) for c in summary.claims or ()]
+        views.append(SummaryView(name, summary, nested(summary, own), unsupported, claims))
     ranked = sorted(provenance.relevance, key=lambda pair: -pair[1])
     relevance = [(e, score, place(e.start, e.end, e.label)) for e, score in ranked]
     labeled = [e for summary in summaries.values() for e in marked_entities(summary)] + [e for e, _ in ranked]

@@ -14,11 +14,11 @@ from transformers.trainer_utils import PredictionOutput
 
 from eros import distributed
 from eros.data.batches import PAD, padded
-from eros.data.casing import warn_if_lower_cased
 from eros.data.examples import Examples
 from eros.data.preparation import Prepared, Truncation
 from eros.data.prepared_dataset import PreparedDataset, prepare_dataset
 from eros.data.tables import Table, table_of
+from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores, aggregate
 from eros.evaluation.scoring import score_examples
 from eros.extraction.errors import ErosError
@@ -99,7 +99,7 @@ class SummarizerTrainer(LoopTrainer):
         self.model = _starting_model(args, model, tokenizer)
         self._extractor = set_extractor(self.model, args.extractor, args.use_kernels)
         args.max_source_length, args.extractor = self.model.settings.max_source_length, self._extractor.spec
-        warn_if_lower_cased(self._train_examples, self._extractor)
+        warn_if_tagger_unfit(self._train_examples, self._extractor)
 
     def _examples(self, table: Table, why_references: str) -> Examples:
         try:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import torch
 from transformers.trainer_utils import TrainOutput
 
 from eros import distributed
@@ -13,7 +14,7 @@ from eros.training.trainer import LoopTrainer
 
 
 class SupervisedTrainer(LoopTrainer):
-    """A subclass gives the order of its rows, the loss in terms that are logged one by one, and `evaluate`.
+    """A subclass gives the loss in terms that are logged one by one, and `evaluate`.
 
     Every row is taken once an epoch, so an epoch's last step can be smaller than the others.
     """
@@ -24,7 +25,8 @@ class SupervisedTrainer(LoopTrainer):
         return self.args.per_device_train_batch_size * self.args.gradient_accumulation_steps * distributed.world_size()
 
     def _epoch_order(self, epoch: int) -> Sequence[int]:
-        raise NotImplementedError
+        rng = torch.Generator().manual_seed(self.args.seed + epoch)
+        return torch.randperm(self._epoch_rows, generator=rng).tolist()
 
     def _counts(self, batches: Sequence[dict[str, Any]]) -> Any:
         """What the loss is averaged over in these batches. Counts add up."""

@@ -8,7 +8,7 @@ import torch
 from eros.extraction.eepd import storage
 from eros.extraction.eepd.model import EEPD, SentenceBatch
 from eros.extraction.entity import Extractor
-from eros.extraction.pretrained import folder_for, set_kernels
+from eros.extraction.pretrained import choose_device, folder_for, set_kernels
 
 _TOKENS_PER_BATCH = 1024
 
@@ -25,7 +25,7 @@ class EEPDTagger(Extractor):
 
     def __init__(self, name: str, use_kernels: bool = False) -> None:
         folder = folder_for(name, storage.SETTINGS_FILE)
-        self.model = storage.load(folder).to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        self.model = storage.load(folder).to(choose_device(None))
         set_kernels(self.model, use_kernels)
         self.spec, self.fingerprint = f"eepd:{name}", f"eepd {storage.fingerprint(folder)}"
         self.labels = set(self.model.settings.labels)

@@ -43,7 +43,9 @@ class EvidenceIndex:
     def search(self, query: str, chars: int = PASSAGE_CHARS) -> list[Span]:
         """Sentences of at most `chars` in all, the most relevant first. Together they cover the query's rare words."""
         count = len(self.spans)
-        weights = {stem: math.log(1 + count / len(at)) for stem in stems(query) if (at := self._postings.get(stem))}
+        weights = {
+            stem: math.log(1 + count / len(self._postings[stem])) for stem in stems(query) if stem in self._postings
+        }
         totals = defaultdict[int, float](float)
         for stem, weight in weights.items():
             for at in self._postings[stem]:

@@ -3,6 +3,7 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
+import tiny
 
 from eros.data import fetching
 
@@ -23,7 +24,7 @@ def fetch(eros, tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         url = f"http://127.0.0.1:{server.server_port}"
-        yield lambda: eros("data", "fetch", "pd-sum", tmp_path / "out", "--base-url", url)
+        yield lambda name="pd-sum": eros("data", "fetch", name, tmp_path / "out", "--base-url", url)
         server.shutdown()
 
 
@@ -55,3 +56,20 @@ def test_a_users_own_file_is_never_replaced(fetch, tmp_path):
     (tmp_path / "out/train.csv").write_bytes(b"mine")
     assert fetch().status == 1
     assert files(tmp_path / "out") == {"train.csv": b"mine"}
+
+
+def test_defacto_becomes_rows_for_a_checker_or_nothing_is_written(fetch, tmp_path):
+    row = {"article": "a", "abstract": "b", "candidate": "c", "has_error": True, "feedback": {"summary": "d"}}
+    (tmp_path / "data").mkdir()
+    for name in ("train", "val"):
+        tiny.write_jsonl(tmp_path / f"data/{name}.jsonl", [row, row | {"has_error": False, "feedback": None}])
+    (tmp_path / "data/test.jsonl").write_text('{"article": "cut o')
+    assert "test file was cut off" in fetch("defacto").err and not (tmp_path / "out").exists()
+    tiny.write_jsonl(tmp_path / "data/test.jsonl", [row])
+    assert "Liu et al." in fetch("defacto").out
+    rows = tiny.read_jsonl(tmp_path / "out/validation.jsonl")
+    assert [(r["document"], r["prediction"], r["faithful"], r["correction"]) for r in rows] == [
+        ("a", "c", False, "d"),
+        ("a", "c", True, None),
+    ]
+    assert "is there already" in fetch("defacto").err

@@ -1,6 +1,6 @@
 """Makes a release's fixtures, and says what it gets from them. With that release on PYTHONPATH, and tests/ after it:
 
-    python tests/promises/formats.py tests/promises/stored/NAME.json sft lora ppo eepd picker
+    python tests/promises/formats.py tests/promises/stored/NAME.json sft lora ppo eepd picker checker
 
 A stored file is never made again: a later release must get the same from it.
 """
@@ -13,9 +13,20 @@ from pathlib import Path
 import tiny
 from folders import describe, rebuild
 
-from eros import ExtractorConfig, ExtractorTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer, Summarizer
+from eros import (
+    CheckerConfig,
+    CheckerTrainer,
+    ExtractorConfig,
+    ExtractorTrainer,
+    PPOConfig,
+    PPOTrainer,
+    SFTConfig,
+    SFTTrainer,
+    Summarizer,
+)
 from eros.extraction.loading import load_extractor
 from eros.model.settings import Settings
+from eros.rewards.checks.entailment import load_entailment_model
 
 COMMON = {"per_device_train_batch_size": 3, "learning_rate": 1e-2, "logging_steps": 1, "use_cpu": True}
 COMMON |= {"max_steps": 5, "save_steps": 2, "lr_scheduler_type": "linear"}
@@ -31,6 +42,10 @@ def trainer(name, root):
     if name == "eepd":
         args = ExtractorConfig(model_name_or_path=root / "encoder", max_span_words=3, **common)
         return ExtractorTrainer(args=args, train_dataset=tiny.labeled(12))
+    if name == "checker":
+        start, extractor = tiny.save_nli(root / "nli"), tiny.save_extractor(root / "tagger")
+        args = CheckerConfig(model_name_or_path=start, extractor=extractor, **common)
+        return CheckerTrainer(args=args, train_dataset=tiny.judged())
     if name == "ppo":
         args = PPOConfig(target_kl=0.01, horizon=10, **common)
         return PPOTrainer(root / "sft", None, args, tiny.pairs())
@@ -47,6 +62,9 @@ def observe(name, root):
     documents = [row["document"] for row in tiny.pairs(2)]
     if name == "eepd":
         output = [[entity.text, entity.label] for entity in load_extractor(f"eepd:{root / name}")(documents)[0]]
+    elif name == "checker":
+        model = load_entailment_model(str(root / name))
+        output = [model.settings.threshold, *(round(p, 3) for p in model.probabilities(documents, ["a", "b"]))]
     else:
         output = [summary.to_dict() for summary in Summarizer.from_pretrained(root / name)(documents)]
     if name == "picker":

@@ -60,7 +60,12 @@ def field_lines(name, value):
 def test_the_interface_is_what_was_promised(eros, trained, extractor, sft, ppo, tmp_path):
     rows = tiny.write_jsonl(tmp_path / "a.jsonl", tiny.pairs(2))
     spans = tiny.write_jsonl(tmp_path / "b.jsonl", tiny.labeled(3))
+    checker, judged = tiny.save_nli(tmp_path / "nli"), tiny.write_jsonl(tmp_path / "d.jsonl", tiny.judged(2))
     commands = {
+        "check": ["check", judged, "--checker", checker],
+        "check --score": ["check", judged, "--checker", checker, "--score"],
+        "summarize --verify": ["summarize", rows, "--model", trained, "--verify", "--checker", checker],
+        "evaluate --checker": ["evaluate", judged, "--checker", checker],
         "summarize": ["summarize", rows, "--model", trained, "--faithful"],
         "evaluate": ["evaluate", rows, "--model", trained, "--faithful", "--per-row", tmp_path / "per-row.jsonl"],
         "compare": ["compare", trained, "--data", rows],

@@ -10,6 +10,7 @@ from folders import rebuild
 from eros.evaluation import ratings
 from eros.extraction.eepd import storage
 from eros.model import settings
+from eros.rewards.checks import entailment
 from eros.training import checkpoints
 from eros.training.ppo import checkpoints as ppo
 
@@ -48,6 +49,7 @@ def test_each_format_version_has_a_fixture():
         "eepd.json": storage,
         "ppo_state.json": ppo,
         "run_state.json": checkpoints,
+        "checker.json": entailment,
         "key": ratings,
     }
     for name, module in formats.items():

@@ -7,7 +7,7 @@ import pytest
 import tiny
 from playwright.sync_api import sync_playwright
 
-from eros import Report, Summarizer
+from eros import Checker, Report, Summarizer
 from eros.extraction.entity import Entity
 from eros.generation.summary import Provenance, Summary, trace
 
@@ -169,3 +169,18 @@ def test_the_comparison_page(show, eros, extractor, ppo, tmp_path):
     page.locator("#document-1 .summary a").first.click()
     assert page.text_content(".found") == "Halcyon" and in_view(page.locator(".found"))
     assert page.evaluate("[window.ran, document.documentElement.scrollWidth <= innerWidth]") == [None, True]
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_claims_come_worst_first_and_a_click_goes_to_the_evidence(show, extractor, size):
+    document = f"{FILLER}Acme collects your email. {FILLER}"
+    texts = ["Acme collects your email.", f"Acme collects your email. Cobalt sells {MARKUP}"]
+    page = show(Report(Checker(tiny.by_words, extractor=extractor)(document, texts)).html, size)
+    first = page.locator("article").first
+    assert [text.split()[1] for text in first.locator(".verdict").all_inner_texts()][:2] == ["supported", "unsupported"]
+    assert "the source lacks 'Cobalt'" in first.locator(".is-unsupported").first.inner_text()
+    assert "<script>" in first.locator(".claims").inner_text() and page.evaluate("window.ran") is None
+    first.locator(".claim").first.click()
+    found = page.locator(".source .found").first
+    assert (offset(found), in_view(found)) == (len(FILLER), True)
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

@@ -1,24 +1,18 @@
 """An extractor in training: building it, and saving and loading it with its adapter."""
 
-from copy import deepcopy
 from pathlib import Path
 
-from peft import PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, set_seed
 
 from eros.extraction.eepd import storage
 from eros.extraction.eepd.model import EEPD, Settings
 from eros.extraction.errors import ErosError, first_line
 from eros.model.loading import refuse_missing_folder
-from eros.model.lora import with_adapter
+from eros.model.lora import merged_for_saving, restore_merged, with_adapter
 from eros.model.saving import writing_model
 from eros.training.extractor.config import ExtractorConfig
 from eros.training.inputs import lora_config
-
-_ADAPTER_FILE = "model_adapter.safetensors"
-"""The encoder is saved with LoRA merged. This keeps the adapter too, for a run to resume from."""
 
 
 def new_extractor(args: ExtractorConfig, labels: list[str]) -> EEPD:
@@ -40,26 +34,19 @@ def new_extractor(args: ExtractorConfig, labels: list[str]) -> EEPD:
 
 
 def save_extractor(model: EEPD, folder: Path) -> None:
-    encoder = model.backbone
     with writing_model(folder) as scratch:
-        if isinstance(encoder, PeftModel):
-            save_file(get_peft_model_state_dict(encoder, save_embedding_layers=False), scratch / _ADAPTER_FILE)
-            encoder = deepcopy(encoder).merge_and_unload()
-        storage.save(model, scratch, encoder)
+        storage.save(model, scratch, merged_for_saving(model.backbone, scratch))
 
 
 def load_weights(model: EEPD, folder: Path) -> None:
     stored = storage.load(folder)
-    try:
-        if stored.settings.labels != model.settings.labels:
-            raise RuntimeError("its labels are others")
-        model.head.load_state_dict(stored.head.state_dict())
-        if isinstance(model.backbone, PeftModel):
-            set_peft_model_state_dict(model.backbone, load_file(folder / _ADAPTER_FILE))
-        else:
-            model.backbone.load_state_dict(stored.backbone.state_dict())
-    except (OSError, RuntimeError, SafetensorError) as error:
+    if (stored.settings.labels, stored.settings.max_span_words) != (
+        model.settings.labels,
+        model.settings.max_span_words,
+    ):
         raise ErosError(
-            f"{folder}: it does not fit this run ({first_line(error)}). Give the options of its run_config.yaml."
-        ) from error
+            f"{folder}: its labels or max_span_words do not fit this run. Give those of its run_config.yaml."
+        )
+    model.head.load_state_dict(stored.head.state_dict())
+    restore_merged(model.backbone, stored.backbone, folder)
     model.settings.threshold = stored.settings.threshold

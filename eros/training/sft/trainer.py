@@ -70,10 +70,6 @@ class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
         self._place_model(self.model, self.model.backbone.pretrained)
         super().__init__(callbacks, optimizer_cls_and_kwargs, data_collator=_collate, **arguments)
 
-    def _epoch_order(self, epoch: int) -> list[int]:
-        rng = torch.Generator().manual_seed(self.args.seed + epoch)
-        return torch.randperm(self._epoch_rows, generator=rng).tolist()
-
     def _counts(self, batches: Sequence[dict[str, Any]]) -> Counts:
         return Counts.of([batch["targets"] for batch in batches])
 

@@ -1,7 +1,7 @@
 import pytest
 import tiny
 
-from eros.data.casing import is_lower_cased
+from eros.data.tagger_fit import is_lower_cased
 
 PROSE = "Acme collects your email and sends it to Cobalt every day. " * 6
 

@@ -1,10 +1,11 @@
-"""Warns of lower-cased documents, in which a tagger that learned from cased text finds few names."""
+"""Warns of documents in which a tagger finds few names: lower-cased ones, and those in another language."""
 
 from collections.abc import Iterable
 from itertools import islice
 
 from eros.data.examples import Example
 from eros.extraction.entity import Extractor
+from eros.extraction.language import foreign_language
 from eros.terminal import log, some
 
 _ROWS_LOOKED_AT = 1000
@@ -19,8 +20,16 @@ def is_lower_cased(text: str) -> bool:
     return small >= _MIN_LETTERS and capitals * _LETTERS_PER_CAPITAL < small
 
 
-def warn_if_lower_cased(examples: Iterable[Example], extractor: Extractor) -> None:
-    looked_at = [(e.origin, is_lower_cased(e.document)) for e in islice(examples, _ROWS_LOOKED_AT * extractor.cased)]
+def warn_if_tagger_unfit(examples: Iterable[Example], extractor: Extractor) -> None:
+    first = list(islice(examples, _ROWS_LOOKED_AT))
+    languages = ((e.origin, foreign_language(e.document, extractor.languages)) for e in first if extractor.languages)
+    if foreign := [f"{origin}: {language}" for origin, language in languages if language]:
+        log.warning(
+            f"{len(foreign)} of {'the first ' * (len(first) == _ROWS_LOOKED_AT)}{len(first)} documents are in a "
+            f"language that {extractor.spec} does not know ({some(foreign, 1)}). It will miss their names, so entity "
+            "scores and --faithful will mislead. Give an --extractor for that language."
+        )
+    looked_at = [(e.origin, is_lower_cased(e.document)) for e in first if extractor.cased]
     if lowered := [origin for origin, found in looked_at if found]:
         log.warning(
             f"{len(lowered)} of {'the first ' * (len(looked_at) == _ROWS_LOOKED_AT)}{len(looked_at)} documents are "

@@ -1,0 +1,77 @@
+"""`eros check`"""
+
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from eros.cli.marking import claim_lines
+from eros.cli.printing import emit, emit_as_it_is, emit_figures
+from eros.cli.reading import Batch, check_outputs, check_page, columns_of, open_table
+from eros.data.examples import Example, examples_of
+from eros.data.labeled_summaries import labeled_summaries
+from eros.data.tables import json_line
+from eros.evaluation.agreement import agreement
+from eros.extraction.errors import ErosError
+from eros.generation.summary import Summary
+from eros.report.summaries import Report
+from eros.rewards.checks.claims import SUPPORTED, UNVERIFIED, worst_first
+from eros.terminal import log
+
+
+def check(args: Namespace) -> None:
+    _check_flags(args)
+    table = open_table(args.file, args) if args.file else None
+    labeled = labeled_summaries(table, columns_of(args), args.skip_blank_rows, True) if table and args.score else []
+    if table is None:
+        examples = [replace(_one(args.source, args), prediction=_one(args.summary, args).document)]
+    else:
+        examples = [row.example for row in labeled] or examples_of(
+            table, columns_of(args), need=["prediction"], skip_blank_rows=args.skip_blank_rows
+        )
+    from eros.cli.checking import load_checker  # Takes seconds, which a bad file's error need not wait for.
+
+    summaries = []
+    for example, summary in zip(examples, load_checker(args, args.extractor)._check(examples), strict=True):
+        summaries.append(summary)
+        if args.json and not args.score:
+            emit(json_line({"id": example.id, **summary.to_dict()}))
+    verdicts = Counter(summary.verdict for summary in summaries)
+    if args.score:
+        figures = agreement(labeled, [s.score or 0 for s in summaries], [s.verdict == SUPPORTED for s in summaries])
+        emit_figures(figures | {UNVERIFIED: verdicts[UNVERIFIED]}, args.json)
+    elif not args.json:
+        _print(examples, summaries)
+    if args.html:
+        Report(summaries).save(args.html)
+        log.info(f"Wrote {args.html}.")
+    log.info(f"Of {len(summaries)}: {', '.join(f'{count} {name}' for name, count in sorted(verdicts.items()))}.")
+    if args.strict and (failed := len(summaries) - verdicts[SUPPORTED]):
+        raise ErosError(f"{failed} of {len(summaries)} summaries are not supported. Mend them, or leave --strict out.")
+
+
+def _check_flags(args: Namespace) -> None:
+    if [bool(name) for name in (args.file, args.source, args.summary)] not in (
+        [True, False, False],
+        [False, True, True],
+    ):
+        raise ErosError("name a table of documents and predictions, or else both --source FILE and --summary FILE.")
+    if args.score and not args.file:
+        raise ErosError("--score needs a table with a `faithful` column. Name its file.")
+    if args.source == args.summary == "-":
+        raise ErosError("--source and --summary cannot both be standard input. Name a file for one.")
+    check_page(args.html)
+    check_outputs([args.html], list(filter(None, [args.file, args.source, args.summary])))
+
+
+def _one(name: str, args: Namespace) -> Example:
+    batch = Batch([name], args)
+    if len(batch.examples) + batch.failures > 1:
+        raise ErosError(f"{name} holds several texts. Name one, or give a table of documents and predictions.")
+    return batch.examples[0]
+
+
+def _print(examples: Sequence[Example], summaries: Sequence[Summary]) -> None:
+    for at in worst_first([summary.claims or [] for summary in summaries]):
+        emit(f"[{examples[at].id}] {summaries[at].verdict}")
+        emit_as_it_is("".join(f"{line}\n" for line in claim_lines(summaries[at])))

@@ -1,0 +1,58 @@
+"""Summaries that someone has labeled as true or false to their documents."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eros.data.columns import Columns, plain
+from eros.data.examples import Example, examples_of, is_missing
+from eros.data.tables import Table
+from eros.extraction.errors import ErosError
+
+_TRUTH = {
+    **dict.fromkeys(["true", "yes", "1", "1.0", "supported", "faithful"], True),
+    **dict.fromkeys(["false", "no", "0", "0.0", "unsupported", "unfaithful"], False),
+}
+
+
+@dataclass(frozen=True)
+class LabeledSummary:
+    example: Example
+    faithful: bool | None
+    """None for a document that comes without a labeled summary."""
+    pair: str | None = None
+    """Joins a true summary and false ones that differ from it a little."""
+    correction: str | None = None
+
+
+def labeled_summaries(table: Table, columns: Columns, skip_blank_rows: bool, required: bool) -> list[LabeledSummary]:
+    """Unless labels are `required`, a table without `prediction` and `faithful` gives its documents alone."""
+    names = {plain(name): name for name in table.header}
+    if "faithful" not in names:
+        if required or columns.match("prediction", table.header):
+            raise ErosError(
+                f"{table.source}: there is no column `faithful`. Its columns are {', '.join(map(repr, table.header))}. "
+                "Add one that holds true or false for each summary."
+            )
+        return [LabeledSummary(e, None) for e in examples_of(table, columns, skip_blank_rows=skip_blank_rows)]
+    rows = []
+    for example in examples_of(table, columns, need=["prediction"], skip_blank_rows=skip_blank_rows):
+        label, pair, correction = (_cell(example.row.get(names.get(n, ""))) for n in ("faithful", "pair", "correction"))
+        if (faithful := _TRUTH.get((label or "").lower())) is None:
+            raise ErosError(f"{example.origin}: the column `faithful` holds {label!r:.40}. Write true or false.")
+        rows.append(LabeledSummary(example, faithful, pair, correction))
+    return rows
+
+
+def pairs_of(rows: Sequence[LabeledSummary]) -> list[tuple[int, int]]:
+    """The indices of each true summary and each false one of the same `pair` and document."""
+    true: dict[tuple[str, str], list[int]] = {}
+    for at, row in enumerate(rows):
+        if row.pair and row.faithful:
+            true.setdefault((row.pair, row.example.document), []).append(at)
+    false = ((at, row) for at, row in enumerate(rows) if row.faithful is False)
+    return [(other, at) for at, row in false for other in true.get((row.pair or "", row.example.document), ())]
+
+
+def _cell(cell: Any) -> str | None:
+    return None if is_missing(cell) else str(cell).strip() or None

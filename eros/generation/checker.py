@@ -1,0 +1,99 @@
+"""`eros.Checker`: a verdict on each claim of a summary, whoever wrote it."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import overload
+
+from eros.data.entity_cache import cached_entities
+from eros.data.examples import Example
+from eros.data.tagger_fit import warn_if_tagger_unfit
+from eros.extraction.errors import ErosError
+from eros.extraction.loading import ExtractorLike, load_extractor
+from eros.extraction.pretrained import choose_device, set_kernels
+from eros.generation.summary import Provenance, Summary, trace
+from eros.limits import at_least, between
+from eros.rewards.checks.claims import UNVERIFIED, ClaimScorer, Entails
+from eros.rewards.checks.entailment import fastest_dtype, load_entailment_model
+from eros.terminal import in_batches, log, some
+
+
+class Checker:
+    """Says whether its source supports each claim of a summary, and gives the passages.
+
+    `checker` is `nli:NAME`, `minicheck:NAME`, a folder that `eros train-checker` wrote, or a function from a list of
+    passages and one of claims to probabilities. None is the default model. `threshold` defaults to the checker's own.
+    Text in none of `languages`, which the model and the extractor must both know, is `unverified`.
+    """
+
+    def __init__(
+        self,
+        checker: str | Path | Entails | None = None,
+        *,
+        extractor: ExtractorLike | None = None,
+        threshold: float | None = None,
+        languages: Collection[str] = ("en",),
+        device: str | None = None,
+        batch_size: int = 16,
+        use_kernels: bool = False,
+    ) -> None:
+        self.threshold, self.batch_size = threshold, batch_size
+        between(self, 0.0001, 1, "threshold")
+        at_least(self, 1, "batch_size")
+        self._extractor = load_extractor(extractor, use_kernels=use_kernels)
+        if callable(checker):
+            entails, own_threshold = checker, 0.5
+        else:
+            target = choose_device(device)
+            model = load_entailment_model(str(checker) if checker else None, fastest_dtype(target)).to(target)
+            set_kernels(model, use_kernels)
+            entails, own_threshold = partial(model.probabilities, batch_size=batch_size), model.settings.threshold
+        self.threshold = threshold or own_threshold
+        known = {languages} if isinstance(languages, str) else set(languages)
+        if self._extractor.languages and (unknown := known - self._extractor.languages):
+            raise ErosError(
+                f"languages: {self._extractor.spec} does not know {min(unknown)!r}. Give an extractor that does."
+            )
+        self._scorer = ClaimScorer(entails, self.threshold, known)
+
+    @overload
+    def __call__(self, documents: str, summaries: str) -> Summary: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, documents: str | Iterable[str], summaries: Iterable[str]) -> list[Summary]: ...
+    def __call__(self, documents: str | Iterable[str], summaries: str | Iterable[str]) -> Summary | list[Summary]:
+        """Each summary as a `Summary`, with `verdict`, `score` and `claims`. One document can serve several."""
+        texts = [summaries] if isinstance(summaries, str) else list(summaries)
+        sources = [documents] * len(texts) if isinstance(documents, str) else list(documents)
+        if len(sources) != len(texts):
+            raise ErosError(f"there are {len(sources)} documents for {len(texts)} summaries. Give one for each.")
+        examples = []
+        for at, (source, text) in enumerate(zip(sources, texts, strict=True)):
+            if not isinstance(source, str) or not source.strip():
+                raise ErosError(f"documents[{at}] is {source!r:.40}. Pass the text of a document.")
+            if not isinstance(text, str):
+                raise ErosError(f"summaries[{at}] is {text!r:.40}. Pass the text of a summary.")
+            examples.append(Example(at, source, f"summaries[{at}]", prediction=str(text)))
+        checked = list(self._check(examples))
+        return checked[0] if isinstance(summaries, str) else checked
+
+    def _check(self, examples: Sequence[Example], given: Sequence[Summary] | None = None) -> Iterator[Summary]:
+        """Yield in order: each example's prediction, or else each of `given`, which gains its claims."""
+        warn_if_tagger_unfit(examples, self._extractor)
+        unverified = []
+        for batch in in_batches(range(len(examples)), self.batch_size, "Checking"):
+            texts = [str(given[at]) if given else examples[at].prediction or "" for at in batch]
+            tagged = zip(batch, texts, cached_entities(self._extractor, texts), strict=True)
+            rows = [(examples[at].document, text, entities) for at, text, entities in tagged]
+            for at, (document, text, entities), claims in zip(batch, rows, self._scorer(rows), strict=True):
+                summary = given[at] if given else Summary(text, trace(text, entities, document))
+                summary.claims = claims
+                summary._provenance = summary._provenance or Provenance(examples[at].id, document)
+                reasons = (
+                    [claim.reason for claim in claims if claim.verdict == UNVERIFIED] if claims else ["it is empty"]
+                )
+                unverified += [f"{examples[at].origin}: {reason}" for reason in reasons[:1]]
+                yield summary
+        if unverified:
+            log.warning(
+                f"{len(unverified)} of {len(examples)} summaries cannot be verified in full ({some(unverified, 2)})."
+            )

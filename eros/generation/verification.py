@@ -1,0 +1,86 @@
+"""`--verify`: if a claim fails, write several other summaries, and take the likeliest whose claims all hold."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from itertools import pairwise
+
+from transformers import GenerationConfig
+
+from eros.data.preparation import Prepared
+from eros.generation.faithful import is_as_whole
+from eros.generation.loop import Reviser
+from eros.generation.summary import Completion
+from eros.model.spancopy import SpanCopyModel
+from eros.rewards.checks.claims import FAILED_CLAIM, SUPPORTED, UNVERIFIED, Claim, ClaimCheck, ClaimScorer, refers_back
+from eros.rewards.checks.entities import UNSUPPORTED
+from eros.rewards.checks.finding import Check
+from eros.rewards.checks.length import LengthCheck
+from eros.rewards.rouge import tokens
+
+DEFAULT_CANDIDATES = 8
+MIN_SHARE_OF_WORDS = 0.4
+"""Of the draft's distinct words. The less a summary says the likelier it is to hold, so a shorter one cannot win."""
+
+
+class VerifyReviser(Reviser):
+    """Candidates are beams, or samples under `do_sample`. After them come the same without their failing sentences."""
+
+    max_rounds = 1
+
+    def __init__(
+        self,
+        model: SpanCopyModel,
+        rows: Sequence[Prepared],
+        generation: GenerationConfig,
+        scorer: ClaimScorer,
+        candidates: int,
+    ) -> None:
+        self.model, self.rows, self.scorer, self.num_candidates = model, rows, scorer, candidates
+        search = self.generation = deepcopy(generation)
+        if not search.do_sample or (search.num_beams or 1) > 1:
+            search.num_beams = max(candidates, search.num_beams or 1)
+        if search.no_repeat_ngram_size is None and model.settings.picker is None:
+            search.no_repeat_ngram_size = 3  # A loop is as well supported as the phrase that it repeats.
+
+    def checks(self, at: int) -> Sequence[Check]:
+        # A second `LengthCheck` would double both sides of each comparison, and so change none.
+        return ClaimCheck(self.scorer, self.rows[at].example.document), LengthCheck()
+
+    def before_checks(self, candidates: Sequence[Completion]) -> None:
+        self.claims(candidates)
+
+    def claims(self, candidates: Sequence[Completion]) -> list[list[Claim]]:
+        return self.scorer([(c.row.example.document, str(c.summary), c.summary.entities) for c in candidates])
+
+    def revise(self, at: int, best: Completion, candidates: Sequence[Completion]) -> bool:
+        verdicts = {claim.verdict for claim in self.claims([best])[0]}
+        return bool(best.found(FAILED_CLAIM)) and verdicts != {UNVERIFIED}
+
+    def edits(self, at: int, candidates: Sequence[Completion]) -> list[list[int]]:
+        pruned = (self._without_failures(*pair) for pair in zip(candidates, self.claims(candidates), strict=True))
+        return sorted(filter(None, pruned), key=len, reverse=True)
+
+    def choose(self, at: int, best: Completion, candidates: Sequence[Completion]) -> Completion:
+        words = MIN_SHARE_OF_WORDS * len(set(tokens(best.summary)))
+        fit = [
+            candidate
+            for candidate in candidates
+            if is_as_whole(candidate, best)
+            and len(set(tokens(candidate.summary))) >= words
+            and len(candidate.found(UNSUPPORTED)) <= len(best.found(UNSUPPORTED))
+        ]
+        if passing := next((candidate for candidate in fit if not candidate.found(FAILED_CLAIM)), None):
+            return passing
+        scores = [min((claim.score for claim in claims), default=0) for claims in self.claims([best, *fit])]
+        return [best, *fit][scores.index(max(scores))]
+
+    def _without_failures(self, candidate: Completion, claims: Sequence[Claim]) -> list[int] | None:
+        """A sentence that refers back goes with the one before it. None if all would stay, or nothing."""
+        vocabulary, actions, kept = self.model.vocabulary, candidate.actions, list[bool]()
+        for claim in claims:
+            kept.append(claim.verdict == SUPPORTED and not (kept and not kept[-1] and refers_back(claim.text)))
+        if all(kept) or not any(kept):
+            return None
+        starts = (vocabulary.action_at(actions, candidate.row.source.names, claim.start) for claim in claims[1:])
+        runs = (actions[slice(*run)] for run, stays in zip(pairwise([0, *starts, None]), kept, strict=True) if stays)
+        return [action for run in runs for action in run] + [vocabulary.end_id] * (not kept[-1])

@@ -1,0 +1,1 @@
+"""Fine-tuning a claim checker."""

@@ -1,0 +1,40 @@
+"""The options of a checker's training."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from eros.data.columns import Columns
+from eros.extraction.loading import DEFAULT_EXTRACTOR, SPEC_FORMS
+from eros.limits import at_least
+from eros.rewards.checks.entailment import DEFAULT_CHECKER
+from eros.training.config import RunConfig, option
+
+
+@dataclass
+class CheckerConfig(RunConfig):
+    """Fine-tune a claim checker on labeled summaries, or on errors that it makes from documents alone."""
+
+    DEFAULT_LEARNING_RATE: ClassVar[float] = 2e-5
+    HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
+
+    model_name_or_path: str = option(DEFAULT_CHECKER, "An NLI model, minicheck:NAME, or an earlier run's folder.")
+    output_dir: str = option("runs/checker", "Where the checker, its checkpoints and its logs go.")
+    prediction_column: str | None = option(None, "The summaries that `faithful` labels. Default: prediction.")
+    extractor: str | None = option(None, f"Finds the names to swap: {SPEC_FORMS}. Default: {DEFAULT_EXTRACTOR}.")
+    num_train_epochs: float = option(1.0, "Passes over the examples, unless max_steps is given.")
+    warmup_steps: float = option(0.1, "Steps of warm-up. Below 1, a share of the run.")
+    logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
+    metric_for_best_model: str = option("auc", "The validation score that picks the best checkpoint.")
+    pair_weight: float = option(1.0, "The weight of ranking a true summary above its false partner.")
+    synthetic_errors: int = option(1, "False copies made of each document, or true summary without a partner.")
+    trained_layers: int | None = option(None, "Train only this many of the top layers. Default: all weights.")
+    bf16_if_supported: bool = option(False, "Use bf16 if the processor or GPU has it, and otherwise fp32.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(self, 0, "pair_weight", "synthetic_errors")
+        at_least(self, 1, "trained_layers")
+
+    @property
+    def columns(self) -> Columns:
+        return replace(super().columns, prediction=self.prediction_column)

@@ -1,0 +1,52 @@
+"""Labeled summaries to the passages and claims that the checker would be asked about."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from eros.data.entity_cache import cached_entities
+from eros.data.labeled_summaries import LabeledSummary, pairs_of
+from eros.extraction.entity import Extractor
+from eros.rewards.checks.claims import questions
+from eros.terminal import each, log, some
+
+Pair = tuple[str, str]
+"""A passage and a claim."""
+
+
+class ClaimGroup(NamedTuple):
+    """All of `true` hold, and at least one of `false` does not. Either can be empty."""
+
+    true: list[Pair]
+    false: list[Pair]
+
+
+def with_corrections(rows: Sequence[LabeledSummary]) -> list[LabeledSummary]:
+    """A false summary's correction becomes its true partner."""
+    found = []
+    for at, row in enumerate(rows):
+        if row.faithful is False and row.correction and row.correction != row.example.prediction:
+            row = replace(row, pair=row.pair or f"correction {at}")
+            found.append(LabeledSummary(replace(row.example, prediction=row.correction), True, row.pair))
+        found.append(row)
+    return found
+
+
+def claim_groups(rows: Sequence[LabeledSummary], extractor: Extractor) -> list[ClaimGroup]:
+    """Of a pair, only the claims in which the two differ are kept: the others say nothing of the error."""
+    texts, asked = [row.example.prediction or "" for row in rows], []
+    for row, text, entities in zip(
+        each(rows, "Finding evidence"), texts, cached_entities(extractor, texts), strict=True
+    ):
+        found = questions(row.example.document, text, entities, ("en",))
+        asked.append([(question.passage, question.hypothesis) for question in found])
+    pairs = pairs_of(rows)
+    groups = [
+        ClaimGroup([p for p in asked[true] if p not in asked[false]], [p for p in asked[false] if p not in asked[true]])
+        for true, false in pairs
+    ]
+    for at in sorted(set(range(len(rows))) - {at for pair in pairs for at in pair}):
+        groups.append(ClaimGroup(asked[at], []) if rows[at].faithful else ClaimGroup([], asked[at]))
+    if empty := [row.example.origin for row, claims in zip(rows, asked, strict=True) if not claims]:
+        log.warning(f"{len(empty)} summaries are empty, and teach nothing ({some(empty, 2)}).")
+    return [group for group in groups if group.true or group.false]

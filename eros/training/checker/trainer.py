@@ -1,0 +1,188 @@
+"""Fine-tunes an entailment model on claims, and calibrates its threshold at each validation."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import TrainerCallback, set_seed
+from transformers.trainer_utils import PredictionOutput
+
+from eros import distributed
+from eros.data.entity_cache import cached_entities
+from eros.data.labeled_summaries import LabeledSummary, labeled_summaries
+from eros.data.tables import Table, table_of
+from eros.evaluation.agreement import agreement, calibrated_threshold
+from eros.evaluation.metrics import Scores
+from eros.extraction.errors import ErosError
+from eros.extraction.loading import load_extractor
+from eros.extraction.pretrained import folder_for
+from eros.model.lora import merged_for_saving, restore_merged, with_adapter
+from eros.model.saving import writing_model
+from eros.rewards.checks.claims import ClaimScorer, overall
+from eros.rewards.checks.entailment import SETTINGS_FILE, EntailmentModel, fastest_dtype, load_entailment_model
+from eros.terminal import in_batches, log
+from eros.training.base import ComputeMetrics
+from eros.training.checker.config import CheckerConfig
+from eros.training.checker.examples import ClaimGroup, claim_groups, with_corrections
+from eros.training.checker.losses import label_loss, pair_loss
+from eros.training.checker.synthetic import with_synthetic_errors
+from eros.training.inputs import Rows, lora_config
+from eros.training.records import Card
+from eros.training.supervised import SupervisedTrainer
+
+
+class CheckerTrainer(SupervisedTrainer):
+    """Leaves in `args.output_dir` a checker that loads as `--checker DIR`.
+
+    A data set has `document`, `prediction` and `faithful`, and may have `pair` or `correction`; or it has documents
+    alone. What is not passed is read from `args`. Raises ErosError for bad input.
+    """
+
+    args: CheckerConfig
+    model: EntailmentModel
+    _stage, _shown = "Checker", ("loss", "loss/pair", "eval_balanced_accuracy", "eval_auc", "eval_threshold")
+
+    def __init__(
+        self,
+        *,
+        args: CheckerConfig | None = None,
+        train_dataset: Rows | None = None,
+        eval_dataset: Rows | None = None,
+        callbacks: Sequence[TrainerCallback] | None = None,
+        compute_metrics: ComputeMetrics | None = None,
+        optimizers: tuple[Any, Any] = (None, None),
+        optimizer_cls_and_kwargs: tuple[Any, dict[str, Any]] | None = None,
+        **unknown: Any,
+    ) -> None:
+        self._read_inputs(args or CheckerConfig(), None, (train_dataset, eval_dataset), unknown)
+        args = self.args
+        if args.bf16_if_supported and self._precision == "no" and fastest_dtype(args.device) == torch.bfloat16:
+            self._precision = "bf16"
+        self._extractor = load_extractor(args.extractor, use_kernels=args.use_kernels)
+        args.extractor = self._extractor.spec
+        train = with_corrections(labeled_summaries(self._train_table, args.columns, args.skip_blank_rows, False))
+        train = with_synthetic_errors(train, self._extractor, args.synthetic_errors, args.seed)
+        _require_both_labels(train, self._train_table)
+        validation = self._rows_to_score(self._eval_table) if self._eval_table else []
+        if not validation:
+            log.warning("without validation_file the threshold is not calibrated, and stays the starting model's.")
+        self._fingerprints = _fingerprint(train), _fingerprint(validation)
+        if compute_metrics is None:
+            self._check_best_metric(["auc", "balanced_accuracy"])
+        self.model = _starting_model(args)
+        self._place_model(self.model, self.model.backbone)
+        data = {"train_dataset": claim_groups(train, self._extractor), "eval_dataset": validation or None}
+        options = {"compute_metrics": compute_metrics, "optimizers": optimizers}
+        super().__init__(callbacks, optimizer_cls_and_kwargs, data_collator=self._collate, **data, **options)
+
+    def evaluate(
+        self, eval_dataset: Rows | None = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        """The scores of `eros check --score`. On the validation data, it first calibrates the threshold."""
+        rows = (
+            self.eval_dataset if eval_dataset is None else self._rows_to_score(table_of(eval_dataset, "eval_dataset"))
+        )
+        if not rows:
+            raise ErosError("there is no validation data. Give validation_file or eval_dataset.")
+        return self._report(self._score(rows, calibrate=eval_dataset is None)[2], metric_key_prefix)
+
+    def predict(self, test_dataset: Rows, ignore_keys: Any = None, metric_key_prefix: str = "test") -> PredictionOutput:
+        """Each labeled summary's score, its label, and the scores of `evaluate`."""
+        *arrays, scores = self._score(self._rows_to_score(table_of(test_dataset, "test_dataset")), calibrate=False)
+        return PredictionOutput(*arrays, self._report(scores, metric_key_prefix, "on_predict"))
+
+    def _collate(self, groups: Sequence[ClaimGroup]) -> dict[str, Any]:
+        """A passage too long for one input is represented by its first part."""
+        inputs = [self.model.tokenize(*pair)[0] for group in groups for pair in group.true + group.false]
+        return {"inputs": self.model.collate(inputs), "sizes": [len(part) for group in groups for part in group]}
+
+    def _counts(self, batches: Sequence[dict[str, Any]]) -> int:
+        return sum(len(batch["sizes"]) // 2 for batch in batches)
+
+    def _loss(self, model: nn.Module, inputs: dict[str, Any], counts: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        parts, counts = model(inputs["inputs"]).split(inputs["sizes"]), counts or self._counts([inputs])
+        groups = list(zip(parts[::2], parts[1::2], strict=True))
+        label, pair = (
+            torch.stack([loss(*group) for group in groups]).sum() / counts for loss in (label_loss, pair_loss)
+        )
+        return label + self.args.pair_weight * pair, {"loss/label": label, "loss/pair": pair}
+
+    def _rows_to_score(self, table: Table) -> list[LabeledSummary]:
+        """People's labels as they are. Only bare documents get synthetic errors."""
+        rows = labeled_summaries(table, self.args.columns, self.args.skip_blank_rows, required=False)
+        if rows[0].faithful is None:
+            rows = with_synthetic_errors(rows, self._extractor, max(1, self.args.synthetic_errors), self.args.seed)
+        _require_both_labels(rows, table)
+        return rows
+
+    def _score(self, rows: Sequence[LabeledSummary], calibrate: bool) -> tuple[Any, Any, Scores]:
+        engine, settings, mine = self._engine, self.model.settings, []
+        # With the lowest threshold, a claim that lacks an entity scores below every threshold that can be chosen.
+        scorer = ClaimScorer(self.model.probabilities, 1e-4, ("en",))
+        with engine.gathered_parameters(), distributed.synchronized_errors(), self._signals.abandonable():
+            for part in in_batches(distributed.shard(len(rows)), self.args.per_device_eval_batch_size, "Validating"):
+                documents, texts = zip(
+                    *((rows[at].example.document, rows[at].example.prediction or "") for at in part), strict=True
+                )
+                tagged = list(zip(documents, texts, cached_entities(self._extractor, texts), strict=True))
+                with engine.autocast():
+                    mine += [overall(claims)[1] for claims in scorer(tagged)]
+                self._notify("on_prediction_step")
+        scores = [score for part in distributed.gather_object(mine) for score in part]
+        if calibrate:
+            settings.threshold = calibrated_threshold(rows, scores)
+        arrays = np.array(scores), np.array([row.faithful for row in rows])
+        figures = agreement(rows, scores, [score >= settings.threshold for score in scores])
+        figures["threshold"] = settings.threshold
+        return *arrays, figures | (self._user_metrics(*arrays) if self.compute_metrics else {})
+
+    def _write_model(self, folder: Path) -> None:
+        with writing_model(folder) as scratch:
+            self.model.save(scratch, merged_for_saving(self.model.backbone, scratch))
+
+    def _load_weights(self, folder: Path) -> None:
+        stored = load_entailment_model(str(folder))
+        restore_merged(self.model.backbone, stored.backbone, folder)
+        self.model.settings.threshold = stored.settings.threshold
+
+    def _card(self) -> Card:
+        return Card(
+            title="A claim checker",
+            task="text-classification",
+            usage="```bash\neros check summaries.jsonl --checker path/to/this/folder\n```",
+            facts={"Threshold": f"{self.model.settings.threshold:.3g}"},
+            caveat="The validation scores are at the threshold that was calibrated on the same data.",
+        )
+
+
+def _starting_model(args: CheckerConfig) -> EntailmentModel:
+    set_seed(args.seed)
+    name = args.model_name_or_path
+    is_spec = name.startswith(("nli:", "minicheck:")) or (folder_for(name, SETTINGS_FILE) / SETTINGS_FILE).exists()
+    model = load_entailment_model(name if is_spec else f"nli:{name}")
+    args.model_name_or_path = name.removeprefix("nli:")
+    if config := lora_config(args):
+        if args.trained_layers:
+            raise ErosError("trained_layers and use_peft both say which weights to train. Keep one.")
+        model.backbone = with_adapter(model.backbone, config)
+    elif args.trained_layers:
+        body = model.backbone.base_model.requires_grad_(False)
+        stacks = (module for module in body.modules() if isinstance(module, nn.ModuleList))
+        layers = max(reversed(list(stacks)), key=len)  # Of an encoder and a decoder of equal depth, the decoder.
+        layers[-args.trained_layers :].requires_grad_(True)
+    return model
+
+
+def _require_both_labels(rows: Sequence[LabeledSummary], table: Table) -> None:
+    for label, name in ((True, "true"), (False, "false")):
+        if not any(row.faithful is label for row in rows):
+            raise ErosError(f"{table.source}: it gives no {name} summary. Add some, or documents of whole sentences.")
+
+
+def _fingerprint(rows: Sequence[LabeledSummary]) -> str:
+    cells = [(row.example.document, row.example.prediction, row.faithful) for row in rows]
+    return hashlib.sha256(repr(cells).encode()).hexdigest()[:16]

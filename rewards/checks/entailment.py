@@ -1,0 +1,142 @@
+"""The models that say how likely a passage is to support a claim: NLI models, MiniCheck's, and eros's own."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
+
+from eros.extraction.errors import ErosError, first_line
+from eros.extraction.pretrained import folder_for, load_pretrained, refuse_missing_weights
+from eros.extraction.versioned import read_versioned, write_versioned
+
+log = logging.getLogger("eros")
+
+DEFAULT_CHECKER = "nli:MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+DEFAULT_THRESHOLD = 0.15
+"""Of the default checker, chosen on validation rows."""
+SETTINGS_FILE = "checker.json"
+FORMAT_VERSION = 1
+
+_MAX_TOKENS = 512
+_MINICHECK_ANSWERS = [3, 209]
+"""Flan-T5's tokens for "unsupported" and "supported", in MiniCheck's training."""
+
+
+@dataclass
+class Settings:
+    kind: str
+    """`nli` or `minicheck`: how the model is asked."""
+    threshold: float = 0.5
+    """A claim is supported from this probability up."""
+
+
+class EntailmentModel(nn.Module):
+    """`forward` gives the logit of "supported" for a tokenized batch, and `probabilities` takes texts."""
+
+    def __init__(self, name: str, settings: Settings, dtype: Any = torch.float32) -> None:
+        super().__init__()
+        self.settings, self.tokenizer = settings, AutoTokenizer.from_pretrained(name, padding_side="right")
+        self.generative = settings.kind == "minicheck" and AutoConfig.from_pretrained(name).is_encoder_decoder
+        auto_class = AutoModelForSeq2SeqLM if self.generative else AutoModelForSequenceClassification
+        self.backbone, loaded = load_pretrained(auto_class, name, dtype=dtype)
+        refuse_missing_weights(loaded, unless="embed_positions")
+        config = self.backbone.config
+        labels = {label.casefold(): at for at, label in config.id2label.items()}
+        self.label = 1 if settings.kind == "minicheck" else labels.get("entailment", labels.get("supported"))
+        if self.label is None:
+            raise ValueError(f"its labels are {', '.join(labels)}, and none is entailment")
+        # RoBERTa keeps two of its positions for padding.
+        self.max_tokens = min(_MAX_TOKENS, getattr(config, "max_position_embeddings", _MAX_TOKENS + 2) - 2)
+
+    def tokenize(self, passage: str, claim: str) -> list[dict[str, list[int]]]:
+        """The model's input. It is several, of overlapping parts of the passage, if that is too long for one."""
+        if len((encoded := self._encode(passage, claim))["input_ids"]) <= self.max_tokens:
+            return [encoded]
+        if len(passage) < len(claim):
+            log.warning(f"only the start of this claim fits the checker, and is checked: {claim!r:.80}")
+            return self.tokenize(passage, claim[: len(claim) * 2 // 3])
+        part = len(passage) * 2 // 3
+        return self.tokenize(passage[:part], claim) + self.tokenize(passage[-part:], claim)
+
+    def collate(self, inputs: Sequence[dict[str, list[int]]]) -> dict[str, Tensor]:
+        return dict(self.tokenizer.pad(list(inputs), return_tensors="pt", verbose=False))
+
+    def forward(self, batch: dict[str, Tensor]) -> Tensor:
+        batch = {name: tensor.to(self.backbone.device) for name, tensor in batch.items()}
+        if self.generative:
+            start = torch.zeros_like(batch["input_ids"][:, :1])
+            logits = self.backbone(**batch, decoder_input_ids=start).logits[:, 0, _MINICHECK_ANSWERS].float()
+        else:
+            logits = self.backbone(**batch).logits.float()
+        others = [at for at in range(logits.shape[1]) if at != self.label]
+        return logits[:, self.label] - logits[:, others].logsumexp(1)
+
+    @torch.no_grad()
+    def probabilities(self, passages: Sequence[str], claims: Sequence[str], batch_size: int = 16) -> list[float]:
+        self.eval()
+        waiting = [
+            (at, part) for at, pair in enumerate(zip(passages, claims, strict=True)) for part in self.tokenize(*pair)
+        ]
+        waiting.sort(key=lambda item: len(item[1]["input_ids"]))
+        best = [0.0] * len(claims)
+        while waiting:
+            # Only inputs of like length share a batch. On a CPU, padding costs more than batching saves.
+            shortest = len(waiting[-1][1]["input_ids"]) * (0.95 if self.backbone.device.type == "cpu" else 0.5)
+            count = sum(len(part["input_ids"]) >= shortest for _, part in waiting[-batch_size:])
+            batch = [waiting.pop() for _ in range(count)]
+            found = self(self.collate([part for _, part in batch])).sigmoid().tolist()
+            for (at, _), probability in zip(batch, found, strict=True):
+                best[at] = max(best[at], probability)
+        return best
+
+    def save(self, folder: Path, backbone: Any) -> None:
+        """`backbone` is this model's, with any adapter merged."""
+        backbone.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION, asdict(self.settings))
+
+    def _encode(self, passage: str, claim: str) -> dict[str, list[int]]:
+        options = {"split_special_tokens": True, "verbose": False}
+        if self.settings.kind == "nli":
+            return dict(self.tokenizer(passage, claim, **options))
+        # MiniCheck reads one text, with the end token between the two.
+        first = self.tokenizer("predict: " * self.generative + passage, **options)["input_ids"]
+        second = self.tokenizer(claim, add_special_tokens=False, **options)["input_ids"]
+        ids = [*first[:-1], self.tokenizer.eos_token_id, *second, first[-1]]
+        return {"input_ids": ids, "attention_mask": [1] * len(ids)}
+
+
+def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> EntailmentModel:
+    """From `nli:NAME`, `minicheck:NAME`, or what `eros train-checker` wrote. None is the default. On the CPU."""
+    kind, _, name = (spec := spec or DEFAULT_CHECKER).partition(":")
+    try:
+        if kind in ("nli", "minicheck"):
+            settings = Settings(kind, DEFAULT_THRESHOLD if spec == DEFAULT_CHECKER else 0.5)
+            return EntailmentModel(str(Path(name).expanduser()), settings, dtype).eval()
+        folder = folder_for(spec, SETTINGS_FILE)
+        settings = Settings(**read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION))
+        return EntailmentModel(str(folder), settings, dtype).eval()
+    except ErosError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        raise ErosError(
+            f"checker {spec}: cannot load it ({first_line(error)}). Write nli:NAME or minicheck:NAME, or give the "
+            "output_dir of `eros train-checker`."
+        ) from error
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """bf16 where the hardware has it, which moves a probability by about 0.01. int8 moves it by up to 0.8."""
+    cpu = torch.cpu.get_capabilities()
+    native = (
+        torch.cuda.is_bf16_supported(including_emulation=False)
+        if device.type == "cuda"
+        else device.type == "cpu" and (cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
+    )
+    return torch.bfloat16 if native else torch.float32

@@ -1,0 +1,180 @@
+import json
+
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
+
+from eros import Checker, ErosError
+from eros.rewards.checks.density import density
+from eros.rewards.checks.entailment import load_entailment_model
+from eros.rewards.checks.evidence import PASSAGE_CHARS, EvidenceIndex
+
+FILLER = "".join(f"Section {at} has nothing to add here. " for at in range(2000))
+SOURCE = f"Google collects your email address. {FILLER}Google sells your address to brokers for £400. {FILLER}"
+
+
+@pytest.fixture(scope="module")
+def checker():
+    return Checker(tiny.by_words)
+
+
+def asked(summary, document=SOURCE):
+    seen = []
+    Checker(lambda passages, claims: seen.extend(claims) or [1.0] * len(claims))(document, summary)
+    return seen
+
+
+def test_each_claim_gets_a_verdict_and_its_passage_from_anywhere_in_a_long_document(checker):
+    summary = checker(SOURCE, "Google sells your address.  Google deletes old photos quickly.")
+    true, false = summary.claims
+    assert (true.verdict, true.score, true.reason, true.start, true.end) == ("supported", 1, None, 0, 26)
+    assert true.evidence[0].text == "Google sells your address to brokers for £400."
+    assert (false.verdict, false.text) == ("unsupported", summary[false.start : false.end])
+    assert (summary.verdict, summary.score) == ("unsupported", false.score) == ("unsupported", pytest.approx(0.04))
+
+
+@pytest.mark.parametrize(
+    ("summary", "lacking"),
+    [
+        ("Google sells it for $400.", "$400"),
+        ("Google pays £400 million.", "£400 million"),
+        ("Microsoft pays.", "Microsoft"),
+    ],
+)
+def test_an_entity_or_a_value_that_the_source_lacks_overrules_the_model(summary, lacking):
+    [claim] = Checker(lambda passages, claims: [1.0] * len(claims))(SOURCE, summary).claims
+    assert (claim.verdict, claim.score, claim.reason) == ("unsupported", 0.25, f"the source lacks {lacking!r}")
+
+
+def test_a_value_is_checked_even_if_the_extractor_knows_none():
+    [claim] = Checker(tiny.by_words, extractor=lambda texts: [[] for _ in texts])(SOURCE, "It costs $400.").claims
+    assert claim.reason == "the source lacks '$400'"
+
+
+@pytest.mark.parametrize(
+    ("summary", "last"),
+    [
+        ("Google collects email. It sells it.", "Google sells it."),
+        ("Google collects email. It sells it. Its buyers are brokers.", "Google's buyers are brokers."),
+        ("Barack Obama visited Google. He spoke.", "Barack Obama spoke."),
+        ("The brokers pay Google. They resell it.", "The brokers pay Google. They resell it."),
+        ("Google's shop pays. It resells it.", "Google's shop pays. It resells it."),
+        ("Google sells it. This is legal.", "Google sells it. This is legal."),
+        ("It sells it.", "It sells it."),
+    ],
+)
+def test_a_pronoun_is_checked_with_what_it_refers_to(summary, last):
+    assert asked(summary)[-1] == last
+
+
+def test_list_items_are_claims_of_their_own_and_a_wrapped_line_is_not():
+    assert asked("Google collects:\n- your email\n- your\naddress\n\n---") == [
+        "Google collects:",
+        "- your email",
+        "- your address",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("document", "summary"),
+    [
+        ("我们收集您的电子邮件地址，并且不会出售。", "我们收集您的电子邮件地址。"),
+        ("Wir verkaufen keine Daten an unsere Partner.", "We sell no data."),
+        ("We sell no data to anyone.", "Nous ne vendons jamais vos données personnelles."),
+        ("We sell no data to anyone.", " "),
+    ],
+)
+def test_another_language_or_an_empty_summary_is_unverified_with_a_warning(document, summary, caplog):
+    result = Checker(lambda passages, claims: [1.0] * len(claims))(document, summary)
+    assert (result.verdict, result.score) == ("unverified", 0) and "cannot be verified" in caplog.text
+
+
+def test_a_language_can_be_named_if_the_extractor_knows_it():
+    text = "Wir verkaufen keine Daten an unsere Partner."
+    assert Checker(tiny.by_words, languages=["de"], extractor=lambda texts: [[] for _ in texts])(text, text).score == 1
+    with pytest.raises(ErosError, match="does not know 'de'"):
+        Checker(tiny.by_words, languages=["de"])
+
+
+def test_a_passage_and_claim_are_scored_once_for_all_candidates():
+    calls = []
+    checker = Checker(lambda passages, claims: calls.append(claims) or [1.0] * len(claims))
+    checker(SOURCE, ["We pay. We sell.", "We pay. We buy."]), checker(SOURCE, "We buy.")
+    assert calls == [["We pay.", "We sell.", "We buy."]]
+
+
+@given(
+    st.lists(st.sampled_from(["We", " sell", " data", ". ", "\n", "\n\n", "🙂", " é", "x" * 300, ", "]), max_size=60)
+)
+def test_evidence_is_within_its_budget_and_never_overlaps(parts):
+    document = "".join(parts)
+    spans = sorted(EvidenceIndex(document).search("We sell data."))
+    assert sum(end - start for start, end in spans) <= PASSAGE_CHARS and bool(spans) == bool(document.strip())
+    assert [edge for span in spans for edge in span] == sorted(edge for span in spans for edge in span)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda p, c: [], "returned \\[\\] for 1 claims"),
+        (lambda p, c: [7], "0 to 1"),
+        (lambda p, c: 1 / 0, "raised Zero"),
+    ],
+)
+def test_a_broken_checker_is_named(function, message):
+    with pytest.raises(ErosError, match=message):
+        Checker(function)("We pay.", "We pay.")
+
+
+@pytest.mark.parametrize("labels", [("ENTAILMENT", "neutral", "contradiction"), ("contradiction", "entailment")])
+def test_an_nli_model_gives_its_own_probability_of_entailment_in_any_batch(tmp_path, labels):
+    model = load_entailment_model(tiny.save_nli(tmp_path, labels))
+    passages, claims = ["Acme collects your email every day.", "no."], ["Acme shares.", "Cobalt shares email."]
+    words, own = AutoTokenizer.from_pretrained(tmp_path), AutoModelForSequenceClassification.from_pretrained(tmp_path)
+    at = [label.lower() for label in labels].index("entailment")
+    expected = own(**words(passages, claims, return_tensors="pt", padding=True)).logits.softmax(1)[:, at].tolist()
+    assert model.probabilities(passages, claims) == pytest.approx(expected, abs=1e-5)
+
+
+def test_minichecks_two_kinds_of_model_are_asked_as_they_were_trained(tmp_path):
+    tiny.save_nli(tmp_path / "roberta", ("LABEL_0", "LABEL_1"))
+    words = AutoTokenizer.from_pretrained(tmp_path / "roberta")
+    logits = AutoModelForSequenceClassification.from_pretrained(tmp_path / "roberta")(
+        **words("we pay</s>Acme pays", return_tensors="pt")
+    ).logits
+    found = load_entailment_model(f"minicheck:{tmp_path / 'roberta'}").probabilities(["we pay"], ["Acme pays"])
+    assert found == pytest.approx([logits.softmax(1)[0, 1].item()], abs=1e-5)
+
+    t5 = tiny.save_model(tmp_path / "t5", "t5")
+    (model := AutoModelForSeq2SeqLM.from_pretrained(t5)).resize_token_embeddings(210)
+    model.save_pretrained(t5)
+    inputs = AutoTokenizer.from_pretrained(t5)("predict: we pay</s>Acme pays", return_tensors="pt")
+    logits = model(**inputs, decoder_input_ids=torch.zeros(1, 1, dtype=torch.long)).logits[0, 0, [3, 209]]
+    found = load_entailment_model(f"minicheck:{t5}").probabilities(["we pay"], ["Acme pays"])
+    assert found == pytest.approx([logits.softmax(0)[1].item()], abs=1e-5)
+
+
+def test_a_passage_too_long_for_the_model_is_read_in_parts_and_a_special_token_stays_text(tmp_path):
+    model = load_entailment_model(tiny.save_nli(tmp_path))
+    parts = model.tokenize("§ " * 400 + "Acme", "a </s> b")
+    assert len(parts) > 1 and all(len(part["input_ids"]) <= 510 and part["input_ids"].count(2) == 3 for part in parts)
+    assert "Acme" in model.tokenizer.decode(parts[-1]["input_ids"])
+
+
+def test_a_model_that_is_no_checker_is_refused(tmp_path):
+    with pytest.raises(ErosError, match="its labels are good, bad, and none is entailment"):
+        load_entailment_model(tiny.save_nli(tmp_path, ("good", "bad")))
+    with pytest.raises(ErosError, match="Write nli:NAME or minicheck:NAME"):
+        load_entailment_model(str(tmp_path))
+    (tmp_path / "checker.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(ErosError, match="format 99 is newer"):
+        load_entailment_model(str(tmp_path))
+
+
+def test_density_by_hand():
+    # The runs are "we sell your" and "data": (9 + 1) / 5.
+    assert density("We sell your old data", "we sell it, and we sell your name and data") == 2
+    assert (density("a b c", "a b c"), density("x", "a"), density("", "a")) == (3, 0, None)
