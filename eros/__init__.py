@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from eros.report.summaries import Report as Report
     from eros.training.checker.config import CheckerConfig as CheckerConfig
     from eros.training.checker.trainer import CheckerTrainer as CheckerTrainer
+    from eros.training.dpo.config import DPOConfig as DPOConfig
+    from eros.training.dpo.trainer import DPOTrainer as DPOTrainer
     from eros.training.extractor.config import ExtractorConfig as ExtractorConfig
     from eros.training.extractor.trainer import ExtractorTrainer as ExtractorTrainer
     from eros.training.launch import launch as launch
@@ -31,6 +33,8 @@ _MODULES = {
     "Checker": "eros.notebook",
     "CheckerConfig": "eros.training.checker.config",
     "CheckerTrainer": "eros.training.checker.trainer",
+    "DPOConfig": "eros.training.dpo.config",
+    "DPOTrainer": "eros.training.dpo.trainer",
     "Entity": "eros.extraction.entity",
     "EntityMetric": "eros.evaluation.entity_metric",
     "ErosError": "eros.extraction.errors",

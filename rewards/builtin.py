@@ -1,13 +1,19 @@
 """The built-in rewards: each applies ROUGE or a check to a batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from statistics import fmean
 from typing import Any
 
 from eros.extraction.entity import Entity
 from eros.extraction.matching import distinct, supports
+from eros.rewards.checks.claims import Entails
+from eros.rewards.checks.coverage import keyword_recall
+from eros.rewards.checks.density import density
 from eros.rewards.checks.entities import SupportedEntityCheck
+from eros.rewards.checks.fluency import disfluency
 from eros.rewards.checks.length import LengthCheck
 from eros.rewards.checks.repetition import RepeatedNameCheck, prose_score
+from eros.rewards.credit import Credited
 from eros.rewards.rouge import rouge, tokens
 
 Entities = list[list[Entity]]
@@ -83,10 +89,62 @@ def repetition(completions: list[str], completion_entities: Entities, **kwargs: 
     return [0.0 - RepeatedNameCheck().score(summary, mentions) for summary, mentions in rows]
 
 
+def claims(
+    checker: str | Entails | None = None, languages: Collection[str] = ("en",), device: str | None = None
+) -> Callable[..., Scores]:
+    """The mean score of the summary's claims. What each falls short by is charged where it ends."""
+    from eros.rewards.checks.entailment import load_claim_scorer  # The other rewards need no torch.
+
+    scorer = load_claim_scorer(checker, None, languages, device)
+
+    def reward(prompts: list[str], completions: list[str], completion_entities: Entities, **kwargs: Any) -> Scores:
+        return [
+            Credited(fmean(c.score for c in found), [(c.end, (c.score - 1) / len(found)) for c in found])
+            if found
+            else 0.0
+            for found in scorer(list(zip(prompts, completions, completion_entities, strict=True)))
+        ]
+
+    return reward
+
+
+def coverage(target: float = 0.3) -> Callable[..., Scores]:
+    """Rises to 1 as the summary has the share `target` of its source's keywords. The vaguest sentence is true too."""
+    if not 0 < target <= 1:
+        raise ValueError("target must be above 0, and at most 1")
+
+    def reward(prompts: list[str], completions: list[str], **kwargs: Any) -> Scores:
+        recalls = (keyword_recall(*pair) for pair in zip(completions, prompts, strict=True))
+        return [None if recall is None else min(1.0, recall / target) for recall in recalls]
+
+    return reward
+
+
+def density_guard(max_density: float = 4.0) -> Callable[..., Scores]:
+    """0 up to `max_density`, falling to −1 at twice that. A pasted sentence is true too."""
+    if not max_density > 0:
+        raise ValueError("max_density must be above 0")
+
+    def reward(prompts: list[str], completions: list[str], **kwargs: Any) -> Scores:
+        found = (density(*pair) or 0.0 for pair in zip(completions, prompts, strict=True))
+        return [max(-1.0, min(0.0, 1 - value / max_density)) for value in found]
+
+    return reward
+
+
+def fluency(completions: list[str], **kwargs: Any) -> Scores:
+    """0 for finished prose, and down to −1 for what is cut off, repeats itself or is a heap of words."""
+    return [0.0 - disfluency(summary) for summary in completions]
+
+
 BUILTIN: dict[str, Callable[..., Any]] = {
     "rouge_l": rouge_l,
     "conciseness": conciseness,
     "entity": entity,
     "src_p": src_p,
     "repetition": repetition,
+    "claims": claims,
+    "coverage": coverage,
+    "density": density_guard,
+    "fluency": fluency,
 }

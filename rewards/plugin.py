@@ -17,7 +17,7 @@ RewardSpec = str | Callable[..., Any] | Mapping[str, Any]
 
 ENTRY_POINT_GROUP = "eros.rewards"
 _BATCH_ARGUMENTS = {"prompts", "completions", "completion_ids", "completion_entities"}
-_FORMS = "Write NAME, NAME=WEIGHT or, in YAML, {name: NAME, weight: WEIGHT, args: {...}}."
+_FORMS = "Write NAME, NAME=WEIGHT or, in YAML, {name: NAME, weight: WEIGHT, args: {...}, retries: N, timeout: S}."
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,9 @@ class Reward:
     name: str
     function: Callable[..., Any]
     weight: float = 1.0
+    retries: int = 0
+    timeout: float | None = None
+    """In seconds, for one try on one batch."""
 
     @property
     def required(self) -> set[str]:
@@ -74,7 +77,7 @@ def _load(spec: RewardSpec, entity_beta: float) -> Reward:
         spec = {"name": spec}
     if (
         not isinstance(spec, Mapping)
-        or set(spec) - {"name", "weight", "args"}
+        or set(spec) - {"name", "weight", "args", "retries", "timeout"}
         or not (isinstance(spec.get("name"), str) or callable(spec.get("name")))
         or not isinstance(spec.get("args", {}), Mapping)
     ):
@@ -86,7 +89,12 @@ def _load(spec: RewardSpec, entity_beta: float) -> Reward:
         name, target = target.rpartition(":")[2], find_reward(target)
     else:
         name = getattr(getattr(target, "func", target), "__name__", type(target).__name__)
-    return Reward(name, _with_arguments(name, target, args), _weight(name, spec.get("weight", 1.0)))
+    retries, timeout = spec.get("retries", 0), spec.get("timeout")
+    if type(retries) is not int or retries < 0:
+        raise ErosError(f"reward {name}: retries is {retries!r}. Give a whole number, 0 or more.")
+    if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < math.inf):
+        raise ErosError(f"reward {name}: timeout is {timeout!r}. Give a number of seconds, above 0.")
+    return Reward(name, _with_arguments(name, target, args), _weight(name, spec.get("weight", 1.0)), retries, timeout)
 
 
 def find_reward(name: str) -> Callable[..., Any]:

@@ -2,16 +2,25 @@
 
 import asyncio
 import inspect
+import logging
 import math
 import threading
-from collections.abc import Awaitable, Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from eros.extraction.errors import ErosError
 from eros.extraction.plugins import describe_failure
+from eros.rewards.credit import Credited
 from eros.rewards.plugin import Reward
+
+log = logging.getLogger("eros")
+
+_LOGGERS = ("log_metric", "log_extra")
+_LONGEST_PAUSE = 60
 
 
 class RewardError(ErosError):
@@ -30,6 +39,21 @@ class RewardScores:
     """The columns that they gave to `log_extra`."""
 
 
+@dataclass
+class _Result:
+    """What one call of a reward returned and logged."""
+
+    values: Any = None
+    metrics: list[dict[str, float | None]] = field(default_factory=list)
+    extras: list[tuple[str, list[Any]]] = field(default_factory=list)
+
+    def log_metric(self, name: str, value: float) -> None:
+        self.metrics.append({name: float(value)})
+
+    def log_extra(self, column: str, values: Sequence[Any]) -> None:
+        self.extras.append((column, list(values)))
+
+
 def score(rewards: Sequence[Reward], inputs: Mapping[str, Any], rows: Sequence[str]) -> RewardScores:
     """`inputs` are the keyword arguments on offer, and `rows` says where each row came from.
 
@@ -37,40 +61,76 @@ def score(rewards: Sequence[Reward], inputs: Mapping[str, Any], rows: Sequence[s
     """
     metrics: list[dict[str, float | None]] = []
     extras: dict[str, list[Any]] = {}
-    loggers = {
-        "log_metric": lambda name, value: metrics.append({name: float(value)}),
-        "log_extra": lambda column, values: extras.setdefault(column, []).extend(values),
-    }
-    # TRL's trainers pass their own. A column of the data must not take their place.
-    inputs = {**inputs, **{name: own for name, own in loggers.items() if not callable(inputs.get(name))}}
     by_name = {}
     for reward in rewards:
-        if missing := reward.required - set(inputs):
+        if missing := reward.required - {*inputs, *_LOGGERS}:
+            offered = dict.fromkeys([*inputs, *_LOGGERS])
             raise RewardError(
                 f"reward {reward.name} needs the argument {', '.join(sorted(missing))}. Add a column of that name "
-                f"to the data, or give it in the reward's args. On offer: {', '.join(inputs)}."
+                f"to the data, or give it in the reward's args. On offer: {', '.join(offered)}."
             )
-        try:
-            values = _call(reward, inputs)
-        except Exception as error:
-            raise RewardError(
-                f"reward {reward.name} {describe_failure(error)} on {_culprit(reward, inputs, rows)}. "
-                "Mend it, or return None for such rows."
-            ) from error
-        by_name[reward.name] = _checked(reward.name, values, rows)
+        result = _with_retries(reward, inputs, rows)
+        by_name[reward.name] = _checked(reward.name, result.values, rows)
+        metrics += result.metrics
+        for column, cells in result.extras:
+            extras.setdefault(column, []).extend(cells)
     total = [sum(r.weight * (by_name[r.name][row] or 0.0) for r in rewards) for row in range(len(rows))]
     return RewardScores(by_name, total, metrics, extras)
 
 
-def _call(reward: Reward, inputs: Mapping[str, Any]) -> Any:
-    values = reward(inputs)
-    if inspect.isawaitable(values):
-        values = asyncio.run_coroutine_threadsafe(_awaited(values), _event_loop()).result()
-    return list(values) if inspect.isgenerator(values) else values
+def _with_retries(reward: Reward, inputs: Mapping[str, Any], rows: Sequence[str]) -> _Result:
+    for attempt in range(reward.retries):
+        try:
+            return _call(reward, inputs)
+        except Exception as error:
+            pause = min(2**attempt, _LONGEST_PAUSE)
+            log.warning(f"reward {reward.name} {describe_failure(error)}. It is tried again in {pause} s.")
+            time.sleep(pause)
+    try:
+        return _call(reward, inputs)
+    except TimeoutError as error:
+        raise RewardError(
+            f"reward {reward.name} timed out on {_batch(rows)}. Raise its timeout, or give it more retries."
+        ) from error
+    except Exception as error:
+        raise RewardError(
+            f"reward {reward.name} {describe_failure(error)} on {_culprit(reward, inputs, rows)}. "
+            "Mend it, or return None for such rows. If the failure passes, give it retries."
+        ) from error
 
 
-async def _awaited(values: Awaitable[Any]) -> Any:
-    return await values
+def _call(reward: Reward, inputs: Mapping[str, Any]) -> _Result:
+    """One try. It logs to its own result, so one that fails leaves nothing behind."""
+    result = _Result()
+    # TRL's trainers pass their own loggers. A column of the data must not take their place.
+    inputs = {**inputs, **{name: getattr(result, name) for name in _LOGGERS if not callable(inputs.get(name))}}
+
+    def run() -> Any:
+        values = reward(inputs)
+        if inspect.isawaitable(values):
+            values = asyncio.run_coroutine_threadsafe(_awaited(values, reward.timeout), _event_loop()).result()
+        return list(values) if inspect.isgenerator(values) else values
+
+    result.values = _within(reward.timeout, run) if reward.timeout else run()
+    return result
+
+
+def _within(seconds: float, work: Callable[[], Any]) -> Any:
+    """In a daemon thread, since Python cannot stop a call that hangs, and would wait for a pool's thread at exit."""
+    future = Future[Any]()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future.result(seconds)
+
+
+async def _awaited(values: Awaitable[Any], timeout: float | None) -> Any:
+    return await asyncio.wait_for(values, timeout)
 
 
 @cache
@@ -108,7 +168,7 @@ def _checked(name: str, values: Any, rows: Sequence[str]) -> list[float | None]:
             raise RewardError(
                 f"reward {name} returned {value!r} for {row}. Return a finite number, or None to leave a row out."
             )
-    return [None if value is None else float(value) for value in values]
+    return [value if value is None or isinstance(value, Credited) else float(value) for value in values]
 
 
 def _finite(value: Any) -> bool:

@@ -16,14 +16,20 @@ import tiny
 import yaml
 from transformers import AutoModelForTokenClassification, GPT2Config, GPT2LMHeadModel
 
-from eros import CheckerConfig, ExtractorConfig, ExtractorTrainer, PPOConfig, SFTConfig
+from eros import CheckerConfig, DPOConfig, ExtractorConfig, ExtractorTrainer, PPOConfig, SFTConfig
 from eros.cli.parser import build_parser
 from eros.rewards.checks.entailment import DEFAULT_CHECKER
 from eros.training.parsing import parse_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-CONFIGS = {"sft": SFTConfig, "ppo": PPOConfig, "train-extractor": ExtractorConfig, "train-checker": CheckerConfig}
+CONFIGS = {
+    "sft": SFTConfig,
+    "ppo": PPOConfig,
+    "dpo": DPOConfig,
+    "train-extractor": ExtractorConfig,
+    "train-checker": CheckerConfig,
+}
 PROMISED = (ROOT / "tests/promises/interface.txt").read_text().splitlines()
 ONLY_PARSED = ("fetch", "push", "--push_to_hub", "ratings")
 """They need the network, or sheets that people filled in. Each has tests of its own."""
@@ -98,7 +104,7 @@ def run(eros, words):
     """A command must leave what it is for: a trained model, or printed results and every file that it names."""
     if trains := words[0] in CONFIGS:
         words = [*words, "--use_cpu", "--max_steps", "1", "--learning_rate", "1e-6", "--overwrite_output_dir"]
-        words += ["--max_target_length", "24"] * (words[0] in ("sft", "ppo"))
+        words += ["--max_target_length", "24"] * (words[0] in ("sft", "ppo", "dpo"))
     before, result = stamps(), eros(*words)
     assert result.status == 0, f"{shlex.join(words)}\n{result.err}"
     written = {path for path, stamp in stamps().items() if before.get(path) != stamp and path.stat().st_size}

@@ -2,13 +2,14 @@
 
 from argparse import Namespace
 
+from eros.cli.checking import load_checker
 from eros.cli.printing import emit_figures
 from eros.cli.reading import check_outputs, columns_of, open_table
 from eros.data.examples import examples_of
 from eros.data.preparation import label, prepare
 from eros.data.tables import writable_format, write_table
 from eros.data.tagger_fit import warn_if_tagger_unfit
-from eros.evaluation.data_table import describe, supported_rows
+from eros.evaluation.data_table import describe, supported_references, supported_rows
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import load_extractor
 from eros.model.loading import check_target_length, load_model, set_extractor, set_max_source_length
@@ -36,13 +37,27 @@ def stats(args: Namespace) -> None:
 def keep_supported(args: Namespace) -> None:
     writable_format(args.out)
     check_outputs([args.out], [args.file])
+    if args.checker is None and (
+        args.drop == "sentences" or args.threshold is not None or args.languages or args.device
+    ):
+        raise ErosError("--drop sentences, --threshold, --languages and --device need --checker. Add that.")
+    if args.checker is not None and args.matching != "text":
+        raise ErosError("--checker matches entities against the text. Leave out --matching.")
     table = open_table(args.file, args)
     examples = examples_of(table, columns_of(args), need=["summary"], skip_blank_rows=args.skip_blank_rows)
-    kept = supported_rows(examples, load_extractor(args.extractor), args.matching)
-    if not kept:
+    figures = {}
+    if args.checker is None:
+        rows = [example.row for example in supported_rows(examples, load_extractor(args.extractor), args.matching)]
+    else:
+        column = columns_of(args).find("summary", table.header, table.source, required=True)
+        kept = supported_references(examples, load_checker(args, args.extractor), args.drop == "sentences")
+        rows = [e.row if text == e.summary else {**e.row, str(column): text} for e, text in kept]
+        figures["shortened"] = sum(text != example.summary for example, text in kept)
+    if not rows:
+        fault = "names an entity that its document lacks" if args.checker is None else "is unsupported or unverified"
         raise ErosError(
-            f"{table.source}: each of the {len(examples)} references names an entity that its document lacks, "
+            f"{table.source}: each of the {len(examples)} references {fault}, "
             "so nothing was written. Check that the columns are the right ones."
         )
-    write_table(args.out, table.header, [example.row for example in kept])
-    emit_figures({"rows": len(examples), "kept": len(kept), "dropped": len(examples) - len(kept)}, args.json)
+    write_table(args.out, table.header, rows)
+    emit_figures({"rows": len(examples), "kept": len(rows), "dropped": len(examples) - len(rows), **figures}, args.json)

@@ -11,6 +11,7 @@ from eros.cli.parser import build_parser
 _TRAINERS = {
     "sft": ("SFTConfig", "SFTTrainer"),
     "ppo": ("PPOConfig", "PPOTrainer"),
+    "dpo": ("DPOConfig", "DPOTrainer"),
     "train-checker": ("CheckerConfig", "CheckerTrainer"),
     "train-extractor": ("ExtractorConfig", "ExtractorTrainer"),
 }

@@ -35,6 +35,7 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     commands.add_parser("sft", help="stage one: fine-tune on reference summaries")
     commands.add_parser("ppo", help="stage two: improve a model on rewards")
+    commands.add_parser("dpo", help="stage two, by pairs of a better and a worse summary")
     commands.add_parser("train-checker", help="fine-tune a claim checker on labeled summaries, or on documents alone")
     commands.add_parser("train-extractor", help="train an entity extractor on labeled spans")
 
@@ -156,10 +157,14 @@ def _data_commands(parser: ArgumentParser) -> None:
     _flag(stats, "model", default="facebook/bart-base", help="whose tokens are counted (default: %(default)s)")
     _flag(stats, "max_source_length", type=int, metavar="N", help="default: the model's")
     _flag(stats, "max_target_length", type=int, metavar="N", help="default: the most that the model can write")
-    keep = _command(commands, "filter", "keep the rows whose reference entities are all in the source", "data")
+    keep = _command(commands, "filter", "keep the rows whose reference is supported by the source", "data")
     keep.set_defaults(run=("data", "keep_supported"))
     keep.add_argument("file", metavar="IN", help=_TABLE)
     keep.add_argument("out", type=Path, metavar="OUT", help="its ending gives the format")
+    _checker(group := keep.add_argument_group("to check claims, and not only entities"))
+    _flag(group, "drop", choices=["rows", "sentences"], default="rows", help="what a failing claim takes with it")
+    _flag(group, "device", help="default: a GPU if there is one")
+    keep.set_defaults(batch_size=None, use_kernels=False)
     for command in (stats, keep):
         _flag(command, "extractor", help=_EXTRACTOR)
         _matching(command)

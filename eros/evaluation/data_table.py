@@ -1,6 +1,7 @@
 """What a data set is like: the SpanCopy paper's data table, and its "filtered" set."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from eros.data.alignment import Target
 from eros.data.entity_cache import with_entities
@@ -11,6 +12,8 @@ from eros.evaluation.metrics import Scores, means, percent_found
 from eros.extraction.entity import Extractor
 from eros.extraction.matching import distinct
 from eros.extraction.words import count_words
+from eros.generation.checker import Checker
+from eros.rewards.checks.claims import SUPPORTED, supported_part
 from eros.terminal import each
 
 
@@ -31,6 +34,19 @@ def supported_rows(examples: Sequence[Example], extractor: Extractor, matching: 
         for example, in_document, in_reference in each(rows, "Filtering")
         if percent_found(("", in_reference), (example.document, in_document), matching) in (None, 100)
     ]
+
+
+def supported_references(examples: Sequence[Example], checker: Checker, shorten: bool) -> list[tuple[Example, str]]:
+    """The rows whose reference's claims all hold. With `shorten`, also what holds of the others."""
+    kept = []
+    for example, checked in zip(
+        examples, checker._check([replace(e, prediction=e.summary) for e in examples]), strict=True
+    ):
+        if checked.verdict == SUPPORTED:
+            kept.append((example, str(checked)))
+        elif shorten and (text := supported_part(checked, checked.claims or [])):
+            kept.append((example, text))
+    return kept
 
 
 def _describe_row(row: Prepared, target: Target | None, matching: str) -> Scores:

@@ -1,7 +1,6 @@
 """`eros.Checker`: a verdict on each claim of a summary, whoever wrote it."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import overload
 
@@ -10,11 +9,10 @@ from eros.data.examples import Example
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import ExtractorLike, load_extractor
-from eros.extraction.pretrained import choose_device, set_kernels
 from eros.generation.summary import Provenance, Summary, trace
 from eros.limits import at_least, between
-from eros.rewards.checks.claims import UNVERIFIED, ClaimScorer, Entails
-from eros.rewards.checks.entailment import fastest_dtype, load_entailment_model
+from eros.rewards.checks.claims import UNVERIFIED, Entails
+from eros.rewards.checks.entailment import load_claim_scorer
 from eros.terminal import in_batches, log, some
 
 
@@ -41,20 +39,12 @@ class Checker:
         between(self, 0.0001, 1, "threshold")
         at_least(self, 1, "batch_size")
         self._extractor = load_extractor(extractor, use_kernels=use_kernels)
-        if callable(checker):
-            entails, own_threshold = checker, 0.5
-        else:
-            target = choose_device(device)
-            model = load_entailment_model(str(checker) if checker else None, fastest_dtype(target)).to(target)
-            set_kernels(model, use_kernels)
-            entails, own_threshold = partial(model.probabilities, batch_size=batch_size), model.settings.threshold
-        self.threshold = threshold or own_threshold
-        known = {languages} if isinstance(languages, str) else set(languages)
+        self._scorer = load_claim_scorer(checker, threshold, languages, device, batch_size, use_kernels)
+        self.threshold, known = self._scorer.threshold, set(self._scorer.languages)
         if self._extractor.languages and (unknown := known - self._extractor.languages):
             raise ErosError(
                 f"languages: {self._extractor.spec} does not know {min(unknown)!r}. Give an extractor that does."
             )
-        self._scorer = ClaimScorer(entails, self.threshold, known)
 
     @overload
     def __call__(self, documents: str, summaries: str) -> Summary: ...  # type: ignore[overload-overlap]

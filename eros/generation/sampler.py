@@ -21,7 +21,7 @@ def sample_rollouts(
     documents: Tensor,
     noise: Tensor,
     temperature: float,
-    value_head: Callable[[Tensor], Tensor],
+    value_head: Callable[[Tensor], Tensor] | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """A summary of each of `documents` [R]: its actions, padded with `PAD`, and their log-probabilities and values.
 
@@ -39,7 +39,8 @@ def sample_rollouts(
             chosen = inverse_cdf(distribution, noise[rows, t])
             actions[rows, t] = chosen[:, 0].masked_fill(~unfinished, PAD)
             log_probs[rows, t] = distribution.gather(1, chosen)[:, 0] * unfinished
-            values[rows, t] = value_head(hidden) * unfinished
+            if value_head:
+                values[rows, t] = value_head(hidden) * unfinished
             if not batch.finish(chosen[:, 0] == model.vocabulary.end_id):
                 break
             previous = actions[batch.rows, t, None].clamp(min=0)

@@ -11,7 +11,7 @@ from eros.generation.faithful import is_as_whole
 from eros.generation.loop import Reviser
 from eros.generation.summary import Completion
 from eros.model.spancopy import SpanCopyModel
-from eros.rewards.checks.claims import FAILED_CLAIM, SUPPORTED, UNVERIFIED, Claim, ClaimCheck, ClaimScorer, refers_back
+from eros.rewards.checks.claims import FAILED_CLAIM, UNVERIFIED, Claim, ClaimCheck, ClaimScorer, can_stay
 from eros.rewards.checks.entities import UNSUPPORTED
 from eros.rewards.checks.finding import Check
 from eros.rewards.checks.length import LengthCheck
@@ -75,10 +75,8 @@ class VerifyReviser(Reviser):
         return [best, *fit][scores.index(max(scores))]
 
     def _without_failures(self, candidate: Completion, claims: Sequence[Claim]) -> list[int] | None:
-        """A sentence that refers back goes with the one before it. None if all would stay, or nothing."""
-        vocabulary, actions, kept = self.model.vocabulary, candidate.actions, list[bool]()
-        for claim in claims:
-            kept.append(claim.verdict == SUPPORTED and not (kept and not kept[-1] and refers_back(claim.text)))
+        """None if all its sentences would stay, or none."""
+        vocabulary, actions, kept = self.model.vocabulary, candidate.actions, can_stay(claims)
         if all(kept) or not any(kept):
             return None
         starts = (vocabulary.action_at(actions, candidate.row.source.names, claim.start) for claim in claims[1:])

@@ -13,6 +13,8 @@ from eros.terminal import log, progress_bar
 from eros.training.config import RunConfig
 from eros.training.run_folder import METRICS_FILE
 
+FEW_ROWS = 50
+
 
 class Progress(TrainerCallback):
     """A bar with the time left, and a line with the `shown` numbers for each log."""
@@ -77,7 +79,7 @@ class MetricsFile(TrainerCallback):
 class KeepBest(TrainerCallback):
     """Saves a checkpoint at each new best, and stops early. All that it knows is in the trainer's state."""
 
-    training = False
+    training = warned = False
     resumed_from: Path | None = None
 
     def on_train_begin(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
@@ -99,6 +101,16 @@ class KeepBest(TrainerCallback):
             known = ", ".join(name.removeprefix("eval_") for name in kwargs["metrics"])
             raise ErosError(f"metric_for_best_model is {args.metric_for_best_model!r}. Set it to one of {known}.")
         if sign * value > (-math.inf if state.best_metric is None else sign * state.best_metric):
+            if (
+                state.best_metric is not None
+                and (rows := kwargs["metrics"]["eval_rows"]) < FEW_ROWS
+                and not self.warned
+            ):
+                self.warned = True
+                log.warning(
+                    f"the best checkpoint is chosen on {rows:.0f} validation rows, so mostly by chance. "
+                    f"Give {FEW_ROWS} at least, and some hundreds if you can."
+                )
             state.best_metric, state.best_global_step = value, state.global_step
             state.best_model_checkpoint = str(Path(args.output_dir, f"checkpoint-{state.global_step}"))
             control.should_save = True

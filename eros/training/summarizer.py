@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -51,6 +51,8 @@ class Sample:
     token_ids: list[int]
     reference: str | None
     columns: dict[str, Any]
+    credit: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+    """For a reward that says so, the actions that earned parts of it."""
 
 
 class SummarizerTrainer(LoopTrainer):
@@ -160,7 +162,9 @@ class SummarizerTrainer(LoopTrainer):
                     self._notify("on_prediction_step")
         samples, row_scores = zip(*(pair for part in distributed.gather_object(found) for pair in part), strict=True)
         means = (self._stage_scores(rows, samples) if complete else {}) | aggregate(row_scores)
-        means["unfinished_summaries"] = sum(sample.summary.truncated for sample in samples)
+        means["unfinished_summaries"] = cut = sum(sample.summary.truncated for sample in samples)
+        if 2 * cut > len(samples):
+            log.warning(f"{cut} of {len(samples)} summaries hit the limit. If that lasts, raise max_target_length.")
         return list(samples), means | (self._user_metrics(*self._token_arrays(samples)) if self.compute_metrics else {})
 
     def _samples(self, completions: Sequence[Completion]) -> list[Sample]:

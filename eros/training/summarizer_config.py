@@ -1,4 +1,4 @@
-"""The options that SFT and PPO share."""
+"""The options that the trainers of summarizers share."""
 
 from dataclasses import dataclass, replace
 
@@ -16,7 +16,7 @@ class SummarizerConfig(RunConfig):
         None, "Tokens read of each document, up to 32768, in windows. Default: the model's own."
     )
     max_target_length: int | None = option(
-        None, "Most tokens in a summary. Default: enough for the longest reference (SFT), or the model's (PPO)."
+        None, "Most tokens in a summary. Default: enough for the longest reference (SFT), or else the model's."
     )
     freeze_encoder: bool = option(False, "Freeze the encoder and embeddings, and encode each document once.")
     encoder_cache_gb: float = option(4.0, "Memory for a frozen encoder's states.")

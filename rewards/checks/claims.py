@@ -4,6 +4,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import regex
@@ -116,6 +117,20 @@ def overall(claims: Sequence[Claim]) -> tuple[str, float]:
     verdicts = {claim.verdict for claim in claims} or {UNVERIFIED}
     verdict = next(worst for worst in _WORST_FIRST if worst in verdicts)
     return verdict, min((claim.score for claim in claims), default=0.0)
+
+
+def can_stay(claims: Sequence[Claim]) -> list[bool]:
+    """Which are left once the failing ones are dropped. A sentence that refers back goes with the one before it."""
+    kept: list[bool] = []
+    for claim in claims:
+        kept.append(claim.verdict == SUPPORTED and not (kept and not kept[-1] and refers_back(claim.text)))
+    return kept
+
+
+def supported_part(summary: str, claims: Sequence[Claim]) -> str:
+    """The claims that can stay, each with the white space that follows it."""
+    spans = pairwise([*(claim.start for claim in claims), len(summary)])
+    return "".join(summary[start:end] for start, end in compress(spans, can_stay(claims))).strip()
 
 
 def worst_first(summaries: Sequence[Sequence[Claim]]) -> list[int]:

@@ -1,8 +1,9 @@
 """The models that say how likely a passage is to support a claim: NLI models, MiniCheck's, and eros's own."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from eros.extraction.errors import ErosError, first_line
-from eros.extraction.pretrained import folder_for, load_pretrained, refuse_missing_weights
+from eros.extraction.pretrained import choose_device, folder_for, load_pretrained, refuse_missing_weights, set_kernels
 from eros.extraction.versioned import read_versioned, write_versioned
+from eros.rewards.checks.claims import ClaimScorer, Entails
 
 log = logging.getLogger("eros")
 
@@ -140,3 +142,22 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
         else device.type == "cpu" and (cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
     )
     return torch.bfloat16 if native else torch.float32
+
+
+def load_claim_scorer(
+    checker: str | Path | Entails | None,
+    threshold: float | None,
+    languages: Collection[str],
+    device: str | None,
+    batch_size: int = 16,
+    use_kernels: bool = False,
+) -> ClaimScorer:
+    """The arguments are those of `eros.Checker`."""
+    known = {languages} if isinstance(languages, str) else set(languages)
+    if callable(checker):
+        return ClaimScorer(checker, threshold or 0.5, known)
+    target = choose_device(device)
+    model = load_entailment_model(str(checker) if checker else None, fastest_dtype(target)).to(target)
+    set_kernels(model, use_kernels)
+    entails = partial(model.probabilities, batch_size=batch_size)
+    return ClaimScorer(entails, threshold or model.settings.threshold, known)

@@ -1,6 +1,6 @@
 """Makes a release's fixtures, and says what it gets from them. With that release on PYTHONPATH, and tests/ after it:
 
-    python tests/promises/formats.py tests/promises/stored/NAME.json sft lora ppo eepd picker checker
+    python tests/promises/formats.py tests/promises/stored/NAME.json sft lora ppo eepd picker checker dpo
 
 A stored file is never made again: a later release must get the same from it.
 """
@@ -16,6 +16,8 @@ from folders import describe, rebuild
 from eros import (
     CheckerConfig,
     CheckerTrainer,
+    DPOConfig,
+    DPOTrainer,
     ExtractorConfig,
     ExtractorTrainer,
     PPOConfig,
@@ -46,6 +48,9 @@ def trainer(name, root):
         start, extractor = tiny.save_nli(root / "nli"), tiny.save_extractor(root / "tagger")
         args = CheckerConfig(model_name_or_path=start, extractor=extractor, **common)
         return CheckerTrainer(args=args, train_dataset=tiny.judged())
+    if name == "dpo":
+        rows = [row | {"chosen": row["summary"], "rejected": row["document"][17:40]} for row in tiny.pairs()]
+        return DPOTrainer(root / "sft", "fluency", DPOConfig(**common), rows)
     if name == "ppo":
         args = PPOConfig(target_kl=0.01, horizon=10, **common)
         return PPOTrainer(root / "sft", None, args, tiny.pairs())

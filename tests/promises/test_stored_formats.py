@@ -12,6 +12,7 @@ from eros.extraction.eepd import storage
 from eros.model import settings
 from eros.rewards.checks import entailment
 from eros.training import checkpoints
+from eros.training.dpo import pairs
 from eros.training.ppo import checkpoints as ppo
 
 FIXTURES = sorted(Path(__file__).with_name("stored").glob("*.json"))
@@ -48,6 +49,7 @@ def test_each_format_version_has_a_fixture():
         "eros.json": settings,
         "eepd.json": storage,
         "ppo_state.json": ppo,
+        "dpo_pairs.json": pairs,
         "run_state.json": checkpoints,
         "checker.json": entailment,
         "key": ratings,

@@ -45,7 +45,7 @@ def test_loads_from_an_entry_point(here, monkeypatch):
     monkeypatch.syspath_prepend(here)
     assert scores(["size=0.5"]).total == [1, 2]
     with pytest.raises(
-        ErosError, match=r"'sise' is unknown. Use one of rouge_l, conciseness, entity, src_p, repetition, size"
+        ErosError, match=r"'sise' is unknown. Use one of rouge_l, conciseness, entity, src_p, repetition, .*, size"
     ):
         load_rewards(["sise"])
 

@@ -9,7 +9,18 @@ from pathlib import Path
 import tiny
 from transformers import TrainerCallback
 
-from eros import ErosError, ExtractorConfig, ExtractorTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer, distributed
+from eros import (
+    DPOConfig,
+    DPOTrainer,
+    ErosError,
+    ExtractorConfig,
+    ExtractorTrainer,
+    PPOConfig,
+    PPOTrainer,
+    SFTConfig,
+    SFTTrainer,
+    distributed,
+)
 from eros.model.loading import load_model
 
 # Nine rows, of which some take several windows and one has no entity.
@@ -33,10 +44,23 @@ def sft(folders, callbacks=None, model="dropout", **options):
     return SFTTrainer(folders[model], args, ROWS, ROWS[:7], callbacks=callbacks)
 
 
+RESAMPLED = {"num_generations": 3, "max_resample_times": 2, "multi_objective_aggregation": "normalize_then_sum"}
+
+
+def every_other_document(completions, id, **kwargs):
+    return [len(text) * (int(row[1:]) % 2) for text, row in zip(completions, id, strict=True)]
+
+
 def ppo(folders, model=None, rewards=(length, "src_p"), **options):
     settings = {"per_device_train_batch_size": 6 // distributed.world_size(), "num_mini_batches": 4, "temperature": 1.5}
     settings |= {"gradient_accumulation_steps": 2, "target_kl": 0.01, "horizon": 10, "max_source_length": 900}
     return PPOTrainer(model or folders["trained"], rewards, PPOConfig(**COMMON | settings | options), ROWS, ROWS[:7])
+
+
+def dpo(folders, **options):
+    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2 // distributed.world_size()}
+    args = DPOConfig(temperature=1.5, loss_type=["sigmoid", "sft"], max_source_length=900, **COMMON | options)
+    return DPOTrainer(folders["trained"], length, args, ROWS, ROWS[:7])
 
 
 def mute_ppo(folders, **options):
@@ -58,7 +82,9 @@ ALIKE = {
     "ppo": (ppo, {}),
     "ppo-lora": (ppo, {"use_peft": True, "freeze_encoder": True, "num_generations": 2}),
     "grpo": (ppo, {"advantage_estimator": "grpo", "max_steps": 2}),
+    "dpo": (dpo, {"max_steps": 3}),
     "t5": (sft, {"model": "t5", "max_steps": 3}),
+    "resampled": (ppo, RESAMPLED | {"rewards": (every_other_document,)}),
     "mute": (mute_ppo, {}),
     "eepd": (eepd, {}),
 }

@@ -9,7 +9,8 @@ import torch
 from eros import PPOConfig
 from eros.data.batches import PAD
 from eros.training.ppo.advantages import adapted_kl_coef, gae, kl_shaped_rewards, whiten
-from eros.training.ppo.trainer import Trajectory, loss_terms
+from eros.training.ppo.trainer import loss_terms
+from eros.training.ppo.trajectory import Trajectory
 
 STORED = json.loads(Path(__file__).with_name("trl_numbers.json").read_text())
 TRL = {name: torch.tensor(value) for name, value in STORED.items() if isinstance(value, list)}

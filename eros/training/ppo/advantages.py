@@ -29,6 +29,14 @@ def grpo(scores: Tensor, group_size: int) -> Tensor:
     return ((groups - groups.mean(1, keepdim=True)) / (groups.std(1, keepdim=True) + 1e-4)).flatten()
 
 
+def group_statistics(values: Tensor, group_size: int) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation of each value's [B, K] group, leaving out NaN."""
+    groups = values.view(-1, group_size, values.shape[1])
+    mean, count = groups.nanmean(1, keepdim=True), (~groups.isnan()).sum(1, keepdim=True)
+    std = (((groups - mean) ** 2).nansum(1, keepdim=True) / (count - 1)).sqrt()
+    return mean.expand_as(groups).flatten(0, 1), std.expand_as(groups).flatten(0, 1)
+
+
 def kl_shaped_rewards(scores: Tensor, kl: Tensor, mask: Tensor, kl_coef: float) -> Tensor:
     """−kl_coef·(log π − log π_ref) for every action, and the score [B] on the last."""
     last = mask.sum(1, keepdim=True) - 1

@@ -35,6 +35,10 @@ class PPOConfig(SummarizerConfig):
         ["rouge_l", "conciseness", "entity", "src_p"],
         "Each NAME or NAME=WEIGHT: a built-in, file.py:function, package.module:function or an entry point.",
     )
+    multi_objective_aggregation: str = option(
+        "sum_then_normalize", "Or normalize_then_sum, which standardizes each reward within its group before weighting."
+    )
+    max_resample_times: int = option(0, "Rounds in which groups whose samples all score alike are replaced.")
     entity_beta: float = option(0.2, "What the entity reward takes off for each wrong entity.")
     missing_eos_penalty: float = option(1.0, "Taken off the score of a summary that the length limit cut off.")
     temperature: float = option(0.7, "Of sampling, and so of the policy and the reference alike.")
@@ -58,7 +62,15 @@ class PPOConfig(SummarizerConfig):
             raise ErosError(
                 f"{self.advantage_estimator} compares a document's summaries. Set num_generations to 2 or more."
             )
-        at_least(self, 0, "entity_beta", "missing_eos_penalty", "kl_coef", "vf_coef")
+        one_of(self, "multi_objective_aggregation", ("sum_then_normalize", "normalize_then_sum"))
+        if self.num_generations < 2 and (
+            self.max_resample_times or self.multi_objective_aggregation != "sum_then_normalize"
+        ):
+            raise ErosError(
+                "normalize_then_sum and max_resample_times compare a document's summaries. "
+                "Set num_generations to 2 or more."
+            )
+        at_least(self, 0, "max_resample_times", "entity_beta", "missing_eos_penalty", "kl_coef", "vf_coef")
         at_least(self, 1, "num_generations", "num_ppo_epochs", "num_mini_batches", "horizon")
         positive(self, "temperature", "target_kl", "cliprange", "cliprange_value")
         between(self, 0, 1, "gamma", "lam")

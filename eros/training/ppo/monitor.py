@@ -13,6 +13,7 @@ from eros.training.config import RunConfig
 
 KL_PER_ACTION = 0.5
 ENTITY_SHARE = 0.5
+SAMPLES_TO_VARY = 64
 _WINDOW = 3
 
 
@@ -43,11 +44,37 @@ class PPOMonitor(TrainerCallback):
                 f"step {step}: entities are vanishing, from {first:.1f} per summary to {now:.1f}. "
                 "Give the entity reward more weight, or lower entity_beta.",
             )
+        if len(recent) == _WINDOW and (cut := fmean(logs.get("completions/clipped_ratio", 0) for logs in recent)) > 0.5:
+            self._warn(
+                "length",
+                f"step {step}: {cut:.0%} of the rollouts hit the length limit. Raise max_target_length, or "
+                "missing_eos_penalty if they should be shorter.",
+            )
 
     def _warn(self, kind: str, message: str) -> None:
         if kind not in self.warned:
             self.warned.add(kind)
             log.warning(message)
+
+
+class ConstantRewards:
+    """Warns once of each reward that has one value for all of a run's first samples."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.values: dict[str, set[float | None]] = {name: set() for name in names}
+        self.count = 0
+
+    def add(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        self.count += len(rows)
+        for name, values in self.values.items():
+            values.update(row[name] for row in rows)
+        if self.count >= SAMPLES_TO_VARY:
+            for name in (name for name, values in self.values.items() if len(values) == 1):
+                log.warning(
+                    f"{name} was {self.values[name].pop()} for all {self.count} samples so far, so it has taught "
+                    "nothing. That is well for a guard; mend any other reward."
+                )
+            self.values = {}
 
 
 def compare_with_start(args: RunConfig, start: Mapping[str, float], saved: Mapping[str, float]) -> None:

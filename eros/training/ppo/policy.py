@@ -20,7 +20,7 @@ class Policy(nn.Module):
         super().__init__()
         self.model, self.temperature = model, temperature
         self.value_head = ValueHead(model.backbone.config.hidden_size).requires_grad_(critic)
-        _switch_off_dropout(model)
+        switch_off_dropout(model)
 
     def forward(self, sources: SourceBatch, actions: Tensor, documents: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The log-probabilities and values [R, T] of `actions` [R, T], which are about those `documents` [R]."""
@@ -35,7 +35,7 @@ class ReferenceModel:
         shared = [model.vocabulary, model.backbone.state_cache, *(p for p in model.parameters() if not p.requires_grad)]
         shared += [model.backbone] if has_adapter(model) else []
         self.model, self.temperature = deepcopy(model, {id(part): part for part in shared}), temperature
-        self.fingerprint = _fingerprint(model)
+        self.fingerprint = weights_fingerprint(model)
 
     @torch.no_grad()
     def log_probs(self, sources: SourceBatch, actions: Tensor, documents: Tensor | None = None) -> Tensor:
@@ -44,7 +44,7 @@ class ReferenceModel:
             return self.model(sources, actions, self.temperature, documents).log_probs
 
 
-def _switch_off_dropout(model: nn.Module) -> None:
+def switch_off_dropout(model: nn.Module) -> None:
     """With dropout the ratio is not 1 on the first pass. BART keeps its rates as plain numbers, not modules."""
     for module in model.modules():
         if isinstance(module, nn.Dropout):
@@ -54,7 +54,7 @@ def _switch_off_dropout(model: nn.Module) -> None:
                 setattr(module, name, 0.0)
 
 
-def _fingerprint(model: SpanCopyModel) -> str:
+def weights_fingerprint(model: SpanCopyModel) -> str:
     """Tells one starting model from another, by a sample of each weight that is not the new adapter's."""
     samples = [
         weights.detach().flatten()[:: max(1, weights.numel() // 64)].float().cpu().numpy()

@@ -4,34 +4,27 @@ Each rank rolls out and scores its share of the documents. Then all get the whol
 control and every logged number are those that one process would have.
 """
 
-import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from peft import LoraConfig
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedTokenizerBase, TrainerCallback, TrainerState
 from transformers.trainer_utils import TrainOutput
 
 from eros import distributed
-from eros.data.batches import PAD, SourceBatch, Tensors
-from eros.data.examples import Examples
+from eros.data.batches import PAD
 from eros.data.preparation import Prepared
-from eros.data.prepared_dataset import PreparedDataset
-from eros.data.tables import json_line
 from eros.evaluation.metrics import Scores, mean, means
-from eros.evaluation.scoring import reward_inputs
-from eros.extraction.matching import distinct
 from eros.generation.sampler import sample_rollouts
 from eros.generation.summary import Completion, expand_copies
-from eros.rewards.plugin import RewardSpec, load_rewards
-from eros.rewards.scoring import score
+from eros.rewards.plugin import RewardSpec
 from eros.terminal import log
 from eros.training.base import ComputeMetrics
 from eros.training.callbacks import validations
@@ -40,44 +33,17 @@ from eros.training.ppo import checkpoints
 from eros.training.ppo.advantages import adapted_kl_coef, gae, grpo, kl_shaped_rewards, leave_one_out, rloo, whiten
 from eros.training.ppo.config import PPOConfig
 from eros.training.ppo.losses import kl_loss, policy_loss, value_loss
-from eros.training.ppo.monitor import PPOMonitor, compare_with_start
+from eros.training.ppo.monitor import ConstantRewards, PPOMonitor, compare_with_start
 from eros.training.ppo.policy import Policy, ReferenceModel
-from eros.training.summarizer import SHOWN, Model, Sample, SummarizerTrainer
+from eros.training.ppo.scores import credit, summary_scores, varied_groups
+from eros.training.ppo.trajectory import Trajectory, rollout_logs
+from eros.training.rewarded import RewardedTrainer
+from eros.training.summarizer import SHOWN, Model, Sample
 
 _SHOWN = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length", "eval_reward")
 
 
-@dataclass(frozen=True)
-class Trajectory(Tensors):
-    """Rollouts, with each document's group side by side. All are [R, T], padded with 0, and actions with `PAD`."""
-
-    actions: Tensor
-    log_probs: Tensor
-    values: Tensor
-    ref_log_probs: Tensor
-    advantages: Tensor
-    returns: Tensor
-
-    @property
-    def mask(self) -> Tensor:
-        return self.actions != PAD
-
-    @property
-    def kl(self) -> Tensor:
-        return self.log_probs - self.ref_log_probs
-
-    def __getitem__(self, rows: Tensor) -> Self:
-        """Those rows, without the padding that only others needed."""
-        length = int(self.mask[rows].sum(1).max())
-        return type(self)(*(getattr(self, f.name)[rows, :length] for f in fields(self)))
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        rows = {f.name: [row for part in parts for row in getattr(part, f.name)] for f in fields(cls)}
-        return cls(*(pad_sequence(rows[name], True, PAD if name == "actions" else 0) for name in rows))
-
-
-class PPOTrainer(SummarizerTrainer):
+class PPOTrainer(RewardedTrainer):
     """Trains by PPO over tokens and copies, and leaves the model in `args.output_dir`.
 
     `reward_funcs` takes functions in TRL's convention, names as in `args.rewards`, or
@@ -106,14 +72,8 @@ class PPOTrainer(SummarizerTrainer):
     ) -> None:
         self._read_inputs(args or PPOConfig(), model, (train_dataset, eval_dataset), unknown)
         args = self.args
-        specs: Any = args.rewards if reward_funcs is None else reward_funcs
-        args.rewards, self._rewards = specs, load_rewards(specs, args.entity_beta)
-        needing = ", ".join(reward.name for reward in self._rewards if reward.needs_references)
-        why = needing and f"References are needed by {needing}; --rewards src_p needs none."
-        self._load_start(model, processing_class, why)
-        self._reward_names = ["reward", *(f"rewards/{reward.name}" for reward in self._rewards)]
-        if compute_metrics is None:
-            self._check_best_metric(self._reward_names)
+        self._load_with_rewards(model, processing_class, reward_funcs, checks_best=compute_metrics is None)
+        self._constant_rewards = ConstantRewards(self._reward_names[1:])
         if args.num_mini_batches > self.get_total_train_batch_size() * args.num_generations:
             log.warning("num_mini_batches is above the number of rollouts per step, so each is a minibatch.")
         self._choose_trained_weights(peft_config)
@@ -138,38 +98,50 @@ class PPOTrainer(SummarizerTrainer):
             int(np.random.SeedSequence([args.seed, self.state.global_step]).generate_state(1)[0])
         )
         documents = [self.train_dataset[at] for at in shuffled_rows(rows_done, count, self._epoch_rows, args.seed)]
-        noise, mine = self._noise(count, args.num_generations, rng), distributed.shard(count)
+        trajectory, samples, metrics = self._sample(documents, rng)
+        logs = means(metrics) | {name: mean(s.columns[name] for s in samples) for name in self._reward_names[1:]}
+        logs |= rollout_logs(trajectory, samples, args, state.kl_coef, self.model.vocabulary.size)
+        self._last_samples, kl = samples, trajectory.kl.sum(1).mean().item()
+        self._constant_rewards.add([sample.columns for sample in samples])
+        if args.max_resample_times:
+            documents, trajectory, samples = self._replace_flat_groups(documents, trajectory, samples, rng)
 
-        with self._engine.gathered_parameters(), distributed.synchronized_errors(), self._signals.abandonable():
-            own, completions = self._rollout([documents[at] for at in mine], noise[mine])
-            scored = self._score(completions)
-        trajectories, parts = zip(*distributed.gather_object((own, scored)), strict=True)
-        samples = self._last_samples = [sample for part, _ in parts for sample in part]
-        totals = torch.tensor([float(sample.columns["reward"]) for sample in samples])
-        truncated = torch.tensor([float(sample.summary.truncated) for sample in samples])
-        scores = totals - args.missing_eos_penalty * truncated
+        logs |= self._update(documents, self._with_advantages(trajectory, samples), rng)
 
-        trajectory = self._with_advantages(Trajectory.concatenate(trajectories), scores)
-        logs = self._update(documents, trajectory, rng)
-
-        kl = trajectory.kl.sum(1).mean().item()
-        logs |= {
-            "objective/scores": totals.mean().item(),
-            "objective/rlhf_reward": scores.mean().item() - state.kl_coef * kl,
-            "objective/kl": kl,
-            "objective/kl_coef": state.kl_coef,
-            "objective/entropy": -trajectory.log_probs.sum(1).mean().item(),
-            "completions/mean_length": trajectory.mask.sum(1).float().mean().item(),
-            "completions/clipped_ratio": truncated.mean().item(),
-            "completions/copies": (trajectory.actions >= self.model.vocabulary.size).sum(1).float().mean().item(),
-            "completions/entities": mean(len(distinct(sample.summary.entities)) for sample in samples),
-            "completions/empty": mean(not sample.summary for sample in samples),
-        }
         state.documents += count
         if args.target_kl:
-            state.kl_coef = adapted_kl_coef(state.kl_coef, kl, args.target_kl, len(samples), args.horizon)
-        rewards = {name: mean(sample.columns[name] for sample in samples) for name in self._reward_names[1:]}
-        return count, means([logged for _, metrics in parts for logged in metrics]) | rewards | logs
+            state.kl_coef = adapted_kl_coef(state.kl_coef, kl, args.target_kl, len(self._last_samples), args.horizon)
+        return count, logs
+
+    def _sample(self, documents: list[Prepared], rng: torch.Generator) -> tuple[Trajectory, list[Sample], list[Scores]]:
+        """Each rank rolls out and scores its share, and gets all."""
+        noise, mine = self._noise(len(documents), self.args.num_generations, rng), distributed.shard(len(documents))
+        own = []
+        with self._engine.gathered_parameters(), distributed.synchronized_errors(), self._signals.abandonable():
+            if mine:
+                trajectory, completions = self._rollout([documents[at] for at in mine], noise[mine])
+                own.append((trajectory, *self._score(completions)))
+        trajectories, samples, metrics = zip(*chain(*distributed.gather_object(own)), strict=True)
+        return Trajectory.concatenate(trajectories), list(chain(*samples)), list(chain(*metrics))
+
+    def _replace_flat_groups(
+        self, documents: list[Prepared], trajectory: Trajectory, samples: list[Sample], rng: torch.Generator
+    ) -> tuple[list[Prepared], Trajectory, list[Sample]]:
+        """Dynamic sampling (Yu et al., 2025). If no group varies in any round, the first stay, and only KL acts."""
+        count, group = len(documents), self.args.num_generations
+        for rounds_left in range(self.args.max_resample_times, -1, -1):
+            varied = varied_groups(summary_scores(samples, self._rewards, self.args)[0], group)
+            if not rounds_left or not (lacking := count - int(varied.sum())):
+                break
+            drawn = [
+                self.train_dataset[at] for at in torch.randperm(self._epoch_rows, generator=rng)[:lacking].tolist()
+            ]
+            rolled_out, scored, _ = self._sample(drawn, rng)
+            documents, samples = documents + drawn, samples + scored
+            trajectory = Trajectory.concatenate([trajectory, rolled_out])
+        kept = varied.nonzero()[:, 0] if varied.any() else torch.arange(count)
+        rows = (kept[:, None] * group + torch.arange(group)).flatten()
+        return [documents[at] for at in kept], trajectory[rows], [samples[at] for at in rows]
 
     def _rollout(self, documents: Sequence[Prepared], noise: Tensor) -> tuple[Trajectory, list[Completion]]:
         """Sample a group for each document, by `noise` [documents, group, T], and score it by the reference model."""
@@ -189,23 +161,9 @@ class PPOTrainer(SummarizerTrainer):
         completions = expand_copies(model.vocabulary, self._extractor, [documents[at // group] for at in rows], taken)
         return trajectory.to("cpu"), completions
 
-    def _score(self, completions: Sequence[Completion]) -> tuple[list[Sample], list[Scores]]:
-        """The samples, with each reward and their weighted sum as columns; and what plugins gave to `log_metric`."""
-        rows, samples = [completion.row for completion in completions], self._samples(completions)
-        tagged = [(row.example, row.source_entities, row.reference_entities) for row in rows]
-        inputs = reward_inputs(tagged, [sample.summary for sample in samples])
-        inputs |= {"completion_ids": [sample.token_ids for sample in samples], "trainer_state": self.state}
-        scores = score(self._rewards, inputs, [row.example.origin for row in rows])
-        # Extras go through JSON, as samples.jsonl will hold them, since they may have to pass between processes.
-        columns = json.loads(json_line(scores.extras))
-        columns |= dict(zip(self._reward_names, [scores.total, *scores.by_name.values()], strict=True))
-        for name, values in columns.items():
-            for sample, value in zip(samples, values, strict=False):
-                sample.columns[name] = value
-        return samples, scores.metrics
-
-    def _with_advantages(self, trajectory: Trajectory, scores: Tensor) -> Trajectory:
+    def _with_advantages(self, trajectory: Trajectory, samples: Sequence[Sample]) -> Trajectory:
         args, kl_coef, mask, values = self.args, self._ppo_state.kl_coef, trajectory.mask, trajectory.values
+        scores, worth = summary_scores(samples, self._rewards, args)
         if args.advantage_estimator == "rloo":
             return replace(
                 trajectory, advantages=rloo(scores, trajectory.kl, args.num_generations, kl_coef)[:, None] * mask
@@ -217,7 +175,7 @@ class PPOTrainer(SummarizerTrainer):
             # A new value head says 0. Left to climb to the rewards' level, it would favor late actions meanwhile.
             self._engine.fill(self._policy.value_head.bias, scores.mean().item())
             values = scores.mean().item() * mask
-        rewards = kl_shaped_rewards(scores, trajectory.kl, mask, kl_coef)
+        rewards = kl_shaped_rewards(scores, trajectory.kl, mask, kl_coef) + credit(samples, self._rewards, worth, mask)
         advantages, returns = gae(rewards, values, mask, args.gamma, args.lam)
         return replace(trajectory, values=values, advantages=whiten(advantages, mask), returns=returns)
 
@@ -249,15 +207,6 @@ class PPOTrainer(SummarizerTrainer):
         weights = {"loss/policy_avg": 1.0, "loss/value_avg": args.vf_coef, "loss/kl_avg": self._ppo_state.kl_coef}
         return torch.stack([weights[name] * term for name, term in terms.items() if name in weights]).sum(), terms
 
-    def _noise(self, documents: int, group: int, rng: torch.Generator) -> Tensor:
-        return torch.rand(documents, group, self.model.actions_within(self.model.max_target_length), generator=rng)
-
-    def _sources(self, documents: Sequence[Prepared], wanted: Tensor) -> tuple[SourceBatch, Tensor]:
-        """The `wanted` [R] documents, each once; and for each row, which of those it is about."""
-        unique, about = wanted.unique(return_inverse=True)
-        sources = SourceBatch.of([documents[at].source for at in unique.tolist()])
-        return sources.to(self.model.device), about.to(self.model.device)
-
     def evaluate(  # type: ignore[override]
         self, eval_dataset: Rows | None = None, metric_key_prefix: str = "eval", **options: Any
     ) -> dict[str, float]:
@@ -267,19 +216,6 @@ class PPOTrainer(SummarizerTrainer):
     def get_total_train_batch_size(self, args: Any = None) -> int:
         """The documents rolled out per step, over all ranks."""
         return self.args.per_device_train_batch_size * distributed.world_size()
-
-    def _prepare(self, examples: Examples) -> PreparedDataset:
-        return self._prepare_rows(examples, keep_cells=True)
-
-    def _validation_samples(self, completions: Sequence[Completion]) -> list[Sample]:
-        """In batches no larger than those of training, which a reward with a model of its own is sized for."""
-        size = self.args.per_device_train_batch_size
-        return [
-            sample for at in range(0, len(completions), size) for sample in self._score(completions[at : at + size])[0]
-        ]
-
-    def _stage_scores(self, rows: Sequence[Prepared], samples: Sequence[Sample]) -> Scores:
-        return {name: mean(sample.columns[name] for sample in samples) for name in self._reward_names}
 
     def _steps_left(self, rows_done: int) -> int:
         return math.ceil(

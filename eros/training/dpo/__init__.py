@@ -1,0 +1,1 @@
+"""Stage two, by preferences."""

@@ -1,0 +1,48 @@
+"""The options of preference training."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from eros.extraction.errors import ErosError
+from eros.limits import at_least, positive
+from eros.training.config import option
+from eros.training.dpo.losses import LOSS_TYPES
+from eros.training.summarizer_config import SummarizerConfig
+
+
+@dataclass
+class DPOConfig(SummarizerConfig):
+    """Improve a summarizer by DPO: on the table's pairs, or else on its own summaries, ranked by rewards."""
+
+    DEFAULT_LEARNING_RATE: ClassVar[float] = 1e-5
+    HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-4
+
+    model_name_or_path: str = option("runs/sft", "The output_dir of stage one, or a plain Hub model.")
+    output_dir: str = option("runs/dpo", "Where the model, its checkpoints and its logs go.")
+    num_train_epochs: float = option(1.0, "Passes over the pairs, unless max_steps is given.")
+    logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
+    eval_on_start: bool = option(True, "Validate the starting model too, as the baseline.")
+    metric_for_best_model: str = option("reward", "The validation score that picks the best checkpoint.")
+    chosen_column: str | None = option(None, "The better summary of a given pair. Default: chosen, if there is one.")
+    rejected_column: str | None = option(None, "The worse one. Default: rejected, if there is one.")
+    rewards: list[str] = option(
+        ["claims", "coverage", "density", "fluency"], "As for PPO. They rank the samples, and score validation."
+    )
+    entity_beta: float = option(0.2, "What the entity reward takes off for each wrong entity.")
+    missing_eos_penalty: float = option(1.0, "Taken off the score of a summary that the length limit cut off.")
+    num_generations: int = option(4, "Summaries sampled for each document. The best and the worst are its pair.")
+    temperature: float = option(0.7, "Of sampling. The loss takes probabilities at 1.")
+    beta: float = option(0.1, "A higher one keeps the model closer to its start.")
+    loss_type: list[str] = option(["sigmoid"], "One or more of sigmoid, hinge, ipo and sft, as in TRL.")
+    loss_weights: list[float] | None = option(None, "One for each loss_type. Default: 1.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.loss_type = [self.loss_type] if isinstance(self.loss_type, str) else self.loss_type
+        if not self.loss_type or not set(self.loss_type) <= set(LOSS_TYPES):
+            raise ErosError(f"loss_type is {self.loss_type}. Set it to one or more of {', '.join(LOSS_TYPES)}.")
+        if self.loss_weights is not None and len(self.loss_weights) != len(self.loss_type):
+            raise ErosError(f"loss_weights is {self.loss_weights}. Give one number for each of {self.loss_type}.")
+        at_least(self, 0, "entity_beta", "missing_eos_penalty")
+        at_least(self, 2, "num_generations")
+        positive(self, "temperature", "beta")

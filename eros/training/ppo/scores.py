@@ -1,0 +1,49 @@
+"""From the rewards of a step's samples to their scores, and to the actions that earned them.
+
+Each document's group of samples is side by side.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from eros.rewards.plugin import Reward
+from eros.training.ppo.advantages import group_statistics
+from eros.training.ppo.config import PPOConfig
+from eros.training.summarizer import Sample
+
+
+def summary_scores(samples: Sequence[Sample], rewards: Sequence[Reward], args: PPOConfig) -> tuple[Tensor, Tensor]:
+    """Each sample's score [B], and what one point of each reward adds to it [B, rewards]."""
+    worth = torch.tensor([reward.weight for reward in rewards]).expand(len(samples), -1)
+    if args.multi_objective_aggregation == "normalize_then_sum":
+        values = _values(samples, rewards)
+        mean, std = group_statistics(values, args.num_generations)
+        worth = (worth / (std + 1e-4)).nan_to_num(0)
+        totals = ((values - mean) * worth).nansum(1)
+    else:
+        totals = torch.tensor([float(sample.columns["reward"]) for sample in samples])
+    return totals - args.missing_eos_penalty * torch.tensor([float(s.summary.truncated) for s in samples]), worth
+
+
+def credit(samples: Sequence[Sample], rewards: Sequence[Reward], worth: Tensor, mask: Tensor) -> Tensor:
+    """[B, T], summing to 0 in each row. It moves parts of a score from the last action to those that earned them."""
+    moved = torch.zeros(mask.shape)
+    for row, sample in enumerate(samples):
+        for column, reward in enumerate(rewards):
+            for action, part in sample.credit.get(reward.name, ()):
+                moved[row, action] += worth[row, column] * part
+    return moved.scatter_add(1, mask.sum(1, keepdim=True) - 1, -moved.sum(1, keepdim=True))
+
+
+def varied_groups(scores: Tensor, group_size: int) -> Tensor:
+    """For each group, whether its scores [B] differ. One in which they do not has nothing to teach."""
+    groups = scores.view(-1, group_size)
+    return groups.amax(1) - groups.amin(1) > 1e-6
+
+
+def _values(samples: Sequence[Sample], rewards: Sequence[Reward]) -> Tensor:
+    """[B, rewards], with NaN for None."""
+    rows = ([sample.columns[f"rewards/{reward.name}"] for reward in rewards] for sample in samples)
+    return torch.tensor([[torch.nan if value is None else value for value in row] for row in rows])

@@ -1,0 +1,69 @@
+"""The record of a step's rollouts, and the numbers that are logged of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from eros.data.batches import PAD, Tensors
+from eros.evaluation.metrics import Scores, mean
+from eros.extraction.matching import distinct
+from eros.training.ppo.config import PPOConfig
+from eros.training.ppo.scores import varied_groups
+from eros.training.summarizer import Sample
+
+
+@dataclass(frozen=True)
+class Trajectory(Tensors):
+    """Rollouts, with each document's group side by side. All are [R, T], padded with 0, and actions with `PAD`."""
+
+    actions: Tensor
+    log_probs: Tensor
+    values: Tensor
+    ref_log_probs: Tensor
+    advantages: Tensor
+    returns: Tensor
+
+    @property
+    def mask(self) -> Tensor:
+        return self.actions != PAD
+
+    @property
+    def kl(self) -> Tensor:
+        return self.log_probs - self.ref_log_probs
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        """Those rows, without the padding that only others needed."""
+        length = int(self.mask[rows].sum(1).max())
+        return type(self)(*(getattr(self, f.name)[rows, :length] for f in fields(self)))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        rows = {f.name: [row for part in parts for row in getattr(part, f.name)] for f in fields(cls)}
+        return cls(*(pad_sequence(rows[name], True, PAD if name == "actions" else 0) for name in rows))
+
+
+def rollout_logs(
+    trajectory: Trajectory, samples: Sequence[Sample], args: PPOConfig, kl_coef: float, first_copy: int
+) -> Scores:
+    totals = torch.tensor([float(sample.columns["reward"]) for sample in samples])
+    truncated, kl = torch.tensor([float(s.summary.truncated) for s in samples]), trajectory.kl.sum(1).mean().item()
+    scores = totals - args.missing_eos_penalty * truncated
+    logs: Scores = {}
+    if (group := args.num_generations) > 1:
+        logs["frac_reward_zero_std"] = 1 - varied_groups(scores, group).float().mean().item()
+    return logs | {
+        "objective/scores": totals.mean().item(),
+        "objective/rlhf_reward": scores.mean().item() - kl_coef * kl,
+        "objective/kl": kl,
+        "objective/kl_coef": kl_coef,
+        "objective/entropy": -trajectory.log_probs.sum(1).mean().item(),
+        "completions/mean_length": trajectory.mask.sum(1).float().mean().item(),
+        "completions/clipped_ratio": truncated.mean().item(),
+        "completions/copies": (trajectory.actions >= first_copy).sum(1).float().mean().item(),
+        "completions/entities": mean(len(distinct(sample.summary.entities)) for sample in samples),
+        "completions/empty": mean(not sample.summary for sample in samples),
+    }

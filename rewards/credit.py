@@ -1,0 +1,15 @@
+"""A reward that knows which part of a summary earned what."""
+
+from collections.abc import Sequence
+from typing import Self
+
+
+class Credited(float):
+    """Each of `parts` is an offset in the summary, and how much of the value the text up to there has settled."""
+
+    parts: Sequence[tuple[int, float]]
+
+    def __new__(cls, value: float, parts: Sequence[tuple[int, float]] = ()) -> Self:
+        credited = super().__new__(cls, value)
+        credited.parts = parts
+        return credited
