@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import tiny
 
-from eros import ErosError, PPOConfig, SFTConfig, Summarizer
+from eros import DPOConfig, ErosError, PPOConfig, SFTConfig, Summarizer
 from eros.rewards.plugin import load_rewards
 from eros.training.parsing import parse_config
 
@@ -98,11 +98,15 @@ def test_default_learning_rates(options, rates):
     assert (args.learning_rate, args.head_learning_rate) == pytest.approx(rates)
 
 
-@pytest.mark.parametrize("path", [path for path in CONFIGS if path.stem.endswith("_ppo")], ids=lambda path: path.stem)
-def test_each_ppo_config_starts_from_its_sft_configs_model(path, monkeypatch):
+@pytest.mark.parametrize(
+    "path", [path for path in CONFIGS if path.stem[-4:] in ("_ppo", "_dpo")], ids=lambda path: path.stem
+)
+def test_each_second_stages_config_starts_from_its_sft_configs_model(path, monkeypatch):
     monkeypatch.chdir(path.parents[2])
-    first = parse_config(SFTConfig, ["--config", str(path.with_name(path.name.replace("_ppo", "_sft"))), "--use_cpu"])
-    second = parse_config(PPOConfig, ["--config", str(path), "--use_cpu"])
+    monkeypatch.setattr("eros.rewards.checks.entailment.load_claim_scorer", lambda *arguments: None)
+    name, _, stage = path.stem.rpartition("_")
+    first = parse_config(SFTConfig, ["--config", str(path.with_stem(f"{name}_sft")), "--use_cpu"])
+    second = parse_config({"ppo": PPOConfig, "dpo": DPOConfig}[stage], ["--config", str(path), "--use_cpu"])
     assert second.model_name_or_path == first.output_dir != second.output_dir
     assert load_rewards(second.rewards)
 

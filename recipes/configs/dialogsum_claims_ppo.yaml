@@ -1,0 +1,23 @@
+# Stage two by PPO on DialogSum, from the model of dialogsum_claims_sft.yaml, on 2 CPU cores.
+# It is untuned, and what it gains has not been measured.
+#
+#   accelerate launch recipes/ppo.py --config recipes/configs/dialogsum_claims_ppo.yaml \
+#       --train_file dialogsum/train.jsonl --validation_file dialogsum/validation.jsonl
+model_name_or_path: runs/dialogsum-claims-sft
+output_dir: runs/dialogsum-claims-ppo
+freeze_encoder: true
+
+rewards: [claims, rouge_l=2, coverage=0.5, density, fluency]
+temperature: 0.7
+kl_coef: 0.02
+
+max_steps: 150
+per_device_train_batch_size: 4
+num_generations: 4
+num_ppo_epochs: 1
+learning_rate: 1.0e-4
+lr_scheduler_type: linear
+
+eval_steps: 150
+per_device_eval_batch_size: 16
+save_total_limit: 1

@@ -1,0 +1,23 @@
+# Stage two by DPO on XSum, from the model of xsum_claims_sft.yaml, on 2 CPU cores.
+# It is untuned, and what it gains has not been measured.
+#
+#   accelerate launch recipes/dpo.py --config recipes/configs/xsum_claims_dpo.yaml \
+#       --train_file xsum/train.jsonl --validation_file xsum/validation.jsonl
+model_name_or_path: runs/xsum-claims-sft
+output_dir: runs/xsum-claims-dpo
+freeze_encoder: true
+
+rewards: [claims, rouge_l=2, coverage=0.5, density, fluency]
+num_generations: 4
+temperature: 0.7
+
+loss_type: [sigmoid, sft]
+loss_weights: [1.0, 0.2]
+num_train_epochs: 1
+per_device_train_batch_size: 8
+learning_rate: 1.0e-4
+warmup_steps: 10
+
+eval_strategy: epoch
+per_device_eval_batch_size: 16
+save_total_limit: 1

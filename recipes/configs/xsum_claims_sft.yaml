@@ -1,0 +1,26 @@
+# Stage one on XSum, from flan-t5-base, on 2 CPU cores. It has seen XSum's training set.
+# It is untuned, and what it gains has not been measured.
+#
+#   accelerate launch recipes/sft.py --config recipes/configs/xsum_claims_sft.yaml \
+#       --train_file xsum/train.jsonl --validation_file xsum/validation.jsonl
+model_name_or_path: google/flan-t5-base
+output_dir: runs/xsum-claims-sft
+freeze_encoder: true
+
+max_source_length: 384
+max_target_length: 64
+generation_num_beams: 4
+generation_no_repeat_ngram_size: 3
+
+# On BART, the copy head and TP cost ROUGE.
+copy_head: none
+ce_weight: 1.0
+
+num_train_epochs: 1
+per_device_train_batch_size: 8
+learning_rate: 2.0e-5
+warmup_steps: 10
+
+eval_strategy: epoch
+per_device_eval_batch_size: 16
+save_total_limit: 1
