@@ -48,7 +48,7 @@ RESAMPLED = {"num_generations": 3, "max_resample_times": 2, "multi_objective_agg
 
 
 def every_other_document(completions, id, **kwargs):
-    return [len(text) * (int(row[1:]) % 2) for text, row in zip(completions, id, strict=True)]
+    return [len(text) * (ord(row[-1]) % 2) for text, row in zip(completions, id, strict=True)]
 
 
 def ppo(folders, model=None, rewards=(length, "src_p"), **options):
