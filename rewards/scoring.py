@@ -88,11 +88,11 @@ def _with_retries(reward: Reward, inputs: Mapping[str, Any], rows: Sequence[str]
             time.sleep(pause)
     try:
         return _call(reward, inputs)
-    except TimeoutError as error:
-        raise RewardError(
-            f"reward {reward.name} timed out on {_batch(rows)}. Raise its timeout, or give it more retries."
-        ) from error
     except Exception as error:
+        if reward.timeout and isinstance(error, TimeoutError):
+            raise RewardError(
+                f"reward {reward.name} timed out on {_batch(rows)}. Raise its timeout, or give it more retries."
+            ) from error
         raise RewardError(
             f"reward {reward.name} {describe_failure(error)} on {_culprit(reward, inputs, rows)}. "
             "Mend it, or return None for such rows. If the failure passes, give it retries."

@@ -105,6 +105,7 @@ def run(eros, words):
     if trains := words[0] in CONFIGS:
         words = [*words, "--use_cpu", "--max_steps", "1", "--learning_rate", "1e-6", "--overwrite_output_dir"]
         words += ["--max_target_length", "24"] * (words[0] in ("sft", "ppo", "dpo"))
+        words += ["--temperature", "5"] * (words[0] == "dpo")  # Or a model that knows its rows gives no pair.
     before, result = stamps(), eros(*words)
     assert result.status == 0, f"{shlex.join(words)}\n{result.err}"
     written = {path for path, stamp in stamps().items() if before.get(path) != stamp and path.stat().st_size}

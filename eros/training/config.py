@@ -144,7 +144,8 @@ class RunConfig(Seq2SeqTrainingArguments):
 
 def _fits(value: Any, hint: Any) -> bool:
     if get_origin(hint) is list:
-        return isinstance(value, str) or (isinstance(value, list) and all(isinstance(v, str) for v in value))
+        [item] = get_args(hint)
+        return all(_fits(v, item) for v in value) if isinstance(value, list) else item is str and isinstance(value, str)
     if get_args(hint) and get_origin(hint) is not dict:
         return any(_fits(value, part) for part in get_args(hint))
     if isinstance(value, bool) or hint is bool:

@@ -3,7 +3,6 @@
 import pytest
 import tiny
 import torch
-from scenarios import every_other_document
 from trl.trainer.utils import nanstd
 
 from eros import ErosError, PPOConfig, Summary
@@ -45,6 +44,10 @@ def test_a_false_claim_is_charged_to_its_last_action(ppo):
     # The full stop is charged, so the end token after it is left the whole of a true summary's reward.
     returns = trainer._with_advantages(trajectory, [sample]).returns[0].tolist()
     assert returns == pytest.approx([0.25] * (len(returns) - 1) + [1], abs=1e-5)
+
+
+def every_other_document(completions, id):
+    return [len(text) * (int(row[1:]) % 2) for text, row in zip(completions, id, strict=True)]
 
 
 def trained_on(trainer):
