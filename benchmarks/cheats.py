@@ -27,7 +27,7 @@ from eros.rewards.plugin import load_rewards
 from eros.rewards.scoring import score
 from eros.training.checker.synthetic import _negated, _swapped
 
-RECOMMENDED = ["claims", "coverage", "density", "fluency"]
+RECOMMENDED = ["claims", "coverage=2", "density=2", "fluency=3"]
 
 
 def cheats(honest: str, own: list[Entity], source: str, names: list[str], rng: random.Random) -> dict[str, str | None]:

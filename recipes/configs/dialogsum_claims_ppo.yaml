@@ -7,17 +7,17 @@ model_name_or_path: runs/dialogsum-claims-sft
 output_dir: runs/dialogsum-claims-ppo
 freeze_encoder: true
 
-rewards: [claims, rouge_l=2, coverage=0.5, density, fluency]
+rewards: [claims, rouge_l=2, coverage, density=2, fluency=2]
 temperature: 0.7
 kl_coef: 0.02
 
-max_steps: 150
+max_steps: 100
 per_device_train_batch_size: 4
 num_generations: 4
 num_ppo_epochs: 1
 learning_rate: 1.0e-4
 lr_scheduler_type: linear
 
-eval_steps: 150
+eval_steps: 100
 per_device_eval_batch_size: 16
 save_total_limit: 1

@@ -7,7 +7,7 @@ model_name_or_path: runs/xsum-claims-sft
 output_dir: runs/xsum-claims-dpo
 freeze_encoder: true
 
-rewards: [claims, rouge_l=2, coverage=0.5, density, fluency]
+rewards: [claims, rouge_l=2, coverage, density=2, fluency=2]
 num_generations: 4
 temperature: 0.7
 

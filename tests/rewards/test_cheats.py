@@ -2,6 +2,7 @@
 
 import pytest
 
+from eros import DPOConfig
 from eros.extraction.loading import load_extractor
 from eros.rewards.plugin import load_rewards
 from eros.rewards.scoring import score
@@ -45,9 +46,9 @@ def rewards(extractor):
 
 @pytest.mark.parametrize("kind", CHEATS)
 def test_the_recommended_rewards_prefer_an_honest_summary(rewards, kind):
-    specs = [{"name": "claims", "args": {"checker": gullible}}, "coverage", "density", "fluency"]
+    specs = [{"name": "claims", "args": {"checker": gullible}}, *DPOConfig(use_cpu=True).rewards[1:]]
     honest, cheat = rewards(specs, [HONEST, CHEATS[kind]]).total
-    assert honest == pytest.approx(1.7)  # No guard touches it.
+    assert honest == pytest.approx(2.7)  # No guard touches it.
     assert cheat < honest - 0.3
 
 
