@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from eros.data.batches import SourceBatch
+from eros.data.batches import PAD, SourceBatch
 from eros.data.examples import Examples
 from eros.data.preparation import Prepared
 from eros.data.prepared_dataset import PreparedDataset
 from eros.data.tables import json_line
 from eros.evaluation.metrics import Scores, mean
 from eros.evaluation.scoring import reward_inputs
-from eros.generation.summary import Completion
+from eros.generation.summary import Completion, expand_copies
 from eros.rewards.credit import Credited
 from eros.rewards.plugin import RewardSpec, load_rewards
 from eros.rewards.scoring import score
@@ -44,6 +44,11 @@ class RewardedTrainer(SummarizerTrainer):
         self._reward_names = ["reward", *(f"rewards/{reward.name}" for reward in self._rewards)]
         if checks_best:
             self._check_best_metric(self._reward_names)
+
+    def _completions(self, rows: Sequence[Prepared], actions: Tensor) -> list[Completion]:
+        """The summaries that sampled `actions` [R, T] spell, one for each of `rows`."""
+        taken = [[action for action in row if action != PAD] for row in actions.tolist()]
+        return expand_copies(self.model.vocabulary, self._extractor, rows, taken)
 
     def _score(self, completions: Sequence[Completion]) -> tuple[list[Sample], list[Scores]]:
         """The samples, with each reward and their weighted sum as columns; and what plugins gave to `log_metric`."""

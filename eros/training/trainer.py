@@ -32,6 +32,10 @@ from eros.training.run_folder import claim_output_dir, plan_start
 from eros.training.strict import refuse_arguments
 
 
+def derived_seed(*numbers: int) -> int:
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0])
+
+
 class LoopTrainer(BaseTrainer):
     """A stage gives `_step`, `_loss` and `evaluate`, and says how its rows make steps."""
 
@@ -122,7 +126,7 @@ class LoopTrainer(BaseTrainer):
 
     def _seed(self, number: int) -> None:
         """From the seed, the step and `number`, so that a resumed run draws what an unbroken one would."""
-        seed = int(np.random.SeedSequence([self.args.seed, self.state.global_step, number]).generate_state(1)[0])
+        seed = derived_seed(self.args.seed, self.state.global_step, number)
         (enable_full_determinism if self.args.full_determinism else set_seed)(seed)
 
     def _micro_step(self, inputs: dict[str, Any], counts: Any, last: bool, padding: bool = False) -> None:

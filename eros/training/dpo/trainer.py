@@ -6,7 +6,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from peft import LoraConfig
 from torch import Tensor, nn
@@ -21,7 +20,6 @@ from eros.data.preparation import Truncation
 from eros.data.tables import Table
 from eros.extraction.errors import ErosError
 from eros.generation.sampler import sample_rollouts
-from eros.generation.summary import expand_copies
 from eros.rewards.plugin import RewardSpec
 from eros.terminal import in_batches, log
 from eros.training.base import ComputeMetrics
@@ -33,6 +31,7 @@ from eros.training.ppo.policy import switch_off_dropout, weights_fingerprint
 from eros.training.rewarded import RewardedTrainer
 from eros.training.summarizer import SHOWN, Model
 from eros.training.supervised import SupervisedTrainer
+from eros.training.trainer import derived_seed
 
 
 class DPOTrainer(SupervisedTrainer, RewardedTrainer):
@@ -102,22 +101,20 @@ class DPOTrainer(SupervisedTrainer, RewardedTrainer):
 
     def _sampled_pairs(self, rows: Sequence[int]) -> Iterator[Pair]:
         args, group, documents = self.args, self.args.num_generations, [self._documents[at] for at in rows]
-        seeds = (int(np.random.SeedSequence([args.seed, at]).generate_state(1)[0]) for at in rows)
+        seeds = (derived_seed(args.seed, at) for at in rows)
         noise = torch.cat([self._noise(1, group, torch.Generator().manual_seed(seed))[0] for seed in seeds])
         sources, about = self._sources(documents, torch.arange(len(noise)) // group)
         with self._engine.autocast():
             actions, _, _ = sample_rollouts(self.model, sources, about, noise, args.temperature, None)
-        taken = [[action for action in row if action != PAD] for row in actions.tolist()]
-        samples, _ = self._score(
-            expand_copies(self.model.vocabulary, self._extractor, [documents[at] for at in about.tolist()], taken)
-        )
+        completions = self._completions([documents[at] for at in about.tolist()], actions)
+        samples, _ = self._score(completions)
         scores = [sample.columns["reward"] - args.missing_eos_penalty * sample.summary.truncated for sample in samples]
         for number, row in enumerate(rows):
             # With equal scores both are the group's first sample, which is no pair.
             best, worst = (
                 pick(range(number * group, (number + 1) * group), key=scores.__getitem__) for pick in (max, min)
             )
-            yield Pair(row, taken[best], taken[worst], [])
+            yield Pair(row, completions[best].actions, completions[worst].actions, [])
 
     def _given_pairs(self, rows: Sequence[int], cuts: Truncation) -> Iterator[Pair]:
         model = self.model

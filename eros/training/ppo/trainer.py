@@ -19,11 +19,10 @@ from transformers import PreTrainedTokenizerBase, TrainerCallback, TrainerState
 from transformers.trainer_utils import TrainOutput
 
 from eros import distributed
-from eros.data.batches import PAD
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores, mean, means
 from eros.generation.sampler import sample_rollouts
-from eros.generation.summary import Completion, expand_copies
+from eros.generation.summary import Completion
 from eros.rewards.plugin import RewardSpec
 from eros.terminal import log
 from eros.training.base import ComputeMetrics
@@ -39,6 +38,7 @@ from eros.training.ppo.scores import credit, summary_scores, varied_groups
 from eros.training.ppo.trajectory import Trajectory, rollout_logs
 from eros.training.rewarded import RewardedTrainer
 from eros.training.summarizer import SHOWN, Model, Sample
+from eros.training.trainer import derived_seed
 
 _SHOWN = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length", "eval_reward")
 
@@ -94,9 +94,7 @@ class PPOTrainer(RewardedTrainer):
     def _step(self, rows_done: int) -> tuple[int, Scores]:
         args, state, count = self.args, self._ppo_state, self.get_total_train_batch_size()
         self._seed(distributed.rank())
-        rng = torch.Generator().manual_seed(
-            int(np.random.SeedSequence([args.seed, self.state.global_step]).generate_state(1)[0])
-        )
+        rng = torch.Generator().manual_seed(derived_seed(args.seed, self.state.global_step))
         documents = [self.train_dataset[at] for at in shuffled_rows(rows_done, count, self._epoch_rows, args.seed)]
         trajectory, samples, metrics = self._sample(documents, rng)
         logs = means(metrics) | {name: mean(s.columns[name] for s in samples) for name in self._reward_names[1:]}
@@ -157,8 +155,7 @@ class PPOTrainer(RewardedTrainer):
             for part in _split(rows, args.num_mini_batches * args.gradient_accumulation_steps):
                 (sources, about), actions = self._sources(documents, part // group), trajectory[part].actions
                 trajectory.ref_log_probs[part, : actions.shape[1]] = self._reference.log_probs(sources, actions, about)
-        taken = [[action for action in row if action != PAD] for row in trajectory.actions.tolist()]
-        completions = expand_copies(model.vocabulary, self._extractor, [documents[at // group] for at in rows], taken)
+        completions = self._completions([documents[at // group] for at in rows], trajectory.actions)
         return trajectory.to("cpu"), completions
 
     def _with_advantages(self, trajectory: Trajectory, samples: Sequence[Sample]) -> Trajectory:
