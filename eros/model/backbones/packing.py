@@ -1,4 +1,4 @@
-"""On a CPU, BART and PEGASUS read a batch's sources laid end to end, with no padding and no copy for each sample.
+"""On a CPU, BART, PEGASUS and T5's decoder read a batch's sources end to end: no padding, no copy for each sample.
 
 Linear layers then run once on all real tokens, and only attention goes a document at a time. It is an attention
 function registered with transformers, which acts as `sdpa` unless it is given `segments`. A GPU would spend more on
@@ -21,8 +21,9 @@ _SCORES_KEPT = 2**20
 _CROSS_SCORES_KEPT = 2**26
 """Unless they are a decoder layer's, and no more than this for all sources. The fused kernel takes twice as long."""
 _NAME = "eros_packed_sdpa"
-_FAMILIES = ("bart", "pegasus")
-"""Those whose positions are added before the first layer. T5's are part of its attention."""
+_FAMILIES = ("bart", "pegasus", "t5")
+_PACKED_ENCODERS = ("bart", "pegasus")
+"""Those whose positions are added before the first layer. T5's are part of its self-attention."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,20 @@ class Segments:
 
 def allow_packing(backbone: PreTrainedModel) -> None:
     config = backbone.config
-    if config.model_type in _FAMILIES and config._attn_implementation == "sdpa" and not config.encoder_layerdrop:
-        backbone.set_attn_implementation(_NAME)
+    drops_layers = getattr(config, "encoder_layerdrop", 0)
+    if config.model_type not in _FAMILIES or config._attn_implementation != "sdpa" or drops_layers:
+        return
+    for part in (backbone, backbone.get_encoder(), backbone.get_decoder()):  # T5's each have a config of their own.
+        part.set_attn_implementation(_NAME)
+    if config.model_type in _PACKED_ENCODERS:
         backbone.get_encoder().layers[0].register_forward_pre_hook(_drop_padding, with_kwargs=True)
 
 
 def packs(part: Any) -> bool:
     """Whether this encoder or decoder takes `segments`."""
-    return part.config._attn_implementation == _NAME and part.device.type == "cpu"
+    config = part.config
+    able = config.model_type in _PACKED_ENCODERS or getattr(config, "is_decoder", False)
+    return able and config._attn_implementation == _NAME and part.device.type == "cpu"
 
 
 def _drop_padding(layer: nn.Module, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -65,7 +72,7 @@ def _attention(
     """From queries [R, H, T, d] and packed keys and values [1, H, N, d] to [R, T, H, d]."""
     if segments is None or module.is_causal:
         if query.is_cpu and mask is None and not (module.is_causal and query.shape[2] > 1):
-            return _unmasked(query, key, value, options, _SCORES_KEPT), None
+            return _unmasked(query, key, value, options, _SCORES_KEPT, options.get("position_bias")), None
         return AttentionInterface()["sdpa"](module, query, key, value, mask, **options)
     parted = segments.contiguous.get(module) or [_by_source(tensor, segments.lengths) for tensor in (key, value)]
     if uses_onednn() and query.shape[2] == 1 and not torch.is_grad_enabled():  # Or it copies them at every step.
@@ -86,13 +93,18 @@ def _attention(
     return torch.cat(found, 1).view(len(query), -1, *found[0].shape[2:]), None
 
 
-def _unmasked(query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any], kept: int) -> Tensor:
+def _unmasked(
+    query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any], kept: int, bias: Tensor | None = None
+) -> Tensor:
     """From [R, H, T, d] to [R, T, H, d]. The fused kernel stays with MKL, where two matmuls by oneDNN are faster."""
     rate, scale = options["dropout"], options["scaling"]
     large = torch.is_grad_enabled() and not rate and query[..., 0].numel() * key.shape[2] > kept
     if large or not uses_onednn():
-        return scaled_dot_product_attention(query, key, value, dropout_p=rate, scale=scale).transpose(1, 2)
-    return (dropout(((query * scale) @ key.mT).softmax(-1), rate, training=rate > 0) @ value).transpose(1, 2)
+        return scaled_dot_product_attention(query, key, value, bias, dropout_p=rate, scale=scale).transpose(1, 2)
+    scores = (query * scale) @ key.mT
+    return (
+        dropout((scores if bias is None else scores + bias).softmax(-1), rate, training=rate > 0) @ value
+    ).transpose(1, 2)
 
 
 def _by_source(packed: Tensor, lengths: list[int]) -> list[Tensor]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSeq2SeqLM, Cache, PreTrainedConfig, PreTrainedModel
+from transformers.activations import NewGELUActivation
 
 from eros.data.batches import PAD, SourceBatch
 from eros.extraction.errors import ErosError
@@ -31,6 +32,9 @@ class Seq2SeqBackbone(Backbone):
     def __init__(self, pretrained: PreTrainedModel) -> None:
         super().__init__(pretrained)
         allow_packing(pretrained)
+        for name, module in list(pretrained.named_modules()):
+            if isinstance(module, NewGELUActivation):  # Flan-T5's. The same function, in one operation for eight.
+                pretrained.set_submodule(name, torch.nn.GELU("tanh"))
 
     @staticmethod
     def accepts(config: PreTrainedConfig) -> bool:
