@@ -12,7 +12,7 @@ import random
 from collections import defaultdict
 from pathlib import Path
 
-from eros import Entity, PPOConfig
+from eros import DPOConfig, Entity, PPOConfig
 from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.labeled_summaries import labeled_summaries
@@ -26,8 +26,6 @@ from eros.process import as_command, quiet_libraries
 from eros.rewards.plugin import load_rewards
 from eros.rewards.scoring import score
 from eros.training.checker.synthetic import _negated, _swapped
-
-RECOMMENDED = ["claims", "coverage=2", "density=2", "fluency=3"]
 
 
 def cheats(honest: str, own: list[Entity], source: str, names: list[str], rng: random.Random) -> dict[str, str | None]:
@@ -59,7 +57,8 @@ def main() -> None:
     table, extractor, rng = read_table(args.file, Columns()), load_extractor(None), random.Random(0)
     examples = examples_of(table, Columns(), need=["summary", "prediction"])
     labeled = zip(examples, labeled_summaries(table, Columns(), False, True), strict=True)
-    sets = {"default": load_rewards(PPOConfig(use_cpu=True).rewards), "recommended": load_rewards(RECOMMENDED)}
+    configs = {"default": PPOConfig(use_cpu=True), "recommended": DPOConfig(use_cpu=True)}
+    sets = {name: load_rewards(config.rewards) for name, config in configs.items()}
     wins: dict[str, dict[str, list[bool]]] = {name: defaultdict(list) for name in sets}
     for example in [example for example, row in labeled if row.faithful][: args.rows]:
         honest, source = example.prediction or "", example.document

@@ -25,18 +25,22 @@ from eros.data.examples import Example, examples_of
 from eros.data.labeled_summaries import labeled_summaries
 from eros.data.tables import read_table
 from eros.evaluation.agreement import agreement
+from eros.extraction.pretrained import fastest_dtype
 from eros.extraction.sentences import split_sentences
 from eros.matmul import choose_matmul_backend
 from eros.process import as_command, quiet_libraries
-from eros.rewards.checks.entailment import EntailmentModel, fastest_dtype, load_entailment_model
+from eros.rewards.checks.entailment import EntailmentModel, load_entailment_model
 
 WINDOW_WORDS, ROWS_PER_TURN = 300, 8
 
 
-def plain_score(model: EntailmentModel, document: str, summary: str) -> float:
+def windows(document: str) -> list[str]:
     words = document.split()
-    windows = [" ".join(words[at : at + WINDOW_WORDS]) for at in range(0, len(words), WINDOW_WORDS)]
-    best = (max(model.probabilities([w], [claim])[0] for w in windows) for claim in split_sentences(summary))
+    return [" ".join(words[at : at + WINDOW_WORDS]) for at in range(0, len(words), WINDOW_WORDS)]
+
+
+def plain_score(model: EntailmentModel, document: str, summary: str) -> float:
+    best = (max(model.probabilities([w], [claim])[0] for w in windows(document)) for claim in split_sentences(summary))
     return min(best, default=0.0)
 
 

@@ -68,3 +68,14 @@ def choose_device(name: str | None) -> torch.device:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise ErosError(f"device {name!r} cannot be used ({first_line(error)}). Try cpu, or leave it out.") from error
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """bf16 where the hardware has it, and otherwise fp32."""
+    cpu = torch.cpu.get_capabilities()
+    native = (
+        torch.cuda.is_bf16_supported(including_emulation=False)
+        if device.type == "cuda"
+        else device.type == "cpu" and (cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
+    )
+    return torch.bfloat16 if native else torch.float32

@@ -75,12 +75,16 @@ def entity(
 def src_p(
     prompts: list[str], completions: list[str], source_entities: Entities, completion_entities: Entities, **kwargs: Any
 ) -> Scores:
-    """The share of the summary's entities that the source supports. A summary without any earns 0."""
-    rows = zip(prompts, completions, source_entities, completion_entities, strict=True)
-    return [
-        (SupportedEntityCheck(source).score(summary, mentions) or 0.0) * prose_score(summary, mentions, in_source)
-        for source, summary, in_source, mentions in rows
-    ]
+    """The share of the summary's entities that the source supports, or 0. Each other is charged where it ends."""
+    scores: Scores = []
+    for source, summary, in_source, mentions in zip(
+        prompts, completions, source_entities, completion_entities, strict=True
+    ):
+        check, unique = SupportedEntityCheck(source), distinct(mentions)
+        scale = prose_score(summary, mentions, in_source)
+        charges = [(wrong.end, -scale / len(unique)) for wrong in check(summary, unique)]
+        scores.append(Credited((check.score(summary, unique) or 0.0) * scale, charges))
+    return scores
 
 
 def repetition(completions: list[str], completion_entities: Entities, **kwargs: Any) -> Scores:
@@ -137,6 +141,22 @@ def fluency(completions: list[str], **kwargs: Any) -> Scores:
     return [0.0 - disfluency(summary) for summary in completions]
 
 
+def word_order(
+    model: str = "distilbert/distilgpt2", min_gain: float = 1.5, device: str | None = None
+) -> Callable[..., Scores]:
+    """0 for prose, falling to −1 for words that a language model finds no likelier forwards than backwards."""
+    from eros.rewards.checks.word_order import WordOrder  # It needs torch.
+
+    if not min_gain > 0:
+        raise ValueError("min_gain must be above 0")
+    order = WordOrder(model, device)
+
+    def reward(completions: list[str], **kwargs: Any) -> Scores:
+        return [max(-1.0, min(0.0, order.gain(summary) / min_gain - 1)) for summary in completions]
+
+    return reward
+
+
 BUILTIN: dict[str, Callable[..., Any]] = {
     "rouge_l": rouge_l,
     "conciseness": conciseness,
@@ -147,4 +167,5 @@ BUILTIN: dict[str, Callable[..., Any]] = {
     "coverage": coverage,
     "density": density_guard,
     "fluency": fluency,
+    "word_order": word_order,
 }

@@ -62,12 +62,12 @@ class PreparedDataset(Sequence[Prepared]):
             target and Target(**target | {"places": [list(map(tuple, runs)) for runs in target["places"]]}),
         )
 
-    def report_truncation(self, part: str, truncation: Truncation) -> None:
-        """`part` is `source` or `target`."""
+    def truncation(self, part: str, truncation: Truncation) -> Truncation:
+        """Count in `truncation` what is cut of `part`, which is `source` or `target`."""
         table = self.dataset.with_format("arrow").select_columns(["origin", part])[:].flatten()
         for row in zip(*(table[name].to_pylist() for name in ("origin", *(f"{part}.{n}" for n in _CUT))), strict=True):
             truncation.count(json.loads(row[0]), *row[1:])
-        truncation.report()
+        return truncation
 
 
 def prepare_dataset(

@@ -9,6 +9,7 @@ from transformers import GenerationConfig
 
 from eros.data.entity_cache import cached_entities
 from eros.data.examples import Example
+from eros.data.lost_letters import warn_of_lost_letters
 from eros.data.preparation import Prepared, Truncation, prepare
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.extraction.entity import Extractor
@@ -142,6 +143,7 @@ class Summarizer:
         generation = request.decoding.applied_to(model, asked[0].words if asked else None)
         check_constraints(model, self._extractor.labels, asked)
         warn_if_tagger_unfit(examples, request.scoring_extractor or self._extractor)
+        warn_of_lost_letters(examples, model.vocabulary)
         truncation, unfinished = Truncation.of_documents(model.reading), []
         for group in in_groups(len(examples), self.batch_size):
             copies = model.head is not None

@@ -11,7 +11,7 @@ from eros.generation.faithful import is_as_whole
 from eros.generation.loop import Reviser
 from eros.generation.summary import Completion
 from eros.model.spancopy import SpanCopyModel
-from eros.rewards.checks.claims import FAILED_CLAIM, UNVERIFIED, Claim, ClaimCheck, ClaimScorer, can_stay
+from eros.rewards.checks.claims import FAILED_CLAIM, UNVERIFIED, Claim, ClaimCheck, ClaimScorer, can_stay, overall
 from eros.rewards.checks.entities import UNSUPPORTED
 from eros.rewards.checks.finding import Check
 from eros.rewards.checks.length import LengthCheck
@@ -71,7 +71,7 @@ class VerifyReviser(Reviser):
         ]
         if passing := next((candidate for candidate in fit if not candidate.found(FAILED_CLAIM)), None):
             return passing
-        scores = [min((claim.score for claim in claims), default=0) for claims in self.claims([best, *fit])]
+        scores = [overall(claims)[1] for claims in self.claims([best, *fit])]
         return [best, *fit][scores.index(max(scores))]
 
     def _without_failures(self, candidate: Completion, claims: Sequence[Claim]) -> list[int] | None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
 from torch import nn
 from torch.optim import Optimizer
 from transformers import (
@@ -23,7 +24,7 @@ from transformers import (
 from eros import distributed
 from eros.evaluation.metrics import Scores
 from eros.extraction.errors import ErosError, first_line
-from eros.extraction.pretrained import set_kernels
+from eros.extraction.pretrained import fastest_dtype, set_kernels
 from eros.stopping import Signals
 from eros.training import checkpoints, hub, records
 from eros.training.callbacks import KeepBest, MetricsFile, Progress, best_metric_name, validations
@@ -67,6 +68,8 @@ class BaseTrainer(StrictTrainer):
             args.model_name_or_path = getattr(model, "backbone", model).config.name_or_path or "a model in memory"
         # The engine does the mixing, so the Accelerator that `Trainer` makes must not.
         self._precision, args.mixed_precision = args.mixed_precision, "no"
+        if args.bf16_if_supported and self._precision == "no" and fastest_dtype(args.device) == torch.bfloat16:
+            self._precision = "bf16"
         check_launch(args.optim.value, self._precision)
         distributed.connect(args.ddp_timeout)
         args._n_gpu = min(args.n_gpu, 1)  # Or Trainer would spread a batch over every GPU, by DataParallel.

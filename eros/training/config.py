@@ -59,6 +59,7 @@ class RunConfig(Seq2SeqTrainingArguments):
     lora_dropout: float = option(0.05, "LoRA's dropout. PPO switches all dropout off.")
     lora_target_modules: list[str] | None = option(None, "Default: every linear layer but the output layer.")
     use_rslora: bool = option(False, "Scale LoRA by alpha / sqrt(r).")
+    bf16_if_supported: bool = option(False, "Use bf16 if the processor or GPU has it, and otherwise fp32.")
     use_kernels: bool = option(False, "Let transformers download and run kernels from the Hub, on a GPU.")
     learning_rate: float | None = option(None, "Default: 5e-5, or 1e-5 in PPO; ten times that with use_peft.")
     head_learning_rate: float | None = option(
@@ -72,6 +73,7 @@ class RunConfig(Seq2SeqTrainingArguments):
         None, "A checkpoint folder; `last` for output_dir's latest; or `auto`, which starts anew if there is none."
     )
     overwrite_output_dir: bool = option(False, "Replace the run that output_dir holds.")
+    dry_run: bool = option(False, "Print the rows, cuts, steps, time, memory and sample rewards, and write nothing.")
     logging_first_step: bool = option(True, "Log step 1 too.")
     report_to: list[str] | None = option(None, "Trackers that transformers knows, such as tensorboard.")
     push_to_hub: bool = option(False, "Upload the finished model. The token is HF_TOKEN, or that of `hf auth login`.")

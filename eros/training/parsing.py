@@ -38,7 +38,7 @@ def parse_config(kind: type[Config], argv: Sequence[str], program: str | None = 
     if len(paths) > 1:
         raise ErosError("--config is given twice. Give one file, and further options as flags.")
     for path in paths:
-        parser.set_defaults_with_config(**_read_yaml(path, kind.options()))
+        parser.set_defaults_with_config(**read_options(path, kind.options()))
     values, unknown = parser.parse_known_args(argv)
     if unknown:
         raise ErosError(_unknown(unknown[0], kind.options(), "--"))
@@ -57,7 +57,8 @@ def _offered(kind: type[RunConfig]) -> type:
     return make_dataclass("Options", copies)
 
 
-def _read_yaml(path: Path, options: Sequence[str]) -> dict[str, Any]:
+def read_options(path: Path, options: Sequence[str] | None = None) -> dict[str, Any]:
+    """With `options`, any other is refused."""
     text = read_text(path)
     try:
         node, values = yaml.compose(text), yaml.safe_load(text)
@@ -70,7 +71,7 @@ def _read_yaml(path: Path, options: Sequence[str]) -> dict[str, Any]:
     seen = set()
     for key, _ in node.value:
         place = f"{path}, line {key.start_mark.line + 1}"
-        if key.value not in options:
+        if options is not None and key.value not in options:
             raise ErosError(f"{place}: {_unknown(str(key.value), options)}")
         if key.value in seen:
             raise ErosError(f"{place}: {key.value} is set twice. Keep one.")

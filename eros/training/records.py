@@ -12,12 +12,14 @@ import yaml
 from eros.data.files import replacing
 from eros.data.tables import json_line
 from eros.training.config import RunConfig
+from eros.training.parsing import read_options
 from eros.training.run_folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, SAMPLES_FILE
 from eros.version import __version__
 
 _ONE_LAUNCH_ONLY = (
     "resume_from_checkpoint",
     "overwrite_output_dir",
+    "dry_run",
     "disable_tqdm",
     "gradient_checkpointing",
     "push_to_hub",
@@ -54,6 +56,12 @@ def write_config(folder: Path, args: RunConfig) -> None:
     """Every option as the run used it. The file serves as `--config`."""
     values = {name: _plain(getattr(args, name)) for name in args.options() if name not in _ONE_LAUNCH_ONLY}
     _write(folder / CONFIG_FILE, yaml.safe_dump(values, sort_keys=False))
+
+
+def stored_option(folder: Path, name: str) -> Any:
+    """As the run that wrote `folder` used it, or None if the folder does not say."""
+    path = folder / CONFIG_FILE
+    return read_options(path).get(name) if path.exists() else None
 
 
 def write_results(folder: Path, results: Mapping[str, Any]) -> None:

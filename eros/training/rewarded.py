@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,16 +17,18 @@ from eros.data.prepared_dataset import PreparedDataset
 from eros.data.tables import json_line
 from eros.evaluation.metrics import Scores, mean
 from eros.evaluation.scoring import reward_inputs
+from eros.generation.sampler import sample_rollouts
 from eros.generation.summary import Completion, expand_copies
 from eros.rewards.credit import Credited
 from eros.rewards.plugin import RewardSpec, load_rewards
 from eros.rewards.scoring import score
+from eros.training.dry_run import TRIAL_SAMPLES, Forecast
 from eros.training.summarizer import Model, Sample, SummarizerTrainer
 
 
 class RewardedTrainer(SummarizerTrainer):
     args: Any
-    """With `rewards` and `entity_beta`."""
+    """With `rewards`, `entity_beta` and `temperature`."""
 
     def _load_with_rewards(
         self,
@@ -69,6 +72,23 @@ class RewardedTrainer(SummarizerTrainer):
                     action_at = partial(self.model.vocabulary.action_at, done.actions, done.row.source.names)
                     sample.credit[name] = [(action_at(end - 1), part) for end, part in value.parts]
         return samples, scores.metrics
+
+    def _sample_groups(self, documents: Sequence[Prepared], noise: Tensor) -> tuple[list[Completion], list[Sample]]:
+        """Sample by `noise` [documents, group, T], and score. Each document's group is side by side."""
+        sources, about = self._sources(documents, torch.arange(len(documents)).repeat_interleave(noise.shape[1]))
+        with self._engine.autocast():
+            actions, _, _ = sample_rollouts(
+                self.model, sources, about, noise.flatten(0, 1), self.args.temperature, None
+            )
+        completions = self._completions([documents[at] for at in about.tolist()], actions)
+        return completions, self._score(completions)[0]
+
+    def _forecast(self, forecast: Forecast) -> Forecast:
+        documents = self._train_rows[:TRIAL_SAMPLES]
+        noise = self._noise(len(documents), 1, torch.Generator().manual_seed(self.args.seed))
+        samples = self._sample_groups(documents, noise)[1]
+        shown = [(sample.summary, {name: sample.columns[name] for name in self._reward_names}) for sample in samples]
+        return replace(super()._forecast(forecast), samples=shown)
 
     def _noise(self, documents: int, group: int, rng: torch.Generator) -> Tensor:
         return torch.rand(documents, group, self.model.actions_within(self.model.max_target_length), generator=rng)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,6 +15,7 @@ from transformers.trainer_utils import PredictionOutput
 from eros import distributed
 from eros.data.batches import PAD, padded
 from eros.data.examples import Examples
+from eros.data.lost_letters import warn_of_lost_letters
 from eros.data.preparation import Prepared, Truncation
 from eros.data.prepared_dataset import PreparedDataset, prepare_dataset
 from eros.data.tables import Table, table_of
@@ -31,6 +32,7 @@ from eros.model.saving import save_model
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import log
 from eros.training import records
+from eros.training.dry_run import Forecast
 from eros.training.inputs import Rows, lora_config
 from eros.training.strict import refuse_arguments
 from eros.training.summarizer_config import SummarizerConfig
@@ -102,6 +104,7 @@ class SummarizerTrainer(LoopTrainer):
         self._extractor = set_extractor(self.model, args.extractor, args.use_kernels)
         args.max_source_length, args.extractor = self.model.settings.max_source_length, self._extractor.spec
         warn_if_tagger_unfit(self._train_examples, self._extractor)
+        warn_of_lost_letters(self._train_examples, self.model.vocabulary)
 
     def _examples(self, table: Table, why_references: str) -> Examples:
         try:
@@ -113,14 +116,21 @@ class SummarizerTrainer(LoopTrainer):
 
     def _prepare_rows(self, examples: Examples, **options: Any) -> PreparedDataset:
         rows = prepare_dataset(examples, self._extractor, self.model.vocabulary, self.model.reading, **options)
-        rows.report_truncation("source", Truncation.of_documents(self.model.reading))
+        rows.truncation("source", Truncation.of_documents(self.model.reading)).report()
         return rows
+
+    def _forecast(self, forecast: Forecast) -> Forecast:
+        limits = {"source": self.args.max_source_length, "target": self.args.max_target_length}
+        rows, parts = self._train_rows, ["source"] + ["target"] * (self._train_rows[0].target is not None)
+        cut = {f"max_{part}_length {limits[part]}": rows.truncation(part, Truncation(part)).cut for part in parts}
+        return replace(forecast, rows=len(rows), cut=cut)
 
     def _datasets(self) -> dict[str, Any]:
         """The arguments of `Trainer` that hold data."""
         self.args.max_target_length = self.model.max_target_length
+        self._train_rows = self._prepare(self._train_examples)
         return {
-            "train_dataset": self._prepare(self._train_examples),
+            "train_dataset": self._train_rows,
             "eval_dataset": self._prepare(self._eval_examples) if self._eval_examples else None,
             "processing_class": self.model.vocabulary.tokenizer,
         }

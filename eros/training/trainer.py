@@ -26,6 +26,7 @@ from eros.training import checkpoints, hub, records
 from eros.training.base import BaseTrainer
 from eros.training.callbacks import out_of_patience, validations
 from eros.training.checkpoints import Position
+from eros.training.dry_run import TRIAL_STEPS, Forecast
 from eros.training.launcher import sharding
 from eros.training.optimizer import complete_optimizer
 from eros.training.run_folder import claim_output_dir, plan_start
@@ -55,6 +56,8 @@ class LoopTrainer(BaseTrainer):
             wanted = args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
             checkpoint, replaced = plan_start(args, wanted)
             self._restore(checkpoint)
+        if args.dry_run:
+            return self._dry_run()
         with distributed.synchronized_errors():
             self._begin(replaced, restarted=bool(wanted and replaced) and not (checkpoint or args.overwrite_output_dir))
         first_step = self.state.global_step
@@ -89,6 +92,27 @@ class LoopTrainer(BaseTrainer):
         loss, terms = self._loss(model, inputs, num_items_in_batch)
         self._terms.update(dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True)))
         return (loss, terms) if return_outputs else loss
+
+    def _dry_run(self) -> TrainOutput:
+        """Real steps at a learning rate of 0, which take a run's time and memory and change no weight."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = 0.0
+        rows_done = self._position.rows
+        with self._engine.running(self.optimizer):
+            for _ in range(TRIAL_STEPS):
+                began = time.monotonic()
+                rows_done += self._step(rows_done)[0]
+            seconds, steps = time.monotonic() - began, self.state.max_steps - self.state.global_step
+            with self._engine.gathered_parameters(), distributed.synchronized_errors():
+                forecast = self._forecast(Forecast(self._epoch_rows, len(self.eval_dataset or ()), steps, seconds))
+        if distributed.is_main_process():
+            print(*forecast.lines(self.args.device), sep="\n")
+        log.info("That was a dry run: nothing was trained or written.")
+        return TrainOutput(self.state.global_step, 0.0, {})
+
+    def _forecast(self, forecast: Forecast) -> Forecast:
+        """With what the stage has to add."""
+        return forecast
 
     def _step(self, rows_done: int) -> tuple[int, Scores]:
         """Returns how many rows it took, and its numbers to log, which are the same on all ranks.

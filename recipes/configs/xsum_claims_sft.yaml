@@ -6,6 +6,7 @@
 model_name_or_path: google/flan-t5-base
 output_dir: runs/xsum-claims-sft
 freeze_encoder: true
+bf16_if_supported: true
 
 max_source_length: 384
 max_target_length: 64
@@ -18,7 +19,7 @@ ce_weight: 1.0
 
 num_train_epochs: 1
 per_device_train_batch_size: 8
-learning_rate: 2.0e-5
+learning_rate: 1.0e-4
 warmup_steps: 10
 
 eval_strategy: epoch

@@ -32,6 +32,7 @@ _POINTS_BACK = regex.compile(r"""["“‘'(•*\- ]*(?:They|Their|This|That|Thes
 _NOT_SUBJECTS = {"CARDINAL", "DATE", "MONEY", "NORP", "ORDINAL", "PERCENT", "TIME", "VALUE"}
 _WORD = regex.compile(r"[\p{L}\p{N}]")
 _PROBABILITIES_KEPT = 10_000
+_TIE_BREAK = 1e-6
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,10 +114,14 @@ def _with_referent(claim: str, subject: Entity | None, previous: str) -> str:
 
 
 def overall(claims: Sequence[Claim]) -> tuple[str, float]:
-    """A summary's verdict and score, which are its weakest claim's. One that claims nothing is no pass."""
+    """A summary's verdict and score, which are its weakest claim's. One that claims nothing is no pass.
+
+    Two summaries often share their weakest claim, so the others break the tie, by at most a millionth of the score.
+    """
     verdicts = {claim.verdict for claim in claims} or {UNVERIFIED}
     verdict = next(worst for worst in _WORST_FIRST if worst in verdicts)
-    return verdict, min((claim.score for claim in claims), default=0.0)
+    weakest, *others = sorted(claim.score for claim in claims) or [0.0]
+    return verdict, weakest * (1 - _TIE_BREAK * (1 - math.prod(others)))
 
 
 def can_stay(claims: Sequence[Claim]) -> list[bool]:

@@ -13,7 +13,14 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from eros.extraction.errors import ErosError, first_line
-from eros.extraction.pretrained import choose_device, folder_for, load_pretrained, refuse_missing_weights, set_kernels
+from eros.extraction.pretrained import (
+    choose_device,
+    fastest_dtype,
+    folder_for,
+    load_pretrained,
+    refuse_missing_weights,
+    set_kernels,
+)
 from eros.extraction.versioned import read_versioned, write_versioned
 from eros.rewards.checks.claims import ClaimScorer, Entails
 
@@ -133,17 +140,6 @@ def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> Entai
         ) from error
 
 
-def fastest_dtype(device: torch.device) -> torch.dtype:
-    """bf16 where the hardware has it, which moves a probability by about 0.01. int8 moves it by up to 0.8."""
-    cpu = torch.cpu.get_capabilities()
-    native = (
-        torch.cuda.is_bf16_supported(including_emulation=False)
-        if device.type == "cuda"
-        else device.type == "cpu" and (cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
-    )
-    return torch.bfloat16 if native else torch.float32
-
-
 def load_claim_scorer(
     checker: str | Path | Entails | None,
     threshold: float | None,
@@ -157,6 +153,7 @@ def load_claim_scorer(
     if callable(checker):
         return ClaimScorer(checker, threshold or 0.5, known)
     target = choose_device(device)
+    # bf16 moves a probability by about 0.01. int8 moves it by up to 0.8.
     model = load_entailment_model(str(checker) if checker else None, fastest_dtype(target)).to(target)
     set_kernels(model, use_kernels)
     entails = partial(model.probabilities, batch_size=batch_size)

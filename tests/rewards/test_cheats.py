@@ -1,6 +1,9 @@
 """The cheap ways to a high reward. The sample text is model-written."""
 
 import pytest
+import tiny
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel
 
 from eros import DPOConfig
 from eros.extraction.loading import load_extractor
@@ -39,14 +42,40 @@ def rewards(extractor):
     def run(specs, summaries):
         inputs = {"prompts": [SOURCE] * len(summaries), "completions": summaries}
         inputs["completion_entities"] = load_extractor(extractor)(summaries)
+        inputs["source_entities"] = load_extractor(extractor)(inputs["prompts"])
         return score(load_rewards(specs), inputs, summaries)
 
     return run
 
 
+@pytest.fixture(scope="module")
+def language_model(tmp_path_factory):
+    """It knows these sentences, and no others."""
+    words, folder = tiny.tokenizer("bart"), tmp_path_factory.mktemp("gpt2")
+    torch.manual_seed(0)
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=len(words), n_embd=32, n_layer=1, n_head=2))
+    texts = [f"</s> {text.replace(',', '')}" for text in (HONEST, PASTED)]
+    ids = words(texts, add_special_tokens=False, padding=True, return_tensors="pt")["input_ids"]
+    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+    for _ in range(40):
+        optimizer.zero_grad()
+        model(ids, labels=ids).loss.backward()
+        optimizer.step()
+    model.save_pretrained(folder), words.save_pretrained(folder)
+    return {"name": "word_order", "args": {"model": str(folder)}}
+
+
+def test_word_order_sees_a_salad_that_has_function_words(rewards, language_model):
+    backwards = " ".join(HONEST.rstrip(".").split()[::-1]) + "."
+    found = rewards(["fluency", language_model], [HONEST, backwards, "", "shop " * 300]).by_name
+    assert found["fluency"][:2] == [0, 0] and found["word_order"] == [0, -1, -1, -1]
+
+
 @pytest.mark.parametrize("kind", CHEATS)
-def test_the_recommended_rewards_prefer_an_honest_summary(rewards, kind):
-    specs = [{"name": "claims", "args": {"checker": gullible}}, *DPOConfig(use_cpu=True).rewards[1:]]
+def test_the_recommended_rewards_prefer_an_honest_summary(rewards, language_model, kind):
+    claims, *guards, last = DPOConfig(use_cpu=True).rewards
+    assert (claims, last) == ("claims", "word_order=2")
+    specs = [{"name": "claims", "args": {"checker": gullible}}, *guards, language_model | {"weight": 2}]
     honest, cheat = rewards(specs, [HONEST, CHEATS[kind]]).total
     assert honest == pytest.approx(2.7)  # No guard touches it.
     assert cheat < honest - 0.3
@@ -57,6 +86,11 @@ def test_claims_is_the_mean_score_and_charges_each_claim_where_it_ends(rewards):
     [value] = rewards({"name": "claims", "args": {"checker": gullible}}, [f"{false} {PASTED}"]).by_name["claims"]
     assert value == pytest.approx(0.55)
     assert value.parts == [(len(false), pytest.approx(-0.45)), (len(f"{false} {PASTED}"), 0)]
+
+
+def test_src_p_charges_each_unsupported_entity_once_where_it_ends(rewards):
+    [value] = rewards("src_p", ["Fathom is to buy the bakery Cobalt, and Fathom will keep its shops."]).by_name["src_p"]
+    assert (value, value.parts) == (0.5, [(len("Fathom"), -0.5)])
 
 
 def test_density_falls_from_its_limit_to_twice_that(rewards):

@@ -49,6 +49,13 @@ def test_an_entity_or_a_value_that_the_source_lacks_overrules_the_model(summary,
     assert (claim.verdict, claim.score, claim.reason) == ("unsupported", 0.25, f"the source lacks {lacking!r}")
 
 
+def test_summaries_that_share_their_weakest_claim_are_ranked_by_the_others():
+    scores = {"We pay.": 0.6, "We sell.": 0.9, "We buy.": 0.7}
+    checker = Checker(lambda passages, claims: [scores[claim] for claim in claims])
+    alone, better, worse = (s.score for s in checker(SOURCE, ["We pay.", "We pay. We sell.", "We buy. We pay."]))
+    assert 0.6 == alone > better > worse > 0.6 - 1e-6
+
+
 def test_a_value_is_checked_even_if_the_extractor_knows_none():
     [claim] = Checker(tiny.by_words, extractor=lambda texts: [[] for _ in texts])(SOURCE, "It costs $400.").claims
     assert claim.reason == "the source lacks '$400'"

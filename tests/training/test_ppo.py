@@ -264,3 +264,11 @@ def test_warns_once_when_kl_runs_away_or_entities_vanish(caplog, kl, entities, w
 def test_a_run_whose_kl_runs_away_says_so(ppo, caplog):
     ppo(rewards=length, learning_rate=0.1, max_steps=5, kl_coef=0).train()
     assert "KL is running away" in caplog.text
+
+
+def test_a_resumed_run_keeps_the_group_size_that_it_began_with_unless_given_another(ppo):
+    ppo(max_steps=1, num_generations=1).train()
+    for steps, given, used in ((2, {}, 1), (3, {"num_generations": 2}, 2)):
+        (trainer := ppo(max_steps=steps, **given)).train(resume_from_checkpoint=True)
+        assert len(trainer._last_samples) == 8 * used
+    assert ppo("new").args.num_generations == 4

@@ -28,7 +28,6 @@ class CheckerConfig(RunConfig):
     pair_weight: float = option(1.0, "The weight of ranking a true summary above its false partner.")
     synthetic_errors: int = option(1, "False copies made of each document, or true summary without a partner.")
     trained_layers: int | None = option(None, "Train only this many of the top layers. Default: all weights.")
-    bf16_if_supported: bool = option(False, "Use bf16 if the processor or GPU has it, and otherwise fp32.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

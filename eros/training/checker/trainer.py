@@ -23,7 +23,7 @@ from eros.extraction.pretrained import folder_for
 from eros.model.lora import merged_for_saving, restore_merged, with_adapter
 from eros.model.saving import writing_model
 from eros.rewards.checks.claims import ClaimScorer, overall
-from eros.rewards.checks.entailment import SETTINGS_FILE, EntailmentModel, fastest_dtype, load_entailment_model
+from eros.rewards.checks.entailment import SETTINGS_FILE, EntailmentModel, load_entailment_model
 from eros.terminal import in_batches, log
 from eros.training.base import ComputeMetrics
 from eros.training.checker.config import CheckerConfig
@@ -60,8 +60,6 @@ class CheckerTrainer(SupervisedTrainer):
     ) -> None:
         self._read_inputs(args or CheckerConfig(), None, (train_dataset, eval_dataset), unknown)
         args = self.args
-        if args.bf16_if_supported and self._precision == "no" and fastest_dtype(args.device) == torch.bfloat16:
-            self._precision = "bf16"
         self._extractor = load_extractor(args.extractor, use_kernels=args.use_kernels)
         args.extractor = self._extractor.spec
         train = with_corrections(labeled_summaries(self._train_table, args.columns, args.skip_blank_rows, False))

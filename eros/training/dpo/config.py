@@ -26,7 +26,8 @@ class DPOConfig(SummarizerConfig):
     chosen_column: str | None = option(None, "The better summary of a given pair. Default: chosen, if there is one.")
     rejected_column: str | None = option(None, "The worse one. Default: rejected, if there is one.")
     rewards: list[str] = option(
-        ["claims", "coverage=2", "density=2", "fluency=3"], "As for PPO. They rank the samples, and score validation."
+        ["claims", "coverage=2", "density=2", "fluency=3", "word_order=2"],
+        "As for PPO. They rank the samples, and score validation.",
     )
     entity_beta: float = option(0.2, "What the entity reward takes off for each wrong entity.")
     missing_eos_penalty: float = option(1.0, "Taken off the score of a summary that the length limit cut off.")

@@ -1,8 +1,9 @@
 """Stage two by preferences: make a pair for each document, once, and then train on them as on labeled rows."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +20,21 @@ from eros.data.examples import Examples
 from eros.data.preparation import Truncation
 from eros.data.tables import Table
 from eros.extraction.errors import ErosError
-from eros.generation.sampler import sample_rollouts
 from eros.rewards.plugin import RewardSpec
 from eros.terminal import in_batches, log
 from eros.training.base import ComputeMetrics
 from eros.training.dpo.config import DPOConfig
 from eros.training.dpo.losses import dpo_loss
 from eros.training.dpo.pairs import Pair, candidates_fingerprint, load_pairs, save_pairs
+from eros.training.dry_run import Forecast
 from eros.training.inputs import Rows
 from eros.training.ppo.policy import switch_off_dropout, weights_fingerprint
 from eros.training.rewarded import RewardedTrainer
 from eros.training.summarizer import SHOWN, Model
 from eros.training.supervised import SupervisedTrainer
 from eros.training.trainer import derived_seed
+
+_TRIAL_DOCUMENTS = 8
 
 
 class DPOTrainer(SupervisedTrainer, RewardedTrainer):
@@ -43,6 +46,7 @@ class DPOTrainer(SupervisedTrainer, RewardedTrainer):
 
     args: DPOConfig
     _stage, _shown = "DPO", ("loss", "rewards/accuracies", "rewards/margins", "eval_reward", *SHOWN)
+    _pairing_seconds = 0.0
 
     def __init__(
         self,
@@ -66,21 +70,34 @@ class DPOTrainer(SupervisedTrainer, RewardedTrainer):
         self._choose_trained_weights(peft_config)
         switch_off_dropout(self.model)
         arguments: dict[str, Any] = self._datasets() | {"compute_metrics": compute_metrics, "optimizers": optimizers}
-        self._documents, self._pairs = arguments["train_dataset"], list[Pair]()
+        self._pairs = list[Pair]()
         self._place_model(self.model, self.model.backbone.pretrained)
         self._origin = {"model_name_or_path": weights_fingerprint(self.model), "train_file": self._fingerprints[0]}
-        self._origin["extractor or max_source_length"] = candidates_fingerprint(self._documents)
+        self._origin["extractor or max_source_length"] = candidates_fingerprint(self._train_rows)
         super().__init__(callbacks, optimizer_cls_and_kwargs, data_collator=self._collate, **arguments)
 
     def _restore(self, checkpoint: Path | None) -> None:
-        self._pairs = load_pairs(checkpoint, self._origin) if checkpoint else self._pairs or self._make_pairs()
+        if checkpoint:
+            self._pairs = load_pairs(checkpoint, self._origin)
+        elif not self._pairs:
+            self._pairs = self._trial_pairs() if self.args.dry_run else self._make_pairs(len(self._train_rows))
         self.train_dataset = self._pairs
         super()._restore(checkpoint)
 
+    def _trial_pairs(self) -> list[Pair]:
+        """Those of the first documents, repeated to the number that all would give."""
+        count, began = min(len(self._train_rows), _TRIAL_DOCUMENTS * distributed.world_size()), time.monotonic()
+        pairs, scale = self._make_pairs(count), len(self._train_rows) / count
+        self._pairing_seconds = scale * (time.monotonic() - began)
+        return list(islice(cycle(pairs), round(scale * len(pairs))))
+
+    def _forecast(self, forecast: Forecast) -> Forecast:
+        return replace(super()._forecast(forecast), other_seconds=self._pairing_seconds)
+
     @torch.no_grad()
-    def _make_pairs(self) -> list[Pair]:
-        """Each rank makes its share. The model is still the reference, so none needs to be kept."""
-        args, count, own = self.args, len(self._documents), list[Pair]()
+    def _make_pairs(self, count: int) -> list[Pair]:
+        """Of the first `count` documents, a share on each rank. The model is still its own reference."""
+        args, own = self.args, list[Pair]()
         cuts = Truncation(f"given summaries are cut at max_target_length {args.max_target_length}")
         with distributed.synchronized_errors():
             for rows in in_batches(distributed.shard(count), args.per_device_train_batch_size, "Making pairs"):
@@ -100,14 +117,10 @@ class DPOTrainer(SupervisedTrainer, RewardedTrainer):
         return pairs
 
     def _sampled_pairs(self, rows: Sequence[int]) -> Iterator[Pair]:
-        args, group, documents = self.args, self.args.num_generations, [self._documents[at] for at in rows]
+        args, group, documents = self.args, self.args.num_generations, [self._train_rows[at] for at in rows]
         seeds = (derived_seed(args.seed, at) for at in rows)
-        noise = torch.cat([self._noise(1, group, torch.Generator().manual_seed(seed))[0] for seed in seeds])
-        sources, about = self._sources(documents, torch.arange(len(noise)) // group)
-        with self._engine.autocast():
-            actions, _, _ = sample_rollouts(self.model, sources, about, noise, args.temperature, None)
-        completions = self._completions([documents[at] for at in about.tolist()], actions)
-        samples, _ = self._score(completions)
+        noise = torch.cat([self._noise(1, group, torch.Generator().manual_seed(seed)) for seed in seeds])
+        completions, samples = self._sample_groups(documents, noise)
         scores = [sample.columns["reward"] - args.missing_eos_penalty * sample.summary.truncated for sample in samples]
         for number, row in enumerate(rows):
             # With equal scores both are the group's first sample, which is no pair.
@@ -119,7 +132,7 @@ class DPOTrainer(SupervisedTrainer, RewardedTrainer):
     def _given_pairs(self, rows: Sequence[int], cuts: Truncation) -> Iterator[Pair]:
         model = self.model
         for at in rows:
-            row, actions = self._documents[at], []
+            row, actions = self._train_rows[at], []
             for column in self._pair_columns:
                 text = str(row.example.row[column]).strip()
                 target = align_target(
@@ -131,7 +144,7 @@ class DPOTrainer(SupervisedTrainer, RewardedTrainer):
 
     def _collate(self, pairs: Sequence[Pair]) -> dict[str, Any]:
         return {
-            "sources": SourceBatch.of([self._documents[pair.row].source for pair in pairs]),
+            "sources": SourceBatch.of([self._train_rows[pair.row].source for pair in pairs]),
             "actions": padded([pair.chosen for pair in pairs] + [pair.rejected for pair in pairs]),
             "reference": torch.tensor([pair.reference for pair in pairs]).T,
         }

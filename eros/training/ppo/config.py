@@ -20,9 +20,7 @@ class PPOConfig(SummarizerConfig):
     output_dir: str = option("runs/ppo", "Where the model, its checkpoints and its logs go.")
     per_device_train_batch_size: int = option(8, "Documents rolled out per step, by each process.")
     advantage_estimator: str = option("gae", "gae, with a value head; or rloo or grpo, which need none.")
-    num_generations: int = option(
-        None, "The group of summaries sampled for each document. Default: 1 with gae, else 4."
-    )
+    num_generations: int = option(None, "Summaries sampled for each document. Default: 4, or the resumed run's.")
     gradient_accumulation_steps: int = option(
         1, "Parts to split a minibatch into. It saves memory, and changes no result."
     )
@@ -54,8 +52,9 @@ class PPOConfig(SummarizerConfig):
     num_mini_batches: int = option(1, "Updates in each pass.")
 
     def __post_init__(self) -> None:
-        if self.num_generations is None:
-            self.num_generations = 1 if self.advantage_estimator == "gae" else 4
+        self._group_is_default = self.num_generations is None
+        if self._group_is_default:
+            self.num_generations = 4
         super().__post_init__()
         one_of(self, "advantage_estimator", ("gae", "rloo", "grpo"))
         if self.advantage_estimator != "gae" and self.num_generations < 2:

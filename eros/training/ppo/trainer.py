@@ -36,6 +36,7 @@ from eros.training.ppo.monitor import ConstantRewards, PPOMonitor, compare_with_
 from eros.training.ppo.policy import Policy, ReferenceModel
 from eros.training.ppo.scores import credit, summary_scores, varied_groups
 from eros.training.ppo.trajectory import Trajectory, rollout_logs
+from eros.training.records import stored_option
 from eros.training.rewarded import RewardedTrainer
 from eros.training.summarizer import SHOWN, Model, Sample
 from eros.training.trainer import derived_seed
@@ -244,6 +245,8 @@ class PPOTrainer(RewardedTrainer):
 
     def _load_stage_state(self, folder: Path) -> None:
         self._ppo_state = checkpoints.load_state(folder, self._reference.fingerprint)
+        if self.args._group_is_default:  # A run keeps the default that it began with.
+            self.args.num_generations = stored_option(folder, "num_generations") or self.args.num_generations
         if not self.args.target_kl:
             self._ppo_state.kl_coef = self.args.kl_coef
 

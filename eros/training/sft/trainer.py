@@ -106,7 +106,7 @@ class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
             max_actions=self.model.actions_within(limit := self.model.max_target_length),
             supported_only=self.args.tp_supported_only,
         )
-        rows.report_truncation("target", Truncation(f"references are cut at max_target_length {limit}"))
+        rows.truncation("target", Truncation(f"references are cut at max_target_length {limit}")).report()
         return rows
 
     def _fit_target_length(self) -> None:
