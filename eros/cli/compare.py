@@ -71,7 +71,7 @@ def _check_flags(args: Namespace) -> None:
     sheet_files = [args.sheet, key_path(args.sheet)] if args.sheet else []
     if there := [path for path in sheet_files if path.exists()]:
         raise ErosError(f"{there[0]} is there already, and people's ratings may depend on it. Name another sheet.")
-    check_outputs([args.html, *sheet_files], args.runs)
+    check_outputs([args.html, *sheet_files], [*args.runs, *filter(None, [args.data])])
 
 
 def _emit(comparison: Comparison, as_json: bool) -> None:

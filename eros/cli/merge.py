@@ -4,12 +4,12 @@ import shutil
 from argparse import Namespace
 
 from eros.extraction.errors import ErosError
+from eros.model.folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, VALUE_HEAD_FILE
 from eros.model.loading import load_model
 from eros.model.lora import has_adapter, merge_adapter
 from eros.model.saving import save_model
 from eros.process import quiet_libraries
 from eros.terminal import log
-from eros.training.run_folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, VALUE_HEAD_FILE
 
 
 def merge(args: Namespace) -> None:

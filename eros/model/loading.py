@@ -16,7 +16,7 @@ from eros.extraction.loading import ExtractorLike, load_extractor
 from eros.extraction.pretrained import folder_for, load_pretrained, means_a_folder, refuse_missing_weights, set_kernels
 from eros.model.backbones.base import Backbone
 from eros.model.backbones.seq2seq import Seq2SeqBackbone
-from eros.model.saving import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE
+from eros.model.folder import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE
 from eros.model.settings import SETTINGS_FILE, Settings
 from eros.model.spancopy import SpanCopyModel
 from eros.model.stored_extractor import from_store, refuse_foreign_code

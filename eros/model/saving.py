@@ -13,23 +13,10 @@ from weakref import WeakKeyDictionary
 from peft import get_base_model_state_dict
 from safetensors.torch import save_file
 
-from eros.extraction.eepd import storage as eepd
+from eros.model.folder import BASE_FOLDER, HEAD_FILE, PARTIAL, SETTINGS_FILES, replacing_model
 from eros.model.lora import has_adapter
-from eros.model.settings import PICKER_FILE, SETTINGS_FILE
 from eros.model.spancopy import SpanCopyModel
 from eros.model.stored_extractor import to_store
-from eros.rewards.checks import entailment
-
-HEAD_FILE = "copy_head.safetensors"
-ADAPTER_FILE = "adapter_model.safetensors"
-BASE_FOLDER = "base"
-PARTIAL = ".partial-"
-"""Begins the name of a folder that is being written or deleted."""
-
-SETTINGS_FILES = (SETTINGS_FILE, eepd.SETTINGS_FILE, entailment.SETTINGS_FILE)
-_WEIGHT_FILES = (HEAD_FILE, PICKER_FILE, eepd.HEAD_FILE, ADAPTER_FILE, BASE_FOLDER, "model*.safetensors*")
-MODEL_PATTERNS = (*SETTINGS_FILES, *_WEIGHT_FILES, "adapter_config.json", "config.json")
-"""The files that make a folder a model, and that an earlier model must not leave behind."""
 
 # Where the parts that training does not change were last written, for each backbone, and when. Later saves link to
 # them, and take no space.
@@ -45,11 +32,15 @@ def writing_model(folder: Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as name:
         yield Path(name)
-        for stale in [path for pattern in MODEL_PATTERNS for path in folder.glob(pattern)]:
-            remove(stale)
-        for path in sorted(Path(name).iterdir(), key=lambda path: path.name in SETTINGS_FILES):
-            remove(folder / path.name)
-            path.rename(folder / path.name)
+        written = sorted(Path(name).iterdir(), key=lambda path: path.name in SETTINGS_FILES)
+        with replacing_model(folder, (path.name for path in written)):
+            for path in written:
+                path.rename(folder / path.name)
+
+
+def subfolders(model: SpanCopyModel) -> list[str]:
+    """Those that `save_model` writes."""
+    return [*to_store(model.settings.extractor)[1], *[BASE_FOLDER] * has_adapter(model)]
 
 
 def save_model(model: SpanCopyModel, folder: Path) -> None:
@@ -77,13 +68,6 @@ def folder_moved(old: Path, new: Path) -> None:
     old, new = old.resolve(), new.resolve()
     for earlier in _written.values():
         earlier.update({key: (new / path.name, stamp) for key, (path, stamp) in earlier.items() if path.parent == old})
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 def _write_trained_parts(model: SpanCopyModel, folder: Path) -> None:

@@ -5,6 +5,7 @@ with it before, which a marker in the cache records.
 """
 
 import hashlib
+import json
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,7 @@ from pathlib import Path
 from eros.data.entity_cache import cache_folder
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import Part, parse_spec, spec_of
+from eros.model.settings import SETTINGS_FILE
 
 Writers = dict[str, tuple[str, Callable[[Path], object]]]
 """For each subfolder, where its content comes from, and how to write it."""
@@ -45,6 +47,15 @@ def from_store(spec: str, folder: Path) -> str:
             for at, part in enumerate(parse_spec(spec))
         ]
     )
+
+
+def stored_subfolders(folder: Path) -> list[str]:
+    """Those that the `eros.json` in `folder` points at."""
+    try:
+        parts = parse_spec(json.loads((folder / SETTINGS_FILE).read_bytes())["extractor"])
+    except (OSError, ValueError, KeyError, TypeError, ErosError):
+        return []
+    return [_subfolder(at) for at, part in enumerate(parts) if part.name.split("/")[0] == _subfolder(at)]
 
 
 def refuse_foreign_code(spec: str) -> None:

@@ -25,6 +25,7 @@ from eros import distributed
 from eros.evaluation.metrics import Scores
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.pretrained import fastest_dtype, set_kernels
+from eros.model.folder import CARD_FILE, CONFIG_FILE, RUN_FILES, VALUE_HEAD_FILE, refuse_foreign
 from eros.stopping import Signals
 from eros.training import checkpoints, hub, records
 from eros.training.callbacks import KeepBest, MetricsFile, Progress, best_metric_name, validations
@@ -152,6 +153,7 @@ class BaseTrainer(StrictTrainer):
         given_tags = {"tags": [tags] if isinstance(tags, str) else list(tags)} if tags else {}
         self._card_options |= {name: value for name, value in given.items() if value} | given_tags
         if distributed.is_main_process():
+            refuse_foreign(Path(self.args.output_dir), RUN_FILES)
             records.write_config(Path(self.args.output_dir), self.args)  # It marks the folder as a run's.
             self._write_card(Path(self.args.output_dir))
 
@@ -178,6 +180,7 @@ class BaseTrainer(StrictTrainer):
         raise NotImplementedError
 
     def _write_folder(self, folder: Path) -> None:
+        refuse_foreign(folder, [CONFIG_FILE, CARD_FILE, VALUE_HEAD_FILE])
         self._write_model(folder)
         records.write_config(folder, self.args)
         self._write_card(folder)

@@ -9,9 +9,9 @@ from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from eros.data.tables import json_line
 from eros.extraction.errors import ErosError
+from eros.model.folder import METRICS_FILE
 from eros.terminal import log, progress_bar
 from eros.training.config import RunConfig
-from eros.training.run_folder import METRICS_FILE
 
 FEW_ROWS = 50
 

@@ -11,16 +11,18 @@ from typing import Any
 import torch
 from transformers import TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
-from transformers.trainer_utils import sort_checkpoints
 
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.versioned import read_versioned, write_versioned
-from eros.model.saving import PARTIAL, folder_moved, remove
+from eros.model.folder import PARTIAL, checkpoint_step, own_checkpoints, refuse_foreign, remove
+from eros.model.saving import folder_moved
 from eros.terminal import log
 
 STATE_FILE = "run_state.json"
 FORMAT_VERSION = 1
 _REPLACED = ".replaced-"
+_SUPERSEDED = ".superseded"
+"""Marks a checkpoint that its run went back from, to an earlier one."""
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Position:
 @contextmanager
 def writing_checkpoint(folder: Path) -> Iterator[Path]:
     """A scratch folder that takes the name `folder` once all in it is on the disk."""
+    refuse_foreign(folder.parent, [folder.name])
     scratch = folder.with_name(PARTIAL + folder.name)
     try:
         with failures_explained(folder):
@@ -87,9 +90,25 @@ def recover(folder: Path) -> None:
             old.rename(old.with_name(old.name.removeprefix(_REPLACED)))
 
 
+def oldest_first(folder: Path) -> list[Path]:
+    """The checkpoints that eros wrote there."""
+    return sorted(own_checkpoints(folder), key=lambda path: (not (path / _SUPERSEDED).exists(), checkpoint_step(path)))
+
+
+def mark_superseded(folder: Path, resumed: Path) -> None:
+    """So that `last` means the latest of the run as it goes on from `resumed`, and not of an earlier try."""
+    found = own_checkpoints(folder)
+    if any(path.samefile(resumed) for path in found):
+        for path in found:
+            if path.samefile(resumed):
+                (path / _SUPERSEDED).unlink(missing_ok=True)
+            elif (checkpoint_step(path) or 0) > (checkpoint_step(resumed.resolve()) or 0):
+                (path / _SUPERSEDED).touch()
+
+
 def prune(folder: Path, limit: int | None, best: str | None) -> None:
     """The oldest go, but never the best or the latest."""
-    found = [Path(path) for path in sort_checkpoints(str(folder), use_mtime=True)] if limit else []
+    found = oldest_first(folder) if limit else []
     spare = [path for path in found[:-1] if not best or path.name != Path(best).name]
     for path in spare[: max(0, len(found) - (limit or 0))]:
         remove(_set_aside(path, PARTIAL))

@@ -8,12 +8,11 @@ from huggingface_hub import HfApi
 from huggingface_hub.errors import HTTPError
 
 from eros.extraction.errors import ErosError, first_line
-from eros.model.saving import MODEL_PATTERNS, SETTINGS_FILES
+from eros.model.folder import CARD_FILE, CONFIG_FILE, METRICS_FILE, MODEL_PATTERNS, RESULTS_FILE, SETTINGS_FILES
 from eros.terminal import log
-from eros.training.run_folder import CARD_FILE, CONFIG_FILE, METRICS_FILE, RESULTS_FILE
 
 _TOKENIZER = ("tokenizer*", "vocab.*", "merges.txt", "*.model", "special_tokens_map.json", "added_tokens.json")
-_MODEL = (*MODEL_PATTERNS, *_TOKENIZER, "generation_config.json", "base/*", "extractor/*", "extractor-*/*")
+_MODEL = (*MODEL_PATTERNS, *_TOKENIZER, "base/*", "extractor/*", "extractor-*/*")
 # By name, so that checkpoints stay behind; and so do samples.jsonl and any other file with the user's documents.
 _UPLOADED = (*_MODEL, CARD_FILE, CONFIG_FILE, METRICS_FILE, RESULTS_FILE)
 

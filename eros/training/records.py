@@ -11,9 +11,9 @@ import yaml
 
 from eros.data.files import replacing
 from eros.data.tables import json_line
+from eros.model.folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, SAMPLES_FILE
 from eros.training.config import RunConfig
 from eros.training.parsing import read_options
-from eros.training.run_folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, SAMPLES_FILE
 from eros.version import __version__
 
 _ONE_LAUNCH_ONLY = (

@@ -1,24 +1,33 @@
 """What `output_dir` may hold before a run, and which checkpoint a run resumes from."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 
+from eros import distributed
 from eros.data.files import check_writable
 from eros.extraction.errors import ErosError
-from eros.model.saving import MODEL_PATTERNS, PARTIAL, remove
-from eros.training.checkpoints import recover
+from eros.model.folder import (
+    CONFIG_FILE,
+    METRICS_FILE,
+    MODEL_PATTERNS,
+    PARTIAL,
+    RUN_FILES,
+    SAMPLES_FILE,
+    checkpoint_step,
+    matching,
+    own_files,
+    refuse_foreign,
+    remove,
+    replacing_model,
+)
+from eros.training.checkpoints import oldest_first, recover
 from eros.training.config import RunConfig
 
-METRICS_FILE = "metrics.jsonl"
-SAMPLES_FILE = "samples.jsonl"
-RESULTS_FILE = "eval_results.json"
-CONFIG_FILE = "run_config.yaml"
-CARD_FILE = "README.md"
-VALUE_HEAD_FILE = "value_head.safetensors"
-
-_CHECKPOINTS = "checkpoint-[0-9]*"
-_RUN_PATTERNS = (*MODEL_PATTERNS, _CHECKPOINTS, METRICS_FILE, SAMPLES_FILE, RESULTS_FILE, CARD_FILE, VALUE_HEAD_FILE)
+_LOCK_FILE = ".eros-lock"
 
 
 def check_output_dir(args: RunConfig, model_is_read: bool) -> None:
@@ -30,6 +39,28 @@ def check_output_dir(args: RunConfig, model_is_read: bool) -> None:
         if path and (path == folder or any(path.is_relative_to(old) for old in _run_files(folder))):
             raise ErosError(f"output_dir {args.output_dir} holds {name}, which the run would replace. Choose another.")
     check_writable(Path(args.output_dir, METRICS_FILE))
+
+
+@contextmanager
+def locked(args: RunConfig) -> Iterator[None]:
+    """Keeps a second run out of `output_dir`. The system lifts the lock if this one is killed."""
+    folder = Path(args.output_dir)
+    with ExitStack() as stack:
+        with distributed.synchronized_errors():
+            if distributed.is_main_process() and not args.dry_run:
+                if not folder.exists():
+                    stack.callback(_remove_if_empty, folder)
+                try:
+                    stack.enter_context(FileLock(folder / _LOCK_FILE, blocking=False))
+                except Timeout:
+                    raise ErosError(f"another run is using output_dir {folder}. Stop it, or choose another.") from None
+                stack.callback(remove, folder / _LOCK_FILE)
+        yield
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def plan_start(args: RunConfig, wanted: str | Path | bool | None) -> tuple[Path | None, list[Path]]:
@@ -45,8 +76,7 @@ def _find_checkpoint(args: RunConfig, wanted: str) -> Path | None:
     recover(folder)
     if (own and _ended_unsaved(folder)) or (wanted.lower() == "auto" and not _run_files(folder)):
         return None
-    whole = [path.parent for path in folder.glob(f"{_CHECKPOINTS}/{TRAINER_STATE_NAME}")]
-    checkpoint = max(whole, key=lambda path: (len(path.name), path.name), default=folder)
+    checkpoint = [folder, *(path for path in oldest_first(folder) if (path / TRAINER_STATE_NAME).exists())][-1]
     for name in (TRAINER_STATE_NAME, OPTIMIZER_NAME, SCHEDULER_NAME):
         if not (checkpoint / name).is_file():
             raise ErosError(
@@ -59,14 +89,14 @@ def _find_checkpoint(args: RunConfig, wanted: str) -> Path | None:
 def _files_to_replace(args: RunConfig, checkpoint: Path | None, resuming: bool) -> list[Path]:
     """The files of another run in `output_dir`. Raises ErosError unless the user asked to replace them."""
     folder = Path(args.output_dir)
+    numbered = [path.name for path in matching(folder, ["checkpoint-*"]) if checkpoint_step(path) is not None]
+    refuse_foreign(folder, [*MODEL_PATTERNS, *RUN_FILES, *numbered])
     if checkpoint is not None and checkpoint.resolve().parent == folder.resolve():
         return []
     old = _run_files(folder)
     if resuming and _ended_unsaved(folder):
         return old
     kept = [path.name for path in old if path.is_dir() or path.stat().st_size]
-    if kept and not (folder / CONFIG_FILE).exists():
-        raise ErosError(f"output_dir {folder} already holds {kept[0]}, which is not from a run. Choose another folder.")
     if kept and not args.overwrite_output_dir:
         raise ErosError(
             f"output_dir {folder} already holds {kept[0]}. Choose another folder, go on with that run "
@@ -77,9 +107,10 @@ def _files_to_replace(args: RunConfig, checkpoint: Path | None, resuming: bool) 
 
 def claim_output_dir(args: RunConfig, replaced: list[Path]) -> None:
     """Call it when every check has passed, and training is about to start."""
-    for path in [*replaced, *Path(args.output_dir).glob(f"{PARTIAL}*")]:
-        remove(path)
-    Path(args.output_dir).mkdir(parents=True, exist_ok=True)
+    (folder := Path(args.output_dir)).mkdir(parents=True, exist_ok=True)
+    with replacing_model(folder) if replaced else nullcontext():
+        for path in [*replaced, *folder.glob(f"{PARTIAL}*")]:
+            remove(path)
 
 
 def _ended_unsaved(folder: Path) -> bool:
@@ -89,4 +120,4 @@ def _ended_unsaved(folder: Path) -> bool:
 
 
 def _run_files(folder: Path) -> list[Path]:
-    return [path for pattern in _RUN_PATTERNS for path in sorted(folder.glob(pattern))]
+    return [path for path in own_files(folder) if path.name != CONFIG_FILE]

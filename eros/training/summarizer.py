@@ -28,7 +28,7 @@ from eros.generation.options import Decoding
 from eros.generation.summary import Completion, Summary
 from eros.model.loading import load_model, load_weights, set_extractor, set_max_source_length, wrap
 from eros.model.lora import add_adapter, has_adapter, merge_adapter
-from eros.model.saving import save_model
+from eros.model.saving import save_model, subfolders
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import log
 from eros.training import records
@@ -208,6 +208,9 @@ class SummarizerTrainer(LoopTrainer):
 
     def _write_model(self, folder: Path) -> None:
         save_model(self.model, folder)
+
+    def _subfolders(self) -> list[str]:
+        return subfolders(self.model)
 
     def _load_weights(self, folder: Path) -> None:
         load_weights(self.model, folder)

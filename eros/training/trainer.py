@@ -19,6 +19,7 @@ from transformers.trainer_utils import TrainOutput
 from eros import distributed
 from eros.evaluation.metrics import Scores, means
 from eros.extraction.errors import ErosError
+from eros.model.folder import refuse_foreign
 from eros.rewards.scoring import RewardError
 from eros.stopping import Stopped
 from eros.terminal import log
@@ -29,7 +30,7 @@ from eros.training.checkpoints import Position
 from eros.training.dry_run import TRIAL_STEPS, Forecast
 from eros.training.launcher import sharding
 from eros.training.optimizer import complete_optimizer
-from eros.training.run_folder import claim_output_dir, plan_start
+from eros.training.run_folder import claim_output_dir, locked, plan_start
 from eros.training.strict import refuse_arguments
 
 
@@ -51,10 +52,15 @@ class LoopTrainer(BaseTrainer):
         """Train, go back to the best checkpoint, and save. True resumes from the latest checkpoint."""
         refuse_arguments("train", {"trial": trial, "ignore_keys_for_eval": ignore_keys_for_eval})
         self._refuse_ignored_customizations()
+        args = self.args
+        with locked(args):
+            return self._run(args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint)
+
+    def _run(self, wanted: str | Path | bool | None) -> TrainOutput:
         args, began = self.args, time.monotonic()
         with distributed.synchronized_errors():
-            wanted = args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
             checkpoint, replaced = plan_start(args, wanted)
+            refuse_foreign(Path(args.output_dir), self._subfolders())
             self._restore(checkpoint)
         if args.dry_run:
             return self._dry_run()
@@ -140,6 +146,10 @@ class LoopTrainer(BaseTrainer):
         """Put a checkpoint's weights into the model, which an optimizer may already hold."""
         raise NotImplementedError
 
+    def _subfolders(self) -> list[str]:
+        """Those that a saved model has."""
+        return []
+
     def _save_stage_state(self, folder: Path) -> None: ...
 
     def _load_stage_state(self, folder: Path) -> None: ...
@@ -222,6 +232,8 @@ class LoopTrainer(BaseTrainer):
             if self._push_at_end:  # A missing token should show now, and not after days.
                 hub.make_repository(self._repo_id, args.hub_private_repo)
             claim_output_dir(args, replaced)
+            if resumed := self._keep_best.resumed_from:
+                checkpoints.mark_superseded(folder, resumed)
             records.write_config(folder, args)
             records.drop_samples_after(folder, self.state.global_step)
         sizes = [(weights.numel(), weights.requires_grad) for weights in self.model.parameters()]

@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save_file
 
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.versioned import read_versioned, write_versioned
+from eros.model.folder import VALUE_HEAD_FILE
 from eros.training.ppo.policy import Policy
-from eros.training.run_folder import VALUE_HEAD_FILE
 
 STATE_FILE = "ppo_state.json"
 FORMAT_VERSION = 1

@@ -246,7 +246,8 @@ class PPOTrainer(RewardedTrainer):
     def _load_stage_state(self, folder: Path) -> None:
         self._ppo_state = checkpoints.load_state(folder, self._reference.fingerprint)
         if self.args._group_is_default:  # A run keeps the default that it began with.
-            self.args.num_generations = stored_option(folder, "num_generations") or self.args.num_generations
+            least = 1 if self.args.advantage_estimator == "gae" else self.args.num_generations
+            self.args.num_generations = stored_option(folder, "num_generations") or least
         if not self.args.target_kl:
             self._ppo_state.kl_coef = self.args.kl_coef
 
