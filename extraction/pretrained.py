@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import hf_hub_download, is_offline_mode, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 from transformers import PreTrainedModel, logging
 
@@ -25,12 +25,26 @@ def folder_for(name: str, marker: str) -> Path:
     try:
         # The marker's folder is named for its commit, which keeps all the files to one.
         commit = Path(hf_hub_download(name, marker)).parent.name
-    except (EntryNotFoundError, HfHubHTTPError, HFValidationError):
+    except HFValidationError:
         return folder
+    except (EntryNotFoundError, HfHubHTTPError) as error:
+        if _is_absent(error, name, marker):
+            return folder
+        raise ErosError(
+            f"{name}: the Hub did not say whether it has {marker} ({first_line(error.__cause__ or error)}), without "
+            "which it would be another model. Try again, or set HF_HUB_OFFLINE=1 to use what is downloaded."
+        ) from error
     try:
         return Path(snapshot_download(name, revision=commit, ignore_patterns="checkpoint-*"))
     except OSError as error:
         raise ErosError(f"{name}: cannot download it from the Hub ({first_line(error)}). Try again.") from error
+
+
+def _is_absent(error: Exception, name: str, file: str) -> bool:
+    """Only "not found" means that, now or earlier. A repository that is closed to us fails by itself later."""
+    answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    refused = getattr(answer, "status_code", None) in (401, 403, 404)
+    return refused or is_offline_mode() or try_to_load_from_cache(name, file) is not None
 
 
 def refuse_missing_weights(loading_info: Mapping[str, Any], unless: str) -> None:

@@ -3,13 +3,16 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tiny
 import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoModelForSeq2SeqLM, GPT2Config
 
 from eros import ErosError
+from eros.extraction import pretrained
 from eros.model.loading import load_model
 from eros.model.lora import has_adapter, merge_adapter
 from eros.model.settings import Settings
@@ -110,3 +113,19 @@ def test_other_models_and_missing_folders_are_refused(tmp_path):
         load_model(tmp_path)
     with pytest.raises(ErosError, match="runs/none: there is no such folder"):
         load_model("runs/none")
+
+
+@pytest.mark.parametrize("status", [404, 429, 503, None])
+def test_only_not_found_means_that_a_hub_model_has_no_settings(monkeypatch, status):
+    def download(name, file):
+        cause = ConnectionError("down")
+        cause.response = SimpleNamespace(status_code=status) if status else None
+        raise LocalEntryNotFoundError("not in the cache") from cause
+
+    monkeypatch.setattr(pretrained, "hf_hub_download", download)
+    monkeypatch.setattr(pretrained, "is_offline_mode", lambda: False)
+    if status == 404:
+        assert not pretrained.folder_for("me/model", "eros.json").exists()
+    else:
+        with pytest.raises(ErosError, match="did not say whether it has eros"):
+            load_model("me/model")
