@@ -2,7 +2,7 @@
 
 
 def pdf_of(*pages):
-    """Each page is its lines, or None for a picture and no text."""
+    """Each page is its lines, or None for a picture and no text. A line can close its string, to add operators."""
     objects = ["<< /Type /Catalog /Pages 2 0 R >>", "", "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>"]
     kids = []
     for lines in pages:

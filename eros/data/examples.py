@@ -3,8 +3,10 @@
 import hashlib
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from eros.data.columns import Columns
@@ -13,6 +15,7 @@ from eros.extraction.errors import ErosError
 from eros.terminal import log, some
 
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
+_ROWS_MEASURED = 20
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Example:
     summary: str | None = None
     prediction: str | None = None
     row: Row = field(default_factory=dict)
+    references: tuple[str, ...] = ()
+    """All of them, where there are several. `summary` is then the first."""
 
 
 class Examples:
@@ -45,7 +50,8 @@ class Examples:
         skip_blank_rows: bool = False,
         documents: bool = True,
     ) -> None:
-        self._table, self._optional, self._skip = table, optional, skip_blank_rows
+        self._table, self._columns, self._optional, self._skip = table, columns, optional, skip_blank_rows
+        self._takes_several = "summary" in want
         self._names = {
             role: name
             for role in (*["document"] * documents, *need, *want, *optional)
@@ -56,6 +62,7 @@ class Examples:
         for example in self._read(skipped):
             content.update(f"{example.document}\0{example.summary}\0".encode())
         self._count, self.fingerprint = table.count - len(skipped), content.hexdigest()[:16]
+        self._warn_of_a_longer_column()
         if not self._count:
             raise ErosError(
                 f"{table.source}: no usable rows; each has a blank cell in {', '.join(self._names.values())}."
@@ -63,6 +70,20 @@ class Examples:
         if skipped:
             log.warning(
                 f"{table.source}: skipped {len(skipped)} of {table.count} rows with a blank cell ({some(skipped)})."
+            )
+
+    def _warn_of_a_longer_column(self) -> None:
+        """A usual name can mislead: `source` may hold a newspaper's name."""
+        if not (chosen := self._names.get("document")) or self._columns.document:
+            return
+        sizes = Counter[str]()
+        for _, row in islice(self._table.rows, _ROWS_MEASURED):
+            sizes.update({name: len(cell) for name, cell in row.items() if isinstance(cell, str)})
+        unused = [name for name in sizes if name not in self._names.values()]
+        if (longest := max(unused, key=sizes.__getitem__, default=None)) and sizes[longest] > 5 * sizes[chosen] > 0:
+            log.warning(
+                f"{self._table.source}: the documents are read from {chosen!r}, though {longest!r} has far more text. "
+                "Name the right one with --document_column."
             )
 
     def __len__(self) -> int:
@@ -76,7 +97,8 @@ class Examples:
         for number, (place, row) in enumerate(table.rows, start=1):
             row_id = _id(row.get(self._id_column or ""))
             origin = f"{table.source}, {place}" + ("" if row_id is None else f" (id {row_id})")
-            texts = {role: _text(row.get(name), origin, name) for role, name in names.items()}
+            listed = {role: _texts(row.get(name), origin, name) for role, name in names.items()}
+            texts = {role: self._one(role, found, origin) for role, found in listed.items()}
             blank = [
                 role for role, text in texts.items() if text is None or (not text.strip() and role != "prediction")
             ]
@@ -91,7 +113,20 @@ class Examples:
                 continue
             cells = {name: row.get(name) for name in table.header}
             document = texts.pop("document", None) or ""
-            yield Example(number if row_id is None else row_id, document, origin, row=cells, **texts)
+            several = tuple(listed["summary"]) if len(listed.get("summary", ())) > 1 else ()
+            yield Example(
+                number if row_id is None else row_id, document, origin, row=cells, references=several, **texts
+            )
+
+    def _one(self, role: str, texts: list[str], origin: str) -> str | None:
+        if role == "document":
+            return "\n\n".join(texts)
+        if len(texts) > 1 and not (role == "summary" and self._takes_several):
+            raise ErosError(
+                f"{origin}: the column {self._names[role]!r} holds {len(texts)} texts, and one is needed here. "
+                "Join them, or give each a row."
+            )
+        return texts[0] if texts else None
 
 
 def examples_of(table: Table, columns: Columns, *roles: Any, **options: Any) -> list[Example]:
@@ -109,9 +144,16 @@ def _id(cell: Any) -> str | int | None:
     return cell if isinstance(cell, int) else str(cell).strip()
 
 
-def _text(cell: Any, origin: str, column: str) -> str | None:
-    if is_missing(cell):
-        return None
+def _texts(cell: Any, origin: str, column: str) -> list[str]:
+    """A cell is one text, a list of them, or a chat as TRL has it, whose system turn is no part of the text."""
+    if not isinstance(cell, list):
+        return [] if is_missing(cell) else [_text(cell, origin, column)]
+    if all(isinstance(turn, dict) and "role" in turn and "content" in turn for turn in cell):
+        cell = [turn["content"] for turn in cell if turn["role"] != "system"]
+    return [text for item in cell if not is_missing(item) and (text := _text(item, origin, column)).strip()]
+
+
+def _text(cell: Any, origin: str, column: str) -> str:
     if not isinstance(cell, str | int | float):
         raise ErosError(f"{origin}: the column {column!r} holds a {type(cell).__name__}. Make it one text.")
     if _HALF_CHARACTER.search(text := str(cell)):

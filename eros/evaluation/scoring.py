@@ -1,6 +1,8 @@
 """Scores the summaries of examples, whoever wrote them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from eros.data.entity_cache import cached_entities, with_entities
@@ -10,6 +12,7 @@ from eros.evaluation.metrics import Scores, claim_scores, score_row
 from eros.extraction.entity import Entity, Extractor
 from eros.generation.summary import Summary, trace
 from eros.rewards.plugin import Reward
+from eros.rewards.rouge import rouge
 from eros.rewards.scoring import score
 from eros.terminal import each, in_batches
 
@@ -31,7 +34,7 @@ def score_examples(
     examples: Sequence[Example], summaries: Sequence[Summary], extractor: Extractor, matching: str = "text"
 ) -> list[Scores]:
     """The scores of each row. Documents are tagged only where `matching` compares sets."""
-    rows = with_entities(examples, extractor, tag_sources=matching == "sets")
+    rows = with_entities(_best_referenced(examples, summaries), extractor, tag_sources=matching == "sets")
     return [
         score_row(
             (str(summary), summary.entities),
@@ -66,6 +69,7 @@ def custom_scores(
     metrics: Sequence[Reward], examples: Sequence[Example], summaries: Sequence[Summary], extractor: Extractor
 ) -> list[Scores]:
     """Each row's value by functions in the reward convention, as they return it."""
+    examples = _best_referenced(examples, summaries)
     rows, scores = (
         with_entities(examples, extractor, any(m.accepts("source_entities") for m in metrics)),
         list[Scores](),
@@ -75,3 +79,11 @@ def custom_scores(
         by_name = score(metrics, inputs, [examples[at].origin for at in part]).by_name
         scores += [dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True)]
     return scores
+
+
+def _best_referenced(examples: Sequence[Example], summaries: Sequence[Summary]) -> list[Example]:
+    """Of several references, a summary is scored against the nearest by ROUGE-L."""
+    return [
+        replace(e, summary=max(e.references, key=partial(rouge, "rougeL", summary))) if e.references else e
+        for e, summary in zip(examples, summaries, strict=True)
+    ]

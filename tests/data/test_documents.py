@@ -54,6 +54,46 @@ def test_what_looks_like_a_menu_but_is_policy_stays():
     assert read(page, "html").split("\n\n") == expected
 
 
+@pytest.mark.parametrize(
+    ("page", "text"),
+    [
+        ("$40<sup><a>1</a></sup>, 10<sup>-6</sup>, 1<sup>st</sup>, A<sup>[2]</sup>", "$40^1, 10^-6, 1st, A[2]"),
+        ('We <del>never</del> sell<s>, ever</s><i style="text-decoration: line-through">x</i>.', "We sell."),
+        (
+            "<table><tr><td>Email<b></b></td><td>Yes</td><td> </td></tr><tr><td>Photo</td><td></td><td>Yes</td></tr>",
+            "Email | Yes |\n\nPhoto | | Yes",
+        ),
+        (
+            "<table><tr><td rowspan=2>a</td><td colspan=2>b</td><td>c</td></tr><tr><td>d</td><td>e</td></tr>",
+            "a | b | | c\n\n| d | e",
+        ),
+        ('<div id="cookie-notice"><p>Ads.</p><button>Accept</button></div><p>Policy.</p>', "Policy."),
+        ('<div id="cookie-notice"><p>We set two cookies.</p></div>', "We set two cookies."),
+        ("<header><h1>Policy</h1><p>We sell.</p></header>More.", "Policy\n\nWe sell.\n\nMore."),
+        ('<p>Policy.</p><div hidden role="dialog"><p>Sign up for all our many letters.</p></div>', "Policy."),
+    ],
+)
+def test_a_page_says_what_it_shows(page, text, caplog):
+    assert read(page, "html") == text and not caplog.text
+
+
+def test_a_page_that_a_script_reveals_is_read_with_a_warning(caplog):
+    assert read(f"<main>Wait</main><div hidden>{BODY}</div>", "html") == f"Wait\n\n{TEXT}"
+    assert "most of the page is hidden" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("pages", "text"),
+    [
+        ([[r"Caf) Tj [(\302) 440 (e)] TJ ( and it\302s"]], "Café and it´s"),
+        ([["Pay $40) Tj /F 6 Tf 4 Ts (12) Tj /F 10 Tf 0 Ts ( for A4."]], "Pay $40^12 for A4."),
+        ([["We ask Quil-"], ["lon to carry it."]], "We ask Quillon to carry it."),
+    ],
+)
+def test_a_pdf_says_what_it_shows(pages, text):
+    assert read(pdf_of(*pages), "pdf") == text
+
+
 def test_deep_nesting_loses_nothing():
     assert read("<div><span>" * 3000 + "Acme", "html") == "Acme"
     assert read("> " * 60 + "Acme", "markdown") == "Acme"

@@ -136,7 +136,8 @@ def test_a_blank_cell_is_an_error_or_a_counted_skip(read, caplog, name, content,
         ("a.csv", bytes(range(256)), "not text"),
         ("a.jsonl", lines() + '{"id": "c", "docu\n' + lines(), "a.jsonl, line 3: broken or cut-off JSON"),
         ("a.jsonl", lines() + "[1]\n", "line 3: found \\[1\\], not an object"),
-        ("a.jsonl", '{"document": ["a"], "summary": "b"}\n', "the column 'document' holds a list"),
+        ("a.jsonl", '{"document": [["a"]], "summary": "b"}\n', "the column 'document' holds a list"),
+        ("a.jsonl", '{"document": "a", "summary": ["b", "c"]}\n', "the column 'summary' holds 2 texts"),
         ("a.parquet", "nonsense", "cannot read it as Parquet"),
         ("a.xlsx", "nonsense", "not a table that eros reads"),
         ("none.csv", None, "no such file"),
@@ -146,6 +147,30 @@ def test_a_blank_cell_is_an_error_or_a_counted_skip(read, caplog, name, content,
 def test_a_broken_file_is_an_error_that_says_where(read, name, content, message):
     with pytest.raises(ErosError, match=message):
         read(name, content)
+
+
+def test_a_list_of_documents_is_joined_and_a_chat_is_read_without_its_system_turn(read):
+    def chat(**turns):
+        return [{"role": role, "content": content} for role, content in turns.items()]
+
+    assert read("a.jsonl", lines([{"document": ["One.", None, "Two."], "summary": ["s"]}])) == [
+        [1, "One.\n\nTwo.", "s"]
+    ]
+    row = {"prompt": chat(system="Be brief.", user="Text."), "completion": chat(assistant="Gist.")}
+    assert read("b.jsonl", lines([row])) == [[1, "Text.", "Gist."]]
+
+
+def test_several_references_score_by_the_best(eros, extractor, tmp_path):
+    row = {"document": "Acme pays Cobalt.", "summary": ["A shop pays.", "Acme pays."], "prediction": "Acme pays."}
+    (tmp_path / "a.jsonl").write_text(lines([row]))
+    scores = json.loads(eros("evaluate", tmp_path / "a.jsonl", "--extractor", extractor, "--json").out)
+    assert (scores["rouge2"], scores["sum_p"]) == (100, 100)
+
+
+def test_a_document_column_that_looks_wrong_is_named(read, caplog):
+    content = delimited(["source", "story", "summary"], [["BBC", "Acme pays Cobalt every day.", "s"]])
+    assert read("a.csv", content, Columns(document="source")) and not caplog.text
+    assert read("a.csv") and "read from 'source', though 'story' has far more text" in caplog.text
 
 
 def test_other_columns_can_be_named(read):

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import pypdfium2
 
+from eros.data.documents.pdf_characters import page_characters
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.sentences import has_final_stop
 from eros.terminal import log, some
@@ -16,6 +17,8 @@ MAX_PAGES = 2000
 _MIN_LETTERS = 40
 """A page with a picture and fewer letters than this is taken for a scan: a stamp or a page number is no text."""
 _BROKEN_WORD = re.compile(r"(\w+)[\x02\ufffe]\s*(\w+)")
+_AFTER_SUPERSCRIPT = re.compile(r"(\^\d+)\r\n(?=[ .,;])")
+"""pdfium takes the way back down for a new line."""
 _LIGATURE = re.compile(r"[\ufb00-\ufb06]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe]")
 _LIST_ITEM = re.compile(r"[•◦▪●○■–*-]\s|\(?(?:\d{1,2}|[a-z])[.)]\s")
@@ -43,7 +46,7 @@ def pdf_text(data: bytes, source: str) -> str:
 def _read_page(page: pypdfium2.PdfPage) -> tuple[list[str], bool]:
     """Its lines, and whether it is a scan."""
     with closing(page):
-        text = page.get_textpage().get_text_range()
+        text = _AFTER_SUPERSCRIPT.sub(r"\1", page_characters(page.get_textpage()))
         pictures = page.get_objects(filter=[pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])
         scan = sum(map(str.isalpha, text)) < _MIN_LETTERS and next(pictures, None) is not None
     return [" ".join(line.split()) for line in text.splitlines() if line.strip()], scan
@@ -79,6 +82,8 @@ def _paragraphs(lines: list[str]) -> str:
     for line, following in pairwise(lines):
         full = len(line) + len(following.partition(" ")[0]) > (0.95 if _is_closed(line) else 0.8) * width
         runs_on = (full or following[0].islower()) and not _LIST_ITEM.match(following)
+        if re.search(r"\w-\Z", line[-2:]) and following[0].islower():  # pdfium marks no hyphen at a page's end.
+            parts[-1] = parts[-1][:-1] + "\ufffe"
         parts += [" " if runs_on else "\n\n", following]
     return "".join(parts)
 

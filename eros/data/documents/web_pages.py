@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from bs4 import BeautifulSoup, NavigableString, ParserRejectedMarkup, Tag
 
 from eros.extraction.errors import ErosError, first_line
+from eros.terminal import log
 
 _NEVER_TEXT = set(
     "audio canvas datalist iframe noscript object script select style svg template textarea title video".split()
@@ -18,6 +19,11 @@ _ROLES = set("alertdialog banner complementary contentinfo dialog menu menubar n
 _BANNER = re.compile(
     r"(?:cookie|consent|gdpr)[-_]?(?:banner|bar|popup|modal)|onetrust-consent|sr-only|visually-?hidden", re.I
 )
+_ABOUT_CONSENT = re.compile(r"cookie|consent|gdpr", re.I)
+_ACCEPT = re.compile(r"\s*(?:i )?(?:accept|agree|allow|got it|ok|understand|reject|decline)\b", re.I)
+_STRUCK = re.compile(r"text-decoration[\w-]*\s*:[^;]*line-through", re.I)
+_RAISED = re.compile(r"(?!(?:st|nd|rd|th)\s*\Z)[\w+−-]")
+"""A superscript that would join what is before it. The "st" of "1st" should."""
 _MENU = re.compile(
     r"(?:^|[-_\s])(?:nav|navbar|navigation|menu|breadcrumbs?|sidebar|footer|toc|skip|share|social)(?:$|[-_\s])", re.I
 )
@@ -30,7 +36,8 @@ _BLOCKS = _HEADINGS | set(
     "header hr legend li main ol p pre section summary table tr ul".split()
 )
 _CELLS = {"td", "th"}
-_PARAGRAPH, _LINE, _CELL = "\0p", "\0l", "\0c"
+_MOST_SPANNED = 20
+_PARAGRAPH, _LINE, _CELL, _EMPTY = "\0p", "\0l", "\0c", "\0e"
 """Stand for breaks until the page's own white space is collapsed. Text with NUL in it is refused earlier."""
 
 
@@ -44,6 +51,57 @@ def page_text(html: str, source: str, whole: bool = False) -> str:
             page = BeautifulSoup(html, "html.parser")
         except ParserRejectedMarkup as error:
             raise ErosError(f"{source}: cannot read it as HTML ({first_line(error)}). Save it again.") from error
+    for struck in page.find_all(_is_struck):
+        struck.extract()
+    for raised in page.find_all("sup"):
+        if _RAISED.match(raised.get_text()):
+            raised.insert(0, "^")
+    for table in page.find_all("table"):
+        _keep_columns(page, table)
+    text = _text(page, whole)
+    hidden = [tag for tag in page.find_all(_is_hidden) if not whole and tag.name not in _NEVER_TEXT and tag.find("p")]
+    if any(_prose(tag) > len(text) for tag in hidden):
+        for tag in [*hidden, *page.find_all(_is_main)]:
+            tag.name = "section"
+            tag.attrs = {
+                name: value for name, value in tag.attrs.items() if name in ("class", "id") or value == "dialog"
+            }
+        if len(revealed := _text(page, whole)) > 2 * len(text):
+            log.warning(f"{source}: most of the page is hidden until a script shows it, so its hidden parts are read.")
+            return revealed
+    return text
+
+
+def _is_struck(tag: Tag) -> bool:
+    return tag.name in ("del", "s", "strike") or bool(_STRUCK.search(str(tag.get("style", ""))))
+
+
+def _is_hidden(tag: Tag) -> bool:
+    return tag.has_attr("hidden") or bool(_HIDDEN.search(str(tag.get("style", ""))))
+
+
+def _keep_columns(page: BeautifulSoup, table: Tag) -> None:
+    """Gives a place to each cell that is empty or spanned, unless the table only lays out a page."""
+    if table.find(["table", *_HEADINGS]) or len(rows := table.find_all("tr")) < 2:
+        return
+    covered: dict[int, int] = {}  # For each column, the first row that no cell from above reaches.
+    for number, row in enumerate(rows):
+        column, last_end = 0, 0
+        for cell in row.find_all(_CELLS, recursive=False):
+            while covered.get(column, 0) > number:
+                column += 1
+            for _ in range(column - last_end):
+                cell.insert_before(page.new_tag("td", string=_EMPTY))
+            cell.append(_EMPTY)
+            wide, high = (str(cell.get(name, "")) for name in ("colspan", "rowspan"))
+            width, height = (
+                min(int(n), _MOST_SPANNED) if re.fullmatch("[1-9][0-9]{0,3}", n) else 1 for n in (wide, high)
+            )
+            covered |= dict.fromkeys(range(column, column + width), number + height)
+            column, last_end = column + width, column + 1
+
+
+def _text(page: BeautifulSoup, whole: bool) -> str:
     mains = [] if whole else [tag for tag in page.find_all(_is_main) if not tag.find_parent(_is_main)]
     parts = [_tidy("".join(_pieces(main, whole))) for main in mains if not main.has_attr("hidden")]
     return "\n\n".join(filter(None, parts)) or _tidy("".join(_pieces(page, whole)))
@@ -105,13 +163,16 @@ def _looks_like_furniture(tag: Tag, within: frozenset[str]) -> bool:
     names = " ".join([*tag.get_attribute_list("class"), *tag.get_attribute_list("id")])
     if tag.name in _AROUND_THE_TEXT or tag.get("role") in _ROLES or _BANNER.search(names):
         return True
-    if tag.name in _OF_THE_SITE and "text" not in within:
+    about_consent = _ABOUT_CONSENT.search(names) and "text" not in within and _paragraphs(tag) <= 3
+    if about_consent and any(_ACCEPT.match(control.get_text()) for control in tag.find_all(["a", "button"])):
         return True
+    if tag.name in _OF_THE_SITE and "text" not in within:
+        return not (tag.name == "header" and tag.find("p"))
     if tag.name == "a" and _JUMP.fullmatch(tag.get_text(strip=True)):
         return True
     if tag.name == "button":  # One that unfolds a section is that section's heading.
         return "heading" not in within and not (tag.has_attr("aria-controls") and "text" in within)
-    if tag.has_attr("hidden") or _HIDDEN.search(str(tag.get("style", ""))):
+    if _is_hidden(tag):
         folded = tag.get("role") in ("tabpanel", "region") or tag.get("hidden") == "until-found"
         return not (folded or tag.has_attr("aria-labelledby") or _FOLDED.search(names))
     if _MENU.search(names):
@@ -141,9 +202,7 @@ def _share_in_links(tag: Tag, address: str) -> float:
 def _tidy(text: str) -> str:
     paragraphs = []
     for paragraph in text.split(_PARAGRAPH):
-        lines = (
-            " | ".join(filter(None, (" ".join(cell.split()) for cell in line.split(_CELL))))
-            for line in paragraph.split(_LINE)
-        )
-        paragraphs.append("\n".join(filter(None, lines)))
+        rows = (" | ".join(filter(str.strip, line.split(_CELL))) for line in paragraph.split(_LINE))
+        lines = (" ".join(row.replace(_EMPTY, "").split()) for row in rows)
+        paragraphs.append("\n".join(line for line in lines if line.strip("| ")))
     return "\n\n".join(filter(None, paragraphs))
