@@ -5,6 +5,8 @@
 output_dir: runs/checker
 trained_layers: 6
 bf16_if_supported: true
+# People accept many names that a source only implies, and the trained model learns which.
+name_penalty: 1.0
 
 # One pair a pass wastes the least on padding.
 num_train_epochs: 1

@@ -145,10 +145,16 @@ def worst_first(summaries: Sequence[Sequence[Claim]]) -> list[int]:
 
 
 class ClaimScorer:
-    """Asks `entails` once for each passage and claim, however many summaries share them."""
+    """Asks `entails` once for each passage and claim, however many summaries share them.
 
-    def __init__(self, entails: Entails, threshold: float, languages: Collection[str]) -> None:
-        self.entails, self.threshold, self.languages = entails, threshold, languages
+    An entity that the source lacks fails its claim. With `name_penalty`, only one with a digit does, and each other
+    takes that much off the log-odds.
+    """
+
+    def __init__(
+        self, entails: Entails, threshold: float, languages: Collection[str], name_penalty: float | None = None
+    ) -> None:
+        self.entails, self.threshold, self.languages, self.name_penalty = entails, threshold, languages, name_penalty
         self._known: OrderedDict[tuple[str, str], float] = OrderedDict()
 
     def __call__(self, rows: Sequence[tuple[str, str, Sequence[Entity]]]) -> list[list[Claim]]:
@@ -166,14 +172,21 @@ class ClaimScorer:
         evidence = [Evidence(document[start:end], start, end) for start, end in question.evidence[:EVIDENCE_SHOWN]]
         if question.language:
             score, verdict, reason = 0.0, UNVERIFIED, f"the checker does not know the language {question.language!r}"
-        elif question.lacking:
-            # Below any claim that passes, and still in the model's order among those that fail.
-            score, verdict = self._known[question.passage, question.hypothesis] * self.threshold / 2, UNSUPPORTED
-            reason = f"the source lacks {', '.join(map(repr, dict.fromkeys(question.lacking)))}"
         else:
-            score, reason = self._known[question.passage, question.hypothesis], None
+            lacking = list(dict.fromkeys(question.lacking))
+            score = self._with_lacking(self._known[question.passage, question.hypothesis], lacking)
             verdict = SUPPORTED if score >= self.threshold else UNSUPPORTED
+            reason = f"the source lacks {', '.join(map(repr, lacking))}" if lacking else None
         return Claim(summary[slice(*question.span)], *question.span, score, verdict, reason, evidence)
+
+    def _with_lacking(self, probability: float, lacking: Sequence[str]) -> float:
+        if not lacking:
+            return probability
+        if self.name_penalty is None or regex.search(r"\d", "".join(lacking)):
+            # Below any claim that passes, and still in the model's order among those that fail.
+            return probability * self.threshold / 2
+        left = probability * math.exp(-self.name_penalty * len(lacking))
+        return left and left / (left + 1 - probability)
 
     def _probabilities(self, pairs: list[tuple[str, str]]) -> list[float]:
         try:

@@ -27,10 +27,11 @@ from eros.rewards.checks.claims import ClaimScorer, Entails
 log = logging.getLogger("eros")
 
 DEFAULT_CHECKER = "nli:MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
-DEFAULT_THRESHOLD = 0.15
+DEFAULT_THRESHOLD = 0.05
 """Of the default checker, chosen on validation rows."""
 SETTINGS_FILE = "checker.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""2 adds `name_penalty`. A checker without one is written as 1."""
 
 _MAX_TOKENS = 512
 _MINICHECK_ANSWERS = [3, 209]
@@ -43,6 +44,8 @@ class Settings:
     """`nli` or `minicheck`: how the model is asked."""
     threshold: float = 0.5
     """A claim is supported from this probability up."""
+    name_penalty: float | None = None
+    """As for `ClaimScorer`."""
 
 
 class EntailmentModel(nn.Module):
@@ -108,7 +111,8 @@ class EntailmentModel(nn.Module):
         """`backbone` is this model's, with any adapter merged."""
         backbone.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
-        write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION, asdict(self.settings))
+        fields = {name: value for name, value in asdict(self.settings).items() if value is not None}
+        write_versioned(folder / SETTINGS_FILE, 2 if "name_penalty" in fields else 1, fields)
 
     def _encode(self, passage: str, claim: str) -> dict[str, list[int]]:
         options = {"split_special_tokens": True, "verbose": False}
@@ -157,4 +161,4 @@ def load_claim_scorer(
     model = load_entailment_model(str(checker) if checker else None, fastest_dtype(target)).to(target)
     set_kernels(model, use_kernels)
     entails = partial(model.probabilities, batch_size=batch_size)
-    return ClaimScorer(entails, threshold or model.settings.threshold, known)
+    return ClaimScorer(entails, threshold or model.settings.threshold, known, model.settings.name_penalty)

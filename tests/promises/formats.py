@@ -1,6 +1,6 @@
 """Makes a release's fixtures, and says what it gets from them. With that release on PYTHONPATH, and tests/ after it:
 
-    python tests/promises/formats.py tests/promises/stored/NAME.json sft lora ppo eepd picker checker dpo
+    python tests/promises/formats.py tests/promises/stored/NAME.json sft lora ppo eepd picker checker checker2 dpo
 
 A stored file is never made again: a later release must get the same from it.
 """
@@ -44,7 +44,8 @@ def trainer(name, root):
     if name == "eepd":
         args = ExtractorConfig(model_name_or_path=root / "encoder", max_span_words=3, **common)
         return ExtractorTrainer(args=args, train_dataset=tiny.labeled(12))
-    if name == "checker":
+    if name.startswith("checker"):
+        common |= {"name_penalty": 1.5} if name == "checker2" else {}
         start, extractor = tiny.save_nli(root / "nli"), tiny.save_extractor(root / "tagger")
         args = CheckerConfig(model_name_or_path=start, extractor=extractor, **common)
         return CheckerTrainer(args=args, train_dataset=tiny.judged())
@@ -67,9 +68,10 @@ def observe(name, root):
     documents = [row["document"] for row in tiny.pairs(2)]
     if name == "eepd":
         output = [[entity.text, entity.label] for entity in load_extractor(f"eepd:{root / name}")(documents)[0]]
-    elif name == "checker":
+    elif name.startswith("checker"):
         model = load_entailment_model(str(root / name))
         output = [model.settings.threshold, *(round(p, 3) for p in model.probabilities(documents, ["a", "b"]))]
+        output += [model.settings.name_penalty] if name == "checker2" else []
     else:
         output = [summary.to_dict() for summary in Summarizer.from_pretrained(root / name)(documents)]
     if name == "picker":

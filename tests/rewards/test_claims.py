@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 import tiny
@@ -54,6 +55,20 @@ def test_summaries_that_share_their_weakest_claim_are_ranked_by_the_others():
     checker = Checker(lambda passages, claims: [scores[claim] for claim in claims])
     alone, better, worse = (s.score for s in checker(SOURCE, ["We pay.", "We pay. We sell.", "We buy. We pay."]))
     assert 0.6 == alone > better > worse > 0.6 - 1e-6
+
+
+def test_a_checker_with_a_name_penalty_weighs_a_lacking_name_and_still_fails_a_lacking_value(tmp_path):
+    model = load_entailment_model(tiny.save_nli(tmp_path / "nli"))
+    found = {}
+    for penalty in (None, 0.0, 1.0):
+        model.settings.name_penalty = penalty
+        model.save(tmp_path / "nli", model.backbone)
+        checker = Checker(tmp_path / "nli")
+        checker._scorer.entails = lambda passages, claims: [0.8] * len(claims)
+        found[penalty] = [s.claims[0] for s in checker(SOURCE, ["Microsoft pays.", "Google sells it for $400."])]
+    assert [name.score for name, _ in found.values()] == pytest.approx([0.2, 0.8, 4 / (4 + math.e)])
+    assert [claim.verdict for claim in found[1.0]] == ["supported", "unsupported"]
+    assert found[1.0][0].reason == "the source lacks 'Microsoft'"
 
 
 def test_a_value_is_checked_even_if_the_extractor_knows_none():

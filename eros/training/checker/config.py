@@ -27,11 +27,14 @@ class CheckerConfig(RunConfig):
     metric_for_best_model: str = option("auc", "The validation score that picks the best checkpoint.")
     pair_weight: float = option(1.0, "The weight of ranking a true summary above its false partner.")
     synthetic_errors: int = option(1, "False copies made of each document, or true summary without a partner.")
+    name_penalty: float | None = option(
+        None, "What a name that the source lacks takes off a claim's log-odds. Default: it fails the claim."
+    )
     trained_layers: int | None = option(None, "Train only this many of the top layers. Default: all weights.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        at_least(self, 0, "pair_weight", "synthetic_errors")
+        at_least(self, 0, "pair_weight", "synthetic_errors", "name_penalty")
         at_least(self, 1, "trained_layers")
 
     @property

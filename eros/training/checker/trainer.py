@@ -119,8 +119,8 @@ class CheckerTrainer(SupervisedTrainer):
 
     def _score(self, rows: Sequence[LabeledSummary], calibrate: bool) -> tuple[Any, Any, Scores]:
         engine, settings, mine = self._engine, self.model.settings, []
-        # With the lowest threshold, a claim that lacks an entity scores below every threshold that can be chosen.
-        scorer = ClaimScorer(self.model.probabilities, 1e-4, ("en",))
+        # With the lowest threshold, a claim that an entity fails scores below every threshold that can be chosen.
+        scorer = ClaimScorer(self.model.probabilities, 1e-4, ("en",), settings.name_penalty)
         with engine.gathered_parameters(), distributed.synchronized_errors(), self._signals.abandonable():
             for part in in_batches(distributed.shard(len(rows)), self.args.per_device_eval_batch_size, "Validating"):
                 documents, texts = zip(
@@ -163,6 +163,8 @@ def _starting_model(args: CheckerConfig) -> EntailmentModel:
     is_spec = name.startswith(("nli:", "minicheck:")) or (folder_for(name, SETTINGS_FILE) / SETTINGS_FILE).exists()
     model = load_entailment_model(name if is_spec else f"nli:{name}")
     args.model_name_or_path = name.removeprefix("nli:")
+    if args.name_penalty is not None:
+        model.settings.name_penalty = args.name_penalty
     if config := lora_config(args):
         if args.trained_layers:
             raise ErosError("trained_layers and use_peft both say which weights to train. Keep one.")
