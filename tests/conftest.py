@@ -83,6 +83,7 @@ def ppo(trained, extractor, tmp_path):
             "learning_rate": 1e-3,
             "temperature": 1.5,
             "max_target_length": 12,
+            "num_generations": 1 if options.get("advantage_estimator", "gae") == "gae" else None,
             "use_cpu": True,
         } | options
         args = PPOConfig(output_dir=tmp_path / name, extractor=extractor, **options)

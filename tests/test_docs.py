@@ -76,6 +76,9 @@ def files(bart, trained, tmp_path_factory):
     tiny.save_nli(folder / DEFAULT_CHECKER.removeprefix("nli:"), favoring="entailment")
     for name in ("train", "validation", "test"):
         tiny.write_jsonl(folder / f"defacto/{name}.jsonl", tiny.judged(4))
+    words, causal = tiny.tokenizer("bart"), folder / "distilbert/distilgpt2"
+    GPT2LMHeadModel(GPT2Config(vocab_size=len(words), n_embd=8, n_layer=1, n_head=1)).save_pretrained(causal)
+    words.save_pretrained(causal)
     (folder / "summary.txt").write_text(rows[0]["summary"])
     (folder / "drugs.txt").write_text("insulin\tDRUG")
     (folder / "my.yaml").write_text("train_file: train.csv")
@@ -87,13 +90,17 @@ def files(bart, trained, tmp_path_factory):
 
 def python_names(monkeypatch):
     """What the examples leave to the reader."""
-    rows, words = tiny.pairs(4), tiny.tokenizer("bart")
+    rows = tiny.pairs(4)
     documents, references = ([row[name] for row in rows] for name in ("document", "summary"))
-    GPT2LMHeadModel(GPT2Config(vocab_size=len(words), n_embd=8, n_layer=1, n_head=1)).save_pretrained("lm")
-    words.save_pretrained("lm")
     monkeypatch.setattr("transformers.training_args.is_torch_bf16_gpu_available", lambda: True)  # GRPO's default.
     return {
-        **{"train": rows, "validation": rows, "texts": documents, "documents": documents, "model": "lm"},
+        **{
+            "train": rows,
+            "validation": rows,
+            "texts": documents,
+            "documents": documents,
+            "model": "distilbert/distilgpt2",
+        },
         **{"summaries": references, "references": references},
         "rows": datasets.Dataset.from_list([row | {"prompt": "x"} for row in rows]),
         "my_reward": lambda completions, **kwargs: list(map(len, completions)),
@@ -110,7 +117,9 @@ def run(eros, words):
     assert result.status == 0, f"{shlex.join(words)}\n{result.err}"
     written = {path for path, stamp in stamps().items() if before.get(path) != stamp and path.stat().st_size}
     assert {Path(name) for flag, name in pairwise(words) if flag in OUTPUT_FLAGS} <= written
-    if trains or words[0] == "merge":
+    if "--dry_run" in words:
+        assert not written and "steps: 1," in result.out
+    elif trains or words[0] == "merge":
         folder = Path(parse_config(CONFIGS[words[0]], words[1:]).output_dir if trains else words[2])
         assert any(path.parent == folder and path.suffix == ".safetensors" for path in written), words
         assert not trains or [row["step"] for row in tiny.read_jsonl(folder / "metrics.jsonl")] == [1]

@@ -54,6 +54,7 @@ def every_other_document(completions, id, **kwargs):
 def ppo(folders, model=None, rewards=(length, "src_p"), **options):
     settings = {"per_device_train_batch_size": 6 // distributed.world_size(), "num_mini_batches": 4, "temperature": 1.5}
     settings |= {"gradient_accumulation_steps": 2, "target_kl": 0.01, "horizon": 10, "max_source_length": 900}
+    settings |= {"num_generations": 1}
     return PPOTrainer(model or folders["trained"], rewards, PPOConfig(**COMMON | settings | options), ROWS, ROWS[:7])
 
 
@@ -81,7 +82,7 @@ ALIKE = {
     "sft-lora": (sft, {"use_peft": True, "activation_checkpointing": True}),
     "ppo": (ppo, {}),
     "ppo-lora": (ppo, {"use_peft": True, "freeze_encoder": True, "num_generations": 2}),
-    "grpo": (ppo, {"advantage_estimator": "grpo", "max_steps": 2}),
+    "grpo": (ppo, {"advantage_estimator": "grpo", "num_generations": 4, "max_steps": 2}),
     "dpo": (dpo, {"max_steps": 3}),
     "t5": (sft, {"model": "t5", "max_steps": 3}),
     "resampled": (ppo, RESAMPLED | {"rewards": (every_other_document,)}),

@@ -71,7 +71,7 @@ def test_sampled_pairs_are_ranked_by_the_rewards_and_the_first_loss_is_log_2(dpo
     trainer.train()
     assert len(trainer.train_dataset) >= 6
     for pair in trainer.train_dataset:
-        names = trainer._documents[pair.row].source.names
+        names = trainer._train_rows[pair.row].source.names
         chosen, rejected = (trainer.model.vocabulary.render(taken, names)[0] for taken in (pair.chosen, pair.rejected))
         assert len(chosen) > len(rejected)
     first, *_, last = tiny.read_jsonl(tmp_path / "dpo/metrics.jsonl")
@@ -102,7 +102,7 @@ def test_rows_that_give_no_pair_are_counted_or_refused(dpo, caplog, tmp_path):
 def test_pairs_under_other_names_and_half_a_pair(dpo):
     rows = [{"document": row["document"], "correction": row["chosen"], "prediction": row["rejected"]} for row in GIVEN]
     renamed = dpo(rows=rows, chosen_column="correction", rejected_column="prediction")
-    assert renamed._make_pairs() == dpo()._make_pairs() != []
+    assert renamed._make_pairs(8) == dpo()._make_pairs(8) != []
     with pytest.raises(ErosError, match=r"no column 'rejected'.*--rejected_column"):
         dpo(rows=rows, chosen_column="correction")
     with pytest.raises(ErosError, match="'chosen' is blank"):

@@ -268,7 +268,7 @@ def test_a_run_whose_kl_runs_away_says_so(ppo, caplog):
 
 def test_a_resumed_run_keeps_the_group_size_that_it_began_with_unless_given_another(ppo):
     ppo(max_steps=1, num_generations=1).train()
-    for steps, given, used in ((2, {}, 1), (3, {"num_generations": 2}, 2)):
-        (trainer := ppo(max_steps=steps, **given)).train(resume_from_checkpoint=True)
+    for steps, given, used in ((2, None, 1), (3, 2, 2)):
+        (trainer := ppo(max_steps=steps, num_generations=given)).train(resume_from_checkpoint=True)
         assert len(trainer._last_samples) == 8 * used
-    assert ppo("new").args.num_generations == 4
+    assert ppo("new", num_generations=None).args.num_generations == 4
