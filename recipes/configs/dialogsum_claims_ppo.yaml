@@ -6,6 +6,7 @@
 model_name_or_path: runs/dialogsum-claims-sft
 output_dir: runs/dialogsum-claims-ppo
 freeze_encoder: true
+bf16_if_supported: true
 
 rewards: [claims, rouge_l=2, coverage, density=2, fluency=2]
 temperature: 0.7

@@ -6,6 +6,7 @@
 model_name_or_path: google/flan-t5-base
 output_dir: runs/dialogsum-claims-sft
 freeze_encoder: true
+bf16_if_supported: true
 
 max_source_length: 512
 max_target_length: 96

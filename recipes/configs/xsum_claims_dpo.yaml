@@ -6,17 +6,18 @@
 model_name_or_path: runs/xsum-claims-sft
 output_dir: runs/xsum-claims-dpo
 freeze_encoder: true
+bf16_if_supported: true
 
-rewards: [claims, rouge_l=2, coverage, density=2, fluency=2]
+rewards: [claims, src_p=0.5, rouge_l=2, coverage=0.5, density, fluency]
 num_generations: 4
-temperature: 0.7
+temperature: 0.6
 
 loss_type: [sigmoid, sft]
 loss_weights: [1.0, 0.2]
 num_train_epochs: 1
 per_device_train_batch_size: 8
-learning_rate: 1.0e-4
-warmup_steps: 10
+learning_rate: 2.0e-4
+warmup_steps: 4
 
 eval_strategy: epoch
 per_device_eval_batch_size: 16

@@ -1,8 +1,9 @@
 # Stage one on XSum, from flan-t5-base, on 2 CPU cores. It has seen XSum's training set.
-# It is untuned, and what it gains has not been measured.
+# docs/results.md has the time and the scores.
 #
+#   eros data filter xsum/train.jsonl xsum/filtered.jsonl
 #   accelerate launch recipes/sft.py --config recipes/configs/xsum_claims_sft.yaml \
-#       --train_file xsum/train.jsonl --validation_file xsum/validation.jsonl
+#       --train_file xsum/filtered.jsonl --validation_file xsum/validation.jsonl
 model_name_or_path: google/flan-t5-base
 output_dir: runs/xsum-claims-sft
 freeze_encoder: true
