@@ -30,8 +30,9 @@ PARTIAL = ".partial-"
 SETTINGS_FILES = (SETTINGS_FILE, eepd.SETTINGS_FILE, entailment.SETTINGS_FILE)
 _WEIGHTS = (HEAD_FILE, PICKER_FILE, eepd.HEAD_FILE, ADAPTER_FILE, "model_adapter.safetensors", "model.safetensors")
 _SHARDS = ("model-*-of-*.safetensors", "model.safetensors.index.json")
-MODEL_PATTERNS = (*SETTINGS_FILES, *_WEIGHTS, *_SHARDS, "adapter_config.json", "config.json", "generation_config.json")
-MODEL_PATTERNS += ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+_CONFIGS = ("adapter_config.json", "config.json", "generation_config.json")
+_TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+MODEL_PATTERNS = (*SETTINGS_FILES, *_WEIGHTS, *_SHARDS, *_CONFIGS, *_TOKENIZER)
 """The files that make a folder a model. Another model's must not stay beside them."""
 RUN_FILES = (METRICS_FILE, SAMPLES_FILE, RESULTS_FILE, VALUE_HEAD_FILE, CARD_FILE, CONFIG_FILE)
 

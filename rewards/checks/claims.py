@@ -170,6 +170,7 @@ class ClaimScorer:
 
     def _claim(self, document: str, summary: str, question: Question) -> Claim:
         evidence = [Evidence(document[start:end], start, end) for start, end in question.evidence[:EVIDENCE_SHOWN]]
+        reason: str | None
         if question.language:
             score, verdict, reason = 0.0, UNVERIFIED, f"the checker does not know the language {question.language!r}"
         else:
