@@ -97,7 +97,7 @@ class Examples:
         for number, (place, row) in enumerate(table.rows, start=1):
             row_id = _id(row.get(self._id_column or ""))
             origin = f"{table.source}, {place}" + ("" if row_id is None else f" (id {row_id})")
-            listed = {role: _texts(row.get(name), origin, name) for role, name in names.items()}
+            listed = {role: cell_texts(row.get(name), origin, name) for role, name in names.items()}
             texts = {role: self._one(role, found, origin) for role, found in listed.items()}
             blank = [
                 role for role, text in texts.items() if text is None or (not text.strip() and role != "prediction")
@@ -144,7 +144,7 @@ def _id(cell: Any) -> str | int | None:
     return cell if isinstance(cell, int) else str(cell).strip()
 
 
-def _texts(cell: Any, origin: str, column: str) -> list[str]:
+def cell_texts(cell: Any, origin: str, column: str) -> list[str]:
     """A cell is one text, a list of them, or a chat as TRL has it, whose system turn is no part of the text."""
     if not isinstance(cell, list):
         return [] if is_missing(cell) else [_text(cell, origin, column)]

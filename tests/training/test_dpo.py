@@ -107,3 +107,9 @@ def test_pairs_under_other_names_and_half_a_pair(dpo):
         dpo(rows=rows, chosen_column="correction")
     with pytest.raises(ErosError, match="'chosen' is blank"):
         dpo(rows=[GIVEN[0] | {"chosen": " "}])
+
+
+def test_a_pair_given_as_chats_is_read_as_its_texts(dpo):
+    roles = ("chosen", "rejected")
+    chats = [row | {name: [{"role": "assistant", "content": row[name]}] for name in roles} for row in GIVEN]
+    assert dpo("chats", rows=chats)._make_pairs(8) == dpo()._make_pairs(8) != []

@@ -16,7 +16,7 @@ from eros import distributed
 from eros.data.alignment import align_target
 from eros.data.batches import PAD, SourceBatch, padded
 from eros.data.columns import Columns
-from eros.data.examples import Examples
+from eros.data.examples import Examples, cell_texts
 from eros.data.preparation import Truncation
 from eros.data.tables import Table
 from eros.extraction.errors import ErosError
@@ -134,7 +134,7 @@ class DPOTrainer(SupervisedTrainer, RewardedTrainer):
         for at in rows:
             row, actions = self._train_rows[at], []
             for column in self._pair_columns:
-                text = str(row.example.row[column]).strip()
+                text = "".join(cell_texts(row.example.row[column], row.example.origin, column)).strip()
                 target = align_target(
                     model.vocabulary, text, [], row.source, model.actions_within(model.max_target_length)
                 )
