@@ -17,6 +17,7 @@ from eros.rewards.checks import entailment
 
 HEAD_FILE = "copy_head.safetensors"
 ADAPTER_FILE = "adapter_model.safetensors"
+UNMERGED_FILE = "model_adapter.safetensors"
 BASE_FOLDER = "base"
 METRICS_FILE = "metrics.jsonl"
 SAMPLES_FILE = "samples.jsonl"
@@ -28,7 +29,7 @@ PARTIAL = ".partial-"
 """Begins the name of a folder that is being written or deleted."""
 
 SETTINGS_FILES = (SETTINGS_FILE, eepd.SETTINGS_FILE, entailment.SETTINGS_FILE)
-_WEIGHTS = (HEAD_FILE, PICKER_FILE, eepd.HEAD_FILE, ADAPTER_FILE, "model_adapter.safetensors", "model.safetensors")
+_WEIGHTS = (HEAD_FILE, PICKER_FILE, eepd.HEAD_FILE, ADAPTER_FILE, UNMERGED_FILE, "model.safetensors")
 _SHARDS = ("model-*-of-*.safetensors", "model.safetensors.index.json")
 _CONFIGS = ("adapter_config.json", "config.json", "generation_config.json")
 _TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
@@ -62,9 +63,13 @@ def own_model_files(folder: Path) -> list[Path]:
     return list(dict.fromkeys(matching(folder, names)))
 
 
+def numbered_checkpoints(folder: Path) -> list[Path]:
+    """All that have a name which a run gives, whoever wrote them."""
+    return [path for path in matching(folder, ["checkpoint-*"]) if checkpoint_step(path) is not None]
+
+
 def own_checkpoints(folder: Path) -> list[Path]:
-    named = (path for path in matching(folder, ["checkpoint-*"]) if checkpoint_step(path) is not None)
-    return [path for path in named if matching(path, SETTINGS_FILES)]
+    return [path for path in numbered_checkpoints(folder) if matching(path, SETTINGS_FILES)]
 
 
 def own_files(folder: Path) -> list[Path]:

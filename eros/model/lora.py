@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from eros.extraction.errors import ErosError, first_line
+from eros.model.folder import UNMERGED_FILE
 from eros.model.spancopy import SpanCopyModel
 
-_UNMERGED_FILE = "model_adapter.safetensors"
 _EMBEDDINGS = {"lm_head", "shared", "embed_tokens"}
 
 
@@ -78,7 +78,7 @@ def merged_for_saving(backbone: nn.Module, folder: Path) -> nn.Module:
     """A copy with any adapter merged. The adapter is written to `folder` too, for a run to resume from."""
     if not isinstance(backbone, PeftModel):
         return backbone
-    save_file(get_peft_model_state_dict(backbone, save_embedding_layers=False), folder / _UNMERGED_FILE)
+    save_file(get_peft_model_state_dict(backbone, save_embedding_layers=False), folder / UNMERGED_FILE)
     return deepcopy(backbone).merge_and_unload()
 
 
@@ -86,7 +86,7 @@ def restore_merged(backbone: nn.Module, stored: nn.Module, folder: Path) -> None
     """Undo `merged_for_saving`. `stored` is the model that was loaded from `folder`."""
     try:
         if isinstance(backbone, PeftModel):
-            set_peft_model_state_dict(backbone, load_file(folder / _UNMERGED_FILE))
+            set_peft_model_state_dict(backbone, load_file(folder / UNMERGED_FILE))
         else:
             backbone.load_state_dict(stored.state_dict())
     except (OSError, RuntimeError, SafetensorError) as error:

@@ -17,8 +17,7 @@ from eros.model.folder import (
     PARTIAL,
     RUN_FILES,
     SAMPLES_FILE,
-    checkpoint_step,
-    matching,
+    numbered_checkpoints,
     own_files,
     refuse_foreign,
     remove,
@@ -89,7 +88,7 @@ def _find_checkpoint(args: RunConfig, wanted: str) -> Path | None:
 def _files_to_replace(args: RunConfig, checkpoint: Path | None, resuming: bool) -> list[Path]:
     """The files of another run in `output_dir`. Raises ErosError unless the user asked to replace them."""
     folder = Path(args.output_dir)
-    numbered = [path.name for path in matching(folder, ["checkpoint-*"]) if checkpoint_step(path) is not None]
+    numbered = [path.name for path in numbered_checkpoints(folder)]
     refuse_foreign(folder, [*MODEL_PATTERNS, *RUN_FILES, *numbered])
     if checkpoint is not None and checkpoint.resolve().parent == folder.resolve():
         return []

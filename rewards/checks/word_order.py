@@ -26,7 +26,7 @@ class WordOrder:
         self.model = model.to(target).eval()
 
     def gain(self, text: str) -> float:
-        """How much likelier it is forwards, in nats a word. That is about 3 for prose, and 0 for a heap of words."""
+        """How much likelier it is forwards, in nats a word. A heap of words gains nothing on average."""
         words = [word.strip(".,;:") for word in text.split()]
         runs = [words[at : at + _RUN_WORDS] for at in range(0, len(words), _RUN_WORDS)]
         return sum(self._difference(run) for run in runs) / max(1, len(words))
