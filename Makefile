@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Modules are compiled at their first import, not at install. If that is not kept, every process compiles torch anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install test lint demo
 

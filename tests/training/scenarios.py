@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import tiny
@@ -104,6 +105,11 @@ def fails_on_last_rank(completions, trainer_state, **kwargs):
 
 def main(folders, out):
     tiny.speed_up()
+    if find_spec("deepspeed"):
+        import deepspeed
+
+        # Or it spends minutes compiling a transport that ZeROEngine switches off.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     for name, (build, options) in (ALIKE | RESUMED).items():
         build(folders, output_dir=out / name, **options).train()
     for name, (build, options) in RESUMED.items():

@@ -53,7 +53,7 @@ class ZeROEngine(Engine):
         self._groups = [list(group["params"]) for group in self.optimizer.param_groups]
         earlier = dict(self.optimizer.state)
         self.optimizer.state.clear()
-        os.environ.setdefault("LOCAL_SIZE", "0")  # Or on CPUs it compiles a shared-memory transport at start.
+        os.environ.setdefault("LOCAL_SIZE", "0")  # Or on CPUs it takes its own shared-memory transport over Gloo.
         config = {
             "train_micro_batch_size_per_gpu": 1,
             "gradient_clipping": self.max_grad_norm if math.isfinite(self.max_grad_norm) else 0,
