@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from eros import auto_hooks as auto_hooks
 from eros.version import __version__ as __version__
 
 if TYPE_CHECKING:

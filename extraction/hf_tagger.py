@@ -1,9 +1,11 @@
 """Entities from a Hugging Face token-classification model."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import transformers
-from transformers import AutoModelForTokenClassification, AutoTokenizer, pipeline
+from transformers import CONFIG_NAME, AutoModelForTokenClassification, AutoTokenizer, pipeline
+from transformers.utils import cached_file
 
 from eros.extraction.entity import Extractor, folder_stamp
 from eros.extraction.errors import ErosError, first_line
@@ -36,7 +38,7 @@ class HuggingFaceTagger(Extractor):
         set_kernels(model, use_kernels)
         self.labels = {name.removeprefix("B-").removeprefix("I-") for name in model.config.id2label.values()} - {"O"}
         self.cased = tokenizer.tokenize("Paris") != tokenizer.tokenize("paris")
-        commit = getattr(model.config, "_commit_hash", None)
+        commit = Path(cached_file(name, CONFIG_NAME) or "").parent.name  # A download's folder is named for it.
         self.fingerprint = f"{self.spec} {commit} {transformers.__version__} {folder_stamp(name)}"
 
     def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:

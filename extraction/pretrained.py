@@ -17,18 +17,20 @@ def means_a_folder(name: str) -> bool:
     return name.startswith(("runs/", ".", "/", "~"))
 
 
-def folder_for(name: str, marker: str) -> Path:
+def folder_for(name: str, marker: str, revision: str | None = None) -> Path:
     """`name` as a path; or, if it is a repository on the Hub that holds the file `marker`, its download."""
     folder = Path(name).expanduser()
     if folder.exists() or means_a_folder(name):
+        if revision:
+            raise ErosError(f"{name} is a folder, which has no revision {revision!r}. Leave the revision out.")
         return folder
     try:
         # The marker's folder is named for its commit, which keeps all the files to one.
-        commit = Path(hf_hub_download(name, marker)).parent.name
+        commit = Path(hf_hub_download(name, marker, revision=revision)).parent.name
     except HFValidationError:
         return folder
     except (EntryNotFoundError, HfHubHTTPError) as error:
-        if _is_absent(error, name, marker):
+        if _is_absent(error, name, marker, revision):
             return folder
         raise ErosError(
             f"{name}: the Hub did not say whether it has {marker} ({first_line(error.__cause__ or error)}), without "
@@ -40,11 +42,11 @@ def folder_for(name: str, marker: str) -> Path:
         raise ErosError(f"{name}: cannot download it from the Hub ({first_line(error)}). Try again.") from error
 
 
-def _is_absent(error: Exception, name: str, file: str) -> bool:
+def _is_absent(error: Exception, name: str, file: str, revision: str | None) -> bool:
     """Only "not found" means that, now or earlier. A repository that is closed to us fails by itself later."""
     answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
     refused = getattr(answer, "status_code", None) in (401, 403, 404)
-    return refused or is_offline_mode() or try_to_load_from_cache(name, file) is not None
+    return refused or is_offline_mode() or try_to_load_from_cache(name, file, revision=revision) is not None
 
 
 def refuse_missing_weights(loading_info: Mapping[str, Any], unless: str) -> None:

@@ -16,6 +16,7 @@ from eros.extraction.words import UNSPACED, WORD_CHARACTER
 _ATTACHES = regex.compile(r"""(?:^|[\s\p{Ps}\p{Pi}\p{Sc}#@¿¡]|(?:^|[\s\p{Ps}#])["']|\S[-/–—])\Z""")
 _UNSPACED = regex.compile(rf"{UNSPACED}|[\u3000-\u303f\uff00-\uff20]")
 _WORD_CHARACTER = regex.compile(WORD_CHARACTER, regex.VERSION1)
+_PEGASUS_LINE_BREAK = "<n>"
 
 
 def space_after(text: str) -> str:
@@ -38,6 +39,7 @@ class Vocabulary:
     def __init__(self, tokenizer: PreTrainedTokenizerBase, size: int, end_id: int) -> None:
         self.tokenizer, self.size, self.end_id = tokenizer, size, end_id
         self._special = set(tokenizer.all_special_ids)
+        self._line_break = tokenizer.get_vocab().get(_PEGASUS_LINE_BREAK)
         self._known = len(tokenizer)
         # Tokenizers drop the space that opens a text, so a piece of one is decoded behind this word.
         self._anchor = self.tokenize("a")[0]
@@ -67,8 +69,12 @@ class Vocabulary:
 
     def text_of(self, tokens: Sequence[int]) -> str:
         """The text of tokens from the middle of a sequence, with its leading space and no special tokens."""
-        ordinary = [token for token in tokens if token < self._known and token not in self._special]
-        return self.tokenizer.decode(self._anchor + ordinary, clean_up_tokenization_spaces=False)[self._anchor_length :]
+        ordinary = [t for t in tokens if t == self._line_break or (t < self._known and t not in self._special)]
+        return self._plain(self.tokenizer.decode(self._anchor + ordinary, clean_up_tokenization_spaces=False))
+
+    def _plain(self, anchored: str) -> str:
+        text = anchored[self._anchor_length :]
+        return text if self._line_break is None else regex.sub(f" ?(?:{_PEGASUS_LINE_BREAK} ?)+", " ", text)
 
     def render(self, actions: Sequence[int], names: Sequence[str]) -> tuple[str, list[Copy]]:
         """The text of `actions`, and where its copies stand. A copy is its name, character for character."""
@@ -135,4 +141,4 @@ class Vocabulary:
             skip_special_tokens=True,
             clean_up_tokenization_spaces=False,
         )
-        return [text[self._anchor_length :] for text in texts] + [""] * (self.size - known)
+        return list(map(self._plain, texts)) + [""] * (self.size - known)

@@ -67,6 +67,7 @@ def generate(
     with model.backbone.decoding():
         sequences = _GenerationAdapter(model, generation, memory).generate(
             encoder_outputs=Memory(memory.last_hidden_state[:, :1]),  # It only counts the rows.
+            cache=model.backbone.new_cache(),
             logits_processor=LogitsProcessorList([NoRepeatBlankLogitsProcessor(model.vocabulary), *processors]),
         )
     end = model.vocabulary.end_id

@@ -70,6 +70,7 @@ class Summarizer:
         cls,
         name: str | Path,
         *,
+        revision: str | None = None,
         device: str | None = None,
         dtype: str = "float32",
         extractor: ExtractorLike | None = None,
@@ -81,7 +82,7 @@ class Summarizer:
         if dtype not in DTYPES:
             raise ErosError(f"dtype is {dtype!r}. Set it to one of {', '.join(DTYPES)}.")
         target = choose_device(device)
-        model = load_model(name, dtype)
+        model = load_model(name, dtype, revision=revision)
         merge_adapter(model)
         set_max_source_length(model, max_source_length)
         set_kernels(model.to(target), use_kernels)

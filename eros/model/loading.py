@@ -4,10 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from peft import PeftModel
+from peft import PeftConfig, PeftModel
+from peft.utils import CONFIG_NAME as ADAPTER_CONFIG
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoTokenizer, GenerationConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from eros.data.windows import MAX_SOURCE_LENGTH
 from eros.extraction.entity import Extractor
@@ -17,6 +18,8 @@ from eros.extraction.pretrained import folder_for, load_pretrained, means_a_fold
 from eros.model.backbones.base import Backbone
 from eros.model.backbones.seq2seq import Seq2SeqBackbone
 from eros.model.folder import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE
+from eros.model.guard import backbone_config, is_guarded
+from eros.model.lora import merge_adapter
 from eros.model.settings import SETTINGS_FILE, Settings
 from eros.model.spancopy import SpanCopyModel
 from eros.model.stored_extractor import from_store, refuse_foreign_code
@@ -26,16 +29,26 @@ _FAMILIES = (Seq2SeqBackbone,)
 
 
 def load_model(
-    name: str | Path, dtype: str = "float32", tokenizer: PreTrainedTokenizerBase | None = None
+    name: str | Path,
+    dtype: str = "float32",
+    tokenizer: PreTrainedTokenizerBase | None = None,
+    revision: str | None = None,
 ) -> SpanCopyModel:
     """Load onto the CPU, in evaluation mode. An adapter stays apart from the weights it adapts."""
     refuse_missing_folder(name)
-    folder = folder_for(str(name), SETTINGS_FILE)
+    folder = folder_for(str(name), SETTINGS_FILE, revision)
     try:
-        if any((folder / part).exists() for part in (SETTINGS_FILE, HEAD_FILE, ADAPTER_FILE)):
+        if (
+            any((folder / part).exists() for part in (SETTINGS_FILE, HEAD_FILE))
+            or is_guarded(folder)
+            or _has_base(folder)
+        ):
             return _load_ours(folder, dtype, tokenizer).eval()
+        if ((adapter := folder_for(str(name), ADAPTER_CONFIG, revision)) / ADAPTER_CONFIG).exists():
+            return _load_adapter(adapter, dtype, tokenizer).eval()
         name = str(folder) if folder.exists() else str(name)
-        return wrap(_load_pretrained(name, dtype), tokenizer or AutoTokenizer.from_pretrained(name)).eval()
+        pretrained = _load_pretrained(name, dtype, revision)
+        return wrap(pretrained, tokenizer or AutoTokenizer.from_pretrained(name, revision=revision)).eval()
     except ErosError:
         raise
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
@@ -61,8 +74,7 @@ def wrap(
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ErosError(f"model {config.name_or_path}: it has no usable tokenizer. Save a tokenizer.json beside it.")
     if settings is None:
-        task = (getattr(config, "task_specific_params", None) or {}).get("summarization", {})
-        settings = Settings(backbone.window, task.get("prefix", ""))
+        settings = Settings(backbone.window, _take_summarization_task(config, generation))
     if generation.decoder_start_token_id is None:
         generation.decoder_start_token_id = tokenizer.pad_token_id
     # One way to state each length. A forced end token would hide that a summary was cut off.
@@ -70,6 +82,7 @@ def wrap(
     generation.max_new_tokens = generation.max_new_tokens or (generation.max_length or default_length + 1) - 1
     generation.min_new_tokens = generation.min_new_tokens or max(0, (generation.min_length or 0) - 1) or None
     generation.max_length = generation.min_length = generation.forced_eos_token_id = None
+    generation.num_return_sequences = None
     model = SpanCopyModel(backbone, tokenizer, settings)
     backbone.verify(torch.tensor([model.opening + model.vocabulary.tokenize("A short test.")[0]], device=model.device))
     return model
@@ -113,8 +126,8 @@ def load_weights(model: SpanCopyModel, folder: Path) -> None:
 def _load_ours(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase | None) -> SpanCopyModel:
     settings = Settings.read(folder)
     settings = replace(settings, extractor=from_store(settings.extractor, folder))
-    adapted = (folder / BASE_FOLDER).exists() or (folder / ADAPTER_FILE).exists()
-    if adapted and not ((folder / BASE_FOLDER).exists() and (folder / ADAPTER_FILE).exists()):
+    adapted = (folder / ADAPTER_CONFIG).exists() or (folder / ADAPTER_FILE).exists()
+    if adapted and not _has_base(folder):
         raise FileNotFoundError(f"a LoRA model needs both {BASE_FOLDER}/ and {ADAPTER_FILE}")
     pretrained = _load_pretrained(str(folder / BASE_FOLDER if adapted else folder), dtype)
     pretrained.generation_config = type(pretrained.generation_config).from_pretrained(folder)
@@ -126,6 +139,38 @@ def _load_ours(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase | No
     return model
 
 
+def _has_base(folder: Path) -> bool:
+    return (folder / ADAPTER_FILE).exists() and (folder / BASE_FOLDER).exists()
+
+
+def _load_adapter(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase | None) -> SpanCopyModel:
+    """A folder that peft wrote, on the model that it names."""
+    config = PeftConfig.from_pretrained(str(folder))
+    if config.is_prompt_learning or not config.base_model_name_or_path:
+        raise ErosError(
+            f"model {folder}: eros takes an adapter that names its base model and can be merged, as LoRA's."
+        )
+    if tokenizer is None and (folder / "tokenizer_config.json").exists():
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+    try:
+        model = load_model(config.base_model_name_or_path, dtype, tokenizer, config.revision)
+    except ErosError as error:
+        raise ErosError(f"adapter {folder}: its base does not load: {error}") from error
+    merge_adapter(model)
+    model.backbone.pretrained = PeftModel.from_pretrained(model.backbone.pretrained, str(folder), torch_device="cpu")
+    return model
+
+
+def _take_summarization_task(config: PreTrainedConfig, generation: GenerationConfig) -> str:
+    """Returns the prefix. A T5 lists each task's decoding too, which fills in what `generation` leaves open."""
+    task = dict((getattr(config, "task_specific_params", None) or {}).get("summarization", {}))
+    prefix = task.pop("prefix", "")
+    for name, value in task.items() if prefix else ():
+        if getattr(generation, name, value) is None:
+            setattr(generation, name, value)
+    return getattr(config, "prefix", None) or prefix
+
+
 def _family(config: PreTrainedConfig) -> type[Backbone]:
     for family in _FAMILIES:
         if family.accepts(config):
@@ -133,8 +178,11 @@ def _family(config: PreTrainedConfig) -> type[Backbone]:
     raise ErosError(f"model {config.name_or_path}: it is not an encoder-decoder. Use a BART, T5 or PEGASUS model.")
 
 
-def _load_pretrained(name: str, dtype: str) -> PreTrainedModel:
-    pretrained, loaded = load_pretrained(_family(AutoConfig.from_pretrained(name)).auto_class, name, dtype=dtype)
+def _load_pretrained(name: str, dtype: str, revision: str | None = None) -> PreTrainedModel:
+    config = backbone_config(name, revision)
+    pretrained, loaded = load_pretrained(
+        _family(config).auto_class, name, config=config, dtype=dtype, revision=revision
+    )
     refuse_missing_weights(loaded, unless="embed_positions")  # PEGASUS computes its position table.
     return pretrained
 

@@ -14,6 +14,7 @@ from peft import get_base_model_state_dict
 from safetensors.torch import save_file
 
 from eros.model.folder import BASE_FOLDER, HEAD_FILE, PARTIAL, SETTINGS_FILES, replacing_model
+from eros.model.guard import write_guard
 from eros.model.lora import has_adapter
 from eros.model.spancopy import SpanCopyModel
 from eros.model.stored_extractor import to_store
@@ -58,7 +59,9 @@ def save_model(model: SpanCopyModel, folder: Path) -> None:
             else:
                 write(scratch / name)
         _write_trained_parts(model, scratch)
-        replace(model.settings, extractor=spec).write(scratch)
+        if guarded := bool(model.head or model.settings.picker or has_adapter(model)):
+            write_guard(scratch, model.backbone.config)
+        replace(model.settings, extractor=spec).write(scratch, guarded)
     for name, (key, _) in fixed.items():
         earlier[key] = (folder / name).resolve(), (folder / name).stat().st_mtime_ns
 

@@ -15,8 +15,8 @@ from eros.extraction.loading import DEFAULT_EXTRACTOR, parse_spec
 from eros.extraction.versioned import read_versioned, write_versioned
 from eros.model.heads.copy import COPY_HEADS
 
-FORMAT_VERSION = 3
-"""2 adds the picker; 3 its `legacy_splitting`, and term lists and functions as extractors.
+FORMAT_VERSION = 4
+"""2 adds the picker; 3 its `legacy_splitting`, and term lists and functions as extractors; 4 the `guard`.
 
 A model is written in the lowest version that holds it, so that as many releases as possible open it.
 """
@@ -33,15 +33,15 @@ class Settings:
     extractor: str = DEFAULT_EXTRACTOR
     picker: Picker | None = None
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, guarded: bool = False) -> None:
         fields = dict(vars(self))
         if picker := fields.pop("picker"):
             save_file({"weights": picker.weights}, folder / PICKER_FILE)
             fields["picker"] = {"words": picker.words, "growth": picker.growth}
             fields["picker"] |= {} if picker.legacy_splitting else {"legacy_splitting": False}
         kinds = {part.kind for part in parse_spec(self.extractor)}
-        needs_3 = kinds - {"spacy", "hf", "eepd"} or (picker and not picker.legacy_splitting)
-        write_versioned(folder / SETTINGS_FILE, 3 if needs_3 else 2 if picker else 1, fields)
+        version = 4 if guarded or picker else 3 if kinds - {"spacy", "hf", "eepd"} else 1
+        write_versioned(folder / SETTINGS_FILE, version, fields)
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -85,7 +85,7 @@ class SpanCopyModel(nn.Module):
             log.warning(f"the starting model's {part} is dropped, as copy_head and relevance_weight ask.")
         trained, self.head = self.head, None
         if head_class := COPY_HEADS[kind]:
-            self.head = head_class(self.backbone.config.hidden_size, relevance).to(self.device)
+            self.head = head_class(self.backbone.decoder_config.hidden_size, relevance).to(self.device)
             if trained is not None and old.copy_head == kind:
                 self.head.load_state_dict(trained.state_dict(), strict=False)
             self.after_copy[list(self.vocabulary.word_continuations)] = IMPOSSIBLE

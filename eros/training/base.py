@@ -20,6 +20,7 @@ from transformers import (
     TrainerControl,
     TrainerState,
 )
+from transformers.integrations import WandbCallback
 
 from eros import distributed
 from eros.evaluation.metrics import Scores
@@ -36,6 +37,7 @@ from eros.training.launcher import check_launch
 from eros.training.optimizer import parameter_groups
 from eros.training.run_folder import check_output_dir
 from eros.training.strict import StrictTrainer, refuse_arguments
+from eros.training.wandb_model import WandbFolderCallback
 
 ComputeMetrics = Callable[[EvalPrediction], Mapping[str, float]]
 
@@ -106,6 +108,11 @@ class BaseTrainer(StrictTrainer):
         super().__init__(self.model, self.args, callbacks=everyone, **arguments)
         self.optimizer_cls_and_kwargs = optimizer_cls_and_kwargs
         self.remove_callback(PrinterCallback if self.args.disable_tqdm else ProgressCallback)
+        self._wandb = None
+        if any(type(callback) is WandbCallback for callback in self.callback_handler.callbacks):
+            self.remove_callback(WandbCallback)
+            self.add_callback(wandb := WandbFolderCallback())
+            self._wandb = wandb
         self.accelerator.backward = self._engine.backward  # An overridden `training_step` usually calls this.
 
     def get_decay_parameter_names(self, model: nn.Module) -> list[str]:

@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import yaml
+from huggingface_hub import metadata_load
+from huggingface_hub.utils import validate_repo_id
 
 from eros.data.files import replacing
 from eros.data.tables import json_line
+from eros.extraction.pretrained import means_a_folder
 from eros.model.folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, SAMPLES_FILE
 from eros.training.config import RunConfig
 from eros.training.parsing import read_options
@@ -70,8 +74,8 @@ def write_results(folder: Path, results: Mapping[str, Any]) -> None:
 
 def write_card(folder: Path, card: Card, args: RunConfig, stage: str, scores: Mapping[str, float]) -> None:
     about: dict[str, Any] = {"library_name": "eros", "pipeline_tag": card.task, "tags": ["eros", stage.lower()]}
-    if not Path(args.model_name_or_path).exists():
-        about["base_model"] = args.model_name_or_path
+    if base := _hub_origin(args.model_name_or_path):
+        about["base_model"] = base
     about |= {**card.metadata, "tags": [*about["tags"], *card.metadata.get("tags", ())]}
     # A name with a slash ends in the user's own text, a label or a reward, which could break the page.
     plain = {name[5:]: value for name, value in scores.items() if name.startswith("eval_") and "/" not in name}
@@ -82,6 +86,16 @@ def write_card(folder: Path, card: Card, args: RunConfig, stage: str, scores: Ma
         f"---\n{yaml.safe_dump(about)}---\n\n# {card.title}\n\n{card.usage}\n\n| | |\n|---|---|\n{table}\n"
         f"Made with eros {__version__}. `{CONFIG_FILE}` has every option of the run. {card.caveat}\n",
     )
+
+
+def _hub_origin(name: str) -> str | None:
+    """The Hub's name of a starting model; for a folder, the one that its card gives. The Hub refuses a path there."""
+    with suppress(OSError, ValueError, yaml.YAMLError):
+        if (folder := Path(name).expanduser()).exists():
+            name = str((metadata_load(folder / CARD_FILE) or {}).get("base_model", ""))
+        validate_repo_id(name)
+        return None if means_a_folder(name) or Path(name).exists() else name
+    return None
 
 
 def _write(path: Path, text: str) -> None:

@@ -228,8 +228,8 @@ class SummarizerTrainer(LoopTrainer):
                 "Tokens read of a document": model.settings.max_source_length,
                 "Most tokens in a summary": model.max_target_length,
             },
-            caveat="Load the folder with eros: transformers alone leaves out the copy head. A summary can still name "
-            "an entity that its source lacks, or give a real one the wrong role.",
+            caveat="A copy head, a picker or an adapter loads only with eros. A summary can still name an entity that "
+            "its source lacks, or give a real one the wrong role.",
         )
 
 
@@ -247,7 +247,7 @@ def _starting_model(
             raise ErosError("model: it has no name to find a tokenizer by. Pass one as processing_class.")
         model = wrap(given, tokenizer or AutoTokenizer.from_pretrained(given.name_or_path))
     else:
-        model = load_model(args.model_name_or_path, tokenizer=tokenizer)
+        model = load_model(args.model_name_or_path, tokenizer=tokenizer, revision=args.model_revision)
     model.backbone.unfreeze_encoder()
     merge_adapter(model)
     set_max_source_length(model, args.max_source_length)

@@ -10,6 +10,7 @@ from eros.training.config import RunConfig, option
 
 @dataclass
 class SummarizerConfig(RunConfig):
+    model_revision: str | None = option(None, "Of a model on the Hub: a branch, a tag or a commit.")
     summary_column: str | None = option(None, "Found unaided for the usual names.")
     extractor: str | None = option(None, f"{SPEC_FORMS}. Default: the model's, or {DEFAULT_EXTRACTOR}.")
     max_source_length: int | None = option(

@@ -292,6 +292,8 @@ class LoopTrainer(BaseTrainer):
             self._prune()
             if history and distributed.is_main_process():
                 records.write_results(folder, {"step": step, "start": history.get(0), "saved": history.get(step)})
+        if self._wandb and distributed.is_main_process():
+            self._wandb.log_model(folder)
         if self._push_at_end:
             self._notify("on_push_begin")
             if distributed.is_main_process():

@@ -147,7 +147,7 @@ def test_another_sft_keeps_the_picker_unless_told_to_drop_it(sft, picking, tmp_p
     sft("next", model=picking, max_steps=1).train()
     assert repr(Settings.read(tmp_path / "next").picker) == repr(Settings.read(picking).picker)
     sft("next", model=picking, max_steps=1, pick_ratio=0, overwrite_output_dir=True).train()
-    assert json.loads((tmp_path / "next/eros.json").read_text())["format_version"] == 1
+    assert "picker" not in json.loads((tmp_path / "next/eros.json").read_text())
     assert not (tmp_path / "next/picker.safetensors").exists()
 
 

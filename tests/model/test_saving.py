@@ -117,7 +117,7 @@ def test_other_models_and_missing_folders_are_refused(tmp_path):
 
 @pytest.mark.parametrize("status", [404, 429, 503, None])
 def test_only_not_found_means_that_a_hub_model_has_no_settings(monkeypatch, status):
-    def download(name, file):
+    def download(name, file, revision):
         cause = ConnectionError("down")
         cause.response = SimpleNamespace(status_code=status) if status else None
         raise LocalEntryNotFoundError("not in the cache") from cause

@@ -35,6 +35,10 @@ class Backbone(nn.Module, ABC):
         return self.pretrained.config
 
     @property
+    def decoder_config(self) -> PreTrainedConfig:
+        return getattr(self.config, "decoder", None) or self.config
+
+    @property
     def generation_config(self) -> GenerationConfig:
         return self.pretrained.generation_config
 
@@ -49,8 +53,9 @@ class Backbone(nn.Module, ABC):
 
     @property
     def position_limit(self) -> int | None:
-        """The longest window or target that it can take. Relative positions, as in T5, set none."""
-        return getattr(self.config, "max_position_embeddings", None)
+        """The longest target that it can take. Relative positions, as in T5, set none."""
+        config = self.decoder_config
+        return getattr(config, "max_decoder_position_embeddings", getattr(config, "max_position_embeddings", None))
 
     @staticmethod
     @abstractmethod

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from eros.data.batches import PAD
-from eros.model.backbones.packing import Segments, packs
+from eros.model.backbones.packing import PACKED_FAMILIES, Segments, packs
 from eros.terminal import log
 
 _TOKENS_PACKED = 2048
@@ -20,6 +20,8 @@ def encode_rows(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
     """From token ids [S] to states [S, D], for each row. A CPU is spared the padding; a GPU needs the batch."""
     if not rows[0].is_cpu:
         return encode_together(encoder, rows)
+    if encoder.config.model_type not in PACKED_FAMILIES:
+        return [states for row in rows for states in encode_together(encoder, [row])]
     # One look-up for all, since the gradient of each is as large as the whole table. PEGASUS scales outside it.
     table = encoder.embed_tokens(torch.cat(rows)) * getattr(encoder, "embed_scale", 1.0)
     waiting, states = list(table.split(list(map(len, rows)))), []
@@ -33,11 +35,19 @@ def encode_rows(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
     return states
 
 
-def encode_together(encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
+def encode_together(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
     """As `encode_rows`, in one padded batch."""
     ids = pad_sequence(rows, batch_first=True, padding_value=PAD)
-    states = encoder(input_ids=ids.clamp(min=0), attention_mask=ids != PAD).last_hidden_state
+    options = {"attention_mask": (ids != PAD).long(), **global_attention(encoder.config, ids)}
+    states = encoder(input_ids=ids.clamp(min=0), **options).last_hidden_state
     return [row_states[: len(row)] for row_states, row in zip(states, rows, strict=True)]
+
+
+def global_attention(config: Any, ids: Tensor) -> dict[str, Tensor]:
+    """LED summarizes with its first token attending to all the others, and they to it (Beltagy et al., 2020)."""
+    if config.model_type != "led":
+        return {}
+    return {"global_attention_mask": (torch.arange(ids.shape[1], device=ids.device) == 0).long().expand_as(ids)}
 
 
 class StateCache:

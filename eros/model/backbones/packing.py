@@ -21,7 +21,7 @@ _SCORES_KEPT = 2**20
 _CROSS_SCORES_KEPT = 2**26
 """Unless they are a decoder layer's, and no more than this for all sources. The fused kernel takes twice as long."""
 _NAME = "eros_packed_sdpa"
-_FAMILIES = ("bart", "pegasus", "t5")
+PACKED_FAMILIES = ("bart", "pegasus", "t5")
 _PACKED_ENCODERS = ("bart", "pegasus")
 """Those whose positions are added before the first layer. T5's are part of its self-attention."""
 
@@ -43,7 +43,7 @@ class Segments:
 def allow_packing(backbone: PreTrainedModel) -> None:
     config = backbone.config
     drops_layers = getattr(config, "encoder_layerdrop", 0)
-    if config.model_type not in _FAMILIES or config._attn_implementation != "sdpa" or drops_layers:
+    if config.model_type not in PACKED_FAMILIES or config._attn_implementation != "sdpa" or drops_layers:
         return
     for part in (backbone, backbone.get_encoder(), backbone.get_decoder()):  # T5's each have a config of their own.
         part.set_attn_implementation(_NAME)

@@ -15,13 +15,15 @@ from eros.extraction.errors import ErosError
 from eros.model.backbones.attention import cross_attention_cache, empty_cache
 from eros.model.backbones.base import Backbone
 from eros.model.backbones.embeddings import output_logits, sparse_lookups
-from eros.model.backbones.encoder import StateCache, encode_rows
+from eros.model.backbones.encoder import StateCache, encode_rows, global_attention
 from eros.model.backbones.packing import Segments, allow_packing, packs
 from eros.model.memory import Memory
 
-_TESTED_TYPES = ("bart", "t5", "pegasus")
+_TRUSTED_TYPES = ("bart", "t5", "pegasus")
+"""Any other is compared with its own forward pass when it is loaded."""
+_RELATIVE_WINDOWS = {"longt5": 4096}
 _T5_WINDOW = 512
-"""The length that T5 was trained on."""
+"""Relative positions set no limit, so these are the lengths that the models were trained on."""
 
 
 class Seq2SeqBackbone(Backbone):
@@ -42,7 +44,9 @@ class Seq2SeqBackbone(Backbone):
 
     @property
     def window(self) -> int:
-        return self.position_limit or _T5_WINDOW
+        config = self.config
+        limit = getattr(config, "max_encoder_position_embeddings", self.position_limit)
+        return limit or _RELATIVE_WINDOWS.get(config.model_type, _T5_WINDOW)
 
     @property
     def decoder_prompt(self) -> list[int]:
@@ -51,14 +55,21 @@ class Seq2SeqBackbone(Backbone):
 
     @torch.no_grad()
     def verify(self, ids: Tensor) -> None:
-        if self.config.model_type in _TESTED_TYPES:
+        if self.config.model_type in _TRUSTED_TYPES:
             return
+        if getattr(self.config, "attention_type", None) == "block_sparse":
+            raise ErosError(
+                f"eros cannot run {self.config.model_type} with block-sparse attention, whose result depends on the "
+                'padding and on earlier inputs. Use LED or LongT5, or set "attention_type": "original_full" in its '
+                "config.json."
+            )
         try:
-            own = self.eval().pretrained(input_ids=ids, decoder_input_ids=ids).logits[0].float()
+            inputs = {"input_ids": ids, "decoder_input_ids": ids, **global_attention(self.config, ids)}
+            own = self.eval().pretrained(**inputs).logits[0].float()
             states = encode_rows(self.pretrained.get_encoder(), list(ids))[0][None]
             ours = self.logits(self.decode(self.embed(ids), Memory(states), None)[0])
             same = torch.allclose(ours, own, atol=1e-2, rtol=1e-2)
-        except (AttributeError, TypeError, ValueError):
+        except (AttributeError, TypeError, ValueError, RuntimeError, IndexError):
             same = False
         if not same:
             raise ErosError(f"eros cannot run {self.config.model_type} models. Use BART, T5 or PEGASUS.")
@@ -96,6 +107,8 @@ class Seq2SeqBackbone(Backbone):
         if getattr(self.config, "scale_decoder_outputs", False):
             hidden = hidden * hidden.shape[-1] ** -0.5
         logits = output_logits(self.pretrained.get_output_embeddings(), hidden).float()
+        if cap := getattr(self.decoder_config, "final_logit_softcapping", None):
+            logits = cap * (logits / cap).tanh()
         bias = getattr(self.pretrained, "final_logits_bias", None)
         return logits if bias is None else logits.add_(bias)
 

@@ -19,7 +19,7 @@ class Policy(nn.Module):
     def __init__(self, model: SpanCopyModel, temperature: float, critic: bool = True) -> None:
         super().__init__()
         self.model, self.temperature = model, temperature
-        self.value_head = ValueHead(model.backbone.config.hidden_size).requires_grad_(critic)
+        self.value_head = ValueHead(model.backbone.decoder_config.hidden_size).requires_grad_(critic)
         switch_off_dropout(model)
 
     def forward(self, sources: SourceBatch, actions: Tensor, documents: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,41 @@
+"""Keeps plain transformers and peft from loading a part of a model as if it were the whole.
+
+They know nothing of a copy head or a picker, and would look for an adapter's weights under the name of a model that
+stage one has changed since. So such a folder's `config.json` names a type and a file of weights that they cannot find.
+"""
+
+import json
+from pathlib import Path
+
+from peft.utils import CONFIG_NAME as ADAPTER_CONFIG
+from transformers import CONFIG_NAME, AutoConfig, PreTrainedConfig
+
+from eros.auto_hooks import MODEL_TYPE
+
+# Both are written to be read in those libraries' errors.
+_WEIGHTS = "this model loads whole only with eros.safetensors"
+_BASE = "this adapter loads only with eros, or after `eros merge`"
+
+
+def write_guard(folder: Path, backbone: PreTrainedConfig) -> None:
+    config = json.loads(backbone.to_json_string()) | {"backbone_type": backbone.model_type}
+    config |= {"model_type": MODEL_TYPE, "transformers_weights": _WEIGHTS}
+    (folder / CONFIG_NAME).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    if (adapter := folder / ADAPTER_CONFIG).exists():
+        fields = json.loads(adapter.read_bytes()) | {"base_model_name_or_path": _BASE}
+        adapter.write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
+
+
+def backbone_config(name: str, revision: str | None = None) -> PreTrainedConfig:
+    """That of any folder or Hub model, guarded or not."""
+    fields = PreTrainedConfig.get_config_dict(name, revision=revision)[0]
+    if fields.get("model_type") != MODEL_TYPE:
+        return AutoConfig.from_pretrained(name, revision=revision)
+    del fields["model_type"], fields["transformers_weights"]
+    return AutoConfig.for_model(fields.pop("backbone_type"), **fields, name_or_path=name)
+
+
+def is_guarded(folder: Path) -> bool:
+    return (folder / CONFIG_NAME).exists() and PreTrainedConfig.get_config_dict(folder)[0].get(
+        "model_type"
+    ) == MODEL_TYPE

@@ -1,0 +1,98 @@
+"""A folder, loaded the usual way, gives eros's text or a clear error."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import tiny
+import torch
+from huggingface_hub import metadata_load
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+from eros import ErosError, Summarizer
+from eros.model.loading import load_model
+
+DOCUMENTS = [row["document"] for row in tiny.pairs(3)]
+LOAD = """
+import json, sys
+from peft import AutoPeftModelForSeq2SeqLM
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, BartForConditionalGeneration
+
+def text(kind, folder):
+    try:
+        words, model = AutoTokenizer.from_pretrained(folder), kind.from_pretrained(folder)
+    except (OSError, ValueError) as error:
+        return str(error)
+    ids = model.generate(**words(json.loads(sys.argv[1]), return_tensors="pt", padding=True))
+    return [text.strip() for text in words.decode(ids, skip_special_tokens=True)]
+
+kinds = AutoModelForSeq2SeqLM, BartForConditionalGeneration, AutoPeftModelForSeq2SeqLM
+found = {folder: [text(kind, folder) for kind in kinds] for folder in sys.argv[2:]}
+assert "eros" not in sys.modules
+import eros
+print(json.dumps({folder: [*found[folder], text(AutoModelForSeq2SeqLM, folder)] for folder in found}))
+"""
+
+
+def test_each_kind_of_folder_gives_our_text_or_an_error_without_eros_and_our_text_with_it(sft, ppo, trained, tmp_path):
+    short = {"max_steps": 1, "max_target_length": 12}
+    sft("plain", copy_head="none", max_steps=60, max_target_length=12).train()
+    sft("picker", tmp_path / "plain", copy_head="none", pick_ratio=1.5, **short).train()
+    sft("lora", trained, use_peft=True, learning_rate=1e-4, **short).train()
+    ppo("lora-ppo", tmp_path / "plain", use_peft=True, **short).train()
+    folders = [*(str(tmp_path / name) for name in ("plain", "picker", "lora", "lora-ppo")), trained]
+    done = subprocess.run([sys.executable, "-c", LOAD, json.dumps(DOCUMENTS), *folders], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for folder, (auto, bart, peft, with_eros) in json.loads(done.stdout).items():
+        ours = Summarizer.from_pretrained(folder)(DOCUMENTS)
+        assert with_eros == ours and all(ours)
+        if folder.endswith("plain"):
+            assert auto == bart == ours
+        else:
+            assert "needs_import_eros" in auto and "only with eros" in bart, (auto, bart)
+        assert ("only with eros" if "lora" in folder[-8:] else "adapter_config.json") in peft
+
+
+def test_the_auto_model_takes_the_usual_options_and_saves_whole(trained, tmp_path):
+    model, words = AutoModelForSeq2SeqLM.from_pretrained(trained), AutoTokenizer.from_pretrained(trained)
+    inputs = words(DOCUMENTS[0], return_tensors="pt")
+    short = words.decode(model.generate(**inputs, max_new_tokens=3, num_beams=2)[0], skip_special_tokens=True)
+    assert short == Summarizer.from_pretrained(trained)(DOCUMENTS[0], max_target_length=3, num_beams=2) != ""
+    with pytest.raises(ErosError, match="does not take top_k"):
+        model.generate(**inputs, top_k=3)
+    model.save_pretrained(tmp_path)
+    assert tiny.same_weights(tmp_path, trained)
+
+
+def test_a_plain_peft_folder_is_a_model(bart, extractor, tmp_path):
+    config = LoraConfig(task_type="SEQ_2_SEQ_LM", target_modules=["v_proj"], init_lora_weights=False)
+    adapted = get_peft_model(AutoModelForSeq2SeqLM.from_pretrained(bart), config)
+    adapted.save_pretrained(tmp_path / "adapter")
+    adapted.merge_and_unload().save_pretrained(tmp_path / "merged")
+    tiny.tokenizer("bart").save_pretrained(tmp_path / "merged")
+    ours, merged, base = (
+        tiny.log_probs(tiny.with_head(folder, extractor, "none"), tiny.pairs())
+        for folder in (tmp_path / "adapter", tmp_path / "merged", bart)
+    )
+    assert torch.allclose(ours, merged, atol=1e-4) and not torch.allclose(ours, base, atol=1e-2)
+
+
+def test_a_model_that_returns_several_sequences_trains_greedily_and_saves(sft, tmp_path):
+    start = tiny.save_model(tmp_path / "start", generation={"num_beams": 3, "num_return_sequences": 3})
+    sft(model=start, generation_num_beams=1, max_steps=1).train()
+    assert len(Summarizer.from_pretrained(tmp_path / "sft")(DOCUMENTS)) == 3
+
+
+def test_a_folder_has_no_revision(bart):
+    with pytest.raises(ErosError, match="is a folder, which has no revision 'v1'"):
+        load_model(bart, revision="v1")
+
+
+@pytest.mark.parametrize(("named", "expected"), [("me/base", "me/base"), ("~/models/base", None), ("runs/a", None)])
+def test_the_card_names_the_hub_model_behind_a_folder_and_never_a_path(sft, tmp_path, named, expected):
+    start = tiny.save_model(tmp_path / "start")
+    (tmp_path / "start/README.md").write_text(f"---\nbase_model: {named}\n---\n")
+    sft(model=start, max_steps=1).train()
+    assert metadata_load(tmp_path / "sft/README.md").get("base_model") == expected
