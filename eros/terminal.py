@@ -31,6 +31,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def one_line(name: object) -> str:
+    """An id or a file's name, so that it cannot pass for a further line of output."""
+    return re.sub(r"[\n\u2028\u2029]", lambda match: ascii(match[0])[1:-1], str(name))
+
+
 class _BarInLines(tqdm):
     """For a log file, where a bar cannot be redrawn."""
 
@@ -83,7 +88,7 @@ def each(items: Sequence[T], description: str) -> Iterator[T]:
 
 def some(names: Iterable[str], most: int = 3) -> str:
     """The first few names, for a message."""
-    names = list(names)
+    names = list(map(one_line, names))
     return "; ".join(names[:most]) + (f"; and {len(names) - most} more" if len(names) > most else "")
 
 

@@ -1,5 +1,7 @@
 """A text's normalized words and values, laid out so that a look-up is one substring search."""
 
+import sys
+from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import accumulate
@@ -27,13 +29,22 @@ class WordIndex:
     """The other readings of its values come after the text, each as a sentence of its own."""
 
     def __init__(self, text: str) -> None:
-        found = list(terms(text))
-        placed = [(word, start, end) for readings, start, end in found for word in readings[0]]
-        placed += [(w, start, end) for readings, start, end in found for other in readings[1:] for w in (STOP, *other)]
-        self.text, self.words = text, tuple(word for word, _, _ in placed)
+        words, others = list[str](), list[tuple[Words, int, int]]()
+        self._starts, self._ends = array("q"), array("q")  # A document can have millions of words.
+
+        def place(reading: Words, start: int, end: int) -> None:
+            words.extend(map(sys.intern, reading))
+            self._starts.extend([start] * len(reading))
+            self._ends.extend([end] * len(reading))
+
+        for (first, *rest), start, end in terms(text):
+            place(first, start, end)
+            others += [((STOP, *other), start, end) for other in rest]
+        for other in others:
+            place(*other)
+        self.text, self.words = text, tuple(words)
         self.cased = sum(map(str.isupper, text[:5000])) * _LETTERS_PER_CAPITAL >= len(text[:5000])
-        self._spans = [(start, end) for _, start, end in placed]
-        self._positions = [0, *accumulate(len(word) + 1 for word in self.words)]
+        self._positions = array("q", accumulate((len(word) + 1 for word in words), initial=0))
         self._joined = f" {' '.join(self.words)} "
 
     def find(self, name: Words) -> Iterator[int]:
@@ -46,7 +57,7 @@ class WordIndex:
 
     def span(self, first: int, last: int) -> Span:
         """The characters of the words from `first` up to `last`."""
-        return self._spans[first][0], self._spans[last - 1][1]
+        return self._starts[first], self._ends[last - 1]
 
     def places(self, word: str) -> list[Span]:
-        return [self._spans[at] for at in self.find((word,))]
+        return [self.span(at, at + 1) for at in self.find((word,))]

@@ -1,5 +1,6 @@
 """Entities from a spaCy pipeline."""
 
+import re
 from collections.abc import Iterator
 
 import spacy
@@ -9,6 +10,8 @@ from eros.extraction.entity import Extractor, folder_stamp
 from eros.extraction.errors import ErosError, first_line
 
 _NOT_READ_BY_NER = {"tagger", "morphologizer", "parser", "senter", "attribute_ruler", "lemmatizer"}
+_RULE = re.compile(r"(?:[^\w\s]|_){20,}")
+"""A line drawn in marks, which spaCy would take apart one by one, in quadratic time."""
 
 
 class SpacyTagger(Extractor):
@@ -35,7 +38,8 @@ class SpacyTagger(Extractor):
         self.fingerprint = f"{self.spec} {self.nlp.meta['version']} {spacy.about.__version__} {folder_stamp(name)}"
 
     def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:
-        for doc in self.nlp.pipe(pieces, batch_size=8):
+        blanked = (_RULE.sub(lambda rule: " " * len(rule[0]), piece) for piece in pieces)
+        for doc in self.nlp.pipe(blanked, batch_size=8):
             yield [(span.start_char, span.end_char, span.label_) for span in doc.ents]
 
 

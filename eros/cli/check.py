@@ -16,7 +16,7 @@ from eros.extraction.errors import ErosError
 from eros.generation.summary import Summary
 from eros.report.summaries import Report
 from eros.rewards.checks.claims import SUPPORTED, UNVERIFIED, worst_first
-from eros.terminal import log
+from eros.terminal import log, one_line
 
 
 def check(args: Namespace) -> None:
@@ -73,5 +73,5 @@ def _one(name: str, args: Namespace) -> Example:
 
 def _print(examples: Sequence[Example], summaries: Sequence[Summary]) -> None:
     for at in worst_first([summary.claims or [] for summary in summaries]):
-        emit(f"[{examples[at].id}] {summaries[at].verdict}")
+        emit(f"[{one_line(examples[at].id)}] {summaries[at].verdict}")
         emit_as_it_is("".join(f"{line}\n" for line in claim_lines(summaries[at])))

@@ -14,7 +14,7 @@ from eros.extraction.entity import Entity, Extractor
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import load_extractor
 from eros.process import quiet_libraries
-from eros.terminal import each
+from eros.terminal import each, one_line
 
 
 def extract(args: Namespace) -> None:
@@ -28,7 +28,7 @@ def extract(args: Namespace) -> None:
         if args.json:
             emit(json_line({"id": example.id, "text": example.document, "entities": list(map(asdict, entities))}))
             continue
-        emit(f"[{example.id}]" if entities else f"[{example.id}] no entities")
+        emit(f"[{one_line(example.id)}]" + " no entities" * (not entities))
         for entity in entities:
             emit(f"{entity.start:>8} {entity.end:>8}  {entity.label:<16} {' '.join(entity.text.split())}")
     batch.close()

@@ -53,7 +53,7 @@ def gather_systems(args: Namespace) -> list[System]:
 
 
 def _predictions(name: str, args: Namespace) -> tuple[Table, list[Example]]:
-    table, columns = read_table(Path(name), columns_of(args)), columns_of(args)
+    table, columns = read_table(Path(name), columns_of(args), args.encoding), columns_of(args)
     # The named columns are those of the documents, which a file of predictions may lack.
     found = {role: columns.match(role, table.header) for role in ("document", "summary", "id")}
     columns = replace(columns, **{role: found[role] for role in found if args.data or not found["document"]})
@@ -73,14 +73,14 @@ def _data(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, 
     for config in filter(Path.is_file, (Path(name, "run_config.yaml") for name in models)):
         try:
             options = dict(yaml.safe_load(read_text(config)))
-        except (yaml.YAMLError, TypeError, ValueError) as error:
+        except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
             raise ErosError(f"{config}: it is damaged. Name the rows to compare on with --data.") from error
         if (path := Path(options.get("validation_file") or "")).is_file():
             log.info(f"Comparing on {path}, which picked the checkpoint of {config.parent}. --data names other rows.")
             columns = Columns(**{role: options.get(f"{role}_column") for role in ("document", "summary", "id")})
             skip = bool(options.get("skip_blank_rows"))
             return str(path), examples_of(
-                read_table(path, columns), columns, optional=["summary"], skip_blank_rows=skip
+                read_table(path, columns, options.get("encoding")), columns, optional=["summary"], skip_blank_rows=skip
             )
     return "", []
 

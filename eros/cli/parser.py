@@ -19,6 +19,7 @@ DECODING = {
     "top_p": (float, "for --do-sample"),
 }
 LOADING = {
+    "revision": (str, "of a model on the Hub: a branch, a tag or a commit"),
     "max_source_length": (int, "tokens read of each document, up to 32768"),
     "batch_size": (int, "documents decoded together (default: 8)"),
     "device": (str, "cpu, cuda or cuda:1, say (default: a GPU, if there is one)"),
@@ -26,7 +27,7 @@ LOADING = {
 }
 GENERATING = (*DECODING, *LOADING, "do_sample", "faithful", "candidates")
 _VERIFY_AND_SCORE = "report the share of supported claims; a model also writes as `summarize --verify` does"
-_FORMATS = ("text", "markdown", "html", "pdf", "csv", "tsv", "json", "jsonl", "parquet")
+_FORMATS = ("text", "markdown", "html", "pdf", "docx", "csv", "tsv", "json", "jsonl", "parquet", "xlsx")
 
 
 def build_parser() -> ArgumentParser:
@@ -208,7 +209,7 @@ def _documents(command: ArgumentParser, extractor: str) -> None:
         "files",
         nargs="*",
         metavar="FILE",
-        help=f"text, Markdown, HTML or PDF; a folder; - for standard input; {_TABLE}",
+        help=f"text, Markdown, HTML, PDF or Word; a folder; - for standard input; {_TABLE}",
     )
     _flag(command, "format", choices=_FORMATS, help="default: by the file's ending, or else its content")
     _flag(command, "extractor", help=extractor)
@@ -221,6 +222,7 @@ def _reading(command: ArgumentParser, split: str, *roles: str) -> None:
     for role in ("document", *roles, "id"):
         _flag(group, f"{role}_column", metavar="NAME")
     _flag(group, "skip_blank_rows", action="store_true", help="skip and count rows with a blank needed cell")
+    _flag(group, "encoding", metavar="NAME", help="of the files, such as cp1251 (default: found unaided)")
     _flag(group, "dataset_config", metavar="NAME", help="for hf:NAME")
     _flag(group, "split", help=f"for hf:NAME (default: {split})")
     command.set_defaults(default_split=split)

@@ -12,7 +12,7 @@ from eros.data.examples import Example, examples_of
 from eros.data.files import check_writable, format_of
 from eros.data.tables import TABLE_FORMATS, Table, parse_table, read_dataset, read_table
 from eros.extraction.errors import ErosError
-from eros.extraction.text import read_bytes
+from eros.extraction.text import read_bytes, read_stream
 from eros.terminal import each, log
 
 _DATASET, _STDIN = "hf:", "-"
@@ -27,7 +27,7 @@ def open_table(name: str, args: Namespace) -> Table:
         return read_dataset(name.removeprefix(_DATASET), args.dataset_config, args.split or args.default_split)
     if args.split or args.dataset_config:
         raise ErosError(f"--split and --dataset-config are for hf:NAME, and {name} is a file. Leave them out.")
-    return read_table(Path(name), columns_of(args))
+    return read_table(Path(name), columns_of(args), args.encoding)
 
 
 def is_table(name: str) -> bool:
@@ -77,7 +77,7 @@ class Batch:
 
     def _is_our_page(self, path: Path) -> bool:
         same = self.written is not None and path.resolve() == self.written.resolve()
-        return same and b'name="generator" content="eros"' in read_bytes(path, 1000)
+        return same and b'name="generator" content="eros"' in read_bytes(path)[:1000]
 
     def _read(self, name: str) -> list[Example]:
         args, source = self.args, "stdin" if name == _STDIN else name
@@ -85,12 +85,12 @@ class Batch:
         if name.startswith(_DATASET) or (name != _STDIN and f".{kind}" == format_of(Path(name)) in TABLE_FORMATS):
             table = open_table(name, args)
         else:
-            most = -1 if f".{kind}" in TABLE_FORMATS else most_bytes(kind)
-            data = sys.stdin.buffer.read(most + 1 or -1) if name == _STDIN else read_bytes(Path(name), most)
+            most = most_bytes(kind)
+            data = read_stream(sys.stdin.buffer, source, most) if name == _STDIN else read_bytes(Path(name), most)
             kind = kind or kind_by_content(data)
-            if f".{kind}" not in TABLE_FORMATS or len(data) > most >= 0:
-                return [document_of(data, kind, source)]
-            table = parse_table(data, f".{kind}", source, columns_of(args))
+            if f".{kind}" not in TABLE_FORMATS:
+                return [document_of(data, kind, source, args.encoding)]
+            table = parse_table(data, f".{kind}", source, columns_of(args), args.encoding)
         return examples_of(table, columns_of(args), want=self.want, skip_blank_rows=args.skip_blank_rows)
 
 

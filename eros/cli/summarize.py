@@ -9,7 +9,7 @@ from eros.cli.reading import Batch, check_outputs, check_page, wants_checker
 from eros.data.tables import json_line
 from eros.extraction.errors import ErosError
 from eros.report.marks import colors
-from eros.terminal import log, printable, some
+from eros.terminal import log, one_line, printable, some
 
 
 def summarize(args: Namespace) -> None:
@@ -43,7 +43,7 @@ def summarize(args: Namespace) -> None:
         else:
             several = len(batch.examples) + batch.failures > 1
             if several:
-                emit(f"[{example.id}]")
+                emit(f"[{one_line(example.id)}]")
             text = marked(summary, colors(summarizer._extractor.labels)) if marks else printable(summary)
             claims = claim_lines(summary) if marks and args.verify else []
             emit_as_it_is("\n".join([text, *claims]) + "\n" * several)

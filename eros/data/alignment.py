@@ -1,5 +1,6 @@
 """Text and its entities to tokens, copy candidates and labels."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,6 +16,9 @@ from eros.data.windows import Reading, window_ends
 from eros.extraction.entity import Entity
 from eros.extraction.matching import entity_key, exact_places, supports, whole_value
 from eros.extraction.sentences import Span
+
+_PIECE = re.compile(r".{1,200000}(?:\Z|(?<=\S)(?= \S))|.{1,200000}", re.DOTALL)
+"""Ends before a space if it can, which cuts no token."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,8 +122,9 @@ def _joined(document: str, sentences: Sequence[Span]) -> list[Span]:
 def _align(vocabulary: Vocabulary, document: str, entities: Sequence[Entity], reading: Reading) -> Source:
     opening = vocabulary.source_opening + vocabulary.tokenize(reading.prefix.strip())[0]
     added = len(opening) + len(vocabulary.source_closing)
-    ids, spans = vocabulary.tokenize(document)
-    room, offsets = reading.max_source_length - added, _Offsets(spans)
+    room = reading.max_source_length - added
+    ids, spans, total = _first_tokens(vocabulary, document, room + 1)
+    offsets = _Offsets(spans)
     runs = [offsets.covering(entity.start, entity.end) for entity in entities]
     within_names = {at for first, last in runs for at in range(first + 1, last)}
     ends = window_ends(document, offsets.starts[:room], reading.window - added, within_names)
@@ -139,9 +144,21 @@ def _align(vocabulary: Vocabulary, document: str, entities: Sequence[Entity], re
         windows=list(map(len, windows)),
         candidates=candidates,
         read=[(0, len(document) if len(ids) <= room else spans[room][0])],
-        tokens_cut=max(0, len(ids) - room),
+        tokens_cut=max(0, total - room),
         mentions_cut=sum(last > room for _, last in runs),
     )
+
+
+def _first_tokens(vocabulary: Vocabulary, text: str, least: int) -> tuple[list[int], list[Span], int]:
+    """At least that many ids and their places, and the number of all. Tokenizing takes 200 bytes a character."""
+    ids, spans, total = list[int](), list[Span](), 0
+    for piece in _PIECE.finditer(text):
+        new, places = vocabulary.tokenize(piece[0])
+        total += len(new)
+        if len(ids) < least:
+            ids += new
+            spans += [(piece.start() + start, piece.start() + end) for start, end in places]
+    return ids, spans, total
 
 
 def align_target(

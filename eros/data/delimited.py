@@ -1,88 +1,123 @@
-"""CSV and TSV as spreadsheets save them."""
+"""Tables as spreadsheets save them: CSV, TSV and XLSX. Every cell stays text."""
 
 import csv
-from collections import deque
+import io
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, zip_longest
 
 from eros.data.columns import USUAL_NAMES, Columns
+from eros.data.files import unzipping
 from eros.extraction.errors import ErosError
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20
 
-
 Lines = Callable[[], Iterator[str]]
+Records = Iterator[tuple[str, list[str]]]
+Rows = Iterator[tuple[str, dict[str, str]]]
+Warn = Callable[[str], None]
 
 
-def parse_delimited(
-    lines: Lines, source: str, columns: Columns, warn: Callable[[str], None]
-) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each row with its line. Every cell stays text."""
+def parse_delimited(lines: Lines, source: str, columns: Columns, warn: Warn) -> Rows:
+    """Each row with its place."""
     csv.field_size_limit(2**31 - 1)
     delimiter, header_line = _find_header(lines(), columns)
     if any(line.strip(_DELIMITERS + " \n") for line in islice(lines(), header_line - 1)):
         warn(f"{source}: the header is on line {header_line}; what stands above it is not read.")
     records = _records(lambda: islice(lines(), header_line - 1, None), header_line, delimiter, source)
-    _, header = next(records, (0, []))
+    return _named(
+        records, source, warn, f"Put double quotes around a cell that contains {delimiter!r}, or name the column."
+    )
+
+
+def parse_workbook(data: bytes, source: str, columns: Columns, warn: Warn) -> Rows:
+    """Of the first sheet that has anything."""
+    import openpyxl  # It takes a while.
+
+    with unzipping(data, source, "a workbook"), warnings.catch_warnings(action="ignore"):  # Of styles that it drops.
+        sheets = {}
+        for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()
+            rows = (
+                ["" if cell is None else openpyxl.utils.escape.unescape(str(cell)) for cell in row]
+                for row in sheet.values
+            )
+            sheets[sheet.title] = [(f"row {at}", row) for at, row in enumerate(rows, start=1) if any(row)]
+    title, *others = [name for name in sheets if sheets[name]] or [""]
+    records = sheets.get(title, [])
+    top = max(range(min(len(records), _HEADER_WITHIN)), key=lambda at: _rank(records[at][1], columns), default=0)
+    if top or others:
+        warn(f"{source}: only the sheet {title!r} is read, from its header in {records[top][0]}.")
+    return _named(iter(records[top:]), source, warn, "Name the column.")
+
+
+def _rank(cells: list[str], columns: Columns) -> tuple[int, int]:
+    """A header has the most known column names, and then more than one cell."""
+    cells = [cell for cell in cells if cell.strip()]
+    # A line of prose has many commas, and can have "text" between two of them.
+    if max(map(len, cells), default=0) > 64:
+        return 0, 0
+    return sum(columns.match(role, cells) is not None for role in USUAL_NAMES), min(len(cells), 2)
+
+
+def _named(records: Records, source: str, warn: Warn, mend: str) -> Rows:
+    _, header = next(records, ("", []))
     header = [name.strip() for name in header]
     named = [name for name in header if name]
-    if repeated := {name for name in named if named.count(name) > 1}:
-        raise ErosError(f"{source}: two columns are called {repeated.pop()!r}. Rename one.")
-    for line, cells in records:
+    if repeated := [name for name, count in Counter(named).items() if count > 1]:
+        raise ErosError(f"{source}: two columns are called {repeated[0]!r}. Rename one.")
+    for place, cells in records:
         if [cell.strip() for cell in cells] == header:
-            warn(f"{source}, line {line}: the header stands here again, and is not read as a row.")
+            warn(f"{source}, {place}: the header stands here again, and is not read as a row.")
             continue
         # Only a first column may go without a name: that is how pandas saves its index.
         if any(cell.strip() and not any(header[at : at + 1]) for at, cell in enumerate(cells) if at):
             raise ErosError(
-                f"{source}, line {line}: the row has {len(cells)} cells, but the header names {len(named)}. "
-                f"Put double quotes around a cell that contains {delimiter!r}, or name the column."
+                f"{source}, {place}: the row has {len(cells)} cells, but the header names {len(named)}. {mend}"
             )
-        cells += [""] * (len(header) - len(cells))
-        yield f"line {line}", {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        yield place, {name: cell for name, cell in zip_longest(header, cells, fillvalue="") if name}
 
 
 def _find_header(lines: Iterator[str], columns: Columns) -> tuple[str, int]:
-    """The delimiter and line that give the most known column names, then the most cells, then come first."""
-    candidates = [(0, 0, -1, ",")]
+    """Its delimiter and its line."""
+    candidates = [((0, 0), -1, ",")]
     for number, line in enumerate(islice(lines, _HEADER_WITHIN), start=1):
-        for delimiter in _DELIMITERS:
+        for delimiter in _DELIMITERS * (not line.startswith("sep=")):
             with suppress(csv.Error):
-                cells = [
-                    cell
-                    for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                    if cell.strip()
-                ]
-                known = sum(columns.match(role, cells) is not None for role in USUAL_NAMES)
-                # A line of prose has many commas, and can have "text" between two of them.
-                if cells and max(map(len, cells)) <= 64 and not line.startswith("sep="):
-                    candidates.append((known, min(len(cells), 2), -number, delimiter))
-    _, _, line_before_zero, delimiter = max(candidates, key=lambda candidate: candidate[:3])
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                candidates.append((_rank(cells, columns), -number, delimiter))
+    _, line_before_zero, delimiter = max(candidates, key=lambda candidate: candidate[:2])
     return delimiter, -line_before_zero
 
 
-def _records(lines: Lines, first: int, delimiter: str, source: str) -> Iterator[tuple[int, list[str]]]:
-    # TSV is often written with no quoting at all, so a cell may begin with quoted speech.
-    if delimiter == "\t" and not any(line.count('"') % 2 for line in lines()):
+def _records(lines: Lines, first: int, delimiter: str, source: str) -> Records:
+    """TSV is often written with no quoting at all, so a cell may begin with quoted speech, or with a lone quote."""
+    if delimiter == "\t":
+        tabs = {line.count("\t") for line in lines() if line.strip()}
+        whole_rows = len(tabs) == 1 and tabs != {0}
         try:
-            deque(_quoted_records(lines, first, delimiter, source), maxlen=0)
+            spans_lines = sum("\n" in "".join(cells) for _, cells in _quoted_records(lines, first, delimiter, source))
+            unquoted = whole_rows and spans_lines > 0
         except ErosError:
+            unquoted = whole_rows or not any(line.count('"') % 2 for line in lines())
+        if unquoted:
             return (
-                (number, line.rstrip("\n").split("\t")) for number, line in enumerate(lines(), first) if line.strip()
+                (f"line {n}", line.rstrip("\n").split("\t")) for n, line in enumerate(lines(), first) if line.strip()
             )
     return _quoted_records(lines, first, delimiter, source)
 
 
-def _quoted_records(lines: Lines, first: int, delimiter: str, source: str) -> Iterator[tuple[int, list[str]]]:
+def _quoted_records(lines: Lines, first: int, delimiter: str, source: str) -> Records:
     typed_with_spaces = f"{delimiter} " in next(lines(), "")
     reader = csv.reader(lines(), delimiter=delimiter, strict=True, skipinitialspace=typed_with_spaces)
     start = first
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
-                yield start, cells
+                yield f"line {start}", cells
             start = first + reader.line_num
     except csv.Error as error:
         raise ErosError(

@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from eros.data.examples import Example
@@ -30,12 +30,17 @@ def cached_entities(extractor: Extractor, texts: Sequence[str]) -> list[list[Ent
     """What `extractor(texts)` gives. The cache holds offsets and labels, never the text."""
     try:
         cache_path().parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(cache_path(), timeout=60)) as store:
-            return _through(store, extractor, texts)
+        try:
+            return _through(cache_path(), extractor, texts)
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise
+            log.warning(f"the entity cache {cache_path()} is damaged, so it is built anew.")
+            cache_path().unlink(missing_ok=True)
+            return _through(cache_path(), extractor, texts)
     except (sqlite3.Error, OSError) as error:
         log.warning(f"cannot use the entity cache {cache_path()} ({error}). Delete it, or set EROS_CACHE to a folder.")
-        with closing(sqlite3.connect(":memory:")) as store:
-            return _through(store, extractor, texts)
+        return _through(":memory:", extractor, texts)
 
 
 def with_entities(
@@ -47,22 +52,20 @@ def with_entities(
     return list(zip(examples, documents, references, strict=True))
 
 
-def _through(store: sqlite3.Connection, extractor: Extractor, texts: Sequence[str]) -> list[list[Entity]]:
+def _through(file: Path | str, extractor: Extractor, texts: Sequence[str]) -> list[list[Entity]]:
     kept, extractor = extractor.kept, extractor.with_pronouns()
-    store.execute("CREATE TABLE IF NOT EXISTS spans (key BLOB UNIQUE, spans TEXT)")
     keys = [hashlib.sha256(f"{extractor.fingerprint}\0{text}".encode()).digest() for text in texts]
-    spans = {}
-    for key in keys:
-        if found := store.execute("SELECT spans FROM spans WHERE key = ?", (key,)).fetchone():
-            spans[key] = found[0]
-    missing = list({key: text for key, text in zip(keys, texts, strict=True) if key not in spans}.items())
-    for batch in in_batches(missing, _BATCH, "Extracting entities"):
-        for (key, _), entities in zip(batch, extractor([text for _, text in batch]), strict=True):
-            spans[key] = json.dumps([(e.start, e.end, e.label) for e in entities])
-        with store:
-            store.executemany("INSERT OR REPLACE INTO spans VALUES (?, ?)", [(key, spans[key]) for key, _ in batch])
-            store.execute("DELETE FROM spans WHERE rowid <= (SELECT max(rowid) FROM spans) - ?", (MAX_TEXTS,))
-    return [
-        kept([Entity(text[start:end], label, start, end) for start, end, label in json.loads(spans[key])])
-        for key, text in zip(keys, texts, strict=True)
-    ]
+    by_key, found = dict(zip(keys, texts, strict=True)), dict[bytes, list[Entity]]()
+    with closing(sqlite3.connect(file, timeout=60)) as store:
+        store.execute("CREATE TABLE IF NOT EXISTS spans (key BLOB UNIQUE, spans TEXT)")
+        for key, text in by_key.items():
+            with suppress(ValueError, TypeError):  # It is missing or damaged.
+                [spans] = store.execute("SELECT CAST(spans AS BLOB) FROM spans WHERE key = ?", (key,)).fetchone()
+                found[key] = [Entity(text[start:end], label, start, end) for start, end, label in json.loads(spans)]
+        for batch in in_batches([key for key in by_key if key not in found], _BATCH, "Extracting entities"):
+            found |= zip(batch, extractor([by_key[key] for key in batch]), strict=True)
+            rows = [(key, json.dumps([(e.start, e.end, e.label) for e in found[key]])) for key in batch]
+            with store:
+                store.executemany("INSERT OR REPLACE INTO spans VALUES (?, ?)", rows)
+                store.execute("DELETE FROM spans WHERE rowid <= (SELECT max(rowid) FROM spans) - ?", (MAX_TEXTS,))
+    return [kept(list(found[key])) for key in keys]

@@ -12,10 +12,11 @@ from typing import Any
 from eros.data.columns import Columns
 from eros.data.tables import Row, Table
 from eros.extraction.errors import ErosError
-from eros.terminal import log, some
+from eros.terminal import log, one_line, some
 
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _ROWS_MEASURED = 20
+MAX_CHARACTERS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Examples:
         table, names, optional = self._table, self._names, self._optional
         for number, (place, row) in enumerate(table.rows, start=1):
             row_id = _id(row.get(self._id_column or ""))
-            origin = f"{table.source}, {place}" + ("" if row_id is None else f" (id {row_id})")
+            origin = f"{table.source}, {place}" + ("" if row_id is None else f" (id {one_line(row_id)})")
             listed = {role: cell_texts(row.get(name), origin, name) for role, name in names.items()}
             texts = {role: self._one(role, found, origin) for role, found in listed.items()}
             blank = [
@@ -156,6 +157,8 @@ def cell_texts(cell: Any, origin: str, column: str) -> list[str]:
 def _text(cell: Any, origin: str, column: str) -> str:
     if not isinstance(cell, str | int | float):
         raise ErosError(f"{origin}: the column {column!r} holds a {type(cell).__name__}. Make it one text.")
-    if _HALF_CHARACTER.search(text := str(cell)):
+    if len(text := str(cell)) > MAX_CHARACTERS:
+        raise ErosError(f"{origin}: the column {column!r} has more than {MAX_CHARACTERS:,} characters. Split it.")
+    if _HALF_CHARACTER.search(text):
         raise ErosError(f"{origin}: the column {column!r} holds half a Unicode character. Remove it.")
     return text

@@ -8,9 +8,13 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from zipfile import ZipFile
 
-from eros.extraction.errors import ErosError
-from eros.extraction.text import read_text
+from eros.extraction.errors import ErosError, first_line
+from eros.extraction.text import MAX_BYTES_HELD, read_text, too_large
+
+_LONGEST_STREAMED = 50_000_000
+"""A file with a longer line is read whole, and so meets that limit."""
 
 
 def format_of(path: Path) -> str:
@@ -18,21 +22,39 @@ def format_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def line_reader(path: Path) -> Callable[[], Iterator[str]]:
+def line_reader(path: Path, encoding: str | None = None) -> Callable[[], Iterator[str]]:
     """Gives the lines of `read_text`, with their ends, as often as it is called. UTF-8 is never held whole."""
 
     def streamed() -> Iterator[str]:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-            yield from file
+            yield from iter(lambda: file.readline(_LONGEST_STREAMED), "")
 
     with suppress(OSError, EOFError, zlib.error, UnicodeDecodeError):  # `read_text` explains or mends each of these.
-        if path.is_file() and not any("\0" in line for line in streamed()):
+        if (
+            path.is_file()
+            and not encoding
+            and all("\0" not in line and len(line) < _LONGEST_STREAMED for line in streamed())
+        ):
             return streamed
-    return lines_in(read_text(path))
+    return lines_in(read_text(path, encoding))
 
 
 def lines_in(text: str) -> Callable[[], Iterator[str]]:
     return lambda: iter(io.StringIO(text))
+
+
+@contextmanager
+def unzipping(data: bytes, source: str, kind: str) -> Iterator[None]:
+    """Around the reading of an Office file, whose readers raise whatever a damaged part leads them to."""
+    try:
+        parts = ZipFile(io.BytesIO(data)).infolist()
+        if sum(part.file_size for part in parts if "/media/" not in part.filename) > MAX_BYTES_HELD // 4:
+            raise too_large(f"{source}, unpacked", MAX_BYTES_HELD // 4)
+        yield
+    except ErosError:
+        raise
+    except Exception as error:
+        raise ErosError(f"{source}: cannot read it as {kind} ({first_line(error)}). Save it again.") from error
 
 
 def check_writable(path: Path) -> None:

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from eros.extraction.errors import ErosError
+from eros.extraction.text import MAX_BYTES_HELD, too_large
 
 _SPACE = re.compile(r"\s*")
 
@@ -32,8 +33,17 @@ def _values(lines: Iterator[str], source: str) -> Iterator[tuple[str, Any]]:
         if line.strip():
             try:
                 yield f"line {number}", json.loads(line)
-            except json.JSONDecodeError:
-                yield from _values_across_lines(line + "".join(lines), number, source)
+            except (ValueError, RecursionError):
+                yield from _values_across_lines(_rest(line, lines, source), number, source)
+
+
+def _rest(line: str, lines: Iterator[str], source: str) -> str:
+    parts, size = [line], 0
+    for part in lines:
+        parts.append(part)
+        if (size := size + len(part)) > MAX_BYTES_HELD:
+            raise too_large(source, MAX_BYTES_HELD)
+    return "".join(parts)
 
 
 def _values_across_lines(text: str, first: int, source: str) -> Iterator[tuple[str, Any]]:
@@ -50,6 +60,10 @@ def _values_across_lines(text: str, first: int, source: str) -> Iterator[tuple[s
                 f"{source}, line {at_fault}: broken or cut-off JSON ({error.msg.removesuffix(' at')}). "
                 "Mend the line, or save the file again."
             ) from error
+        except (ValueError, RecursionError) as error:
+            raise ErosError(
+                f"{source}, line {line}: JSON that is nested too deep, or has an endless number. Mend it."
+            ) from error
         yield f"line {line}", value
 
 
@@ -64,8 +78,8 @@ def _unwrapped(value: Any) -> list[Any] | None:
         return value if isinstance(value, list) else None
     for key in ("data", "rows", "records"):
         if isinstance(rows := value.get(key), list):
-            if "columns" in value:
-                return [dict(zip(value["columns"], row, strict=False)) for row in rows]
+            if isinstance(names := value.get("columns"), list) and all(isinstance(row, list) for row in rows):
+                return [dict(zip(map(str, names), row, strict=False)) for row in rows]
             if all(isinstance(row, dict) for row in rows):
                 return rows
     cells = list(value.values())

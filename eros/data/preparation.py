@@ -1,7 +1,10 @@
 """Examples to what a model reads and is trained on, with a count of all that is cut."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import regex
 
 from eros.data.alignment import Source, Target, align_source, align_target
 from eros.data.entity_cache import with_entities
@@ -12,6 +15,9 @@ from eros.data.windows import Reading
 from eros.extraction.entity import Entity, Extractor
 from eros.extraction.matching import supports
 from eros.terminal import each, log
+
+_LINE_END = regex.compile(r"(?<=[\w%)])(?=[ \t]*\n\s*[^\s\p{Ll}])")
+"""Of a line without a stop. One that is only wrapped mostly goes on in lower case."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +67,19 @@ def label(
     for row in each(rows, "Labeling"):
         read = row.source.text(row.example.document)
         entities = [entity for entity in row.reference_entities if not supported_only or supports(read, entity)]
-        targets.append(align_target(vocabulary, row.example.summary or "", entities, row.source, max_actions))
+        reference = row.example.summary or ""
+        if "\n" in reference and "\n" not in vocabulary.text_of(vocabulary.tokenize("a\na")[0]):
+            reference, entities = _with_stops(reference, entities)
+        targets.append(align_target(vocabulary, reference, entities, row.source, max_actions))
     return targets
+
+
+def _with_stops(reference: str, entities: Sequence[Entity]) -> tuple[str, list[Entity]]:
+    """A model that has no line break would learn to run a line into the next, unless a full stop ends it."""
+    ends = [end.start() for end in _LINE_END.finditer(reference)]
+    shifts = (bisect_right(ends, entity.start) for entity in entities)
+    moved = [replace(e, start=e.start + by, end=e.end + by) for e, by in zip(entities, shifts, strict=True)]
+    return _LINE_END.sub(".", reference), moved
 
 
 @dataclass

@@ -55,8 +55,11 @@ def _in_shards(rows: Iterator[dict[str, Any]]) -> Iterable[list[dict[str, Any]]]
 def _map(batch: list[dict[str, Any]], function: Any, features: datasets.Features, path: Path) -> datasets.Dataset:
     try:
         os.utime(path)
-        return datasets.Dataset.from_file(str(path))
-    except (OSError, pyarrow.ArrowException):  # It is missing or damaged.
+        shard = datasets.Dataset.from_file(str(path))
+        shard.data.validate(full=True)
+        if len(shard) == len(batch):
+            return shard
+    except (OSError, ValueError, KeyError, pyarrow.ArrowException):  # It is missing or damaged.
         pass
     options = {"cache_file_name": str(path), "new_fingerprint": path.stem, "load_from_cache_file": False}
     try:

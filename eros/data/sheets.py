@@ -4,15 +4,13 @@ import csv
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from zipfile import BadZipFile
 
 import openpyxl
 from openpyxl.styles import Alignment, Font
 
-from eros.data.columns import Columns, plain
+from eros.data.columns import Columns
 from eros.data.files import replacing
 from eros.data.tables import Table, read_table
-from eros.extraction.errors import ErosError, first_line
 from eros.terminal import printable
 
 SHEET_FORMATS = (".xlsx", ".csv")
@@ -36,20 +34,9 @@ def write_sheet(path: Path, header: Sequence[str], rows: Sequence[Sequence[str]]
 
 def read_sheet(path: Path, first_column: str) -> Table:
     """Every cell as text. `first_column` helps to find the header under a title."""
-    if path.suffix.lower() != ".xlsx":
-        table = read_table(path, Columns(id=first_column))
-        return Table(
-            table.source,
-            lambda: [(at, {name: _text(row.get(name)) for name in table.header}) for at, row in table.rows],
-        )
-    try:
-        cells = openpyxl.load_workbook(path, data_only=True).worksheets[0].iter_rows(values_only=True)
-    except (OSError, BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise ErosError(f"{path}: cannot read it as a workbook ({first_line(error)}). Save it again.") from error
-    rows = [(f"row {at}", texts) for at, row in enumerate(cells, start=1) if any(texts := list(map(_text, row)))]
-    top = next((at for at, (_, row) in enumerate(rows) if first_column in map(plain, row)), 0)
+    table = read_table(path, Columns(id=first_column))
     return Table(
-        str(path), lambda: [(place, dict(zip(rows[top][1], row, strict=True))) for place, row in rows[top + 1 :]]
+        table.source, lambda: [(at, {name: _text(row.get(name)) for name in table.header}) for at, row in table.rows]
     )
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from functools import cache
@@ -13,14 +14,16 @@ import pyarrow.dataset
 import pyarrow.parquet
 
 from eros.data.columns import Columns
-from eros.data.delimited import parse_delimited
+from eros.data.delimited import parse_delimited, parse_workbook
 from eros.data.files import format_of, line_reader, lines_in, replacing
 from eros.data.json_rows import parse_json
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.text import decode_text, read_bytes
 from eros.terminal import log
 
-TABLE_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
+WRITTEN_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
+TABLE_FORMATS = (*WRITTEN_FORMATS, ".xlsx")
+_FORMULA = re.compile(r"\s*(?![+-]?[\d.,]+\Z)[=+\-@＝＋－＠]")
 
 Row = dict[str, Any]
 
@@ -49,22 +52,27 @@ class Table:
         return iter(self._read())
 
 
-def read_table(path: Path, columns: Columns) -> Table:
+def read_table(path: Path, columns: Columns, encoding: str | None = None) -> Table:
     """Read a file in one of `TABLE_FORMATS`. `columns` helps to find the header under a title."""
     if not path.exists():
         raise ErosError(f"{path}: there is no such file. Check the path.")
     if format_of(path) not in TABLE_FORMATS:
         raise ErosError(f"{path}: this is not a table that eros reads. Save it as one of {', '.join(TABLE_FORMATS)}.")
-    if format_of(path) == ".parquet":
-        return _parquet(path if path.suffix.lower() == ".parquet" else pyarrow.py_buffer(read_bytes(path)), str(path))
-    return _from_lines(line_reader(path), format_of(path), str(path), columns)
+    if path.suffix.lower() == ".parquet":
+        return _parquet(path, str(path))
+    if format_of(path) in (".parquet", ".xlsx"):
+        return parse_table(read_bytes(path), format_of(path), str(path), columns)
+    return _from_lines(line_reader(path, encoding), format_of(path), str(path), columns)
 
 
-def parse_table(data: bytes, kind: str, source: str, columns: Columns) -> Table:
+def parse_table(data: bytes, kind: str, source: str, columns: Columns, encoding: str | None = None) -> Table:
     """`kind` is one of `TABLE_FORMATS`."""
     if kind == ".parquet":
         return _parquet(pyarrow.py_buffer(data), source)
-    return _from_lines(lines_in(decode_text(data, source)), kind, source, columns)
+    if kind == ".xlsx":
+        rows = list(parse_workbook(data, source, columns, log.warning))
+        return Table(source, lambda: rows)
+    return _from_lines(lines_in(decode_text(data, source, encoding)), kind, source, columns)
 
 
 def table_of(rows: Iterable[Mapping[str, Any]], source: str) -> Table:
@@ -98,7 +106,7 @@ def _parquet(file: Path | pyarrow.Buffer, source: str) -> Table:
             )
             for batch in read(batch_size=256):
                 yield from batch.to_pylist()
-        except (pyarrow.ArrowException, OSError) as error:
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
             raise ErosError(f"{source}: cannot read it as Parquet ({first_line(error)}). Save it again.") from error
 
     return Table(source, lambda: _numbered(rows(), source))
@@ -131,27 +139,39 @@ def write_table(path: Path, header: Sequence[str], rows: Sequence[Row]) -> None:
             return
         with scratch.open("w", encoding="utf-8", newline="") as file:
             if kind in (".csv", ".tsv"):
-                writer = csv.DictWriter(file, header, delimiter="," if kind == ".csv" else "\t")
-                writer.writeheader()
-                writer.writerows(
-                    {k: json_line(v) if isinstance(v, list | dict) else v for k, v in row.items()} for row in rows
-                )
+                csv.writer(file, delimiter="," if kind == ".csv" else "\t").writerows(_as_text(path, header, rows))
             elif kind == ".json":
                 file.write(json_line(rows) + "\n")
             else:
                 file.writelines(json_line(row) + "\n" for row in rows)
 
 
+def _as_text(path: Path, header: Sequence[str], rows: Sequence[Row]) -> Iterator[list[Any]]:
+    """In CSV, only an apostrophe keeps a spreadsheet from running a cell."""
+    marked = 0
+    for cells in [header, *([row.get(name) for name in header] for row in rows)]:
+        formulas = [isinstance(cell, str) and bool(_FORMULA.match(cell)) for cell in cells]
+        marked += sum(formulas)
+        yield [
+            f"'{c}" if f else json_line(c) if isinstance(c, list | dict) else c
+            for c, f in zip(cells, formulas, strict=True)
+        ]
+    if marked:
+        log.warning(
+            f"{path}: {marked} cells begin like a formula, so each got an apostrophe. .jsonl keeps them as they are."
+        )
+
+
 def writable_format(path: Path) -> str:
     """The format that `write_table` would use. Call it before long work."""
-    if path.suffix.lower() not in TABLE_FORMATS:
-        raise ErosError(f"{path}: eros cannot write this format. End the name in one of {', '.join(TABLE_FORMATS)}.")
+    if path.suffix.lower() not in WRITTEN_FORMATS:
+        raise ErosError(f"{path}: eros cannot write this format. End the name in one of {', '.join(WRITTEN_FORMATS)}.")
     return path.suffix.lower()
 
 
 def load_cell(cell: Any) -> Any:
     """A list or an object from a cell, which in CSV holds it as JSON. Any other cell is returned as it is."""
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         return json.loads(cell) if isinstance(cell, str) else cell
     return cell
 

@@ -44,12 +44,13 @@ class RunConfig(Seq2SeqTrainingArguments):
     HEAD_LEARNING_RATE_CAP: ClassVar[float]
 
     model_name_or_path: str = option("facebook/bart-base", "A BART, T5 or PEGASUS model: Hub name or folder.")
-    train_file: str | None = option(None, "A CSV, TSV, JSON, JSON Lines or Parquet table.")
+    train_file: str | None = option(None, "A CSV, TSV, JSON, JSON Lines, Parquet or XLSX table.")
     validation_file: str | None = option(None, "A table to validate on. No rows are split off unasked.")
     dataset_name: str | None = option(None, "A data set on the Hub or in a folder, in place of train_file.")
     dataset_config: str | None = option(None, "The data set's configuration, such as 3.0.0.")
     dataset_train_split: str = option("train", "The split to train on. It can be sliced: train[:1000].")
     dataset_validation_split: str | None = option(None, "The split to validate on, if any.")
+    encoding: str | None = option(None, "Of the two files, such as cp1251. Default: found unaided.")
     document_column: str | None = option(None, "Found unaided for the usual names.")
     id_column: str | None = option(None, "Found unaided for the usual names. Without one, rows are numbered.")
     skip_blank_rows: bool = option(False, "Skip and count rows with a blank needed cell, instead of stopping.")

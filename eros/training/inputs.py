@@ -70,5 +70,5 @@ def _table(args: RunConfig, rows: Rows | None, role: str) -> Table | None:
     if rows is not None:
         return table_of(rows, argument)
     if file:
-        return read_table(Path(file).expanduser(), args.columns)
+        return read_table(Path(file).expanduser(), args.columns, args.encoding)
     return read_dataset(args.dataset_name, args.dataset_config, split) if args.dataset_name and split else None

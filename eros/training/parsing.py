@@ -1,6 +1,7 @@
 """A YAML file, with flags on top, to a config."""
 
 import argparse
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import field, fields, make_dataclass
 from difflib import get_close_matches
@@ -38,7 +39,7 @@ def parse_config(kind: type[Config], argv: Sequence[str], program: str | None = 
     if len(paths) > 1:
         raise ErosError("--config is given twice. Give one file, and further options as flags.")
     for path in paths:
-        parser.set_defaults_with_config(**read_options(path, kind.options()))
+        parser.set_defaults_with_config(**read_options(path, kind))
     values, unknown = parser.parse_known_args(argv)
     if unknown:
         raise ErosError(_unknown(unknown[0], kind.options(), "--"))
@@ -57,25 +58,35 @@ def _offered(kind: type[RunConfig]) -> type:
     return make_dataclass("Options", copies)
 
 
-def read_options(path: Path, options: Sequence[str] | None = None) -> dict[str, Any]:
-    """With `options`, any other is refused."""
-    text = read_text(path)
+class _Loader(yaml.SafeLoader):
+    """PyYAML follows YAML 1.1, where `1e-6` is no number."""
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None)
+
+
+def read_options(path: Path, kind: type[RunConfig] | None = None) -> dict[str, Any]:
+    """With `kind`, only its options are taken, and one that is a text stays as it is written: `no`, or `007`."""
+    text, hints = read_text(path), get_type_hints(kind) if kind else {}
     try:
-        node, values = yaml.compose(text), yaml.safe_load(text)
-    except yaml.YAMLError as error:
+        node, values = yaml.compose(text), yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
         raise ErosError(f"{place}: broken YAML ({getattr(error, 'problem', error)}). Mend the line.") from error
     if node is None or not isinstance(values, dict):
         raise ErosError(f"{path}: it holds no options. Write one `name: value` a line.")
     seen = set()
-    for key, _ in node.value:
+    for key, value in node.value:
         place = f"{path}, line {key.start_mark.line + 1}"
-        if options is not None and key.value not in options:
-            raise ErosError(f"{place}: {_unknown(str(key.value), options)}")
+        if kind and key.value not in kind.options():
+            raise ErosError(f"{place}: {_unknown(str(key.value), kind.options())}")
         if key.value in seen:
             raise ErosError(f"{place}: {key.value} is set twice. Keep one.")
         seen.add(key.value)
+        hint = hints.get(key.value)
+        if hint in (str, str | None) and isinstance(value, yaml.ScalarNode) and values[key.value] is not None:
+            values[key.value] = value.value
     return values
 
 

@@ -8,17 +8,18 @@ output_dir: runs/dialogsum-claims-ppo
 freeze_encoder: true
 bf16_if_supported: true
 
-rewards: [claims, rouge_l=2, coverage, density=2, fluency=2]
-temperature: 0.7
+rewards: [claims, rouge_l=3, coverage=0.5, density, fluency]
+temperature: 0.6
 kl_coef: 0.02
 
-max_steps: 100
-per_device_train_batch_size: 4
+max_steps: 64
+per_device_train_batch_size: 5
 num_generations: 4
 num_ppo_epochs: 1
-learning_rate: 1.0e-4
+learning_rate: 2.0e-4
+warmup_steps: 4
 lr_scheduler_type: linear
 
-eval_steps: 100
+eval_steps: 64
 per_device_eval_batch_size: 16
 save_total_limit: 1

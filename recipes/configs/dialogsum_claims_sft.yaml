@@ -11,6 +11,7 @@ bf16_if_supported: true
 max_source_length: 512
 max_target_length: 96
 generation_num_beams: 4
+generation_length_penalty: 1.0
 generation_no_repeat_ngram_size: 3
 
 # On BART, the copy head and TP cost ROUGE.
@@ -19,7 +20,7 @@ ce_weight: 1.0
 
 num_train_epochs: 1
 per_device_train_batch_size: 8
-learning_rate: 1.0e-4
+learning_rate: 2.0e-4
 warmup_steps: 10
 
 eval_strategy: epoch

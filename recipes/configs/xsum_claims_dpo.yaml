@@ -8,7 +8,7 @@ output_dir: runs/xsum-claims-dpo
 freeze_encoder: true
 bf16_if_supported: true
 
-rewards: [claims, src_p=0.5, rouge_l=2, coverage=0.5, density, fluency]
+rewards: [claims, src_p=1.5, entity=0.5, rouge_l=2, coverage, density, fluency]
 num_generations: 4
 temperature: 0.6
 

@@ -12,6 +12,7 @@ bf16_if_supported: true
 max_source_length: 384
 max_target_length: 64
 generation_num_beams: 4
+generation_length_penalty: 1.0
 generation_no_repeat_ngram_size: 3
 
 # On BART, the copy head and TP cost ROUGE.

@@ -4,6 +4,7 @@ import json
 import random
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 import tiny
@@ -45,6 +46,52 @@ def test_a_page_is_read_in_the_encoding_that_it_declares():
     assert read('<meta charset="iso-8859-1"><p>Zoë’s'.encode("cp1252"), "html") == "Zoë’s"
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("我们收集您的电子邮件地址，并保存六年。", "gbk"),
+        ("우리는 귀하의 이메일 주소를 수집하여 6년간 보관합니다.", "euc-kr"),
+        ("Мы храним ваш адрес шесть лет.", "cp1251"),
+        ("It costs £40.", "cp1252"),
+    ],
+)
+def test_an_undeclared_encoding_is_found_and_named(text, encoding, caplog):
+    assert read(text.encode(encoding), "text") == read(f"<p>{text}".encode(encoding), "html") == text
+    assert "If that is wrong, give --encoding" in caplog.text
+
+
+def test_a_stray_byte_or_a_stale_declaration_garbles_no_page():
+    assert read(b'<meta charset="utf-8"><!-- \xc3 -->' + "<p>Müller".encode(), "html") == "Müller"
+    assert read('<meta charset="gb2312"><p>喆堃书店'.encode("gbk"), "html") == "喆堃书店"
+    assert read('<meta charset="iso-8859-1"><p>Müller', "html") == "Müller"
+
+
+def test_a_word_document_reads_as_it_stands():
+    def run(text, style=""):
+        return f'<w:r><w:rPr>{style}</w:rPr><w:t xml:space="preserve">{text}</w:t></w:r>'
+
+    def row(*cells):
+        return "<w:tr>" + "".join(f"<w:tc><w:p>{run(cell)}</w:p></w:tc>" for cell in cells) + "</w:tr>"
+
+    edited = f"<w:del>{run('never ')}</w:del>{run('seldom ', '<w:strike/>')}<w:ins>{run('sell')}</w:ins>"
+    raised = run("1", '<w:vertAlign w:val="superscript"/>')
+    body = (
+        f"<w:p>{run('We ')}{edited}{run(' at $40')}{raised}</w:p><w:tbl>{row('a', '', 'b')}{row('c', 'd', '')}</w:tbl>"
+    )
+    space = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
+    with ZipFile(data := io.BytesIO(), "w") as file:
+        file.writestr("word/document.xml", f'<w:document xmlns:w="{space}"><w:body>{body}</w:body></w:document>')
+    assert files.kind_by_content(data.getvalue()) == "docx"
+    assert read(data.getvalue(), "docx") == "We sell at $40^1\n\na | | b\n\nc | d |"
+
+
+def test_an_endless_stream_is_refused(eros, monkeypatch):
+    monkeypatch.setattr(files, "MAX_BYTES_HELD", 2 * 10**6)
+    with open("/dev/zero") as endless:
+        monkeypatch.setattr(sys, "stdin", endless)
+        assert "stdin: it is larger than 2 MB" in eros("extract", "--format", "csv").err
+
+
 def test_what_looks_like_a_menu_but_is_policy_stays():
     partners = "".join(f'<li><a href="https://{name}.example">{name}</a></li>' for name in ("Ads", "Maps", "Pay"))
     page = f"""<main><header><h1>Policy</h1></header><ul>{partners}</ul>
@@ -69,6 +116,7 @@ def test_what_looks_like_a_menu_but_is_policy_stays():
         ),
         ('<div id="cookie-notice"><p>Ads.</p><button>Accept</button></div><p>Policy.</p>', "Policy."),
         ('<div id="cookie-notice"><p>We set two cookies.</p></div>', "We set two cookies."),
+        ("<script></script\n<!-- widget --><h1>Notice</h1><p>We sell.</p>", "Notice\n\nWe sell."),
         ("<header><h1>Policy</h1><p>We sell.</p></header>More.", "Policy\n\nWe sell.\n\nMore."),
         ('<p>Policy.</p><div hidden role="dialog"><p>Sign up for all our many letters.</p></div>', "Policy."),
     ],
@@ -97,6 +145,7 @@ def test_a_pdf_says_what_it_shows(pages, text):
 def test_deep_nesting_loses_nothing():
     assert read("<div><span>" * 3000 + "Acme", "html") == "Acme"
     assert read("> " * 60 + "Acme", "markdown") == "Acme"
+    assert read("".join(f"{'  ' * at}- {at}\n" for at in range(90)), "markdown").split() == list(map(str, range(90)))
 
 
 def test_markdown_reads_as_what_it_shows():
@@ -141,6 +190,8 @@ def test_a_scanned_page_among_others_is_named(caplog):
         (pdf_of(["Acme"])[:200], "pdf", "cannot read it as a PDF"),
         (pdf_of(*[["Acme"]] * 4), "pdf", "4 pages, and eros reads 3"),
         ("<p>Acme", "pdf", "cannot read it as a PDF"),
+        (b"PK\3\4", "docx", "cannot read it as a Word document"),
+        ("> " * 300 + "Acme", "markdown", "nested about 100 deep"),
         (b"", "pdf", "the file is empty"),
         (b"\xef\xbb\xbf \n", "text", "the file is empty"),
         ("<html><script>app()</script>", "html", "no text but menus and scripts"),

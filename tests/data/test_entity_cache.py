@@ -28,7 +28,7 @@ def test_another_extractor_does_not_get_these_entities(tagger):
     assert tagger.seen == ["to Acme", "to Acme"]
 
 
-def test_a_damaged_cache_is_reported_and_worked_around(tagger, caplog):
-    cache_path().write_bytes(b"nonsense" * 200)
+def test_a_cache_that_cannot_be_opened_is_reported_and_worked_around(tagger, caplog):
+    cache_path().mkdir()
     assert cached_entities(tagger, ["to Acme"])[0][0].text == "Acme"
     assert "cannot use the entity cache" in caplog.text

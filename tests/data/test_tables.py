@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from eros import ErosError
 from eros.data.columns import Columns
 from eros.data.examples import examples_of
-from eros.data.tables import TABLE_FORMATS, read_dataset, read_table, write_table
+from eros.data.tables import WRITTEN_FORMATS, read_dataset, read_table, write_table
 
 HEADER = ["id", "document", "summary"]
 ROWS = [["a", 'Café "Zoë" keeps data, and more;\nfor years.', "It’s kept."], ["b", "Second", "Two"]]
@@ -70,7 +71,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, name):
     assert read(name, SAVED_FORMS[name]) == ROWS
 
 
-@pytest.mark.parametrize("ending", TABLE_FORMATS)
+@pytest.mark.parametrize("ending", WRITTEN_FORMATS)
 def test_what_is_written_reads_back(read, tmp_path, ending):
     write_table(tmp_path / f"out{ending}", HEADER, RECORDS)
     assert read(f"out{ending}") == ROWS
@@ -139,7 +140,10 @@ def test_a_blank_cell_is_an_error_or_a_counted_skip(read, caplog, name, content,
         ("a.jsonl", '{"document": [["a"]], "summary": "b"}\n', "the column 'document' holds a list"),
         ("a.jsonl", '{"document": "a", "summary": ["b", "c"]}\n', "the column 'summary' holds 2 texts"),
         ("a.parquet", "nonsense", "cannot read it as Parquet"),
-        ("a.xlsx", "nonsense", "not a table that eros reads"),
+        ("a.xlsx", "nonsense", "cannot read it as a workbook"),
+        ("a.ods", "nonsense", "not a table that eros reads"),
+        ("a.json", "[" * 100_000, "line 1: JSON that is nested too deep"),
+        ("a.jsonl", '{"document": ' + "1" * 5000 + "}", "an endless number"),
         ("none.csv", None, "no such file"),
     ],
     ids=lambda value: str(value)[:20],
@@ -185,3 +189,39 @@ def test_a_data_set_is_read_by_split(tmp_path, monkeypatch):
     assert [row for _, row in read_dataset(str(tmp_path / "set"), None, "train[1:]").rows] == RECORDS[1:]
     with pytest.raises(ErosError, match="cannot load the split 'test'"):
         read_dataset(str(tmp_path / "set"), None, "test")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["a", '"Stop, she said', "s"], ["b", "No quote", "t"], ["c", 'It is 5"', "u"]],
+        [["a", '"Stop," she said', "s"], ["b", '"Open', "t"]],
+    ],
+)
+def test_a_quote_in_an_unquoted_tsv_swallows_no_row(read, rows):
+    assert read("a.tsv", "".join("\t".join(row) + "\n" for row in [HEADER, *rows])) == rows
+
+
+def test_a_workbook_reads_like_its_csv_and_names_what_is_passed_over(read, tmp_path, caplog):
+    book = openpyxl.Workbook()
+    for row in [["Policies"], [], HEADER, ROWS[0], [], ROWS[1]]:
+        book.active.append(row)
+    book.create_sheet("Notes").append(["x"])
+    book.save(tmp_path / "a.xlsx")
+    assert read("a.xlsx") == ROWS
+    assert "only the sheet 'Sheet' is read, from its header in row 3" in caplog.text
+
+
+def test_no_written_cell_is_a_formula(tmp_path, caplog):
+    cells = {"=a": "=1+1", "b": " @SUM(A1)", "c": "-2+3", "d": "-2.5", "e": "a=b", "f": -1}
+    write_table(tmp_path / "a.csv", list(cells), [cells])
+    assert (tmp_path / "a.csv").read_text().splitlines() == ["'=a,b,c,d,e,f", "'=1+1,' @SUM(A1),'-2+3,-2.5,a=b,-1"]
+    assert "4 cells begin like a formula" in caplog.text
+
+
+def test_a_table_is_read_in_the_encoding_that_is_given(eros, extractor, tmp_path):
+    (tmp_path / "a.csv").write_bytes('id,text\n"a\nb",Łódź\n'.encode("cp1250"))
+    command = ["extract", tmp_path / "a.csv", "--extractor", extractor, "--encoding"]
+    assert json.loads(eros(*command, "cp1250", "--json").out)["text"] == "Łódź"
+    assert eros(*command, "cp1250").out == "[a\\nb] no entities\n"
+    assert "encoding is 'klingon'" in eros(*command, "klingon").err

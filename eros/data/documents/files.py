@@ -9,7 +9,7 @@ from eros.data.examples import Example
 from eros.data.files import format_of
 from eros.data.tables import TABLE_FORMATS
 from eros.extraction.errors import ErosError
-from eros.extraction.text import decode_text
+from eros.extraction.text import MAX_BYTES_HELD, decode_text, too_large
 from eros.terminal import log, some
 
 MAX_BYTES = 20_000_000
@@ -19,15 +19,13 @@ _KINDS = {
     **dict.fromkeys([".txt", ".text"], "text"),
     **dict.fromkeys([".md", ".markdown", ".mdown", ".mdx"], "markdown"),
     **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
-    **{ending: ending[1:] for ending in (".pdf", *TABLE_FORMATS)},
+    **{ending: ending[1:] for ending in (".pdf", ".docx", *TABLE_FORMATS)},
 }
-_NOT_READ = ".doc .docx .epub .mht .mhtml .ods .odt .pages .pptx .rtf .webarchive .xls .xlsx".split()
+_NOT_READ = ".doc .epub .mht .mhtml .ods .odt .pages .pptx .rtf .webarchive .xls".split()
 _PARTS_OF_PAGES = ".css .gif .ico .jpeg .jpg .js .png .svg .ttf .webp .woff .woff2".split()
 _LITTER = ("thumbs.db", "desktop.ini", "__macosx")
-_PAGE = re.compile(
-    r"\s*(?:<\?xml[^>]*>\s*|<!--.*?-->\s*){0,5}<(?:!doctype\s+html|html|head|body)[\s>]", re.I | re.DOTALL
-)
-_ROWS = re.compile(r'\s*\[?\s*\{\s*"')
+_PAGE = re.compile(r"\s*+(?><\?xml[^>]*>\s*|<!--.*?-->\s*)*+<(?:!doctype\s+html|html|head|body)[\s>]", re.I | re.DOTALL)
+_ROWS = re.compile(r'\s*+\[?\s*\{\s*"')
 _NOT_IN_TEXT = re.compile(r"[\x01-\x08\x0e-\x1a\x1c-\x1f\x7f]")
 
 
@@ -43,43 +41,49 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def kind_by_name(path: Path) -> str | None:
-    """`text`, `markdown`, `html`, `pdf` or a table's ending; None if only the content can tell."""
+    """`text`, `markdown`, `html`, `pdf`, `docx` or a table's ending; None if only the content can tell."""
     if (ending := format_of(path)) in _NOT_READ:
-        raise ErosError(f"{path}: eros does not read {ending} files. Save it as PDF, HTML, plain text or CSV.")
+        raise ErosError(f"{path}: eros does not read {ending} files. Save it as PDF, DOCX, HTML, text or CSV.")
     return _KINDS.get(ending)
 
 
 def kind_by_content(data: bytes) -> str:
     if data.startswith((b"%PDF-", b"PAR1")):
         return "pdf" if data.startswith(b"%") else "parquet"
-    start = data[:4000].decode("ascii", "ignore").replace("\0", "")  # Enough of any encoding to see its marks.
+    if data.startswith(b"PK\3\4"):
+        return "xlsx" if b"xl/workbook" in data else "docx"
+    start = data[:100_000].decode("ascii", "ignore").replace("\0", "")  # Enough of any encoding to see its marks.
     return "html" if _PAGE.match(start) else "jsonl" if _ROWS.match(start) else "text"
 
 
 def most_bytes(kind: str | None) -> int:
-    return MAX_PDF_BYTES if kind in ("pdf", None) else MAX_BYTES
+    return (
+        MAX_PDF_BYTES if kind in ("pdf", "docx", None) else MAX_BYTES_HELD if f".{kind}" in TABLE_FORMATS else MAX_BYTES
+    )
 
 
-def document_of(data: bytes, kind: str, source: str) -> Example:
+def document_of(data: bytes, kind: str, source: str, encoding: str | None = None) -> Example:
     """Raises ErosError if it is too large, is not of that kind, or has no text."""
     if len(data) > most_bytes(kind):
-        raise ErosError(
-            f"{source}: it is larger than {most_bytes(kind) // 10**6} MB, the most that eros reads. Split it."
-        )
-    if not (text := _text(data, kind, source).rstrip() if data.strip() else ""):
+        raise too_large(source, most_bytes(kind))
+    if not (text := _text(data, kind, source, encoding).rstrip() if data.strip() else ""):
         if kind == "html" and data.strip():
             raise ErosError(f"{source}: the page has no text but menus and scripts. Print it to PDF in a browser.")
         raise ErosError(f"{source}: the file is empty. Give a file that holds a document.")
     return Example(source, text, source)
 
 
-def _text(data: bytes, kind: str, source: str) -> str:
+def _text(data: bytes, kind: str, source: str, encoding: str | None) -> str:
     # Each reader is imported when it is needed, to keep the start quick.
     if kind == "pdf" or data.startswith(b"%PDF-"):
         from eros.data.documents.pdfs import pdf_text
 
         return pdf_text(data, source)
-    text = decode_text(data, source, is_html=kind == "html")
+    if kind == "docx":
+        from eros.data.documents.word import word_text
+
+        return word_text(data, source)
+    text = decode_text(data, source, encoding)
     if len(_NOT_IN_TEXT.findall(text, 0, 10_000)) > max(1, min(len(text), 10_000) / 50):
         raise ErosError(f"{source}: this is a binary file, not text. Give text, Markdown, HTML, PDF or a table.")
     if kind == "html":

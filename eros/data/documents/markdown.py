@@ -10,8 +10,10 @@ import yaml
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from eros.data.documents.web_pages import page_text
+from eros.data.documents.web_pages import markup_text
+from eros.extraction.errors import ErosError
 
+_MOST_LEVELS = 200
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
 _TAGS = (
     "a abbr b blockquote br center code dd del details div dl dt em font h1 h2 h3 h4 h5 h6 hr i img ins kbd li mark "
@@ -22,10 +24,15 @@ _BLOCK_OF_CODE = re.compile(r"\s*<(script|style)\b.*</\1>\s*\Z", re.IGNORECASE |
 
 
 def markdown_text(markdown: str, source: str) -> str:
-    reader = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
+    reader = MarkdownIt("commonmark", {"maxNesting": _MOST_LEVELS}).enable(["table", "strikethrough"])
     for kind in ("html_inline", "html_block"):
         reader.add_render_rule(kind, _markup_or_text)
-    return page_text(reader.render(_without_front_matter(markdown)), source, whole=True)
+    tokens = reader.parse(_without_front_matter(markdown))
+    if any(token.level >= _MOST_LEVELS - 1 for token in tokens):  # The parser drops what is deeper.
+        raise ErosError(
+            f"{source}: its lists or quotes are nested about 100 deep. Flatten them, or give --format text."
+        )
+    return markup_text(reader.renderer.render(tokens, reader.options, {}))
 
 
 def _markup_or_text(renderer: Any, tokens: Sequence[Token], at: int, *_: Any) -> str:
