@@ -9,13 +9,13 @@ from transformers.utils import cached_file
 
 from eros.extraction.entity import Extractor, folder_stamp
 from eros.extraction.errors import ErosError, first_line
-from eros.extraction.pretrained import load_pretrained, set_kernels
+from eros.extraction.pretrained import choose_device, load_pretrained, set_kernels
 
 
 class HuggingFaceTagger(Extractor):
     """A BIO tagger by Hub name or folder. It reads long text in overlapping windows."""
 
-    def __init__(self, name: str, use_kernels: bool = False) -> None:
+    def __init__(self, name: str, use_kernels: bool = False, device: str | None = None) -> None:
         self.spec = f"hf:{name}"
         mend = "Name a trained token-classification model, such as hf:dslim/bert-base-NER."
         try:
@@ -32,6 +32,7 @@ class HuggingFaceTagger(Extractor):
             "token-classification",
             model=model,
             tokenizer=tokenizer,
+            device=choose_device(device),
             aggregation_strategy="first",
             stride=tokenizer.model_max_length // 8,
         )

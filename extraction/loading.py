@@ -50,7 +50,9 @@ def spec_of(parts: Sequence[Part]) -> str:
     return "+".join(map(str, parts))
 
 
-def load_extractor(given: ExtractorLike | None = None, pronouns: bool = False, use_kernels: bool = False) -> Extractor:
+def load_extractor(
+    given: ExtractorLike | None = None, pronouns: bool = False, use_kernels: bool = False, device: str | None = None
+) -> Extractor:
     """None is spaCy's small English pipeline. A NAME is a package, a Hub name or a folder.
 
     EEPD's scheme tags "we" and "you". Every policy supports those, and they name nobody, so they are left out of all
@@ -59,7 +61,7 @@ def load_extractor(given: ExtractorLike | None = None, pronouns: bool = False, u
     parts: list[tuple[Extractor, tuple[str, ...]]] = []
     for item in given if isinstance(given, list | tuple) and given else [given or DEFAULT_EXTRACTOR]:
         if isinstance(item, str):
-            parts += [(_load_part(part, use_kernels), part.labels) for part in parse_spec(item)]
+            parts += [(_load_part(part, use_kernels, device), part.labels) for part in parse_spec(item)]
         elif callable(item):
             parts.append((_from_callable(item), ()))
         else:
@@ -82,7 +84,7 @@ def _from_callable(item: Any, spec: str | None = None) -> Extractor:
     return item if isinstance(item, Extractor) and not spec else FunctionTagger(item, spec)
 
 
-def _load_part(part: Part, use_kernels: bool) -> Extractor:
+def _load_part(part: Part, use_kernels: bool, device: str | None) -> Extractor:
     # The three taggers are imported on use, since each brings in a library that takes seconds to load.
     match part.kind:
         case "spacy":
@@ -92,11 +94,11 @@ def _load_part(part: Part, use_kernels: bool) -> Extractor:
         case "hf":
             from eros.extraction.hf_tagger import HuggingFaceTagger
 
-            return HuggingFaceTagger(part.name, use_kernels)
+            return HuggingFaceTagger(part.name, use_kernels, device)
         case "eepd":
             from eros.extraction.eepd.tagger import EEPDTagger
 
-            return EEPDTagger(part.name, use_kernels)
+            return EEPDTagger(part.name, use_kernels, device)
         case "terms":
             return TermTagger(part.name)
         case "file":

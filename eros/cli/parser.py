@@ -23,6 +23,7 @@ LOADING = {
     "max_source_length": (int, "tokens read of each document, up to 32768"),
     "batch_size": (int, "documents decoded together (default: 8)"),
     "device": (str, "cpu, cuda or cuda:1, say (default: a GPU, if there is one)"),
+    "backend": (str, "transformers (default), or ctranslate2: int8, for a model without a copy head"),
     "dtype": (str, "the precision: float32 (default), bfloat16 or float16"),
 }
 GENERATING = (*DECODING, *LOADING, "do_sample", "faithful", "candidates")
@@ -80,6 +81,11 @@ def build_parser() -> ArgumentParser:
 
     command = _command(commands, "merge", "fold a LoRA adapter into its model", "merge")
     command.add_argument("model", type=Path, metavar="DIR", help="a model trained with use_peft")
+    command.add_argument("out", type=Path, metavar="OUT", help="a new folder")
+
+    command = _command(commands, "export", "convert a model for --backend ctranslate2", "merge")
+    command.set_defaults(run=("merge", "export"))
+    command.add_argument("model", metavar="DIR", help="a model without a copy head: a folder, or a Hub name")
     command.add_argument("out", type=Path, metavar="OUT", help="a new folder")
 
     command = _command(commands, "push", "upload a trained model or extractor to the Hugging Face Hub", "push")

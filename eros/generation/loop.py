@@ -11,6 +11,7 @@ from transformers import GenerationConfig, LogitsProcessor
 from eros.data.batches import SourceBatch
 from eros.data.preparation import Prepared
 from eros.extraction.entity import Extractor
+from eros.generation.ctranslate import CTranslate2Search
 from eros.generation.repeats import drop_repeated_sentences
 from eros.generation.search import generate
 from eros.generation.summary import Completion, expand_copies
@@ -67,6 +68,8 @@ class DecodingLoop:
     rows: Sequence[Prepared]
     generation: GenerationConfig
     revisers: Sequence[Reviser] = ()
+    search: CTranslate2Search | None = None
+    """In place of the model's own. It takes no logits processors."""
 
     @torch.no_grad()
     def run(self, batch_size: int) -> list[Completion]:
@@ -77,7 +80,8 @@ class DecodingLoop:
         while waiting:
             count = max(1, min(batch_size, batch_size * _TOKENS_PER_ROW // len(rows[waiting[0]].source.ids)))
             batch, waiting = waiting[:count], waiting[count:]
-            memory = model.encode(SourceBatch.of([rows[at].source for at in batch]).to(model.device))
+            sources = SourceBatch.of([rows[at].source for at in batch]).to(model.device)
+            memory = Memory(sources.ids) if self.search else model.encode(sources)
             done |= self._decode(batch, memory)
             for at, scores in zip(batch, [] if memory.relevance is None else memory.relevance.sigmoid(), strict=False):
                 done[at] = replace(done[at], relevance=scores[: len(rows[at].source.candidates)].tolist())
@@ -106,7 +110,10 @@ class DecodingLoop:
         rules = (
             reviser.logits_processor(batch) for reviser in self.revisers if reviser.always_applies or reviser is current
         )
-        actions = generate(self.model, memory, generation, list(filter(None, rules)), count)
+        if self.search:
+            actions = self.search([self.rows[at].source for at in batch], generation, count)
+        else:
+            actions = generate(self.model, memory, generation, list(filter(None, rules)), count)
         if not generation.min_new_tokens and not any(reviser.keeps_repeats for reviser in self.revisers):
             actions = [
                 drop_repeated_sentences(self.model, self.rows[batch[n // count]], a) for n, a in enumerate(actions)

@@ -19,6 +19,7 @@ from eros.extraction.pretrained import choose_device, set_kernels
 from eros.extraction.privacy import has_privacy_labels
 from eros.generation.checker import Checker
 from eros.generation.constraints import Constraints, Texts, check_constraints, constraints_for, with_requested
+from eros.generation.ctranslate import CTranslate2Search
 from eros.generation.faithful import FaithfulReviser
 from eros.generation.loop import DecodingLoop, Reviser, in_groups
 from eros.generation.options import Decoding
@@ -34,6 +35,7 @@ from eros.rewards.checks.entities import EXCLUDED, MISSING, UNSUPPORTED
 from eros.terminal import log, some
 
 DTYPES = ("float32", "bfloat16", "float16")
+BACKENDS = ("transformers", "ctranslate2")
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Summarizer:
         self._model, self._extractor, self.batch_size = model, load_extractor(extractor), batch_size
         at_least(self, 1, "batch_size")
         self._checkers: dict[Any, Checker] = {}
+        self._search: CTranslate2Search | None = None
 
     @classmethod
     def from_pretrained(
@@ -77,16 +80,28 @@ class Summarizer:
         max_source_length: int | None = None,
         batch_size: int = 8,
         use_kernels: bool = False,
+        backend: str = "transformers",
     ) -> Self:
-        """Load by folder or Hub name. `extractor` and `max_source_length` default to those it was trained with."""
+        """Load by folder or Hub name. `extractor` and `max_source_length` default to those it was trained with.
+
+        `backend="ctranslate2"` runs a model without a copy head in int8.
+        """
+        if backend not in BACKENDS:
+            raise ErosError(f"backend is {backend!r}. Set it to one of {', '.join(BACKENDS)}.")
+        if backend == "ctranslate2" and dtype != "float32":
+            raise ErosError("the ctranslate2 backend runs in int8. Leave dtype out.")
         if dtype not in DTYPES:
             raise ErosError(f"dtype is {dtype!r}. Set it to one of {', '.join(DTYPES)}.")
         target = choose_device(device)
         model = load_model(name, dtype, revision=revision)
         merge_adapter(model)
         set_max_source_length(model, max_source_length)
-        set_kernels(model.to(target), use_kernels)
-        return cls(model, set_extractor(model, extractor, use_kernels), batch_size)
+        summarizer = cls(model, set_extractor(model, extractor, use_kernels, str(target)), batch_size)
+        if backend == "ctranslate2":
+            summarizer._search = CTranslate2Search(model, Path(name).expanduser(), target)
+        else:
+            set_kernels(model.to(target), use_kernels)
+        return summarizer
 
     @overload
     def __call__(self, texts: str, **options: Any) -> Summary: ...
@@ -141,6 +156,8 @@ class Summarizer:
     def _summarize(self, examples: Sequence[Example], request: Request) -> Iterator[tuple[Example, Summary]]:
         """Yield in input order."""
         model, asked = self._model, request.constraints or []
+        if self._search and (asked or request.faithful):
+            raise ErosError("the ctranslate2 backend cannot steer, or decode faithfully. Use verify, or leave it out.")
         generation = request.decoding.applied_to(model, asked[0].words if asked else None)
         check_constraints(model, self._extractor.labels, asked)
         warn_if_tagger_unfit(examples, request.scoring_extractor or self._extractor)
@@ -184,7 +201,9 @@ class Summarizer:
         if request.checker:
             count = request.candidates or DEFAULT_CANDIDATES
             revisers.append(verifier := VerifyReviser(model, rows, generation, request.checker._scorer, count))
-        completions = DecodingLoop(model, self._extractor, rows, generation, revisers).run(self.batch_size)
+        completions = DecodingLoop(model, self._extractor, rows, generation, revisers, self._search).run(
+            self.batch_size
+        )
         claims = verifier.claims(completions) if request.checker else []
         if (other := request.scoring_extractor) and other is not self._extractor:
             tagged = expand_copies(model.vocabulary, other, rows, [completion.actions for completion in completions])

@@ -19,6 +19,7 @@ HEAD_FILE = "copy_head.safetensors"
 ADAPTER_FILE = "adapter_model.safetensors"
 UNMERGED_FILE = "model_adapter.safetensors"
 BASE_FOLDER = "base"
+EXPORT_FOLDER = "ctranslate2"
 METRICS_FILE = "metrics.jsonl"
 SAMPLES_FILE = "samples.jsonl"
 RESULTS_FILE = "eval_results.json"
@@ -58,6 +59,7 @@ def own_model_files(folder: Path) -> list[Path]:
     names = []
     if matching(folder, SETTINGS_FILES):
         names += [*MODEL_PATTERNS, *[BASE_FOLDER] * (folder / ADAPTER_FILE).exists(), *stored_subfolders(folder)]
+        names += [EXPORT_FOLDER] * (folder / EXPORT_FOLDER / SETTINGS_FILE).exists()
     with suppress(FileNotFoundError, NotADirectoryError):
         names += (folder / _CHANGING).read_text(encoding="utf-8").split()
     return list(dict.fromkeys(matching(folder, names)))

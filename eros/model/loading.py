@@ -100,11 +100,13 @@ def set_max_source_length(model: SpanCopyModel, value: int | None) -> None:
     model.settings = replace(old, max_source_length=value or old.max_source_length)
 
 
-def set_extractor(model: SpanCopyModel, given: ExtractorLike | None, use_kernels: bool = False) -> Extractor:
+def set_extractor(
+    model: SpanCopyModel, given: ExtractorLike | None, use_kernels: bool = False, device: str | None = None
+) -> Extractor:
     """Load `given`, which becomes the model's extractor, or else the one that the model was saved with."""
     if not given:
         refuse_foreign_code(model.settings.extractor)
-    extractor = load_extractor(given or model.settings.extractor, use_kernels=use_kernels)
+    extractor = load_extractor(given or model.settings.extractor, use_kernels=use_kernels, device=device)
     model.settings = replace(model.settings, extractor=extractor.spec)
     return extractor
 

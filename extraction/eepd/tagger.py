@@ -21,11 +21,11 @@ class Found(NamedTuple):
 
 
 class EEPDTagger(Extractor):
-    """A folder that `eros train-extractor` wrote, or its Hub name. It runs on a GPU if there is one."""
+    """A folder that `eros train-extractor` wrote, or its Hub name. Without a `device`, it takes a GPU if it can."""
 
-    def __init__(self, name: str, use_kernels: bool = False) -> None:
+    def __init__(self, name: str, use_kernels: bool = False, device: str | None = None) -> None:
         folder = folder_for(name, storage.SETTINGS_FILE)
-        self.model = storage.load(folder).to(choose_device(None))
+        self.model = storage.load(folder).to(choose_device(device))
         set_kernels(self.model, use_kernels)
         self.spec, self.fingerprint = f"eepd:{name}", f"eepd {storage.fingerprint(folder)}"
         self.labels = set(self.model.settings.labels)

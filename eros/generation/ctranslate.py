@@ -1,0 +1,88 @@
+"""Search by CTranslate2, in int8, for a model without a copy head."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import GenerationConfig
+
+from eros.data.alignment import Source
+from eros.extraction.errors import ErosError, first_line
+from eros.extraction.versioned import write_versioned
+from eros.model.folder import EXPORT_FOLDER
+from eros.model.settings import SETTINGS_FILE
+from eros.model.spancopy import SpanCopyModel
+
+
+def _library() -> Any:
+    try:
+        import ctranslate2
+    except ImportError as error:
+        raise ErosError("CTranslate2 is not installed. Run `pip install ctranslate2`.") from error
+    return ctranslate2
+
+
+def convert(model: SpanCopyModel, folder: Path) -> None:
+    """Write `model`, whose adapter is merged, to `folder`'s `EXPORT_FOLDER`."""
+    if model.head is not None:
+        raise ErosError("CTranslate2 cannot run a copy head. Train with --copy_head none, or leave the backend out.")
+    with tempfile.TemporaryDirectory() as plain:
+        if (config := model.backbone.config).model_type == "bart":
+            config.normalize_before = False  # The converter reads it, and transformers no longer sets it.
+        model.backbone.pretrained.save_pretrained(plain)
+        model.vocabulary.tokenizer.save_pretrained(plain)
+        try:
+            _library().converters.TransformersConverter(plain).convert(str(folder / EXPORT_FOLDER), quantization="int8")
+        except (ValueError, KeyError, AttributeError, NotImplementedError) as error:
+            raise ErosError(
+                f"CTranslate2 cannot convert this {config.model_type} ({first_line(error):.80}). Leave it out."
+            ) from error
+    write_versioned(folder / EXPORT_FOLDER / SETTINGS_FILE, 1, {})  # Marks it as whole, and as eros's.
+
+
+class CTranslate2Search:
+    """It takes the export in `folder`, or else converts the model, which takes some seconds."""
+
+    def __init__(self, model: SpanCopyModel, folder: Path, device: torch.device) -> None:
+        if model.settings.max_source_length > (window := model.backbone.window):
+            raise ErosError(f"CTranslate2 reads one window. Set max_source_length to {window} or less.")
+        self.model, self.tokenizer = model, model.vocabulary.tokenizer
+        with tempfile.TemporaryDirectory() as scratch:
+            if not (folder / EXPORT_FOLDER / SETTINGS_FILE).exists():
+                convert(model, folder := Path(scratch))
+            place = {"device": device.type, "device_index": device.index or 0, "intra_threads": torch.get_num_threads()}
+            try:
+                self.translator = _library().Translator(str(folder / EXPORT_FOLDER), **place)
+            except (RuntimeError, ValueError) as error:
+                raise ErosError(
+                    f"{folder}: CTranslate2 cannot load it ({first_line(error)}). Export it again."
+                ) from error
+
+    def __call__(self, sources: Sequence[Source], generation: GenerationConfig, count: int) -> list[list[int]]:
+        """As `search.generate`: the actions of each source's `count` best."""
+        tokens, end = self.tokenizer.convert_ids_to_tokens, self.model.vocabulary.end_id
+        forced = tokens(self.model.opening[1:])
+        sampling = {"sampling_topk": generation.top_k or 0, "sampling_topp": generation.top_p or 1}
+        sampling["sampling_temperature"] = generation.temperature or 1
+        if generation.do_sample:
+            _library().set_random_seed(int(torch.randint(2**31, ())))
+        results = self.translator.translate_batch(
+            [tokens(source.ids.tolist()) for source in sources],
+            target_prefix=[forced] * len(sources) if forced else None,
+            beam_size=generation.num_beams or 1,
+            num_hypotheses=count,
+            length_penalty=1 if generation.length_penalty is None else generation.length_penalty,
+            no_repeat_ngram_size=generation.no_repeat_ngram_size or 0,
+            repetition_penalty=generation.repetition_penalty or 1,
+            min_decoding_length=generation.min_new_tokens or 0,
+            max_decoding_length=generation.max_new_tokens,
+            max_input_length=0,
+            end_token=[end],
+            return_end_token=True,
+            **sampling if generation.do_sample else {},
+        )
+        # A search can end with fewer than were asked for.
+        found = (best for result in results for best in (result.hypotheses * count)[:count])
+        return [self.tokenizer.convert_tokens_to_ids(best[len(forced) :]) for best in found]
