@@ -9,6 +9,7 @@ also on a CPU, which tests this script and nothing about a GPU.
 import argparse
 import gc
 import json
+import math
 import os
 import random
 import shutil
@@ -17,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +26,26 @@ import spacy
 import torch
 from safetensors.torch import load_file
 from tokenizers import ByteLevelBPETokenizer
-from transformers import BartConfig, BartForConditionalGeneration, BartTokenizer, TrainerCallback
+from transformers import (
+    BartConfig,
+    BartForConditionalGeneration,
+    BartTokenizer,
+    DebertaV2Config,
+    DebertaV2ForSequenceClassification,
+    TrainerCallback,
+)
 
-from eros import PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
+from eros import CheckerConfig, CheckerTrainer, DPOConfig, DPOTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
+from eros.data.batches import PAD
 from eros.data.tables import write_table
+from eros.generation.sampler import sample_rollouts
 from eros.process import as_command, quiet_libraries
 
 ROOT = Path(__file__).resolve().parents[1]
 STEPS, BATCH = 6, 8
+BF16_LOG_RATIO = 0.2
+"""Rounding alone must not take an action out of PPO's clipping range."""
+_DEBERTA_BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
 Check = dict[str, Any]
 
 
@@ -62,13 +76,18 @@ def set_up(folder: Path, tiny: bool) -> None:
     rng = random.Random(0)
     words = ["".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=6)) for _ in range(400)]
     rows = []
-    for _ in range(BATCH):  # One batch, so that the losses of two steps can be compared.
+    for _ in range(BATCH * STEPS):  # No batch comes twice, so a cost for each new shape shows.
         text = [
             rng.choice(words[:300]) if at % 12 else rng.choice(words[300:]).title()
             for at in range(rng.randint(30, 60 if tiny else 900))
         ]
-        rows.append({"document": " ".join(text), "summary": " ".join(text[:25])})
+        rows.append({"document": " ".join(text), "summary": " ".join(text[: rng.randint(10, 25)]) + "."})
     write_table(folder / "rows.jsonl", ["document", "summary"], rows)
+    labeled = [
+        {"document": row["document"], "prediction": rows[at - at % 2]["summary"], "faithful": at % 2 == 0}
+        for at, row in enumerate(rows)
+    ]
+    write_table(folder / "labeled.jsonl", list(labeled[0]), labeled)
     tagger: Any = spacy.blank("en")
     tagger.add_pipe("entity_ruler").add_patterns([{"label": "ORG", "pattern": [{"IS_TITLE": True}]}])
     tagger.to_disk(folder / "tagger")
@@ -80,6 +99,10 @@ def set_up(folder: Path, tiny: bool) -> None:
     small = {"vocab_size": 3000, "d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0.0}
     torch.manual_seed(0)
     BartForConditionalGeneration(BartConfig(**small if tiny else {})).save_pretrained(folder / "start")
+    shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2} if tiny else _DEBERTA_BASE
+    labels = {"id2label": dict(enumerate(["entailment", "neutral", "contradiction"])), "vocab_size": 3000}
+    DebertaV2ForSequenceClassification(DebertaV2Config(**shape, **labels)).save_pretrained(folder / "nli")
+    BartTokenizer.from_pretrained(folder / "start", model_max_length=512).save_pretrained(folder / "nli")
 
 
 def options(folder: Path, name: str, start: str, **more: Any) -> dict[str, Any]:
@@ -107,27 +130,85 @@ def distance(one: Path, other: Path) -> float:
     return sum(float((first[name] - second[name]).square().sum()) for name in first) ** 0.5
 
 
-def ratio_check(folder: Path, tolerance: float) -> Check:
-    off = max(abs(ratio - 1) for ratio in logged(folder, "val/ratio_first"))
-    return {"passed": off <= tolerance, "ratio_first_off_by": off}
+class WatchedPPO(PPOTrainer):
+    """Before a step's first update, each action must score as it did when sampled. The mean ratio is 1 regardless."""
+
+    largest, _looked_at = 0.0, -1
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *more: Any, **options: Any) -> Any:
+        if self._looked_at < self.state.global_step:
+            self._looked_at, old = self.state.global_step, inputs["trajectory"]
+            log_probs = model(inputs["sources"], old.actions, inputs["documents"])[0].detach()
+            self.largest = max(self.largest, float((log_probs - old.log_probs).abs().nan_to_num(99).max()))
+        return super().compute_loss(model, inputs, *more, **options)
+
+    def ratio_check(self, tolerance: float) -> Check:
+        return {"passed": self.largest <= tolerance, "largest_log_ratio": self.largest}
+
+
+def rollout_speed(trainer: PPOTrainer) -> Check:
+    """Tokens a second, of each batch in turn but the first, which compiles."""
+    model, group, length = trainer.model, trainer.args.num_generations, trainer.model.max_target_length
+    plain: dict[str, Any] = {"do_sample": True, "top_k": 0, "num_return_sequences": group, "min_new_tokens": length}
+
+    def ours(sources: Any, about: torch.Tensor) -> int:
+        return int((sample_rollouts(model, sources, about, torch.rand(len(about), length), 1.0, None)[0] != PAD).sum())
+
+    def theirs(sources: Any, about: torch.Tensor, **more: Any) -> int:
+        inputs = {"input_ids": sources.ids.clamp(min=0), "attention_mask": sources.ids != PAD}
+        return model.backbone.pretrained.generate(**inputs, **plain, **more)[:, 1:].numel()
+
+    figures: Check = {}
+    for name, write in {
+        "eros": ours,
+        "generate": theirs,
+        "static": partial(theirs, cache_implementation="static"),
+    }.items():
+        tokens, seconds = [], []
+        for start in range(0, 3 * BATCH, BATCH):
+            batch = trainer._sources(trainer.train_dataset[start : start + BATCH], torch.arange(BATCH * group) // group)
+            began = time.perf_counter()
+            with trainer._engine.autocast():
+                tokens.append(write(*batch))
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            seconds.append(time.perf_counter() - began)
+        figures[f"{name}_tokens_per_second"] = sum(tokens[1:]) / sum(seconds[1:])
+    return figures
 
 
 def checks(folder: Path) -> Iterator[tuple[str, Check]]:
     for suffix, lora in (("", False), ("-lora", True)):
-        SFTTrainer(
-            args=SFTConfig(**options(folder, f"sft{suffix}", "start", use_peft=lora)), callbacks=[meter := Meter()]
-        ).train()
-        first, *_, last = logged(folder / f"sft{suffix}", "loss")
+        args = SFTConfig(**options(folder, f"sft{suffix}", "start", use_peft=lora))
+        sft = SFTTrainer(args=args, callbacks=[meter := Meter()])
+        rows = [json.loads(line) for line in (folder / "rows.jsonl").read_text().splitlines()[:BATCH]]
+        first, _, last = sft.evaluate(rows)["eval_loss"], sft.train(), sft.evaluate(rows)["eval_loss"]
         yield f"sft{suffix} in bf16", {"passed": last < first, "loss": [first, last], **meter.figures("rows")}
-        PPOTrainer(
-            args=PPOConfig(**options(folder, f"ppo{suffix}", f"sft{suffix}", use_peft=lora)),
-            callbacks=[meter := Meter()],
-        ).train()
-        yield f"ppo{suffix} in bf16", ratio_check(folder / f"ppo{suffix}", 0.02) | meter.figures("rollouts")
+        del sft
+        second = options(folder, f"ppo{suffix}", f"sft{suffix}", use_peft=lora)
+        (ppo := WatchedPPO(args=PPOConfig(**second), callbacks=[meter := Meter()])).train()
+        yield f"ppo{suffix} in bf16", ppo.ratio_check(BF16_LOG_RATIO) | meter.figures("documents")
+        if not lora:
+            yield "rollouts in bf16", rollout_speed(ppo)
+        del ppo
+        second |= {"output_dir": str(folder / f"dpo{suffix}"), "rewards": ["rouge_l"]}
+        DPOTrainer(args=DPOConfig(**second), callbacks=[meter := Meter()]).train()
+        margin, *later = logged(folder / f"dpo{suffix}", "rewards/margins")  # At first it is its own reference.
+        yield (
+            f"dpo{suffix} in bf16",
+            {"passed": abs(margin) < 0.05 and any(later), "first_margin": margin, **meter.figures("pairs")},
+        )
+
+    given = options(folder, "checker", "nli", train_file=str(folder / "labeled.jsonl"))
+    del given["max_target_length"]
+    CheckerTrainer(args=CheckerConfig(**given), callbacks=[meter := Meter()]).train()
+    moved = distance(folder / "checker", folder / "nli")
+    yield "checker in bf16", {"passed": 0 < moved < math.inf, "moved": moved, **meter.figures("rows")}
 
     saving = {"bf16": False, "max_steps": 3, "save_strategy": "steps", "save_steps": 2, "full_determinism": True}
-    PPOTrainer(args=PPOConfig(**options(folder, "unbroken", "sft", **saving))).train()
-    yield "ratio in fp32", ratio_check(folder / "unbroken", 1e-4)
+    (ppo := WatchedPPO(args=PPOConfig(**options(folder, "unbroken", "sft", **saving)))).train()
+    yield "ratio in fp32", ppo.ratio_check(1e-3)
+    del ppo
     PPOTrainer(args=PPOConfig(**options(folder, "resumed", "sft", **saving))).train(folder / "unbroken/checkpoint-2")
     apart, moved = (distance(folder / "unbroken", folder / name) for name in ("resumed", "unbroken/checkpoint-2"))
     yield "resume", {"passed": apart == 0 < moved, "apart": apart, "last_step_moved": moved}
@@ -140,8 +221,8 @@ def checks(folder: Path) -> Iterator[tuple[str, Check]]:
     if status := subprocess.run([sys.executable, *launcher, *recipe]).returncode:
         yield "fsdp on one rank", {"passed": False, "status": status}
         return
-    moved, check = distance(folder / "fsdp", folder / "sft"), ratio_check(folder / "fsdp", 0.02)
-    yield "fsdp on one rank", check | {"passed": check["passed"] and moved > 0, "moved": moved}
+    moved, kl = distance(folder / "fsdp", folder / "sft"), logged(folder / "fsdp", "objective/kl")[0]
+    yield "fsdp on one rank", {"passed": abs(kl) < BF16_LOG_RATIO and moved > 0, "first_kl": kl, "moved": moved}
 
 
 def main() -> None:
@@ -157,7 +238,7 @@ def main() -> None:
         set_up(folder := Path(os.environ["EROS_CACHE"]), tiny)
         for name, check in checks(folder):
             print(json.dumps({"check": name, "device": device, **check}), flush=True)
-            passed.append(check["passed"])
+            passed.append(check.get("passed", True))
     sys.exit(0 if all(passed) else 1)
 
 

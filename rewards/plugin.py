@@ -53,7 +53,9 @@ class Reward:
         return self.function(**{key: _copied(inputs[key]) for key in inputs if self.accepts(key)})
 
 
-def load_rewards(specs: Sequence[RewardSpec] | RewardSpec, entity_beta: float = 0.2) -> list[Reward]:
+def load_rewards(
+    specs: Sequence[RewardSpec] | RewardSpec, entity_beta: float = 0.2, device: str | None = None
+) -> list[Reward]:
     """Resolve each spec. Rewards that share a name are logged as NAME, NAME_2 and so on."""
     if isinstance(specs, Mapping) and "name" not in specs:
         specs = [{"name": name, "weight": weight} for name, weight in specs.items()]
@@ -63,13 +65,13 @@ def load_rewards(specs: Sequence[RewardSpec] | RewardSpec, entity_beta: float = 
         raise ErosError("rewards: the list is empty. Name at least one, as in --rewards rouge_l src_p.")
     rewards, seen = [], Counter[str]()
     for spec in specs:
-        reward = _load(spec, entity_beta)
+        reward = _load(spec, entity_beta, device)
         seen[reward.name] += 1
         rewards.append(reward if seen[reward.name] == 1 else replace(reward, name=f"{reward.name}_{seen[reward.name]}"))
     return rewards
 
 
-def _load(spec: RewardSpec, entity_beta: float) -> Reward:
+def _load(spec: RewardSpec, entity_beta: float, device: str | None) -> Reward:
     if isinstance(spec, str):
         name, equals, weight = spec.rpartition("=")
         spec = {"name": name, "weight": weight} if equals else {"name": spec}
@@ -85,6 +87,8 @@ def _load(spec: RewardSpec, entity_beta: float) -> Reward:
     target, args = spec["name"], dict(spec.get("args", {}))
     if target == "entity":
         args.setdefault("beta", entity_beta)
+    if target in ("claims", "word_order"):
+        args.setdefault("device", device)
     if isinstance(target, str):
         name, target = target.rpartition(":")[2], find_reward(target)
     else:

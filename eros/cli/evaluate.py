@@ -103,7 +103,7 @@ def _examples(args: Namespace) -> list[Example]:
 
 def _summaries(args: Namespace, examples: list[Example]) -> tuple[Extractor, list[Summary]]:
     if not args.model:
-        extractor = load_extractor(args.extractor, use_kernels=args.use_kernels)
+        extractor = load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device)
         if not wants_checker(args):
             return extractor, given_summaries(examples, extractor)
         from eros.cli.checking import load_checker
@@ -111,5 +111,7 @@ def _summaries(args: Namespace, examples: list[Example]) -> tuple[Extractor, lis
         return extractor, list(load_checker(args, extractor)._check(examples))
     from eros.cli.generating import write_for_scoring  # Takes seconds, which scoring a file need not wait for.
 
-    scorer = load_extractor(args.extractor, use_kernels=args.use_kernels) if args.extractor else None
+    scorer = (
+        load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device) if args.extractor else None
+    )
     return write_for_scoring(args, examples, scorer)

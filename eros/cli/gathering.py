@@ -38,7 +38,10 @@ def gather_systems(args: Namespace) -> list[System]:
     texts = {
         name: paired(data, rows, [e.prediction for e in rows], (source, name)) for name, (_, rows) in files.items()
     }
-    scorer, summaries = load_extractor(args.extractor, use_kernels=args.use_kernels) if args.extractor else None, {}
+    scorer, summaries = (
+        load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device) if args.extractor else None,
+        {},
+    )
     for name in models:
         scorer, summaries[name] = _written(name, args, data, scorer)
     scorer = scorer or load_extractor()

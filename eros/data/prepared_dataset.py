@@ -15,6 +15,7 @@ from eros.data.alignment import Candidate, Source, Target
 from eros.data.examples import Example, Examples
 from eros.data.preparation import Prepared, Truncation, label, prepare
 from eros.data.shard_cache import Batch, cached_map
+from eros.data.tagging_ahead import TaggingAhead
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
 from eros.extraction.entity import Entity, Extractor
@@ -35,6 +36,8 @@ FEATURES = Features(
     }
 )
 _DOCUMENT, _SUMMARY = object(), object()
+_WORTH_WORKERS = 256
+"""Fewer rows are tagged sooner than a process starts."""
 
 
 class PreparedDataset(Sequence[Prepared]):
@@ -81,6 +84,7 @@ def prepare_dataset(
     max_actions: int | None = None,
     supported_only: bool = True,
     keep_cells: bool = False,
+    tag_ahead: TaggingAhead | None = None,
 ) -> PreparedDataset:
     """The options are those of `prepare` and `label`. Without `max_actions`, the rows get no targets."""
 
@@ -90,6 +94,9 @@ def prepare_dataset(
 
     def tag_and_tokenize(batch: Batch) -> Batch:
         given = [_example(dict(zip(batch, values, strict=True)), {}) for values in zip(*batch.values(), strict=True)]
+        if tag_ahead and tag_sources and len(given) >= _WORTH_WORKERS:
+            tag_ahead.start([example.document for example in given])
+            tag_ahead.finish()
         ready = prepare(given, extractor, vocabulary, reading, tag_sources, Truncation(""), by_reference)
         targets = label(ready, vocabulary, max_actions, supported_only) if max_actions else None
         return {

@@ -8,7 +8,7 @@ from eros.extraction.entity import Extractor
 from eros.extraction.language import foreign_language
 from eros.terminal import log, some
 
-_ROWS_LOOKED_AT = 1000
+ROWS_LOOKED_AT = 1000
 _MIN_LETTERS = 200
 _LETTERS_PER_CAPITAL = 1000
 """English prose has a capital in every 20 to 100 letters."""
@@ -21,18 +21,18 @@ def is_lower_cased(text: str) -> bool:
 
 
 def warn_if_tagger_unfit(examples: Iterable[Example], extractor: Extractor) -> None:
-    first = list(islice(examples, _ROWS_LOOKED_AT))
+    first = list(islice(examples, ROWS_LOOKED_AT))
     languages = ((e.origin, foreign_language(e.document, extractor.languages)) for e in first if extractor.languages)
     if foreign := [f"{origin}: {language}" for origin, language in languages if language]:
         log.warning(
-            f"{len(foreign)} of {'the first ' * (len(first) == _ROWS_LOOKED_AT)}{len(first)} documents are in a "
+            f"{len(foreign)} of {'the first ' * (len(first) == ROWS_LOOKED_AT)}{len(first)} documents are in a "
             f"language that {extractor.spec} does not know ({some(foreign, 1)}). It will miss their names, so entity "
             "scores and --faithful will mislead. Give an --extractor for that language."
         )
     looked_at = [(e.origin, is_lower_cased(e.document)) for e in first if extractor.cased]
     if lowered := [origin for origin, found in looked_at if found]:
         log.warning(
-            f"{len(lowered)} of {'the first ' * (len(looked_at) == _ROWS_LOOKED_AT)}{len(looked_at)} documents are "
+            f"{len(lowered)} of {'the first ' * (len(looked_at) == ROWS_LOOKED_AT)}{len(looked_at)} documents are "
             f"in lower case ({some(lowered, 1)}). {extractor.spec} relies on capitals, so it will miss most names, and "
             "entity scores will mislead. Use cased text, or an uncased tagger as --extractor hf:NAME."
         )

@@ -9,6 +9,13 @@ from eros.model.memory import Memory
 
 _DROP_SHARE = 0.25
 """Dropping rows copies the cache, which pays only when this share of them can go."""
+_STEPS_PER_LOOK = 8
+"""To count the rows that are left, the host must wait for the device. On a CPU that is free."""
+
+
+def runs_ahead(device: torch.device) -> bool:
+    """Whether the host only queues its work."""
+    return device.type != "cpu"
 
 
 class ActiveBatch:
@@ -18,10 +25,14 @@ class ActiveBatch:
         self.backbone, self.memory, self.cache = backbone, backbone.attend(memory, documents, cache)[0], cache
         self.rows = torch.arange(len(documents), device=backbone.device)
         self.unfinished = torch.ones_like(self.rows, dtype=torch.bool)
+        self.steps, self.steps_per_look = 0, _STEPS_PER_LOOK if runs_ahead(backbone.device) else 1
 
     def finish(self, ended: Tensor) -> int:
-        """Mark those of `rows` that have `ended` [R]. Returns how many are left."""
+        """Mark those of `rows` that have `ended` [R]. Returns how many are left, at most."""
         self.unfinished &= ~ended
+        self.steps += 1
+        if self.steps % self.steps_per_look:
+            return len(self.rows)
         left = int(self.unfinished.sum())
         if 0 < left <= (1 - _DROP_SHARE) * len(self.rows):
             keep = self.unfinished.nonzero()[:, 0]

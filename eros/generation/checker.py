@@ -38,7 +38,7 @@ class Checker:
         self.threshold, self.batch_size = threshold, batch_size
         between(self, 0.0001, 1, "threshold")
         at_least(self, 1, "batch_size")
-        self._extractor = load_extractor(extractor, use_kernels=use_kernels)
+        self._extractor = load_extractor(extractor, use_kernels=use_kernels, device=device)
         self._scorer = load_claim_scorer(checker, threshold, languages, device, batch_size, use_kernels)
         self.threshold, known = self._scorer.threshold, set(self._scorer.languages)
         if self._extractor.languages and (unknown := known - self._extractor.languages):

@@ -44,13 +44,14 @@ def sample_rollouts(
             if not batch.finish(chosen[:, 0] == model.vocabulary.end_id):
                 break
             previous = actions[batch.rows, t, None].clamp(min=0)
-    return actions[:, : t + 1].contiguous(), log_probs[:, : t + 1].contiguous(), values[:, : t + 1].contiguous()
+    if not log_probs.isfinite().all():
+        raise ErosError("the policy's probabilities are not finite. Lower learning_rate, or do without fp16.")
+    length = int((actions != PAD).sum(1).max())
+    return actions[:, :length].contiguous(), log_probs[:, :length].contiguous(), values[:, :length].contiguous()
 
 
 def inverse_cdf(log_probs: Tensor, noise: Tensor) -> Tensor:
     """The first action [N, 1] at which the summed probabilities reach 1 − noise, which is never an impossible one."""
     # A GPU sums in parallel, and in fp32 its rounding could lift the sum at an action that adds nothing.
     sums = log_probs.exp().cumsum(1, dtype=torch.float64 if log_probs.is_cuda else None)
-    if not sums[:, -1].isfinite().all():
-        raise ErosError("the policy's probabilities are not finite. Lower learning_rate, or do without fp16.")
-    return torch.searchsorted(sums, (1 - noise[:, None]) * sums[:, -1:])
+    return torch.searchsorted(sums, (1 - noise[:, None]) * sums[:, -1:]).clamp(max=sums.shape[1] - 1)  # For NaN.

@@ -2,7 +2,6 @@
 
 import math
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -82,8 +81,8 @@ class BaseTrainer(StrictTrainer):
         self._push_at_end, args.push_to_hub = args.push_to_hub, False
         self._train_table, self._eval_table = read_tables(args, *datasets)
         resolve_validation(args, self._eval_table is not None)
-        self._terms = Counter[str]()
-        """The loss and its terms, over this rank's micro-batches since the last update."""
+        self._terms = list[tuple[str, torch.Tensor]]()
+        """The loss and its terms, over this rank's micro-batches since the last update. They stay on the device."""
         self._keep_best, self._signals, self._card_options = KeepBest(), Signals(), dict[str, Any]()
 
     def _check_best_metric(self, known: Sequence[str]) -> None:

@@ -5,6 +5,7 @@ from enum import Enum
 from os import PathLike, fspath
 from typing import Any, ClassVar, get_args, get_origin, get_type_hints
 
+from accelerate.utils import parse_flag_from_env
 from transformers import Seq2SeqTrainingArguments
 
 from eros.data.columns import Columns
@@ -95,6 +96,7 @@ class RunConfig(Seq2SeqTrainingArguments):
         strategy, load_best = self.eval_strategy, self.load_best_model_at_end
         self.eval_strategy, self.load_best_model_at_end = strategy or "steps", False
         take_over()
+        self.use_cpu |= parse_flag_from_env("ACCELERATE_USE_CPU")  # Or `Trainer` would still take a GPU.
         try:
             super().__post_init__()
         except ValueError as error:

@@ -39,7 +39,7 @@ class RewardedTrainer(SummarizerTrainer):
     ) -> None:
         args = self.args
         args.rewards = args.rewards if given is None else given
-        self._rewards = load_rewards(args.rewards, args.entity_beta)
+        self._rewards = load_rewards(args.rewards, args.entity_beta, str(args.device))
         needing = ", ".join(reward.name for reward in self._rewards if reward.needs_references)
         self._load_start(
             model, tokenizer, needing and f"References are needed by {needing}; --rewards src_p needs none."

@@ -1,6 +1,7 @@
 """What the trainers of summarizers share: the starting model, the prepared rows, and evaluation by generation."""
 
 import math
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import islice
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from joblib import cpu_count
 from peft import LoraConfig, PeftModel
 from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, set_seed
 from transformers.trainer_utils import PredictionOutput
@@ -19,7 +21,8 @@ from eros.data.lost_letters import warn_of_lost_letters
 from eros.data.preparation import Prepared, Truncation
 from eros.data.prepared_dataset import PreparedDataset, prepare_dataset
 from eros.data.tables import Table, table_of
-from eros.data.tagger_fit import warn_if_tagger_unfit
+from eros.data.tagger_fit import ROWS_LOOKED_AT, warn_if_tagger_unfit
+from eros.data.tagging_ahead import TaggingAhead
 from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores, aggregate
 from eros.evaluation.scoring import score_examples
 from eros.extraction.errors import ErosError
@@ -41,6 +44,7 @@ from eros.training.trainer import LoopTrainer
 Model: TypeAlias = str | Path | PreTrainedModel | SpanCopyModel
 
 SAMPLES_PER_LOG = 4
+_MOST_WORKERS = 8
 SHOWN = ("eval_rougeL", "eval_src_p", "eval_sum_r", "eval_entities_per_summary", "eval_words_per_summary")
 
 
@@ -87,6 +91,9 @@ class SummarizerTrainer(LoopTrainer):
     def _prepare(self, examples: Examples) -> PreparedDataset:
         raise NotImplementedError
 
+    def _prepare_for_training(self, examples: Examples) -> Any:
+        return self._prepare(examples)
+
     def _validation_samples(self, completions: Sequence[Completion]) -> list[Sample]:
         return self._samples(completions)
 
@@ -101,10 +108,10 @@ class SummarizerTrainer(LoopTrainer):
         self._eval_examples = self._examples(self._eval_table, why_references) if self._eval_table else None
         self._fingerprints = self._train_examples.fingerprint, getattr(self._eval_examples, "fingerprint", "")
         self.model = _starting_model(args, model, tokenizer)
-        self._extractor = set_extractor(self.model, args.extractor, args.use_kernels)
+        self._extractor = set_extractor(self.model, args.extractor, args.use_kernels, str(args.device))
         args.max_source_length, args.extractor = self.model.settings.max_source_length, self._extractor.spec
         warn_if_tagger_unfit(self._train_examples, self._extractor)
-        warn_of_lost_letters(self._train_examples, self.model.vocabulary)
+        warn_of_lost_letters(islice(self._train_examples, ROWS_LOOKED_AT), self.model.vocabulary)
 
     def _examples(self, table: Table, why_references: str) -> Examples:
         try:
@@ -114,8 +121,18 @@ class SummarizerTrainer(LoopTrainer):
         need, optional = (["summary"], []) if why_references else ([], ["summary"])
         return Examples(table, self.args.columns, need, optional=optional, skip_blank_rows=self.args.skip_blank_rows)
 
+    @property
+    def _workers(self) -> int:
+        """Processes that tag documents for this rank. On a CPU they would take the model's cores."""
+        if self.args.dataset_num_proc is not None:
+            return self.args.dataset_num_proc
+        cores = cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        return 0 if self.args.device.type == "cpu" else max(0, min(_MOST_WORKERS, cores - 2))
+
     def _prepare_rows(self, examples: Examples, **options: Any) -> PreparedDataset:
-        rows = prepare_dataset(examples, self._extractor, self.model.vocabulary, self.model.reading, **options)
+        with TaggingAhead(self._extractor, self._workers) as ahead:
+            tools = self._extractor, self.model.vocabulary, self.model.reading
+            rows = prepare_dataset(examples, *tools, tag_ahead=ahead, **options)
         rows.truncation("source", Truncation.of_documents(self.model.reading)).report()
         return rows
 
@@ -128,7 +145,7 @@ class SummarizerTrainer(LoopTrainer):
     def _datasets(self) -> dict[str, Any]:
         """The arguments of `Trainer` that hold data."""
         self.args.max_target_length = self.model.max_target_length
-        self._train_rows = self._prepare(self._train_examples)
+        self._train_rows = self._prepare_for_training(self._train_examples)
         return {
             "train_dataset": self._train_rows,
             "eval_dataset": self._prepare(self._eval_examples) if self._eval_examples else None,

@@ -19,6 +19,9 @@ class SummarizerConfig(RunConfig):
     max_target_length: int | None = option(
         None, "Most tokens in a summary. Default: enough for the longest reference (SFT), or else the model's."
     )
+    dataset_num_proc: int | None = option(
+        None, "Processes that tag documents ahead. Default: up to 8 beside a GPU, else 0."
+    )
     freeze_encoder: bool = option(False, "Freeze the encoder and embeddings, and encode each document once.")
     encoder_cache_gb: float = option(4.0, "Memory for a frozen encoder's states.")
     generation_num_beams: int | None = option(None, "For validation and the saved model. Default: the model's.")
@@ -29,7 +32,9 @@ class SummarizerConfig(RunConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         at_least(self, 1, "generation_num_beams")
-        at_least(self, 0, "encoder_cache_gb", "generation_no_repeat_ngram_size", "generation_min_length")
+        at_least(
+            self, 0, "dataset_num_proc", "encoder_cache_gb", "generation_no_repeat_ngram_size", "generation_min_length"
+        )
 
     @property
     def columns(self) -> Columns:

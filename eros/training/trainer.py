@@ -6,6 +6,7 @@ place, repeats rows to even out the ranks, and cannot take a step of several upd
 
 import math
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,7 @@ class LoopTrainer(BaseTrainer):
         if not isinstance(return_outputs, bool):  # The count may also come third.
             return_outputs, num_items_in_batch = False, return_outputs
         loss, terms = self._loss(model, inputs, num_items_in_batch)
-        self._terms.update(dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True)))
+        self._terms += [(name, term.detach()) for name, term in terms.items()]
         return (loss, terms) if return_outputs else loss
 
     def _dry_run(self) -> TrainOutput:
@@ -170,13 +171,19 @@ class LoopTrainer(BaseTrainer):
             if padding:
                 engine.backward(0 * self._loss(engine.module, inputs, counts)[0])
             else:
-                self._terms.update({"loss": self.training_step(engine.module, inputs, counts).item()})
+                self._terms.append(("loss", self.training_step(engine.module, inputs, counts)))
         if not last:
             self._notify("on_substep_end")
 
     def _optimizer_step(self) -> Scores:
         """Returns the loss and its terms, summed over all micro-batches and ranks, and the gradient's norm."""
-        shares = distributed.gather_object(self._terms)
+        own, numbers = (
+            Counter[str](),
+            torch.stack([term.float() for _, term in self._terms]).tolist() if self._terms else [],
+        )
+        for (name, _), number in zip(self._terms, numbers, strict=True):
+            own[name] += number
+        shares = distributed.gather_object(own)
         logs = {name: sum(terms[name] for terms in shares) for name in shares[0]}
         self._terms.clear()
         if bad := [name for name, value in reversed(logs.items()) if not math.isfinite(value)]:

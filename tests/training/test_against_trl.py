@@ -9,7 +9,7 @@ import torch
 from eros import PPOConfig
 from eros.data.batches import PAD
 from eros.training.ppo.advantages import adapted_kl_coef, gae, kl_shaped_rewards, whiten
-from eros.training.ppo.trainer import loss_terms
+from eros.training.ppo.losses import loss_terms
 from eros.training.ppo.trajectory import Trajectory
 
 STORED = json.loads(Path(__file__).with_name("trl_numbers.json").read_text())
@@ -28,7 +28,7 @@ def test_rewards_advantages_losses_and_kl_control_are_trls():
     actions = torch.where(mask, 0, PAD)
     old = Trajectory(actions, TRL["log_probs"], TRL["values"], TRL["reference_log_probs"], advantages, returns)
     found = loss_terms(TRL["new_log_probs"], TRL["new_values"], old, args)
-    ours = {name.removesuffix("_avg"): term.float().mean().item() for name, term in found.items()}
+    ours = {name.removesuffix("_avg"): term[mask].float().mean().item() for name, term in found.items()}
     ours["loss/total"] = ours["loss/policy"] + args.vf_coef * ours["loss/value"]
     ours["adapted_kl_coef"] = adapted_kl_coef(args.kl_coef, kl.sum(1).mean().item(), args.target_kl, 4, args.horizon)
     theirs = {name: value for name, value in STORED.items() if isinstance(value, float)}

@@ -51,6 +51,10 @@ def allow_packing(backbone: PreTrainedModel) -> None:
         backbone.get_encoder().layers[0].register_forward_pre_hook(_drop_padding, with_kwargs=True)
 
 
+def takes_boolean_mask(config: Any) -> bool:
+    return config._attn_implementation == _NAME
+
+
 def packs(part: Any) -> bool:
     """Whether this encoder or decoder takes `segments`."""
     config = part.config

@@ -16,7 +16,7 @@ from eros.model.backbones.attention import cross_attention_cache, empty_cache
 from eros.model.backbones.base import Backbone
 from eros.model.backbones.embeddings import output_logits, sparse_lookups
 from eros.model.backbones.encoder import StateCache, encode_rows, global_attention
-from eros.model.backbones.packing import Segments, allow_packing, packs
+from eros.model.backbones.packing import Segments, allow_packing, packs, takes_boolean_mask
 from eros.model.memory import Memory
 
 _TRUSTED_TYPES = ("bart", "t5", "pegasus")
@@ -97,11 +97,18 @@ class Seq2SeqBackbone(Backbone):
         return self.pretrained.get_decoder()(
             inputs_embeds=inputs,
             encoder_hidden_states=memory.last_hidden_state,
-            encoder_attention_mask=memory.mask,
+            **self._masks(inputs, memory.mask, cache),
             cache=cache,
             use_cache=cache is not None,
             **({"segments": memory.segments} if memory.segments else {}),
         ).last_hidden_state
+
+    def _masks(self, inputs: Tensor, sources: Tensor | None, cache: Cache | None) -> dict[str, Tensor | None]:
+        """Ready-made for a decoding step. Or transformers would ask the device whether either has any padding."""
+        if sources is None or cache is None or inputs.shape[1] > 1 or not takes_boolean_mask(self.config):
+            return {"encoder_attention_mask": sources}
+        own = sources.new_ones(len(inputs), 1, 1, cache.get_seq_length() + 1)
+        return {"encoder_attention_mask": sources[:, None, None], "attention_mask": own}
 
     def logits(self, hidden: Tensor) -> Tensor:
         if getattr(self.config, "scale_decoder_outputs", False):

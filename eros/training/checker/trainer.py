@@ -60,7 +60,7 @@ class CheckerTrainer(SupervisedTrainer):
     ) -> None:
         self._read_inputs(args or CheckerConfig(), None, (train_dataset, eval_dataset), unknown)
         args = self.args
-        self._extractor = load_extractor(args.extractor, use_kernels=args.use_kernels)
+        self._extractor = load_extractor(args.extractor, use_kernels=args.use_kernels, device=str(args.device))
         args.extractor = self._extractor.spec
         train = with_corrections(labeled_summaries(self._train_table, args.columns, args.skip_blank_rows, False))
         train = with_synthetic_errors(train, self._extractor, args.synthetic_errors, args.seed)

@@ -1,5 +1,6 @@
 """One process, or several that each hold everything (DDP). The sharded engines build on it."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -99,7 +100,10 @@ class Engine:
 
     def _start(self) -> None:
         if distributed.world_size() > 1:
-            self.module = DistributedDataParallel(self.module, find_unused_parameters=True, forward_sync_buffers=False)
+            known = inspect.signature(DistributedDataParallel).parameters  # torch 2.13 renamed it.
+            sync = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
+            options: dict[str, Any] = {"find_unused_parameters": True, sync: False}
+            self.module = DistributedDataParallel(self.module, **options)
 
     def _stop(self) -> None:
         """Undo what `_start` did to the model and the optimizer."""

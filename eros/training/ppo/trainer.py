@@ -19,6 +19,9 @@ from transformers import PreTrainedTokenizerBase, TrainerCallback, TrainerState
 from transformers.trainer_utils import TrainOutput
 
 from eros import distributed
+from eros.data import shard_cache
+from eros.data.examples import Examples
+from eros.data.lazy_rows import LazyRows
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores, mean, means
 from eros.generation.sampler import sample_rollouts
@@ -31,7 +34,7 @@ from eros.training.inputs import Rows
 from eros.training.ppo import checkpoints
 from eros.training.ppo.advantages import adapted_kl_coef, gae, grpo, kl_shaped_rewards, leave_one_out, rloo, whiten
 from eros.training.ppo.config import PPOConfig
-from eros.training.ppo.losses import kl_loss, policy_loss, value_loss
+from eros.training.ppo.losses import loss_terms
 from eros.training.ppo.monitor import ConstantRewards, PPOMonitor, compare_with_start
 from eros.training.ppo.policy import Policy, ReferenceModel
 from eros.training.ppo.scores import credit, summary_scores, varied_groups
@@ -96,7 +99,7 @@ class PPOTrainer(RewardedTrainer):
         args, state, count = self.args, self._ppo_state, self.get_total_train_batch_size()
         self._seed(distributed.rank())
         rng = torch.Generator().manual_seed(derived_seed(args.seed, self.state.global_step))
-        documents = [self.train_dataset[at] for at in shuffled_rows(rows_done, count, self._epoch_rows, args.seed)]
+        documents = self._documents(rows_done, count)
         trajectory, samples, metrics = self._sample(documents, rng)
         logs = means(metrics) | {name: mean(s.columns[name] for s in samples) for name in self._reward_names[1:]}
         logs |= rollout_logs(trajectory, samples, args, state.kl_coef, self.model.vocabulary.size)
@@ -111,6 +114,29 @@ class PPOTrainer(RewardedTrainer):
         if args.target_kl:
             state.kl_coef = adapted_kl_coef(state.kl_coef, kl, args.target_kl, len(self._last_samples), args.horizon)
         return count, logs
+
+    def _prepare_for_training(self, examples: Examples) -> Sequence[Prepared]:
+        """A run seldom gets through a large table, and should not wait for it."""
+        if len(examples) <= shard_cache.ROWS_PER_SHARD:
+            return self._prepare(examples)
+        return LazyRows(examples, self._extractor, self.model.vocabulary, self.model.reading, self._workers)
+
+    def _documents(self, rows_done: int, count: int) -> list[Prepared]:
+        rows, order = self.train_dataset, shuffled_rows(rows_done, 2 * count, self._epoch_rows, self.args.seed)
+        if not isinstance(rows, LazyRows):
+            return [rows[at] for at in order[:count]]
+        with distributed.synchronized_errors():
+            own = distributed.shard(count)
+            ready = rows.take([order[at] for at in own], then=[order[count + at] for at in own])
+        return list(chain(*distributed.gather_object(ready)))
+
+    def _run(self, wanted: str | Path | bool | None) -> TrainOutput:
+        if not isinstance(rows := self.train_dataset, LazyRows):
+            return super()._run(wanted)
+        with rows.ahead:
+            output = super()._run(wanted)
+        rows.cuts.report()
+        return output
 
     def _sample(self, documents: list[Prepared], rng: torch.Generator) -> tuple[Trajectory, list[Sample], list[Scores]]:
         """Each rank rolls out and scores its share, and gets all."""
@@ -250,26 +276,6 @@ class PPOTrainer(RewardedTrainer):
             self.args.num_generations = stored_option(folder, "num_generations") or least
         if not self.args.target_kl:
             self._ppo_state.kl_coef = self.args.kl_coef
-
-
-def loss_terms(log_probs: Tensor, values: Tensor, old: Trajectory, args: PPOConfig) -> dict[str, Tensor]:
-    """Each logged term, for every action. Without a critic, values and returns are all 0, and so is their loss."""
-    mask = old.mask
-    log_ratio = (log_probs - old.log_probs)[mask]
-    ratio = log_ratio.exp()
-    policy_losses, policy_clipped = policy_loss(ratio, old.advantages[mask], args.cliprange)
-    value_losses, value_clipped = value_loss(values[mask], old.values[mask], old.returns[mask], args.cliprange_value)
-    terms = {
-        "loss/policy_avg": policy_losses,
-        "loss/value_avg": value_losses,
-        "policy/clipfrac_avg": policy_clipped,
-        "policy/approxkl_avg": 0.5 * log_ratio**2,
-        "val/clipfrac_avg": value_clipped,
-        "val/ratio": ratio,
-    }
-    if args.advantage_estimator == "grpo":
-        terms["loss/kl_avg"] = kl_loss(log_probs[mask], old.ref_log_probs[mask])
-    return terms
 
 
 def shuffled_rows(position: int, count: int, size: int, seed: int) -> list[int]:
