@@ -18,6 +18,7 @@ from transformers import AutoModelForTokenClassification, GPT2Config, GPT2LMHead
 
 from eros import CheckerConfig, DPOConfig, ExtractorConfig, ExtractorTrainer, PPOConfig, SFTConfig
 from eros.cli.parser import build_parser
+from eros.generation.topics.search import ENCODER
 from eros.rewards.checks.entailment import DEFAULT_CHECKER
 from eros.training.parsing import parse_config
 
@@ -57,6 +58,7 @@ def files(bart, trained, tmp_path_factory):
     for name in ("facebook/bart-base", "facebook/bart-large-cnn", "runs/sft", "runs/ppo", "me/policies"):
         shutil.copytree(trained, folder / name, ignore=shutil.ignore_patterns("checkpoint-*"))
     encoder = tiny.save_encoder(folder / "FacebookAI/roberta-base")
+    shutil.copytree(encoder, folder / ENCODER)
     shutil.copytree(encoder, tagger := folder / "dslim/bert-base-NER")
     AutoModelForTokenClassification.from_pretrained(encoder, id2label={0: "O", 1: "B-ORG"}).save_pretrained(tagger)
     args = ExtractorConfig(model_name_or_path=encoder, output_dir=folder / "runs/eepd", max_steps=1, use_cpu=True)
@@ -148,6 +150,9 @@ def test_the_examples_run(page, files, eros, tmp_path, monkeypatch):
             if "Trainer(" in block:
                 shutil.rmtree("runs")
             exec(block, python_names(monkeypatch))
+        elif language == "yaml" and block.startswith("topics:"):
+            Path("example.yaml").write_text(block)
+            run(eros, ["summarize", "policy.txt", "--topics", "example.yaml"])
         elif language == "yaml":
             Path("example.yaml").write_text(block)
             run(eros, ["ppo", "--config", "example.yaml", "--train_file", "train.csv"])

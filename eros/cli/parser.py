@@ -42,7 +42,10 @@ def build_parser() -> ArgumentParser:
     commands.add_parser("train-extractor", help="train an entity extractor on labeled spans")
 
     command = _command(commands, "summarize", "write a summary of each document", "summarize")
-    _flag(command, "model", required=True, help="a run's output_dir, or a Hub name")
+    _flag(command, "model", help="a run's output_dir, or a Hub name")
+    about = "quote what each whole document says on these topics. It needs no --model"
+    _flag(command, "topics", metavar="privacy|FILE.yaml", help=about)
+    _flag(command, "sheet", type=Path, metavar="OUT.xlsx", help="also write a table of documents by topic; or .csv")
     _documents(command, f"{_EXTRACTOR} (default: the model's)")
     _html(command, "each summary beside its source")
     _flag(command, "marks", action=BooleanOptionalAction, help="mark the entities (default: in a terminal)")

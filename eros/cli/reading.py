@@ -100,7 +100,7 @@ def check_outputs(paths: Sequence[Path | None], read: Sequence[str]) -> None:
     for at, path in enumerate(written):
         if path.resolve() in [earlier.resolve() for earlier in written[:at]]:
             raise ErosError(f"{path} is named for two outputs. Give each its own file.")
-        if path.exists() and any(Path(name).exists() and path.samefile(name) for name in read):
+        if path.exists() and any(name and Path(name).exists() and path.samefile(name) for name in read):
             raise ErosError(f"{path} is the file being read. Name another to write.")
         check_writable(path)
 

@@ -2,23 +2,72 @@
 
 import sys
 from argparse import Namespace
+from typing import Any
 
 from eros.cli.marking import KEY, claim_lines, marked
 from eros.cli.printing import emit, emit_as_it_is
-from eros.cli.reading import Batch, check_outputs, check_page, wants_checker
+from eros.cli.reading import Batch, check_outputs, check_page, idle_without_model, wants_checker
+from eros.data.examples import Example
 from eros.data.tables import json_line
 from eros.extraction.errors import ErosError
+from eros.generation.summary import Summary
+from eros.generation.topics.file import read_topics
 from eros.report.marks import colors
-from eros.terminal import log, one_line, printable, some
+from eros.terminal import each, log, one_line, printable, some
 
 
 def summarize(args: Namespace) -> None:
     check_page(args.html)
-    if wants_checker(args) and not args.verify:
+    if wants_checker(args) and not args.verify and not (args.topics and args.model):
         raise ErosError("--checker has no effect here without --verify. Add that, or run `eros check` on the result.")
+    _check_topic_flags(args)
+    asked = read_topics(args.topics) if args.topics else None
     batch = Batch(args.files, args, written=args.html)
-    check_outputs([args.html], batch.names)
+    check_outputs([args.html, args.sheet], [*batch.names, args.topics or ""])
     # These take seconds, which a file that cannot be read need not wait for.
+    from eros.cli.topics import Topics
+
+    topics = Topics(args, *asked) if asked else None
+    if args.model:
+        _write(args, batch, topics)
+    elif topics:
+        for example in each(batch.examples, "Searching"):
+            _emit(args, batch, example, None, "", topics)
+        topics.save()
+    batch.close()
+
+
+def _check_topic_flags(args: Namespace) -> None:
+    if not args.model and not args.topics:
+        raise ErosError("give --model, such as facebook/bart-large-cnn; or --topics privacy, which needs none.")
+    if args.sheet and (not args.topics or args.sheet.suffix.lower() not in (".xlsx", ".csv")):
+        raise ErosError("--sheet is a table of --topics. Give that, and end the name in .xlsx or .csv.")
+    steering = [
+        name for name in ("verify", "extractor", "entities", "exclude", "focus", "words") if getattr(args, name)
+    ]
+    if not args.model and (idle := [name for name in [*idle_without_model(args), *steering] if name != "device"]):
+        raise ErosError(f"--{idle[0]} has no effect without --model. Add that, or leave it out.")
+
+
+def _emit(args: Namespace, batch: Batch, example: Example, summary: Summary | None, text: str, topics: Any) -> None:
+    """`text` is the summary as a terminal shows it."""
+    from eros.cli.topics import emit_topics
+
+    found, several = topics(example, summary) if topics else [], len(batch.examples) + batch.failures > 1
+    if args.json:
+        fields = {"prediction": None, "entities": []} if summary is None else summary.to_dict()
+        emit(
+            json_line({"id": example.id, **fields} | ({"topics": [part.to_dict() for part in found]} if topics else {}))
+        )
+        return
+    if several:
+        emit(f"[{one_line(example.id)}]")
+    if summary is not None:
+        emit_as_it_is(text + "\n" * (several or bool(found)))
+    emit_topics(found)
+
+
+def _write(args: Namespace, batch: Batch, topics: Any) -> None:
     from eros.cli.checking import load_checker
     from eros.cli.generating import load_summarizer
     from eros.generation.constraints import constraints_for
@@ -29,6 +78,8 @@ def summarize(args: Namespace) -> None:
     summarizer, decoding = load_summarizer(args, args.extractor)
     checker = load_checker(args, summarizer._extractor) if args.verify else None
     request = Request(decoding, constraints, bool(args.faithful), None, batch.fail, checker, args.candidates)
+    if topics:
+        topics.write_with(summarizer, decoding, request)
     if args.faithful and not args.verify:
         log.info(
             "--faithful checks names and numbers only, so a summary can pass and be false. --verify checks claims."
@@ -38,20 +89,16 @@ def summarize(args: Namespace) -> None:
         log.info(f"Entities: {KEY}")
     kept, unsupported, unverified, unmet, unfaithful = [], [], [], 0, 0
     for example, summary in summarizer._summarize(batch.examples, request):
-        if args.json:
-            emit(json_line({"id": example.id, **summary.to_dict()}))
-        else:
-            several = len(batch.examples) + batch.failures > 1
-            if several:
-                emit(f"[{one_line(example.id)}]")
-            text = marked(summary, colors(summarizer._extractor.labels)) if marks else printable(summary)
-            claims = claim_lines(summary) if marks and args.verify else []
-            emit_as_it_is("\n".join([text, *claims]) + "\n" * several)
+        text = marked(summary, colors(summarizer._extractor.labels)) if marks else printable(summary)
+        claims = claim_lines(summary) if marks and args.verify else []
+        _emit(args, batch, example, summary, "\n".join([text, *claims]), topics)
         unverified += [str(example.id)] * (summary.verdict not in (None, "supported"))
         kept += [summary] if args.html else []
         unsupported += [f"{entity.text!r} in {example.id}" for entity in summary.entities if not entity.supported]
         unmet, unfaithful = unmet + bool(summary.unmet), unfaithful + (summary.faithful is False)
-    if args.html and kept:
+    if topics:
+        topics.save()
+    elif args.html and kept:
         Report(kept).save(args.html)
         log.info(f"Wrote {args.html}.")
     if unsupported and not args.faithful:
@@ -67,4 +114,3 @@ def summarize(args: Namespace) -> None:
         raise ErosError(
             f"{unmet} of the summaries could not be steered as asked. Raise --max-target-length, or ask less."
         )
-    batch.close()

@@ -31,6 +31,8 @@ class Example:
     row: Row = field(default_factory=dict)
     references: tuple[str, ...] = ()
     """All of them, where there are several. `summary` is then the first."""
+    page_starts: tuple[int, ...] = ()
+    """Where each page of a PDF begins in `document`."""
 
 
 class Examples:

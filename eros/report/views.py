@@ -1,11 +1,12 @@
 """A document with its summaries, as the templates take it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from eros.extraction.entity import Entity
 from eros.extraction.matching import distinct
 from eros.generation.summary import Provenance, Summary
+from eros.generation.topics.search import TopicSummary
 from eros.report.marks import Mark, marked_entities, nested, status
 from eros.report.practices import practices
 from eros.rewards.checks.claims import Claim
@@ -34,10 +35,16 @@ class DocumentView:
     """The place of each sentence, and its cells."""
     labels: set[str]
     picked: bool
+    topics: list[tuple[TopicSummary, list[str]]]
+    """Each with the places of its quotes."""
 
 
 def document_view(
-    number: int, provenance: Provenance, summaries: Mapping[str, Summary], reference: str | None = None
+    number: int,
+    provenance: Provenance,
+    summaries: Mapping[str, Summary],
+    reference: str | None = None,
+    topics: Sequence[TopicSummary] = (),
 ) -> DocumentView:
     """`number` tells this document's places from those of the others on its page."""
     document, marks = provenance.document, dict[str, Mark]()
@@ -65,5 +72,6 @@ def document_view(
     relevance = [(e, score, place(e.start, e.end, e.label)) for e, score in ranked]
     labeled = [e for summary in summaries.values() for e in marked_entities(summary)] + [e for e, _ in ranked]
     labels = {entity.label for entity in labeled + [e for _, cells in rows for cell in cells for e in cell]}
+    quoted = [(part, [place(q.start, q.end, kind="sentence") for q in part.quotes]) for part in topics]
     source = nested(document, marks.values())
-    return DocumentView(provenance.id, source, views, reference, relevance, rows, labels, provenance.picked)
+    return DocumentView(provenance.id, source, views, reference, relevance, rows, labels, provenance.picked, quoted)

@@ -25,9 +25,14 @@ _COVERED = 0.3
 _SHORTLIST = 40
 
 
+def lines_and_sentences(text: str) -> list[Span]:
+    lines = (line.span() for start, end in sentence_spans(text) for line in _LINE.finditer(text, start, end))
+    return [(start, end) for start, end in (stripped(text, *line) for line in lines) if start < end]
+
+
 def units(text: str) -> list[Span]:
     """Its sentences and lines. A very long one is cut in pieces, after a comma or its like where it has one."""
-    lines = (line.span() for start, end in sentence_spans(text) for line in _LINE.finditer(text, start, end))
+    lines = lines_and_sentences(text)
     return [stripped(text, *piece.span()) for start, end in lines for piece in _PIECE.finditer(text, start, end)]
 
 

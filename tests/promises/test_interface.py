@@ -49,7 +49,7 @@ def flag_lines(parser):
 
 
 def field_lines(name, value):
-    if isinstance(value, list):
+    if isinstance(value, list) and value:
         yield from field_lines(name, value[0])
     for key, item in value.items() if isinstance(value, dict) else ():
         yield f"json {name} {key}"
@@ -57,14 +57,18 @@ def field_lines(name, value):
             yield from field_lines(f"{name} {key}", item)
 
 
-def test_the_interface_is_what_was_promised(eros, trained, extractor, sft, ppo, tmp_path):
+def test_the_interface_is_what_was_promised(eros, trained, extractor, sft, ppo, tmp_path, monkeypatch):
     rows = tiny.write_jsonl(tmp_path / "a.jsonl", tiny.pairs(2))
     spans = tiny.write_jsonl(tmp_path / "b.jsonl", tiny.labeled(3))
     checker, judged = tiny.save_nli(tmp_path / "nli"), tiny.write_jsonl(tmp_path / "d.jsonl", tiny.judged(2))
+    (tmp_path / "topics.yaml").write_text(json.dumps({"topics": {"a": [tiny.pairs()[0]["document"]]}}))
+    monkeypatch.setattr("eros.generation.topics.search.ENCODER", str(tiny.save_encoder(tmp_path / "encoder")))
+    monkeypatch.setattr("eros.generation.topics.search.THRESHOLD", 0)
     commands = {
         "check": ["check", judged, "--checker", checker],
         "check --score": ["check", judged, "--checker", checker, "--score"],
         "summarize --verify": ["summarize", rows, "--model", trained, "--verify", "--checker", checker],
+        "summarize --topics": ["summarize", rows, "--topics", tmp_path / "topics.yaml"],
         "evaluate --checker": ["evaluate", judged, "--checker", checker],
         "summarize": ["summarize", rows, "--model", trained, "--faithful"],
         "evaluate": ["evaluate", rows, "--model", trained, "--faithful", "--per-row", tmp_path / "per-row.jsonl"],

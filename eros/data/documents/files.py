@@ -66,19 +66,22 @@ def document_of(data: bytes, kind: str, source: str, encoding: str | None = None
     """Raises ErosError if it is too large, is not of that kind, or has no text."""
     if len(data) > most_bytes(kind):
         raise too_large(source, most_bytes(kind))
-    if not (text := _text(data, kind, source, encoding).rstrip() if data.strip() else ""):
+    text, page_starts = "", tuple[int, ...]()
+    # Each reader is imported when it is needed, to keep the start quick.
+    if data.strip() and (kind == "pdf" or data.startswith(b"%PDF-")):
+        from eros.data.documents.pdfs import pdf_text
+
+        text, page_starts = pdf_text(data, source)
+    elif data.strip():
+        text = _text(data, kind, source, encoding)
+    if not (text := text.rstrip()):
         if kind == "html" and data.strip():
             raise ErosError(f"{source}: the page has no text but menus and scripts. Print it to PDF in a browser.")
         raise ErosError(f"{source}: the file is empty. Give a file that holds a document.")
-    return Example(source, text, source)
+    return Example(source, text, source, page_starts=page_starts)
 
 
 def _text(data: bytes, kind: str, source: str, encoding: str | None) -> str:
-    # Each reader is imported when it is needed, to keep the start quick.
-    if kind == "pdf" or data.startswith(b"%PDF-"):
-        from eros.data.documents.pdfs import pdf_text
-
-        return pdf_text(data, source)
     if kind == "docx":
         from eros.data.documents.word import word_text
 

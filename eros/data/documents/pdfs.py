@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from contextlib import closing
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import pypdfium2
 
@@ -21,11 +21,13 @@ _AFTER_SUPERSCRIPT = re.compile(r"(\^\d+)\r\n(?=[ .,;])")
 """pdfium takes the way back down for a new line."""
 _LIGATURE = re.compile(r"[\ufb00-\ufb06]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe]")
+_NEW_PAGE = "\x01"
+"""Stands after a page's first word, which may be the rest of the last page's last."""
 _LIST_ITEM = re.compile(r"[•◦▪●○■–*-]\s|\(?(?:\d{1,2}|[a-z])[.)]\s")
 
 
-def pdf_text(data: bytes, source: str) -> str:
-    """Raises ErosError for a scan. A page that is a scan among others is named in a warning."""
+def pdf_text(data: bytes, source: str) -> tuple[str, tuple[int, ...]]:
+    """With the start of each page. Raises ErosError for a scan; one among other pages is named in a warning."""
     try:
         with closing(pypdfium2.PdfDocument(data)) as document:
             if len(document) > MAX_PAGES:
@@ -40,19 +42,22 @@ def pdf_text(data: bytes, source: str) -> str:
         numbers = some((str(number) for number, scan in enumerate(scans, start=1) if scan), 10)
         log.warning(f"{source}: {sum(scans)} pages are pictures, and are not read ({numbers}). Run OCR on it.")
     text = _mended_words(_paragraphs(_without_running_lines(list(pages))))
-    return _CONTROL.sub("", _LIGATURE.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text))
+    text = _LIGATURE.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
+    parts = [_CONTROL.sub("", part) for part in text.split(_NEW_PAGE)]
+    text, marks = "".join(parts), accumulate(map(len, parts[:-1]))
+    return text, tuple(max(text.rfind(" ", 0, mark), text.rfind("\n", 0, mark)) + 1 for mark in marks)
 
 
 def _read_page(page: pypdfium2.PdfPage) -> tuple[list[str], bool]:
     """Its lines, and whether it is a scan."""
     with closing(page):
-        text = _AFTER_SUPERSCRIPT.sub(r"\1", page_characters(page.get_textpage()))
+        text = _AFTER_SUPERSCRIPT.sub(r"\1", page_characters(page.get_textpage())).replace(_NEW_PAGE, "")
         pictures = page.get_objects(filter=[pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])
         scan = sum(map(str.isalpha, text)) < _MIN_LETTERS and next(pictures, None) is not None
     return [" ".join(line.split()) for line in text.splitlines() if line.strip()], scan
 
 
-def _without_running_lines(pages: list[list[str]]) -> list[str]:
+def _without_running_lines(pages: list[list[str]]) -> list[list[str]]:
     """Page numbers, and heads and feet that most pages repeat, would stand in the middle of sentences."""
 
     def pattern(line: str) -> str:
@@ -64,10 +69,8 @@ def _without_running_lines(pages: list[list[str]]) -> list[str]:
     seen = Counter(found for lines in pages for found in {pattern(lines[at]) for at in edges(lines)})
     running = {found for found, count in seen.items() if count > max(1, len(pages) / 2) and not _is_closed(found)}
     return [
-        line
+        [line for at, line in enumerate(lines) if at not in edges(lines) or pattern(line) not in running]
         for lines in pages
-        for at, line in enumerate(lines)
-        if at not in edges(lines) or pattern(line) not in running
     ]
 
 
@@ -75,8 +78,9 @@ def _is_closed(line: str) -> bool:
     return has_final_stop(line) or line.endswith(":")
 
 
-def _paragraphs(lines: list[str]) -> str:
+def _paragraphs(pages: list[list[str]]) -> str:
     """A line runs on into the next if it fills the width, or if the next begins in lower case."""
+    lines = [line for page in pages for line in page]
     width = sorted(map(len, lines))[int(0.8 * len(lines))] if lines else 0
     parts = lines[:1]
     for line, following in pairwise(lines):
@@ -85,6 +89,9 @@ def _paragraphs(lines: list[str]) -> str:
         if re.search(r"\w-\Z", line[-2:]) and following[0].islower():  # pdfium marks no hyphen at a page's end.
             parts[-1] = parts[-1][:-1] + "\ufffe"
         parts += [" " if runs_on else "\n\n", following]
+    for first in accumulate(map(len, pages[:-1]), initial=0):
+        if first < len(lines):
+            parts[2 * first] = re.sub(r"\A\w*", lambda word: word[0] + _NEW_PAGE, parts[2 * first])
     return "".join(parts)
 
 

@@ -1,0 +1,83 @@
+"""`eros summarize --topics`"""
+
+from argparse import Namespace
+from collections.abc import Sequence
+
+from eros.cli.checking import load_checker
+from eros.cli.printing import emit
+from eros.data.examples import Example
+from eros.data.sheets import write_sheet
+from eros.generation.options import Decoding
+from eros.generation.summarizer import Request, Summarizer
+from eros.generation.summary import Provenance, Summary
+from eros.generation.topics import search
+from eros.generation.topics.file import Topic
+from eros.generation.topics.quotes import Quote
+from eros.generation.topics.search import TopicSearch, TopicSummary
+from eros.process import quiet_libraries
+from eros.report.page import render, write_page
+from eros.report.views import document_view
+from eros.terminal import log, no_bars, one_line
+
+NOT_FOUND = "not found"
+
+
+class Topics:
+    """Finds each document's topics, and keeps them for the page and the sheet."""
+
+    def __init__(self, args: Namespace, topics: Sequence[Topic], other: Sequence[str]) -> None:
+        quiet_libraries()
+        self.args, self.search = args, TopicSearch(topics, other, search.load_encoder(args.device))
+        self.writer: tuple[Summarizer, Request] | None = None
+        self.done: list[tuple[Example, Summary | None, list[TopicSummary]]] = []
+
+    def write_with(self, summarizer: Summarizer, decoding: Decoding, request: Request) -> None:
+        checker = request.checker or load_checker(self.args, summarizer._extractor)
+        self.writer = summarizer, Request(decoding, checker=checker, candidates=request.candidates)
+
+    def __call__(self, example: Example, summary: Summary | None = None) -> list[TopicSummary]:
+        found = self.search(example)
+        if self.writer and (quoted := [part for part in found if part.quotes]):
+            summarizer, request = self.writer
+            texts = ["\n\n".join(map(_with_lead_in, part.quotes)) for part in quoted]
+            asked = [
+                Example(example.id, t, f"{example.origin}, {p.topic.name}") for p, t in zip(quoted, texts, strict=True)
+            ]
+            with no_bars():
+                for part, (_, written) in zip(quoted, summarizer._summarize(asked, request), strict=True):
+                    part.summary = str(written) if written.verdict == "supported" and not written.truncated else None
+        self.done += [(example, summary, found)] * bool(self.args.html or self.args.sheet)
+        return found
+
+    def save(self) -> None:
+        args = self.args
+        if args.html and self.done:
+            views = []
+            for number, (example, summary, found) in enumerate(self.done):
+                source = (summary._provenance if summary else None) or Provenance(example.id, example.document)
+                views.append(
+                    document_view(number, source, {} if summary is None else {"Summary": summary}, topics=found)
+                )
+            write_page(args.html, render("topics.html", views))
+            log.info(f"Wrote {args.html}.")
+        if args.sheet and self.done:
+            rows = [
+                [str(number), str(example.id), *("\n\n".join(map(_shown, part.quotes)) or NOT_FOUND for part in found)]
+                for number, (example, _, found) in enumerate(self.done, start=1)
+            ]
+            write_sheet(args.sheet, ["number", "id", *(topic.title for topic in self.search.topics)], rows)
+            log.info(f"Wrote {args.sheet}.")
+
+
+def emit_topics(found: Sequence[TopicSummary]) -> None:
+    for part in found:
+        lines = [f"{one_line(part.topic.title)}: {part.summary or ('' if part.quotes else NOT_FOUND)}".rstrip()]
+        emit("\n".join([*lines, *(f"  > {' '.join(_shown(quote).split())}" for quote in part.quotes)]) + "\n")
+
+
+def _with_lead_in(quote: Quote) -> str:
+    return f"{quote.lead_in} … {quote.text}" if quote.lead_in else quote.text
+
+
+def _shown(quote: Quote) -> str:
+    return _with_lead_in(quote) + " […]" * quote.truncated + (f" (page {quote.page})" if quote.page else "")
