@@ -159,11 +159,12 @@ def rollout_speed(trainer: PPOTrainer) -> Check:
         return model.backbone.pretrained.generate(**inputs, **plain, **more)[:, 1:].numel()
 
     figures: Check = {}
-    for name, write in {
+    writers: dict[str, Any] = {
         "eros": ours,
         "generate": theirs,
         "static": partial(theirs, cache_implementation="static"),
-    }.items():
+    }
+    for name, write in writers.items():
         tokens, seconds = [], []
         for start in range(0, 3 * BATCH, BATCH):
             batch = trainer._sources(trainer.train_dataset[start : start + BATCH], torch.arange(BATCH * group) // group)

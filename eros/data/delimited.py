@@ -36,15 +36,13 @@ def parse_delimited(lines: Lines, source: str, columns: Columns, warn: Warn) -> 
 def parse_workbook(data: bytes, source: str, columns: Columns, warn: Warn) -> Rows:
     """Of the first sheet that has anything."""
     import openpyxl  # It takes a while.
+    from openpyxl.utils.escape import unescape
 
     with unzipping(data, source, "a workbook"), warnings.catch_warnings(action="ignore"):  # Of styles that it drops.
         sheets = {}
         for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()
-            rows = (
-                ["" if cell is None else openpyxl.utils.escape.unescape(str(cell)) for cell in row]
-                for row in sheet.values
-            )
+            rows = (["" if cell is None else unescape(str(cell)) for cell in row] for row in sheet.values)
             sheets[sheet.title] = [(f"row {at}", row) for at, row in enumerate(rows, start=1) if any(row)]
     title, *others = [name for name in sheets if sheets[name]] or [""]
     records = sheets.get(title, [])

@@ -101,7 +101,7 @@ class Examples:
             row_id = _id(row.get(self._id_column or ""))
             origin = f"{table.source}, {place}" + ("" if row_id is None else f" (id {one_line(row_id)})")
             listed = {role: cell_texts(row.get(name), origin, name) for role, name in names.items()}
-            texts = {role: self._one(role, found, origin) for role, found in listed.items()}
+            texts: dict[str, Any] = {role: self._one(role, found, origin) for role, found in listed.items()}
             blank = [
                 role for role, text in texts.items() if text is None or (not text.strip() and role != "prediction")
             ]
