@@ -63,6 +63,22 @@ def trained(bart, extractor, tmp_path_factory):
     return str(folder)
 
 
+@pytest.fixture(scope="session")
+def chat(tmp_path_factory):
+    return tiny.save_chat_model(tmp_path_factory.mktemp("chat"))
+
+
+@pytest.fixture(scope="session")
+def trained_chat(chat, extractor, tmp_path_factory):
+    """The folder of a chat model that knows `tiny.pairs()` by heart."""
+    folder, options = tmp_path_factory.mktemp("trained_chat"), {"max_steps": 120, "learning_rate": 1e-2}
+    args = SFTConfig(
+        output_dir=folder, extractor=extractor, prompt="say it:", max_target_length=20, use_cpu=True, **options
+    )
+    SFTTrainer(chat, args, tiny.pairs()).train()
+    return str(folder)
+
+
 @pytest.fixture
 def sft(bart, extractor, tmp_path):
     """Builds a trainer that writes to `tmp_path / name`."""

@@ -11,7 +11,9 @@ import torch
 from safetensors.torch import load_file
 from tokenizers import ByteLevelBPETokenizer
 from transformers import (
+    AutoConfig,
     AutoModel,
+    AutoModelForCausalLM,
     AutoModelForSeq2SeqLM,
     AutoModelForSequenceClassification,
     BartConfig,
@@ -21,6 +23,7 @@ from transformers import (
     RobertaConfig,
     T5Config,
     T5Tokenizer,
+    TokenizersBackend,
     XLNetConfig,
 )
 
@@ -112,6 +115,29 @@ def save_model(folder, family="bart", dropout=0.0, generation=None, **overrides)
     torch.manual_seed(0)
     model = AutoModelForSeq2SeqLM.from_config(config)
     model.generation_config.update(**({"forced_bos_token_id": 0} if family == "bart" else {}) | (generation or {}))
+    model.save_pretrained(folder)
+    words.save_pretrained(folder)
+    return str(folder)
+
+
+CHAT_TEMPLATE = (
+    "<s>{% for message in messages %}<|turn|>{{ message.role }}\n{{ message.content | trim }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+
+
+def save_chat_model(folder, model_type="llama", template=CHAT_TEMPLATE, **overrides):
+    """Like many real ones, it comes set to sample, and its config names the end of a text but not that of a turn."""
+    words = TokenizersBackend(tokenizer_object=tokenizer("bart").backend_tokenizer, eos_token="</s>", bos_token="<s>")
+    words.add_special_tokens({"extra_special_tokens": ["<|turn|>", "<|end|>"]})
+    words.add_tokens(["<think>", "</think>"])
+    words.chat_template = template
+    shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    shape |= {"num_key_value_heads": 1, "max_position_embeddings": 256, "initializer_range": 0.1}
+    ids = {"vocab_size": len(words), "eos_token_id": words.eos_token_id, "bos_token_id": 0, "pad_token_id": None}
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **ids, **shape | overrides))
+    model.generation_config.update(do_sample=True, temperature=0.7, max_length=4096)
     model.save_pretrained(folder)
     words.save_pretrained(folder)
     return str(folder)

@@ -12,7 +12,7 @@ from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.data_table import describe, supported_references, supported_rows
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import load_extractor
-from eros.model.loading import check_target_length, load_model, set_extractor, set_max_source_length
+from eros.model.loading import check_target_length, load_model, set_extractor, set_reading
 from eros.process import quiet_libraries
 
 
@@ -21,7 +21,7 @@ def stats(args: Namespace) -> None:
     examples = examples_of(table, columns_of(args), want=["summary"], skip_blank_rows=args.skip_blank_rows)
     quiet_libraries()
     model = load_model(args.model)
-    set_max_source_length(model, args.max_source_length)
+    set_reading(model, args.max_source_length)
     check_target_length(model, args.max_target_length)
     extractor = set_extractor(model, args.extractor)
     warn_if_tagger_unfit(examples, extractor)

@@ -21,12 +21,14 @@ DECODING = {
 LOADING = {
     "revision": (str, "of a model on the Hub: a branch, a tag or a commit"),
     "max_source_length": (int, "tokens read of each document, up to 32768"),
+    "prompt": (str, "a chat model's instruction. The document goes in place of {document}, or else after it"),
     "batch_size": (int, "documents decoded together (default: 8)"),
     "device": (str, "cpu, cuda or cuda:1, say (default: a GPU, if there is one)"),
     "backend": (str, "transformers (default), or ctranslate2: int8, for a model without a copy head"),
     "dtype": (str, "the precision: float32 (default), bfloat16 or float16"),
 }
 GENERATING = (*DECODING, *LOADING, "do_sample", "faithful", "candidates")
+_METAVARS = {int: "N", float: "X", str: "NAME"}
 _VERIFY_AND_SCORE = "report the share of supported claims; a model also writes as `summarize --verify` does"
 _FORMATS = ("text", "markdown", "html", "pdf", "docx", "csv", "tsv", "json", "jsonl", "parquet", "xlsx")
 
@@ -240,7 +242,7 @@ def _reading(command: ArgumentParser, split: str, *roles: str) -> None:
 def _generation(command: ArgumentParser) -> None:
     group = command.add_argument_group("generating", "Lengths and beams default to those saved with the model.")
     for name, (kind, about) in (DECODING | LOADING).items():
-        _flag(group, name, type=kind, metavar={int: "N", float: "X", str: "NAME"}[kind], help=about)
+        _flag(group, name, type=kind, metavar="TEXT" if name == "prompt" else _METAVARS[kind], help=about)
     _kernels(group)
     about = "rewrite until the source supports each entity. It checks names and numbers only: --verify checks claims"
     _flag(group, "faithful", action="store_true", default=None, help=about)

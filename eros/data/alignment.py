@@ -10,6 +10,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from eros.data.chat import ChatVocabulary
 from eros.data.picking import text_at
 from eros.data.vocabulary import Vocabulary, space_after
 from eros.data.windows import Reading, window_ends
@@ -120,6 +121,8 @@ def _joined(document: str, sentences: Sequence[Span]) -> list[Span]:
 
 
 def _align(vocabulary: Vocabulary, document: str, entities: Sequence[Entity], reading: Reading) -> Source:
+    if isinstance(vocabulary, ChatVocabulary):
+        return _align_chat(vocabulary, document, entities, reading)
     opening = vocabulary.source_opening + vocabulary.tokenize(reading.prefix.strip())[0]
     added = len(opening) + len(vocabulary.source_closing)
     room = reading.max_source_length - added
@@ -147,6 +150,20 @@ def _align(vocabulary: Vocabulary, document: str, entities: Sequence[Entity], re
         tokens_cut=max(0, total - room),
         mentions_cut=sum(last > room for _, last in runs),
     )
+
+
+def _align_chat(vocabulary: ChatVocabulary, document: str, entities: Sequence[Entity], reading: Reading) -> Source:
+    """The document is cut, and never the prompt or the template. The last token is left to the decoder."""
+    room = reading.max_source_length - vocabulary.frame_length(reading.prefix)
+    _, spans, total = _first_tokens(vocabulary, document, room + 1)
+    while True:  # Within the chat, a document's edges and marks can take a few more tokens.
+        end = len(document) if total <= room else spans[room][0]
+        ids = vocabulary.request(reading.prefix, document[:end])
+        if (excess := len(ids) - reading.max_source_length) <= 0 or not room:
+            break
+        room = max(0, min(room, total) - excess)
+    cuts = max(0, total - room), sum(entity.end > end for entity in entities)
+    return Source(np.array(ids[:-1], np.int32), [len(ids) - 1], [], [(0, end)], *cuts)
 
 
 def _first_tokens(vocabulary: Vocabulary, text: str, least: int) -> tuple[list[int], list[Span], int]:

@@ -107,7 +107,8 @@ def prepare_dataset(
         }
 
     tokenizer = hashlib.sha256(vocabulary.tokenizer.backend_tokenizer.to_str().encode()).hexdigest()
-    tokens = tokenizer, vocabulary.size, vocabulary.end_id, sorted(vocabulary.tokenizer.all_special_ids)
+    special = sorted(vocabulary.tokenizer.all_special_ids), vocabulary.tokenizer.chat_template
+    tokens = tokenizer, vocabulary.size, vocabulary.end_id, special
     settings = _code_stamp(), tokens, reading, extractor.fingerprint, tag_sources, by_reference, max_actions
     cells: dict[str, list[Any]] = {}
     for example in examples if keep_cells else ():

@@ -67,6 +67,14 @@ class Vocabulary:
                 offsets.append((start, end))
         return ids, offsets
 
+    def frame_length(self, prefix: str) -> int:
+        """The tokens that a source has beside its document's."""
+        return len(self.source_opening + self.tokenize(prefix)[0] + self.source_closing)
+
+    def summary_in(self, actions: list[int]) -> list[int]:
+        """Those of the generated `actions` that are the summary."""
+        return actions
+
     def text_of(self, tokens: Sequence[int]) -> str:
         """The text of tokens from the middle of a sequence, with its leading space and no special tokens."""
         ordinary = [t for t in tokens if t == self._line_break or (t < self._known and t not in self._special)]

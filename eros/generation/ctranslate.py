@@ -28,6 +28,8 @@ def convert(model: SpanCopyModel, folder: Path) -> None:
     """Write `model`, whose adapter is merged, to `folder`'s `EXPORT_FOLDER`."""
     if model.head is not None:
         raise ErosError("CTranslate2 cannot run a copy head. Train with --copy_head none, or leave the backend out.")
+    if model.backbone.is_chat:
+        raise ErosError("the ctranslate2 backend is for encoder-decoders. Leave it out, or serve the model with vLLM.")
     with tempfile.TemporaryDirectory() as plain:
         if (config := model.backbone.config).model_type == "bart":
             config.normalize_before = False  # The converter reads it, and transformers no longer sets it.

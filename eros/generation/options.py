@@ -59,7 +59,7 @@ class Decoding:
         if words is not None:
             needed = _TOKENS_PER_WORD * words + 16
             if self.max_target_length is None:
-                limit = model.backbone.position_limit or needed
+                limit = model.target_limit or needed
                 generation.max_new_tokens = min(max(generation.max_new_tokens, needed), limit)
             if words > (most := generation.max_new_tokens):
                 raise ErosError(f"words is {words}, but a summary has at most {most} tokens. Lower it.")

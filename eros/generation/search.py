@@ -22,6 +22,7 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
 
     def __init__(self, model: SpanCopyModel, generation: GenerationConfig, memory: Memory) -> None:
         super().__init__(deepcopy(model.backbone.config))
+        self.config.is_encoder_decoder = True  # A chat model's source, too, is in the memory and not in the sequence.
         self.spancopy, self.memory = model, memory
         self.generation_config = generation
 
@@ -58,6 +59,7 @@ def generate(
     generation = deepcopy(generation)
     generation.update(
         use_cache=True,
+        decoder_start_token_id=model.opening[0],
         cache_implementation=None,
         num_return_sequences=num_return_sequences,
         return_dict_in_generate=False,
@@ -66,7 +68,7 @@ def generate(
         processors = [NoRepeatEntityLogitsProcessor(model.vocabulary, memory.spellings), *processors]
     with model.backbone.decoding():
         sequences = _GenerationAdapter(model, generation, memory).generate(
-            encoder_outputs=Memory(memory.last_hidden_state[:, :1]),  # It only counts the rows.
+            encoder_outputs=Memory(memory.mask[:, :1, None]),  # It only counts the rows.
             cache=model.backbone.new_cache(),
             logits_processor=LogitsProcessorList([NoRepeatBlankLogitsProcessor(model.vocabulary), *processors]),
         )

@@ -27,7 +27,7 @@ from eros.generation.steering import SteeringReviser
 from eros.generation.summary import Completion, Provenance, Summary, expand_copies, trace
 from eros.generation.verification import DEFAULT_CANDIDATES, VerifyReviser
 from eros.limits import at_least
-from eros.model.loading import load_model, set_extractor, set_max_source_length
+from eros.model.loading import load_model, set_extractor, set_reading
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
 from eros.rewards.checks.claims import Entails
@@ -81,10 +81,12 @@ class Summarizer:
         batch_size: int = 8,
         use_kernels: bool = False,
         backend: str = "transformers",
+        prompt: str | None = None,
     ) -> Self:
         """Load by folder or Hub name. `extractor` and `max_source_length` default to those it was trained with.
 
-        `backend="ctranslate2"` runs a model without a copy head in int8.
+        `backend="ctranslate2"` runs a model without a copy head in int8. `prompt` is a chat model's instruction: the
+        document goes in place of `{document}`, or else after it.
         """
         if backend not in BACKENDS:
             raise ErosError(f"backend is {backend!r}. Set it to one of {', '.join(BACKENDS)}.")
@@ -95,7 +97,7 @@ class Summarizer:
         target = choose_device(device)
         model = load_model(name, dtype, revision=revision)
         merge_adapter(model)
-        set_max_source_length(model, max_source_length)
+        set_reading(model, max_source_length, prompt)
         summarizer = cls(model, set_extractor(model, extractor, use_kernels, str(target)), batch_size)
         if backend == "ctranslate2":
             summarizer._search = CTranslate2Search(model, Path(name).expanduser(), target)

@@ -106,6 +106,7 @@ def expand_copies(
     vocabulary: Vocabulary, extractor: Extractor, rows: Sequence[Prepared], actions: Sequence[list[int]]
 ) -> list[Completion]:
     """Turn each row's actions into text, tag it, and trace its entities to the source."""
+    actions = list(map(vocabulary.summary_in, actions))
     rendered = [vocabulary.render(taken, row.source.names) for row, taken in zip(rows, actions, strict=True)]
     found, completions = extractor([text for text, _ in rendered]), []
     for row, taken, (text, copies), entities in zip(rows, actions, rendered, found, strict=True):

@@ -1,4 +1,4 @@
-"""The one loader of models: a folder that eros wrote, or any plain encoder-decoder."""
+"""The one loader of models: a folder that eros wrote, or any plain encoder-decoder or chat model."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,14 +8,14 @@ from peft import PeftConfig, PeftModel
 from peft.utils import CONFIG_NAME as ADAPTER_CONFIG
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from transformers import AutoTokenizer, GenerationConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from eros.data.windows import MAX_SOURCE_LENGTH
+from eros.data.chat import DOCUMENT
 from eros.extraction.entity import Extractor
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.loading import ExtractorLike, load_extractor
 from eros.extraction.pretrained import folder_for, load_pretrained, means_a_folder, refuse_missing_weights, set_kernels
-from eros.model.backbones.base import Backbone
+from eros.model.backbones.causal import CausalBackbone
 from eros.model.backbones.seq2seq import Seq2SeqBackbone
 from eros.model.folder import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE
 from eros.model.guard import backbone_config, is_guarded
@@ -25,7 +25,7 @@ from eros.model.spancopy import SpanCopyModel
 from eros.model.stored_extractor import from_store, refuse_foreign_code
 
 DEFAULT_TARGET_LENGTH = 128
-_FAMILIES = (Seq2SeqBackbone,)
+_FAMILIES = (Seq2SeqBackbone, CausalBackbone)
 
 
 def load_model(
@@ -68,36 +68,42 @@ def wrap(
     pretrained: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: Settings | None = None
 ) -> SpanCopyModel:
     """A transformers model as ours. Without `settings` it has no copy head, and reads as much as it was built to."""
-    config, generation = pretrained.config, pretrained.generation_config
+    config = pretrained.config
     set_kernels(pretrained, False)
-    backbone = _family(config)(pretrained)
+    family = _family(config)
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ErosError(f"model {config.name_or_path}: it has no usable tokenizer. Save a tokenizer.json beside it.")
-    if settings is None:
-        settings = Settings(backbone.window, _take_summarization_task(config, generation))
-    if generation.decoder_start_token_id is None:
-        generation.decoder_start_token_id = tokenizer.pad_token_id
+    backbone = family(pretrained, tokenizer)
+    settings = settings or backbone.first_settings()
+    generation = backbone.generation_config
     # One way to state each length. A forced end token would hide that a summary was cut off.
     default_length = min(DEFAULT_TARGET_LENGTH, settings.max_source_length)
     generation.max_new_tokens = generation.max_new_tokens or (generation.max_length or default_length + 1) - 1
     generation.min_new_tokens = generation.min_new_tokens or max(0, (generation.min_length or 0) - 1) or None
     generation.max_length = generation.min_length = generation.forced_eos_token_id = None
     generation.num_return_sequences = None
-    model = SpanCopyModel(backbone, tokenizer, settings)
+    model = SpanCopyModel(backbone, settings)
     backbone.verify(torch.tensor([model.opening + model.vocabulary.tokenize("A short test.")[0]], device=model.device))
     return model
 
 
 def check_target_length(model: SpanCopyModel, value: int | None) -> None:
-    _check_length("max_target_length", value, len(model.opening), model.backbone.position_limit, "the model's limit")
+    _check_length("max_target_length", value, len(model.opening), model.target_limit, "the model's limit")
 
 
-def set_max_source_length(model: SpanCopyModel, value: int | None) -> None:
+def set_reading(model: SpanCopyModel, max_source_length: int | None, prompt: str | None = None) -> None:
     """None keeps what the model was saved with."""
-    old, vocabulary = model.settings, model.vocabulary
-    added = vocabulary.source_opening + vocabulary.tokenize(old.source_prefix)[0] + vocabulary.source_closing
-    _check_length("max_source_length", value, len(added) + 1, MAX_SOURCE_LENGTH, "what eros reads")
-    model.settings = replace(old, max_source_length=value or old.max_source_length)
+    old, backbone = model.settings, model.backbone
+    if prompt is not None and not backbone.is_chat:
+        raise ErosError(f"prompt is for chat models, and this is a {backbone.config.model_type}. Leave it out.")
+    if prompt is not None and (not prompt.strip() or prompt.count(DOCUMENT) > 1):
+        raise ErosError(f"prompt is {prompt!r:.60}. Give an instruction, with {DOCUMENT} in it once at most.")
+    new = replace(old, max_source_length=max_source_length or old.max_source_length)
+    new = replace(new, source_prefix=prompt or old.source_prefix)
+    least, limit = model.vocabulary.frame_length(new.source_prefix) + 1, "what eros reads with this model"
+    checked = new.max_source_length if prompt and max_source_length is None else max_source_length
+    _check_length("max_source_length", checked, least, backbone.source_limit, limit)
+    model.settings = new
 
 
 def set_extractor(
@@ -163,21 +169,13 @@ def _load_adapter(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase |
     return model
 
 
-def _take_summarization_task(config: PreTrainedConfig, generation: GenerationConfig) -> str:
-    """Returns the prefix. A T5 lists each task's decoding too, which fills in what `generation` leaves open."""
-    task = dict((getattr(config, "task_specific_params", None) or {}).get("summarization", {}))
-    prefix = task.pop("prefix", "")
-    for name, value in task.items() if prefix else ():
-        if getattr(generation, name, value) is None:
-            setattr(generation, name, value)
-    return getattr(config, "prefix", None) or prefix
-
-
-def _family(config: PreTrainedConfig) -> type[Backbone]:
+def _family(config: PreTrainedConfig) -> type[Seq2SeqBackbone | CausalBackbone]:
     for family in _FAMILIES:
         if family.accepts(config):
             return family
-    raise ErosError(f"model {config.name_or_path}: it is not an encoder-decoder. Use a BART, T5 or PEGASUS model.")
+    raise ErosError(
+        f"model {config.name_or_path}: it is not an encoder-decoder or a chat model. Use one, such as BART."
+    )
 
 
 def _load_pretrained(name: str, dtype: str, revision: str | None = None) -> PreTrainedModel:

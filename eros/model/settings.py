@@ -28,6 +28,7 @@ PICKER_FILE = "picker.safetensors"
 class Settings:
     max_source_length: int
     source_prefix: str = ""
+    """T5's task, or a chat model's prompt."""
     copy_head: str = "none"
     relevance: bool = False
     extractor: str = DEFAULT_EXTRACTOR

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from transformers import Cache, GenerationConfig, PreTrainedTokenizerBase
+from transformers import Cache, GenerationConfig
 
 from eros.data.batches import PAD, SourceBatch
-from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
+from eros.extraction.errors import ErosError
 from eros.model.backbones.base import Backbone
 from eros.model.heads.copy import COPY_HEADS, IMPOSSIBLE, Choices, CopyHead, entity_vectors
 from eros.model.memory import Memory
@@ -42,13 +42,11 @@ class SpanCopyModel(nn.Module):
     head: CopyHead | None
     after_copy: Tensor
 
-    def __init__(self, backbone: Backbone, tokenizer: PreTrainedTokenizerBase, settings: Settings) -> None:
+    def __init__(self, backbone: Backbone, settings: Settings) -> None:
         super().__init__()
         self.backbone = backbone
         self.settings = replace(settings, copy_head="none", relevance=False)
-        end, size = self.generation_config.eos_token_id, backbone.vocab_size
-        self.vocabulary = Vocabulary(tokenizer, size, end[0] if isinstance(end, list) else end)
-        self.opening = backbone.decoder_prompt
+        self.vocabulary, self.opening, size = backbone.vocabulary, backbone.decoder_prompt, backbone.vocab_size
         self.register_buffer("after_copy", torch.zeros(size, device=backbone.device), persistent=False)
         self.register_module("head", None)
         self.set_head(settings.copy_head, settings.relevance)
@@ -71,11 +69,18 @@ class SpanCopyModel(nn.Module):
         """The most steps that decoding takes, counting forced tokens and the end token."""
         return self.generation_config.max_new_tokens
 
+    @property
+    def target_limit(self) -> int | None:
+        """The most that `max_target_length` can be."""
+        return self.backbone.target_limit(self.settings.max_source_length)
+
     def actions_within(self, target_length: int) -> int:
         return target_length - len(self.opening) + 1
 
     def set_head(self, kind: str, relevance: bool) -> None:
         """Switch heads. Trained weights are kept where the kind stays the same."""
+        if self.backbone.is_chat and kind != "none":
+            raise ErosError(f"copy_head is {kind}, but a chat model can have no copy head. Leave it out.")
         old = self.settings
         self.settings = replace(old, copy_head=kind, relevance=relevance and kind != "none")
         if self.settings == old:

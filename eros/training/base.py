@@ -44,7 +44,7 @@ ComputeMetrics = Callable[[EvalPrediction], Mapping[str, float]]
 class BaseTrainer(StrictTrainer):
     """A subclass calls `_read_inputs`, builds `self.model` and its rows, calls `_place_model`, and then `__init__`."""
 
-    _stage: ClassVar[str]
+    _stage: str
     _shown: ClassVar[Sequence[str]]
     """The logged numbers that the terminal shows."""
 

@@ -1,5 +1,6 @@
 """The options that every kind of training has. Names are those of transformers and TRL."""
 
+from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from enum import Enum
 from os import PathLike, fspath
@@ -43,8 +44,12 @@ class RunConfig(Seq2SeqTrainingArguments):
 
     DEFAULT_LEARNING_RATE: ClassVar[float]
     HEAD_LEARNING_RATE_CAP: ClassVar[float]
+    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {}
+    """Of options that are None until `__post_init__`, so that `is_set` can tell a wish for the default."""
+    TRL_CONFIGS: ClassVar[tuple[str, ...]] = ()
+    """Those whose own options a chat model's run takes too."""
 
-    model_name_or_path: str = option("facebook/bart-base", "A BART, T5 or PEGASUS model: Hub name or folder.")
+    model_name_or_path: str = option("facebook/bart-base", "A BART, T5, PEGASUS or chat model: Hub name or folder.")
     train_file: str | None = option(None, "A CSV, TSV, JSON, JSON Lines, Parquet or XLSX table.")
     validation_file: str | None = option(None, "A table to validate on. No rows are split off unasked.")
     dataset_name: str | None = option(None, "A data set on the Hub or in a folder, in place of train_file.")
@@ -83,6 +88,9 @@ class RunConfig(Seq2SeqTrainingArguments):
     hub_private_repo: bool | None = option(None, "Make a new repository private. Default: as the Hub decides.")
 
     def __post_init__(self) -> None:
+        self._set = {f.name for f in fields(self) if f.init and f.default not in (MISSING, getattr(self, f.name))}
+        for name, default in self.LATE_DEFAULTS.items():
+            setattr(self, name, getattr(self, name) if name in self._set else default)
         self.report_to = self.report_to or []
         self._check_types()
         self._check_ranges()
@@ -110,6 +118,10 @@ class RunConfig(Seq2SeqTrainingArguments):
         declared = {name for base in ours for name in vars(base).get("__annotations__", ())}
         return [f.name for f in fields(cls) if f.name in declared or f.name in INHERITED]
 
+    def is_set(self, name: str) -> bool:
+        """Whether the option was given a value other than its field's default."""
+        return name in self._set
+
     @property
     def columns(self) -> Columns:
         return Columns(document=self.document_column, id=self.id_column)
@@ -122,7 +134,7 @@ class RunConfig(Seq2SeqTrainingArguments):
             value = getattr(self, name)
             if isinstance(value, PathLike):
                 setattr(self, name, fspath(value))
-            elif name not in ("rewards", "extractor") and not _fits(value, hints[name]):
+            elif name not in ("rewards", "extractor") and not fits(value, hints[name]):
                 kind = get_args(hints[name])[0] if get_args(hints[name]) else hints[name]
                 wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "a text"}
                 raise ErosError(f"{name} is {value!r}. Set it to {wanted.get(kind, 'a value that --help lists')}.")
@@ -147,12 +159,12 @@ class RunConfig(Seq2SeqTrainingArguments):
                 raise ErosError(f"{f.name} has no effect in eros. Leave it out.")
 
 
-def _fits(value: Any, hint: Any) -> bool:
+def fits(value: Any, hint: Any) -> bool:
     if get_origin(hint) is list:
         [item] = get_args(hint)
-        return all(_fits(v, item) for v in value) if isinstance(value, list) else item is str and isinstance(value, str)
+        return all(fits(v, item) for v in value) if isinstance(value, list) else item is str and isinstance(value, str)
     if get_args(hint) and get_origin(hint) is not dict:
-        return any(_fits(value, part) for part in get_args(hint))
+        return any(fits(value, part) for part in get_args(hint))
     if isinstance(value, bool) or hint is bool:
         return isinstance(value, bool) and hint is bool
     if isinstance(hint, type) and issubclass(hint, Enum):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import field, fields, make_dataclass
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
@@ -13,12 +14,13 @@ from trl import TrlParser
 
 from eros.extraction.errors import ErosError
 from eros.extraction.text import read_text
+from eros.training.chat.options import own_options
 from eros.training.config import RunConfig
 
 Config = TypeVar("Config", bound=RunConfig)
 
-# The parser reads one type a flag, and this one takes several.
-_FLAG_TYPES = {"lr_scheduler_kwargs": str | None}
+# The parser reads one type a flag, and these take several.
+_FLAG_TYPES = {"lr_scheduler_kwargs": str | None, "trl_options": str | None}
 # It also demands a value after a switch that is unset by default, such as --tf32.
 _SWITCH = {"nargs": "?", "const": True}
 
@@ -38,12 +40,37 @@ def parse_config(kind: type[Config], argv: Sequence[str], program: str | None = 
     paths = finder.parse_known_args(argv)[0].config
     if len(paths) > 1:
         raise ErosError("--config is given twice. Give one file, and further options as flags.")
-    for path in paths:
-        parser.set_defaults_with_config(**read_options(path, kind))
+    stored = read_options(paths[0], kind) if paths else {}
+    for_trl = {name: stored.pop(name) for name in list(stored) if name not in kind.options()}
+    parser.set_defaults_with_config(**stored)
     values, unknown = parser.parse_known_args(argv)
+    options = {name: getattr(values, name) for name in kind.options()}
+    if isinstance(given := options.get("trl_options"), str):
+        options["trl_options"] = given = _value("--trl_options", given)
+    if (for_trl := for_trl | _trl_flags(kind, unknown)) and isinstance(given, dict | None):
+        options["trl_options"] = (given or {}) | for_trl
+    return kind(**options)
+
+
+def _trl_flags(kind: type[RunConfig], flags: Sequence[str]) -> dict[str, Any]:
+    """Raises ErosError unless all are TRL's."""
+    if not flags:
+        return {}
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    for name in own_options(kind, *kind.TRL_CONFIGS):
+        spellings = dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"])
+        parser.add_argument(*spellings, type=partial(_value, f"--{name}"), nargs="?", const=True)
+    values, unknown = parser.parse_known_args(flags)
     if unknown:
         raise ErosError(_unknown(unknown[0], kind.options(), "--"))
-    return kind(**{name: getattr(values, name) for name in kind.options()})
+    return vars(values)
+
+
+def _value(flag: str, written: str) -> Any:
+    try:
+        return yaml.load(written, _Loader)
+    except yaml.YAMLError as error:
+        raise ErosError(f"{flag} is {written!r}. Write its value as in a YAML file.") from error
 
 
 def _offered(kind: type[RunConfig]) -> type:
@@ -66,7 +93,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?(?:\d
 
 
 def read_options(path: Path, kind: type[RunConfig] | None = None) -> dict[str, Any]:
-    """With `kind`, only its options are taken, and one that is a text stays as it is written: `no`, or `007`."""
+    """With `kind`, only its options and TRL's are taken, and a text stays as it is written: `no`, or `007`."""
     text, hints = read_text(path), get_type_hints(kind) if kind else {}
     try:
         node, values = yaml.compose(text), yaml.load(text, _Loader)
@@ -79,7 +106,7 @@ def read_options(path: Path, kind: type[RunConfig] | None = None) -> dict[str, A
     seen = set()
     for key, value in node.value:
         place = f"{path}, line {key.start_mark.line + 1}"
-        if kind and key.value not in kind.options():
+        if kind and key.value not in kind.options() and key.value not in own_options(kind, *kind.TRL_CONFIGS):
             raise ErosError(f"{place}: {_unknown(str(key.value), kind.options())}")
         if key.value in seen:
             raise ErosError(f"{place}: {key.value} is set twice. Keep one.")

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from pkgutil import resolve_name
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from joblib import cpu_count
@@ -29,7 +30,7 @@ from eros.extraction.errors import ErosError
 from eros.generation.loop import DecodingLoop, in_groups
 from eros.generation.options import Decoding
 from eros.generation.summary import Completion, Summary
-from eros.model.loading import load_model, load_weights, set_extractor, set_max_source_length, wrap
+from eros.model.loading import load_model, load_weights, set_extractor, set_reading, wrap
 from eros.model.lora import add_adapter, has_adapter, merge_adapter
 from eros.model.saving import save_model, subfolders
 from eros.model.spancopy import SpanCopyModel
@@ -64,6 +65,8 @@ class Sample:
 class SummarizerTrainer(LoopTrainer):
     args: SummarizerConfig
     model: SpanCopyModel
+    _for_chat: ClassVar[str]
+    """The subclass that hands the steps to TRL. It is named and not imported, since TRL takes seconds to load."""
 
     def evaluate(
         self,
@@ -108,10 +111,19 @@ class SummarizerTrainer(LoopTrainer):
         self._eval_examples = self._examples(self._eval_table, why_references) if self._eval_table else None
         self._fingerprints = self._train_examples.fingerprint, getattr(self._eval_examples, "fingerprint", "")
         self.model = _starting_model(args, model, tokenizer)
+        if self.model.backbone.is_chat:  # Only now is the family known. A user's subclass keeps its overrides.
+            ours, own = resolve_name(self._for_chat), type(self)
+            self.__class__ = ours if issubclass(ours, own) else type(own.__name__, (own, ours), {})
+        self._adapt_to_family()
         self._extractor = set_extractor(self.model, args.extractor, args.use_kernels, str(args.device))
         args.max_source_length, args.extractor = self.model.settings.max_source_length, self._extractor.spec
         warn_if_tagger_unfit(self._train_examples, self._extractor)
         warn_of_lost_letters(islice(self._train_examples, ROWS_LOOKED_AT), self.model.vocabulary)
+
+    def _adapt_to_family(self) -> None:
+        """Refuse the options that mean nothing for the model's family, and set the defaults that depend on it."""
+        if name := next(iter(self.args.trl_options or ()), None):
+            raise ErosError(f"{name} is an option of TRL, which trains only chat models. Leave it out for this one.")
 
     def _examples(self, table: Table, why_references: str) -> Examples:
         try:
@@ -267,7 +279,7 @@ def _starting_model(
         model = load_model(args.model_name_or_path, tokenizer=tokenizer, revision=args.model_revision)
     model.backbone.unfreeze_encoder()
     merge_adapter(model)
-    set_max_source_length(model, args.max_source_length)
+    set_reading(model, args.max_source_length, args.prompt)
     decoding = Decoding(
         num_beams=args.generation_num_beams,
         no_repeat_ngram_size=args.generation_no_repeat_ngram_size,

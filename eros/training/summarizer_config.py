@@ -28,6 +28,8 @@ class SummarizerConfig(RunConfig):
     generation_no_repeat_ngram_size: int | None = option(None, "Likewise. 0 allows repeats.")
     generation_length_penalty: float | None = option(None, "Likewise. Higher favors longer beams.")
     generation_min_length: int | None = option(None, "Likewise: the fewest tokens in a summary. Default: none.")
+    prompt: str | None = option(None, "A chat model's instruction, which is saved with it. It may hold {document}.")
+    trl_options: dict | None = option(None, "TRL's own options, for a chat model. Each is also a flag, and a key.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -39,6 +39,13 @@ def derived_seed(*numbers: int) -> int:
     return int(np.random.SeedSequence(numbers).generate_state(1)[0])
 
 
+def shuffled_rows(position: int, count: int, size: int, seed: int) -> list[int]:
+    """`count` row numbers from an endless stream, in which each epoch is a new shuffle of all `size` rows."""
+    epochs = range(position // size, (position + count - 1) // size + 1)
+    stream = np.concatenate([np.random.default_rng([seed, epoch]).permutation(size) for epoch in epochs])
+    return stream[position % size :][:count].tolist()
+
+
 class LoopTrainer(BaseTrainer):
     """A stage gives `_step`, `_loss` and `evaluate`, and says how its rows make steps."""
 
@@ -104,18 +111,21 @@ class LoopTrainer(BaseTrainer):
         """Real steps at a learning rate of 0, which take a run's time and memory and change no weight."""
         for group in self.optimizer.param_groups:
             group["lr"] = 0.0
-        rows_done = self._position.rows
         with self._engine.running(self.optimizer):
-            for _ in range(TRIAL_STEPS):
-                began = time.monotonic()
-                rows_done += self._step(rows_done)[0]
-            seconds, steps = time.monotonic() - began, self.state.max_steps - self.state.global_step
+            seconds, steps = self._trial_step_seconds(), self.state.max_steps - self.state.global_step
             with self._engine.gathered_parameters(), distributed.synchronized_errors():
                 forecast = self._forecast(Forecast(self._epoch_rows, len(self.eval_dataset or ()), steps, seconds))
         if distributed.is_main_process():
             print(*forecast.lines(self.args.device), sep="\n")
         log.info("That was a dry run: nothing was trained or written.")
         return TrainOutput(self.state.global_step, 0.0, {})
+
+    def _trial_step_seconds(self) -> float:
+        rows_done = self._position.rows
+        for _ in range(TRIAL_STEPS):
+            began = time.monotonic()
+            rows_done += self._step(rows_done)[0]
+        return time.monotonic() - began
 
     def _forecast(self, forecast: Forecast) -> Forecast:
         """With what the stage has to add."""
@@ -186,11 +196,7 @@ class LoopTrainer(BaseTrainer):
         shares = distributed.gather_object(own)
         logs = {name: sum(terms[name] for terms in shares) for name in shares[0]}
         self._terms.clear()
-        if bad := [name for name, value in reversed(logs.items()) if not math.isfinite(value)]:
-            raise ErosError(
-                f"the {bad[0]} is {logs[bad[0]]} at step {self.state.global_step + 1}. Lower learning_rate, do without "
-                "fp16, or scale any rewards down."
-            )
+        self._refuse_infinite(logs)
         self._engine.clip_gradients()
         self._notify("on_pre_optimizer_step")
         norm = self._engine.optimizer_step()
@@ -198,6 +204,13 @@ class LoopTrainer(BaseTrainer):
             raise ErosError("the gradient is not finite. Lower learning_rate, and go on from the last checkpoint.")
         self._notify("on_optimizer_step")
         return {**logs, "grad_norm": norm if math.isfinite(norm) else None}
+
+    def _refuse_infinite(self, logs: dict[str, Any]) -> None:
+        if bad := [name for name, value in reversed(logs.items()) if not math.isfinite(value)]:
+            raise ErosError(
+                f"the {bad[0]} is {logs[bad[0]]} at step {self.state.global_step + 1}. Lower learning_rate, do without "
+                "fp16, or scale any rewards down."
+            )
 
     def _restore(self, checkpoint: Path | None) -> None:
         """Set the state, the data position, the optimizer and the schedule: anew, or from `checkpoint`."""
@@ -256,22 +269,31 @@ class LoopTrainer(BaseTrainer):
             if validate_first:
                 self._validate_and_save(save=state.global_step > 0)
             self._notify("on_epoch_begin")
-            while state.global_step < state.max_steps and not self.control.should_training_stop:
-                if out_of_patience(self.args, state):  # It was resumed after it had stopped early.
-                    break
-                self._advance()
+            self._take_steps()
         except (Stopped, RewardError):
             self._save_progress()
             raise
 
-    def _advance(self) -> None:
+    def _is_over(self) -> bool:
+        """A run may have been resumed after it had stopped early."""
+        state = self.state
+        done = state.global_step >= state.max_steps or self.control.should_training_stop
+        return done or out_of_patience(self.args, state)
+
+    def _take_steps(self) -> None:
+        while not self._is_over():
+            self._notify("on_step_begin")
+            self._terms.clear()
+            rate = float(self.lr_scheduler.get_last_lr()[0])
+            rows, logs = self._step(self._position.rows)
+            self.lr_scheduler.step()
+            self._end_step(rows, logs | {"learning_rate": rate})
+
+    def _end_step(self, rows: int, logs: Scores) -> None:
+        """Count a step of that many rows, and then log, validate and save as is due."""
         state, position, size = self.state, self._position, self._epoch_rows
-        self._notify("on_step_begin")
-        self._terms.clear()
-        rate, epoch = float(self.lr_scheduler.get_last_lr()[0]), position.rows // size
-        rows, logs = self._step(position.rows)
-        self._unlogged.append(logs | {"learning_rate": rate})
-        self.lr_scheduler.step()
+        epoch = position.rows // size
+        self._unlogged.append(logs)
         position.rows += rows
         state.global_step, state.epoch = state.global_step + 1, position.rows / size
         if self._saved_step == state.global_step - 1:

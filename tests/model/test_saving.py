@@ -9,7 +9,7 @@ import pytest
 import tiny
 import torch
 from huggingface_hub.errors import LocalEntryNotFoundError
-from transformers import AutoModelForSeq2SeqLM, GPT2Config
+from transformers import AutoModelForSeq2SeqLM, RobertaConfig
 
 from eros import ErosError
 from eros.extraction import pretrained
@@ -108,7 +108,7 @@ def test_a_newer_format_asks_for_an_upgrade(trained, tmp_path):
 
 
 def test_other_models_and_missing_folders_are_refused(tmp_path):
-    GPT2Config().save_pretrained(tmp_path)
+    RobertaConfig().save_pretrained(tmp_path)
     with pytest.raises(ErosError, match="not an encoder-decoder"):
         load_model(tmp_path)
     with pytest.raises(ErosError, match="runs/none: there is no such folder"):

@@ -13,7 +13,7 @@ from eros import ErosError, Summarizer
 from eros.data.alignment import align_source
 from eros.data.windows import Reading
 from eros.extraction.loading import load_extractor
-from eros.model.loading import load_model, set_max_source_length
+from eros.model.loading import load_model, set_reading
 
 FILLER = "this policy says that it collects your email every day. "
 
@@ -65,7 +65,7 @@ def test_a_cut_beyond_the_first_window_is_counted(windows):
 def test_a_short_source_scores_as_without_windows_even_beside_a_long_one(models, extractor, family):
     model, [short] = tiny.with_head(models[family], extractor), tiny.pairs(1)
     before = tiny.log_probs(model, [short])
-    set_max_source_length(model, 4000)
+    set_reading(model, 4000)
     long = short | {"document": FILLER * 120 + short["document"]}
     assert len(tiny.prepared(model, [long])[0].source.windows) > 2
     assert torch.equal(tiny.log_probs(model, [short]), before)

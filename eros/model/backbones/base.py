@@ -4,7 +4,8 @@ B is the sources, R the rows being decoded, S source tokens, T positions, V the 
 """
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -12,17 +13,24 @@ from torch import Tensor, nn
 from transformers import Cache, GenerationConfig, PreTrainedConfig, PreTrainedModel
 
 from eros.data.batches import SourceBatch
+from eros.data.vocabulary import Vocabulary
+from eros.data.windows import MAX_SOURCE_LENGTH
 from eros.model.memory import Memory
+from eros.model.settings import Settings
 
 
 class Backbone(nn.Module, ABC):
-    """`pretrained` is the transformers model, or a `PeftModel` around it."""
+    """`pretrained` is the transformers model, or a `PeftModel` around it. A family is built on it and its tokenizer."""
 
     auto_class: ClassVar[Any]
     peft_task_type: ClassVar[str]
     encoder_modules: ClassVar[str]
     """A regular expression for the names of the modules that `freeze_encoder` freezes."""
 
+    is_chat: ClassVar[bool] = False
+    """Whether it takes a prompt, and no copy head, and is trained by TRL."""
+
+    vocabulary: Vocabulary
     state_cache: Any = None
     """Holds the encoder's states while it is frozen."""
 
@@ -53,14 +61,26 @@ class Backbone(nn.Module, ABC):
 
     @property
     def position_limit(self) -> int | None:
-        """The longest target that it can take. Relative positions, as in T5, set none."""
+        """The most tokens that the decoder can take. Relative positions, as in T5, set none."""
         config = self.decoder_config
         return getattr(config, "max_decoder_position_embeddings", getattr(config, "max_position_embeddings", None))
+
+    @property
+    def source_limit(self) -> int:
+        return MAX_SOURCE_LENGTH
+
+    def target_limit(self, source_length: int) -> int | None:
+        """The longest target that it can write after a source of that length."""
+        return self.position_limit
 
     @staticmethod
     @abstractmethod
     def accepts(config: PreTrainedConfig) -> bool:
         """Whether a model is of this family."""
+
+    @abstractmethod
+    def first_settings(self) -> Settings:
+        """Those of a model that eros did not save. It also sets the generation config to summarize."""
 
     @property
     @abstractmethod
@@ -114,10 +134,29 @@ class Backbone(nn.Module, ABC):
     def unfreeze_encoder(self) -> None:
         """Undo `freeze_encoder`, if an earlier trainer called it."""
 
-    @abstractmethod
-    def decoding(self) -> AbstractContextManager[None]:
-        """Entered around a loop of decoding steps."""
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Entered around a loop of decoding steps.
+
+        autocast caches its cast of a weight only if that requires a gradient, and would recast others every step.
+        """
+        parts = self.pretrained.get_decoder(), self.pretrained.get_output_embeddings()
+        mixed = torch.is_autocast_enabled(self.device.type) and not torch.is_grad_enabled()
+        frozen = [weights for part in parts for weights in part.parameters() if mixed and not weights.requires_grad]
+        for weights in frozen:
+            weights.requires_grad_(True)
+        try:
+            yield
+        finally:
+            for weights in frozen:
+                weights.requires_grad_(False)
+            torch.clear_autocast_cache()
 
     @abstractmethod
     def teacher_forcing(self) -> AbstractContextManager[None]:
         """Entered around a pass that scores whole summaries."""
+
+    def _capped(self, logits: Tensor) -> Tensor:
+        """As Gemma's are."""
+        cap = getattr(self.decoder_config, "final_logit_softcapping", None)
+        return cap * (logits / cap).tanh() if cap else logits

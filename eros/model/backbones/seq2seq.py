@@ -1,16 +1,16 @@
 """Encoder-decoders: BART, T5, PEGASUS, and any other whose parts give its own logits when called as here."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForSeq2SeqLM, Cache, PreTrainedConfig, PreTrainedModel
+from transformers import AutoModelForSeq2SeqLM, Cache, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.activations import NewGELUActivation
 
 from eros.data.batches import PAD, SourceBatch
+from eros.data.vocabulary import Vocabulary
 from eros.extraction.errors import ErosError
 from eros.model.backbones.attention import cross_attention_cache, empty_cache
 from eros.model.backbones.base import Backbone
@@ -18,6 +18,7 @@ from eros.model.backbones.embeddings import output_logits, sparse_lookups
 from eros.model.backbones.encoder import StateCache, encode_rows, global_attention
 from eros.model.backbones.packing import Segments, allow_packing, packs, takes_boolean_mask
 from eros.model.memory import Memory
+from eros.model.settings import Settings
 
 _TRUSTED_TYPES = ("bart", "t5", "pegasus")
 """Any other is compared with its own forward pass when it is loaded."""
@@ -31,8 +32,12 @@ class Seq2SeqBackbone(Backbone):
     peft_task_type = "SEQ_2_SEQ_LM"
     encoder_modules = r"(.*\.)?encoder\..*"
 
-    def __init__(self, pretrained: PreTrainedModel) -> None:
+    def __init__(self, pretrained: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
         super().__init__(pretrained)
+        generation, end = self.generation_config, self.generation_config.eos_token_id
+        self.vocabulary = Vocabulary(tokenizer, self.vocab_size, end[0] if isinstance(end, list) else end)
+        if generation.decoder_start_token_id is None:
+            generation.decoder_start_token_id = tokenizer.pad_token_id
         allow_packing(pretrained)
         for name, module in list(pretrained.named_modules()):
             if isinstance(module, NewGELUActivation):  # Flan-T5's. The same function, in one operation for eight.
@@ -41,6 +46,15 @@ class Seq2SeqBackbone(Backbone):
     @staticmethod
     def accepts(config: PreTrainedConfig) -> bool:
         return config.is_encoder_decoder
+
+    def first_settings(self) -> Settings:
+        """A T5 lists each task's prefix and decoding, which fills in what the generation config leaves open."""
+        task = dict((getattr(self.config, "task_specific_params", None) or {}).get("summarization", {}))
+        prefix = task.pop("prefix", "")
+        for name, value in task.items() if prefix else ():
+            if getattr(self.generation_config, name, value) is None:
+                setattr(self.generation_config, name, value)
+        return Settings(self.window, getattr(self.config, "prefix", None) or prefix)
 
     @property
     def window(self) -> int:
@@ -113,9 +127,7 @@ class Seq2SeqBackbone(Backbone):
     def logits(self, hidden: Tensor) -> Tensor:
         if getattr(self.config, "scale_decoder_outputs", False):
             hidden = hidden * hidden.shape[-1] ** -0.5
-        logits = output_logits(self.pretrained.get_output_embeddings(), hidden).float()
-        if cap := getattr(self.decoder_config, "final_logit_softcapping", None):
-            logits = cap * (logits / cap).tanh()
+        logits = self._capped(output_logits(self.pretrained.get_output_embeddings(), hidden).float())
         bias = getattr(self.pretrained, "final_logits_bias", None)
         return logits if bias is None else logits.add_(bias)
 
@@ -138,21 +150,6 @@ class Seq2SeqBackbone(Backbone):
         if self.state_cache is not None:
             self.requires_grad_(True)
             self.state_cache = None
-
-    @contextmanager
-    def decoding(self) -> Iterator[None]:
-        """autocast caches its cast of a weight only if that requires a gradient, and would recast others every step."""
-        parts = self.pretrained.get_decoder(), self.pretrained.get_output_embeddings()
-        mixed = torch.is_autocast_enabled(self.device.type) and not torch.is_grad_enabled()
-        frozen = [weights for part in parts for weights in part.parameters() if mixed and not weights.requires_grad]
-        for weights in frozen:
-            weights.requires_grad_(True)
-        try:
-            yield
-        finally:
-            for weights in frozen:
-                weights.requires_grad_(False)
-            torch.clear_autocast_cache()
 
     def teacher_forcing(self) -> AbstractContextManager[None]:
         return sparse_lookups(self.pretrained)

@@ -22,7 +22,7 @@ class Pair:
     rejected: list[int]
     """Both are actions: tokens and copies."""
     reference: list[float]
-    """Their log-probabilities under the starting model."""
+    """Their log-probabilities under the starting model. Empty for a chat model, as TRL computes them."""
 
 
 def candidates_fingerprint(documents: Iterable[Prepared]) -> str:

@@ -46,6 +46,7 @@ class DPOTrainer(SupervisedTrainer, RewardedTrainer):
 
     args: DPOConfig
     _stage, _shown = "DPO", ("loss", "rewards/accuracies", "rewards/margins", "eval_reward", *SHOWN)
+    _for_chat = "eros.training.chat.dpo:ChatDPO"
     _pairing_seconds = 0.0
 
     def __init__(
@@ -103,9 +104,7 @@ class DPOTrainer(SupervisedTrainer, RewardedTrainer):
             for rows in in_batches(distributed.shard(count), args.per_device_train_batch_size, "Making pairs"):
                 found = self._given_pairs(rows, cuts) if self._pair_columns else self._sampled_pairs(rows)
                 if new := [pair for pair in found if pair.chosen != pair.rejected]:
-                    with self._engine.autocast():
-                        references = self._log_probs(self.model.eval(), self._collate(new)).T.tolist()
-                    own += [replace(pair, reference=logps) for pair, logps in zip(new, references, strict=True)]
+                    own += self._with_references(new)
         cuts.report()
         pairs = list(chain(*distributed.gather_object(own)))
         why = "their two summaries are the same" if self._pair_columns else "their samples all score alike"
@@ -115,6 +114,11 @@ class DPOTrainer(SupervisedTrainer, RewardedTrainer):
         if len(pairs) < count:
             log.warning(f"{count - len(pairs)} of {count} documents give no pair: {why}.")
         return pairs
+
+    def _with_references(self, pairs: Sequence[Pair]) -> list[Pair]:
+        with self._engine.autocast():
+            references = self._log_probs(self.model.eval(), self._collate(pairs)).T.tolist()
+        return [replace(pair, reference=logps) for pair, logps in zip(pairs, references, strict=True)]
 
     def _sampled_pairs(self, rows: Sequence[int]) -> Iterator[Pair]:
         args, group, documents = self.args, self.args.num_generations, [self._train_rows[at] for at in rows]

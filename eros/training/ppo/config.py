@@ -1,7 +1,8 @@
 """The options of stage two."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from eros.extraction.errors import ErosError
 from eros.limits import at_least, between, one_of, positive
@@ -15,11 +16,13 @@ class PPOConfig(SummarizerConfig):
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 1e-5
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-4
+    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {"advantage_estimator": "gae", "num_generations": 4}
+    TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("GRPOConfig", "RLOOConfig")
 
     model_name_or_path: str = option("runs/sft", "The output_dir of stage one, or a plain Hub model.")
     output_dir: str = option("runs/ppo", "Where the model, its checkpoints and its logs go.")
     per_device_train_batch_size: int = option(8, "Documents rolled out per step, by each process.")
-    advantage_estimator: str = option("gae", "gae, with a value head; or rloo or grpo, which need none.")
+    advantage_estimator: str = option(None, "gae (default), with a value head; or rloo, or grpo (a chat model's).")
     num_generations: int = option(None, "Summaries sampled for each document. Default: 4, or the resumed run's.")
     gradient_accumulation_steps: int = option(
         1, "Parts to split a minibatch into. It saves memory, and changes no result."
@@ -52,9 +55,6 @@ class PPOConfig(SummarizerConfig):
     num_mini_batches: int = option(1, "Updates in each pass.")
 
     def __post_init__(self) -> None:
-        self._group_is_default = self.num_generations is None
-        if self._group_is_default:
-            self.num_generations = 4
         super().__post_init__()
         one_of(self, "advantage_estimator", ("gae", "rloo", "grpo"))
         if self.advantage_estimator != "gae" and self.num_generations < 2:

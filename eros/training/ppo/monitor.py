@@ -24,13 +24,15 @@ class PPOMonitor(TrainerCallback):
         self.warned: set[str] = set()
 
     def on_log(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if "objective/kl" in kwargs["logs"]:
+        if "completions/entities" in kwargs["logs"]:
             self.check(state.log_history)
 
     def check(self, history: Sequence[Mapping[str, float]]) -> None:
         early, recent = _first_steps(history), _first_steps(reversed(history))
         step = recent[0]["step"]
-        kl, actions = (fmean(logs[name] for logs in recent) for name in ("objective/kl", "completions/mean_length"))
+        kl, actions = (
+            fmean(logs.get(name, 0) for logs in recent) for name in ("objective/kl", "completions/mean_length")
+        )
         if kl > KL_PER_ACTION * actions:
             self._warn(
                 "kl",
@@ -86,4 +88,4 @@ def compare_with_start(args: RunConfig, start: Mapping[str, float], saved: Mappi
 
 
 def _first_steps(history: Iterable[Mapping[str, float]]) -> list[Mapping[str, float]]:
-    return list(islice((logs for logs in history if "objective/kl" in logs), _WINDOW))
+    return list(islice((logs for logs in history if "completions/entities" in logs), _WINDOW))

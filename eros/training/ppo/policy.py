@@ -37,6 +37,10 @@ class ReferenceModel:
         self.model, self.temperature = deepcopy(model, {id(part): part for part in shared}), temperature
         self.fingerprint = weights_fingerprint(model)
 
+    def release(self) -> None:
+        """For a trainer that keeps a reference of its own."""
+        vars(self).pop("model", None)
+
     @torch.no_grad()
     def log_probs(self, sources: SourceBatch, actions: Tensor, documents: Tensor | None = None) -> Tensor:
         self.model.eval()

@@ -21,10 +21,14 @@ def summary_scores(samples: Sequence[Sample], rewards: Sequence[Reward], args: P
         values = _values(samples, rewards)
         mean, std = group_statistics(values, args.num_generations)
         worth = (worth / (std + 1e-4)).nan_to_num(0)
-        totals = ((values - mean) * worth).nansum(1)
-    else:
-        totals = torch.tensor([float(sample.columns["reward"]) for sample in samples])
-    return totals - args.missing_eos_penalty * torch.tensor([float(s.summary.truncated) for s in samples]), worth
+        return penalized(samples, args, ((values - mean) * worth).nansum(1)), worth
+    return penalized(samples, args), worth
+
+
+def penalized(samples: Sequence[Sample], args: PPOConfig, totals: Tensor | None = None) -> Tensor:
+    """`totals` [B], or else the rewards' weighted sums, less the penalty for being cut off."""
+    totals = torch.tensor([float(sample.columns["reward"]) for sample in samples]) if totals is None else totals
+    return totals - args.missing_eos_penalty * torch.tensor([float(s.summary.truncated) for s in samples])
 
 
 def credit(samples: Sequence[Sample], rewards: Sequence[Reward], worth: Tensor, mask: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from peft import LoraConfig
 from torch import Tensor, nn
@@ -37,12 +36,12 @@ from eros.training.ppo.config import PPOConfig
 from eros.training.ppo.losses import loss_terms
 from eros.training.ppo.monitor import ConstantRewards, PPOMonitor, compare_with_start
 from eros.training.ppo.policy import Policy, ReferenceModel
-from eros.training.ppo.scores import credit, summary_scores, varied_groups
-from eros.training.ppo.trajectory import Trajectory, rollout_logs
+from eros.training.ppo.scores import credit, penalized, summary_scores, varied_groups
+from eros.training.ppo.trajectory import Trajectory, sample_logs, trajectory_logs
 from eros.training.records import stored_option
 from eros.training.rewarded import RewardedTrainer
 from eros.training.summarizer import SHOWN, Model, Sample
-from eros.training.trainer import derived_seed
+from eros.training.trainer import derived_seed, shuffled_rows
 
 _SHOWN = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length", "eval_reward")
 
@@ -57,6 +56,7 @@ class PPOTrainer(RewardedTrainer):
 
     args: PPOConfig
     _stage, _shown = "PPO", (*_SHOWN, *SHOWN)
+    _for_chat = "eros.training.chat.rl:ChatRL"
 
     def __init__(
         self,
@@ -101,10 +101,10 @@ class PPOTrainer(RewardedTrainer):
         rng = torch.Generator().manual_seed(derived_seed(args.seed, self.state.global_step))
         documents = self._documents(rows_done, count)
         trajectory, samples, metrics = self._sample(documents, rng)
-        logs = means(metrics) | {name: mean(s.columns[name] for s in samples) for name in self._reward_names[1:]}
-        logs |= rollout_logs(trajectory, samples, args, state.kl_coef, self.model.vocabulary.size)
-        self._last_samples, kl = samples, trajectory.kl.sum(1).mean().item()
-        self._constant_rewards.add([sample.columns for sample in samples])
+        logs, kl = self._reward_logs(samples, metrics), trajectory.kl.sum(1).mean().item()
+        logs |= sample_logs(samples, args) | trajectory_logs(trajectory, self.model.vocabulary.size)
+        logs |= {"objective/kl": kl, "objective/kl_coef": state.kl_coef}
+        logs["objective/rlhf_reward"] = penalized(samples, args).mean().item() - state.kl_coef * kl
         if args.max_resample_times:
             documents, trajectory, samples = self._replace_flat_groups(documents, trajectory, samples, rng)
 
@@ -114,6 +114,12 @@ class PPOTrainer(RewardedTrainer):
         if args.target_kl:
             state.kl_coef = adapted_kl_coef(state.kl_coef, kl, args.target_kl, len(self._last_samples), args.horizon)
         return count, logs
+
+    def _reward_logs(self, samples: list[Sample], metrics: Sequence[Scores]) -> Scores:
+        """Of a step's samples, which are kept for `samples.jsonl`."""
+        self._last_samples = samples
+        self._constant_rewards.add([sample.columns for sample in samples])
+        return means(metrics) | {name: mean(s.columns[name] for s in samples) for name in self._reward_names[1:]}
 
     def _prepare_for_training(self, examples: Examples) -> Sequence[Prepared]:
         """A run seldom gets through a large table, and should not wait for it."""
@@ -271,18 +277,11 @@ class PPOTrainer(RewardedTrainer):
 
     def _load_stage_state(self, folder: Path) -> None:
         self._ppo_state = checkpoints.load_state(folder, self._reference.fingerprint)
-        if self.args._group_is_default:  # A run keeps the default that it began with.
+        if not self.args.is_set("num_generations"):  # A run keeps the default that it began with.
             least = 1 if self.args.advantage_estimator == "gae" else self.args.num_generations
             self.args.num_generations = stored_option(folder, "num_generations") or least
         if not self.args.target_kl:
             self._ppo_state.kl_coef = self.args.kl_coef
-
-
-def shuffled_rows(position: int, count: int, size: int, seed: int) -> list[int]:
-    """`count` row numbers from an endless stream, in which each epoch is a new shuffle of all `size` rows."""
-    epochs = range(position // size, (position + count - 1) // size + 1)
-    stream = np.concatenate([np.random.default_rng([seed, epoch]).permutation(size) for epoch in epochs])
-    return stream[position % size :][:count].tolist()
 
 
 def _split(rows: Tensor, parts: int) -> Sequence[Tensor]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
-import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -12,7 +11,7 @@ from eros.data.batches import PAD, Tensors
 from eros.evaluation.metrics import Scores, mean
 from eros.extraction.matching import distinct
 from eros.training.ppo.config import PPOConfig
-from eros.training.ppo.scores import varied_groups
+from eros.training.ppo.scores import penalized, varied_groups
 from eros.training.summarizer import Sample
 
 
@@ -46,24 +45,21 @@ class Trajectory(Tensors):
         return cls(*(pad_sequence(rows[name], True, PAD if name == "actions" else 0) for name in rows))
 
 
-def rollout_logs(
-    trajectory: Trajectory, samples: Sequence[Sample], args: PPOConfig, kl_coef: float, first_copy: int
-) -> Scores:
-    totals = torch.tensor([float(sample.columns["reward"]) for sample in samples])
-    truncated, kl = torch.tensor([float(s.summary.truncated) for s in samples]), trajectory.kl.sum(1).mean().item()
-    scores = totals - args.missing_eos_penalty * truncated
+def sample_logs(samples: Sequence[Sample], args: PPOConfig) -> Scores:
     logs: Scores = {}
     if (group := args.num_generations) > 1:
-        logs["frac_reward_zero_std"] = 1 - varied_groups(scores, group).float().mean().item()
+        logs["frac_reward_zero_std"] = 1 - varied_groups(penalized(samples, args), group).float().mean().item()
     return logs | {
-        "objective/scores": totals.mean().item(),
-        "objective/rlhf_reward": scores.mean().item() - kl_coef * kl,
-        "objective/kl": kl,
-        "objective/kl_coef": kl_coef,
-        "objective/entropy": -trajectory.log_probs.sum(1).mean().item(),
-        "completions/mean_length": trajectory.mask.sum(1).float().mean().item(),
-        "completions/clipped_ratio": truncated.mean().item(),
-        "completions/copies": (trajectory.actions >= first_copy).sum(1).float().mean().item(),
+        "objective/scores": mean(sample.columns["reward"] for sample in samples),
+        "completions/clipped_ratio": mean(sample.summary.truncated for sample in samples),
         "completions/entities": mean(len(distinct(sample.summary.entities)) for sample in samples),
         "completions/empty": mean(not sample.summary for sample in samples),
+    }
+
+
+def trajectory_logs(trajectory: Trajectory, first_copy: int) -> Scores:
+    return {
+        "objective/entropy": -trajectory.log_probs.sum(1).mean().item(),
+        "completions/mean_length": trajectory.mask.sum(1).float().mean().item(),
+        "completions/copies": (trajectory.actions >= first_copy).sum(1).float().mean().item(),
     }

@@ -1,7 +1,8 @@
 """The options of stage one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from eros.limits import at_least, between, one_of
 from eros.model.heads.copy import COPY_HEADS
@@ -11,15 +12,17 @@ from eros.training.summarizer_config import SummarizerConfig
 
 @dataclass
 class SFTConfig(SummarizerConfig):
-    """Fine-tune a copy-augmented encoder-decoder on documents and reference summaries."""
+    """Fine-tune a copy-augmented encoder-decoder, or a chat model, on documents and reference summaries."""
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 5e-5
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
+    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {"copy_head": "mixture"}
+    TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("SFTConfig",)
 
     output_dir: str = option("runs/sft", "Where the model, its checkpoints and its logs go.")
     logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
     metric_for_best_model: str = option("rougeL", "The validation score that picks the best checkpoint.")
-    copy_head: str = option("mixture", "mixture (ours), paper (SpanCopy's own) or none.")
+    copy_head: str = option(None, "mixture (ours; the default), paper (SpanCopy's own) or none (a chat model's).")
     ce_weight: float = option(0.5, "The lambda of lambda * CE + (1 - lambda) * TP. 1 turns the entity penalty off.")
     relevance_weight: float = option(0.0, "The beta of Global Relevance's loss. 0 turns it off.")
     tp_reduction: str = option("mean", "mean over a reference's entities, or the EROS paper's sum.")

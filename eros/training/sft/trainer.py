@@ -36,6 +36,7 @@ class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
 
     args: SFTConfig
     _stage, _shown = "SFT", ("loss", "loss/ce", "loss/tp", "eval_loss", *SHOWN)
+    _for_chat = "eros.training.chat.sft:ChatSFT"
 
     def __init__(
         self,
@@ -113,7 +114,7 @@ class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
         model = self.model
         longest = max(len(model.vocabulary.tokenize(example.summary or "")[0]) for example in self._train_examples)
         wanted = max(longest + len(model.opening), _MIN_DEFAULT_TARGET_LENGTH)
-        model.generation_config.max_new_tokens = min(wanted, model.backbone.position_limit or wanted)
+        model.generation_config.max_new_tokens = min(wanted, model.target_limit or wanted)
 
 
 def _collate(rows: Sequence[Prepared]) -> dict[str, Any]:

@@ -1,0 +1,89 @@
+"""A chat model's tokens: the turn that asks for a summary, and the part of the reply that is the summary."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import cached_property
+
+import regex
+from transformers import PreTrainedTokenizerBase
+
+from eros.data.vocabulary import Vocabulary
+
+DOCUMENT = "{document}"
+DEFAULT_PROMPT = (
+    f"{DOCUMENT}\n\nSummarize the text above in a few sentences. Say only what it says, and write only the summary."
+)
+TEMPLATE_OPTIONS = {"enable_thinking": False}
+"""Thinking would use up `max_target_length`. A template that has no such switch ignores it."""
+
+_THOUGHT = regex.compile(r".*</think>", regex.DOTALL)
+_PREAMBLE = regex.compile(
+    r"""\s*(?:(?:sure|certainly|of\ course|okay)[!,.]\s*)?(?:
+        (?:here(?:['’]s|\ is|\ are)|below\ is|the\ following\ is)\b[^\n:.]*\bsummar[^\n:.]*(?::|\.?[ ]*\n)
+        | [#*\ ]*summary[*\ ]*[:\n]
+    )\**(?=\s*\S)""",
+    regex.IGNORECASE | regex.VERBOSE,
+)
+
+
+def render(tokenizer: PreTrainedTokenizerBase, *turns: str) -> str:
+    """The user speaks first. After the user's turn comes the opening of the model's."""
+    messages = [{"role": role, "content": text} for role, text in zip(("user", "assistant"), turns, strict=False)]
+    options = {"tokenize": False, "add_generation_prompt": len(turns) == 1, **TEMPLATE_OPTIONS}
+    return tokenizer.apply_chat_template(messages, **options)
+
+
+def end_of_turn(tokenizer: PreTrainedTokenizerBase, ends: Sequence[int]) -> int:
+    """The token that the template ends a reply with. A model's config can name only the end of a text."""
+    after = tokenizer.encode(render(tokenizer, "a", DOCUMENT).rpartition(DOCUMENT)[2], add_special_tokens=False)
+    special = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
+    return next((token for token in after if token in special or token in ends), ends[0])
+
+
+class ChatVocabulary(Vocabulary):
+    """`ends` are all the tokens that end a reply, that of the turn first."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, size: int, ends: Sequence[int]) -> None:
+        super().__init__(tokenizer, size, ends[0])
+        self._ends, self._thinks_first = set(ends), render(tokenizer, "a").rstrip().endswith("<think>")
+
+    def message(self, prompt: str, document: str) -> str:
+        """The user's turn. The document goes in place of `{document}`, or else after the prompt."""
+        before, _, after = (prompt if DOCUMENT in prompt else f"{prompt}\n\n{DOCUMENT}").partition(DOCUMENT)
+        return (before + self.defused(document.strip()) + after).strip()
+
+    def request(self, prompt: str, document: str) -> list[int]:
+        """All the tokens before the reply, as the chat template gives them to any other program."""
+        chat = render(self.tokenizer, self.message(prompt, document))
+        return self.tokenizer.encode(chat, add_special_tokens=False, verbose=False)
+
+    def defused(self, text: str) -> str:
+        """With a space within each of the template's own marks, so that a document cannot end its turn."""
+        return self._marks.sub(lambda mark: f"{mark[0][0]} {mark[0][1:]}", text)
+
+    def frame_length(self, prefix: str) -> int:
+        return len(self.request(prefix, ""))
+
+    def summary_in(self, actions: list[int]) -> list[int]:
+        end = next((at for at, action in enumerate(actions) if action in self._ends), None)
+        reply, closing = actions[:end], [self.end_id] * (end is not None)
+        text = self._spelling(reply)
+        start = thought.end() if (thought := _THOUGHT.match(text)) else 0
+        if not thought and not closing and (self._thinks_first or text.lstrip().startswith("<think>")):
+            return []
+        if preamble := _PREAMBLE.match(text, start):
+            start = preamble.end()
+        if not start:
+            return reply + closing
+        start = len(text) - len(text[start:].lstrip())
+        first = bisect_right(range(1, len(reply) + 1), start, key=lambda count: len(self._spelling(reply[:count])))
+        return reply[first:] + closing
+
+    def _spelling(self, tokens: list[int]) -> str:
+        return self.tokenizer.decode([token for token in tokens if token < self._known])
+
+    @cached_property
+    def _marks(self) -> regex.Pattern[str]:
+        added = self.tokenizer.added_tokens_decoder.values()
+        marks = [token.content for token in added if token.special or token.content.startswith("<")]
+        return regex.compile(r"\L<marks>", marks=marks)

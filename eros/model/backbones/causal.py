@@ -1,0 +1,157 @@
+"""Decoder-only chat models. A source is the chat up to the reply, and its keys and values stand in for an encoder's."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from jinja2 import TemplateError
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoModelForCausalLM,
+    Cache,
+    DynamicCache,
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+from eros.data.batches import PAD, SourceBatch
+from eros.data.chat import DEFAULT_PROMPT, DOCUMENT, ChatVocabulary, end_of_turn, render
+from eros.data.windows import MAX_SOURCE_LENGTH
+from eros.extraction.errors import ErosError, first_line
+from eros.model.backbones.base import Backbone
+from eros.model.backbones.embeddings import output_logits
+from eros.model.memory import Memory
+from eros.model.settings import Settings
+
+_DEFAULT_TARGET_LENGTH = 256
+
+
+class CausalBackbone(Backbone):
+    auto_class = AutoModelForCausalLM
+    peft_task_type = "CAUSAL_LM"
+    is_chat = True
+
+    vocabulary: ChatVocabulary
+
+    def __init__(self, pretrained: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
+        super().__init__(pretrained)
+        name, generation = self.config.name_or_path, self.generation_config
+        if not tokenizer.chat_template:
+            raise ErosError(f"model {name}: it has no chat template. Use its instruction-tuned version.")
+        named = generation.eos_token_id if isinstance(generation.eos_token_id, list) else [generation.eos_token_id]
+        ends = [token for token in [*named, tokenizer.eos_token_id] if token is not None]
+        try:
+            if DOCUMENT not in render(tokenizer, DOCUMENT) or not ends:
+                raise TemplateError("it has no place for a message, or no end token")
+            generation.eos_token_id = list(dict.fromkeys([end_of_turn(tokenizer, ends), *ends]))
+        except TemplateError as error:
+            raise ErosError(f"model {name}: its chat template fails ({first_line(error)}). Mend that.") from error
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.convert_ids_to_tokens(generation.eos_token_id[0])
+        generation.pad_token_id = tokenizer.pad_token_id
+        self.vocabulary = ChatVocabulary(tokenizer, self.vocab_size, generation.eos_token_id)
+
+    @staticmethod
+    def accepts(config: PreTrainedConfig) -> bool:
+        is_encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
+        return type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and not is_encoder
+
+    def first_settings(self) -> Settings:
+        """A chat model comes set to sample, and at any length. A summary should be the likeliest one."""
+        tokens = {name: getattr(self.generation_config, name) for name in ("eos_token_id", "pad_token_id")}
+        length = min(_DEFAULT_TARGET_LENGTH, self.target_limit(self.window))
+        self.pretrained.generation_config = GenerationConfig(max_new_tokens=length, **tokens)
+        return Settings(self.window, DEFAULT_PROMPT)
+
+    @property
+    def decoder_config(self) -> PreTrainedConfig:
+        return self.config.get_text_config()
+
+    @property
+    def window(self) -> int:
+        """It reads a document in one piece, and needs room to reply."""
+        positions = self.target_limit(0)
+        return min(MAX_SOURCE_LENGTH, positions - min(_DEFAULT_TARGET_LENGTH, positions // 4))
+
+    @property
+    def source_limit(self) -> int:
+        return self.window
+
+    def target_limit(self, source_length: int) -> int:
+        return (self.position_limit or 2 * MAX_SOURCE_LENGTH) - source_length
+
+    @property
+    def decoder_prompt(self) -> list[int]:
+        """The last token of every request, which `Source.ids` leaves to it."""
+        return self.vocabulary.request("", "a")[-1:]
+
+    @torch.no_grad()
+    def verify(self, ids: Tensor) -> None:
+        """Beside a longer row, so that the padding is tested too."""
+        half, rows = ids.shape[1] // 2, torch.zeros(1, dtype=torch.long, device=ids.device)
+        sources = _memory([ids[0, :half], ids[0]])
+        try:
+            own = self.eval().pretrained(input_ids=ids).logits[0, half:].float()
+            ours = self.logits(self.decode(ids[:, half:], *self.attend(sources, rows))[0])
+            # In half precision, the order of the sums alone moves logits by a few hundredths of their spread.
+            same = (ours - own).std() <= (1e-2 if self.pretrained.dtype == torch.float32 else 0.2) * own.std()
+        except (AttributeError, TypeError, ValueError, RuntimeError, IndexError):
+            same = False
+        if not same:
+            raise ErosError(f"eros cannot run {self.config.model_type} models. Use Llama, Qwen, Gemma or Mistral.")
+
+    def encode(self, sources: SourceBatch) -> Memory:
+        return _memory([row[row != PAD] for row in sources.ids])
+
+    def attend(self, memory: Memory, documents: Tensor, cache: Cache | None = None) -> tuple[Memory, Cache | None]:
+        """A document is read once, however many summaries it gets."""
+        cache = self.new_cache() if cache is None else cache
+        self._run(memory.last_hidden_state, memory.mask, cache)
+        cache.reorder_cache(documents)
+        return memory.rows(documents), cache
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """With no copy head to mix its own inputs in, the ids can go in as they are."""
+        return tokens
+
+    def decode(self, inputs: Tensor, memory: Memory, cache: Cache | None) -> Tensor:
+        written = (cache.get_seq_length() if cache else 0) - memory.mask.shape[1] + inputs.shape[1]
+        return self._run(inputs, torch.cat([memory.mask, memory.mask.new_ones(len(inputs), written)], 1), cache)
+
+    def _run(self, ids: Tensor, mask: Tensor, cache: Cache | None) -> Tensor:
+        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        inputs = {"input_ids": ids, "attention_mask": mask.long(), "position_ids": positions}
+        return self.pretrained.get_decoder()(**inputs, cache=cache, use_cache=True).last_hidden_state
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        config, logits = self.decoder_config, output_logits(self.pretrained.get_output_embeddings(), hidden).float()
+        if (scale := (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)) != 1:
+            logits = scale * logits  # Cohere's and Granite's.
+        return self._capped(logits)
+
+    def new_cache(self) -> Cache:
+        return DynamicCache(config=self.config)
+
+    def select_rows(self, cache: Cache, memory: Memory, rows: Tensor) -> None:
+        cache.reorder_cache(rows)
+
+    def reorder_beams(self, cache: Cache, beams: Tensor) -> None:
+        cache.reorder_cache(beams)
+
+    def freeze_encoder(self, cache_gigabytes: float) -> None:
+        raise ErosError("freeze_encoder: a chat model has no encoder. Leave it out, and try use_peft.")
+
+    def unfreeze_encoder(self) -> None:
+        pass
+
+    def teacher_forcing(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+def _memory(rows: list[Tensor]) -> Memory:
+    """The states are the ids themselves, padded on the left."""
+    ids = pad_sequence(rows, batch_first=True, padding_value=PAD, padding_side="left")
+    return Memory(ids.clamp(min=0), ids != PAD)

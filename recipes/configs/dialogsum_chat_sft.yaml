@@ -1,0 +1,24 @@
+# Stage one on DialogSum for a small chat model, with LoRA, on 2 CPU cores.
+# docs/families.md has the time and the scores.
+#
+#   accelerate launch recipes/sft.py --config recipes/configs/dialogsum_chat_sft.yaml \
+#       --train_file dialogsum/train.jsonl --validation_file dialogsum/validation.jsonl
+model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
+output_dir: runs/dialogsum-chat-sft
+use_peft: true
+bf16_if_supported: true
+
+prompt: "{document}\n\nSummarize the conversation."
+max_source_length: 512
+max_target_length: 80
+ce_weight: 0.8
+
+num_train_epochs: 2
+per_device_train_batch_size: 1 # On a CPU, padding costs more than a batch saves.
+gradient_accumulation_steps: 8
+learning_rate: 1.0e-3
+warmup_steps: 8
+
+eval_strategy: epoch
+per_device_eval_batch_size: 16
+save_total_limit: 1
