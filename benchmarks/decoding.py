@@ -25,7 +25,7 @@ from eros.extraction.loading import load_extractor
 from eros.generation.options import Decoding
 from eros.generation.search import generate
 from eros.matmul import choose_matmul_backend
-from eros.model.loading import load_model, set_max_source_length
+from eros.model.loading import load_model, set_reading
 from eros.process import as_command, quiet_libraries
 
 TOKENS = 48
@@ -47,7 +47,7 @@ def main() -> None:
     choose_matmul_backend()
     plain, model = AutoModelForSeq2SeqLM.from_pretrained(args.model, use_kernels=False), load_model(args.model)
     model.set_head("mixture", relevance=True)
-    set_max_source_length(model, 512)
+    set_reading(model, 512)
     examples = examples_of(read_table(args.file, Columns()), Columns())[:8]
     sources = [row.source for row in prepare(examples, load_extractor(), model.vocabulary, model.reading)]
     for rows, beams, count in ((1, 1, 10), (8, 1, 4), (8, 4, 2)):

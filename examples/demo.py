@@ -1,4 +1,4 @@
-"""Trains both stages on the bundled policies, compares the models, and checks their claims. `make demo` runs it."""
+"""Checks an untrained model's claims on the bundled policies, trains both stages, and checks again: `make demo`."""
 
 import json
 import shlex
@@ -14,7 +14,7 @@ from rich.text import Text
 ROOT = Path(__file__).resolve().parents[1]
 TEST = "examples/policies/test.jsonl"
 RUNS = Path("runs/demo")
-MODELS = {"Untrained BART": "facebook/bart-base", "After SFT": f"{RUNS}/sft", "After PPO": f"{RUNS}/ppo"}
+MODELS = {"Untrained": "google/flan-t5-small", "After SFT": f"{RUNS}/sft", "After PPO": f"{RUNS}/ppo"}
 SCORES = ("rouge1", "rouge2", "rougeL", "src_p", "sum_p", "sum_r", "entities_per_summary", "words_per_summary")
 
 console = Console()
@@ -41,17 +41,35 @@ def read(path: str | Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in (ROOT / path).read_text(encoding="utf-8").splitlines()]
 
 
+def check(policies: list[dict[str, Any]], written: list[dict[str, Any]], name: str) -> Path:
+    """Show the worst summaries claim by claim, and return the page that has them all."""
+    page, table = RUNS / f"{name}.html", RUNS / f"{name}.predictions.jsonl"
+    rows = [policy | {"prediction": row["prediction"]} for policy, row in zip(policies, written, strict=True)]
+    (ROOT / table).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    worst = run("eros", "check", str(table), "--html", str(page)).split("\n\n")[:2]
+    console.print(Text("\nThe two that the checker trusts least:\n\n" + "\n\n".join(worst)))
+    return page
+
+
 def main() -> None:
+    (ROOT / RUNS).mkdir(parents=True, exist_ok=True)
+    policies, results = read(TEST), {"Untrained": evaluate(MODELS["Untrained"])}
+    check(policies, results["Untrained"][1], "untrained")
     for stage in ("sft", "ppo"):
         recipe = [f"recipes/{stage}.py", "--config", f"recipes/configs/demo_{stage}.yaml", "--overwrite_output_dir"]
         run("accelerate", "launch", "--config_file", "accelerate_configs/cpu.yaml", *recipe)
-    results = {name: evaluate(model) for name, model in MODELS.items()}
-    policies = read(TEST)
+    results |= {name: evaluate(model) for name, model in MODELS.items() if name not in results}
 
     table = Table("", *results, title=f"{len(policies)} unseen, model-written policies")
     for score in SCORES:
         values = [scores[score] for scores, _ in results.values()]
         table.add_row(score, *(Text("-" if value is None else f"{value:.1f}", justify="right") for value in values))
+    # These references follow one pattern, so a summary that equals its own is true, whatever a checker says.
+    same = (
+        sum(p["summary"] == row["prediction"] for p, row in zip(policies, rows, strict=True))
+        for _, rows in results.values()
+    )
+    table.add_row("equal to the reference", *(Text(str(count), justify="right") for count in same))
     console.print("", table)
     for at, policy in enumerate(policies[:2]):
         example = Table(show_header=False, title=policy["id"], show_lines=True)
@@ -60,11 +78,7 @@ def main() -> None:
             example.add_row(name, Text(text))
         console.print("", example)
     # Every name can be right and the sentence false, so the demo ends on what the summaries say.
-    page, checked = RUNS / "report.html", RUNS / "ppo.checked.jsonl"
-    rows = [p | {"prediction": row["prediction"]} for p, row in zip(policies, results["After PPO"][1], strict=True)]
-    (ROOT / checked).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
-    worst = run("eros", "check", str(checked), "--html", str(page)).split("\n\n")[:2]
-    console.print(Text("\nThe two worst, claim by claim:\n\n" + "\n\n".join(worst)))
+    page = check(policies, results["After PPO"][1], "report")
     console.print(Text(f"\nOpen {(ROOT / page).as_uri()} to see each claim beside its evidence."), soft_wrap=True)
 
 

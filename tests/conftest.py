@@ -65,7 +65,7 @@ def trained(bart, extractor, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def chat(tmp_path_factory):
-    return tiny.save_chat_model(tmp_path_factory.mktemp("chat"))
+    return tiny.save_chat_model(tmp_path_factory.mktemp("chat"), tie_word_embeddings=True)
 
 
 @pytest.fixture(scope="session")

@@ -52,11 +52,12 @@ def commands(block):
 
 
 @pytest.fixture(scope="module")
-def files(bart, trained, tmp_path_factory):
+def files(bart, trained, trained_chat, tmp_path_factory):
     """Every file and model that the examples name."""
     folder, rows = tmp_path_factory.mktemp("manual"), tiny.pairs(4)
     for name in ("facebook/bart-base", "facebook/bart-large-cnn", "runs/sft", "runs/ppo", "me/policies"):
         shutil.copytree(trained, folder / name, ignore=shutil.ignore_patterns("checkpoint-*"))
+    shutil.copytree(trained_chat, folder / "HuggingFaceTB/SmolLM2-135M-Instruct")
     encoder = tiny.save_encoder(folder / "FacebookAI/roberta-base")
     shutil.copytree(encoder, folder / ENCODER)
     shutil.copytree(encoder, tagger := folder / "dslim/bert-base-NER")

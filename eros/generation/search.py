@@ -67,8 +67,11 @@ def generate(
     if generation.no_repeat_ngram_size and model.head is not None:
         processors = [NoRepeatEntityLogitsProcessor(model.vocabulary, memory.spellings), *processors]
     with model.backbone.decoding():
-        sequences = _GenerationAdapter(model, generation, memory).generate(
+        sequences = _GenerationAdapter(
+            model, generation, memory
+        ).generate(
             encoder_outputs=Memory(memory.mask[:, :1, None]),  # It only counts the rows.
+            attention_mask=memory.mask[:, :1],  # Unused, but `generate` warns without it.
             cache=model.backbone.new_cache(),
             logits_processor=LogitsProcessorList([NoRepeatBlankLogitsProcessor(model.vocabulary), *processors]),
         )

@@ -7,15 +7,15 @@ validation_file: examples/policies/validation.jsonl
 output_dir: runs/demo/ppo
 freeze_encoder: true
 
-rewards: [rouge_l, conciseness=0.5, entity, src_p, examples/plugins/no_repeats.py:no_repeats]
+rewards: [claims, rouge_l=4, entity, examples/plugins/no_repeats.py:no_repeats]
 kl_coef: 0.02
 
-max_steps: 16
+max_steps: 6
 per_device_train_batch_size: 4
 num_generations: 4
 num_ppo_epochs: 1
-learning_rate: 1.0e-5
+learning_rate: 3.0e-5
 
-eval_steps: 4
+eval_steps: 6
 per_device_eval_batch_size: 16
 save_only_model: true

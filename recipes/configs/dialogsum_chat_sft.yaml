@@ -6,16 +6,18 @@
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/dialogsum-chat-sft
 use_peft: true
+lora_target_modules: ['.*layers\.(1[89]|2\d)\..*_proj'] # The top 12 of 30 layers, so the backward pass stops there.
+lora_dropout: 0.0
 bf16_if_supported: true
 
 prompt: "{document}\n\nSummarize the conversation."
-max_source_length: 512
+max_source_length: 448
 max_target_length: 80
 ce_weight: 0.8
 
-num_train_epochs: 2
+num_train_epochs: 1
 per_device_train_batch_size: 1 # On a CPU, padding costs more than a batch saves.
-gradient_accumulation_steps: 8
+gradient_accumulation_steps: 4
 learning_rate: 1.0e-3
 warmup_steps: 8
 

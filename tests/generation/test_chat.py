@@ -101,7 +101,7 @@ def test_thinking_and_a_preamble_are_no_part_of_the_summary(chat, reply, summary
 
 def test_faithful_exclude_and_verify_act_on_it(trained_chat):
     summarizer, row = Summarizer.from_pretrained(trained_chat), tiny.pairs()[0]
-    other = row["document"].replace("Dunmore", "Gannet")
+    other = row["document"].replace("Dunmore", "Fathom")
     assert not all(entity.supported for entity in summarizer(other).entities)
     rewritten = summarizer(other, faithful=True)
     assert rewritten.faithful and rewritten and all(entity.supported for entity in rewritten.entities)

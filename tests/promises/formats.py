@@ -2,7 +2,7 @@
 
     python tests/promises/formats.py tests/promises/stored/NAME.json sft lora ppo eepd picker checker checker2 dpo
 
-A stored file is never made again: a later release must get the same from it.
+`chat` takes a file of its own. A stored file is never made again: a later release must get the same from it.
 """
 
 import json
@@ -52,6 +52,10 @@ def trainer(name, root):
     if name == "dpo":
         rows = [row | {"chosen": row["summary"], "rejected": row["document"][17:40]} for row in tiny.pairs()]
         return DPOTrainer(root / "sft", "fluency", DPOConfig(**common), rows)
+    if name == "chat":
+        options = {"prompt": "say {document} now", "use_peft": True, "lora_r": 2, "lora_dropout": 0.0}
+        args = SFTConfig(extractor=tiny.save_extractor(root / "tagger"), max_target_length=12, **common | options)
+        return SFTTrainer(root / "llama", args, tiny.pairs())
     if name == "ppo":
         args = PPOConfig(target_kl=0.01, horizon=10, **common)
         return PPOTrainer(root / "sft", None, args, tiny.pairs())
@@ -90,8 +94,10 @@ def main(out, names, made, used):
     config.write_text(
         json.dumps(json.loads(config.read_text()) | {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0})
     )
-    files = {name: describe(made / name, made) for name in ("bart", "encoder")}
-    for name in ("bart", "encoder", *names):
+    tiny.save_chat_model(made / "llama", num_hidden_layers=1)
+    starts = ["llama"] if names == ["chat"] else ["bart", "encoder"]  # A file holds one tokenizer.
+    files = {name: describe(made / name, made) for name in starts}
+    for name in (*starts, *names):
         if name not in files:
             run = trainer(name, made)
             if name == "eepd":

@@ -23,6 +23,7 @@ from eros import (
     distributed,
 )
 from eros.model.loading import load_model
+from eros.training.launcher import sharding
 
 # Nine rows, of which some take several windows and one has no entity.
 ROWS = [
@@ -93,6 +94,26 @@ ALIKE = {
 RESUMED = {"sft-adam": (sft, ADAM), "ppo-adam": (ppo, ADAM | {"bf16": True})}
 
 
+def chat_sft(folders, **options):
+    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2 // distributed.world_size()}
+    rows = [row | {"summary": f"with {row['summary']}"} for row in ROWS]
+    return SFTTrainer(folders["chat"], SFTConfig(**COMMON | options), rows, rows[:7])
+
+
+def chat_dpo(folders, **options):
+    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2 // distributed.world_size()}
+    args = DPOConfig(temperature=2.0, use_peft=True, **COMMON | options)
+    return DPOTrainer(folders["chat"], length, args, ROWS, ROWS[:7])
+
+
+def chat_grpo(folders, rewards=length, **options):
+    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "temperature": 2.0}
+    return PPOTrainer(folders["chat"], rewards, PPOConfig(**COMMON | ADAM | options), ROWS, ROWS[:7])
+
+
+CHAT_ALIKE = {"chat-sft": chat_sft, "chat-dpo": chat_dpo}
+
+
 class SignalOnLastRank(TrainerCallback):
     def on_step_end(self, args, state, control, **kwargs):
         if state.global_step == 1 and distributed.rank() == distributed.world_size() - 1:
@@ -119,6 +140,11 @@ def main(folders, out):
         "reward": lambda: ppo(folders, rewards=fails_on_last_rank, output_dir=out / "reward"),
         "fp16": lambda: ppo(folders, output_dir=out / "fp16", fp16=True, max_steps=2),
     }
+    failing["chat"] = lambda: chat_grpo(folders, fails_on_last_rank, output_dir=out / "chat-reward")
+    if not sharding():
+        for name, build in (CHAT_ALIKE | {"chat-grpo": chat_grpo}).items():
+            build(folders, output_dir=out / name).train()
+        chat_grpo(folders, output_dir=out / "chat-resumed").train(out / "chat-grpo/checkpoint-2")
     endings = {}
     for name, build in failing.items():
         try:

@@ -52,10 +52,17 @@ def ended(process):
 
 
 @pytest.fixture(scope="module")
-def folders(trained, models, extractor, tmp_path_factory):
+def folders(trained, trained_chat, models, extractor, tmp_path_factory):
     dropout = tiny.save_model(tmp_path_factory.mktemp("dropout"), dropout=0.1)
     encoder = str(tiny.save_encoder(tmp_path_factory.mktemp("encoder")))
-    return {"trained": trained, "extractor": extractor, "dropout": dropout, "encoder": encoder, "t5": models["t5"]}
+    return {
+        "chat": trained_chat,
+        "trained": trained,
+        "extractor": extractor,
+        "dropout": dropout,
+        "encoder": encoder,
+        "t5": models["t5"],
+    }
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +104,23 @@ def test_they_resume_exactly(two, name):
     assert (
         tiny.distance(two / name, two / f"{name}-resumed") == 0 < tiny.distance(two / name, two / name / "checkpoint-2")
     )
+
+
+def test_trl_trains_a_chat_model_on_two_as_on_one_and_sharding_is_refused(folders, two, tmp_path):
+    endings = [json.loads((two / f"endings-{rank}.json").read_text())["chat"] for rank in range(2)]
+    if not two.name.startswith("multi_cpu"):
+        assert all("does not train a chat model under" in ending for ending in endings)
+        return
+    assert all("ZeroDivisionError" in ending for ending in endings) and (two / "chat-reward/checkpoint-1").is_dir()
+    for name, build in SCENARIOS["CHAT_ALIKE"].items():
+        build(folders, output_dir=tmp_path / name).train()
+        assert tiny.distance(tmp_path / name, two / name) < 1e-5 < tiny.distance(folders["chat"], two / name) / 10
+        ours, theirs = (tiny.read_jsonl(folder / name / "metrics.jsonl")[-1] for folder in (tmp_path, two))
+        shown = [key for key in ours if key.startswith(("loss", "eval_"))]
+        assert [ours[key] for key in shown] == pytest.approx([theirs[key] for key in shown], abs=2e-4, rel=1e-3)
+    grpo = two / "chat-grpo"
+    assert tiny.distance(grpo, two / "chat-resumed") == 0 < tiny.distance(grpo / "checkpoint-4", grpo / "checkpoint-2")
+    assert tiny.read_jsonl(grpo / "metrics.jsonl")[-1]["epoch"] == 16 / 9
 
 
 def test_one_process_resumes_from_the_checkpoint_of_two(folders, two, tmp_path):

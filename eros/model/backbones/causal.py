@@ -28,6 +28,7 @@ from eros.model.memory import Memory
 from eros.model.settings import Settings
 
 _DEFAULT_TARGET_LENGTH = 256
+_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
 class CausalBackbone(Backbone):
@@ -61,7 +62,7 @@ class CausalBackbone(Backbone):
 
     def first_settings(self) -> Settings:
         """A chat model comes set to sample, and at any length. A summary should be the likeliest one."""
-        tokens = {name: getattr(self.generation_config, name) for name in ("eos_token_id", "pad_token_id")}
+        tokens = {name: value for name, value in vars(self.generation_config).items() if name in _TOKENS}
         length = min(_DEFAULT_TARGET_LENGTH, self.target_limit(self.window))
         self.pretrained.generation_config = GenerationConfig(max_new_tokens=length, **tokens)
         return Settings(self.window, DEFAULT_PROMPT)

@@ -6,7 +6,7 @@ from typing import Any, get_type_hints
 import trl
 from transformers import TrainingArguments
 
-from eros.extraction.errors import ErosError, first_line
+from eros.extraction.errors import ErosError
 from eros.training.config import RunConfig, fits
 
 _NO_MEANING = {
@@ -29,7 +29,7 @@ _SET_BY_EROS = {
     "a resumed run would get another reference": "sync_ref_model",
 }
 _ALIASES = {"beta": "kl_coef", "epsilon": "cliprange", "max_completion_length": "max_target_length"}
-_SHARED = "per_device_train_batch_size gradient_accumulation_steps max_grad_norm activation_checkpointing seed use_cpu"
+_SHARED = "per_device_train_batch_size gradient_accumulation_steps max_grad_norm activation_checkpointing seed"
 
 
 def own_options(kind: type[RunConfig], *configs: str) -> dict[str, Any]:
@@ -49,8 +49,8 @@ def check_options(args: Any, config: str) -> None:
     for name, value in list(args.trl_options.items()):
         if name not in hints:
             raise ErosError(f"{name} is not an option of TRL's {config} that eros hands on. Leave it out.")
-        if why := next((why for why, names in _SET_BY_EROS.items() if name in names.split()), None):
-            raise ErosError(f"{name} cannot be handed to TRL: {why}. Leave it out.")
+        if reason := next((why for why, names in _SET_BY_EROS.items() if name in names.split()), None):
+            raise ErosError(f"{name} cannot be handed to TRL: {reason}. Leave it out.")
         if not fits(value, hints[name]):
             raise ErosError(f"{name} is {value!r}. Set it to a value that TRL's {config} takes: {hints[name]}.")
         if ours := _ALIASES.get(name):
@@ -66,9 +66,6 @@ def trl_config(args: Any, config: str, precision: str, **stage: Any) -> Any:
     options |= {"logging_steps": 1, "logging_nan_inf_filter": False, "report_to": [], "disable_tqdm": True}
     options |= {"save_strategy": "no", "remove_unused_columns": False, "dataloader_pin_memory": False}
     options |= {"train_sampling_strategy": "sequential", "ddp_find_unused_parameters": False}
-    if args.device.type == "cpu":  # More padding spares only a GPU's kernels any work.
-        options["pad_to_multiple_of"] = None
-    try:
-        return getattr(trl, config)(**options | stage | args.trl_options)
-    except (ValueError, TypeError) as error:
-        raise ErosError(f"TRL's {config} refuses the options: {first_line(error)}") from error
+    if args.device.type == "cpu":  # TRL would pad further, for a GPU's kernels.
+        options |= {"use_cpu": True, "pad_to_multiple_of": None}
+    return getattr(trl, config)(**options | stage | args.trl_options)

@@ -36,7 +36,7 @@ class PenaltySFTTrainer(trl.SFTTrainer):
         labeled = outputs[0].log_probs[outputs[0].label_mask.bool()]
         log_probs = labeled.new_zeros(written.shape).masked_scatter(written, labeled)
         tp = entity_penalty(log_probs, starts, ends, self.tp_reduction).mean() / self.args.gradient_accumulation_steps
-        self.terms.update({"loss/ce": ce.detach(), "loss/tp": tp.detach()})  # type: ignore[dict-item]
+        self.terms.update({"loss/ce": ce.detach(), "loss/tp": tp.detach()})
         return sft_loss(ce, tp, None, self.ce_weight, 0)
 
 

@@ -5,14 +5,17 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 from accelerate.state import AcceleratorState
+from safetensors.torch import save_file
 from torch import nn
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import PrinterCallback, TrainerCallback, TrainerControl
+from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_NAME
 
 from eros import distributed
 from eros.data.chat import ChatVocabulary
@@ -73,9 +76,7 @@ class ChatTrainer(SummarizerTrainer):
     def _restore(self, checkpoint: Path | None) -> None:
         pretrained = self.model.backbone.pretrained
         if self._needs_reference and not has_adapter(self.model) and not self._reference_folder:
-            # TRL loads it by the model's name, under which there may be other weights, or none.
-            self._reference_folder = tempfile.TemporaryDirectory(prefix="eros-reference-")
-            pretrained.save_pretrained(self._reference_folder.name)
+            self._reference_folder = _stored_copy(pretrained)
         super()._restore(checkpoint)
         name, self._trl_folder = pretrained.config.name_or_path, tempfile.TemporaryDirectory(prefix="eros-trl-")
         pretrained.config.name_or_path = self._reference_folder.name if self._reference_folder else name
@@ -158,6 +159,19 @@ class ChatTrainer(SummarizerTrainer):
         card = super()._card()
         caveat = "It loads in plain transformers; send it the `source_prefix` of `eros.json`, with the document."
         return replace(card, task="text-generation", caveat=f"{caveat} A summary can still be false.")
+
+
+def _stored_copy(pretrained: Any) -> tempfile.TemporaryDirectory[str]:
+    """TRL loads its reference by the model's name, under which there may be other weights, or none.
+
+    Each rank needs its own, and `save_pretrained` writes only on the first.
+    """
+    folder, config = tempfile.TemporaryDirectory(prefix="eros-reference-"), deepcopy(pretrained.config)
+    config.architectures = [type(pretrained).__name__]
+    config.to_json_file(Path(folder.name, CONFIG_NAME))
+    weights = {name: tensor.to("cpu", copy=True) for name, tensor in pretrained.state_dict().items()}
+    save_file(weights, Path(folder.name, SAFE_WEIGHTS_NAME), metadata={"format": "pt"})
+    return folder
 
 
 class _Unwrapped(Engine):
