@@ -11,8 +11,9 @@ from eros.extraction.text import read_text
 from eros.extraction.words import scan, words
 
 DEFAULT_LABEL = "TERM"
-# A term can hold a comma, as "Acme, Inc." and "1,3-butadiene" do. So only one right before a word in capitals counts.
-_BEFORE_LABEL = re.compile(r"\s*\t\s*|,(?=[A-Z][A-Z_]+$)")
+# A term can hold a comma, as "Acme, Inc." and "1,3-butadiene" do. So a comma or a semicolon counts only right before a
+# word in capitals, or between quoted cells.
+_BEFORE_LABEL = re.compile(r'\s*\t\s*|[,;](?="?[A-Z][A-Z_]+"?$)|(?<=")[,;](?=")')
 
 
 class TermTagger(Extractor):
@@ -45,10 +46,10 @@ def _read_terms(path: Path) -> dict[tuple[str, ...], str]:
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if not line.strip():
             continue
-        term, *labels = _BEFORE_LABEL.split(line.strip())
+        term, *labels = (cell.strip('"') for cell in _BEFORE_LABEL.split(line.strip()))
         if not words(term) or len(labels) > 1:
             raise ErosError(f"{path}, line {number}: found {line!r:.60}. Write a term, or a term, a tab and its label.")
-        label = labels[0] if labels else DEFAULT_LABEL
+        label = "".join(labels) or DEFAULT_LABEL
         if (earlier := terms.setdefault(words(term), label)) != label:
             raise ErosError(f"{path}, line {number}: {term!r} has the label {earlier!r} already. Keep one.")
     if not terms:

@@ -146,3 +146,15 @@ def test_evaluate_takes_metrics_in_the_reward_convention(eros, extractor):
     assert (scores["letters"], scores["repetition"]) == (2, 0)
     assert [row["letters"] for row in tiny.read_jsonl("rows.jsonl")] == [3, None, 1]
     assert "eros reports src_p itself" in eros(*command, "src_p").err
+
+
+@pytest.mark.parametrize(
+    "lines",
+    ['"Acme, Inc.","ORG"\n"tea",""', '"Acme, Inc.";"ORG"\ntea;', 'Acme, Inc.;ORG\n"tea"', '"Acme, Inc."\t"ORG"\ntea'],
+)
+def test_a_term_list_reads_alike_however_a_spreadsheet_saved_it(tmp_path, lines):
+    (tmp_path / "t.csv").write_text(lines)
+    assert list(load_extractor(f"terms:{tmp_path / 't.csv'}").terms.items()) == [
+        (("acme", "inc"), "ORG"),
+        (("tea",), "TERM"),
+    ]
