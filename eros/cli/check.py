@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from eros.cli.job import Job, join_processes, leave_to_the_first
 from eros.cli.marking import claim_lines
 from eros.cli.printing import emit, emit_as_it_is, emit_figures
 from eros.cli.reading import Batch, check_outputs, check_page, columns_of, open_table
 from eros.data.examples import Example, examples_of
 from eros.data.labeled_summaries import labeled_summaries
-from eros.data.tables import json_line
 from eros.evaluation.agreement import agreement
 from eros.extraction.errors import ErosError
 from eros.generation.summary import Summary
@@ -29,25 +29,33 @@ def check(args: Namespace) -> None:
         examples = [row.example for row in labeled] or examples_of(
             table, columns_of(args), need=["prediction"], skip_blank_rows=args.skip_blank_rows
         )
-    from eros.cli.checking import load_checker  # Takes seconds, which a bad file's error need not wait for.
+    job = Job(args, examples, needing_all=["html", "score"])
+    if any("verdict" not in row for row in job.earlier):
+        raise ErosError(f"{args.output} has rows without a verdict. Name another file to write.")
+    from eros import distributed  # These take seconds, which a bad file's error need not wait for.
+    from eros.cli.checking import load_checker
 
-    summaries = []
-    for example, summary in zip(examples, load_checker(args, args.extractor)._check(examples), strict=True):
+    join_processes(args)
+    with distributed.synchronized_errors():
+        checker = load_checker(args, args.extractor)
+    summaries, verdicts = [], Counter(row["verdict"] for row in job.earlier)
+    for example, summary in job.results(lambda rows: zip(rows, checker._check(rows), strict=True)):
         summaries.append(summary)
-        if args.json and not args.score:
-            emit(json_line({"id": example.id, **summary.to_dict()}))
-    verdicts = Counter(summary.verdict for summary in summaries)
+        verdicts[summary.verdict] += 1
+        if args.output or (args.json and not args.score):
+            job.write(example, summary.to_dict())
+    leave_to_the_first()
     if args.score:
         figures = agreement(labeled, [s.score or 0 for s in summaries], [s.verdict == SUPPORTED for s in summaries])
         emit_figures(figures | {UNVERIFIED: verdicts[UNVERIFIED]}, args.json)
-    elif not args.json:
+    elif not args.json and not args.output:
         _print(examples, summaries)
     if args.html:
         Report(summaries).save(args.html)
         log.info(f"Wrote {args.html}.")
-    log.info(f"Of {len(summaries)}: {', '.join(f'{count} {name}' for name, count in sorted(verdicts.items()))}.")
-    if args.strict and (failed := len(summaries) - verdicts[SUPPORTED]):
-        raise ErosError(f"{failed} of {len(summaries)} summaries are not supported. Mend them, or leave --strict out.")
+    log.info(f"Of {len(examples)}: {', '.join(f'{count} {name}' for name, count in sorted(verdicts.items()))}.")
+    if args.strict and (failed := len(examples) - verdicts[SUPPORTED]):
+        raise ErosError(f"{failed} of {len(examples)} summaries are not supported. Mend them, or leave --strict out.")
 
 
 def _check_flags(args: Namespace) -> None:
@@ -61,7 +69,7 @@ def _check_flags(args: Namespace) -> None:
     if args.source == args.summary == "-":
         raise ErosError("--source and --summary cannot both be standard input. Name a file for one.")
     check_page(args.html)
-    check_outputs([args.html], list(filter(None, [args.file, args.source, args.summary])))
+    check_outputs([args.html, args.output], list(filter(None, [args.file, args.source, args.summary])))
 
 
 def _one(name: str, args: Namespace) -> Example:

@@ -1,15 +1,13 @@
 """The flags of the commands that generate, to a summarizer and its decoding options."""
 
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-import torch
-from accelerate import PartialState
 from transformers import set_seed
 
 from eros import distributed
 from eros.cli.checking import load_checker
+from eros.cli.job import join_processes, leave_to_the_first
 from eros.cli.parser import DECODING, LOADING
 from eros.cli.reading import wants_checker
 from eros.data.examples import Example
@@ -20,9 +18,6 @@ from eros.generation.summary import Summary
 from eros.limits import between
 from eros.matmul import choose_matmul_backend
 from eros.process import quiet_libraries
-
-_WAIT_SECONDS = 6 * 3600
-"""For the slowest process's share."""
 
 
 def load_summarizer(args: Namespace, extractor: str | None) -> tuple[Summarizer, Decoding]:
@@ -44,10 +39,7 @@ def write_for_scoring(
     The model goes on copying and rewriting by its own, so that another can score it independently. Several
     processes each write a share, and all but the first then end.
     """
-    if distributed.world_size() > 1:
-        distributed.fall_back_to_cpus()
-        args.device = str(PartialState(cpu=args.device == "cpu" or not torch.accelerator.is_available()).device)
-        distributed.connect(_WAIT_SECONDS)
+    join_processes(args)
     with distributed.synchronized_errors():
         summarizer, decoding = load_summarizer(args, extractor=None)
         scorer = scorer or summarizer._extractor
@@ -58,7 +50,5 @@ def write_for_scoring(
         summaries = [summary for _, summary in summarizer._summarize(mine, request)]
         summaries = list(checker._check(mine, summaries)) if checker and not verifier else summaries
     summaries = [summary for part in distributed.gather_object(summaries) for summary in part]
-    distributed.disconnect()
-    if not distributed.is_main_process():
-        sys.exit(0)
+    leave_to_the_first()
     return scorer, summaries

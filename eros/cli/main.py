@@ -26,12 +26,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = build_parser().parse_args(argv)
     module, function = args.run
     with import_module("eros.process").as_command():
-        if (
-            "LOCAL_RANK" in os.environ
-            and os.environ.get("WORLD_SIZE", "1") != "1"
-            and not (function == "evaluate" and args.model)
-        ):
+        several = "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+        if several and not (function == "check" or (function in ("summarize", "evaluate") and args.model)):
             raise eros.ErosError(
-                "of the commands that do not train, only `evaluate --model` takes several processes. Run it in one."
+                "of the commands that do not train, only `check`, `summarize --model` and `evaluate --model` take "
+                "several processes. Run it in one."
             )
         getattr(import_module(f"eros.cli.{module}"), function)(args)

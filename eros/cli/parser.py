@@ -50,6 +50,7 @@ def build_parser() -> ArgumentParser:
     _flag(command, "sheet", type=Path, metavar="OUT.xlsx", help="also write a table of documents by topic; or .csv")
     _documents(command, f"{_EXTRACTOR} (default: the model's)")
     _html(command, "each summary beside its source")
+    _output(command)
     _flag(command, "marks", action=BooleanOptionalAction, help="mark the entities (default: in a terminal)")
     _generation(command)
     _verifying(command, "check every claim, and if one fails, look for a summary whose claims all hold")
@@ -117,6 +118,7 @@ def _check_command(commands: Any) -> None:
     _flag(command, "batch_size", type=int, metavar="N", help="claims scored together (default: 16)")
     _kernels(command)
     _html(command, "each claim beside its evidence, worst first")
+    _output(command)
     _json(command)
     _checker(command.add_argument_group("the checker"))
     _reading(command, "test", "prediction")
@@ -200,6 +202,11 @@ def _flag(group: Any, name: str, **settings: Any) -> None:
 
 def _json(command: ArgumentParser) -> None:
     _flag(command, "json", action="store_true", help="print JSON alone")
+
+
+def _output(command: ArgumentParser) -> None:
+    _flag(command, "output", type=Path, metavar="OUT.jsonl", help="write the lines of --json there, as they come")
+    _flag(command, "resume", action="store_true", help="do only the rows that --output lacks")
 
 
 def _kernels(group: Any) -> None:

@@ -2,13 +2,15 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from eros.cli.job import Job, Results, join_processes, leave_to_the_first
 from eros.cli.marking import KEY, claim_lines, marked
 from eros.cli.printing import emit, emit_as_it_is
 from eros.cli.reading import Batch, check_outputs, check_page, idle_without_model, wants_checker
 from eros.data.examples import Example
-from eros.data.tables import json_line
 from eros.extraction.errors import ErosError
 from eros.generation.summary import Summary
 from eros.generation.topics.file import read_topics
@@ -23,16 +25,19 @@ def summarize(args: Namespace) -> None:
     _check_topic_flags(args)
     asked = read_topics(args.topics) if args.topics else None
     batch = Batch(args.files, args, written=args.html)
-    check_outputs([args.html, args.sheet], [*batch.names, args.topics or ""])
+    check_outputs([args.html, args.sheet, args.output], [*batch.names, args.topics or ""])
+    job = Job(args, batch.examples, needing_all=["html", "sheet"])
+    args.json = args.json or bool(args.output)
     # These take seconds, which a file that cannot be read need not wait for.
     from eros.cli.topics import Topics
 
+    join_processes(args)
     topics = Topics(args, *asked) if asked else None
     if args.model:
-        _write(args, batch, topics)
+        _write(args, batch, job, topics)
     elif topics:
-        for example in each(batch.examples, "Searching"):
-            _emit(args, batch, example, None, "", topics)
+        for example in each(job.left, "Searching"):
+            _emit(args, batch, job, example, None, "", topics)
         topics.save()
     batch.close()
 
@@ -49,16 +54,16 @@ def _check_topic_flags(args: Namespace) -> None:
         raise ErosError(f"--{idle[0]} has no effect without --model. Add that, or leave it out.")
 
 
-def _emit(args: Namespace, batch: Batch, example: Example, summary: Summary | None, text: str, topics: Any) -> None:
+def _emit(
+    args: Namespace, batch: Batch, job: Job, example: Example, summary: Summary | None, text: str, topics: Any
+) -> None:
     """`text` is the summary as a terminal shows it."""
     from eros.cli.topics import emit_topics
 
     found, several = topics(example, summary) if topics else [], len(batch.examples) + batch.failures > 1
     if args.json:
         fields = {"prediction": None, "entities": []} if summary is None else summary.to_dict()
-        emit(
-            json_line({"id": example.id, **fields} | ({"topics": [part.to_dict() for part in found]} if topics else {}))
-        )
+        job.write(example, fields | ({"topics": [part.to_dict() for part in found]} if topics else {}))
         return
     if several:
         emit(f"[{one_line(example.id)}]")
@@ -67,7 +72,8 @@ def _emit(args: Namespace, batch: Batch, example: Example, summary: Summary | No
     emit_topics(found)
 
 
-def _write(args: Namespace, batch: Batch, topics: Any) -> None:
+def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
+    from eros import distributed
     from eros.cli.checking import load_checker
     from eros.cli.generating import load_summarizer
     from eros.generation.constraints import constraints_for
@@ -75,9 +81,16 @@ def _write(args: Namespace, batch: Batch, topics: Any) -> None:
     from eros.report.summaries import Report
 
     constraints = constraints_for(len(batch.examples), args.entities, args.exclude, args.focus, args.words)
-    summarizer, decoding = load_summarizer(args, args.extractor)
-    checker = load_checker(args, summarizer._extractor) if args.verify else None
+    with distributed.synchronized_errors():
+        summarizer, decoding = load_summarizer(args, args.extractor)
+        checker = load_checker(args, summarizer._extractor) if args.verify else None
     request = Request(decoding, constraints, bool(args.faithful), None, batch.fail, checker, args.candidates)
+
+    def work(examples: Sequence[Example]) -> Results:
+        return summarizer._summarize(
+            examples, replace(request, constraints=constraints and constraints[: len(examples)])
+        )
+
     if topics:
         topics.write_with(summarizer, decoding, request)
     if args.faithful and not args.verify:
@@ -87,30 +100,49 @@ def _write(args: Namespace, batch: Batch, topics: Any) -> None:
     marks = not args.json and (sys.stdout.isatty() if args.marks is None else args.marks)
     if marks:
         log.info(f"Entities: {KEY}")
-    kept, unsupported, unverified, unmet, unfaithful = [], [], [], 0, 0
-    for example, summary in summarizer._summarize(batch.examples, request):
+    kept, unread, faults = [], batch.failures, _Faults()
+    for row in job.earlier:
+        faults.add(row["id"], row)
+    for example, summary in job.results(work):
         text = marked(summary, colors(summarizer._extractor.labels)) if marks else printable(summary)
         claims = claim_lines(summary) if marks and args.verify else []
-        _emit(args, batch, example, summary, "\n".join([text, *claims]), topics)
-        unverified += [str(example.id)] * (summary.verdict not in (None, "supported"))
+        _emit(args, batch, job, example, summary, "\n".join([text, *claims]), topics)
+        faults.add(example.id, summary.to_dict())
         kept += [summary] if args.html else []
-        unsupported += [f"{entity.text!r} in {example.id}" for entity in summary.entities if not entity.supported]
-        unmet, unfaithful = unmet + bool(summary.unmet), unfaithful + (summary.faithful is False)
+    batch.failures = unread + sum(distributed.gather_object(batch.failures - unread))
+    leave_to_the_first()
     if topics:
         topics.save()
     elif args.html and kept:
         Report(kept).save(args.html)
         log.info(f"Wrote {args.html}.")
-    if unsupported and not args.faithful:
-        log.warning(f"entities that their source does not support: {some(unsupported)}. --faithful rewrites them.")
-    if unfaithful:
-        raise ErosError(f"{unfaithful} of the summaries could not be made faithful: {some(unsupported)}. Check those.")
-    if unverified:
-        raise ErosError(
-            f"for {len(unverified)} of the documents, no summary was found whose claims all hold ({some(unverified)}). "
-            "The best is printed. Raise --candidates, or try another model."
-        )
-    if unmet:
-        raise ErosError(
-            f"{unmet} of the summaries could not be steered as asked. Raise --max-target-length, or ask less."
-        )
+    faults.report(args.faithful)
+
+
+class _Faults:
+    """Of the rows that a job wrote, before it was resumed too."""
+
+    def __init__(self) -> None:
+        self.unsupported, self.unverified, self.unmet, self.unfaithful = list[str](), list[str](), 0, 0
+
+    def add(self, name: object, row: dict[str, Any]) -> None:
+        self.unsupported += [f"{entity['text']!r} in {name}" for entity in row["entities"] if not entity["supported"]]
+        self.unverified += [str(name)] * (row.get("verdict") not in (None, "supported"))
+        self.unmet += "unmet" in row
+        self.unfaithful += row.get("faithful") is False
+
+    def report(self, faithful: bool) -> None:
+        names = some(self.unsupported) if self.unsupported else ""
+        if names and not faithful:
+            log.warning(f"entities that their source does not support: {names}. --faithful rewrites them.")
+        if self.unfaithful:
+            raise ErosError(f"{self.unfaithful} of the summaries could not be made faithful: {names}. Check those.")
+        if self.unverified:
+            raise ErosError(
+                f"for {len(self.unverified)} of the documents, no summary was found whose claims all hold "
+                f"({some(self.unverified)}). The best is printed. Raise --candidates, or try another model."
+            )
+        if self.unmet:
+            raise ErosError(
+                f"{self.unmet} of the summaries could not be steered as asked. Raise --max-target-length, or ask less."
+            )

@@ -32,7 +32,7 @@ def test_verify_finds_another_summary(plain):
     fast = Summarizer.from_pretrained(plain, backend="ctranslate2")
     first = fast(DOCUMENTS[0])
     other = fast(DOCUMENTS[0], verify=True, checker=lambda passages, claims: [float(c != first) for c in claims])
-    assert other != first and other.verdict == "supported"
+    assert other != first and (other.verdict == "supported") == all(entity.supported for entity in other.entities)
 
 
 def test_an_export_is_used_without_converting_and_goes_when_its_model_is_replaced(

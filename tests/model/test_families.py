@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM, PegasusTokenizer
 from eros import ErosError, Summarizer
 from eros.data.batches import PAD
 from eros.data.vocabulary import Vocabulary
+from eros.generation.processors.repetition import NoRepeatBlankLogitsProcessor
 from eros.model.loading import load_model
 
 WORDS = tiny.tokenizer("t5")
@@ -67,7 +68,8 @@ def test_a_family_gives_the_logits_and_the_text_of_transformers(kind, extractor,
     for beams in (1, 2):
         texts = Summarizer(ours, extractor)([row["document"] for row in ROWS], num_beams=beams)
         for ids, text in zip(sources.ids, texts, strict=True):
-            [written] = own.generate(**own_inputs(kind, ids), num_beams=beams).tolist()
+            blanks = [NoRepeatBlankLogitsProcessor(ours.vocabulary)]  # A random model can write them.
+            [written] = own.generate(**own_inputs(kind, ids), num_beams=beams, logits_processor=blanks).tolist()
             assert text == ours.vocabulary.render(written, [])[0]
     for ids, actions, row in zip(sources.ids, targets.actions, found, strict=True):
         actions = actions[actions != PAD]

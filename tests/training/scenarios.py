@@ -91,6 +91,8 @@ ALIKE = {
     "mute": (mute_ppo, {}),
     "eepd": (eepd, {}),
 }
+UNSHARDED = ("grpo", "t5", "resampled")
+"""They ask nothing of an engine that the others do not, so DDP alone runs them."""
 RESUMED = {"sft-adam": (sft, ADAM), "ppo-adam": (ppo, ADAM | {"bf16": True})}
 
 
@@ -132,7 +134,8 @@ def main(folders, out):
         # Or it spends minutes compiling a transport that ZeROEngine switches off.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     for name, (build, options) in (ALIKE | RESUMED).items():
-        build(folders, output_dir=out / name, **options).train()
+        if not sharding() or name not in UNSHARDED:
+            build(folders, output_dir=out / name, **options).train()
     for name, (build, options) in RESUMED.items():
         build(folders, output_dir=out / f"{name}-resumed", **options).train(out / name / "checkpoint-2")
     failing = {

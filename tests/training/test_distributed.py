@@ -81,9 +81,14 @@ def two(request, folders, tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize("name", ALIKE)
-def test_two_processes_end_with_the_weights_logs_and_samples_of_one(one, two, name):
-    assert tiny.distance(one / name, two / name) < 1e-5
+def test_two_processes_end_with_the_weights_logs_and_samples_of_one(one, two):
+    for name in ALIKE:
+        if two.name.startswith("multi_cpu") or name not in SCENARIOS["UNSHARDED"]:
+            assert_alike(one, two, name)
+
+
+def assert_alike(one, two, name):
+    assert tiny.distance(one / name, two / name) < 1e-5, name
     # Or both could have stood still. A policy that can only stop has no gradient, and rightly does.
     moved = tiny.distance(two / name, two / name / "checkpoint-1", ignoring="value_head")
     assert moved < 1e-6 if name == "mute" else moved > 1e-4
@@ -164,6 +169,16 @@ def test_evaluate_gives_seven_rows_in_order_from_two_processes(eros, trained, tm
     out, err, status = ended(start("multi_gpu", "-m", "eros", *command, "--per-row", tmp_path / "two.jsonl"))
     assert (status, out) == (0, eros(*command, "--per-row", tmp_path / "one.jsonl").out), err
     assert tiny.read_jsonl(tmp_path / "two.jsonl") == tiny.read_jsonl(tmp_path / "one.jsonl")
+
+
+def test_summarize_writes_in_order_from_two_processes_though_one_leaves_rows_out(eros, trained, tmp_path):
+    rows = [{"id": at, "document": f"Acme sends it to {'all' if at in (1, 3) else 'Dunmore'}."} for at in range(140)]
+    command = ["summarize", tiny.write_jsonl(tmp_path / "a.jsonl", rows), "--model", trained, "--entities", "Dunmore"]
+    _, err, status = ended(start("multi_gpu", "-m", "eros", *command, "--output", tmp_path / "two.jsonl"))
+    assert status != 0 and "2 of the inputs failed" in err
+    eros(*command, "--output", tmp_path / "one.jsonl")
+    written = tiny.read_jsonl(tmp_path / "two.jsonl")
+    assert written == tiny.read_jsonl(tmp_path / "one.jsonl") and len(written) == 138
 
 
 def test_asking_for_two_processes_and_getting_one_is_an_error():
