@@ -26,6 +26,7 @@ import spacy
 import torch
 from safetensors.torch import load_file
 from tokenizers import ByteLevelBPETokenizer
+from torch._dynamo.utils import counters
 from transformers import (
     BartConfig,
     BartForConditionalGeneration,
@@ -38,7 +39,7 @@ from transformers import (
 from eros import CheckerConfig, CheckerTrainer, DPOConfig, DPOTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
 from eros.data.batches import PAD
 from eros.data.tables import write_table
-from eros.generation.sampler import sample_rollouts
+from eros.generation.sampler import StaticSteps, sample_rollouts
 from eros.process import as_command, quiet_libraries
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -151,8 +152,9 @@ def rollout_speed(trainer: PPOTrainer) -> Check:
     model, group, length = trainer.model, trainer.args.num_generations, trainer.model.max_target_length
     plain: dict[str, Any] = {"do_sample": True, "top_k": 0, "num_return_sequences": group, "min_new_tokens": length}
 
-    def ours(sources: Any, about: torch.Tensor) -> int:
-        return int((sample_rollouts(model, sources, about, torch.rand(len(about), length), 1.0, None)[0] != PAD).sum())
+    def ours(sources: Any, about: torch.Tensor, static: StaticSteps | None = None) -> int:
+        actions = sample_rollouts(model, sources, about, torch.rand(len(about), length), 1.0, None, static)[0]
+        return int((actions != PAD).sum())
 
     def theirs(sources: Any, about: torch.Tensor, **more: Any) -> int:
         inputs = {"input_ids": sources.ids.clamp(min=0), "attention_mask": sources.ids != PAD}
@@ -161,6 +163,7 @@ def rollout_speed(trainer: PPOTrainer) -> Check:
     figures: Check = {}
     writers: dict[str, Any] = {
         "eros": ours,
+        "eros_static": partial(ours, static=StaticSteps(model)),
         "generate": theirs,
         "static": partial(theirs, cache_implementation="static"),
     }
@@ -178,6 +181,17 @@ def rollout_speed(trainer: PPOTrainer) -> Check:
     return figures
 
 
+def static_check(folder: Path) -> Check:
+    """On a GPU, a graph is compiled for each size of sources and of entities that occurs."""
+    torch.compiler.reset()
+    counters.clear()
+    args = PPOConfig(**options(folder, "static", "sft", cache_implementation="static"))
+    (ppo := WatchedPPO(args=args, callbacks=[meter := Meter()])).train()
+    check = ppo.ratio_check(BF16_LOG_RATIO) | meter.figures("documents")
+    check |= {"graphs": counters["stats"]["unique_graphs"], "graph_breaks": sum(counters["graph_break"].values())}
+    return check | {"passed": check["passed"] and not check["graph_breaks"]}
+
+
 def checks(folder: Path) -> Iterator[tuple[str, Check]]:
     for suffix, lora in (("", False), ("-lora", True)):
         args = SFTConfig(**options(folder, f"sft{suffix}", "start", use_peft=lora))
@@ -191,6 +205,7 @@ def checks(folder: Path) -> Iterator[tuple[str, Check]]:
         yield f"ppo{suffix} in bf16", ppo.ratio_check(BF16_LOG_RATIO) | meter.figures("documents")
         if not lora:
             yield "rollouts in bf16", rollout_speed(ppo)
+            yield "ppo with a static cache in bf16", static_check(folder)
         del ppo
         second |= {"output_dir": str(folder / f"dpo{suffix}"), "rewards": ["rouge_l"]}
         DPOTrainer(args=DPOConfig(**second), callbacks=[meter := Meter()]).train()

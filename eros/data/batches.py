@@ -29,7 +29,7 @@ class SourceBatch(Tensors):
     ids: Tensor
     """[B, S]"""
     windows: Tensor
-    """[B, W]: the lengths of the runs of `ids` that the encoder takes one at a time."""
+    """[B, W]: the lengths of the runs of `ids` that the encoder takes one at a time. They stay on the host."""
     mention_positions: Tensor
     """[B, M]: the source position of every token of every mention."""
     mention_slots: Tensor
@@ -38,6 +38,9 @@ class SourceBatch(Tensors):
     """[B, E, L]: each candidate's spelling. E is at least 1, so that a batch has the same form with no entities."""
     bare_first_tokens: Tensor
     """[B, E]"""
+
+    def to(self, device: torch.device | str, **kwargs: Any) -> Self:
+        return replace(super().to(device, **kwargs), windows=self.windows)
 
     @classmethod
     def of(cls, sources: Sequence[Source]) -> Self:

@@ -21,9 +21,9 @@ def runs_ahead(device: torch.device) -> bool:
 class ActiveBatch:
     """`rows` [R] are the indices of those that `memory` and `cache` still hold, and `unfinished` [R] marks the live."""
 
-    def __init__(self, backbone: Backbone, memory: Memory, documents: Tensor, cache: Cache) -> None:
-        self.backbone, self.memory, self.cache = backbone, backbone.attend(memory, documents, cache)[0], cache
-        self.rows = torch.arange(len(documents), device=backbone.device)
+    def __init__(self, backbone: Backbone, memory: Memory, cache: Cache, count: int, drops: bool = True) -> None:
+        self.backbone, self.memory, self.cache, self.drops = backbone, memory, cache, drops
+        self.rows = torch.arange(count, device=backbone.device)
         self.unfinished = torch.ones_like(self.rows, dtype=torch.bool)
         self.steps, self.steps_per_look = 0, _STEPS_PER_LOOK if runs_ahead(backbone.device) else 1
 
@@ -34,7 +34,7 @@ class ActiveBatch:
         if self.steps % self.steps_per_look:
             return len(self.rows)
         left = int(self.unfinished.sum())
-        if 0 < left <= (1 - _DROP_SHARE) * len(self.rows):
+        if self.drops and 0 < left <= (1 - _DROP_SHARE) * len(self.rows):
             keep = self.unfinished.nonzero()[:, 0]
             self.rows, self.unfinished, self.memory = self.rows[keep], self.unfinished[keep], self.memory.rows(keep)
             self.backbone.select_rows(self.cache, self.memory, keep)

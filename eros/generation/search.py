@@ -31,7 +31,9 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
         if not cache.get_seq_length():
             rows = len(self.memory.mask)
             documents = torch.arange(rows, device=self.device).repeat_interleave(count // rows)
-            self.batch = ActiveBatch(model.backbone, self.memory, documents, cache)
+            self.batch = ActiveBatch(
+                model.backbone, model.backbone.attend(self.memory, documents, cache)[0], cache, count
+            )
         elif count > 1 and (self.generation_config.num_beams or 1) == 1:  # Beams do not show when their search is over.
             self.batch.finish(decoder_input_ids[self.batch.rows, -1] == model.vocabulary.end_id)
         log_probs, _ = model.step(decoder_input_ids[self.batch.rows], self.batch.memory, cache)

@@ -29,7 +29,10 @@ class Memory(ModelOutput):
     """[B, E]: the logit of Global Relevance."""
     segments: Any = None
     """If set, the states are those of all sources in one row, [1, N, D], and there is no mask."""
+    tokens: Any = None
+    """N, the sum of the mask, if the host knows it without waiting for the device."""
 
     def rows(self, index: Tensor | list[int]) -> "Memory":
         shared = {"last_hidden_state": self.last_hidden_state} if self.segments else {}
-        return Memory(**{name: value[index] for name, value in self.items() if name not in shared}, **shared)
+        own = {name: value[index] for name, value in self.items() if name not in (*shared, "tokens")}
+        return Memory(**own, **shared)

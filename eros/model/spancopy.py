@@ -135,16 +135,16 @@ class SpanCopyModel(nn.Module):
     ) -> SpanCopyOutput:
         """Score `actions` [R, T], which are padded with `PAD`. `documents` [R] says which source each row is about."""
         documents = torch.arange(len(actions), device=actions.device) if documents is None else documents
-        real, opening = actions != PAD, actions.new_tensor(self.opening).expand(len(actions), -1)
+        row, position = (actions != PAD).nonzero().unbind(1)  # The host waits here, before it has queued any work.
+        opening = actions.new_tensor(self.opening).expand(len(actions), -1)
         previous = torch.cat([opening, actions[:, :-1].clamp(min=0)], dim=1)
         chosen_at = slice(len(self.opening) - 1, None)
         with self.backbone.teacher_forcing():
             memory, cache = self.backbone.attend(self.encode(sources), documents)
             hidden = self.decode(previous, memory, cache)[:, chosen_at]
-        row, position = real.nonzero().unbind(1)
         choices = self._choices(hidden, previous[:, chosen_at], memory, (row, position))
-        taken = self._taken(choices, actions[real], temperature)
-        log_probs = taken.new_zeros(actions.shape).masked_scatter(real, taken)
+        taken = self._taken(choices, actions[row, position], temperature)
+        log_probs = taken.new_zeros(actions.shape).index_put((row, position), taken)
         return SpanCopyOutput(log_probs, hidden, memory.relevance)
 
     def _choices(self, hidden: Tensor, previous: Tensor, memory: Memory, where: tuple[Any, Any]) -> Choices:

@@ -97,7 +97,7 @@ class RewardedTrainer(SummarizerTrainer):
         """The `wanted` [R] documents, each once; and for each row, which of those it is about."""
         unique, about = wanted.unique(return_inverse=True)
         sources = SourceBatch.of([documents[at].source for at in unique.tolist()])
-        return sources.to(self.model.device), about.to(self.model.device)
+        return sources.to(self.model.device, non_blocking=True), about.to(self.model.device, non_blocking=True)
 
     def _prepare(self, examples: Examples) -> PreparedDataset:
         return self._prepare_rows(examples, keep_cells=True)

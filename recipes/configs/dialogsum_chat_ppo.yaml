@@ -13,7 +13,7 @@ rewards: [claims, rouge_l=3, coverage=0.5, density, fluency]
 temperature: 0.7
 kl_coef: 0.0
 
-max_steps: 60
+max_steps: 40
 per_device_train_batch_size: 4
 num_generations: 4
 gradient_accumulation_steps: 4
@@ -21,6 +21,6 @@ learning_rate: 3.0e-4
 warmup_steps: 4
 lr_scheduler_type: linear
 
-eval_steps: 60
+eval_steps: 40
 per_device_eval_batch_size: 16
 save_total_limit: 1

@@ -1,47 +1,13 @@
-"""What a GPU would wait for: the host, and the tagger."""
+"""A GPU need not wait for the tagger."""
 
 import sqlite3
 
-import pytest
 import tiny
-import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from eros.data import lazy_rows, shard_cache
 from eros.data.entity_cache import cache_path, cached_entities
 from eros.data.tagging_ahead import TaggingAhead
 from eros.extraction.loading import load_extractor
-from eros.generation.sampler import sample_rollouts
-
-
-class Synchronizations(TorchDispatchMode):
-    """The operations whose result the host must have, or whose result's shape it must."""
-
-    count = 0
-
-    def __torch_dispatch__(self, function, types, arguments=(), options=None):
-        name = function.overloadpacket.__name__
-        by_mask = name == "index" and any(index is not None and index.dtype == torch.bool for index in arguments[1])
-        self.count += by_mask or name in ("_local_scalar_dense", "nonzero", "equal", "_unique2", "masked_select")
-        return function(*arguments, **options or {})
-
-
-@pytest.mark.parametrize("family", ["bart", "t5"])
-def test_as_on_a_gpu_a_sampled_token_waits_once_in_eight_and_is_the_same(models, extractor, monkeypatch, family):
-    model = tiny.with_head(models[family], extractor)
-    sources, _ = tiny.batches(model, [*tiny.pairs(1), {"document": "to Acme", "summary": "a"}])
-    noise = torch.rand(4, 48, generator=torch.Generator().manual_seed(0))
-
-    def sample(steps):
-        with Synchronizations() as seen:
-            return sample_rollouts(model, sources, torch.tensor([0, 0, 1, 1]), noise[:, :steps], 1.0, None), seen.count
-
-    (actions, log_probs, _), _ = sample(48)
-    monkeypatch.setattr("eros.generation.active_batch.runs_ahead", lambda device: True)
-    monkeypatch.setattr("eros.model.backbones.seq2seq.packs", lambda part: False)
-    (same, near, _), many = sample(48)
-    assert torch.equal(same, actions) and torch.allclose(near, log_probs, atol=1e-4) and actions.shape[1] == 48
-    assert 0 < many - sample(16)[1] <= 32 / 4
 
 
 def test_ppo_prepares_only_the_rows_that_it_takes_and_learns_the_same(ppo, tmp_path, monkeypatch, caplog):

@@ -3,36 +3,48 @@
 This serves a GPU, and any model that `packing` does not.
 """
 
+from typing import Any
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import DynamicCache, EncoderDecoderCache
+
+from eros.model.backbones.packing import takes_boolean_mask
+from eros.model.memory import Memory
 
 
 def empty_cache() -> EncoderDecoderCache:
     return EncoderDecoderCache(DynamicCache(), DynamicCache())
 
 
-def cross_attention_cache(
-    decoder: nn.Module, states: Tensor, mask: Tensor, documents: Tensor, cache: EncoderDecoderCache | None = None
-) -> EncoderDecoderCache | None:
-    """Fill `cache`, or a new one, for a decoder whose rows are about those `documents` [R] of `states` [B, S, D].
+def keys_and_values(decoder: Any, states: Tensor) -> DynamicCache:
+    """Those of `states` [B, S, D]. A blank step leaves them behind, whatever the layers of the decoder."""
+    cache, blank = empty_cache(), states.new_zeros(len(states), 1, states.shape[-1])
+    mask = blank.new_ones(1, 1, 1, 1, dtype=torch.bool) if takes_boolean_mask(decoder.config) else None
+    decoder(inputs_embeds=blank, attention_mask=mask, encoder_hidden_states=states, cache=cache, use_cache=True)
+    return cache.cross_attention_cache
 
-    The decoder takes one blank step over all the real tokens as one row, which leaves their keys and values behind,
-    with gradients. That needs no knowledge of its layers. Where it would save nothing, or the decoder would drop a
-    cache, `cache` is returned as it is.
+
+def cross_attention_cache(
+    decoder: Any, memory: Memory, documents: Tensor, cache: EncoderDecoderCache | None = None
+) -> EncoderDecoderCache | None:
+    """Fill `cache`, or a new one, for a decoder whose rows are about those `documents` [R] of `memory`.
+
+    All the real tokens go as one row, with gradients. Where that would save nothing, or the decoder would drop a cache,
+    `cache` is returned as it is.
     """
+    mask, tokens = memory.mask, memory.tokens or int(memory.mask.sum())
     drops_it = decoder.training and (
         getattr(decoder, "gradient_checkpointing", False) or getattr(decoder, "layerdrop", 0)
     )
     # In training all ranks must take one path: DeepSpeed pairs their gradients by the order in which they come.
-    if drops_it or (not torch.is_grad_enabled() and int(mask.sum()) >= len(documents) * mask.shape[1]):
+    if drops_it or (not torch.is_grad_enabled() and tokens >= len(documents) * mask.shape[1]):
         return cache
-    packed, cache = empty_cache(), empty_cache() if cache is None else cache
-    blank = states.new_zeros(1, 1, states.shape[-1])
-    decoder(inputs_embeds=blank, encoder_hidden_states=states[mask][None], cache=packed, use_cache=True)
+    cache, real = empty_cache() if cache is None else cache, mask.flatten().nonzero_static(size=tokens)[:, 0]
+    packed = keys_and_values(decoder, memory.last_hidden_state.flatten(0, 1).index_select(0, real)[None])
     # Padding points at the token before it, and is masked.
     places = (mask.flatten().cumsum(0) - 1).view_as(mask)[documents]
-    for number, layer in enumerate(packed.cross_attention_cache.layers):
+    for number, layer in enumerate(packed.layers):
         cache.cross_attention_cache.update(_spread(layer.keys, places), _spread(layer.values, places), number)
         cache.is_updated[number] = True
     return cache

@@ -15,6 +15,7 @@ _FEW_ROWS = range(4, 33)
 def output_logits(layer: nn.Linear, hidden: Tensor) -> Tensor:
     """`layer(hidden)`, for [N, D]. For the few rows of a decoding step, oneDNN can take half of MKL's time."""
     plain = hidden.is_cpu and hidden.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    plain = plain and not torch.compiler.is_compiling()
     if plain and not torch.is_grad_enabled() and len(hidden) in _FEW_ROWS and torch.backends.mkldnn.is_available():
         return linear(hidden.to_mkldnn(), layer.weight, layer.bias).to_dense()
     if plain and torch.is_grad_enabled() and layer.weight.requires_grad and layer.bias is None:

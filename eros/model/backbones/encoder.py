@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from eros.data.batches import PAD
-from eros.model.backbones.packing import PACKED_FAMILIES, Segments, packs
+from eros.model.backbones.packing import PACKED_FAMILIES, Segments, packs, takes_boolean_mask
 from eros.terminal import log
 
 _TOKENS_PACKED = 2048
@@ -38,7 +38,8 @@ def encode_rows(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
 def encode_together(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
     """As `encode_rows`, in one padded batch."""
     ids = pad_sequence(rows, batch_first=True, padding_value=PAD)
-    options = {"attention_mask": (ids != PAD).long(), **global_attention(encoder.config, ids)}
+    mask = (ids != PAD)[:, None, None] if takes_boolean_mask(encoder.config) else (ids != PAD).long()
+    options = {"attention_mask": mask, **global_attention(encoder.config, ids)}
     states = encoder(input_ids=ids.clamp(min=0), **options).last_hidden_state
     return [row_states[: len(row)] for row_states, row in zip(states, rows, strict=True)]
 
@@ -60,7 +61,7 @@ class StateCache:
 
     @torch.no_grad()
     def encode_rows(self, encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
-        keys = [row.cpu().numpy().tobytes() for row in rows]
+        keys = [row.numpy().tobytes() for row in torch.cat(rows).cpu().split(list(map(len, rows)))]
         missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in self.states}
         if missing:
             encoder.eval()  # States that are kept must not carry one draw of dropout.
@@ -69,7 +70,7 @@ class StateCache:
                 self.room -= states.nbytes
         for key in keys:
             self.states.move_to_end(key)
-        found = [self.states[key].to(rows[0].device) for key in keys]
+        found = [self.states[key].to(rows[0].device, non_blocking=True) for key in keys]
         self._make_room(keep=len(keys))
         return found
 

@@ -74,6 +74,10 @@ def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, segments: Segments | None = None, **options: Any
 ) -> tuple[Tensor, None]:
     """From queries [R, H, T, d] and packed keys and values [1, H, N, d] to [R, T, H, d]."""
+    if segments is None and len(key) < len(query):  # A group of rows for each source, as `static.py` has them.
+        grouped = query.transpose(1, 2).reshape(len(key), -1, *query.shape[1::2]).transpose(1, 2)
+        read = scaled_dot_product_attention(grouped, key, value, mask, scale=options["scaling"])
+        return read.transpose(1, 2).reshape(len(query), -1, *query.shape[1::2]), None
     if segments is None or module.is_causal:
         if query.is_cpu and mask is None and not (module.is_causal and query.shape[2] > 1):
             return _unmasked(query, key, value, options, _SCORES_KEPT, options.get("position_bias")), None

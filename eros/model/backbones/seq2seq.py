@@ -89,17 +89,18 @@ class Seq2SeqBackbone(Backbone):
             raise ErosError(f"eros cannot run {self.config.model_type} models. Use BART, T5 or PEGASUS.")
 
     def encode(self, sources: SourceBatch) -> Memory:
-        mask = sources.ids != PAD
-        windows = list(sources.ids[mask].split(sources.windows[sources.windows != PAD].tolist()))
+        sizes = [[size for size in row if size != PAD] for row in sources.windows.tolist()]
+        windows = [part for ids, row in zip(sources.ids, sizes, strict=True) for part in ids[: sum(row)].split(row)]
         run = self.state_cache.encode_rows if self.state_cache else encode_rows
         joined = torch.cat(run(self.pretrained.get_encoder(), windows))
-        return Memory(pad_sequence(list(joined.split(mask.sum(1).tolist())), batch_first=True), mask)
+        states = pad_sequence(list(joined.split(list(map(sum, sizes)))), batch_first=True)
+        return Memory(states, sources.ids != PAD, tokens=len(joined))
 
     def attend(self, memory: Memory, documents: Tensor, cache: Cache | None = None) -> tuple[Memory, Cache | None]:
         """Cross-attention keys and values are computed once a document, however many summaries it gets."""
         decoder, states, mask = self.pretrained.get_decoder(), memory.last_hidden_state, memory.mask
         if not packs(decoder):
-            return memory.rows(documents), cross_attention_cache(decoder, states, mask, documents, cache)
+            return memory.rows(documents), cross_attention_cache(decoder, memory, documents, cache)
         segments = Segments(mask.sum(1).tolist(), list(range(len(mask))))
         packed: dict[str, Any] = {**memory, "last_hidden_state": states[mask][None], "mask": None, "segments": segments}
         return Memory(**packed).rows(documents), cache
@@ -118,11 +119,13 @@ class Seq2SeqBackbone(Backbone):
         ).last_hidden_state
 
     def _masks(self, inputs: Tensor, sources: Tensor | None, cache: Cache | None) -> dict[str, Tensor | None]:
-        """Ready-made for a decoding step. Or transformers would ask the device whether either has any padding."""
-        if sources is None or cache is None or inputs.shape[1] > 1 or not takes_boolean_mask(self.config):
+        """Ready-made. Or transformers would ask the device whether either has any padding."""
+        if sources is None or not takes_boolean_mask(self.config):
             return {"encoder_attention_mask": sources}
-        own = sources.new_ones(len(inputs), 1, 1, cache.get_seq_length() + 1)
-        return {"encoder_attention_mask": sources[:, None, None], "attention_mask": own}
+        count, seen = inputs.shape[1], 0 if cache is None else cache.get_seq_length()
+        width = seen + count if cache is None else cache.get_mask_sizes(count, 0)[0]
+        own = torch.arange(width, device=inputs.device) <= (torch.arange(count, device=inputs.device) + seen)[:, None]
+        return {"encoder_attention_mask": sources[:, None, None], "attention_mask": own[None, None]}
 
     def logits(self, hidden: Tensor) -> Tensor:
         if getattr(self.config, "scale_decoder_outputs", False):

@@ -58,6 +58,7 @@ class ChatRL(ChatTrainer, PPOTrainer):
             num_generations=args.num_generations,
             max_completion_length=self.model.max_target_length,
             temperature=args.temperature,
+            cache_implementation=args.cache_implementation,
             beta=args.kl_coef,
             epsilon=args.cliprange,
             shuffle_dataset=False,

@@ -43,6 +43,7 @@ class PPOConfig(SummarizerConfig):
     entity_beta: float = option(0.2, "What the entity reward takes off for each wrong entity.")
     missing_eos_penalty: float = option(1.0, "Taken off the score of a summary that the length limit cut off.")
     temperature: float = option(0.7, "Of sampling, and so of the policy and the reference alike.")
+    cache_implementation: str | None = option(None, "static gives rollouts fixed shapes, and compiles them on a GPU.")
     kl_coef: float = option(0.05, "The weight of the KL penalty against the starting model.")
     target_kl: float | None = option(None, "Adapt kl_coef toward this KL per summary. Default: it stays fixed.")
     horizon: int = option(10_000, "Rollouts over which kl_coef adapts.")
@@ -61,6 +62,8 @@ class PPOConfig(SummarizerConfig):
             raise ErosError(
                 f"{self.advantage_estimator} compares a document's summaries. Set num_generations to 2 or more."
             )
+        if self.cache_implementation is not None:
+            one_of(self, "cache_implementation", ("static", "dynamic"))
         one_of(self, "multi_objective_aggregation", ("sum_then_normalize", "normalize_then_sum"))
         if self.num_generations < 2 and (
             self.max_resample_times or self.multi_objective_aggregation != "sum_then_normalize"

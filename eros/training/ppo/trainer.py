@@ -23,7 +23,7 @@ from eros.data.examples import Examples
 from eros.data.lazy_rows import LazyRows
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores, mean, means
-from eros.generation.sampler import sample_rollouts
+from eros.generation.sampler import StaticSteps, sample_rollouts
 from eros.generation.summary import Completion
 from eros.rewards.plugin import RewardSpec
 from eros.terminal import log
@@ -87,6 +87,8 @@ class PPOTrainer(RewardedTrainer):
         self._policy = Policy(self.model, args.temperature, critic=args.advantage_estimator == "gae")
         self._place_model(self._policy, self.model.backbone.pretrained)
         self._reference = ReferenceModel(self.model, args.temperature)
+        static = args.cache_implementation == "static" and not self.model.backbone.is_chat
+        self._static = StaticSteps(self.model) if static else None
         self._ppo_state = checkpoints.PPOState(args.kl_coef, self._reference.fingerprint)
         self.state = TrainerState(max_steps=(steps := args.max_steps if args.max_steps > 0 else self._steps_left(0)))
         with distributed.synchronized_errors():  # A broken reward should fail before anything is written.
@@ -178,10 +180,20 @@ class PPOTrainer(RewardedTrainer):
         """Sample a group for each document, by `noise` [documents, group, T], and score it by the reference model."""
         args, model, group = self.args, self.model, noise.shape[1]
         rows = torch.arange(len(documents) * group)
+        whole = noise.shape[:2] == (
+            args.per_device_train_batch_size,
+            args.num_generations,
+        )  # Others would compile anew.
         with self._engine.autocast():
             sources, about = self._sources(documents, rows // group)
             sampled = sample_rollouts(
-                model, sources, about, noise.flatten(0, 1), args.temperature, self._policy.value_head
+                model,
+                sources,
+                about,
+                noise.flatten(0, 1),
+                args.temperature,
+                self._policy.value_head,
+                self._static if whole else None,
             )
             trajectory = Trajectory(*sampled, *torch.zeros(3, *sampled[0].shape, device=model.device))
             # In parts no larger than an update's, so that the same options bound the memory of both.
@@ -223,7 +235,11 @@ class PPOTrainer(RewardedTrainer):
                 for turn, part in enumerate(minibatch.tensor_split(ranks)[distributed.rank()].tensor_split(turns), 1):
                     rows = part if len(part) else minibatch[:1]
                     sources, about = self._sources(documents, rows // args.num_generations)
-                    inputs = {"sources": sources, "documents": about, "trajectory": trajectory[rows].to(args.device)}
+                    inputs = {
+                        "sources": sources,
+                        "documents": about,
+                        "trajectory": trajectory[rows].to(args.device, non_blocking=True),
+                    }
                     self._micro_step(inputs, actions, last=turn == turns, padding=not len(part))
                 history.append({name: value for name, value in self._optimizer_step().items() if name != "loss"})
         return means(history) | {"val/ratio_first": history[0].get("val/ratio")}

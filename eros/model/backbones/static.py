@@ -1,0 +1,55 @@
+"""A decoder's inputs in a few fixed shapes and at fixed addresses, which is what a CUDA graph needs."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from transformers import Cache, EncoderDecoderCache, StaticLayer
+
+from eros.extraction.errors import ErosError
+from eros.model.backbones.attention import keys_and_values
+from eros.model.backbones.base import Backbone
+from eros.model.backbones.packing import takes_boolean_mask
+from eros.model.memory import Memory
+
+_FEWEST_TOKENS, _FEWEST_ENTITIES = 256, 64
+_BY_ENTITY = ("present", "entity_keys", "entity_inputs", "first_tokens", "relevance")
+
+
+class StaticInputs:
+    """Sources and entities are padded to a power of two, so all its buffers together are under twice the largest."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        if not takes_boolean_mask(backbone.config):
+            raise ErosError("cache_implementation static is for BART, T5 and PEGASUS. Leave it out.")
+        self.backbone, self._buffers, self._caches = backbone, dict[Any, Tensor](), dict[Any, Cache]()
+
+    def attend(self, memory: Memory, group: int, length: int) -> tuple[Memory, Cache]:
+        """For `group` summaries of each source, side by side, of `length` tokens. They share its keys and values."""
+        states, mask = (_widened(part, _FEWEST_TOKENS) for part in (memory.last_hidden_state, memory.mask))
+        fields = {"last_hidden_state": states, "mask": mask} | {
+            name: _widened(memory[name], _FEWEST_ENTITIES).repeat_interleave(group, 0)
+            for name in _BY_ENTITY
+            if name in memory
+        }
+        cross = keys_and_values(self.backbone.pretrained.get_decoder(), states)
+        for at, layer in enumerate(cross.layers):
+            layer.keys, layer.values = self._held(f"keys {at}", layer.keys), self._held(f"values {at}", layer.values)
+        new = Cache(layers=[StaticLayer(length) for _ in cross.layers])
+        (own := self._caches.setdefault((len(states) * group, length), new)).reset()
+        return Memory(**{name: self._held(name, part) for name, part in fields.items()}), EncoderDecoderCache(
+            own, cross
+        )
+
+    def _held(self, name: str, tensor: Tensor) -> Tensor:
+        if (key := (name, tensor.shape, tensor.dtype)) not in self._buffers:
+            self._buffers[key] = tensor.new_empty(tensor.shape)
+            torch._dynamo.mark_static_address(self._buffers[key])  # Or a graph copies it at every step.
+        return self._buffers[key].copy_(tensor)
+
+
+def _widened(tensor: Tensor, least: int) -> Tensor:
+    """Its second dimension, with zeros."""
+    width = max(least, 1 << (tensor.shape[1] - 1).bit_length())
+    return pad(tensor, (0, 0) * (tensor.dim() - 2) + (0, width - tensor.shape[1]))
