@@ -21,6 +21,10 @@ DECODING = {
 LOADING = {
     "revision": (str, "of a model on the Hub: a branch, a tag or a commit"),
     "max_source_length": (int, "tokens read of each document, up to 32768"),
+    "long_documents": (
+        str,
+        "passages from all of one, or cut (default: passages, for a model that eros did not train)",
+    ),
     "prompt": (str, "a chat model's instruction. The document goes in place of {document}, or else after it"),
     "batch_size": (int, "documents decoded together (default: 8)"),
     "device": (str, "cpu, cuda or cuda:1, say (default: a GPU, if there is one)"),

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eros.data.chat import ChatVocabulary
+from eros.data.passages import choose_passages
 from eros.data.picking import text_at
 from eros.data.vocabulary import Vocabulary, space_after
 from eros.data.windows import Reading, window_ends
@@ -88,15 +89,24 @@ def align_source(
     entities: Sequence[Entity],
     reading: Reading,
     picked: Sequence[Span] | None = None,
+    needed: Sequence[Span] = (),
 ) -> Source:
     """Read the `picked` sentences, or else those of the model's picker, or else all, up to the reading length.
 
-    An entity that is not wholly within what is read cannot be copied.
+    An entity that is not wholly within what is read cannot be copied. Chosen passages include the places `needed`.
     """
     if picked is None and reading.picker:
         picked = reading.picker.pick(document)
     if picked is None:
-        return _align(vocabulary, document, entities, reading)
+        source = _align(vocabulary, document, entities, reading)
+        if not (reading.passages and source.tokens_cut):
+            return source
+        room = reading.max_source_length - vocabulary.frame_length(reading.prefix)
+        if not (chosen := choose_passages(document, room, lambda text: len(vocabulary.tokenize(text)[0]), needed)):
+            return source
+        part = align_source(vocabulary, document, entities, reading, chosen)
+        unread = sum(not any(at <= e.start and e.end <= to for at, to in part.read) for e in entities)
+        return replace(part, tokens_cut=source.tokens_cut + len(source.ids) - len(part.ids), mentions_cut=unread)
     runs = _joined(document, picked)
     starts = [0, *accumulate(end - start + 1 for start, end in runs)]
     moved = {

@@ -95,7 +95,8 @@ class Truncation:
 
     @classmethod
     def of_documents(cls, reading: Reading) -> "Truncation":
-        return cls(f"documents are cut at max_source_length {reading.max_source_length}")
+        how = "read in chosen passages, to fit" if reading.passages else "cut at"
+        return cls(f"documents are {how} max_source_length {reading.max_source_length}")
 
     def count(self, origin: str, tokens_cut: int, mentions_cut: int) -> None:
         self.rows += 1

@@ -23,6 +23,8 @@ class Reading:
     window: int
     prefix: str = ""
     picker: Picker | None = None
+    passages: bool = False
+    """Whether it reads passages from all of a document that is too long, and not its first tokens."""
 
 
 def window_ends(document: str, starts: Sequence[int], room: int, within_names: Collection[int]) -> list[int]:

@@ -66,7 +66,8 @@ def with_requested(model: SpanCopyModel, row: Prepared, constraints: Constraints
     """
     document, origin = row.example.document, row.example.origin
     picker, tagged = model.reading.picker, {e.text: e for e in reversed(row.source_entities)}
-    read = document if picker else row.source.text(document)
+    chooses = picker or model.reading.passages
+    read = document if chooses else row.source.text(document)
     names, requested, added, needed = row.source.names, {}, [], []
     for text in map(str.strip, constraints.entities):
         places = list(exact_places(text, read)) or list(filter(None, [locate(_entity(text), read)]))
@@ -82,9 +83,9 @@ def with_requested(model: SpanCopyModel, row: Prepared, constraints: Constraints
         added += mentions * (spelling not in names)
         first = next((c.entity for c in row.source.candidates if c.entity.text == spelling), mentions[0])
         needed.append((first.start, first.end))
-    if added or picker:
+    if added or chooses:
         picked = picker.pick(document, constraints.words, needed) if picker else None
-        source = align_source(model.vocabulary, document, row.source_entities + added, model.reading, picked)
+        source = align_source(model.vocabulary, document, row.source_entities + added, model.reading, picked, needed)
         row = replace(row, source=source)
     if lost := set(requested) - set(row.source.names):
         raise ErosError(f"{origin}: entities asks for {lost.pop()!r}, which the model cannot copy. Leave it out.")

@@ -35,6 +35,7 @@ from eros.rewards.checks.entities import EXCLUDED, MISSING, UNSUPPORTED
 from eros.terminal import log, some
 
 DTYPES = ("float32", "bfloat16", "float16")
+LONG_DOCUMENTS = ("passages", "cut")
 BACKENDS = ("transformers", "ctranslate2")
 
 
@@ -82,12 +83,18 @@ class Summarizer:
         use_kernels: bool = False,
         backend: str = "transformers",
         prompt: str | None = None,
+        long_documents: str | None = None,
     ) -> Self:
         """Load by folder or Hub name. `extractor` and `max_source_length` default to those it was trained with.
 
         `backend="ctranslate2"` runs a model without a copy head in int8. `prompt` is a chat model's instruction: the
         document goes in place of `{document}`, or else after it.
+
+        `long_documents` is `passages`, to read some from all of a document that does not fit, or `cut`. The first is
+        the default for a model that eros did not train, unless `max_source_length` is given.
         """
+        if long_documents not in (None, *LONG_DOCUMENTS):
+            raise ErosError(f"long_documents is {long_documents!r}. Set it to {' or '.join(LONG_DOCUMENTS)}.")
         if backend not in BACKENDS:
             raise ErosError(f"backend is {backend!r}. Set it to one of {', '.join(BACKENDS)}.")
         if backend == "ctranslate2" and dtype != "float32":
@@ -98,6 +105,10 @@ class Summarizer:
         model = load_model(name, dtype, revision=revision)
         merge_adapter(model)
         set_reading(model, max_source_length, prompt)
+        if long_documents and model.settings.picker:
+            raise ErosError("long_documents has no effect on a model that picks its sentences. Leave it out.")
+        usual = "cut" if model.trained_by_eros or max_source_length else "passages"
+        model.reads_passages = (long_documents or usual) == "passages"
         summarizer = cls(model, set_extractor(model, extractor, use_kernels, str(target)), batch_size)
         if backend == "ctranslate2":
             summarizer._search = CTranslate2Search(model, Path(name).expanduser(), target)
@@ -240,7 +251,7 @@ class Summarizer:
             example.id,
             example.document,
             source.read,
-            picked=self._model.settings.picker is not None,
+            picked=self._model.settings.picker is not None or len(source.read) > 1,
             relevance=list(zip(candidates, completion.relevance, strict=False)),
             privacy_entities=cached_entities(extractor.with_pronouns(), [example.document])[0] if is_policy else [],
             copies=trace(completion.summary, names, example.document, copies, source.candidates),

@@ -43,7 +43,9 @@ def load_model(
             or is_guarded(folder)
             or _has_base(folder)
         ):
-            return _load_ours(folder, dtype, tokenizer).eval()
+            model = _load_ours(folder, dtype, tokenizer).eval()
+            model.trained_by_eros = True
+            return model
         if ((adapter := folder_for(str(name), ADAPTER_CONFIG, revision)) / ADAPTER_CONFIG).exists():
             return _load_adapter(adapter, dtype, tokenizer).eval()
         name = str(folder) if folder.exists() else str(name)

@@ -41,6 +41,8 @@ class SpanCopyModel(nn.Module):
 
     head: CopyHead | None
     after_copy: Tensor
+    trained_by_eros = False
+    reads_passages = False
 
     def __init__(self, backbone: Backbone, settings: Settings) -> None:
         super().__init__()
@@ -61,8 +63,8 @@ class SpanCopyModel(nn.Module):
 
     @property
     def reading(self) -> Reading:
-        settings = self.settings
-        return Reading(settings.max_source_length, self.backbone.window, settings.source_prefix, settings.picker)
+        own, window = self.settings, self.backbone.window
+        return Reading(own.max_source_length, window, own.source_prefix, own.picker, self.reads_passages)
 
     @property
     def max_target_length(self) -> int:
