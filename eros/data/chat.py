@@ -18,9 +18,9 @@ TEMPLATE_OPTIONS = {"enable_thinking": False}
 
 _THOUGHT = regex.compile(r".*</think>", regex.DOTALL)
 _PREAMBLE = regex.compile(
-    r"""\s*(?:(?:sure|certainly|of\ course|okay)[!,.]\s*)?(?:
+    r"""\s*+(?:(?:sure|certainly|of\ course|okay)[!,.]\s*+)?(?:
         (?:here(?:['’]s|\ is|\ are)|below\ is|the\ following\ is)\b[^\n:.]*\bsummar[^\n:.]*(?::|\.?[ ]*\n)
-        | [#*\ ]*summary[*\ ]*[:\n]
+        | [#*\ ]*+summary[*\ ]*[:\n]
     )\**(?=\s*\S)""",
     regex.IGNORECASE | regex.VERBOSE,
 )

@@ -9,18 +9,18 @@ use_peft: true
 lora_target_modules: ['.*layers\.(1[89]|2\d)\..*_proj'] # The top 12 of 30 layers, so the backward pass stops there.
 bf16_if_supported: true
 
-rewards: [claims, rouge_l=3, coverage=0.5, density, fluency]
+rewards: [claims, rouge_l=3, density]
 temperature: 0.7
 kl_coef: 0.0
 
-max_steps: 40
+max_steps: 32
 per_device_train_batch_size: 4
 num_generations: 4
 gradient_accumulation_steps: 4
-learning_rate: 3.0e-4
-warmup_steps: 4
+learning_rate: 6.0e-4
+warmup_steps: 2
 lr_scheduler_type: linear
 
-eval_steps: 40
+eval_steps: 32
 per_device_eval_batch_size: 16
 save_total_limit: 1

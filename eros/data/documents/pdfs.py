@@ -16,7 +16,7 @@ from eros.terminal import log, some
 MAX_PAGES = 2000
 _MIN_LETTERS = 40
 """A page with a picture and fewer letters than this is taken for a scan: a stamp or a page number is no text."""
-_BROKEN_WORD = re.compile(r"(\w+)[\x02\ufffe]\s*(\w+)")
+_BROKEN_WORD = re.compile(r"\b(\w+)[\x02\ufffe]\s*(\w+)")
 _AFTER_SUPERSCRIPT = re.compile(r"(\^\d+)\r\n(?=[ .,;])")
 """pdfium takes the way back down for a new line."""
 _LIGATURE = re.compile(r"[\ufb00-\ufb06]")
@@ -98,7 +98,7 @@ def _paragraphs(pages: list[list[str]]) -> str:
 def _mended_words(text: str) -> str:
     """pdfium marks a hyphen that ends a line. The rest of the text shows whether it belongs to the word."""
     lowered = _BROKEN_WORD.sub(" ", text).lower()
-    words = set(re.findall(r"\w+", lowered)) | set(re.findall(r"\w+-\w+", lowered))
+    words = set(re.findall(r"\w+", lowered)) | set(re.findall(r"\b\w+-\w+", lowered))
 
     def mended(match: re.Match[str]) -> str:
         first, second = match[1].lower(), match[2].lower()
