@@ -281,3 +281,7 @@ def test_a_document_without_an_entity_asked_for_does_not_stop_the_others(eros, t
     )
     assert ([json.loads(line)["id"] for line in result.out.splitlines()], result.status) == (["r0", "r5"], 1)
     assert "(id r1): entities asks for 'Acme'" in result.err
+
+
+def test_a_pdfs_broken_word_is_mended_beside_a_very_long_one():
+    assert pdfs._mended_words(f"{'a' * 100_000} infor\x02 mation") == f"{'a' * 100_000} information"
