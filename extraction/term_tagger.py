@@ -44,9 +44,9 @@ class TermTagger(Extractor):
 def _read_terms(path: Path) -> dict[tuple[str, ...], str]:
     terms: dict[tuple[str, ...], str] = {}
     for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if not line.strip():
+        if not (cells := line.strip().rstrip(",;")):
             continue
-        term, *labels = (cell.strip('"') for cell in _BEFORE_LABEL.split(line.strip()))
+        term, *labels = (cell.strip('"') for cell in _BEFORE_LABEL.split(cells))
         if not words(term) or len(labels) > 1:
             raise ErosError(f"{path}, line {number}: found {line!r:.60}. Write a term, or a term, a tab and its label.")
         label = "".join(labels) or DEFAULT_LABEL

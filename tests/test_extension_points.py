@@ -150,7 +150,12 @@ def test_evaluate_takes_metrics_in_the_reward_convention(eros, extractor):
 
 @pytest.mark.parametrize(
     "lines",
-    ['"Acme, Inc.","ORG"\n"tea",""', '"Acme, Inc.";"ORG"\ntea;', 'Acme, Inc.;ORG\n"tea"', '"Acme, Inc."\t"ORG"\ntea'],
+    [
+        '"Acme, Inc.","ORG"\n"tea",""',
+        '"Acme, Inc.";"ORG"\ntea;',
+        'Acme, Inc.;ORG;\n;;\n"tea"',
+        '"Acme, Inc."\t"ORG"\ntea',
+    ],
 )
 def test_a_term_list_reads_alike_however_a_spreadsheet_saved_it(tmp_path, lines):
     (tmp_path / "t.csv").write_text(lines)

@@ -62,8 +62,9 @@ class Job:
         data = read_bytes(self.path) if self.path and self.path.is_file() else b""
         if data and not args.resume:
             raise ErosError(f"{self.path} is not empty. Add --resume to go on with it, or name another file.")
-        *lines, torn = data.split(b"\n")
-        self.earlier = [self._row(line, number) for number, line in enumerate(lines, 1)]
+        lines = data.splitlines(keepends=True)
+        torn = lines.pop() if lines and not lines[-1].endswith((b"\n", b"\r")) else b""
+        self.earlier = [self._row(line, number) for number, line in enumerate(lines, 1) if line.strip()]
         if not _OPENING.startswith(torn[: len(_OPENING)]) or (torn.endswith(b"}") and not lines):
             self._row(torn, len(lines) + 1)
         self._whole_bytes = len(data) - len(torn) if torn else None
