@@ -1,5 +1,5 @@
 # Stage two on DialogSum, by TRL's GRPO, from the model of dialogsum_chat_sft.yaml, on 2 CPU cores.
-# docs/families.md has the time and the scores.
+# docs/results.md has the time and the scores.
 #
 #   accelerate launch recipes/ppo.py --config recipes/configs/dialogsum_chat_ppo.yaml \
 #       --train_file dialogsum/train.jsonl --validation_file dialogsum/validation.jsonl

@@ -1,5 +1,5 @@
 # Stage one on DialogSum for a small chat model, with LoRA, on 2 CPU cores.
-# docs/families.md has the time and the scores.
+# docs/results.md has the time and the scores.
 #
 #   accelerate launch recipes/sft.py --config recipes/configs/dialogsum_chat_sft.yaml \
 #       --train_file dialogsum/train.jsonl --validation_file dialogsum/validation.jsonl

@@ -1,5 +1,5 @@
 # Stage two by DPO on XSum, from the model of xsum_claims_sft.yaml, on 2 CPU cores.
-# It is untuned, and what it gains has not been measured.
+# docs/results.md has the time and the scores.
 #
 #   accelerate launch recipes/dpo.py --config recipes/configs/xsum_claims_dpo.yaml \
 #       --train_file xsum/train.jsonl --validation_file xsum/validation.jsonl
