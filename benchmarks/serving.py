@@ -52,7 +52,7 @@ def main() -> None:
         "generate": generate,
         "ctranslate2": lambda texts: ours(texts, max_target_length=NEW_TOKENS, min_target_length=0, **shared),
     }
-    documents, seconds, scores = [example.document for example in examples], {}, {}
+    documents, seconds, scores = [example.document for example in examples], {}, dict[str, Any]()
     for name, write in writers.items():
         write(["A first call loads what is lazy."])
         began = time.perf_counter()
