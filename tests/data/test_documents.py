@@ -251,12 +251,12 @@ def test_standard_input(eros, extractor, monkeypatch, piped, flags, text):
 
 
 def test_the_first_result_comes_before_the_later_documents_are_tagged(eros, trained, tmp_path, monkeypatch):
-    from eros.cli import summarize
+    from eros.cli import job
     from eros.generation import summarizer
 
     events, prepare = [], summarizer.prepare
     monkeypatch.setattr(summarizer, "prepare", lambda rows, *more: events.append(len(rows)) or prepare(rows, *more))
-    monkeypatch.setattr(summarize, "emit", lambda line: events.append(json.loads(line)["id"]))
+    monkeypatch.setattr(job, "emit", lambda line: events.append(json.loads(line)["id"]))
     eros(
         "summarize",
         tiny.write_jsonl(tmp_path / "a.jsonl", tiny.pairs(4)),
