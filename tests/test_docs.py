@@ -34,7 +34,7 @@ CONFIGS = {
 PROMISED = (ROOT / "tests/promises/interface.txt").read_text().splitlines()
 ONLY_PARSED = ("fetch", "push", "--push_to_hub", "ratings")
 """They need the network, or sheets that people filled in. Each has tests of its own."""
-OUTPUT_FLAGS = ("--html", "--per-row", "--sheet")
+OUTPUT_FLAGS = ("--html", "--output", "--per-row", "--sheet")
 POLICY = "this policy says that Acme Labs collects your email address and sends it to Google every day."
 
 
@@ -127,7 +127,7 @@ def run(eros, words):
         assert any(path.parent == folder and path.suffix == ".safetensors" for path in written), words
         assert not trains or [row["step"] for row in tiny.read_jsonl(folder / "metrics.jsonl")] == [1]
     else:
-        assert result.out.strip(), words
+        assert bool(result.out.strip()) != ("--output" in words), words
 
 
 def stamps():
