@@ -2,11 +2,10 @@
 
 import hashlib
 import math
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any
 
 from eros.data.columns import Columns
@@ -14,7 +13,6 @@ from eros.data.tables import Row, Table
 from eros.extraction.errors import ErosError
 from eros.terminal import log, one_line, some
 
-_HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _ROWS_MEASURED = 20
 MAX_CHARACTERS = 20_000_000
 
@@ -61,9 +59,13 @@ class Examples:
             if (name := columns.find(role, table.header, table.source, required=role == "document" or role in need))
         }
         self._id_column = columns.find("id", table.header, table.source, required=False)
-        skipped, content = list[str](), hashlib.sha256()
-        for example in self._read(skipped):
-            content.update(f"{example.document}\0{example.summary}\0".encode())
+        self._skipped: dict[int, str] = {}
+        content, skipped = hashlib.sha256(), self._skipped
+        for number, place, row in self.rows():
+            if texts := self._texts(row, self._origin(place, row)[1]):
+                content.update(f"{texts.get('document') or ''}\0{texts.get('summary')}\0".encode())
+            else:
+                skipped[number] = place
         self._count, self.fingerprint = table.count - len(skipped), content.hexdigest()[:16]
         self._warn_of_a_longer_column()
         if not self._count:
@@ -71,9 +73,8 @@ class Examples:
                 f"{table.source}: no usable rows; each has a blank cell in {', '.join(self._names.values())}."
             )
         if skipped:
-            log.warning(
-                f"{table.source}: skipped {len(skipped)} of {table.count} rows with a blank cell ({some(skipped)})."
-            )
+            places = some(list(skipped.values()))
+            log.warning(f"{table.source}: skipped {len(skipped)} of {table.count} rows with a blank cell ({places}).")
 
     def _warn_of_a_longer_column(self) -> None:
         """A usual name can mislead: `source` may hold a newspaper's name."""
@@ -93,33 +94,39 @@ class Examples:
         return self._count
 
     def __iter__(self) -> Iterator[Example]:
-        return self._read([])
+        return starmap(self.example, self.rows())
 
-    def _read(self, skipped: list[str]) -> Iterator[Example]:
-        table, names, optional = self._table, self._names, self._optional
-        for number, (place, row) in enumerate(table.rows, start=1):
-            row_id = _id(row.get(self._id_column or ""))
-            origin = f"{table.source}, {place}" + ("" if row_id is None else f" (id {one_line(row_id)})")
-            listed = {role: cell_texts(row.get(name), origin, name) for role, name in names.items()}
-            texts: dict[str, Any] = {role: self._one(role, found, origin) for role, found in listed.items()}
-            blank = [
-                role for role, text in texts.items() if text is None or (not text.strip() and role != "prediction")
-            ]
-            texts |= dict.fromkeys(role for role in blank if role in optional)
-            blank = [role for role in blank if role not in optional]
-            if blank and not self._skip:
-                raise ErosError(
-                    f"{origin}: the column {names[blank[0]]!r} is blank. Fill it in, or pass --skip_blank_rows."
-                )
-            if blank:
-                skipped.append(place)
-                continue
-            cells = {name: row.get(name) for name in table.header}
-            document = texts.pop("document", None) or ""
-            several = tuple(listed["summary"]) if len(listed.get("summary", ())) > 1 else ()
-            yield Example(
-                number if row_id is None else row_id, document, origin, row=cells, references=several, **texts
-            )
+    def rows(self) -> Iterator[tuple[int, str, Row]]:
+        """What `example` takes, for each row that is not skipped. It is far quicker to go through than the examples."""
+        numbered = enumerate(self._table.rows, start=1)
+        return ((number, place, row) for number, (place, row) in numbered if number not in self._skipped)
+
+    def example(self, number: int, place: str, row: Row) -> Example:
+        row_id, origin = self._origin(place, row)
+        if (texts := self._texts(row, origin)) is None:
+            raise ErosError(f"{origin}: the table changed while it was read. Run the command again.")
+        document, cells = texts.pop("document", None) or "", {name: row.get(name) for name in self._table.header}
+        return Example(number if row_id is None else row_id, document, origin, row=cells, **texts)
+
+    def _origin(self, place: str, row: Row) -> tuple[str | int | None, str]:
+        row_id = _id(row.get(self._id_column or ""))
+        return row_id, f"{self._table.source}, {place}" + ("" if row_id is None else f" (id {one_line(row_id)})")
+
+    def _texts(self, row: Row, origin: str) -> dict[str, Any] | None:
+        """The fields of its example, or None if it is to be skipped."""
+        texts: dict[str, Any] = {"references": ()}
+        blank = []
+        for role, name in self._names.items():
+            listed = cell_texts(row.get(name), origin, name)
+            text = texts[role] = self._one(role, listed, origin)
+            if role == "summary" and len(listed) > 1:
+                texts["references"] = tuple(listed)
+            if text is None or (not text.strip() and role != "prediction"):
+                texts[role] = None
+                blank += [name] * (role not in self._optional)
+        if blank and not self._skip:
+            raise ErosError(f"{origin}: the column {blank[0]!r} is blank. Fill it in, or pass --skip_blank_rows.")
+        return None if blank else texts
 
     def _one(self, role: str, texts: list[str], origin: str) -> str | None:
         if role == "document":
@@ -161,6 +168,8 @@ def _text(cell: Any, origin: str, column: str) -> str:
         raise ErosError(f"{origin}: the column {column!r} holds a {type(cell).__name__}. Make it one text.")
     if len(text := str(cell)) > MAX_CHARACTERS:
         raise ErosError(f"{origin}: the column {column!r} has more than {MAX_CHARACTERS:,} characters. Split it.")
-    if _HALF_CHARACTER.search(text):
-        raise ErosError(f"{origin}: the column {column!r} holds half a Unicode character. Remove it.")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ErosError(f"{origin}: the column {column!r} holds half a Unicode character. Remove it.") from None
     return text

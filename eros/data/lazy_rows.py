@@ -18,7 +18,7 @@ from eros.terminal import no_bars
 
 
 class LazyRows(Sequence[Prepared]):
-    """The examples wait in a file without a name, which goes with the process."""
+    """The rows wait in a file without a name, which goes with the process."""
 
     def __init__(
         self, examples: Examples, extractor: Extractor, vocabulary: Vocabulary, reading: Reading, workers: int
@@ -26,9 +26,10 @@ class LazyRows(Sequence[Prepared]):
         self._tools, self.ahead = (extractor, vocabulary, reading), TaggingAhead(extractor, workers)
         self._file, self._starts = tempfile.TemporaryFile(), array("q")  # noqa: SIM115
         finalize(self, self._file.close)
-        for example in examples:
+        self._examples = examples
+        for row in examples.rows():
             self._starts.append(self._file.tell())
-            pickle.dump(example, self._file)
+            pickle.dump(row, self._file)
         self.cuts = Truncation.of_documents(reading)
         """Of the rows taken so far."""
 
@@ -59,4 +60,4 @@ class LazyRows(Sequence[Prepared]):
 
     def _example(self, at: int) -> Example:
         self._file.seek(self._starts[at])
-        return pickle.load(self._file)
+        return self._examples.example(*pickle.load(self._file))
