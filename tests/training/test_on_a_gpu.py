@@ -146,3 +146,17 @@ def test_a_static_step_is_one_graph_for_all_lengths_and_samples_the_same(models,
             torch.equal(same, actions) and torch.allclose(near, log_probs, atol=1e-4) and (actions[:, 5] != PAD).any()
         )
     assert len(graphs) == 1
+
+
+def test_rewards_run_before_the_host_waits_for_the_reference(on_gpu, ppo):
+    def watching(completions, **kwargs):
+        waits.append(len(gpu.waits))
+        return length(completions)
+
+    with on_gpu() as gpu:
+        waits = []
+        trainer = ppo(rows=ROWS, rewards=watching, max_steps=1)
+        reference = trainer._reference.log_probs
+        trainer._reference.log_probs = lambda *inputs: (reference(*inputs), gpu.waits.clear())[0]
+        trainer.train()
+    assert waits[0] > 0 == waits[1]

@@ -24,7 +24,6 @@ from eros.data.lazy_rows import LazyRows
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores, mean, means
 from eros.generation.sampler import StaticSteps, sample_rollouts
-from eros.generation.summary import Completion
 from eros.rewards.plugin import RewardSpec
 from eros.terminal import log
 from eros.training.base import ComputeMetrics
@@ -93,7 +92,7 @@ class PPOTrainer(RewardedTrainer):
         self.state = TrainerState(max_steps=(steps := args.max_steps if args.max_steps > 0 else self._steps_left(0)))
         with distributed.synchronized_errors():  # A broken reward should fail before anything is written.
             trial = self.train_dataset[:2]
-            self._score(self._rollout(trial, self._noise(len(trial), 1, torch.Generator().manual_seed(args.seed)))[1])
+            self._rollout(trial, self._noise(len(trial), 1, torch.Generator().manual_seed(args.seed)))
         super().__init__([PPOMonitor(), *(callbacks or ())], optimizer_cls_and_kwargs, **arguments)
         self.state.max_steps = steps
 
@@ -152,8 +151,7 @@ class PPOTrainer(RewardedTrainer):
         own = []
         with self._engine.gathered_parameters(), distributed.synchronized_errors(), self._signals.abandonable():
             if mine:
-                trajectory, completions = self._rollout([documents[at] for at in mine], noise[mine])
-                own.append((trajectory, *self._score(completions)))
+                own.append(self._rollout([documents[at] for at in mine], noise[mine]))
         trajectories, samples, metrics = zip(*chain(*distributed.gather_object(own)), strict=True)
         return Trajectory.concatenate(trajectories), list(chain(*samples)), list(chain(*metrics))
 
@@ -176,32 +174,28 @@ class PPOTrainer(RewardedTrainer):
         rows = (kept[:, None] * group + torch.arange(group)).flatten()
         return [documents[at] for at in kept], trajectory[rows], [samples[at] for at in rows]
 
-    def _rollout(self, documents: Sequence[Prepared], noise: Tensor) -> tuple[Trajectory, list[Completion]]:
-        """Sample a group for each document, by `noise` [documents, group, T], and score it by the reference model."""
+    def _rollout(self, documents: Sequence[Prepared], noise: Tensor) -> tuple[Trajectory, list[Sample], list[Scores]]:
+        """Sample a group for each document by `noise` [documents, group, T]; score it by the reference and rewards."""
         args, model, group = self.args, self.model, noise.shape[1]
-        rows = torch.arange(len(documents) * group)
-        whole = noise.shape[:2] == (
-            args.per_device_train_batch_size,
-            args.num_generations,
-        )  # Others would compile anew.
+        rows, usual = torch.arange(len(documents) * group), (args.per_device_train_batch_size, args.num_generations)
+        static = self._static if noise.shape[:2] == usual else None  # Other sizes would compile anew.
+        # Parts no larger than an update's, so that the same options bound the memory of both.
+        parts, queued = _split(rows, args.num_mini_batches * args.gradient_accumulation_steps), []
         with self._engine.autocast():
             sources, about = self._sources(documents, rows // group)
             sampled = sample_rollouts(
-                model,
-                sources,
-                about,
-                noise.flatten(0, 1),
-                args.temperature,
-                self._policy.value_head,
-                self._static if whole else None,
+                model, sources, about, noise.flatten(0, 1), args.temperature, self._policy.value_head, static
             )
-            trajectory = Trajectory(*sampled, *torch.zeros(3, *sampled[0].shape, device=model.device))
-            # In parts no larger than an update's, so that the same options bound the memory of both.
-            for part in _split(rows, args.num_mini_batches * args.gradient_accumulation_steps):
-                (sources, about), actions = self._sources(documents, part // group), trajectory[part].actions
-                trajectory.ref_log_probs[part, : actions.shape[1]] = self._reference.log_probs(sources, actions, about)
-        completions = self._completions([documents[at // group] for at in rows], trajectory.actions)
-        return trajectory.to("cpu"), completions
+            trajectory = Trajectory(*sampled, *torch.zeros(3, *sampled[0].shape, device=model.device)).to("cpu")
+            for part in parts:
+                sources, about = self._sources(documents, part // group)
+                actions = trajectory[part].actions.to(model.device, non_blocking=True)
+                queued.append(self._reference.log_probs(sources, actions, about))
+        # The host tags and rewards while a GPU is still at the reference's pass.
+        scored = self._score(self._completions([documents[at // group] for at in rows], trajectory.actions))
+        for part, log_probs in zip(parts, queued, strict=True):
+            trajectory.ref_log_probs[part, : log_probs.shape[1]] = log_probs.cpu()
+        return trajectory, *scored
 
     def _with_advantages(self, trajectory: Trajectory, samples: Sequence[Sample]) -> Trajectory:
         args, kl_coef, mask, values = self.args, self._ppo_state.kl_coef, trajectory.mask, trajectory.values
