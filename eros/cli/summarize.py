@@ -47,9 +47,9 @@ def _check_topic_flags(args: Namespace) -> None:
         raise ErosError("give --model, such as facebook/bart-large-cnn; or --topics privacy, which needs none.")
     if args.sheet and (not args.topics or args.sheet.suffix.lower() not in (".xlsx", ".csv")):
         raise ErosError("--sheet is a table of --topics. Give that, and end the name in .xlsx or .csv.")
-    steering = [
-        name for name in ("verify", "extractor", "entities", "exclude", "focus", "words") if getattr(args, name)
-    ]
+    if args.extractor and not args.model and not args.html:
+        raise ErosError("without --model, --extractor only fills the page's table of practices. Add --html.")
+    steering = [name for name in ("verify", "entities", "exclude", "focus", "words") if getattr(args, name)]
     if not args.model and (idle := [name for name in [*idle_without_model(args), *steering] if name != "device"]):
         raise ErosError(f"--{idle[0]} has no effect without --model. Add that, or leave it out.")
 

@@ -2,11 +2,16 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 
 from eros.cli.checking import load_checker
 from eros.cli.printing import emit
 from eros.data.examples import Example
 from eros.data.sheets import write_sheet
+from eros.extraction.entity import Entity, Extractor
+from eros.extraction.errors import ErosError
+from eros.extraction.loading import load_extractor
+from eros.extraction.privacy import has_privacy_labels
 from eros.generation.options import Decoding
 from eros.generation.summarizer import Request, Summarizer
 from eros.generation.summary import Provenance, Summary
@@ -28,6 +33,11 @@ class Topics:
     def __init__(self, args: Namespace, topics: Sequence[Topic], other: Sequence[str]) -> None:
         quiet_libraries()
         self.args, self.search = args, TopicSearch(topics, other, search.load_encoder(args.device))
+        self.extractor: Extractor | None = None
+        if args.extractor and not args.model:
+            self.extractor = load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device)
+            if not has_privacy_labels(self.extractor):
+                raise ErosError(f"--extractor {args.extractor} has none of PD-Sum's labels. Give eepd:DIR, or none.")
         self.writer: tuple[Summarizer, Request] | None = None
         self.done: list[tuple[Example, Summary | None, list[TopicSummary]]] = []
 
@@ -55,6 +65,7 @@ class Topics:
             views = []
             for number, (example, summary, found) in enumerate(self.done):
                 source = (summary._provenance if summary else None) or Provenance(example.id, example.document)
+                source = replace(source, privacy_entities=self._quoted_entities(source, found))
                 views.append(
                     document_view(number, source, {} if summary is None else {"Summary": summary}, topics=found)
                 )
@@ -67,6 +78,19 @@ class Topics:
             ]
             write_sheet(args.sheet, ["number", "id", *(topic.title for topic in self.search.topics)], rows)
             log.info(f"Wrote {args.sheet}.")
+
+    def _quoted_entities(self, source: Provenance, found: Sequence[TopicSummary]) -> list[Entity]:
+        """For the table of practices, in the document's order. A summarizer has tagged all of the document already."""
+        quotes = [quote for part in found for quote in part.quotes]
+        if self.extractor is None:
+            return [e for e in source.privacy_entities if any(q.start <= e.start < q.end for q in quotes)]
+        tagged = self.extractor.with_pronouns()([quote.text for quote in quotes])
+        placed = {
+            quote.start + e.start: replace(e, start=quote.start + e.start, end=quote.start + e.end)
+            for quote, entities in zip(quotes, tagged, strict=True)
+            for e in entities
+        }
+        return [placed[start] for start in sorted(placed)]
 
 
 def emit_topics(found: Sequence[TopicSummary]) -> None:

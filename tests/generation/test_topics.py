@@ -7,6 +7,7 @@ import torch
 from bs4 import BeautifulSoup
 from pdf import pdf_of
 
+from eros import Checker
 from eros.data.examples import Example
 from eros.data.sheets import read_sheet
 from eros.generation.topics import search
@@ -91,10 +92,28 @@ def test_a_folder_gives_a_page_and_a_sheet_of_documents_by_topic(eros, topics, t
     assert "reading aid" in page.text and not page.select("b, i")
 
 
+@pytest.mark.parametrize("with_model", [False, True])
+def test_the_table_of_practices_fills_from_the_quotes_alone(eros, topics, trained, tmp_path, monkeypatch, with_model):
+    checker = Checker(lambda passages, claims: [1.0] * len(claims), extractor=tiny.save_extractor(tmp_path / "org"))
+    monkeypatch.setattr("eros.cli.topics.load_checker", lambda *arguments: checker)
+    labels = {"data": "^(email|phone)$", "target_direct": "^Dunmore$"}
+    (tmp_path / "a.txt").write_text(f"Ring us by phone.\n\n{SHARES.capitalize().replace('dunmore', 'Dunmore')}")
+    command = ["summarize", tmp_path / "a.txt", *topics, "--extractor", tiny.save_extractor(tmp_path / "e", labels)]
+    result = eros(*command, "--html", tmp_path / "a.html", *["--model", trained] * with_model)
+    page = BeautifulSoup((tmp_path / "a.html").read_text(), "html.parser")
+    assert [cell.text.strip() for cell in page.select(".practices td")] == ["email", "", "Dunmore", "", ""], result.err
+    assert page.select_one(page.select_one(".practices a")["href"]).text.endswith("to Dunmore every day.")
+
+
+def test_an_extractor_that_would_fill_nothing_is_refused(eros, topics, extractor, tmp_path):
+    (tmp_path / "a.txt").write_text(SHARES)
+    command = ["summarize", tmp_path / "a.txt", *topics, "--extractor", extractor]
+    assert "Add --html" in eros(*command).err
+    assert "none of PD-Sum's labels" in eros(*command, "--html", tmp_path / "a.html").err
+
+
 @pytest.mark.parametrize("holds", [True, False])
 def test_a_models_summary_of_a_topic_stays_only_if_it_holds(eros, topics, trained, tmp_path, monkeypatch, holds):
-    from eros.generation.checker import Checker
-
     checker = Checker(
         lambda passages, claims: [float(holds)] * len(claims), extractor=tiny.save_extractor(tmp_path / "e")
     )

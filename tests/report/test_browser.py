@@ -2,14 +2,21 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 import tiny
 from playwright.sync_api import sync_playwright
 
 from eros import Checker, Report, Summarizer
+from eros.data.examples import Example
 from eros.extraction.entity import Entity
 from eros.generation.summary import Provenance, Summary, trace
+from eros.generation.topics.file import read_topics
+from eros.generation.topics.quotes import quote_at
+from eros.generation.topics.search import TopicSummary
+from eros.report.page import render
+from eros.report.views import document_view
 
 BROWSER = os.environ.get("EROS_BROWSER") or next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
@@ -90,6 +97,25 @@ def test_a_click_lands_on_the_right_span(show, size, form):
     assert frame.evaluate("document.documentElement.scrollWidth <= innerWidth")
     source, summary = (frame.locator(f"#document-1 .{part}").bounding_box() for part in ("source", "summary"))
     assert (source["x"] > summary["x"] + summary["width"]) == (size == "desktop")
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_the_table_of_topics_leads_to_a_quote_and_that_to_its_place(show, size):
+    views, text = [], "We keep it for a year."
+    for number in range(2):
+        document = f"{FILLER}{text}\n{FILLER}"
+        quote = quote_at(Example(number, document, ""), [(len(FILLER), len(FILLER) + len(text))], 0)
+        topics = [replace(topic, title=MARKUP) for topic in read_topics("privacy")[0]]
+        found = [TopicSummary(topic, [quote] * (topic.name == "retention")) for topic in topics]
+        views.append(document_view(number, Provenance(number, document), {}, topics=found))
+    page = show(render("topics.html", views), size)
+    page.locator(".topics td a").nth(1).click()
+    link = page.locator("#document-2 a.quote")
+    assert in_view(link)
+    link.click()
+    place = page.locator("#document-2 .found")
+    assert (place.text_content(), offset(place), in_view(place)) == (text, len(FILLER), True)
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth && !window.ran")
 
 
 def test_a_click_works_without_scripts(show):
