@@ -9,9 +9,15 @@ from eros.extraction.eepd.model import NONE
 TEMPERATURE = 0.1
 
 
-def label_loss(logits: Tensor, classes: Tensor) -> Tensor:
+def label_loss(logits: Tensor, classes: Tensor, weights: Tensor | None = None) -> Tensor:
     """Cross-entropy over the labels and "none", summed over the spans."""
-    return cross_entropy(logits, classes, reduction="sum")
+    return cross_entropy(logits, classes, weights, reduction="sum")
+
+
+def class_weights(counts: Tensor, power: float) -> Tensor:
+    """From the labels' counts [C] to [1 + C]: 1 for "none", and count^−power scaled so that the mean entity has 1."""
+    weights = counts**-power
+    return torch.cat([weights.new_ones(1), weights * counts.sum() / (weights * counts).sum()])
 
 
 def binary_loss(logits: Tensor, classes: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
 
-from eros.extraction.eepd.losses import binary_loss, contrastive_loss, label_loss
+from eros.extraction.eepd.losses import binary_loss, class_weights, contrastive_loss, label_loss
 from eros.extraction.eepd.model import Settings, SpanHead
 from eros.extraction.eepd.sentences import SentenceReader, words_by_sentence
 
@@ -16,6 +16,13 @@ def test_the_label_and_binary_losses_by_hand():
     classes = tensor([0, 2])
     assert label_loss(tensor([[2.0, 1, 1], [1, 1, 2]]).log(), classes).item() == pytest.approx(2 * math.log(2))
     assert binary_loss(tensor([3.0, 3.0]).log(), classes).item() == pytest.approx(math.log(4) + math.log(4 / 3))
+
+
+def test_class_weights_favor_a_rare_label_and_leave_the_mean_entity_at_one():
+    assert class_weights(tensor([4.0, 1]), 0).tolist() == [1, 1, 1]
+    weights = class_weights(tensor([4.0, 1]), 0.5)
+    assert weights.tolist() == pytest.approx([1, 5 / 6, 5 / 3])
+    assert label_loss(torch.zeros(2, 3), tensor([0, 2]), weights).item() == pytest.approx(8 / 3 * math.log(3))
 
 
 def test_the_contrastive_loss_by_hand():

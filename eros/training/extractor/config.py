@@ -24,6 +24,7 @@ class ExtractorConfig(RunConfig):
     max_span_words: int = option(16, "The longest span that can be found. Each punctuation mark counts as a word.")
     binary_weight: float = option(0.3, "The alpha of the binary loss. The label loss has what the other two leave.")
     contrastive_weight: float = option(0.1, "The alpha of the contrastive loss.")
+    class_weight_power: float = option(0.0, "A label weighs its count to minus this power. At 1 all weigh the same.")
     empty_sentence_share: float = option(1.0, "The share of sentences without entities that each epoch draws.")
     freeze_embeddings: bool = option(False, "Leave the word embeddings as they are, which speeds up a CPU run.")
 
@@ -31,7 +32,7 @@ class ExtractorConfig(RunConfig):
         super().__post_init__()
         at_least(self, 1, "max_span_words")
         positive(self, "empty_sentence_share")
-        between(self, 0, 1, "binary_weight", "contrastive_weight", "empty_sentence_share")
+        between(self, 0, 1, "binary_weight", "contrastive_weight", "class_weight_power", "empty_sentence_share")
         if self.binary_weight + self.contrastive_weight >= 1:
             raise ErosError(
                 "binary_weight and contrastive_weight leave no weight for the labels. Keep their sum below 1."

@@ -1,11 +1,13 @@
 """Trains EEPD on α₁·label + α₂·binary + α₃·contrastive, and picks its threshold at each validation."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from transformers import TrainerCallback
 from transformers.trainer_utils import PredictionOutput
@@ -15,7 +17,7 @@ from eros.data.labeled import Labeled, labeled_texts
 from eros.data.tables import Table, table_of
 from eros.evaluation.metrics import Scores
 from eros.evaluation.spans import best_threshold, keys, span_scores
-from eros.extraction.eepd.losses import binary_loss, contrastive_loss, label_loss
+from eros.extraction.eepd.losses import binary_loss, class_weights, contrastive_loss, label_loss
 from eros.extraction.eepd.model import EEPD, SentenceBatch
 from eros.extraction.eepd.tagger import find
 from eros.extraction.entity import Entity, trimmed
@@ -59,13 +61,16 @@ class ExtractorTrainer(SupervisedTrainer):
         self._read_inputs(args or ExtractorConfig(), None, (train_dataset, eval_dataset), unknown)
         args, train, validation = self.args, self._texts(self._train_table), self._texts(self._eval_table)
         self._fingerprints = _fingerprint(train), _fingerprint(validation)
-        if not (labels := sorted({entity.label for text in train for entity in text.entities})):
+        counts = Counter(entity.label for text in train for entity in text.entities)
+        if not (labels := sorted(counts)):
             raise ErosError(f"{self._train_table.source}: no row has an entity. Label some.")
         if not validation:
             log.warning("without validation_file the threshold stays at 0.5, which usually finds too few entities.")
         if compute_metrics is None:
             self._check_best_metric(["f1", "precision", "recall"])
         self.model = storage.new_extractor(args, labels)
+        sizes = torch.tensor([float(counts[label]) for label in labels])
+        self._class_weights = class_weights(sizes, args.class_weight_power).to(args.device)
         sentences = label_sentences(self.model, train)
         self._sampler = EpochSampler(sentences, args.empty_sentence_share, args.per_device_train_batch_size, args.seed)
         self._place_model(self.model, self.model.backbone)
@@ -129,7 +134,7 @@ class ExtractorTrainer(SupervisedTrainer):
         args, spans = self.args, model(SentenceBatch(inputs["ids"], inputs["tokens"]))
         classes = inputs["classes"].to(spans.places.device)[spans.places.unbind(1)]
         terms = {
-            "loss/label": label_loss(spans.label_logits, classes) / counts,
+            "loss/label": label_loss(spans.label_logits, classes, self._class_weights) / counts,
             "loss/binary": binary_loss(spans.entity_logits, classes) / counts,
             "loss/contrastive": contrastive_loss(spans.vectors, classes) / counts,
         }
