@@ -59,5 +59,5 @@ def _filled(value, name):
     if "shape" in value:
         # RandomState's stream is promised never to change.
         values = np.random.RandomState(zlib.crc32(name.encode())).normal(0, 0.3, value["shape"])
-        return torch.tensor(values**2 + 0.01 if name.endswith("_sq") else values, dtype=torch.float32)
+        return torch.tensor(values**2 + 0.01 if name.endswith(("_sq", "_rates")) else values, dtype=torch.float32)
     return {int(key) if str(key).isdigit() else key: _filled(item, f"{name} {key}") for key, item in value.items()}

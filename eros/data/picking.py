@@ -16,6 +16,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from eros.data.expected_rouge import rescored
 from eros.extraction.sentences import Span, sentence_spans
 from eros.rewards.rouge import tokens
 
@@ -63,21 +64,29 @@ class Picker:
     words: float
     growth: float
     legacy_splitting: bool = False
+    word_rates: NDArray[np.float32] | None = None
+    """How often references use each word, per word. One stored without them takes sentences by their scores alone."""
+
+    @property
+    def arrays(self) -> dict[str, NDArray[np.float32]]:
+        return {"weights": self.weights} | ({} if self.word_rates is None else {"word_rates": self.word_rates})
 
     def __repr__(self) -> str:
-        digest = hashlib.sha256(self.weights.tobytes()).hexdigest()
+        digest = hashlib.sha256(b"".join(array.tobytes() for array in self.arrays.values())).hexdigest()
         return f"Picker({digest}, {self.words}, {self.growth}, {self.legacy_splitting})"
 
     def pick(self, document: str, words: int | None = None, including: Sequence[Span] = ()) -> list[Span]:
         """In the document's order. `words` replaces the usual length, and the places `including` are always in."""
         found = sentences(document, self.legacy_splitting)
         scores = features(document, found).times(self.weights)
+        wanted = words or self.words * (max(1, found.lengths.sum()) / USUAL_WORDS) ** self.growth
+        if self.word_rates is not None:
+            scores = rescored([document[start:end] for start, end in found.spans], scores, self.word_rates, wanted)
         for at, (start, end) in enumerate(found.spans[:-1]):
             if _LEAD_IN.search(document, start, end):  # "We collect:" must not go without what it collects.
                 scores[at + 1] = max(scores[at + 1], np.nextafter(scores[at], np.inf))
         needed = [any(start < to and at < end for at, to in including) for start, end in found.spans]
-        usual = self.words * (max(1, found.lengths.sum()) / USUAL_WORDS) ** self.growth
-        return _best(found, np.where(needed, np.inf, scores), words or usual)
+        return _best(found, np.where(needed, np.inf, scores), wanted)
 
 
 def picked_by_reference(document: str, reference: str, legacy_splitting: bool = False) -> list[Span]:

@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
+from eros.data.expected_rouge import BUCKETS
 from eros.data.picking import FEATURES, Picker
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import DEFAULT_EXTRACTOR, parse_spec
 from eros.extraction.versioned import read_versioned, write_versioned
 from eros.model.heads.copy import COPY_HEADS
 
-FORMAT_VERSION = 4
-"""2 adds the picker; 3 its `legacy_splitting`, and term lists and functions as extractors; 4 the `guard`.
+FORMAT_VERSION = 5
+"""2 adds the picker; 3 its `legacy_splitting`, and term lists and functions as extractors; 4 the `guard`;
+5 the picker's `word_rates`.
 
 A model is written in the lowest version that holds it, so that as many releases as possible open it.
 """
@@ -37,11 +39,12 @@ class Settings:
     def write(self, folder: Path, guarded: bool = False) -> None:
         fields = dict(vars(self))
         if picker := fields.pop("picker"):
-            save_file({"weights": picker.weights}, folder / PICKER_FILE)
+            save_file(picker.arrays, folder / PICKER_FILE)
             fields["picker"] = {"words": picker.words, "growth": picker.growth}
             fields["picker"] |= {} if picker.legacy_splitting else {"legacy_splitting": False}
         kinds = {part.kind for part in parse_spec(self.extractor)}
         version = 4 if guarded or picker else 3 if kinds - {"spacy", "hf", "eepd"} else 1
+        version = 5 if picker and picker.word_rates is not None else version
         write_versioned(folder / SETTINGS_FILE, version, fields)
 
     @classmethod
@@ -51,7 +54,8 @@ class Settings:
             fields = read_versioned(path, FORMAT_VERSION)
             if picker := fields.get("picker"):
                 words, growth = float(picker["words"]), float(picker["growth"])
-                fields["picker"] = Picker(_picker_weights(folder), words, growth, picker.get("legacy_splitting", True))
+                weights, rates = _picker_arrays(folder)
+                fields["picker"] = Picker(weights, words, growth, picker.get("legacy_splitting", True), rates)
             settings = cls(**fields)
         except ErosError:
             raise
@@ -62,9 +66,11 @@ class Settings:
         return settings
 
 
-def _picker_weights(folder: Path) -> NDArray[np.float32]:
+def _picker_arrays(folder: Path) -> tuple[NDArray[np.float32], NDArray[np.float32] | None]:
     try:
-        return load_file(folder / PICKER_FILE)["weights"].reshape(FEATURES)
+        arrays = load_file(folder / PICKER_FILE)
+        rates = arrays["word_rates"].reshape(BUCKETS) if "word_rates" in arrays else None
+        return arrays["weights"].reshape(FEATURES), rates
     except (OSError, ValueError, KeyError, SafetensorError) as error:
         raise ErosError(
             f"{folder / PICKER_FILE}: it is missing or damaged ({error!r}). Copy the model folder again."

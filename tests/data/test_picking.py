@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from eros import ErosError, Report, Summarizer
 from eros.data.alignment import align_source
+from eros.data.expected_rouge import BUCKETS, rescored, word_codes
 from eros.data.picking import FEATURES, Features, Picker, picked_by_reference, sentences
 from eros.data.windows import Reading
 from eros.extraction.loading import load_extractor
@@ -91,6 +93,30 @@ def test_a_lead_in_is_never_picked_without_what_follows_it():
     document = "**We collect:**\n- your name\n- your photos"
     assert texts(document, earliest_first(2).pick(document)) == ["- your name"]
     assert texts(document, earliest_first(4).pick(document)) == ["**We collect:**", "- your name"]
+
+
+def test_a_sentence_gains_the_matches_that_it_is_expected_to_add():
+    # Each word has half of the document's 70%: a rate of 0.7 in two words. "b" has 30% of a usual rate of 1 too.
+    rates = np.zeros(BUCKETS, np.float32)
+    rates[word_codes("b")] = 1
+    assert rescored(["a", "b"], np.array([0.5, 0.5]), rates, 2) == pytest.approx(1.5 - np.exp([-0.7, -1.3]))
+    assert rescored(["a", "a"], np.array([0.5, 0.4]), rates, 2) == pytest.approx(
+        [1.5 - np.exp(-1.4), 1.4 - 2.4 * np.exp(-1.4)]
+    )
+
+
+def test_a_sentence_that_says_the_same_in_another_order_gives_way_to_a_new_one():
+    document, plain = "We sell names. Names we sell. They keep photos.", earliest_first(6)
+    plain = replace(plain, weights=plain.weights / 10)
+    assert texts(document, plain.pick(document))[1] == "Names we sell."
+    picker = replace(plain, word_rates=np.zeros(BUCKETS, np.float32))
+    assert texts(document, picker.pick(document)) == ["We sell names.", "They keep photos."]
+    assert picker.pick("?!") == [(0, 2)]
+
+
+def test_of_two_sentences_with_the_references_words_one_is_best_for_rouge():
+    parts = ["we sell names", "we sell names too", "it rains", "they keep photos"]
+    assert fitting.best_for_rouge(parts, np.ones(4), "we sell names and they keep photos").tolist() == [1, 0, 0, 1]
 
 
 def test_ridge_gives_the_closed_form():

@@ -1,0 +1,53 @@
+"""Rescores a picker's sentences by what each adds to the expected ROUGE-1 of those that go before it.
+
+A word's count in the unseen reference is taken to be Poisson. Like the features, all this is part of the stored format.
+"""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eros.rewards.rouge import stems
+
+BUCKETS = 2**16
+USUAL_SHARE = 0.3
+"""Of a word's rate, the part that comes from references at large. The rest comes from the likely sentences."""
+_MOST_COUNTED = 20
+
+
+def word_codes(text: str) -> list[int]:
+    return [zlib.crc32(stem.encode(errors="replace")) % BUCKETS for stem in stems(text)]
+
+
+def rescored(
+    texts: Sequence[str], scores: NDArray[np.floating], word_rates: NDArray[np.float32], words: float
+) -> NDArray[np.floating]:
+    """Each score plus the matches a word that its sentence adds, as the best are taken in turn up to `words`."""
+    counted = [Counter(word_codes(text)) for text in texts]
+    # An entry for each word of the document: its sentence, its code, and how many like it the sentence has had.
+    entries = [(at, code, n) for at, own in enumerate(counted) for code, count in own.items() for n in range(count)]
+    if not entries:
+        return scores
+    sentence, codes, earlier = np.array(entries).T
+    known, word = np.unique(codes, return_inverse=True)
+    lengths = np.bincount(sentence, minlength=len(texts)).clip(min=1)
+    drawn_on = scores.clip(0.02, 1)[sentence] ** 2
+    rates = (1 - USUAL_SHARE) * np.bincount(word, drawn_on) / drawn_on.sum() + USUAL_SHARE * word_rates[known]
+    matches, taken = _above(words * rates), np.zeros(len(known), int)
+    final, left = np.zeros(len(texts)), np.ones(len(texts), bool)
+    while left.any() and words > 0:
+        gains = np.bincount(sentence, matches[word, (taken[word] + earlier).clip(max=_MOST_COUNTED)], len(texts))
+        final[left] = (scores + gains / lengths)[left]
+        best = np.where(left, final, -np.inf).argmax()
+        taken += np.bincount(word[sentence == best], minlength=len(known))
+        left[best], words = False, words - lengths[best]
+    return final
+
+
+def _above(rates: NDArray[np.floating]) -> NDArray[np.floating]:
+    """P(N > k) for k from 0 to `_MOST_COUNTED`, with a row for each Poisson rate."""
+    factors = np.column_stack([np.exp(-rates), rates[:, None] / np.arange(1, _MOST_COUNTED + 1)])
+    return 1 - factors.cumprod(1).cumsum(1)
