@@ -24,6 +24,7 @@ from eros.data.entity_cache import cache_folder
 from eros.data.examples import examples_of
 from eros.data.tables import read_table
 from eros.extraction.errors import ErosError
+from eros.extraction.pretrained import fastest_dtype
 from eros.matmul import choose_matmul_backend
 from eros.process import as_command
 from eros.terminal import log
@@ -50,8 +51,9 @@ def main() -> None:
     job = SETTINGS | {"model": args.model, "threads": args.threads}
     job["rows"] = [{"document": example.document, "summary": example.summary} for example in examples]
     pythons, runs = {"eros": Path(sys.executable), "trl": trl_python(args.environment)}, dict[str, list[Any]]()
+    has_bf16 = fastest_dtype(torch.device("cpu")) == torch.bfloat16
     for _ in range(args.turns):
-        for case, sides in CASES.items():
+        for case, sides in (CASES | ({"bf16": ("eros",)} if has_bf16 else {})).items():
             for side in sides:
                 runs.setdefault(f"{side}_{case}", []).append(run(pythons[side], side, job | {"case": case}))
                 log.info(f"{side}, {case}: {runs[f'{side}_{case}'][-1]['seconds']:.1f} s")

@@ -44,6 +44,7 @@ def main(job: dict[str, Any], folder: str) -> None:
         temperature=1.0,
         freeze_encoder=job["case"] == "frozen_encoder",
         use_peft=job["case"] == "lora",
+        bf16=job["case"] == "bf16",
         save_strategy="no",
         use_cpu=True,
     )

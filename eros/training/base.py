@@ -24,7 +24,7 @@ from transformers.integrations import WandbCallback
 from eros import distributed
 from eros.evaluation.metrics import Scores
 from eros.extraction.errors import ErosError, first_line
-from eros.extraction.pretrained import fastest_dtype, set_kernels
+from eros.extraction.pretrained import set_kernels
 from eros.model.folder import CARD_FILE, CONFIG_FILE, RUN_FILES, VALUE_HEAD_FILE, refuse_foreign
 from eros.stopping import Signals
 from eros.training import checkpoints, hub, records
@@ -34,6 +34,7 @@ from eros.training.engines.selection import create_engine
 from eros.training.inputs import Rows, check_trackers, read_tables, resolve_validation
 from eros.training.launcher import check_launch
 from eros.training.optimizer import parameter_groups
+from eros.training.precision import settled
 from eros.training.run_folder import check_output_dir
 from eros.training.strict import StrictTrainer, refuse_arguments
 from eros.training.wandb_model import WandbFolderCallback
@@ -70,8 +71,6 @@ class BaseTrainer(StrictTrainer):
             args.model_name_or_path = getattr(model, "backbone", model).config.name_or_path or "a model in memory"
         # The engine does the mixing, so the Accelerator that `Trainer` makes must not.
         self._precision, args.mixed_precision = args.mixed_precision, "no"
-        if args.bf16_if_supported and self._precision == "no" and fastest_dtype(args.device) == torch.bfloat16:
-            self._precision = "bf16"
         check_launch(args.optim.value, self._precision)
         distributed.connect(args.ddp_timeout)
         args._n_gpu = min(args.n_gpu, 1)  # Or Trainer would spread a batch over every GPU, by DataParallel.
@@ -96,6 +95,7 @@ class BaseTrainer(StrictTrainer):
         if self.args.activation_checkpointing:
             pretrained.activation_checkpointing_enable()
         set_kernels(trained.to(self.args.device), self.args.use_kernels)
+        self._precision = settled(self.args, self._precision, pretrained.config)
         self._engine = create_engine(trained, pretrained.config, self.args, self._precision)
 
     def __init__(

@@ -17,7 +17,7 @@ from eros.training.launcher import take_over
 INHERITED = (
     "max_steps num_train_epochs per_device_train_batch_size per_device_eval_batch_size "
     "gradient_accumulation_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps optim optim_args weight_decay "
-    "adam_beta1 adam_beta2 adam_epsilon max_grad_norm bf16 fp16 tf32 use_cpu activation_checkpointing "
+    "adam_beta1 adam_beta2 adam_epsilon max_grad_norm fp16 tf32 use_cpu activation_checkpointing "
     "gradient_checkpointing seed full_determinism logging_strategy logging_first_step disable_tqdm run_name "
     "project save_strategy save_steps save_total_limit save_only_model eval_on_start greater_is_better "
     "ddp_timeout"
@@ -44,7 +44,7 @@ class RunConfig(Seq2SeqTrainingArguments):
 
     DEFAULT_LEARNING_RATE: ClassVar[float]
     HEAD_LEARNING_RATE_CAP: ClassVar[float]
-    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {}
+    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {"bf16": False, "bf16_if_supported": False}
     """Of options that are None until `__post_init__`, so that `is_set` can tell a wish for the default."""
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ()
     """Those whose own options a chat model's run takes too."""
@@ -66,7 +66,10 @@ class RunConfig(Seq2SeqTrainingArguments):
     lora_dropout: float = option(0.05, "LoRA's dropout. PPO switches all dropout off.")
     lora_target_modules: list[str] | None = option(None, "Default: every linear layer but the output layer.")
     use_rslora: bool = option(False, "Scale LoRA by alpha / sqrt(r).")
-    bf16_if_supported: bool = option(False, "Use bf16 if the processor or GPU has it, and otherwise fp32.")
+    bf16: bool = option(None, "Mixed precision in bf16. False is fp32, whatever the processor.")
+    bf16_if_supported: bool = option(
+        None, "Use bf16 if the processor or GPU has it, and otherwise fp32. Default: in a command, on a CPU."
+    )
     use_kernels: bool = option(False, "Let transformers download and run kernels from the Hub, on a GPU.")
     learning_rate: float | None = option(None, "Default: 5e-5, or 1e-5 in PPO; ten times that with use_peft.")
     head_learning_rate: float | None = option(

@@ -16,6 +16,7 @@ from eros.matmul import choose_matmul_backend
 from eros.process import as_command, quiet_libraries
 from eros.training.config import RunConfig
 from eros.training.parsing import parse_config
+from eros.training.precision import leave_open
 from eros.training.run_folder import plan_start
 
 
@@ -29,7 +30,8 @@ def launch(
         choose_matmul_backend()
         args = parse_config(config, sys.argv[1:] if argv is None else argv, program)
         # `train` checks this too, but only after the data has been prepared.
-        plan_start(args, args.resume_from_checkpoint)
+        checkpoint, _ = plan_start(args, args.resume_from_checkpoint)
+        leave_open(args, checkpoint)
         trainer(args=args).train()
         distributed.disconnect()
 

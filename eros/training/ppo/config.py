@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from eros.extraction.errors import ErosError
 from eros.limits import at_least, between, one_of, positive
-from eros.training.config import option
+from eros.training.config import RunConfig, option
 from eros.training.summarizer_config import SummarizerConfig
 
 
@@ -16,7 +16,11 @@ class PPOConfig(SummarizerConfig):
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 1e-5
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-4
-    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {"advantage_estimator": "gae", "num_generations": 4}
+    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {
+        **RunConfig.LATE_DEFAULTS,
+        "advantage_estimator": "gae",
+        "num_generations": 4,
+    }
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("GRPOConfig", "RLOOConfig")
 
     model_name_or_path: str = option("runs/sft", "The output_dir of stage one, or a plain Hub model.")

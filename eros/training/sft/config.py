@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from eros.limits import at_least, between, one_of
 from eros.model.heads.copy import COPY_HEADS
-from eros.training.config import option
+from eros.training.config import RunConfig, option
 from eros.training.summarizer_config import SummarizerConfig
 
 
@@ -16,7 +16,7 @@ class SFTConfig(SummarizerConfig):
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 5e-5
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
-    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {"copy_head": "mixture"}
+    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {**RunConfig.LATE_DEFAULTS, "copy_head": "mixture"}
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("SFTConfig",)
 
     output_dir: str = option("runs/sft", "Where the model, its checkpoints and its logs go.")

@@ -1,0 +1,85 @@
+"""Where a PPO step in bf16 parts from one in fp32: in its arithmetic, or in what it samples.
+
+    python benchmarks/precision.py xsum/validation.jsonl
+
+Both sample from one model with the same random numbers. Gradients are those of the step's first update.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+
+from eros import PPOConfig, PPOTrainer
+from eros.matmul import choose_matmul_backend
+from eros.process import as_command, quiet_libraries
+from eros.training.ppo.trajectory import Trajectory
+
+DOCUMENTS, GROUP = 16, 4
+
+
+def rollouts(trainer: PPOTrainer, seed: int) -> Trajectory:
+    trajectory, samples, _ = trainer._sample(trainer.train_dataset[:DOCUMENTS], torch.Generator().manual_seed(seed))
+    return trainer._with_advantages(trajectory, samples)
+
+
+def gradient(trainer: PPOTrainer, trajectory: Trajectory) -> tuple[Tensor, Tensor]:
+    """Of the policy's loss; and each action's |log ratio|, which should be 0."""
+    trainer.model.zero_grad()
+    sources, about = trainer._sources(trainer.train_dataset[:DOCUMENTS], torch.arange(DOCUMENTS * GROUP) // GROUP)
+    log_ratio = trainer._engine.module(sources, trajectory.actions, about)[0] - trajectory.log_probs
+    (log_ratio.exp() * trajectory.advantages).sum().backward()
+    parts = [weights.grad.flatten() for weights in trainer.model.parameters() if weights.grad is not None]
+    return torch.cat(parts).double(), log_ratio.detach()[trajectory.mask].abs()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--model", default="google/flan-t5-base")
+    args = parser.parse_args()
+    quiet_libraries()
+    choose_matmul_backend()
+
+    def trainer(bf16: bool) -> PPOTrainer:
+        config = PPOConfig(
+            output_dir=folder,
+            train_file=str(args.file),
+            bf16=bf16,
+            bf16_if_supported=False,
+            use_cpu=True,
+            freeze_encoder=True,
+            max_source_length=256,
+            max_target_length=32,
+            num_generations=GROUP,
+            advantage_estimator="rloo",
+        )
+        return PPOTrainer(args.model, ["rouge_l"], config)
+
+    with tempfile.TemporaryDirectory() as folder:
+        full, half = trainer(False), trainer(True)
+    first, again, rounded = rollouts(full, 0), rollouts(full, 1), rollouts(half, 0)
+    (exact, exact_ratios), (own, ratios) = gradient(full, first), gradient(half, rounded)
+    others = {
+        "bf16, on fp32's samples": gradient(half, first)[0],
+        "bf16, on its own samples": own,
+        "fp32, with another seed": gradient(full, again)[0],
+    }
+    pairs = zip(first.actions.tolist(), rounded.actions.tolist(), strict=True)
+    figures = {
+        "samples that are the same": sum(all(map(int.__eq__, one, other)) for one, other in pairs),
+        "samples": DOCUMENTS * GROUP,
+        "largest |log ratio|": {"fp32": exact_ratios.max().item(), "bf16": ratios.max().item()},
+        "mean |log ratio|": {"fp32": exact_ratios.mean().item(), "bf16": ratios.mean().item()},
+        "cosine with fp32's gradient": {name: cosine_similarity(exact, g, dim=0).item() for name, g in others.items()},
+    }
+    print(json.dumps(figures, indent=2))
+
+
+if __name__ == "__main__":
+    with as_command():
+        main()
