@@ -12,7 +12,6 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cosine_similarity
 
 from eros import PPOConfig, PPOTrainer
 from eros.matmul import choose_matmul_backend
@@ -28,13 +27,16 @@ def rollouts(trainer: PPOTrainer, seed: int) -> Trajectory:
 
 
 def gradient(trainer: PPOTrainer, trajectory: Trajectory) -> tuple[Tensor, Tensor]:
-    """Of the policy's loss; and each action's |log ratio|, which should be 0."""
+    """Of the policy's loss, at length 1; and each action's |log ratio|, which should be 0."""
     trainer.model.zero_grad()
-    sources, about = trainer._sources(trainer.train_dataset[:DOCUMENTS], torch.arange(DOCUMENTS * GROUP) // GROUP)
-    log_ratio = trainer._engine.module(sources, trajectory.actions, about)[0] - trajectory.log_probs
-    (log_ratio.exp() * trajectory.advantages).sum().backward()
-    parts = [weights.grad.flatten() for weights in trainer.model.parameters() if weights.grad is not None]
-    return torch.cat(parts).double(), log_ratio.detach()[trajectory.mask].abs()
+    log_ratios = []
+    for rows in torch.arange(DOCUMENTS * GROUP).split(2 * GROUP):
+        part, (sources, about) = trajectory[rows], trainer._sources(trainer.train_dataset[:DOCUMENTS], rows // GROUP)
+        log_ratio = trainer._engine.module(sources, part.actions, about)[0] - part.log_probs
+        (log_ratio.exp() * part.advantages).sum().backward()
+        log_ratios.append(log_ratio.detach()[part.mask].abs())
+    whole = torch.cat([weights.grad.flatten() for weights in trainer.model.parameters() if weights.grad is not None])
+    return whole / whole.square().sum().sqrt(), torch.cat(log_ratios)
 
 
 def main() -> None:
@@ -75,7 +77,7 @@ def main() -> None:
         "samples": DOCUMENTS * GROUP,
         "largest |log ratio|": {"fp32": exact_ratios.max().item(), "bf16": ratios.max().item()},
         "mean |log ratio|": {"fp32": exact_ratios.mean().item(), "bf16": ratios.mean().item()},
-        "cosine with fp32's gradient": {name: cosine_similarity(exact, g, dim=0).item() for name, g in others.items()},
+        "cosine with fp32's gradient": {name: (exact * g).sum().item() for name, g in others.items()},
     }
     print(json.dumps(figures, indent=2))
 
