@@ -2,9 +2,10 @@
 
     python benchmarks/ppo_speed.py --data xsum/train.jsonl --json
 
-Both get the same model, rows, lengths, reward, epochs, minibatch, threads and trained weights, in fp32. The end token
-is suppressed, so that every summary has the full length. A step is sampling, rewarding and updating, with no encoder
-states kept from before. The two take turns, each in a new process, whose second step is timed. The fastest turn counts.
+Both get the same model, rows, lengths, reward, epochs, minibatch, threads and trained weights, in fp32. Each row gets
+one summary, of the full length, since the end token is suppressed. A step is sampling, rewarding and updating, with no
+encoder states kept from before. The two take turns, each in a new process, whose second step is timed. The fastest turn
+counts.
 """
 
 import argparse

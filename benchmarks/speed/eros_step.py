@@ -36,6 +36,7 @@ def main(job: dict[str, Any], folder: str) -> None:
         output_dir=f"{folder}/run",
         max_steps=2,
         per_device_train_batch_size=len(rows),
+        num_generations=1,
         num_ppo_epochs=job["epochs"],
         num_mini_batches=len(rows) // job["minibatch"],
         learning_rate=job["learning_rate"],
@@ -54,7 +55,7 @@ def main(job: dict[str, Any], folder: str) -> None:
         "seconds": watch.seconds,
         "peak_gb": watch.peak / 1e6,
         "source_tokens": [len(row.source.ids) for row in trainer.train_dataset],
-        "actions": round(trainer.state.log_history[0]["completions/mean_length"] * len(rows)),
+        "actions": round(trainer.state.log_history[0]["completions/mean_length"] * len(trainer._last_samples)),
         "trained_weights": sum(w.numel() for group in trainer.optimizer.param_groups for w in group["params"]),
     }
     print(json.dumps(result))

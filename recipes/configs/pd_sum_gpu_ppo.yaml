@@ -16,6 +16,7 @@ learning_rate: 5.41e-6
 kl_coef: 0.1
 gamma: 0.99
 per_device_train_batch_size: 8
+num_generations: 1
 num_ppo_epochs: 4
 
 gradient_accumulation_steps: 8
