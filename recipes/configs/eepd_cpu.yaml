@@ -8,6 +8,7 @@ freeze_embeddings: true
 
 # Three sentences in four have no entity. Each epoch takes the next part of them.
 empty_sentence_share: 0.25
+class_weight_power: 0.5
 num_train_epochs: 4
 per_device_train_batch_size: 16
 learning_rate: 6.0e-5
