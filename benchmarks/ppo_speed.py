@@ -53,8 +53,9 @@ def main() -> None:
     job["rows"] = [{"document": example.document, "summary": example.summary} for example in examples]
     pythons, runs = {"eros": Path(sys.executable), "trl": trl_python(args.environment)}, dict[str, list[Any]]()
     has_bf16 = fastest_dtype(torch.device("cpu")) == torch.bfloat16
+    cases = CASES | {"bf16": ("eros",)} if has_bf16 else CASES
     for _ in range(args.turns):
-        for case, sides in (CASES | ({"bf16": ("eros",)} if has_bf16 else {})).items():
+        for case, sides in cases.items():
             for side in sides:
                 runs.setdefault(f"{side}_{case}", []).append(run(pythons[side], side, job | {"case": case}))
                 log.info(f"{side}, {case}: {runs[f'{side}_{case}'][-1]['seconds']:.1f} s")

@@ -60,12 +60,13 @@ class Examples:
         }
         self._id_column = columns.find("id", table.header, table.source, required=False)
         self._skipped: dict[int, str] = {}
-        content, skipped = hashlib.sha256(), self._skipped
+        content = hashlib.sha256()
         for number, place, row in self.rows():
-            if texts := self._texts(row, self._origin(place, row)[1]):
-                content.update(f"{texts.get('document') or ''}\0{texts.get('summary')}\0".encode())
+            if (texts := self._texts(row, self._origin(place, row)[1])) is None:
+                self._skipped[number] = place
             else:
-                skipped[number] = place
+                content.update(f"{texts.get('document') or ''}\0{texts.get('summary')}\0".encode())
+        skipped = list(self._skipped.values())
         self._count, self.fingerprint = table.count - len(skipped), content.hexdigest()[:16]
         self._warn_of_a_longer_column()
         if not self._count:
@@ -73,8 +74,9 @@ class Examples:
                 f"{table.source}: no usable rows; each has a blank cell in {', '.join(self._names.values())}."
             )
         if skipped:
-            places = some(list(skipped.values()))
-            log.warning(f"{table.source}: skipped {len(skipped)} of {table.count} rows with a blank cell ({places}).")
+            log.warning(
+                f"{table.source}: skipped {len(skipped)} of {table.count} rows with a blank cell ({some(skipped)})."
+            )
 
     def _warn_of_a_longer_column(self) -> None:
         """A usual name can mislead: `source` may hold a newspaper's name."""
@@ -114,8 +116,7 @@ class Examples:
 
     def _texts(self, row: Row, origin: str) -> dict[str, Any] | None:
         """The fields of its example, or None if it is to be skipped."""
-        texts: dict[str, Any] = {"references": ()}
-        blank = []
+        texts, blank = dict[str, Any](), []
         for role, name in self._names.items():
             listed = cell_texts(row.get(name), origin, name)
             text = texts[role] = self._one(role, listed, origin)
@@ -123,7 +124,8 @@ class Examples:
                 texts["references"] = tuple(listed)
             if text is None or (not text.strip() and role != "prediction"):
                 texts[role] = None
-                blank += [name] * (role not in self._optional)
+                if role not in self._optional:
+                    blank.append(name)
         if blank and not self._skip:
             raise ErosError(f"{origin}: the column {blank[0]!r} is blank. Fill it in, or pass --skip_blank_rows.")
         return None if blank else texts
