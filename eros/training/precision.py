@@ -11,7 +11,7 @@ from eros.terminal import log
 from eros.training.records import stored_option
 
 MIN_WIDTH = 768
-"""The width of bart-base and flan-t5-base. Narrower models have not been tried in bf16."""
+"""The width of bart-base and flan-t5-base. Narrower models have not been timed in bf16."""
 
 
 def leave_open(args: Any, checkpoint: Path | None) -> None:
