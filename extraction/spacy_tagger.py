@@ -8,6 +8,7 @@ from spacy.language import Language
 
 from eros.extraction.entity import Extractor, folder_stamp
 from eros.extraction.errors import ErosError, first_line
+from eros.extraction.speakers import with_speakers
 
 _NOT_READ_BY_NER = {"tagger", "morphologizer", "parser", "senter", "attribute_ruler", "lemmatizer"}
 _RULE = re.compile(r"(?:[^\w\s]|_){20,}")
@@ -35,12 +36,13 @@ class SpacyTagger(Extractor):
         taggers = [pipe for name, pipe in self.nlp.pipeline if "doc.ents" in self.nlp.get_pipe_meta(name).assigns]
         self.labels = {label for pipe in taggers for label in getattr(pipe, "labels", ())}
         self.languages = {str(self.nlp.lang)} - {"xx"}  # That is spaCy's code for several.
-        self.fingerprint = f"{self.spec} {self.nlp.meta['version']} {spacy.about.__version__} {folder_stamp(name)}"
+        self.fingerprint = f"{self.spec} {self.nlp.meta['version']} {spacy.about.__version__} {folder_stamp(name)} 2"
 
     def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:
         blanked = (_RULE.sub(lambda rule: " " * len(rule[0]), piece) for piece in pieces)
         for doc in self.nlp.pipe(blanked, batch_size=8):
-            yield [(span.start_char, span.end_char, span.label_) for span in doc.ents]
+            spans = [(span.start_char, span.end_char, span.label_) for span in doc.ents]
+            yield with_speakers(doc.text, spans) if "PERSON" in self.labels else spans
 
 
 def _disable_unused(nlp: Language) -> None:
