@@ -20,6 +20,7 @@ _NAME_AFTER = regex.compile(r" \p{Lu}")
 _NAME_BEFORE = regex.compile(
     r"(?<=\b(?!(?:Mr|Mrs|Ms|Miss|Dr|Prof|Sir|Lord|President|And|But|When|If|As) )\p{Lu}\p{Ll}+ )"
 )
+_SENTENCE_START = regex.compile(r"""(?<=(?:^|[\p{Sentence_Terminal}\n])[\s"“”]*)""")
 _INNER_STOP = regex.compile(r"\p{Sentence_Terminal}\s|\p{L}\p{Sentence_Terminal}\p{L}|\n")
 _NAME_LABELS = {*_PERSON_LABELS, "GPE", "LOC", "ORG"}
 _ALSO_ORDINARY = {"us", "may", "march", "august"}
@@ -87,6 +88,24 @@ def supports(text: str, entity: Entity) -> bool:
     return locate(entity, text) is not None
 
 
+def shorter_name(entity: Entity, text: str) -> str | None:
+    """The longest end or start of a name that `text` has as a name of its own: "Murray" of "Andy Murray".
+
+    Only people and organizations have one. "Ireland" is no shorter name for "Northern Ireland".
+    """
+    parts = entity.text.split()
+    is_person = entity.label in _PERSON_LABELS
+    if not (is_person or entity.label == "ORG") or not all(part[0].isupper() or is_person for part in parts):
+        return None
+    for count in range(len(parts) - 1, 0, -1):
+        # One "Ben" may be anybody. A text that calls someone by a first name does so again.
+        for name, least in ((" ".join(parts[-count:]), 1), (" ".join(parts[:count]), 2 if is_person else 1)):
+            mentions = sum(_is_whole_name(text, *place, is_person) for place in exact_places(name, text))
+            if name[0].isupper() and mentions >= least:
+                return name
+    return None
+
+
 def exact_places(entity: str, text: str) -> Iterator[tuple[int, int]]:
     """Every place where `text` has exactly these characters, as whole words."""
     start = text.find(entity) if entity else -1
@@ -134,6 +153,13 @@ def _name_in_halves(key: Words, text: str) -> tuple[int, int] | None:
         _NAME_BEFORE.match(text, start) for start, _ in last
     )
     return last[0] if first and last and not taken else None
+
+
+def _is_whole_name(text: str, start: int, end: int, is_person: bool) -> bool:
+    """At the start of a sentence a capital proves nothing: "Police" is not short for "Kent Police"."""
+    if _NAME_AFTER.match(text, end) or _NAME_BEFORE.match(text, start) or text[end : end + 1] == "-":
+        return False
+    return is_person or not _SENTENCE_START.match(text, start)
 
 
 def _inside_word(text: str, at: int) -> bool:

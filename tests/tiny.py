@@ -29,7 +29,7 @@ from transformers import (
 
 from eros.data.batches import SourceBatch, TargetBatch
 from eros.data.examples import Example
-from eros.data.preparation import label, prepare
+from eros.data.preparation import Labeling, label, prepare
 from eros.extraction.entity import folder_stamp
 from eros.extraction.loading import load_extractor
 from eros.model.loading import load_model, set_extractor
@@ -160,9 +160,10 @@ def prepared(model, rows):
     return prepare(examples, extractor, model.vocabulary, model.reading, tag_sources=model.head is not None)
 
 
-def batches(model, rows):
+def batches(model, rows, copies=True):
     ready = prepared(model, rows)
-    return SourceBatch.of([row.source for row in ready]), TargetBatch.of(label(ready, model.vocabulary, 100))
+    targets = label(ready, model.vocabulary, Labeling(100, copies), model.settings.extractor)
+    return SourceBatch.of([row.source for row in ready]), TargetBatch.of(targets)
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ from eros.cli.checking import load_checker
 from eros.cli.printing import emit_figures
 from eros.cli.reading import check_outputs, columns_of, open_table
 from eros.data.examples import examples_of
-from eros.data.preparation import label, prepare
+from eros.data.preparation import Labeling, label, prepare
 from eros.data.tables import writable_format, write_table
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.data_table import describe, supported_references, supported_rows
@@ -30,7 +30,8 @@ def stats(args: Namespace) -> None:
     targets = None
     if examples[0].summary is not None:
         limits["max_target_length"] = args.max_target_length or model.reading.window
-        targets = label(rows, model.vocabulary, model.actions_within(limits["max_target_length"]))
+        labeling = Labeling(model.actions_within(limits["max_target_length"]))
+        targets = label(rows, model.vocabulary, labeling, extractor.spec)
     emit_figures({**describe(rows, targets, args.matching), **limits}, args.json)
 
 

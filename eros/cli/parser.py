@@ -93,9 +93,8 @@ def build_parser() -> ArgumentParser:
     command.add_argument("model", type=Path, metavar="DIR", help="a model trained with use_peft")
     command.add_argument("out", type=Path, metavar="OUT", help="a new folder")
 
-    command = _command(commands, "export", "convert a model for --backend ctranslate2", "merge")
-    command.set_defaults(run=("merge", "export"))
-    command.add_argument("model", metavar="DIR", help="a model without a copy head: a folder, or a Hub name")
+    command = _command(commands, "export", "write a model for transformers and CTranslate2, without eros", "export")
+    command.add_argument("model", metavar="DIR", help="a folder, or a Hub name")
     command.add_argument("out", type=Path, metavar="OUT", help="a new folder")
 
     command = _command(commands, "push", "upload a trained model or extractor to the Hugging Face Hub", "push")

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from eros.data.chat import ChatVocabulary
 from eros.data.passages import choose_passages
 from eros.data.picking import text_at
+from eros.data.repair import Repair
 from eros.data.vocabulary import Vocabulary, space_after
 from eros.data.windows import Reading, window_ends
 from eros.extraction.entity import Entity
@@ -31,10 +32,8 @@ class Candidate:
     """Its first mention."""
     positions: list[int]
     """The source tokens of all its mentions."""
-    tokens: list[int]
-    """Its spelling after a space."""
-    bare_first_token: int
-    """Its first token where no space comes before it."""
+    spellings: list[list[int]]
+    """Its tokens after a space, and where no space comes before it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +69,9 @@ class Target:
     """For each of the source's candidates, whether the reference has it."""
     tokens_cut: int
     mentions_cut: int
+    masked: list[Span] = field(default_factory=list)
+    """The runs of actions that take no loss."""
+    repairs: list[Repair] = field(default_factory=list)
 
 
 class _Offsets:
@@ -148,10 +150,7 @@ def _align(vocabulary: Vocabulary, document: str, entities: Sequence[Entity], re
         if first < last <= room and supports(document, whole_value(entity, document)):
             positions = (at + len(opening) + added * bisect_right(ends, at) for at in range(first, last))
             mentions.setdefault(entity.text, (entity, []))[1].extend(positions)
-    candidates = [
-        Candidate(entity, positions, vocabulary.tokenize(" " + name)[0], vocabulary.tokenize(name)[0][0])
-        for name, (entity, positions) in mentions.items()
-    ]
+    candidates = [Candidate(entity, places, vocabulary.spellings(name)) for name, (entity, places) in mentions.items()]
     return Source(
         ids=np.concatenate(windows, dtype=np.int32),
         windows=list(map(len, windows)),
@@ -189,15 +188,21 @@ def _first_tokens(vocabulary: Vocabulary, text: str, least: int) -> tuple[list[i
 
 
 def align_target(
-    vocabulary: Vocabulary, reference: str, entities: Sequence[Entity], source: Source, max_actions: int
+    vocabulary: Vocabulary,
+    reference: str,
+    entities: Sequence[Entity],
+    source: Source,
+    max_actions: int,
+    label_copies: bool = True,
+    masked: Sequence[Entity] = (),
 ) -> Target:
-    """Label the reference, with one copy wherever it has a candidate's exact text.
+    """Label the reference with its tokens; with `label_copies`, with one copy wherever it has a candidate's exact text.
 
-    `entities` are the reference's entities that the penalty covers. A reference that is cut gets no end token,
-    so that the model does not learn to stop in mid-sentence.
+    `entities` are the reference's entities that the penalty covers, and `masked` those that take no loss. A reference
+    that is cut gets no end token, so that the model does not learn to stop in mid-sentence.
     """
     ids, spans = vocabulary.tokenize(reference)
-    copies = _copy_labels(vocabulary, reference, ids, _Offsets(spans), source.names)
+    copies = _copy_labels(vocabulary, reference, ids, _Offsets(spans), source.names if label_copies else [])
     actions, action_spans, at = [], [], 0
     while at < len(ids):
         action, following = copies.get(at, (ids[at], at + 1))
@@ -219,6 +224,7 @@ def align_target(
         relevant=[supports(reference, candidate.entity) for candidate in source.candidates],
         tokens_cut=max(0, len(actions) - max_actions),
         mentions_cut=sum(offsets.covering(e.start, e.end)[1] > max_actions for e in entities),
+        masked=[offsets.covering(entity.start, entity.end) for entity in masked],
     )
 
 

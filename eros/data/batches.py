@@ -34,24 +34,25 @@ class SourceBatch(Tensors):
     """[B, M]: the source position of every token of every mention."""
     mention_slots: Tensor
     """[B, M]: the candidate that each of those belongs to."""
-    entity_tokens: Tensor
-    """[B, E, L]: each candidate's spelling. E is at least 1, so that a batch has the same form with no entities."""
-    bare_first_tokens: Tensor
-    """[B, E]"""
+    spellings: Tensor
+    """[B, E, 2, L]: each candidate's tokens, with and without a space before it. They stay on the host.
+
+    E is at least 1, so that a batch has the same form with no entities.
+    """
 
     def to(self, device: torch.device | str, **kwargs: Any) -> Self:
-        return replace(super().to(device, **kwargs), windows=self.windows)
+        return replace(super().to(device, **kwargs), windows=self.windows, spellings=self.spellings)
 
     @classmethod
     def of(cls, sources: Sequence[Source]) -> Self:
         candidates = [source.candidates for source in sources]
+        forms = [[form for c in row for form in c.spellings] or [[], []] for row in candidates]
         return cls(
             ids=padded([source.ids for source in sources]),
             windows=padded([source.windows for source in sources]),
             mention_positions=padded([[at for c in row for at in c.positions] for row in candidates]),
             mention_slots=padded([[j for j, c in enumerate(row) for _ in c.positions] for row in candidates]),
-            entity_tokens=padded_twice([[c.tokens for c in row] for row in candidates]),
-            bare_first_tokens=padded([[c.bare_first_token for c in row] for row in candidates]),
+            spellings=padded_twice(forms).unflatten(1, (-1, 2)),
         )
 
 
@@ -59,6 +60,8 @@ class SourceBatch(Tensors):
 class TargetBatch(Tensors):
     actions: Tensor
     """[B, T]"""
+    trained: Tensor
+    """[B, T]: False at padding, and at an action that takes no loss."""
     place_starts: Tensor
     """[B, K, P]: the first action of each place of each of the penalty's entities."""
     place_ends: Tensor
@@ -68,8 +71,14 @@ class TargetBatch(Tensors):
 
     @classmethod
     def of(cls, targets: Sequence[Target]) -> Self:
+        actions = padded([target.actions for target in targets])
+        trained = actions != PAD
+        for row, target in zip(trained, targets, strict=True):
+            for start, end in target.masked:
+                row[start:end] = False
         return cls(
-            actions=padded([target.actions for target in targets]),
+            actions=actions,
+            trained=trained,
             place_starts=padded_twice([[[start for start, _ in runs] for runs in t.places] for t in targets]),
             place_ends=padded_twice([[[end for _, end in runs] for runs in t.places] for t in targets]),
             relevant=padded([target.relevant for target in targets]),

@@ -10,6 +10,7 @@ from eros.data.alignment import Source, Target, align_source, align_target
 from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
 from eros.data.picking import picked_by_reference
+from eros.data.repair import Repaired, repair
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
 from eros.extraction.entity import Entity, Extractor
@@ -59,18 +60,34 @@ def prepare(
     return rows
 
 
-def label(
-    rows: Sequence[Prepared], vocabulary: Vocabulary, max_actions: int, supported_only: bool = True
-) -> list[Target]:
-    """With `supported_only`, the penalty leaves out entities that the part of the source which is read lacks."""
+@dataclass(frozen=True)
+class Labeling:
+    """How references become targets."""
+
+    max_actions: int
+    copies: bool = False
+    """Whether a source's entity is one label. A model that sums over the ways to write it takes tokens alone."""
+    supported_only: bool = True
+    """Whether the penalty leaves out the entities that the source lacks."""
+    repair: bool = False
+
+
+def label(rows: Sequence[Prepared], vocabulary: Vocabulary, labeling: Labeling, extractor_spec: str) -> list[Target]:
+    """What the source supports is judged by the part of it that the model reads."""
     targets = []
     for row in each(rows, "Labeling"):
         read = row.source.text(row.example.document)
-        entities = [entity for entity in row.reference_entities if not supported_only or supports(read, entity)]
-        reference = row.example.summary or ""
+        reference, entities = row.example.summary or "", row.reference_entities
         if "\n" in reference and "\n" not in vocabulary.text_of(vocabulary.tokenize("a\na")[0]):
             reference, entities = _with_stops(reference, entities)
-        targets.append(align_target(vocabulary, reference, entities, row.source, max_actions))
+        mended = Repaired(reference, entities)
+        if labeling.repair:
+            mended = repair(reference, entities, read, extractor_spec)
+        penalized = [entity for entity in mended.entities if not labeling.supported_only or supports(read, entity)]
+        target = align_target(
+            vocabulary, mended.text, penalized, row.source, labeling.max_actions, labeling.copies, mended.masked
+        )
+        targets.append(replace(target, repairs=mended.repairs))
     return targets
 
 

@@ -13,7 +13,8 @@ from datasets import Dataset, Features, List, Value
 
 from eros.data.alignment import Candidate, Source, Target
 from eros.data.examples import Example, Examples
-from eros.data.preparation import Prepared, Truncation, label, prepare
+from eros.data.preparation import Labeling, Prepared, Truncation, label, prepare
+from eros.data.repair import Repair
 from eros.data.shard_cache import Batch, cached_map
 from eros.data.tagging_ahead import TaggingAhead
 from eros.data.vocabulary import Vocabulary
@@ -22,10 +23,11 @@ from eros.extraction.entity import Entity, Extractor
 
 _INT, _TEXT = Value("int32"), Value("large_string")
 _ENTITY = {"text": _TEXT, "label": _TEXT, "start": _INT, "end": _INT}
-_CANDIDATE = {"entity": _ENTITY, "positions": List(_INT), "tokens": List(_INT), "bare_first_token": _INT}
+_CANDIDATE = {"entity": _ENTITY, "positions": List(_INT), "spellings": List(List(_INT))}
 _CUT = {"tokens_cut": _INT, "mentions_cut": _INT}
 _SOURCE = {"ids": List(_INT), "windows": List(_INT), "candidates": List(_CANDIDATE), "read": List(List(_INT)), **_CUT}
 _TARGET = {"actions": List(_INT), "places": List(List(List(_INT))), "relevant": List(Value("bool")), **_CUT}
+_TARGET |= {"masked": List(List(_INT)), "repairs": List(dict.fromkeys(["kind", "before", "after"], _TEXT))}
 # `id` and `origin` are JSON: an id can be a number, and a file's name need not be valid Unicode.
 FEATURES = Features(
     {
@@ -62,15 +64,25 @@ class PreparedDataset(Sequence[Prepared]):
             [Entity(**entity) for entity in row["source_entities"]],
             [Entity(**entity) for entity in row["reference_entities"]],
             Source(**source | {"ids": np.array(source["ids"], np.int32), "read": list(map(tuple, source["read"]))}),
-            target and Target(**target | {"places": [list(map(tuple, runs)) for runs in target["places"]]}),
+            target and _target(target),
         )
+
+    def repairs(self) -> Iterator[tuple[str, list[Repair]]]:
+        """Each row's origin, and what was repaired in its reference."""
+        for origin, repairs in self._columns("target.repairs"):
+            yield origin, [Repair(**repair) for repair in repairs]
 
     def truncation(self, part: str, truncation: Truncation) -> Truncation:
         """Count in `truncation` what is cut of `part`, which is `source` or `target`."""
-        table = self.dataset.with_format("arrow").select_columns(["origin", part])[:].flatten()
-        for row in zip(*(table[name].to_pylist() for name in ("origin", *(f"{part}.{n}" for n in _CUT))), strict=True):
-            truncation.count(json.loads(row[0]), *row[1:])
+        for row in self._columns(*(f"{part}.{name}" for name in _CUT)):
+            truncation.count(*row)
         return truncation
+
+    def _columns(self, *names: str) -> Iterator[tuple[Any, ...]]:
+        """Each row's origin and those fields, without building the rest of the row."""
+        table = self.dataset.with_format("arrow").select_columns(["origin", "source", "target"])[:].flatten()
+        origins = map(json.loads, table["origin"].to_pylist())
+        return zip(origins, *(table[name].to_pylist() for name in names), strict=True)
 
 
 def prepare_dataset(
@@ -81,12 +93,11 @@ def prepare_dataset(
     *,
     tag_sources: bool = True,
     by_reference: bool = False,
-    max_actions: int | None = None,
-    supported_only: bool = True,
+    labeling: Labeling | None = None,
     keep_cells: bool = False,
     tag_ahead: TaggingAhead | None = None,
 ) -> PreparedDataset:
-    """The options are those of `prepare` and `label`. Without `max_actions`, the rows get no targets."""
+    """The options are those of `prepare` and `label`. Without `labeling`, the rows get no targets."""
 
     def rows() -> Iterator[dict[str, Any]]:
         for e in examples:
@@ -98,7 +109,7 @@ def prepare_dataset(
             tag_ahead.start([example.document for example in given])
             tag_ahead.finish()
         ready = prepare(given, extractor, vocabulary, reading, tag_sources, Truncation(""), by_reference)
-        targets = label(ready, vocabulary, max_actions, supported_only) if max_actions else None
+        targets = label(ready, vocabulary, labeling, extractor.spec) if labeling else None
         return {
             "source_entities": [list(map(asdict, row.source_entities)) for row in ready],
             "reference_entities": [list(map(asdict, row.reference_entities)) for row in ready],
@@ -109,15 +120,20 @@ def prepare_dataset(
     tokenizer = hashlib.sha256(vocabulary.tokenizer.backend_tokenizer.to_str().encode()).hexdigest()
     special = sorted(vocabulary.tokenizer.all_special_ids), vocabulary.tokenizer.chat_template
     tokens = tokenizer, vocabulary.size, vocabulary.end_id, special
-    settings = _code_stamp(), tokens, reading, extractor.fingerprint, tag_sources, by_reference, max_actions
+    settings = _code_stamp(), tokens, reading, extractor.fingerprint, tag_sources, by_reference, labeling
     cells: dict[str, list[Any]] = {}
     for example in examples if keep_cells else ():
         for name, cell in example.row.items():
             in_arrow = _DOCUMENT if cell is example.document else _SUMMARY if cell is example.summary else cell
             cells.setdefault(name, []).append(in_arrow)
-    return PreparedDataset(
-        cached_map(rows, len(examples), tag_and_tokenize, FEATURES, (settings, supported_only)), cells
-    )
+    return PreparedDataset(cached_map(rows, len(examples), tag_and_tokenize, FEATURES, settings), cells)
+
+
+def _target(fields: dict[str, Any]) -> Target:
+    fields["places"] = [list(map(tuple, runs)) for runs in fields["places"]]
+    fields["masked"] = list(map(tuple, fields["masked"]))
+    fields["repairs"] = [Repair(**repair) for repair in fields["repairs"]]
+    return Target(**fields)
 
 
 def _example(row: dict[str, Any], cells: dict[str, Any]) -> Example:

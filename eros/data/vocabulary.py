@@ -12,8 +12,9 @@ from eros.extraction.sentences import has_final_stop
 from eros.extraction.words import UNSPACED, WORD_CHARACTER
 
 # What a name follows without a space: the start, white space, an opening bracket or quote, a currency sign,
-# a heading mark, or a hyphen or slash that is itself attached.
-_ATTACHES = regex.compile(r"""(?:^|[\s\p{Ps}\p{Pi}\p{Sc}#@¿¡]|(?:^|[\s\p{Ps}#])["']|\S[-/–—])\Z""")
+# a mark that ends no word, or a hyphen or slash that is itself attached.
+_ATTACHES = regex.compile(r"""(?:^|[\s\p{Ps}\p{Pi}\p{Sc}@¿¡]|(?<!\w)#|(?:^|[\s\p{Ps}])["']|\S[-/–—])\Z""")
+_OPENS = regex.compile(r"(?:^|[\s\p{Ps}])\Z")
 _UNSPACED = regex.compile(rf"{UNSPACED}|[\u3000-\u303f\uff00-\uff20]")
 _WORD_CHARACTER = regex.compile(WORD_CHARACTER, regex.VERSION1)
 _PEGASUS_LINE_BREAK = "<n>"
@@ -44,6 +45,7 @@ class Vocabulary:
         # Tokenizers drop the space that opens a text, so a piece of one is decoded behind this word.
         self._anchor = self.tokenize("a")[0]
         self._anchor_length = len(tokenizer.decode(self._anchor))
+        self._starts_spaced = self.text_of(self._anchor).startswith(" ")
         wrapped = tokenizer("a", return_special_tokens_mask=True)
         inner = [at for at, special in enumerate(wrapped["special_tokens_mask"]) if not special]
         self.source_opening: list[int] = wrapped["input_ids"][: inner[0]]
@@ -66,6 +68,20 @@ class Vocabulary:
                 ids.append(token)
                 offsets.append((start, end))
         return ids, offsets
+
+    def spellings(self, name: str) -> list[list[int]]:
+        """The tokens of a name after a space, and where it is attached to what comes before it."""
+        attached = self.tokenize(name)[0]
+        if self._starts_spaced:
+            bracket, bracketed = self.tokenize("(")[0], self.tokenize("(" + name)[0]
+            if bracketed[: len(bracket)] == bracket:
+                attached = bracketed[len(bracket) :]
+        return [self.tokenize(" " + name)[0], attached]
+
+    def attaches(self, tokens: Sequence[int]) -> bool:
+        """Whether a copy after the decoder's inputs `tokens` is spelled without a space."""
+        after_opening = self.spacing[tokens[-2:][0]][0]
+        return self.spacing[tokens[-1]][1 if after_opening else 2]
 
     def frame_length(self, prefix: str) -> int:
         """The tokens that a source has beside its document's."""
@@ -95,7 +111,8 @@ class Vocabulary:
             text, run = (text + self.text_of(run)).lstrip(), []
             text += space_after(text) + name
             copies.append(Copy(action - self.size, len(text) - len(name), len(text)))
-        return (text + self.text_of(run)).strip(), copies
+        text = (text + self.text_of(run)).strip()
+        return text, [copy for copy in copies if not _WORD_CHARACTER.match(text, copy.end)]  # "Indian" is no copy.
 
     def expand(self, actions: Sequence[int], names: Sequence[str]) -> list[int]:
         """Real tokens for `actions`: each copy becomes its spelling, spaced as `render` spaces it."""
@@ -104,7 +121,7 @@ class Vocabulary:
             if action < self.size:
                 tokens.append(action)
             else:
-                tokens += self.tokenize(space_after(self.text_of(tokens[-8:])) + names[action - self.size])[0]
+                tokens += self.spellings(names[action - self.size])[self.attaches(tokens or [self.end_id])]
         return tokens
 
     def action_at(self, actions: Sequence[int], names: Sequence[str], character: int) -> int:
@@ -124,6 +141,20 @@ class Vocabulary:
         """The tokens that would run into a name copied before them: word pieces with no space, and empty ones."""
         runs_on = (not piece or _WORD_CHARACTER.match(piece) for piece in self.pieces)
         return frozenset(token for token, marked in enumerate(runs_on) if marked and token != self.end_id)
+
+    @cached_property
+    def spacing(self) -> list[tuple[bool, bool, bool]]:
+        """`space_after` as a table, which a device can read.
+
+        For each token: whether it leaves an opening, as a space or a bracket does; whether a copy attaches to it where
+        it follows an opening; and whether one does where it follows a word.
+        """
+
+        def attaches(before: str, piece: str) -> bool:
+            # A token that is part of a character mostly ends an opening quote, or is of a script without spaces.
+            return piece[-1] == "\ufffd" or not space_after(before + piece) if piece else not self._starts_spaced
+
+        return [(bool(_OPENS.search(piece)), attaches(" ", piece), attaches("a", piece)) for piece in self.pieces]
 
     @cached_property
     def blanks(self) -> frozenset[int]:

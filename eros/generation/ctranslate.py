@@ -1,5 +1,6 @@
 """Search by CTranslate2, in int8, for a model without a copy head."""
 
+import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from transformers import GenerationConfig
 from eros.data.alignment import Source
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.versioned import write_versioned
+from eros.generation.processors.ngrams import NoRepeatNGramOutsideNamesLogitsProcessor
 from eros.model.folder import EXPORT_FOLDER
 from eros.model.settings import SETTINGS_FILE
 from eros.model.spancopy import SpanCopyModel
@@ -25,21 +27,19 @@ def _library() -> Any:
 
 
 def convert(model: SpanCopyModel, folder: Path) -> None:
-    """Write `model`, whose adapter is merged, to `folder`'s `EXPORT_FOLDER`."""
-    if model.head is not None:
-        raise ErosError("CTranslate2 cannot run a copy head. Train with --copy_head none, or leave the backend out.")
-    if model.backbone.is_chat:
-        raise ErosError("the ctranslate2 backend is for encoder-decoders. Leave it out, or serve the model with vLLM.")
+    """Write the backbone of `model`, whose adapter is merged, to `folder`'s `EXPORT_FOLDER`."""
+    converter = _library().converters.TransformersConverter
     with tempfile.TemporaryDirectory() as plain:
         if (config := model.backbone.config).model_type == "bart":
             config.normalize_before = False  # The converter reads it, and transformers no longer sets it.
         model.backbone.pretrained.save_pretrained(plain)
         model.vocabulary.tokenizer.save_pretrained(plain)
         try:
-            _library().converters.TransformersConverter(plain).convert(str(folder / EXPORT_FOLDER), quantization="int8")
+            converter(plain).convert(str(folder / EXPORT_FOLDER), quantization="int8")
         except (ValueError, KeyError, AttributeError, NotImplementedError) as error:
+            shutil.rmtree(folder / EXPORT_FOLDER, ignore_errors=True)
             raise ErosError(
-                f"CTranslate2 cannot convert this {config.model_type} ({first_line(error):.80}). Leave it out."
+                f"CTranslate2 cannot convert this {config.model_type} ({first_line(error):.80}). Use transformers."
             ) from error
     write_versioned(folder / EXPORT_FOLDER / SETTINGS_FILE, 1, {})  # Marks it as whole, and as eros's.
 
@@ -48,6 +48,10 @@ class CTranslate2Search:
     """It takes the export in `folder`, or else converts the model, which takes some seconds."""
 
     def __init__(self, model: SpanCopyModel, folder: Path, device: torch.device) -> None:
+        if model.head is not None:
+            raise ErosError("CTranslate2 cannot run a copy head. Use the folder that `eros export` makes without it.")
+        if model.backbone.is_chat:
+            raise ErosError("the ctranslate2 backend is for encoder-decoders. Leave it out, or serve it with vLLM.")
         if model.settings.max_source_length > (window := model.backbone.window):
             raise ErosError(f"CTranslate2 reads one window. Set max_source_length to {window} or less.")
         self.model, self.tokenizer = model, model.vocabulary.tokenizer
@@ -62,21 +66,60 @@ class CTranslate2Search:
                     f"{folder}: CTranslate2 cannot load it ({first_line(error)}). Export it again."
                 ) from error
 
-    def __call__(self, sources: Sequence[Source], generation: GenerationConfig, count: int) -> list[list[int]]:
-        """As `search.generate`: the actions of each source's `count` best."""
+    def __call__(
+        self, sources: Sequence[Source], documents: list[str], generation: GenerationConfig, count: int
+    ) -> list[list[int]]:
+        """As `search.generate`: the actions of each source's `count` best.
+
+        CTranslate2's n-gram blocking breaks names. So it runs without, and a summary that eros's blocking would not
+        allow is written again with the longest start that it does allow, and its repeated n-grams ruled out.
+        """
+        found = self._search(sources, generation, count)
+        if not (size := generation.no_repeat_ngram_size):
+            return found
+        blocking = NoRepeatNGramOutsideNamesLogitsProcessor(size, self.tokenizer, documents)
+        for at, actions in enumerate(found):
+            source, repeats = sources[at // count], list[list[int]]()
+            while (place := self._first_repeat(blocking, at // count, actions, size)) is not None:
+                repeats.append(actions[max(0, place + 1 - size) : place + 1])
+                [actions] = self._search([source], generation, 1, actions[:place], repeats)
+            found[at] = actions
+        return found
+
+    def _first_repeat(
+        self, blocking: NoRepeatNGramOutsideNamesLogitsProcessor, document: int, actions: list[int], size: int
+    ) -> int | None:
+        """The place of the first token that `blocking` would have ruled out."""
+        seen = set()
+        for end in range(size, len(actions) + 1):
+            ngram = tuple(actions[end - size : end])
+            if ngram in seen and not blocking.goes_on(document, actions[: end - 1], ngram[-1]):
+                return end - 1
+            seen.add(ngram)
+        return None
+
+    def _search(
+        self,
+        sources: Sequence[Source],
+        generation: GenerationConfig,
+        count: int,
+        prefix: Sequence[int] = (),
+        suppressed: Sequence[list[int]] = (),
+    ) -> list[list[int]]:
         tokens, end = self.tokenizer.convert_ids_to_tokens, self.model.vocabulary.end_id
-        forced = tokens(self.model.opening[1:])
+        forced = self.model.opening[1:]
+        start = tokens([*forced, *prefix])
         sampling = {"sampling_topk": generation.top_k or 0, "sampling_topp": generation.top_p or 1}
         sampling["sampling_temperature"] = generation.temperature or 1
         if generation.do_sample:
             _library().set_random_seed(int(torch.randint(2**31, ())))
         results = self.translator.translate_batch(
             [tokens(source.ids.tolist()) for source in sources],
-            target_prefix=[forced] * len(sources) if forced else None,
+            target_prefix=[start] * len(sources) if start else None,
+            suppress_sequences=list(map(tokens, suppressed)) or None,
             beam_size=generation.num_beams or 1,
             num_hypotheses=count,
             length_penalty=1 if generation.length_penalty is None else generation.length_penalty,
-            no_repeat_ngram_size=generation.no_repeat_ngram_size or 0,
             repetition_penalty=generation.repetition_penalty or 1,
             min_decoding_length=generation.min_new_tokens or 0,
             max_decoding_length=generation.max_new_tokens,

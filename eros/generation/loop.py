@@ -110,10 +110,11 @@ class DecodingLoop:
         rules = (
             reviser.logits_processor(batch) for reviser in self.revisers if reviser.always_applies or reviser is current
         )
+        texts = [self.rows[at].example.document for at in batch]
         if self.search:
-            actions = self.search([self.rows[at].source for at in batch], generation, count)
+            actions = self.search([self.rows[at].source for at in batch], texts, generation, count)
         else:
-            actions = generate(self.model, memory, generation, list(filter(None, rules)), count)
+            actions = generate(self.model, memory, texts, generation, list(filter(None, rules)), count)
         if not generation.min_new_tokens and not any(reviser.keeps_repeats for reviser in self.revisers):
             actions = [
                 drop_repeated_sentences(self.model, self.rows[batch[n // count]], a) for n, a in enumerate(actions)

@@ -9,10 +9,14 @@ from torch import Tensor
 from transformers import Cache, GenerationConfig, GenerationMixin, LogitsProcessor, LogitsProcessorList, PreTrainedModel
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
+from eros.data.batches import padded
 from eros.generation.active_batch import ActiveBatch
-from eros.generation.processors.repetition import NoRepeatBlankLogitsProcessor, NoRepeatEntityLogitsProcessor
+from eros.generation.processors.blanks import NoRepeatBlankLogitsProcessor
+from eros.generation.processors.ngrams import NoRepeatNGramOutsideNamesLogitsProcessor
+from eros.generation.processors.ways import MergeWaysLogitsProcessor
 from eros.model.memory import Memory
 from eros.model.spancopy import SpanCopyModel
+from eros.model.spellings import Spellings, spelled_out, unpadded
 
 
 class _GenerationAdapter(PreTrainedModel, GenerationMixin):
@@ -26,7 +30,19 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
         self.spancopy, self.memory = model, memory
         self.generation_config = generation
 
-    def forward(self, decoder_input_ids: Tensor, encoder_outputs: Any, cache: Cache, **kwargs: Any) -> Seq2SeqLMOutput:
+    def prepare_inputs_for_generation(self, input_ids: Tensor, cache: Cache, **kwargs: Any) -> dict[str, Any]:
+        """The head needs all that has been written, and not only the last token."""
+        return {"decoder_input_ids": input_ids, "cache": cache}
+
+    def forward(
+        self,
+        decoder_input_ids: Tensor,
+        cache: Cache,
+        encoder_outputs: Any = None,
+        attention_mask: Any = None,
+        **kwargs: Any,
+    ) -> Seq2SeqLMOutput:
+        """`generate` looks here for the names of its arguments."""
         count, model = len(decoder_input_ids), self.spancopy
         if not cache.get_seq_length():
             rows = len(self.memory.mask)
@@ -36,7 +52,7 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
             )
         elif count > 1 and (self.generation_config.num_beams or 1) == 1:  # Beams do not show when their search is over.
             self.batch.finish(decoder_input_ids[self.batch.rows, -1] == model.vocabulary.end_id)
-        log_probs, _ = model.step(decoder_input_ids[self.batch.rows], self.batch.memory, cache)
+        log_probs, _ = model.step(decoder_input_ids[self.batch.rows], self.batch.memory, cache, count=1)
         if len(log_probs) < count:  # `generate` pads the finished rows, whatever their scores.
             log_probs = log_probs.new_zeros(count, log_probs.shape[1]).index_copy_(0, self.batch.rows, log_probs)
         return Seq2SeqLMOutput(logits=log_probs.unsqueeze(1), cache=cache)
@@ -46,36 +62,63 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
         return cache
 
 
+class _OnSpelledOutText(LogitsProcessor):
+    """Shows a rule the tokens that each beam's copies stand for."""
+
+    def __init__(self, rule: LogitsProcessor, model: SpanCopyModel, spellings: Sequence[Spellings]) -> None:
+        self.rule = rule
+        self.vocabulary = model.vocabulary
+        self.spellings = spellings
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        beams = len(input_ids) // len(self.spellings)
+        rows = [
+            spelled_out(self.vocabulary, actions[:1], actions[1:], self.spellings[at // beams])[0]
+            for at, actions in enumerate(input_ids.tolist())
+        ]
+        right_aligned = padded([tokens[::-1] for tokens in rows]).flip(1).to(input_ids.device)
+        return self.rule(torch.where(right_aligned < 0, input_ids[:, :1], right_aligned), scores)
+
+
 @torch.no_grad()
 def generate(
     model: SpanCopyModel,
     memory: Memory,
+    documents: list[str],
     generation: GenerationConfig,
     processors: Sequence[LogitsProcessor] = (),
     num_return_sequences: int = 1,
 ) -> list[list[int]]:
     """The actions of the `num_return_sequences` best beams of each row.
 
-    The last is the end token, unless the length limit came first.
+    The last is the end token, unless the length limit came first. `documents` are the rows' texts, and `processors`
+    are rules on actions.
     """
+    vocabulary, rules, ways = model.vocabulary, list(processors), None
+    spellings = [] if memory.spellings is None else unpadded(memory.spellings)
+    if model.spells_copies:
+        ways = MergeWaysLogitsProcessor(model, spellings, processors)
+        rules = [ways]
+    if size := generation.no_repeat_ngram_size:
+        blocking = NoRepeatNGramOutsideNamesLogitsProcessor(size, vocabulary.tokenizer, documents)
+        rules.append(blocking if memory.entity_inputs is None else _OnSpelledOutText(blocking, model, spellings))
     generation = deepcopy(generation)
     generation.update(
         use_cache=True,
         decoder_start_token_id=model.opening[0],
         cache_implementation=None,
+        no_repeat_ngram_size=0,
         num_return_sequences=num_return_sequences,
         return_dict_in_generate=False,
     )
-    if generation.no_repeat_ngram_size and model.head is not None:
-        processors = [NoRepeatEntityLogitsProcessor(model.vocabulary, memory.spellings), *processors]
+    adapter = _GenerationAdapter(model, generation, memory)
     with model.backbone.decoding():
-        sequences = _GenerationAdapter(
-            model, generation, memory
-        ).generate(
+        sequences = adapter.generate(
             encoder_outputs=Memory(memory.mask[:, :1, None]),  # It only counts the rows.
             attention_mask=memory.mask[:, :1],  # Unused, but `generate` warns without it.
             cache=model.backbone.new_cache(),
-            logits_processor=LogitsProcessorList([NoRepeatBlankLogitsProcessor(model.vocabulary), *processors]),
+            logits_processor=LogitsProcessorList([NoRepeatBlankLogitsProcessor(vocabulary), *rules]),
         )
-    end = model.vocabulary.end_id
-    return [row[: row.index(end) + 1] if end in row else row for row in sequences[:, len(model.opening) :].tolist()]
+    end = vocabulary.end_id
+    found = [row[: row.index(end) + 1] if end in row else row for row in sequences[:, len(model.opening) :].tolist()]
+    return [ways.actions(at // num_return_sequences, row) for at, row in enumerate(found)] if ways else found

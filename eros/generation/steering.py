@@ -72,4 +72,5 @@ class SteeringReviser(Reviser):
             banned={action for action, entity in copies.items() if ExcludedEntityCheck(asked.exclude)(entity.text)},
             words=asked.words,
             copy_words=[len(entity.text.split()) for entity in copies.values()],
+            copy_steps=[max(map(len, c.spellings)) if self.model.spells_copies else 1 for c in row.source.candidates],
         )

@@ -37,7 +37,9 @@ _TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 MODEL_PATTERNS = (*SETTINGS_FILES, *_WEIGHTS, *_SHARDS, *_CONFIGS, *_TOKENIZER)
 """The files that make a folder a model. Another model's must not stay beside them."""
 RUN_FILES = (METRICS_FILE, SAMPLES_FILE, RESULTS_FILE, VALUE_HEAD_FILE, CARD_FILE, CONFIG_FILE)
+EXPORT_TITLE = "A summarizer, exported by eros"
 
+_CARD_MARKS = ("\nlibrary_name: eros\n", f"\n# {EXPORT_TITLE}\n")
 _CHECKPOINT = re.compile(r"checkpoint-([0-9]+)")
 _CHANGING = ".eros-changing"
 """Lists eros's files while their records are being replaced, in case of a kill."""
@@ -78,7 +80,7 @@ def own_files(folder: Path) -> list[Path]:
     """Its model, checkpoints and records."""
     records = list(RUN_FILES) if _has(folder / CONFIG_FILE, "head_learning_rate:", "lora_alpha:") else []
     records = [name for name in records if name != CARD_FILE]
-    card = [CARD_FILE] * _has(folder / CARD_FILE, "\nlibrary_name: eros\n")
+    card = [CARD_FILE] * any(_has(folder / CARD_FILE, mark) for mark in _CARD_MARKS)
     return [*own_model_files(folder), *own_checkpoints(folder), *matching(folder, card + records)]
 
 

@@ -13,7 +13,7 @@ from transformers import CONFIG_NAME, AutoConfig, PreTrainedConfig
 from eros.auto_hooks import MODEL_TYPE
 
 # Both are written to be read in those libraries' errors.
-_WEIGHTS = "this model loads whole only with eros.safetensors"
+_WEIGHTS = "this model loads whole only with eros, and `eros export` makes one that loads without.safetensors"
 _BASE = "this adapter loads only with eros, or after `eros merge`"
 
 

@@ -131,6 +131,7 @@ def load_weights(model: SpanCopyModel, folder: Path) -> None:
             f"{folder}: its weights do not fit this run. Give the model, copy_head, relevance_weight, "
             "freeze_encoder and LoRA options that it was trained with."
         ) from error
+    model.settings = replace(model.settings, informed_head=stored.settings.informed_head)
 
 
 def _load_ours(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase | None) -> SpanCopyModel:

@@ -20,11 +20,9 @@ class Memory(ModelOutput):
     entity_keys: Any = None
     """[B, E, D]"""
     entity_inputs: Any = None
-    """[B, E, D]: the decoder's input after a copy."""
+    """[B, E, D]: the decoder's input after a copy, for the paper's head."""
     spellings: Any = None
-    """[B, E, L]: each entity's tokens."""
-    first_tokens: Any = None
-    """[B, E, 2]: with and without a space before it."""
+    """[B, E, 2, L]: each entity's tokens, with and without a space before it."""
     relevance: Any = None
     """[B, E]: the logit of Global Relevance."""
     segments: Any = None

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -34,6 +34,7 @@ def writing_model(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as name:
         yield Path(name)
         written = sorted(Path(name).iterdir(), key=lambda path: path.name in SETTINGS_FILES)
+        _follow_umask(Path(name))
         with replacing_model(folder, (path.name for path in written)):
             for path in written:
                 path.rename(folder / path.name)
@@ -44,8 +45,13 @@ def subfolders(model: SpanCopyModel) -> list[str]:
     return [*to_store(model.settings.extractor)[1], *[BASE_FOLDER] * has_adapter(model)]
 
 
-def save_model(model: SpanCopyModel, folder: Path) -> None:
-    """Write everything beside `folder`'s other files."""
+def needs_eros(model: SpanCopyModel) -> bool:
+    """Whether transformers, given its folder, would write something else."""
+    return bool(model.head or model.settings.picker or has_adapter(model))
+
+
+def save_model(model: SpanCopyModel, folder: Path, guard: bool = True) -> None:
+    """Write everything beside `folder`'s other files. With `guard`, transformers refuses one that `needs_eros`."""
     earlier = _written.setdefault(pretrained := model.backbone.pretrained, {})
     spec, fixed = to_store(model.settings.extractor)
     if has_adapter(model):  # The weights under it sit in a subfolder, so that nothing takes them for the trained model.
@@ -59,7 +65,7 @@ def save_model(model: SpanCopyModel, folder: Path) -> None:
             else:
                 write(scratch / name)
         _write_trained_parts(model, scratch)
-        if guarded := bool(model.head or model.settings.picker or has_adapter(model)):
+        if guarded := guard and needs_eros(model):
             write_guard(scratch, model.backbone.config)
         replace(model.settings, extractor=spec).write(scratch, guarded)
     for name, (key, _) in fixed.items():
@@ -83,6 +89,16 @@ def _write_trained_parts(model: SpanCopyModel, folder: Path) -> None:
     model.vocabulary.tokenizer.save_pretrained(folder)
     if model.head is not None:
         save_file(model.head.state_dict(), folder / HEAD_FILE)
+
+
+def _follow_umask(folder: Path) -> None:
+    """safetensors writes 0600, and a copied extractor brings its own modes. A new folder's shows the umask."""
+    (probe := folder / PARTIAL).mkdir()
+    mode = probe.stat().st_mode & 0o7777
+    probe.rmdir()
+    with suppress(PermissionError):  # Some file systems have no modes to set.
+        for path in folder.rglob("*"):
+            path.chmod(mode if path.is_dir() else mode & 0o666)
 
 
 def _link_or_copy(source: str, target: str) -> None:

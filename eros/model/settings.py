@@ -16,9 +16,9 @@ from eros.extraction.loading import DEFAULT_EXTRACTOR, parse_spec
 from eros.extraction.versioned import read_versioned, write_versioned
 from eros.model.heads.copy import COPY_HEADS
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 """2 adds the picker; 3 its `legacy_splitting`, and term lists and functions as extractors; 4 the `guard`;
-5 the picker's `word_rates`.
+5 the picker's `word_rates`; 6 `informed_head`.
 
 A model is written in the lowest version that holds it, so that as many releases as possible open it.
 """
@@ -35,6 +35,8 @@ class Settings:
     relevance: bool = False
     extractor: str = DEFAULT_EXTRACTOR
     picker: Picker | None = None
+    informed_head: bool = False
+    """Whether a mixture head sees the names that the model wants, and has written. Those before version 6 do not."""
 
     def write(self, folder: Path, guarded: bool = False) -> None:
         fields = dict(vars(self))
@@ -45,6 +47,10 @@ class Settings:
         kinds = {part.kind for part in parse_spec(self.extractor)}
         version = 4 if guarded or picker else 3 if kinds - {"spacy", "hf", "eepd"} else 1
         version = 5 if picker and picker.word_rates is not None else version
+        if self.informed_head:
+            version = 6
+        else:
+            del fields["informed_head"]
         write_versioned(folder / SETTINGS_FILE, version, fields)
 
     @classmethod

@@ -12,13 +12,14 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import Cache, GenerationConfig
 
-from eros.data.batches import PAD, SourceBatch
+from eros.data.batches import PAD, SourceBatch, padded
 from eros.data.windows import Reading
 from eros.extraction.errors import ErosError
 from eros.model.backbones.base import Backbone
 from eros.model.heads.copy import COPY_HEADS, IMPOSSIBLE, Choices, CopyHead, entity_vectors
 from eros.model.memory import Memory
 from eros.model.settings import Settings
+from eros.model.spellings import attached_after, marginal_log_probs, spelled_out, unpadded, written_from
 from eros.terminal import log
 
 LOGITS_AT_ONCE = 2**25
@@ -34,6 +35,8 @@ class SpanCopyOutput(NamedTuple):
     """[B, T, D]: the state that each action was chosen from."""
     relevance: Tensor | None
     """[B, E]"""
+    backbone_log_probs: Tensor | None = None
+    """[B, T]: what the backbone alone gives the tokens. Only with `marginal`."""
 
 
 class SpanCopyModel(nn.Module):
@@ -41,6 +44,7 @@ class SpanCopyModel(nn.Module):
 
     head: CopyHead | None
     after_copy: Tensor
+    spacing: Tensor
     trained_by_eros = False
     reads_passages = False
 
@@ -50,8 +54,10 @@ class SpanCopyModel(nn.Module):
         self.settings = replace(settings, copy_head="none", relevance=False)
         self.vocabulary, self.opening, size = backbone.vocabulary, backbone.decoder_prompt, backbone.vocab_size
         self.register_buffer("after_copy", torch.zeros(size, device=backbone.device), persistent=False)
+        self.register_buffer("spacing", None, persistent=False)
         self.register_module("head", None)
         self.set_head(settings.copy_head, settings.relevance)
+        self.settings = replace(self.settings, informed_head=settings.informed_head)
 
     @property
     def generation_config(self) -> GenerationConfig:
@@ -76,6 +82,11 @@ class SpanCopyModel(nn.Module):
         """The most that `max_target_length` can be."""
         return self.backbone.target_limit(self.settings.max_source_length)
 
+    @property
+    def spells_copies(self) -> bool:
+        """Whether a copy takes a step for each of its tokens. All but the first are forced, and are no actions."""
+        return self.head is not None and self.head.spells
+
     def actions_within(self, target_length: int) -> int:
         return target_length - len(self.opening) + 1
 
@@ -85,6 +96,8 @@ class SpanCopyModel(nn.Module):
             raise ErosError(f"copy_head is {kind}, but a chat model can have no copy head. Leave it out.")
         old = self.settings
         self.settings = replace(old, copy_head=kind, relevance=relevance and kind != "none")
+        if kind != old.copy_head:
+            self.settings = replace(self.settings, informed_head=kind == "mixture")
         if self.settings == old:
             return
         if old.copy_head != "none" and (old.copy_head != kind or old.relevance):
@@ -96,89 +109,146 @@ class SpanCopyModel(nn.Module):
             if trained is not None and old.copy_head == kind:
                 self.head.load_state_dict(trained.state_dict(), strict=False)
             self.after_copy[list(self.vocabulary.word_continuations)] = IMPOSSIBLE
+            self.spacing = torch.tensor(self.vocabulary.spacing, device=self.device)
+
+    def drop_head(self) -> None:
+        self.head = None
+        self.settings = replace(self.settings, copy_head="none", relevance=False, informed_head=False)
 
     def encode(self, sources: SourceBatch) -> Memory:
         memory = self.backbone.encode(sources)
         if self.head is None:
             return memory
-        spelled = (sources.entity_tokens != PAD).unsqueeze(-1)
-        tokens = sources.entity_tokens.clamp(min=0)
-        embedded = self.backbone.embed(tokens)
+        spellings = sources.spellings.to(self.device)
         with torch.autocast(self.device.type, enabled=False):
             keys, relevance = self.head.entities(entity_vectors(memory.last_hidden_state, sources))
         return Memory(
             **memory,
-            present=sources.bare_first_tokens != PAD,
+            present=spellings[..., 0, 0] != PAD,
             entity_keys=keys,
-            entity_inputs=(embedded * spelled).sum(2) / spelled.sum(2).clamp(min=1),
-            spellings=sources.entity_tokens,
-            first_tokens=torch.stack([tokens[..., 0], sources.bare_first_tokens.clamp(min=0)], dim=-1),
+            entity_inputs=None if self.spells_copies else self._mean_embeddings(spellings[:, :, 0]),
+            spellings=spellings,
             relevance=relevance,
         )
 
     def decode(self, previous: Tensor, memory: Memory, cache: Cache | None = None) -> Tensor:
-        """From the previous actions [B, T] to decoder states [B, T, D]. A `cache` is read and extended."""
+        """From the decoder's inputs [B, T] to its states [B, T, D]. A `cache` is read and extended."""
+        if memory.entity_inputs is None:
+            return self.backbone.decode(self.backbone.embed(previous), memory, cache)
         size = self.vocabulary.size
         copied = previous >= size
         inputs = self.backbone.embed(previous.masked_fill(copied, 0))
-        if self.head is not None:
-            slots = (previous - size).clamp(min=0).unsqueeze(-1).expand_as(inputs)
-            inputs = torch.where(copied.unsqueeze(-1), memory.entity_inputs.gather(1, slots), inputs)
+        slots = (previous - size).clamp(min=0).unsqueeze(-1).expand_as(inputs)
+        inputs = torch.where(copied.unsqueeze(-1), memory.entity_inputs.gather(1, slots), inputs)
         return self.backbone.decode(inputs, memory, cache)
 
-    def step(self, previous: Tensor, memory: Memory, cache: Cache, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
-        """One step of decoding: the next action's log-probabilities [B, V + E], and the state [B, D]."""
-        hidden, last = self.decode(previous, memory, cache)[:, -1:], previous[:, -1:]
-        choices = self._choices(hidden, last, memory, (slice(None), 0))
-        return self._distribution(choices, temperature), hidden[:, 0]
+    def step(
+        self, previous: Tensor, memory: Memory, cache: Cache, temperature: float = 1.0, count: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """One step of decoding: the next action's log-probabilities [B, V + E], and the state [B, D].
+
+        `previous` [B, T] is all the decoder's inputs so far, of which the last `count` are not in `cache` yet. It may
+        be padded on the left with its first.
+        """
+        hidden = self.decode(previous[:, -count:] if count else previous, memory, cache)[:, -1:]
+        choices = self._choices(hidden, previous, memory, (slice(None), 0))
+        return self._distribution(self.backbone.logits(choices.hidden), choices, temperature), hidden[:, 0]
 
     def forward(
-        self, sources: SourceBatch, actions: Tensor, temperature: float = 1.0, documents: Tensor | None = None
+        self,
+        sources: SourceBatch,
+        actions: Tensor,
+        temperature: float = 1.0,
+        documents: Tensor | None = None,
+        marginal: bool = False,
     ) -> SpanCopyOutput:
-        """Score `actions` [R, T], which are padded with `PAD`. `documents` [R] says which source each row is about."""
+        """Score `actions` [R, T], which are padded with `PAD`. `documents` [R] says which source each row is about.
+
+        `marginal` is for a model that spells its copies. `actions` are then tokens alone, and each gets its probability
+        after those before it, by whatever tokens and copies they are written.
+        """
         documents = torch.arange(len(actions), device=actions.device) if documents is None else documents
-        row, position = (actions != PAD).nonzero().unbind(1)  # The host waits here, before it has queued any work.
-        opening = actions.new_tensor(self.opening).expand(len(actions), -1)
-        previous = torch.cat([opening, actions[:, :-1].clamp(min=0)], dim=1)
-        chosen_at = slice(len(self.opening) - 1, None)
+        previous, (row, number, position) = self._decoder_inputs(sources, actions, documents)
         with self.backbone.teacher_forcing():
             memory, cache = self.backbone.attend(self.encode(sources), documents)
-            hidden = self.decode(previous, memory, cache)[:, chosen_at]
-        choices = self._choices(hidden, previous[:, chosen_at], memory, (row, position))
-        taken = self._taken(choices, actions[row, position], temperature)
-        log_probs = taken.new_zeros(actions.shape).index_put((row, position), taken)
-        return SpanCopyOutput(log_probs, hidden, memory.relevance)
+            hidden = self.decode(previous, memory, cache)
+        choices = self._choices(hidden, previous, memory, (row, position))
+
+        def by_action(values: Tensor) -> Tensor:
+            return values.new_zeros(*actions.shape, *values.shape[1:]).index_put((row, number), values)
+
+        scores = by_action(self._taken(choices, actions[row, number], temperature, marginal))
+        if not marginal:
+            return SpanCopyOutput(scores[..., 0], by_action(choices.hidden), memory.relevance)
+        attached = attached_after(previous, self.spacing)[:, len(self.opening) - 1 :]
+        log_probs = marginal_log_probs(scores[..., 0], scores[..., 2:], actions, memory.spellings, attached)
+        return SpanCopyOutput(log_probs, by_action(choices.hidden), memory.relevance, scores[..., 1])
+
+    def _mean_embeddings(self, tokens: Tensor) -> Tensor:
+        """From [B, E, L] to [B, E, D]."""
+        real = (tokens != PAD).unsqueeze(-1)
+        return (self.backbone.embed(tokens.clamp(min=0)) * real).sum(2) / real.sum(2).clamp(min=1)
+
+    def _decoder_inputs(self, sources: SourceBatch, actions: Tensor, documents: Tensor) -> tuple[Tensor, Tensor]:
+        """The inputs that lead up to `actions`; and [3, N], each action's row, number and position among them."""
+        names = unpadded(sources.spellings)
+        inputs, places = [], []
+        # The host waits here, before it has queued any work.
+        for row, (document, *padded_row) in enumerate(torch.cat([documents[:, None], actions], dim=1).tolist()):
+            own = [action for action in padded_row if action != PAD]
+            if self.spells_copies:
+                tokens, starts = spelled_out(self.vocabulary, self.opening, own, names[document])
+            else:
+                tokens, starts = self.opening + own, [len(self.opening) + number for number in range(len(own))]
+            inputs.append(tokens[: starts[-1]] if own else tokens)
+            places += [(row, number, start - 1) for number, start in enumerate(starts)]
+        return padded(inputs).clamp(min=0).to(actions.device), actions.new_tensor(places).T
 
     def _choices(self, hidden: Tensor, previous: Tensor, memory: Memory, where: tuple[Any, Any]) -> Choices:
-        """`where` picks rows and positions."""
+        """`hidden` has the states of the last inputs of `previous`, and `where` picks rows and positions of it."""
         if self.head is None:
             return Choices(hidden[where])
+        row, last = where[0], slice(-hidden.shape[1], None)
+        after_copy = first_tokens = written = None
+        if self.spells_copies:
+            forms = memory.spellings[..., 0].clamp(min=0)[row]
+            attached = attached_after(previous, self.spacing)[:, last][where]
+            first_tokens = torch.where(attached[:, None], forms[..., 1], forms[..., 0])
+        else:
+            after_copy = previous[:, last][where] >= self.vocabulary.size
+        if self.settings.informed_head:
+            positions = torch.arange(previous.shape[1], device=previous.device)[last]
+            written = written_from(previous, memory.spellings, self.vocabulary.size)[:, None] <= positions[:, None]
         with torch.autocast(self.device.type, enabled=False):
-            o_c, gate = (part[where] for part in self.head(hidden, memory.entity_keys))
-        row, copied = where[0], previous[where] >= self.vocabulary.size
+            o_c, gate = (part[where] for part in self.head(hidden, memory.entity_keys, written))
         relevance = None if memory.relevance is None else memory.relevance[row]
-        return Choices(hidden[where], copied, o_c, gate, memory.first_tokens[row], memory.present[row], relevance)
+        return Choices(hidden[where], after_copy, o_c, gate, first_tokens, memory.present[row], relevance)
 
-    def _distribution(self, at: Choices, temperature: float) -> Tensor:
-        """Log-probabilities [N, V + E] of the next action."""
-        o_g = self.backbone.logits(at.hidden)
+    def _distribution(self, o_g: Tensor, at: Choices, temperature: float) -> Tensor:
+        """From the backbone's logits to the log-probabilities [N, V + E] of the next action."""
         if self.head is None:
             return (o_g if temperature == 1 else o_g / temperature).log_softmax(-1)
         with torch.autocast(self.device.type, enabled=False):
-            # A copy is a whole name: no word piece may follow and make "Acmes" of "Acme".
-            o_g.addr_(at.after_copy.float(), self.after_copy)
-            log_probs = self.head.log_probs(o_g, at)
+            if at.after_copy is not None:  # The decoder has not seen the name end, and might make "Acmes" of "Acme".
+                o_g.addr_(at.after_copy.float(), self.after_copy)
+            log_probs = self.head.log_probs(o_g, at, self.settings.informed_head)
             return log_probs if temperature == 1 else (log_probs / temperature).log_softmax(-1)
 
-    def _taken(self, choices: Choices, actions: Tensor, temperature: float) -> Tensor:
-        """The log-probabilities [N] of `actions` [N], a chunk at a time.
+    def _taken(self, choices: Choices, actions: Tensor, temperature: float, marginal: bool) -> Tensor:
+        """The log-probabilities [N, 1] of `actions` [N]; with `marginal`, then the backbone's own, and every copy's.
 
-        Of several chunks, all but the last are computed again for the backward pass, and not kept.
+        It goes a chunk at a time. All but the last are computed again for the backward pass, and not kept.
         """
 
         def chunk(rows: slice) -> Tensor:
             part = Choices(*(None if tensor is None else tensor[rows] for tensor in choices))
-            return self._distribution(part, temperature).gather(1, actions[rows, None])[:, 0]
+            o_g = self.backbone.logits(part.hidden)
+            log_probs = self._distribution(o_g, part, temperature)
+            taken = log_probs.gather(1, actions[rows, None])
+            if not marginal:
+                return taken
+            own = o_g.gather(1, actions[rows, None]) - o_g.logsumexp(1, keepdim=True)
+            return torch.cat([taken, own, log_probs[:, self.vocabulary.size :]], dim=1)
 
         size = max(1, LOGITS_AT_ONCE // self.vocabulary.size)
         *earlier, last = (slice(max(0, end - size), end) for end in reversed(range(len(actions), 0, -size)))

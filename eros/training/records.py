@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -80,11 +80,26 @@ def write_card(folder: Path, card: Card, args: RunConfig, stage: str, scores: Ma
     # A name with a slash ends in the user's own text, a label or a reward, which could break the page.
     plain = {name[5:]: value for name, value in scores.items() if name.startswith("eval_") and "/" not in name}
     facts = {**card.facts, **{f"Validation `{name}`": f"{value:.4g}" for name, value in plain.items()}}
-    table = "".join(f"| {name} | {value} |\n" for name, value in facts.items())
+    caveat = f"`{CONFIG_FILE}` has every option of the run. {card.caveat}"
+    _write_card(folder, replace(card, facts=facts, caveat=caveat, metadata=about))
+
+
+def write_export_card(folder: Path, origin: str, card: Card) -> None:
+    """It keeps the license and the like from the card of `origin`, the model that was exported."""
+    about: dict[str, Any] = {"tags": ["eros"]}
+    with suppress(OSError, ValueError, yaml.YAMLError):
+        about |= metadata_load(Path(origin).expanduser() / CARD_FILE) or {}
+    if base := _hub_origin(origin):
+        about["base_model"] = base
+    _write_card(folder, replace(card, metadata=about | {"library_name": "transformers", "pipeline_tag": card.task}))
+
+
+def _write_card(folder: Path, card: Card) -> None:
+    table = "".join(f"| {name} | {value} |\n" for name, value in card.facts.items())
     _write(
         folder / CARD_FILE,
-        f"---\n{yaml.safe_dump(about)}---\n\n# {card.title}\n\n{card.usage}\n\n| | |\n|---|---|\n{table}\n"
-        f"Made with eros {__version__}. `{CONFIG_FILE}` has every option of the run. {card.caveat}\n",
+        f"---\n{yaml.safe_dump(card.metadata)}---\n\n# {card.title}\n\n{card.usage}\n\n| | |\n|---|---|\n{table}\n"
+        f"Made with eros {__version__}. {card.caveat}\n",
     )
 
 

@@ -32,10 +32,10 @@ from eros.generation.options import Decoding
 from eros.generation.summary import Completion, Summary
 from eros.model.loading import load_model, load_weights, set_extractor, set_reading, wrap
 from eros.model.lora import add_adapter, has_adapter, merge_adapter
-from eros.model.saving import save_model, subfolders
+from eros.model.saving import needs_eros, save_model, subfolders
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import log
-from eros.training import records
+from eros.training import cards, records
 from eros.training.dry_run import Forecast
 from eros.training.inputs import Rows, lora_config
 from eros.training.strict import refuse_arguments
@@ -249,7 +249,7 @@ class SummarizerTrainer(LoopTrainer):
         return records.Card(
             title=f"A summarizer trained by {self._stage}",
             task="summarization",
-            usage='```python\nfrom eros import Summarizer\n\nSummarizer.from_pretrained("FOLDER_OR_NAME")(texts)\n```',
+            usage=cards.usage(model, needs_eros(model)),
             facts={
                 "Copy head": model.settings.copy_head,
                 "Trained with LoRA": "yes" if has_adapter(model) else "no",
@@ -257,8 +257,7 @@ class SummarizerTrainer(LoopTrainer):
                 "Tokens read of a document": model.settings.max_source_length,
                 "Most tokens in a summary": model.max_target_length,
             },
-            caveat="A copy head, a picker or an adapter loads only with eros. A summary can still name an entity that "
-            "its source lacks, or give a real one the wrong role.",
+            caveat="A summary can still name an entity that its source lacks, or give a real one the wrong role.",
         )
 
 

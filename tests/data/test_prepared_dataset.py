@@ -8,7 +8,7 @@ import tiny
 from eros.data import prepared_dataset, shard_cache
 from eros.data.columns import Columns
 from eros.data.examples import Examples
-from eros.data.preparation import label, prepare
+from eros.data.preparation import Labeling, label, prepare
 from eros.data.prepared_dataset import prepare_dataset
 from eros.data.tables import read_table, table_of, write_table
 from eros.extraction.loading import load_extractor
@@ -44,9 +44,12 @@ def test_rows_come_back_from_arrow_columns_as_they_were_prepared(tools):
     cells = [datetime.date(2020, 1, 1), 7, "7", {"a": (1,)}, None]
     rows = [row | {"any": cells[at % 5]} for at, row in enumerate(tiny.pairs(9))]
     rows += [{"id": 10, "document": "no names\0 here", "summary": " ", "any": b"x"}]
-    kept = prepare_dataset(examples(rows), *tools, max_actions=5, keep_cells=True)
+    kept = prepare_dataset(examples(rows), *tools, labeling=(labeling := Labeling(5, repair=True)), keep_cells=True)
     expected = prepare(list(examples(rows)), *tools)
-    expected = [replace(row, target=t) for row, t in zip(expected, label(expected, tools[1], 5), strict=True)]
+    expected = [
+        replace(row, target=t)
+        for row, t in zip(expected, label(expected, tools[1], labeling, tools[0].spec), strict=True)
+    ]
     assert list(map(repr, kept)) == list(map(repr, expected))
     assert kept.dataset[0]["source"]["candidates"][0]["entity"]["text"] == "Acme"
 

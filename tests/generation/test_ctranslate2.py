@@ -47,6 +47,6 @@ def test_an_export_is_used_without_converting_and_goes_when_its_model_is_replace
     assert not (tmp_path / "out/ctranslate2").exists()
 
 
-def test_a_copy_head_is_refused(trained, eros, tmp_path):
-    assert "cannot run a copy head" in eros("export", trained, tmp_path / "out").err
-    assert not (tmp_path / "out").exists()
+def test_a_copy_head_is_refused_with_the_way_to_leave_it_behind(trained):
+    with pytest.raises(ErosError, match=r"cannot run a copy head\. Use the folder that `eros export` makes"):
+        Summarizer.from_pretrained(trained, backend="ctranslate2")

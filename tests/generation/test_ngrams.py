@@ -1,72 +1,71 @@
+"""N-gram blocking stops a loop, and breaks no name."""
+
 import pytest
-import tiny
 import torch
 
 from eros import Summarizer
 from eros.extraction.loading import load_extractor
-from eros.generation.processors.repetition import (
-    REPEAT_PENALTY,
-    STUTTER_PENALTY,
-    NoRepeatEntityLogitsProcessor,
-    stutters,
-)
+from eros.generation.processors.ngrams import NoRepeatNGramOutsideNamesLogitsProcessor
+from eros.model.loading import load_model
+
+DOCUMENT = "#Person1#: we send your email to the Bank of Zyx.\n#Person2#: and metoprolol to Zoë Qux. Qux pays."
+TALK = {"document": DOCUMENT, "summary": "#Person1# sends #Person2# email. #Person2# shares with #Person1#."}
 
 
-@pytest.mark.parametrize(
-    ("before", "name", "expected"),
-    [
-        ("said Gen", "Gen Golan", True),
-        ("sold to the", "The Times", True),
-        ("Andy Murray", "Murray", True),
-        ("beat Murray", "Andy Murray", True),
-        ("at Sunder", "Sunderland", True),
-        ("in New York", "New York City", True),
-        ("Acme ,", "Acme", False),
-        ("head of", "Bank of England", False),
-        ("A", "Acme", False),
-        ("a man", "Manchester", False),
-        ("", "Acme", False),
-    ],
-)
-def test_a_name_stutters_only_right_after_a_part_of_itself(before, name, expected):
-    assert stutters(before.split(), name.split()) == expected
+def blocked_tokens(vocabulary, text, documents=(DOCUMENT,), row=0):
+    """Those of `text` that are ruled out after the tokens before them."""
+    rule = NoRepeatNGramOutsideNamesLogitsProcessor(3, vocabulary.tokenizer, list(documents))
+    tokens, scores = vocabulary.tokenize(text)[0], torch.zeros(2 * len(documents), vocabulary.size)
+    steps = ((rule(torch.tensor([tokens[:at]] * len(scores)), scores), token) for at, token in enumerate(tokens) if at)
+    return "".join(vocabulary.pieces[token] for found, token in steps if found[row, token] < 0)
 
 
-def test_each_beam_is_kept_from_the_echoes_of_its_own_document(bart, extractor):
-    model = tiny.with_head(bart, extractor)
-    documents = ["by Borealis Labs and Acme", "by Acme"]
-    sources, _ = tiny.batches(model, [{"document": text, "summary": "x"} for text in documents])
-    size, spelled = model.vocabulary.size, lambda text: model.vocabulary.tokenize(text)[0]
-    tails = [spelled(" Borealis"), [size], spelled(" Borealis"), spelled(" Acme")]
-    taken = torch.tensor([[0] * (9 - len(tail)) + tail for tail in tails])
-    scores = NoRepeatEntityLogitsProcessor(model.vocabulary, sources.entity_tokens)(taken, torch.zeros(4, size + 2))
-    banned = [set((row == -STUTTER_PENALTY).nonzero()[:, 0].tolist()) for row in scores]
-    assert banned == [{size}, {size, spelled(" Borealis")[0], spelled(" Labs")[0]}, set(), {size}]
+@pytest.mark.parametrize("family", ["bart", "t5"])
+@pytest.mark.parametrize("name", ["#Person2#", "Bank of Zyx", "metoprolol", "Zoë Qux"])
+def test_a_name_or_word_of_the_source_can_be_written_again(models, family, name):
+    vocabulary, text = load_model(models[family]).vocabulary, f"to {name} with your {name}"
+    name_is_spelled = vocabulary.text_of(vocabulary.tokenize(name)[0]).strip() == name  # This T5 has no ë.
+    assert (blocked_tokens(vocabulary, text) == "") == name_is_spelled
+    assert blocked_tokens(vocabulary, text, ["another text."]) != ""
 
 
-@pytest.mark.parametrize(
-    ("before", "cost"),
-    [
-        ("Acme shares with", REPEAT_PENALTY),
-        ("Acme's email,", REPEAT_PENALTY),
-        ("Acme shares. with", 0),
-        ("Acmes with", 0),
-    ],
-)
-def test_a_name_that_the_sentence_has_is_less_likely_to_be_copied(bart, extractor, before, cost):
-    model = tiny.with_head(bart, extractor)
-    sources, _ = tiny.batches(model, [{"document": "by Acme and Cobalt", "summary": "x"}])
-    taken, scores = torch.tensor([model.vocabulary.tokenize(before)[0]]), torch.zeros(1, model.vocabulary.size + 2)
-    assert NoRepeatEntityLogitsProcessor(model.vocabulary, sources.entity_tokens)(taken, scores)[0, -2:].tolist() == [
-        -cost,
-        0,
-    ]
+def test_a_phrase_cannot_be_nor_a_name_again_and_again(bart):
+    vocabulary = load_model(bart).vocabulary
+    assert blocked_tokens(vocabulary, "to collects your email and collects your email") == " email"
+    assert blocked_tokens(vocabulary, "to Qux. Qux. Qux").startswith(" ")
 
 
-def test_blocking_repeats_stops_a_model_that_only_copies_from_stuttering(bart, extractor):
-    model = tiny.with_head(bart, extractor)
-    torch.nn.init.constant_(model.head.gate[-1].bias, 50)
-    summarizer = Summarizer(model, load_extractor(extractor))
-    free, blocked = (summarizer("by Acme", max_target_length=8, no_repeat_ngram_size=size) for size in (0, 7))
-    assert "Acme Acme" in free
-    assert blocked.count("Acme") > 1 and "Acme Acme" not in blocked
+def test_each_beam_goes_by_its_own_document(bart):
+    vocabulary, documents = load_model(bart).vocabulary, ["another text.", DOCUMENT]
+    found = [blocked_tokens(vocabulary, "to metoprolol with metoprolol", documents, row) for row in range(4)]
+    assert list(map(bool, found)) == [True, True, False, False]
+
+
+@pytest.mark.parametrize("copy_head", ["none", "mixture"])
+def test_a_trained_model_writes_both_speakers_twice(sft, tmp_path, copy_head):
+    sft(rows=[TALK], copy_head=copy_head, max_steps=120, logging_steps=120, generation_no_repeat_ngram_size=4).train()
+    backends = ["transformers"] + ["ctranslate2"] * (copy_head == "none")
+    for summarizer in (Summarizer.from_pretrained(tmp_path / "sft", backend=backend) for backend in backends):
+        assert summarizer(DOCUMENT, num_beams=1) == summarizer(DOCUMENT, num_beams=3) == TALK["summary"]
+
+
+@pytest.mark.parametrize("copy_head", ["mixture", "paper"])
+def test_copies_count_as_the_tokens_that_they_spell(sft, extractor, copy_head):
+    rows = [{"document": "by Borealis Labs", "summary": "to Borealis Labs shares and Borealis Labs shares"}]
+    trainer = sft(rows=rows, copy_head=copy_head, max_steps=60, logging_steps=60)
+    trainer.train()
+    summarizer = Summarizer(trainer.model, load_extractor(extractor))
+    free, blocked = (summarizer(rows[0]["document"], no_repeat_ngram_size=size) for size in (0, 3))
+    assert free == rows[0]["summary"] and all(entity.copied for entity in free.entities)
+    assert blocked.startswith("to Borealis Labs shares and Borealis Labs") and blocked.count("Labs shares") == 1
+
+
+def test_ctranslate2_blocks_what_transformers_does(sft, tmp_path):
+    rows = [{"document": "by Acme", "summary": "Acme shares your email and shares your email and sends it."}]
+    sft(rows=rows, copy_head="none", max_steps=100, logging_steps=100).train()
+    fast = Summarizer.from_pretrained(tmp_path / "sft", backend="ctranslate2")
+    assert fast("by Acme", no_repeat_ngram_size=0) == rows[0]["summary"]
+    for beams in (1, 3):
+        words = fast("by Acme", no_repeat_ngram_size=3, num_beams=beams).split()
+        trigrams = list(zip(words, words[1:], words[2:], strict=False))
+        assert words[:4] == rows[0]["summary"].split()[:4] and len(set(trigrams)) == len(trigrams)

@@ -2,6 +2,7 @@ import json
 
 import pytest
 import tiny
+import torch
 
 from eros import ErosError, Summarizer, supports
 from eros.extraction.entity import Entity
@@ -21,7 +22,7 @@ def summarizer(trained):
 def test_even_a_random_model_mentions_all_that_is_asked_for_and_nothing_excluded(models, extractor, family, decoding):
     summarizer = Summarizer(tiny.with_head(models[family], extractor), load_extractor(extractor), batch_size=3)
     wanted = [[tiny.NAMES[at], "quiet office"][: at % 3] for at in range(8)]
-    summaries = summarizer(DOCUMENTS, entities=wanted, exclude="Zorblax", max_target_length=12, **decoding)
+    summaries = summarizer(DOCUMENTS, entities=wanted, exclude="Zorblax", max_target_length=24, **decoding)
     for names, summary in zip(wanted, summaries, strict=True):
         assert all(name in summary for name in names)
         assert ("Zorblax" in summary, summary.unmet) == (False, [])
@@ -53,6 +54,7 @@ def test_focus_favors_a_label(bart, tmp_path):
     spec = tiny.save_extractor(tmp_path, {"FIRST": "^[A-D]", "LAST": "^[F-H]"})
     model = tiny.with_head(bart, spec, "none")
     model.set_head("mixture", relevance=False)
+    torch.nn.init.constant_(model.head.gate[-1].bias, 5)
     summarizer = Summarizer(model, load_extractor(spec))
     for label, names in (("FIRST", ("Acme", "Cobalt")), ("LAST", ("Fathom", "Gannet"))):
         assert summarizer("to Acme, Fathom, Cobalt and Gannet", focus=label, max_target_length=3).startswith(names)

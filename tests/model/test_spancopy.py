@@ -56,12 +56,13 @@ def test_a_document_without_entities_copies_nothing_and_has_finite_gradients(bar
     assert all(weights.grad.isfinite().all() for weights in model.parameters() if weights.grad is not None)
 
 
-def test_a_new_mixture_head_copies_with_the_gates_bias_and_keeps_the_order_of_tokens(bart, extractor):
+def test_a_new_mixture_head_copies_a_name_as_far_as_the_model_would_begin_it(bart, extractor):
     model = tiny.with_head(bart, extractor, "none")
-    plain = first_step(model, [LONG]).exp()
+    plain = first_step(model, [LONG])[0].exp()
     model.set_head("mixture", relevance=False)
-    p = torch.tensor(-2.0).sigmoid()
-    assert torch.allclose(first_step(model, [LONG]).exp()[:, : model.vocabulary.size], (1 - p) * plain, atol=1e-6)
+    first_tokens = [model.vocabulary.tokenize(name)[0][0] for name in tiny.NAMES]
+    expected = torch.cat([plain, model.head.gate[-1].bias.exp() * plain[first_tokens]])
+    assert torch.allclose(first_step(model, [LONG])[0].exp(), expected / expected.sum(), atol=1e-6)
 
 
 def test_an_entitys_vector_is_the_mean_over_its_mentions(bart, extractor):
@@ -74,10 +75,10 @@ def test_an_entitys_vector_is_the_mean_over_its_mentions(bart, extractor):
     assert torch.allclose(entity_vectors(states, sources)[0, 0], states[0, positions].mean(0))
 
 
-def test_the_input_after_a_copy_is_the_mean_of_its_token_embeddings(models, extractor):
-    model = tiny.with_head(models["pegasus"], extractor)
+def test_under_the_papers_head_the_input_after_a_copy_is_the_mean_of_its_token_embeddings(models, extractor):
+    model = tiny.with_head(models["pegasus"], extractor, "paper")
     sources, _ = tiny.batches(model, [LONG])
-    tokens = sources.entity_tokens[0, 1]
+    tokens = sources.spellings[0, 1, 0]
     decoder, seen = model.backbone.pretrained.get_decoder(), []
     decoder.register_forward_pre_hook(lambda _, args, kwargs: seen.append(kwargs["inputs_embeds"]), with_kwargs=True)
     model.decode(torch.tensor([[model.vocabulary.size + 1]]), model.encode(sources))
@@ -85,8 +86,8 @@ def test_the_input_after_a_copy_is_the_mean_of_its_token_embeddings(models, extr
     assert torch.allclose(seen[0][0, 0], decoder.embed_tokens(tokens[tokens != PAD]).mean(0))
 
 
-def test_no_word_piece_can_follow_a_copy(bart, extractor):
-    model = tiny.with_head(bart, extractor)
+def test_under_the_papers_head_no_word_piece_can_follow_a_copy(bart, extractor):
+    model = tiny.with_head(bart, extractor, "paper")
     sources, _ = tiny.batches(model, [SHORT])
     after = model.step(torch.tensor([[*model.opening, model.vocabulary.size]]), model.encode(sources), None)[0][0].exp()
     probability = {text: after[model.vocabulary.tokenize(text)[0][0]].item() for text in ("s", " shares", ".", "'s")}

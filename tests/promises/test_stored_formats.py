@@ -1,23 +1,43 @@
-"""What an earlier release stored opens whole: it gives the same output, and its run goes on the same way."""
+"""What an earlier release stored opens whole: it gives the same output, and its run goes on the same way.
+
+A mixture head from before `eros.json` 6 is the exception. It chooses among actions as it did, but its decoder now reads
+a copy's tokens, which changes what follows a copy. `spelled_copies.json` has what those give under that decoding.
+"""
 
 import json
 import runpy
 from pathlib import Path
 
 import pytest
+import tiny
+import torch
 from folders import rebuild
 
+from eros import ErosError
 from eros.evaluation import ratings
 from eros.extraction.eepd import storage
 from eros.model import settings
+from eros.model.loading import load_model
 from eros.rewards.checks import entailment
-from eros.training import checkpoints
+from eros.training import checkpoints, records
 from eros.training.dpo import pairs
 from eros.training.ppo import checkpoints as ppo
 
 FIXTURES = sorted(Path(__file__).with_name("stored").glob("*.json"))
-observe = runpy.run_path(str(Path(__file__).with_name("formats.py")))["observe"]
+RESPELLED = json.loads(Path(__file__).with_name("spelled_copies.json").read_text())
+RELEASED_FIRST_STEP = [-5.7128, -6.0524, -2.4258, -3.4922]
+"""The log-probabilities that the release gave the last two tokens and the two copies."""
+formats = runpy.run_path(str(Path(__file__).with_name("formats.py")))
+observe = formats["observe"]
 KEY = '{"format_version": 1, "systems": ["a"], "items": {"item-0a1b-1": {"system": "a", "row": 0, "id": "r0"}}}'
+
+
+def restored(path, root):
+    stored = json.loads(path.read_text())
+    for folder in {file.partition("/")[0] for file in stored if "/" in file}:
+        files = {file.partition("/")[2]: content for file, content in stored.items() if file.startswith(f"{folder}/")}
+        rebuild(files | {"tokenizer.json": stored["tokenizer.json"]}, root / folder)
+    return stored
 
 
 @pytest.mark.parametrize(
@@ -26,13 +46,44 @@ KEY = '{"format_version": 1, "systems": ["a"], "items": {"item-0a1b-1": {"system
     ids=lambda value: Path(value).stem,
 )
 def test_a_stored_checkpoint_works_as_it_did(path, name, tmp_path):
-    stored = json.loads(path.read_text())
-    for folder in {file.partition("/")[0] for file in stored if "/" in file}:
-        files = {file.partition("/")[2]: content for file, content in stored.items() if file.startswith(f"{folder}/")}
-        rebuild(files | {"tokenizer.json": stored["tokenizer.json"]}, tmp_path / folder)
-    then, now = stored["observed"][name], observe(name, tmp_path)
-    assert now["output"] == then["output"] != []
-    assert now["logged"] == pytest.approx(then["logged"], rel=1e-4)
+    then, now = restored(path, tmp_path)["observed"][name], observe(name, tmp_path)
+    if respelled := RESPELLED.get(f"{path.stem}/{name}"):
+        assert now["logged"][:2] == then["logged"][:2] and now["logged"][-5:] == pytest.approx(then["logged"][-5:])
+        assert now["output"][2:] == then["output"][2:]
+        model = load_model(tmp_path / name)
+        memory = model.encode(tiny.batches(model, tiny.pairs(1))[0])
+        first_step = model.step(torch.tensor([model.opening]), memory, None)[0]
+        assert first_step[0, -4:].tolist() == pytest.approx(RELEASED_FIRST_STEP, abs=1e-4)
+        assert [row["prediction"] for row in now["output"][:2]] == respelled["predictions"]
+        assert now["logged"] == pytest.approx(respelled["logged"], rel=1e-4)
+    else:
+        assert now["output"] == then["output"] != []
+        assert now["logged"] == pytest.approx(then["logged"], rel=1e-4)
+
+
+def test_older_pairs_are_scored_again_so_that_the_starting_model_is_still_its_own_reference(tmp_path):
+    restored(FIXTURES[0].with_name("with_dpo.json"), tmp_path)
+    resumed, fresh = (formats["trainer"]("dpo", tmp_path) for _ in range(2))
+    resumed.train(resume_from_checkpoint=tmp_path / "dpo")
+    fresh.args.overwrite_output_dir = True
+    fresh.train()
+    stored = json.loads((tmp_path / "dpo/dpo_pairs.json").read_text())["pairs"]
+    assert [pair.chosen for pair in resumed.train_dataset] == [pair["chosen"] for pair in stored]
+    for ours, new in zip(resumed.train_dataset, fresh.train_dataset, strict=True):
+        assert ours.reference == pytest.approx(new.reference, abs=1e-4)
+
+
+def test_older_pairs_are_made_anew_if_the_same_extractor_now_finds_other_entities(tmp_path, caplog):
+    restored(FIXTURES[0].with_name("with_dpo.json"), tmp_path)
+    trainer, state = formats["trainer"]("dpo", tmp_path), tmp_path / "dpo/dpo_pairs.json"
+    stored = json.loads(state.read_text())
+    stored["origin"][pairs.CANDIDATES] = "other"
+    state.write_text(json.dumps(stored))
+    with pytest.raises(ErosError, match="made with another extractor"):
+        trainer.train(resume_from_checkpoint=tmp_path / "dpo")
+    records.write_config(tmp_path / "dpo", trainer.args)
+    assert trainer.train(resume_from_checkpoint=tmp_path / "dpo").global_step == 5
+    assert "the pairs are made anew" in caplog.text
 
 
 def test_a_stored_rating_key_still_reads(tmp_path):
@@ -45,7 +96,7 @@ def test_each_format_version_has_a_fixture():
     stored = [
         (file.rpartition("/")[2], text) for path in FIXTURES for file, text in json.loads(path.read_text()).items()
     ]
-    formats = {
+    modules = {
         "eros.json": settings,
         "eepd.json": storage,
         "ppo_state.json": ppo,
@@ -54,6 +105,6 @@ def test_each_format_version_has_a_fixture():
         "checker.json": entailment,
         "key": ratings,
     }
-    for name, module in formats.items():
+    for name, module in modules.items():
         versions = {json.loads(text)["format_version"] for file, text in [*stored, ("key", KEY)] if file == name}
         assert versions == set(range(1, module.FORMAT_VERSION + 1)), name

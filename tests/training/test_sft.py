@@ -7,7 +7,7 @@ from datasets import Dataset
 from torch import tensor
 from transformers import AutoModelForSeq2SeqLM
 
-from eros import ErosError, Summarizer
+from eros import ErosError, SFTConfig, Summarizer
 from eros.data.batches import PAD
 from eros.model.loading import load_model
 from eros.training.sft.losses import entity_penalty, relevance_loss, sft_loss
@@ -43,20 +43,35 @@ def test_the_relevance_loss_and_the_mix_by_hand():
 def test_tp_alone_raises_the_probability_of_a_missing_entity(sft, copy_head):
     rows = [{"document": "this policy says that Acme collects your email.", "summary": "Acme shares email."}]
     trainer = sft(rows=rows, copy_head=copy_head, ce_weight=0.0, max_steps=40)
-    _, targets = tiny.batches(trainer.model, rows)
-    place = slice(targets.place_starts.item(), targets.place_ends.item())
-    before = tiny.log_probs(trainer.model, rows)[0, place].sum().exp()
+    model = trainer.model
+    sources, targets = tiny.batches(model, rows, copies=not model.spells_copies)
+
+    def probability():
+        log_probs = model.eval()(sources, targets.actions, marginal=model.spells_copies).log_probs
+        return log_probs[0, targets.place_starts.item() : targets.place_ends.item()].sum().exp()
+
+    assert probability() < 0.2
     trainer.train()
-    assert before < 0.2
-    assert tiny.log_probs(trainer.model, rows)[0, place].sum().exp() > 0.9
+    assert probability() > 0.9
+
+
+@pytest.mark.parametrize(("tp_reduction", "divisor"), [("token", None), ("mean", 2 * 2), ("sum", 2)])
+def test_tp_is_divided_by_the_tokens_as_ce_is_or_as_the_paper_has_it(sft, tp_reduction, divisor):
+    trainer = sft(rows=tiny.pairs()[3:5], tp_reduction=tp_reduction, max_steps=1)
+    rows = [trainer.train_dataset[at] for at in range(2)]
+    if tp_reduction == "token":
+        divisor = sum(len(row.target.actions) for row in rows)
+    trainer.train()
+    # A random model misses each of the four names.
+    assert trainer.state.log_history[0]["loss/tp"] == pytest.approx(4 / divisor, rel=0.01)
 
 
 @pytest.mark.parametrize(("supported_only", "penalized"), [(True, False), (False, True)])
 def test_an_entity_that_the_source_lacks_is_penalized_only_on_request(sft, supported_only, penalized):
     rows = [{"document": "this policy says that Acme collects your email.", "summary": "Cobalt shares email."}]
-    trainer = sft(rows=rows, tp_supported_only=supported_only, max_steps=1)
+    trainer = sft(rows=rows, tp_supported_only=supported_only, repair_references=False, max_steps=1)
     trainer.train()
-    assert (trainer.state.log_history[0]["loss/tp"] > 0.5) == penalized
+    assert (trainer.state.log_history[0]["loss/tp"] > 0) == penalized
 
 
 @pytest.mark.parametrize(
@@ -84,6 +99,16 @@ def test_logs_the_terms_of_the_loss(sft, tmp_path):
     for row in rows:
         expected = 0.8 * (0.7 * row["loss/ce"] + 0.3 * row["loss/tp"]) + 0.2 * row["loss/relevance"]
         assert row["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_resumed_run_keeps_the_loss_that_it_began_with_unless_told_otherwise(sft, tmp_path):
+    rows = [row | {"summary": row["summary"] + " Zorblax"} for row in tiny.pairs()]
+    began = {"ce_weight": 0.9, "tp_reduction": "sum", "repair_references": not SFTConfig().repair_references}
+    sft("whole", rows=rows, max_steps=4, save_steps=2, **began).train()
+    sft("same", rows=rows, max_steps=4).train(resume_from_checkpoint=tmp_path / "whole/checkpoint-2")
+    sft("told", rows=rows, max_steps=4, ce_weight=0.5).train(resume_from_checkpoint=tmp_path / "whole/checkpoint-2")
+    assert tiny.same_weights(tmp_path / "whole", tmp_path / "same")
+    assert not tiny.same_weights(tmp_path / "whole", tmp_path / "told", 1e-4)
 
 
 def test_accumulation_changes_no_weight(sft, bart, tmp_path):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from transformers import LogitsProcessor
 
 from eros.data.batches import PAD, padded, padded_twice
@@ -48,6 +49,8 @@ class BiasPlan:
     banned: set[int]
     words: int | None
     copy_words: list[int]
+    copy_steps: list[int]
+    """For each copy, its words, and the steps that it takes."""
     level: int = 0
     """Which of `BIASES`."""
 
@@ -59,6 +62,8 @@ class EntityBiasLogitsProcessor(LogitsProcessor):
         self.favored = padded([plan.favored for plan in plans]).to(device)
         self.banned = padded([sorted(plan.banned) for plan in plans]).to(device)
         self.copy_words = padded([plan.copy_words for plan in plans]).to(device)
+        self.copy_steps = padded([plan.copy_steps for plan in plans]).to(device)
+        self.continuations = torch.tensor(sorted(self.vocabulary.word_continuations), device=device)
         self.biases = torch.tensor(
             [[*BIASES[plan.level], plan.level == len(BIASES) - 1] for plan in plans], device=device
         )
@@ -72,8 +77,11 @@ class EntityBiasLogitsProcessor(LogitsProcessor):
         """From the actions so far [N, T] and the next one's log-probabilities [N, V + E] to new ones."""
         size, end = self.vocabulary.size, self.vocabulary.end_id
         row = torch.arange(len(self.words), device=scores.device).repeat_interleave(len(scores) // len(self.words))
+        input_ids = torch.where(input_ids == PAD, input_ids[:, :1], input_ids)  # A forced step spells nothing more.
         scores = scores.masked_fill(_marked(self.banned[row], scores), IMPOSSIBLE)
         required = self.required[row]
+        just_written = (required == input_ids[:, -1, None, None]).flatten(1).any(1, keepdim=True)
+        scores[:, self.continuations] += IMPOSSIBLE * just_written  # "Acmes" would not be the name that was asked for.
         missing = (required[..., 0] != PAD) & ~(required.unsqueeze(-1) == input_ids[:, None, None]).flatten(2).any(2)
         wanted = _marked(required.masked_fill(~missing.unsqueeze(-1), PAD).flatten(1), scores)
         among, toward, insisting = self.biases[row].T.unsqueeze(-1)
@@ -85,11 +93,13 @@ class EntityBiasLogitsProcessor(LogitsProcessor):
             scores[:, size:] = _biased(scores[:, size:], marked[:, size:], *bias)
         if self.counts_words:
             self._keep_to_length(input_ids, scores, row, stopped)
-        owed = missing.sum(1, keepdim=True) * insisting
+        steps = pad(self.copy_steps[row], (size, scores.shape[1] - size - self.copy_steps.shape[1]), value=1)
+        needed = steps.gather(1, required.clamp(min=0).flatten(1)).view_as(required).amax(2)
+        owed = (needed * missing).sum(1, keepdim=True) * insisting
         scores[:, end] = scores[:, end].masked_fill(owed[:, 0] > 0, IMPOSSIBLE)
-        # With the last steps, there is no other way left. Two are kept for a full stop and the end token.
-        last_chance = (owed > 0) & (input_ids.shape[1] + owed + 1 >= self.last_step)
-        return scores.masked_fill(last_chance & ~wanted, IMPOSSIBLE).log_softmax(-1)
+        # Any other action would leave too few steps. Two are kept for a full stop and the end token.
+        too_long = (owed > 0) & (input_ids.shape[1] + owed + steps >= self.last_step)
+        return scores.masked_fill(too_long & ~wanted, IMPOSSIBLE).log_softmax(-1)
 
     def _keep_to_length(self, input_ids: Tensor, scores: Tensor, row: Tensor, stopped: Tensor) -> None:
         size, end, wanted = self.vocabulary.size, self.vocabulary.end_id, self.words[row]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor
 
+from eros.data.batches import PAD
 from eros.extraction.matching import without_article
 from eros.extraction.values import Words
 from eros.extraction.words import STOP, scan, words
@@ -114,7 +115,8 @@ class SupportedEntityLogitsProcessor(LogitsProcessor):
             return scores
         allowed = torch.zeros(scores.shape, dtype=torch.bool)
         likeliest = scores.topk(min(_ACTIONS_TRIED, scores.shape[1])).indices.tolist()
-        for at, taken in enumerate(input_ids[:, self.opening :].tolist()):
+        for at, steps in enumerate(input_ids[:, self.opening :].tolist()):
+            taken = [action for action in steps if action != PAD]
             allowed[at, self._allowed(self.rewrites[at // self.beams], taken, likeliest[at])] = True
         return scores.masked_fill(~allowed.to(scores.device), -torch.inf)
 

@@ -7,14 +7,15 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers import Cache, EncoderDecoderCache, StaticLayer
 
+from eros.data.batches import PAD
 from eros.extraction.errors import ErosError
 from eros.model.backbones.attention import keys_and_values
 from eros.model.backbones.base import Backbone
 from eros.model.backbones.packing import takes_boolean_mask
 from eros.model.memory import Memory
 
-_FEWEST_TOKENS, _FEWEST_ENTITIES = 256, 64
-_BY_ENTITY = ("present", "entity_keys", "entity_inputs", "first_tokens", "relevance")
+_FEWEST_TOKENS, _FEWEST_ENTITIES, _SHORTEST_NAMES = 256, 64, 32
+_BY_ENTITY = ("present", "entity_keys", "entity_inputs", "spellings", "relevance")
 
 
 class StaticInputs:
@@ -33,6 +34,8 @@ class StaticInputs:
             for name in _BY_ENTITY
             if name in memory
         }
+        if "spellings" in fields:
+            fields["spellings"] = _widened(fields["spellings"], _SHORTEST_NAMES, dim=3, value=PAD)
         cross = keys_and_values(self.backbone.pretrained.get_decoder(), states)
         for at, layer in enumerate(cross.layers):
             layer.keys, layer.values = self._held(f"keys {at}", layer.keys), self._held(f"values {at}", layer.values)
@@ -49,7 +52,6 @@ class StaticInputs:
         return self._buffers[key].copy_(tensor)
 
 
-def _widened(tensor: Tensor, least: int) -> Tensor:
-    """Its second dimension, with zeros."""
-    width = max(least, 1 << (tensor.shape[1] - 1).bit_length())
-    return pad(tensor, (0, 0) * (tensor.dim() - 2) + (0, width - tensor.shape[1]))
+def _widened(tensor: Tensor, least: int, dim: int = 1, value: int = 0) -> Tensor:
+    width = max(least, 1 << (tensor.shape[dim] - 1).bit_length())
+    return pad(tensor, (0, 0) * (tensor.dim() - dim - 1) + (0, width - tensor.shape[dim]), value=value)

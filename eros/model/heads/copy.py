@@ -5,7 +5,7 @@ N is decoding positions, V the vocabulary, E copy candidates, D the model's widt
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,8 @@ from eros.data.batches import SourceBatch
 
 IMPOSSIBLE = -1e9
 """The logit of an action that cannot be taken. At 0 results depend on the batch; at −inf entropy is NaN."""
+_WRITTEN = -2.0
+"""What a new head adds to the logit of a name that the summary has already."""
 
 
 def paper_head(o_g: Tensor, o_c: Tensor, gate: Tensor, present: Tensor, relevance: Tensor | None) -> Tensor:
@@ -28,15 +30,17 @@ def paper_head(o_g: Tensor, o_c: Tensor, gate: Tensor, present: Tensor, relevanc
     return torch.cat([(-gate).sigmoid() * o_g, copies], dim=-1).log_softmax(-1)
 
 
-def mixture_head(o_g: Tensor, o_c: Tensor, gate: Tensor, present: Tensor, relevance: Tensor | None) -> Tensor:
-    """log [(1 − p)·softmax(o_g), p·softmax(o_c + log gr)], with p = 0 where there is nothing to copy.
+def mixture_head(o_g: Tensor, o_c: Tensor, gate: Tensor, present: Tensor, informed: bool) -> Tensor:
+    """log [(1 − p)·softmax(o_g), p·softmax(o_c)], with p = σ(gate), or 0 where there is nothing to copy.
 
-    Shapes as in `paper_head`. `o_c` already holds the vocabulary logit of each entity's first token.
+    Shapes as in `paper_head`, and `o_g` is normalized. An `informed` gate adds log Σ exp(o_c). Since `o_c` holds the
+    log-probability of each entity's first token, that is how much the model wants any of these names.
     """
-    if relevance is not None:
-        o_c = o_c + logsigmoid(relevance)
-    copies = logsigmoid(gate) + o_c.masked_fill(~present, IMPOSSIBLE).log_softmax(-1)
-    tokens = logsigmoid(-gate) * present.any(-1, keepdim=True) + o_g.log_softmax(-1)
+    o_c = o_c.masked_fill(~present, IMPOSSIBLE)
+    if informed:
+        gate = gate + o_c.logsumexp(-1, keepdim=True)
+    copies = logsigmoid(gate) + o_c.log_softmax(-1)
+    tokens = logsigmoid(-gate) * present.any(-1, keepdim=True) + o_g
     return torch.cat([tokens, copies.masked_fill(~present, IMPOSSIBLE)], dim=-1)
 
 
@@ -47,7 +51,7 @@ def normalized(states: Tensor) -> Tensor:
 
 def entity_vectors(states: Tensor, sources: SourceBatch) -> Tensor:
     """e [B, E, D]: the mean of the encoder's states over each candidate's mentions."""
-    slots = torch.arange(sources.entity_tokens.shape[1], device=states.device)
+    slots = torch.arange(sources.spellings.shape[1], device=states.device)
     member = (sources.mention_slots.unsqueeze(1) == slots.view(1, -1, 1)).float()
     mentions = states.take_along_dim(sources.mention_positions.clamp(min=0).unsqueeze(-1), dim=1)
     return member @ mentions.float() / member.sum(-1, keepdim=True).clamp(min=1)
@@ -68,6 +72,9 @@ class Choices(NamedTuple):
 class CopyHead(nn.Module, ABC):
     """Q, K, the gate and, optionally, Global Relevance."""
 
+    spells: ClassVar[bool]
+    """Whether the decoder reads a copy's own tokens, as forced steps. If not, it reads the mean of their embeddings."""
+
     def __init__(self, width: int, relevance: bool) -> None:
         super().__init__()
         # Last layers start at zero, so that a new head leaves the pretrained model almost as it was.
@@ -81,25 +88,39 @@ class CopyHead(nn.Module, ABC):
         vectors = normalized(vectors)
         return self.key(vectors), None if self.relevance is None else self.relevance(vectors).squeeze(-1)
 
-    def forward(self, hidden: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """From h [B, T, D] to o_c = Q(h)·K(e) / √D [B, T, E] and the gate's logit [B, T, 1]."""
+    def forward(self, hidden: Tensor, keys: Tensor, written: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """From h [B, T, D] to o_c = Q(h)·K(e) / √D [B, T, E] and the gate's logit [B, T, 1].
+
+        Where a name is `written` [B, T, E], 1 is added to each coordinate of e. Normalizing left that direction free.
+        """
         hidden = normalized(hidden)
-        return self.query(hidden) @ keys.mT / math.sqrt(keys.shape[-1]), self.gate(hidden)
+        queries = self.query(hidden) / math.sqrt(keys.shape[-1])
+        o_c = queries @ keys.mT
+        if written is not None:
+            o_c = o_c + written * (queries @ self.key.weight.float().sum(1, keepdim=True) + _WRITTEN)
+        return o_c, self.gate(hidden)
 
     @abstractmethod
-    def log_probs(self, o_g: Tensor, at: Choices) -> Tensor:
+    def log_probs(self, o_g: Tensor, at: Choices, informed: bool) -> Tensor:
         """From the backbone's logits [N, V] to the log-probabilities [N, V + E] of tokens and copies."""
 
 
 class PaperHead(CopyHead):
-    def log_probs(self, o_g: Tensor, at: Choices) -> Tensor:
+    spells = False
+
+    def log_probs(self, o_g: Tensor, at: Choices, informed: bool) -> Tensor:
         return paper_head(o_g, at.o_c, at.gate, at.present, at.relevance)
 
 
 class MixtureHead(CopyHead):
-    def log_probs(self, o_g: Tensor, at: Choices) -> Tensor:
-        first = o_g.gather(1, at.first_tokens.flatten(1)).view_as(at.first_tokens).amax(-1)
-        return mixture_head(o_g, at.o_c + first, at.gate, at.present, at.relevance)
+    spells = True
+
+    def log_probs(self, o_g: Tensor, at: Choices, informed: bool) -> Tensor:
+        o_g = o_g.log_softmax(-1)
+        o_c = at.o_c + o_g.gather(1, at.first_tokens)
+        if at.relevance is not None:
+            o_c = o_c + logsigmoid(at.relevance)
+        return mixture_head(o_g, o_c, at.gate, at.present, informed)
 
 
 COPY_HEADS: dict[str, type[CopyHead] | None] = {"mixture": MixtureHead, "paper": PaperHead, "none": None}

@@ -11,7 +11,7 @@ from eros.training.config import RunConfig, fits
 
 _NO_MEANING = {
     "it has no encoder": "freeze_encoder encoder_cache_gb",
-    "it has no heads": "relevance_weight head_learning_rate",
+    "it has no heads": "backbone_weight relevance_weight head_learning_rate",
     "TRL has no PPO, and so no value head": "gamma lam cliprange_value vf_coef",
     "TRL's trainers lack it": "target_kl horizon max_resample_times num_mini_batches",
 }

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
 from eros import distributed
-from eros.data.batches import PAD, TargetBatch
+from eros.data.batches import TargetBatch
 from eros.evaluation.metrics import Scores
 from eros.training.chat.trainer import ChatTrainer
 from eros.training.sft.losses import entity_penalty, sft_loss
@@ -35,7 +35,11 @@ class PenaltySFTTrainer(trl.SFTTrainer):
             ce = super().compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
         labeled = outputs[0].log_probs[outputs[0].label_mask.bool()]
         log_probs = labeled.new_zeros(written.shape).masked_scatter(written, labeled)
-        tp = entity_penalty(log_probs, starts, ends, self.tp_reduction).mean() / self.args.gradient_accumulation_steps
+        penalties = entity_penalty(log_probs, starts, ends, self.tp_reduction)
+        if self.tp_reduction == "token":  # The count is of all ranks, whose gradients are then averaged.
+            tp = penalties.sum() * self.accelerator.num_processes / num_items_in_batch
+        else:
+            tp = penalties.mean() / self.args.gradient_accumulation_steps
         self.terms.update({"loss/ce": ce.detach(), "loss/tp": tp.detach()})
         return sft_loss(ce, tp, None, self.ce_weight, 0)
 
@@ -61,15 +65,15 @@ class ChatSFT(ChatTrainer, SFTTrainer):
 
     def _batch(self, numbered: Sequence[dict[str, int]]) -> dict[str, Tensor]:
         rows, examples = [self.train_dataset[item["row"]] for item in numbered], []
-        for row in rows:
-            request, reply = row.source.ids.tolist() + self.model.opening, row.target.actions
-            examples.append({"input_ids": request + reply, "labels": [_IGNORED] * len(request) + reply})
         multiple, targets = self._trl.args.pad_to_multiple_of, TargetBatch.of([row.target for row in rows])
+        for row, labels in zip(rows, targets.actions.masked_fill(~targets.trained, _IGNORED).tolist(), strict=True):
+            request, reply = row.source.ids.tolist() + self.model.opening, row.target.actions
+            examples.append({"input_ids": request + reply, "labels": [_IGNORED] * len(request) + labels[: len(reply)]})
         batch = DataCollatorForLanguageModeling(self.processing_class.pad_token_id, pad_to_multiple_of=multiple)(
             examples
         )
         places = {"place_starts": targets.place_starts, "place_ends": targets.place_ends}
-        return batch | places | {"written": targets.actions != PAD}
+        return batch | places | {"written": targets.trained}
 
     def _step_logs(self, logs: Scores) -> Scores:
         shares = distributed.gather_object({name: float(term) for name, term in self._trl.terms.items()})

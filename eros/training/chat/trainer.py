@@ -25,7 +25,7 @@ from eros.extraction.errors import ErosError, first_line
 from eros.generation.options import Decoding
 from eros.model.lora import has_adapter, merged_copy
 from eros.model.saving import save_model
-from eros.training import records
+from eros.training import cards, records
 from eros.training.chat.options import check_options, trl_config
 from eros.training.dry_run import TRIAL_STEPS
 from eros.training.engines.ddp import Engine
@@ -156,9 +156,8 @@ class ChatTrainer(SummarizerTrainer):
             save_model(merged_copy(self.model), folder)
 
     def _card(self) -> records.Card:
-        card = super()._card()
-        caveat = "It loads in plain transformers; send it the `source_prefix` of `eros.json`, with the document."
-        return replace(card, task="text-generation", caveat=f"{caveat} A summary can still be false.")
+        needs_eros = bool(self.model.settings.picker) or (self._keep_best.training and has_adapter(self.model))
+        return replace(super()._card(), task="text-generation", usage=cards.usage(self.model, needs_eros))
 
 
 def _stored_copy(pretrained: Any) -> tempfile.TemporaryDirectory[str]:

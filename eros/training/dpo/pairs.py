@@ -11,7 +11,9 @@ from eros.extraction.errors import ErosError, first_line
 from eros.extraction.versioned import read_versioned, write_versioned
 
 STATE_FILE = "dpo_pairs.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""In 1, the reference model read a mixture head's copies as mean embeddings, and speakers were no candidates."""
+CANDIDATES = "extractor or max_source_length"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ def candidates_fingerprint(documents: Iterable[Prepared]) -> str:
 
 def save_pairs(folder: Path, pairs: Sequence[Pair], origin: dict[str, str]) -> None:
     write_versioned(folder / STATE_FILE, FORMAT_VERSION, {"origin": origin, "pairs": list(map(asdict, pairs))})
+
+
+def is_outdated(folder: Path) -> bool:
+    """Whether the pairs there, which `load_pairs` has read, are of an earlier format."""
+    return json.loads((folder / STATE_FILE).read_bytes())["format_version"] < FORMAT_VERSION
 
 
 def load_pairs(folder: Path, origin: dict[str, str]) -> list[Pair]:

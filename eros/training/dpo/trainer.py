@@ -25,10 +25,11 @@ from eros.terminal import in_batches, log
 from eros.training.base import ComputeMetrics
 from eros.training.dpo.config import DPOConfig
 from eros.training.dpo.losses import dpo_loss
-from eros.training.dpo.pairs import Pair, candidates_fingerprint, load_pairs, save_pairs
+from eros.training.dpo.pairs import CANDIDATES, Pair, candidates_fingerprint, is_outdated, load_pairs, save_pairs
 from eros.training.dry_run import Forecast
 from eros.training.inputs import Rows
 from eros.training.ppo.policy import switch_off_dropout, weights_fingerprint
+from eros.training.records import stored_option
 from eros.training.rewarded import RewardedTrainer
 from eros.training.summarizer import SHOWN, Model
 from eros.training.supervised import SupervisedTrainer
@@ -74,16 +75,37 @@ class DPOTrainer(SupervisedTrainer, RewardedTrainer):
         self._pairs = list[Pair]()
         self._place_model(self.model, self.model.backbone.pretrained)
         self._origin = {"model_name_or_path": weights_fingerprint(self.model), "train_file": self._fingerprints[0]}
-        self._origin["extractor or max_source_length"] = candidates_fingerprint(self._train_rows)
+        self._origin[CANDIDATES] = candidates_fingerprint(self._train_rows)
         super().__init__(callbacks, optimizer_cls_and_kwargs, data_collator=self._collate, **arguments)
 
     def _restore(self, checkpoint: Path | None) -> None:
         if checkpoint:
-            self._pairs = load_pairs(checkpoint, self._origin)
+            self._pairs = self._stored_pairs(checkpoint)
         elif not self._pairs:
             self._pairs = self._trial_pairs() if self.args.dry_run else self._make_pairs(len(self._train_rows))
         self.train_dataset = self._pairs
         super()._restore(checkpoint)
+
+    @torch.no_grad()
+    def _stored_pairs(self, checkpoint: Path) -> list[Pair]:
+        """Those of an earlier format are brought up to date, while the model is still its own reference."""
+        args, others = self.args, {name: value for name, value in self._origin.items() if name != CANDIDATES}
+        pairs = load_pairs(checkpoint, others)
+        if not is_outdated(checkpoint):
+            return load_pairs(checkpoint, self._origin)
+        try:
+            load_pairs(checkpoint, self._origin)
+        except ErosError:
+            if any(
+                stored_option(checkpoint, name) != getattr(args, name) for name in ("extractor", "max_source_length")
+            ):
+                raise
+            log.warning(f"{checkpoint}: the extractor now finds other entities, so the pairs are made anew.")
+            return self._make_pairs(len(self._train_rows))
+        if not self.model.spells_copies:
+            return pairs
+        batches = in_batches(pairs, args.per_device_train_batch_size, "Scoring pairs")
+        return [pair for batch in batches for pair in self._with_references(batch)]
 
     def _trial_pairs(self) -> list[Pair]:
         """Those of the first documents, repeated to the number that all would give."""

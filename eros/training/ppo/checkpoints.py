@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.versioned import read_versioned, write_versioned
@@ -25,7 +25,7 @@ class PPOState:
 
 
 def save_value_head(policy: Policy, folder: Path) -> None:
-    save_file(policy.value_head.state_dict(), folder / VALUE_HEAD_FILE)
+    (folder / VALUE_HEAD_FILE).write_bytes(save(policy.value_head.state_dict()))  # `save_file` ignores the umask.
 
 
 def load_value_head(policy: Policy, folder: Path) -> None:

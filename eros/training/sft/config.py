@@ -16,17 +16,31 @@ class SFTConfig(SummarizerConfig):
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 5e-5
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
-    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {**RunConfig.LATE_DEFAULTS, "copy_head": "mixture"}
+    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {
+        **RunConfig.LATE_DEFAULTS,
+        "copy_head": "mixture",
+        "ce_weight": 0.5,
+        "tp_reduction": "token",
+        "repair_references": False,
+    }
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("SFTConfig",)
 
     output_dir: str = option("runs/sft", "Where the model, its checkpoints and its logs go.")
     logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
     metric_for_best_model: str = option("rougeL", "The validation score that picks the best checkpoint.")
     copy_head: str = option(None, "mixture (ours; the default), paper (SpanCopy's own) or none (a chat model's).")
-    ce_weight: float = option(0.5, "The lambda of lambda * CE + (1 - lambda) * TP. 1 turns the entity penalty off.")
+    ce_weight: float = option(None, "The lambda of lambda * CE + (1 - lambda) * TP. 1 turns the entity penalty off.")
+    backbone_weight: float = option(
+        0.5, "The share of CE that is the backbone's own, which keeps it a summarizer without its mixture head."
+    )
     relevance_weight: float = option(0.0, "The beta of Global Relevance's loss. 0 turns it off.")
-    tp_reduction: str = option("mean", "mean over a reference's entities, or the EROS paper's sum.")
+    tp_reduction: str = option(
+        None, "TP's sum is divided by the tokens, as CE's is (token); by a row's entities (mean); or not (sum)."
+    )
     tp_supported_only: bool = option(True, "Leave out of the penalty the entities that the source lacks.")
+    repair_references: bool = option(
+        None, "Cut or drop what a training reference names and its source lacks, or else take the loss off it."
+    )
     pick_ratio: float | None = option(
         None,
         "Learn to pick a document's sentences, this many times a reference's words, and read only those. "
@@ -36,6 +50,6 @@ class SFTConfig(SummarizerConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of(self, "copy_head", tuple(COPY_HEADS))
-        one_of(self, "tp_reduction", ("mean", "sum"))
+        one_of(self, "tp_reduction", ("token", "mean", "sum"))
         at_least(self, 0, "pick_ratio")
-        between(self, 0, 1, "ce_weight", "relevance_weight")
+        between(self, 0, 1, "ce_weight", "backbone_weight", "relevance_weight")

@@ -25,7 +25,7 @@ class Counts:
     @classmethod
     def of(cls, batches: Sequence[TargetBatch]) -> Self:
         return cls(
-            actions=sum(int((batch.actions != PAD).sum()) for batch in batches),
+            actions=sum(int(batch.trained.sum()) for batch in batches),
             rows=sum(len(batch.actions) for batch in batches),
             candidates=sum(int((batch.relevant != PAD).sum()) for batch in batches),
         )
@@ -44,7 +44,7 @@ def entity_penalty(log_probs: Tensor, starts: Tensor, ends: Tensor, reduction: s
     missed = torch.where(starts != PAD, -torch.expm1(at_end - at_start), 1.0).prod(-1)
     present = starts[..., 0] != PAD
     total = (missed * present).sum(1)
-    return total if reduction == "sum" else total / present.sum(1).clamp(min=1)
+    return total / present.sum(1).clamp(min=1) if reduction == "mean" else total
 
 
 def relevance_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,12 +13,14 @@ from transformers import PreTrainedTokenizerBase, Seq2SeqTrainer, TrainerCallbac
 from eros import distributed
 from eros.data.batches import SourceBatch, TargetBatch
 from eros.data.examples import Examples
-from eros.data.preparation import Prepared, Truncation
+from eros.data.preparation import Labeling, Prepared, Truncation
 from eros.data.prepared_dataset import PreparedDataset
+from eros.data.repair import report_repairs
 from eros.evaluation.metrics import Scores
 from eros.terminal import in_batches, log
 from eros.training.base import ComputeMetrics
 from eros.training.inputs import Rows
+from eros.training.records import stored_option
 from eros.training.sft.config import SFTConfig
 from eros.training.sft.losses import Counts, entity_penalty, relevance_loss, sft_loss
 from eros.training.sft.picker import fit_picker
@@ -25,6 +28,8 @@ from eros.training.summarizer import SHOWN, Model, Sample, SummarizerTrainer
 from eros.training.supervised import SupervisedTrainer
 
 _MIN_DEFAULT_TARGET_LENGTH = 64
+_UNRECORDED = {"ce_weight": 0.5, "tp_reduction": "mean", "repair_references": False}
+"""What a checkpoint was trained with, if its config does not say."""
 
 
 class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
@@ -77,11 +82,17 @@ class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
     def _loss(self, model: nn.Module, inputs: dict[str, Any], counts: Any) -> tuple[Tensor, dict[str, Tensor]]:
         counts = counts or self._counts([inputs])
         args, targets = self.args, inputs["targets"].to(self.args.device)
-        log_probs, _, relevance = model(inputs["sources"].to(args.device), targets.actions)
-        penalties = entity_penalty(log_probs, targets.place_starts, targets.place_ends, args.tp_reduction)
-        terms = {"loss/ce": -log_probs.sum() / counts.actions, "loss/tp": penalties.sum() / counts.rows}
-        if relevance is not None:
-            terms["loss/relevance"] = relevance_loss(relevance, targets.relevant) / max(1, counts.candidates)
+        scored = model(inputs["sources"].to(args.device), targets.actions, marginal=self.model.spells_copies)
+        ce = -(scored.log_probs * targets.trained).sum()
+        if scored.backbone_log_probs is not None:
+            ce = ce.lerp(-(scored.backbone_log_probs * targets.trained).sum(), args.backbone_weight)
+        tp = entity_penalty(scored.log_probs, targets.place_starts, targets.place_ends, args.tp_reduction).sum()
+        terms = {
+            "loss/ce": ce / max(1, counts.actions),
+            "loss/tp": tp / (max(1, counts.actions) if args.tp_reduction == "token" else counts.rows),
+        }
+        if scored.relevance is not None:
+            terms["loss/relevance"] = relevance_loss(scored.relevance, targets.relevant) / max(1, counts.candidates)
         loss = sft_loss(
             terms["loss/ce"], terms["loss/tp"], terms.get("loss/relevance"), args.ce_weight, args.relevance_weight
         )
@@ -100,15 +111,31 @@ class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
         return {"loss": sum(distributed.gather_object(share))}
 
     def _prepare(self, examples: Examples) -> PreparedDataset:
-        rows = self._prepare_rows(
-            examples,
-            tag_sources=self.model.head is not None,
-            by_reference=examples is self._train_examples,
-            max_actions=self.model.actions_within(limit := self.model.max_target_length),
+        model, training = self.model, examples is self._train_examples
+        labeling = Labeling(
+            model.actions_within(limit := model.max_target_length),
+            copies=not model.spells_copies,
             supported_only=self.args.tp_supported_only,
+            repair=training and self.args.repair_references,
+        )
+        rows = self._prepare_rows(
+            examples, tag_sources=model.head is not None, by_reference=training, labeling=labeling
         )
         rows.truncation("target", Truncation(f"references are cut at max_target_length {limit}")).report()
+        if labeling.repair:
+            report_repairs(rows.repairs())
         return rows
+
+    def _load_stage_state(self, folder: Path) -> None:
+        """A run keeps the defaults that it began with."""
+        args, repaired = self.args, self.args.repair_references
+        for name, unrecorded in _UNRECORDED.items():
+            if not args.is_set(name):
+                stored = stored_option(folder, name)
+                setattr(args, name, unrecorded if stored is None else stored)
+        if args.repair_references != repaired:
+            log.info(f"The run began with repair_references {str(args.repair_references).lower()}, and keeps that.")
+            self.train_dataset = self._train_rows = self._prepare(self._train_examples)
 
     def _fit_target_length(self) -> None:
         model = self.model

@@ -1,0 +1,110 @@
+"""Mends a training reference that names what its source lacks, since cross-entropy would teach the model to invent."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from eros.extraction.entity import Entity
+from eros.extraction.matching import shorter_name, supports, whole_value
+from eros.extraction.optional_phrases import Edit, optional_phrases
+from eros.terminal import log
+
+CUT, DROPPED, MASKED = "cut", "dropped", "masked"
+_REPORTED = {
+    CUT: "names were cut down to the part that the source has",
+    DROPPED: "places, dates and numbers were dropped",
+    MASKED: "entities could not be mended, and take no loss",
+}
+_EXAMPLES = 2
+_CONTEXT = 20
+"""The characters that an example shows on either side."""
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    """One change, with a few words around it."""
+
+    kind: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Repaired:
+    text: str
+    entities: Sequence[Entity]
+    """Those that are left to learn."""
+    masked: Sequence[Entity] = ()
+    """Those that the source lacks, and that the sentence cannot do without."""
+    repairs: list[Repair] = field(default_factory=list)
+
+
+class _Change(NamedTuple):
+    edit: Edit
+    kind: str
+    label: str
+
+
+def repair(reference: str, entities: Sequence[Entity], source: str, extractor_spec: str) -> Repaired:
+    """Cut each unsupported name down, or drop the phrase that carries it, or else mask it."""
+    widened = [whole_value(entity, reference) for entity in entities]
+    kept = [entity for entity, whole in zip(entities, widened, strict=True) if supports(source, whole)]
+    lacking = [whole for entity, whole in zip(entities, widened, strict=True) if entity not in kept]
+    changes = []
+    for entity, phrase in zip(lacking, optional_phrases(reference, lacking, kept, extractor_spec), strict=True):
+        if part := shorter_name(entity, source):
+            changes.append(_Change(Edit(entity.start, entity.end, part), CUT, entity.label))
+        elif phrase:
+            changes.append(_Change(phrase, DROPPED, entity.label))
+        else:
+            changes.append(_Change(Edit(entity.start, entity.end, entity.text), MASKED, entity.label))
+    return _applied(reference, kept, changes)
+
+
+def _applied(reference: str, kept: Sequence[Entity], changes: Sequence[_Change]) -> Repaired:
+    """A change within a dropped phrase goes with it. Of two that only overlap, the later entity stays as it is."""
+    text, done = "", 0
+    entities: list[Entity] = []
+    masked: list[Entity] = []
+    repairs: list[Repair] = []
+
+    def copy_up_to(end: int) -> str:
+        shift = len(text) - done
+        within = (entity for entity in kept if done <= entity.start and entity.end <= end)
+        entities.extend(replace(entity, start=entity.start + shift, end=entity.end + shift) for entity in within)
+        return text + reference[done:end]
+
+    for (start, end, new), kind, label in sorted(changes, key=lambda change: (change.edit.start, -change.edit.end)):
+        if start < done:
+            continue
+        text = copy_up_to(start) + new
+        done = end
+        if kind != DROPPED:
+            (entities if kind == CUT else masked).append(Entity(new, label, len(text) - len(new), len(text)))
+        left, right = reference[max(0, start - _CONTEXT) : start], reference[end : end + _CONTEXT]
+        shown = f"[{new}]" if kind == MASKED else new
+        repairs.append(Repair(kind, left + reference[start:end] + right, left + shown + right))
+    return Repaired(copy_up_to(len(reference)), entities, masked, repairs)
+
+
+def report_repairs(rows: Iterable[tuple[str, Sequence[Repair]]]) -> None:
+    """How many there were of each kind, with the first few. `rows` has each reference's origin and its repairs."""
+    counts, examples = Counter[str](), {kind: list[str]() for kind in _REPORTED}
+    total = changed = 0
+    for origin, repairs in rows:
+        total += 1
+        changed += bool(repairs)
+        for change in repairs:
+            counts[change.kind] += 1
+            if len(examples[change.kind]) < _EXAMPLES:
+                shown = repr(change.after) if change.kind == MASKED else f"{change.before!r} is now {change.after!r}"
+                examples[change.kind].append(f"    {origin}: {shown}")
+    if changed:
+        log.info(
+            f"{changed} of {total} training references name what their source lacks, and are repaired "
+            "(--repair_references false keeps them as they are):"
+        )
+        for kind, what in _REPORTED.items():
+            for line in [f"  {counts[kind]} {what}", *examples[kind]] if counts[kind] else ():
+                log.info(line)

@@ -1,0 +1,87 @@
+"""The code in a summarizer's model card: how to get eros's text from it, with eros and with transformers."""
+
+import inspect
+
+from eros.data.chat import DOCUMENT, TEMPLATE_OPTIONS
+from eros.generation.processors import ngrams
+from eros.model.spancopy import SpanCopyModel
+
+_WITH_EROS = 'from eros import Summarizer\n\nsummary = Summarizer.from_pretrained("FOLDER_OR_NAME")(document)'
+_LOADING = """from transformers import {auto}, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained("FOLDER_OR_NAME")
+model = {auto}.from_pretrained("FOLDER_OR_NAME")
+"""
+_DECODING = (
+    "summary = tokenizer.decode({ids}, skip_special_tokens=True, clean_up_tokenization_spaces=False){mend}.strip()"
+)
+_BLOCKING = """
+# transformers' own n-gram blocking can break a name.
+block = NoRepeatNGramOutsideNamesLogitsProcessor({size}, tokenizer, [{read}])
+ids = model.generate(**inputs, no_repeat_ngram_size=0, logits_processor=[{processor}])
+"""
+
+
+def usage(model: SpanCopyModel, needs_eros: bool) -> str:
+    """In Markdown. Each snippet takes `document` and gives `summary`."""
+    if not needs_eros:
+        parts = ["With transformers alone:", _fenced(_plain_snippet(model)), *_limits(model), "With eros:"]
+    elif model.backbone.is_chat:
+        parts = ["This folder loads only with eros. `eros export` makes one that loads without it."]
+    else:
+        generating = 'ids = model.generate(**tokenizer(document, return_tensors="pt"))\n'
+        parts = [
+            "This folder loads only with eros. `eros export` makes one that loads without it. In transformers:",
+            _fenced(f"import eros\n{_loading(model)}{generating}{_DECODING.format(ids='ids[0]', mend='')}"),
+            "Or, with each entity traced to the source:",
+        ]
+    return "\n\n".join([*parts, _fenced(_WITH_EROS)])
+
+
+def only_with_eros(model: SpanCopyModel) -> list[str]:
+    """What eros does in reading for this model, and no other program can."""
+    settings, window = model.settings, model.backbone.window
+    found = ["picks the sentences that the model was trained to read"] if settings.picker else []
+    if settings.max_source_length > window and not model.backbone.is_chat:
+        found.append(f"reads {settings.max_source_length} tokens in windows, and not the first {window}")
+    return found
+
+
+def _limits(model: SpanCopyModel) -> list[str]:
+    if model.backbone.is_chat:
+        return [f"eros cuts a document whose request has more than {model.settings.max_source_length} tokens."]
+    return [f"Only eros {what}, so its summaries can differ." for what in only_with_eros(model)]
+
+
+def _plain_snippet(model: SpanCopyModel) -> str:
+    prefix, size = model.settings.source_prefix, model.generation_config.no_repeat_ngram_size
+    if model.backbone.is_chat:
+        prompt = prefix if DOCUMENT in prefix else f"{prefix}\n\n{DOCUMENT}"
+        options = "".join(f", {name}={value!r}" for name, value in TEMPLATE_OPTIONS.items())
+        reading = (
+            f'chat = [{{"role": "user", "content": {prompt!r}.replace({DOCUMENT!r}, document.strip()).strip()}}]\n'
+            f'inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt"{options})\n'
+            "start = inputs.input_ids.shape[1]\n"
+        )
+        read, processor, ids = "document", "lambda ids, scores: block(ids[:, start - 1 :], scores)", "ids[0, start:]"
+    else:
+        text = f"{prefix!r} + document" if prefix else "document"
+        length = min(model.settings.max_source_length, model.backbone.window)
+        reading = f'inputs = tokenizer({text}, truncation=True, max_length={length}, return_tensors="pt")\n'
+        read, processor, ids = "document", "block", "ids[0]"
+    has_line_breaks = not model.backbone.is_chat and "<n>" in model.vocabulary.tokenizer.get_vocab()
+    decoding = _DECODING.format(ids=ids, mend='.replace("<n>", " ")' * has_line_breaks)
+    if not size:
+        return f"{_loading(model)}{reading}ids = model.generate(**inputs)\n{decoding}"
+    source = inspect.getsource(ngrams)
+    blocking = _BLOCKING.format(size=size, read=read, processor=processor)
+    return f"{source[source.index('import re') :]}\n\n{_loading(model)}{reading}{blocking}{decoding}"
+
+
+def _loading(model: SpanCopyModel) -> str:
+    return _LOADING.format(auto=model.backbone.auto_class.__name__)
+
+
+def _fenced(code: str) -> str:
+    """A user's prompt is quoted on one line, which cannot close the fence."""
+    return f"```python\n{code}\n```"
