@@ -6,6 +6,8 @@ import tiny
 import yaml
 
 from benchmarks.tables.__main__ import main
+from benchmarks.tables.broken_names import broken_names
+from benchmarks.tables.markdown import tables
 from benchmarks.tables.plan import CONFIGS, Plan
 from benchmarks.tables.scoring import score
 from eros.data.examples import Example
@@ -48,6 +50,31 @@ def test_a_table_is_scored_and_only_a_changed_row_is_trained_again(table):
     assert table(steps=2)[1] == ["Training ppo."]
     tiny.write_jsonl("train.jsonl", tiny.pairs(3))
     assert table(steps=2)[1] == ["Training sft.", "Training ppo."]
+
+
+def test_a_row_with_seeds_is_their_mean_and_starts_from_the_same_seed(tmp_path):
+    rows = {"sft": {"title": "SFT", "stage": "sft", "seeds": [1, 2]}, "export": {"start": "sft", "seeds": [1]}}
+    values = {"files": {}, "extractor": "", "independent": "", "columns": ["rougeL"], "compared": [], "rows": rows}
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump(values))
+    plan = Plan.read(str(tmp_path / "a.yaml"), tmp_path, tmp_path, bf16=False)
+    assert (plan.rows["sft_2"].options, plan.rows["export_1"].start) == ({"seed": 2}, "sft_1")
+    done = {name: {"rows": [{"rougeL": x}], "minutes": 1} for name, x in (("sft", 10), ("sft_1", 20), ("sft_2", 60))}
+    assert tables(plan, done).splitlines()[2:4] == ["| SFT | 30.0 |", ""]
+    del done["sft_2"]
+    assert "| SFT (2 of 3 seeds) | 15.0 |" in tables(plan, done)
+
+
+@pytest.mark.parametrize(
+    ("summary", "expected"),
+    [
+        ("#Person2# is #Person1#'#Person1#'s daughter.", ["#Person1#'#Person1#"]),
+        ("#Person1# asks #Pperson2# and #Person2.", ["#Pperson2#", "#Person2"]),
+        ("It is Halvanyx Media Media, or Halvanix.", ["Media Media", "Halvanix"]),
+        ("#Person1# likes Duran Duran, Paris and #Person2#'s Halvanyx Media.", []),
+    ],
+)
+def test_a_stuttered_or_garbled_name_is_found(summary, expected):
+    assert broken_names(summary, "#Person1#: Duran Duran?\n#Person2#: Halvanyx Media.") == expected
 
 
 def test_supported_recall_leaves_out_what_the_source_lacks(extractor):

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from benchmarks.tables.plan import Plan
+from benchmarks.tables.plan import Plan, Row
 from eros.evaluation.bootstrap import compare
-from eros.evaluation.metrics import means
+from eros.evaluation.metrics import mean, means
 
 _COLUMNS = {
     "rouge": ("ROUGE-1 / 2 / L", "rouge1", "rouge2", "rougeL"),
@@ -18,17 +18,21 @@ _COLUMNS = {
     "sum": ("sum_p / r / f", "sum_p", "sum_r", "sum_f"),
     "supported_recall": ("Supported recall", "supported_recall"),
     "entities": ("Entities", "entities_per_summary"),
+    "supported_entities": ("Supported entities", "supported_entities"),
+    "broken_names": ("Broken names", "broken_names"),
     "words": ("Words", "words_per_summary"),
     "minutes": ("Minutes", "minutes"),
 }
+_DIGITS = {"entities_per_summary": 2, "supported_entities": 2, "minutes": 0}
 
 
 def tables(plan: Plan, done: Mapping[str, dict[str, Any]]) -> str:
     """The means, and then each row's differences from its baseline. Those whose interval leaves out 0 are bold."""
+    done = _over_seeds(plan, done)
     rows = [plan.rows[name] for name in done]
     mean_of = {name: means(found["rows"]) | {"minutes": found["minutes"]} for name, found in done.items()}
     lines = [
-        [row.title or row.name, *(_cell(mean_of[row.name], _COLUMNS[name][1:]) for name in plan.columns)]
+        [_title(row, done[row.name]), *(_cell(mean_of[row.name], _COLUMNS[name][1:]) for name in plan.columns)]
         for row in rows
     ]
     gaps = [
@@ -39,20 +43,38 @@ def tables(plan: Plan, done: Mapping[str, dict[str, Any]]) -> str:
     return f"{_table([''], plan.columns, lines)}\n\n{_table(['', 'Against'], plan.compared, gaps)}"
 
 
+def _over_seeds(plan: Plan, done: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Each document's mean over those of a row's seeds that are done."""
+    others = {name: [other.name for other in row.other_seeds()] for name, row in plan.rows.items()}
+    merged = {}
+    for name in done:
+        if not any(name in names for names in others.values()):
+            runs = [done[run] for run in (name, *others[name]) if run in done]
+            rows = [means(scores) for scores in zip(*(run["rows"] for run in runs), strict=True)]
+            merged[name] = {"rows": rows, "minutes": mean(run["minutes"] for run in runs), "seeds": len(runs)}
+    return merged
+
+
+def _title(row: Row, found: dict[str, Any]) -> str:
+    lacks_seeds = found["seeds"] <= len(row.seeds)
+    return (row.title or row.name) + (f" ({found['seeds']} of {len(row.seeds) + 1} seeds)" if lacks_seeds else "")
+
+
 def _cell(scores: Mapping[str, float | None], names: Sequence[str]) -> str:
-    digits = {"entities_per_summary": 2, "minutes": 0}
-    return " / ".join(f"{scores[name]:.{digits.get(name, 1)}f}" for name in names if scores.get(name) is not None)
+    return " / ".join(f"{scores[name]:.{_DIGITS.get(name, 1)}f}" for name in names if scores.get(name) is not None)
 
 
 def _gaps(baseline: dict[str, Any], ours: dict[str, Any], columns: Sequence[str]) -> list[str]:
     differences = compare({"baseline": baseline["rows"], "ours": ours["rows"]}).systems[1].differences
-    found = [differences.get(_COLUMNS[name][1]) for name in columns]
-    return [
-        ("**{:+.1f}**" if gap.clear else "{:+.1f}").format(gap.mean) + f" ({gap.low:.1f}, {gap.high:.1f})"
-        if gap and gap.low is not None
-        else ""
-        for gap in found
-    ]
+    cells = []
+    for score in (_COLUMNS[name][1] for name in columns):
+        gap, digits = differences.get(score), _DIGITS.get(score, 1)
+        if gap and gap.low is not None:
+            size = f"{gap.mean:+.{digits}f}"
+            cells.append(f"{f'**{size}**' if gap.clear else size} ({gap.low:.{digits}f}, {gap.high:.{digits}f})")
+        else:
+            cells.append("")
+    return cells
 
 
 def _table(labels: list[str], columns: Sequence[str], lines: list[list[str]]) -> str:

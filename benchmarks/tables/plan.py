@@ -1,7 +1,7 @@
 """A table's YAML file: its data, its columns, and how each row comes by its summaries."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +25,8 @@ class Row:
     config: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     """On top of the config."""
+    seeds: list[int] = field(default_factory=list)
+    """Further seeds. Each is a row of its own, NAME_SEED, and the table gives their mean with this one."""
     without: str | None = None
     """One of the config's rewards, to leave out."""
     filtered: bool = False
@@ -32,10 +34,27 @@ class Row:
     """The row whose model it trains further, or decodes with."""
     model: str | None = None
     decoding: dict[str, Any] = field(default_factory=dict)
+    headless: bool = False
+    """Whether it decodes without the copy head, as an export does."""
     picks: bool = False
     """Whether its summaries are just the sentences that the model's picker picks."""
     first_words: int | None = None
     predictions: str | None = None
+
+    def other_seeds(self) -> list["Row"]:
+        """A row that starts from another takes that one's model of the same seed."""
+        return [
+            replace(
+                self,
+                name=f"{self.name}_{seed}",
+                title="",
+                against=None,
+                seeds=[],
+                options=self.options | {"seed": seed} if self.stage else self.options,
+                start=self.start and f"{self.start}_{seed}",
+            )
+            for seed in self.seeds
+        ]
 
 
 @dataclass(frozen=True)
@@ -56,7 +75,8 @@ class Plan:
     def read(cls, table: str, data: Path, out: Path | None, bf16: bool) -> Self:
         path = Path(table) if table.endswith(".yaml") else Path(__file__).with_name(f"{table}.yaml")
         values = yaml.safe_load(read_text(path))
-        rows = {name: Row(name, **row) for name, row in values.pop("rows").items()}
+        listed = [Row(name, **row) for name, row in values.pop("rows").items()]
+        rows = {row.name: row for first in listed for row in (first, *first.other_seeds())}
         return cls(data, out or Path("runs/tables", path.stem), bf16, rows=rows, **values)
 
     def file(self, split: str, stage: str | None = None) -> Path:

@@ -22,7 +22,7 @@ from eros.extraction.loading import load_extractor
 from eros.model.settings import Settings
 from eros.terminal import log
 
-_DECODED_AT_ONCE = 32
+_DECODED_AT_ONCE = 100
 """Counting each beam."""
 _STAGES: dict[str, Any] = {
     "sft": (SFTConfig, SFTTrainer),
@@ -114,6 +114,8 @@ def _summaries(plan: Plan, row: Row, model: str | None, examples: list[Example])
         return [text_at(e.document, picker.pick(e.document)) for e in examples]
     documents = max(1, _DECODED_AT_ONCE // row.decoding.get("num_beams", 1))
     summarizer = Summarizer.from_pretrained(model, dtype="bfloat16" if plan.bf16 else "float32", batch_size=documents)
+    if row.headless:
+        summarizer._model.drop_head()
     summarizer._model.backbone.state_cache = StatesOnDisk(plan.out / "states")
     return list(map(str, summarizer([example.document for example in examples], **row.decoding)))
 
@@ -123,7 +125,7 @@ def _examples(path: Path) -> list[Example]:
 
 
 def _writing(plan: Plan, row: Row, split: str) -> list[Any]:
-    return [plan.settings(row), plan.digest(split), row.decoding, row.first_words, row.predictions]
+    return [plan.settings(row), plan.digest(split), row.decoding, row.headless, row.first_words, row.predictions]
 
 
 def _recorded(path: Path, settings: Any) -> dict[str, Any] | None:

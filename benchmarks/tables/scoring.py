@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from benchmarks.tables.broken_names import broken_names
 from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
 from eros.evaluation.metrics import Scores, percent_found
 from eros.evaluation.scoring import given_summaries, score_examples
 from eros.extraction.loading import load_extractor
-from eros.extraction.matching import supports
+from eros.extraction.matching import distinct, supports
 
 
 def score(
@@ -25,4 +26,6 @@ def score(
         row["src_p_sets"] = percent_found(summary, source, "sets") if by_sets else None
         row["src_p_independent"] = percent_found((str(other), other.entities), source)
         row["supported_recall"] = percent_found(("", supported), summary)
+        row["supported_entities"] = sum(supports(example.document, entity) for entity in distinct(ours.entities))
+        row["broken_names"] = 100.0 * bool(broken_names(ours, example.document))
     return rows

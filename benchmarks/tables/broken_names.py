@@ -1,0 +1,26 @@
+"""Finds a name that a summary stutters, as in "Sun Media Media", or garbles, as in "#Pperson2#"."""
+
+from difflib import get_close_matches
+
+import regex
+
+from eros.extraction.entity import Entity
+from eros.extraction.matching import supports
+
+_NAME = r"#?\p{Lu}[\p{L}\d]+#?"
+_STUTTER = regex.compile(rf"(?<![\w#])({_NAME}(?: {_NAME}){{0,2}})['’ ]?\1(?!\w)")
+_SPEAKER = regex.compile(r"(?<![\w#])#?Person\w*#?|#\w+#?")
+_LIKENESS = 0.8
+
+
+def broken_names(summary: str, document: str) -> list[str]:
+    """A garbled word is one in mid-sentence that the document lacks, and that is nearly one of its names."""
+    found = [stutter[0] for stutter in _STUTTER.finditer(summary) if stutter[0] not in document]
+    names = sorted(set(regex.findall(_NAME, document)))
+    if "#Person1#" in names:
+        found += [word for word in _SPEAKER.findall(summary) if not regex.fullmatch(r"#Person\d#", word)]
+    for word in regex.findall(r"(?<=[\w,] )\p{Lu}\p{L}+", summary):
+        known = word.removesuffix("s").casefold() in document.casefold() or supports(document, Entity(word, "", 0, 0))
+        if not known and get_close_matches(word, names, 1, _LIKENESS):
+            found.append(word)
+    return found
