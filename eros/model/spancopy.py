@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 from transformers import Cache, GenerationConfig
 
@@ -37,6 +38,8 @@ class SpanCopyOutput(NamedTuple):
     """[B, E]"""
     backbone_log_probs: Tensor | None = None
     """[B, T]: what the backbone alone gives the tokens. Only with `marginal`."""
+    negative_mass: Tensor | None = None
+    """[B, T]: the probability of all the `negatives` together, but for the action itself."""
 
 
 class SpanCopyModel(nn.Module):
@@ -161,11 +164,12 @@ class SpanCopyModel(nn.Module):
         temperature: float = 1.0,
         documents: Tensor | None = None,
         marginal: bool = False,
+        negatives: Tensor | None = None,
     ) -> SpanCopyOutput:
         """Score `actions` [R, T], which are padded with `PAD`. `documents` [R] says which source each row is about.
 
         `marginal` is for a model that spells its copies. `actions` are then tokens alone, and each gets its probability
-        after those before it, by whatever tokens and copies they are written.
+        after those before it, by whatever tokens and copies they are written. `negatives` [R, V] marks tokens.
         """
         documents = torch.arange(len(actions), device=actions.device) if documents is None else documents
         previous, (row, number, position) = self._decoder_inputs(sources, actions, documents)
@@ -177,12 +181,18 @@ class SpanCopyModel(nn.Module):
         def by_action(values: Tensor) -> Tensor:
             return values.new_zeros(*actions.shape, *values.shape[1:]).index_put((row, number), values)
 
-        scores = by_action(self._taken(choices, actions[row, number], temperature, marginal))
-        if not marginal:
-            return SpanCopyOutput(scores[..., 0], by_action(choices.hidden), memory.relevance)
-        attached = attached_after(previous, self.spacing)[:, len(self.opening) - 1 :]
-        log_probs = marginal_log_probs(scores[..., 0], scores[..., 2:], actions, memory.spellings, attached)
-        return SpanCopyOutput(log_probs, by_action(choices.hidden), memory.relevance, scores[..., 1])
+        taken = self._taken(choices, actions[row, number], temperature, marginal, negatives, row)
+        log_probs, mass, own, copies = map(by_action, taken)
+        if marginal:
+            attached = attached_after(previous, self.spacing)[:, len(self.opening) - 1 :]
+            log_probs = marginal_log_probs(log_probs, copies, actions, memory.spellings, attached)
+        return SpanCopyOutput(
+            log_probs,
+            by_action(choices.hidden),
+            memory.relevance,
+            own if marginal else None,
+            None if negatives is None else mass,
+        )
 
     def _mean_embeddings(self, tokens: Tensor) -> Tensor:
         """From [B, E, L] to [B, E, D]."""
@@ -234,23 +244,34 @@ class SpanCopyModel(nn.Module):
             log_probs = self.head.log_probs(o_g, at, self.settings.informed_head)
             return log_probs if temperature == 1 else (log_probs / temperature).log_softmax(-1)
 
-    def _taken(self, choices: Choices, actions: Tensor, temperature: float, marginal: bool) -> Tensor:
-        """The log-probabilities [N, 1] of `actions` [N]; with `marginal`, then the backbone's own, and every copy's.
+    def _taken(
+        self,
+        choices: Choices,
+        actions: Tensor,
+        temperature: float,
+        marginal: bool,
+        negatives: Tensor | None,
+        row: Tensor,
+    ) -> list[Tensor]:
+        """The log-probabilities of `actions` [N], the negatives' mass, the backbone's own, and every copy's [N, E].
 
         It goes a chunk at a time. All but the last are computed again for the backward pass, and not kept.
         """
 
-        def chunk(rows: slice) -> Tensor:
+        def chunk(rows: slice) -> tuple[Tensor, ...]:
             part = Choices(*(None if tensor is None else tensor[rows] for tensor in choices))
-            o_g = self.backbone.logits(part.hidden)
+            o_g, labels, size = self.backbone.logits(part.hidden), actions[rows, None], self.vocabulary.size
             log_probs = self._distribution(o_g, part, temperature)
-            taken = log_probs.gather(1, actions[rows, None])
-            if not marginal:
-                return taken
-            own = o_g.gather(1, actions[rows, None]) - o_g.logsumexp(1, keepdim=True)
-            return torch.cat([taken, own, log_probs[:, self.vocabulary.size :]], dim=1)
+            taken = log_probs.gather(1, labels)[:, 0]
+            mass = own = torch.zeros_like(taken)
+            if negatives is not None:
+                others = pad(negatives[row[rows]], (0, log_probs.shape[1] - size)).scatter(1, labels, False)
+                mass = (log_probs.exp() * others).sum(1)
+            if marginal:
+                own = o_g.gather(1, labels)[:, 0] - o_g.logsumexp(1)
+            return taken, mass, own, log_probs[:, size:].clone()
 
         size = max(1, LOGITS_AT_ONCE // self.vocabulary.size)
         *earlier, last = (slice(max(0, end - size), end) for end in reversed(range(len(actions), 0, -size)))
         run = partial(checkpoint, chunk, use_reentrant=False) if torch.is_grad_enabled() else chunk
-        return torch.cat([*map(run, earlier), chunk(last)])
+        return [torch.cat(parts) for parts in zip(*map(run, earlier), chunk(last), strict=True)]

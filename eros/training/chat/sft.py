@@ -12,6 +12,7 @@ from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 from eros import distributed
 from eros.data.batches import TargetBatch
 from eros.evaluation.metrics import Scores
+from eros.extraction.errors import ErosError
 from eros.training.chat.trainer import ChatTrainer
 from eros.training.sft.losses import entity_penalty, sft_loss
 from eros.training.sft.trainer import SFTTrainer
@@ -51,6 +52,9 @@ class ChatSFT(ChatTrainer, SFTTrainer):
         super()._adapt_to_family()
         if not self.args.is_set("copy_head"):
             self.args.copy_head = "none"
+        if self.args.is_set("unlikelihood_weight") and self.args.unlikelihood_weight:
+            raise ErosError("unlikelihood_weight cannot be used with a chat model: TRL keeps no logits. Leave it out.")
+        self.args.unlikelihood_weight = 0.0
 
     def _trl_trainer(self, config: Callable[..., Any]) -> PenaltySFTTrainer:
         return PenaltySFTTrainer(

@@ -21,6 +21,7 @@ class SFTConfig(SummarizerConfig):
         "copy_head": "mixture",
         "ce_weight": 0.5,
         "tp_reduction": "token",
+        "unlikelihood_weight": 0.0,
         "repair_references": False,
     }
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("SFTConfig",)
@@ -32,6 +33,9 @@ class SFTConfig(SummarizerConfig):
     ce_weight: float = option(None, "The lambda of lambda * CE + (1 - lambda) * TP. 1 turns the entity penalty off.")
     backbone_weight: float = option(
         0.5, "The share of CE that is the backbone's own, which keeps it a summarizer without its mixture head."
+    )
+    unlikelihood_weight: float = option(
+        None, "The weight of the loss on beginning a name or a number that the source lacks. 0 turns it off."
     )
     relevance_weight: float = option(0.0, "The beta of Global Relevance's loss. 0 turns it off.")
     tp_reduction: str = option(
@@ -51,5 +55,5 @@ class SFTConfig(SummarizerConfig):
         super().__post_init__()
         one_of(self, "copy_head", tuple(COPY_HEADS))
         one_of(self, "tp_reduction", ("token", "mean", "sum"))
-        at_least(self, 0, "pick_ratio")
+        at_least(self, 0, "pick_ratio", "unlikelihood_weight")
         between(self, 0, 1, "ce_weight", "backbone_weight", "relevance_weight")

@@ -13,6 +13,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 from eros.data.batches import PAD, TargetBatch
 
+_NEARLY_CERTAIN = 1 - 1e-6
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -45,6 +47,18 @@ def entity_penalty(log_probs: Tensor, starts: Tensor, ends: Tensor, reduction: s
     present = starts[..., 0] != PAD
     total = (missed * present).sum(1)
     return total / present.sum(1).clamp(min=1) if reduction == "mean" else total
+
+
+def unlikelihood(negative_mass: Tensor, log_probs: Tensor, negatives: Tensor, targets: TargetBatch) -> Tensor:
+    """UL [B]: Σ −log(1 − the probability of beginning a name or a number that the source lacks).
+
+    That is the unlikelihood of Welleck et al. (2020), over all of a row's `negatives` [B, V] at once. `negative_mass`
+    [B, T] leaves out the label, which is a negative too only where it is not trained.
+    """
+    labels = targets.actions
+    is_token = (labels != PAD) & (labels < negatives.shape[1])
+    invented = negatives.gather(1, labels * is_token) & is_token & ~targets.trained
+    return -torch.log1p(-(negative_mass + log_probs.exp() * invented).clamp(max=_NEARLY_CERTAIN)).sum(1)
 
 
 def relevance_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +18,19 @@ from eros.data.preparation import Labeling, Prepared, Truncation
 from eros.data.prepared_dataset import PreparedDataset
 from eros.data.repair import report_repairs
 from eros.evaluation.metrics import Scores
+from eros.model.absent_names import AbsentNames
 from eros.terminal import in_batches, log
 from eros.training.base import ComputeMetrics
 from eros.training.inputs import Rows
 from eros.training.records import stored_option
 from eros.training.sft.config import SFTConfig
-from eros.training.sft.losses import Counts, entity_penalty, relevance_loss, sft_loss
+from eros.training.sft.losses import Counts, entity_penalty, relevance_loss, sft_loss, unlikelihood
 from eros.training.sft.picker import fit_picker
 from eros.training.summarizer import SHOWN, Model, Sample, SummarizerTrainer
 from eros.training.supervised import SupervisedTrainer
 
 _MIN_DEFAULT_TARGET_LENGTH = 64
-_UNRECORDED = {"ce_weight": 0.5, "tp_reduction": "mean", "repair_references": False}
+_UNRECORDED = {"ce_weight": 0.5, "tp_reduction": "mean", "repair_references": False, "unlikelihood_weight": 0.0}
 """What a checkpoint was trained with, if its config does not say."""
 
 
@@ -82,7 +84,9 @@ class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
     def _loss(self, model: nn.Module, inputs: dict[str, Any], counts: Any) -> tuple[Tensor, dict[str, Tensor]]:
         counts = counts or self._counts([inputs])
         args, targets = self.args, inputs["targets"].to(self.args.device)
-        scored = model(inputs["sources"].to(args.device), targets.actions, marginal=self.model.spells_copies)
+        sources = inputs["sources"].to(args.device)
+        negatives = self._absent_names(sources) if args.unlikelihood_weight else None
+        scored = model(sources, targets.actions, marginal=self.model.spells_copies, negatives=negatives)
         ce = -(scored.log_probs * targets.trained).sum()
         if scored.backbone_log_probs is not None:
             ce = ce.lerp(-(scored.backbone_log_probs * targets.trained).sum(), args.backbone_weight)
@@ -93,10 +97,16 @@ class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
         }
         if scored.relevance is not None:
             terms["loss/relevance"] = relevance_loss(scored.relevance, targets.relevant) / max(1, counts.candidates)
-        loss = sft_loss(
-            terms["loss/ce"], terms["loss/tp"], terms.get("loss/relevance"), args.ce_weight, args.relevance_weight
-        )
-        return loss, terms
+        ce = terms["loss/ce"]
+        if negatives is not None:
+            unlikely = unlikelihood(scored.negative_mass, scored.log_probs, negatives, targets).sum()
+            terms["loss/unlikelihood"] = unlikely / max(1, counts.actions)
+            ce = ce + args.unlikelihood_weight * terms["loss/unlikelihood"]
+        return sft_loss(ce, terms["loss/tp"], terms.get("loss/relevance"), args.ce_weight, args.relevance_weight), terms
+
+    @cached_property
+    def _absent_names(self) -> AbsentNames:
+        return AbsentNames(self.model.vocabulary)
 
     @torch.no_grad()
     def _stage_scores(self, rows: Sequence[Prepared], samples: Sequence[Sample]) -> Scores:

@@ -1,0 +1,35 @@
+"""The tokens with which a model could begin a name or a number that its source lacks.
+
+B is the rows, V the vocabulary.
+"""
+
+import regex
+import torch
+from torch import Tensor
+
+from eros.data.batches import SourceBatch
+from eros.data.vocabulary import Vocabulary
+from eros.extraction.words import words
+
+_NAME_START = regex.compile(r"[\p{Lu}\p{Nd}\p{Sc}]")
+
+
+class AbsentNames:
+    """A token counts as in the source in any case and spacing, and "two" as "2"."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        pieces = [piece.strip() for piece in vocabulary.pieces]
+        keys = [" ".join(words(piece)) or piece for piece in pieces]
+        first: dict[str, int] = {}
+        self._kinds = torch.tensor([first.setdefault(key, token) for token, key in enumerate(keys)])
+        starts = zip(pieces, keys, strict=True)
+        self._are_names = torch.tensor([bool(_NAME_START.match(piece)) or key[:1].isdigit() for piece, key in starts])
+        self._filler = vocabulary.end_id
+
+    def __call__(self, sources: SourceBatch) -> Tensor:
+        """[B, V]"""
+        tokens = torch.cat([sources.ids, sources.spellings.flatten(1).to(sources.ids.device)], dim=1)
+        kinds, are_names = self._kinds.to(tokens.device), self._are_names.to(tokens.device)
+        seen = are_names.new_zeros(len(tokens), len(kinds))
+        seen.scatter_(1, kinds[tokens.masked_fill(tokens < 0, self._filler)], True)
+        return are_names & ~seen[:, kinds]
