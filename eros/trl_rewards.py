@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eros.data.columns import Columns
-from eros.data.entity_cache import cached_entities
+from eros.data.entity_cache import cached_entities, summary_entities
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import DEFAULT_EXTRACTOR, ExtractorLike, load_extractor
+from eros.extraction.statements import asserted_entities
 from eros.generation.summary import trace
 from eros.rewards.plugin import RewardSpec, load_rewards
 from eros.rewards.scoring import score
@@ -38,8 +39,9 @@ def load_reward(
         inputs = kwargs | {"prompts": sources, "completions": texts, "references": references}
         if tagger:
             inputs["source_entities"] = cached_entities(tagger, sources)
-            inputs["reference_entities"] = cached_entities(tagger, [text or "" for text in references])
-            inputs["completion_entities"] = [trace(*row) for row in zip(texts, tagger(texts), sources, strict=True)]
+            inputs["reference_entities"] = summary_entities(tagger, [text or "" for text in references])
+            tagged = zip(texts, asserted_entities(tagger, texts), sources, strict=True)
+            inputs["completion_entities"] = [trace(*row) for row in tagged]
         values = score([reward], inputs, [f"completion {at}" for at in range(len(texts))]).by_name[reward.name]
         return [None if value is None else reward.weight * value for value in values]
 

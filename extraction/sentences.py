@@ -9,6 +9,15 @@ Span = tuple[int, int]
 
 _ENDING = regex.compile(r"""\p{Sentence_Terminal}["'\p{Pf}\p{Pe}]*\Z""")
 _ITEM_NUMBER = regex.compile(r"\s*[\d.]+ +")
+_AFTER_ABBREVIATION = regex.compile(r"(?<=\b(?:Ms|Mx|Cllr|Amb|Atty|Ft|approx)\. +)")
+_MAX_UNIT_CHARS = 450
+# A line of its own, as a heading, a list item or a speaker's turn is. A wrapped line goes on in lower case.
+_LINE = regex.compile(r"(?:[^\n]|\n(?=[^\S\n]*\p{Ll}))+")
+_PIECE = regex.compile(
+    rf"\S(?:.{{0,{_MAX_UNIT_CHARS}}}\Z|.{{150,{_MAX_UNIT_CHARS}}}(?<=[,;:.])(?=\s)|.{{0,{_MAX_UNIT_CHARS}}}(?=\s)"
+    rf"|.{{{_MAX_UNIT_CHARS}}})",
+    regex.DOTALL,
+)
 _SURROGATE = regex.compile(r"[\ud800-\udfff]")
 
 
@@ -19,6 +28,21 @@ def sentence_spans(text: str) -> list[Span]:
     edges = sorted({0, *({sentence["start_index"] for sentence in found} - numbering), len(text)})
     spans = (stripped(text, start, end) for start, end in pairwise(edges))
     return [(start, end) for start, end in spans if start < end]
+
+
+def lines_and_sentences(text: str) -> list[Span]:
+    """They go on after abbreviations that the library lacks. Stored models are fitted on its own sentences."""
+    sentences: list[Span] = []
+    for start, end in sentence_spans(text):
+        sentences.append((sentences.pop()[0] if _AFTER_ABBREVIATION.match(text, start) else start, end))
+    lines = (line.span() for start, end in sentences for line in _LINE.finditer(text, start, end))
+    return [(start, end) for start, end in (stripped(text, *line) for line in lines) if start < end]
+
+
+def units(text: str) -> list[Span]:
+    """Its sentences and lines. A very long one is cut in pieces, after a comma or its like where it has one."""
+    lines = lines_and_sentences(text)
+    return [stripped(text, *piece.span()) for start, end in lines for piece in _PIECE.finditer(text, start, end)]
 
 
 def split_sentences(text: str) -> list[str]:

@@ -117,6 +117,8 @@ def find_values(text: str) -> list[Value]:
         for at, amount in enumerate(amounts):
             if len(amount.scale) == 1 and not amount.currency:  # "100m" can be meters.
                 readings[at].insert(0, (*amount._replace(scale="").reading(), amount.scale))
+            if text[amount.start : amount.end].lower().endswith(("pound", "pounds")):  # They can be a weight.
+                readings[at].append((*amount._replace(currency="").reading(), "lb"))
         for at, (low, high) in enumerate(pairwise(amounts)):
             if _RANGE.fullmatch(text, low.end, high.start):  # In "£5-10m", each end has the other's unit too.
                 currency = low.currency or high.currency

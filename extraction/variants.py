@@ -1,8 +1,10 @@
 """The stated variants of the matching rule: other ways to write the same entity."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from eros.extraction.index import terms
 from eros.extraction.values import Words
 from eros.extraction.words import words
 
@@ -35,13 +37,32 @@ _BOUNDS = {
     for phrase in phrases.split(",")
 }
 LONGEST_BOUND = 3
+_ABBREVIATED = (
+    "mi mile, yd yard, g gram, mg milligram, oz ounce, kw kilowatt, mw megawatt, mb megabyte, gb gigabyte, tb terabyte"
+)
 _UNITS = [
     [words(spelling) for spelling in group.split(",")]
     for group in (
         "year old, years old",
-        *(f"{unit}, {unit}s" for unit in ("minute", "hour", "day", "week", "month", "year", "mile")),
+        "minute, minutes, min, mins",
+        "hour, hours, hr, hrs",
+        *(f"{unit}, {unit}s" for unit in ("day", "week", "month", "year", "tonne", "acre")),
+        *(
+            f"{short}m, {prefix}metre, {prefix}metres, {prefix}meter, {prefix}meters"
+            for short, prefix in (("k", "kilo"), ("", ""), ("c", "centi"), ("m", "milli"))
+        ),
+        *(f"{short}, {unit}, {unit}s" for short, unit in map(str.split, _ABBREVIATED.split(","))),
+        "kg, kilo, kilos, kilogram, kilograms",
+        "ml, millilitre, millilitres, milliliter, milliliters",
+        "l, litre, litres, liter, liters",
+        "ft, foot, feet",
+        "inch, inches",
+        "lb, lbs",
+        "mph, miles per hour, miles an hour",
     )
 ]
+_CLOCK = re.compile(r"(?P<hour>1[0-2]|0?[1-9])(?:[ .](?P<minutes>[0-5]\d|(?<=\.)[1-5]))? (?P<half>[ap]m)")
+_DAY_CLOCK = re.compile(r"(?P<hour>1[3-9]|2[0-3]) (?P<minutes>[0-5]\d)")
 
 
 def bound_before(before: Words) -> tuple[int, int]:
@@ -63,10 +84,23 @@ def without_bound(name: Words) -> tuple[int, Words]:
 def variants(name: Words) -> Iterator[Words]:
     """Other word sequences that support `name`."""
     yield from _PLACES.get(name, [])
+    yield from _clock_times(" ".join(name))
     for group in _UNITS if any(word[:1].isdigit() for word in name) else ():
         for unit in group:
             if name[-len(unit) :] == unit:
                 yield from (name[: -len(unit)] + other for other in group)
+
+
+def _clock_times(name: str) -> Iterator[Words]:
+    """ "4 pm", "4:00 PM", "4.00pm" and "16:00" are one time."""
+    if not (time := _CLOCK.fullmatch(name) or _DAY_CLOCK.fullmatch(name)):
+        return
+    hour, minutes = int(time["hour"]) % 12, (time["minutes"] or "").ljust(2, "0")
+    half = time.groupdict().get("half", "pm")
+    spellings = [f"{hour or 12}{mark}{minutes} {half}" for mark in ":."]
+    spellings += [f"{hour or 12} {half}"] * (minutes == "00") + [f"{hour + 12}:{minutes}"] * (half == "pm")
+    for spelling in spellings:
+        yield sum((readings[0] for readings, _, _ in terms(spelling)), ())
 
 
 def within_another_place(before: Words, name: Words, after: Words) -> bool:

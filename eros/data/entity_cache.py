@@ -6,10 +6,12 @@ import os
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from eros.data.examples import Example
 from eros.extraction.entity import Entity, Extractor
+from eros.extraction.statements import asserted_entities
 from eros.terminal import in_batches, log
 
 MAX_TEXTS = 1_000_000
@@ -43,12 +45,17 @@ def cached_entities(extractor: Extractor, texts: Sequence[str]) -> list[list[Ent
         return _through(":memory:", extractor, texts)
 
 
+def summary_entities(extractor: Extractor, summaries: Sequence[str]) -> list[list[Entity]]:
+    """Those that the summaries assert: a list's number or a word of a preamble is none."""
+    return asserted_entities(partial(cached_entities, extractor), summaries)
+
+
 def with_entities(
     examples: Sequence[Example], extractor: Extractor, tag_sources: bool
 ) -> list[tuple[Example, list[Entity], list[Entity]]]:
     """Each example with the entities of its document, or none without `tag_sources`, and of its reference."""
     documents = cached_entities(extractor, [example.document if tag_sources else "" for example in examples])
-    references = cached_entities(extractor, [example.summary or "" for example in examples])
+    references = summary_entities(extractor, [example.summary or "" for example in examples])
     return list(zip(examples, documents, references, strict=True))
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from eros.data.entity_cache import cached_entities, with_entities
+from eros.data.entity_cache import summary_entities, with_entities
 from eros.data.examples import Example
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.metrics import Scores, claim_scores, score_row
@@ -23,7 +23,7 @@ def given_summaries(examples: Sequence[Example], extractor: Extractor) -> list[S
     """Each example's own prediction, with its entities traced to the document."""
     warn_if_tagger_unfit(examples, extractor)
     texts = [example.prediction or "" for example in examples]
-    rows = list(zip(examples, texts, cached_entities(extractor, texts), strict=True))
+    rows = list(zip(examples, texts, summary_entities(extractor, texts), strict=True))
     return [
         Summary(text, trace(text, entities, example.document))
         for example, text, entities in each(rows, "Matching entities")

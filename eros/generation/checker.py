@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import overload
 
-from eros.data.entity_cache import cached_entities
+from eros.data.entity_cache import summary_entities
 from eros.data.examples import Example
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.extraction.errors import ErosError
@@ -72,14 +72,16 @@ class Checker:
         unverified = []
         for batch in in_batches(range(len(examples)), self.batch_size, "Checking"):
             texts = [str(given[at]) if given else examples[at].prediction or "" for at in batch]
-            tagged = zip(batch, texts, cached_entities(self._extractor, texts), strict=True)
+            tagged = zip(batch, texts, summary_entities(self._extractor, texts), strict=True)
             rows = [(examples[at].document, text, entities) for at, text, entities in tagged]
             for at, (document, text, entities), claims in zip(batch, rows, self._scorer(rows), strict=True):
                 summary = given[at] if given else Summary(text, trace(text, entities, document))
                 summary.claims = claims
                 summary._provenance = summary._provenance or Provenance(examples[at].id, document)
                 reasons = (
-                    [claim.reason for claim in claims if claim.verdict == UNVERIFIED] if claims else ["it is empty"]
+                    [claim.reason for claim in claims if claim.verdict == UNVERIFIED]
+                    if claims
+                    else ["it claims nothing"]
                 )
                 unverified += [f"{examples[at].origin}: {reason}" for reason in reasons[:1]]
                 yield summary

@@ -10,6 +10,7 @@ from eros.data.vocabulary import Copy, Vocabulary
 from eros.extraction.entity import Entity, Extractor
 from eros.extraction.matching import locate, whole_value
 from eros.extraction.sentences import Span
+from eros.extraction.statements import asserted_entities
 from eros.rewards.checks.claims import Claim, overall
 from eros.rewards.checks.finding import Finding
 
@@ -108,7 +109,7 @@ def expand_copies(
     """Turn each row's actions into text, tag it, and trace its entities to the source."""
     actions = list(map(vocabulary.summary_in, actions))
     rendered = [vocabulary.render(taken, row.source.names) for row, taken in zip(rows, actions, strict=True)]
-    found, completions = extractor([text for text, _ in rendered]), []
+    found, completions = asserted_entities(extractor, [text for text, _ in rendered]), []
     for row, taken, (text, copies), entities in zip(rows, actions, rendered, found, strict=True):
         traced = trace(text, entities, row.example.document, copies, row.source.candidates)
         completions.append(Completion(row, taken, Summary(text, traced, truncated=vocabulary.end_id not in taken)))

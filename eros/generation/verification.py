@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from itertools import pairwise
+from functools import partial
 
 from transformers import GenerationConfig
 
@@ -11,7 +11,16 @@ from eros.generation.faithful import is_as_whole
 from eros.generation.loop import Reviser
 from eros.generation.summary import Completion
 from eros.model.spancopy import SpanCopyModel
-from eros.rewards.checks.claims import FAILED_CLAIM, UNVERIFIED, Claim, ClaimCheck, ClaimScorer, can_stay, overall
+from eros.rewards.checks.claims import (
+    FAILED_CLAIM,
+    UNVERIFIED,
+    Claim,
+    ClaimCheck,
+    ClaimScorer,
+    can_stay,
+    failing_spans,
+    overall,
+)
 from eros.rewards.checks.entities import UNSUPPORTED
 from eros.rewards.checks.finding import Check
 from eros.rewards.checks.length import LengthCheck
@@ -79,6 +88,9 @@ class VerifyReviser(Reviser):
         vocabulary, actions, kept = self.model.vocabulary, candidate.actions, can_stay(claims)
         if all(kept) or not any(kept):
             return None
-        starts = (vocabulary.action_at(actions, candidate.row.source.names, claim.start) for claim in claims[1:])
-        runs = (actions[slice(*run)] for run, stays in zip(pairwise([0, *starts, None]), kept, strict=True) if stays)
-        return [action for run in runs for action in run] + [vocabulary.end_id] * (not kept[-1])
+        text, dropped = str(candidate.summary), set[int]()
+        action_at = partial(vocabulary.action_at, actions, candidate.row.source.names)
+        for start, end in failing_spans(text, claims):
+            dropped.update(range(action_at(start), action_at(end) if end < len(text) else len(actions)))
+        left = [action for at, action in enumerate(actions) if at not in dropped]
+        return left + [vocabulary.end_id] * (len(actions) - 1 in dropped)

@@ -2,38 +2,18 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Set
 from functools import lru_cache
 
-import regex
-
-from eros.extraction.sentences import Span, sentence_spans, stripped
+from eros.extraction.sentences import Span, units
 from eros.rewards.rouge import stems
 
 PASSAGE_CHARS = 900
 """About 150 words."""
 
-_MAX_UNIT_CHARS = 450
-# A line of its own, as a heading, a list item or a speaker's turn is. A wrapped line goes on in lower case.
-_LINE = regex.compile(r"(?:[^\n]|\n(?=[^\S\n]*\p{Ll}))+")
-_PIECE = regex.compile(
-    rf"\S(?:.{{0,{_MAX_UNIT_CHARS}}}\Z|.{{150,{_MAX_UNIT_CHARS}}}(?<=[,;:.])(?=\s)|.{{0,{_MAX_UNIT_CHARS}}}(?=\s)"
-    rf"|.{{{_MAX_UNIT_CHARS}}})",
-    regex.DOTALL,
-)
 _COVERED = 0.3
 """What a word still counts for once a chosen sentence has it, so that the next is chosen for the others."""
 _SHORTLIST = 40
-
-
-def lines_and_sentences(text: str) -> list[Span]:
-    lines = (line.span() for start, end in sentence_spans(text) for line in _LINE.finditer(text, start, end))
-    return [(start, end) for start, end in (stripped(text, *line) for line in lines) if start < end]
-
-
-def units(text: str) -> list[Span]:
-    """Its sentences and lines. A very long one is cut in pieces, after a comma or its like where it has one."""
-    lines = lines_and_sentences(text)
-    return [stripped(text, *piece.span()) for start, end in lines for piece in _PIECE.finditer(text, start, end)]
 
 
 class EvidenceIndex:
@@ -74,6 +54,19 @@ class EvidenceIndex:
         for at in range(min(count, _SHORTLIST)):
             take(at)
         return [self.spans[at] for at in chosen]
+
+    def parts(self) -> list[list[Span]]:
+        """The whole document, as runs of sentences of a passage's length."""
+        runs: list[list[Span]] = []
+        for span in self.spans:
+            if not runs or span[1] - runs[-1][0][0] > PASSAGE_CHARS:
+                runs.append([])
+            runs[-1].append(span)
+        return runs
+
+    def with_all(self, wanted: Set[str]) -> list[Span]:
+        """The sentences that have each of these stems."""
+        return [span for span, own in zip(self.spans, self._stems, strict=True) if wanted and wanted <= own]
 
     def passage(self, spans: list[Span]) -> str:
         """Their text, in the document's order."""

@@ -10,10 +10,10 @@ from pdf import pdf_of
 from eros import Checker
 from eros.data.examples import Example
 from eros.data.sheets import read_sheet
+from eros.extraction.sentences import lines_and_sentences
 from eros.generation.topics import search
 from eros.generation.topics.file import read_topics
 from eros.generation.topics.quotes import MAX_CHARS, quote_at
-from eros.rewards.checks.evidence import lines_and_sentences
 from eros.rewards.rouge import stems
 
 SHARES = "this policy says that Acme collects your email and sends it to Dunmore every day."

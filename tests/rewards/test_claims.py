@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from eros import Checker, ErosError
+from eros.rewards.checks.claims import supported_part
 from eros.rewards.checks.density import density
 from eros.rewards.checks.entailment import load_entailment_model
 from eros.rewards.checks.evidence import PASSAGE_CHARS, EvidenceIndex
@@ -94,10 +95,53 @@ def test_a_pronoun_is_checked_with_what_it_refers_to(summary, last):
 
 def test_list_items_are_claims_of_their_own_and_a_wrapped_line_is_not():
     assert asked("Google collects:\n- your email\n- your\naddress\n\n---") == [
-        "Google collects:",
-        "- your email",
-        "- your address",
+        "Google collects: your email",
+        "Google collects: your address",
     ]
+
+
+def test_an_entity_of_a_lead_in_counts_for_each_bullet_and_one_of_a_preamble_or_a_mark_for_none():
+    checker = Checker(lambda passages, claims: [1.0] * len(claims))
+    summary = checker(SOURCE, "Here are 7 key points from Paris:\n\n77. Google collects email [88].\n78. It sells it.")
+    assert (summary.verdict, [entity.text for entity in summary.entities]) == ("supported", ["Google"])
+    claims = checker(SOURCE, "Microsoft collects:\n- your email\n- your address").claims
+    assert [claim.reason for claim in claims] == ["the source lacks 'Microsoft'"] * 2
+
+
+@pytest.mark.parametrize("summary", ["I don't know.", "N/A", "We pay. I'm sorry, but I cannot summarize the rest."])
+def test_a_refusal_is_never_supported(summary):
+    result = Checker(lambda passages, claims: [1.0] * len(claims))(SOURCE, summary)
+    assert (result.verdict, result.claims[-1].reason) == ("unverified", "it is no answer")
+
+
+def test_what_is_said_to_be_unmentioned_is_looked_for_in_the_whole_document():
+    def knows_a_synonym(passages, claims):
+        return [
+            float("brokers" in p and c == "This text mentions resellers.")
+            for p, c in zip(passages, claims, strict=True)
+        ]
+
+    topics = "Microsoft", "resellers", "any data on brokers"
+    found = Checker(knows_a_synonym)(SOURCE, [f"The policy does not mention {topic}." for topic in topics])
+    assert [summary.verdict for summary in found] == ["supported", "unsupported", "unsupported"]
+    assert found[0].entities == []
+    assert found[2].claims[0].evidence[0].text == "Google sells your address to brokers for £400."
+
+
+@pytest.mark.parametrize(
+    ("summary", "left"),
+    [
+        ("We pay. We lie. We sell.", "We pay. We sell."),
+        ("We pay. We lie. We lie [2].\nWe sell.", "We pay.\nWe sell."),
+        ("## Terms\n\nWe do not:\n1. lie\n2. pay\n3. lie", "## Terms\n\nWe do not:\n2. pay"),
+        ("- We lie. We pay.\n- We lie. We lie.\n- We sell.", "- We pay.\n- We sell."),
+        ("| Who | Does |\n|---|---|\n| We | lie |\n| We | pay |", "| Who | Does |\n|---|---|\n| We | pay |"),
+        ("Here is a summary:\n\nWe lie.", ""),
+    ],
+)
+def test_dropping_failed_claims_keeps_the_structure_around_the_others(summary, left):
+    checker = Checker(lambda passages, claims: [float("lie" not in claim) for claim in claims])
+    assert supported_part(summary, checker(SOURCE, summary).claims) == left
 
 
 @pytest.mark.parametrize(

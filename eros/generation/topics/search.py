@@ -17,9 +17,9 @@ from eros.data.examples import Example
 from eros.extraction.errors import ErosError, first_line
 from eros.extraction.language import foreign_language
 from eros.extraction.pretrained import choose_device, load_pretrained
+from eros.extraction.sentences import lines_and_sentences
 from eros.generation.topics.file import Topic
 from eros.generation.topics.quotes import Quote, quote_at
-from eros.rewards.checks.evidence import lines_and_sentences
 from eros.terminal import log
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

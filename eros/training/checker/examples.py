@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from eros.data.entity_cache import cached_entities
+from eros.data.entity_cache import summary_entities
 from eros.data.labeled_summaries import LabeledSummary, pairs_of
 from eros.extraction.entity import Extractor
 from eros.rewards.checks.claims import questions
@@ -36,10 +36,10 @@ def claim_groups(rows: Sequence[LabeledSummary], extractor: Extractor) -> list[C
     """Of a pair, only the claims in which the two differ are kept: the others say nothing of the error."""
     texts, asked = [row.example.prediction or "" for row in rows], []
     for row, text, entities in zip(
-        each(rows, "Finding evidence"), texts, cached_entities(extractor, texts), strict=True
+        each(rows, "Finding evidence"), texts, summary_entities(extractor, texts), strict=True
     ):
         found = questions(row.example.document, text, entities, ("en",))
-        asked.append([(question.passage, question.hypothesis) for question in found])
+        asked.append([(question.passage, question.hypothesis) for question in found if not question.absent])
     pairs = pairs_of(rows)
     groups = [
         ClaimGroup([p for p in asked[true] if p not in asked[false]], [p for p in asked[false] if p not in asked[true]])

@@ -7,12 +7,12 @@ from itertools import combinations
 
 import regex
 
-from eros.data.entity_cache import cached_entities
+from eros.data.entity_cache import cached_entities, summary_entities
 from eros.data.labeled_summaries import LabeledSummary, pairs_of
 from eros.extraction.entity import Entity, Extractor
 from eros.extraction.matching import supports
+from eros.extraction.sentences import units
 from eros.rewards.checks.claims import refers_back
-from eros.rewards.checks.evidence import units
 
 _OPPOSITES = (
     "before after, more less, rose fell, increased decreased, won lost, win lose, buy sell, bought sold, with without, "
@@ -39,7 +39,7 @@ def with_synthetic_errors(
         usable = [text for text in sentences if len(text.split()) in _WORDS and not refers_back(text)]
         for text in rng.sample(usable, min(count, len(usable))):
             lone.append((LabeledSummary(replace(row.example, prediction=text), True), 1))
-    in_summaries = cached_entities(extractor, [row.example.prediction or "" for row, _ in lone])
+    in_summaries = summary_entities(extractor, [row.example.prediction or "" for row, _ in lone])
     in_documents = cached_entities(extractor, [row.example.document * bool(count) for row, _ in lone])
     for number, ((row, wanted), own, others) in enumerate(zip(lone, in_summaries, in_documents, strict=True)):
         text, pair = row.example.prediction or "", f"synthetic {number}"

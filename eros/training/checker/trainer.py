@@ -12,7 +12,7 @@ from transformers import TrainerCallback, set_seed
 from transformers.trainer_utils import PredictionOutput
 
 from eros import distributed
-from eros.data.entity_cache import cached_entities
+from eros.data.entity_cache import summary_entities
 from eros.data.labeled_summaries import LabeledSummary, labeled_summaries
 from eros.data.tables import Table, table_of
 from eros.evaluation.agreement import agreement, calibrated_threshold
@@ -126,7 +126,7 @@ class CheckerTrainer(SupervisedTrainer):
                 documents, texts = zip(
                     *((rows[at].example.document, rows[at].example.prediction or "") for at in part), strict=True
                 )
-                tagged = list(zip(documents, texts, cached_entities(self._extractor, texts), strict=True))
+                tagged = list(zip(documents, texts, summary_entities(self._extractor, texts), strict=True))
                 with engine.autocast():
                     mine += [overall(claims)[1] for claims in scorer(tagged)]
                 self._notify("on_prediction_step")
