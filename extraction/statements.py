@@ -51,7 +51,12 @@ _ABSENCE = regex.compile(
 _RUNS_ON = regex.compile(
     r"\b(?:not|never|can|cannot|may|must|will|should|to|with|for|by|from|of|is|are|includes?|including|\w+n['’]t):$"
 )
+_WRAPPED = regex.compile(
+    r"(?<=[\p{L}\p{N},;)] *)\r?\n(?= *\p{Ll}(?![.)]))|(?<=(?:,|\b(?:a|an|and|of|or|the)) *)\r?\n(?= *[\p{L}\p{Sc}])"
+)
+"""A line break within a sentence. Any other ends a claim, as it does in a news story's highlights."""
 _CELL_BORDER = regex.compile(r"(?<!\\)\|")
+_LINE = regex.compile(r"\S[^\r\n]*")
 _WORD = regex.compile(r"[\p{L}\p{N}]")
 _LONGEST_HEADING = 10
 """In words. A longer heading, or one with a full stop, is a claim."""
@@ -87,7 +92,7 @@ class _Reader:
     def __init__(self, summary: str) -> None:
         self.summary = summary
         self.marked = {at for start, end in marks(summary) for at in range(start, end)}
-        self.blanked = "".join(" " if at in self.marked else character for at, character in enumerate(summary))
+        self.blanked = "".join(" " if at in self.marked else c for at, c in enumerate(_unwrapped(summary)))
         self.contexts: list[_Context] = []
         self.headers: list[str] = []
 
@@ -177,9 +182,17 @@ def statements(summary: str) -> list[Statement]:
 def asserted_entities(
     tag: Callable[[list[str]], Iterable[list[Entity]]], summaries: Sequence[str]
 ) -> list[list[Entity]]:
-    """The entities of each summary's statements. `tag` gets the summaries with all else blanked out."""
-    tagged = zip(summaries, tag(list(map(asserted_text, summaries))), strict=True)
-    return [[replace(e, text=summary[e.start : e.end]) for e in entities] for summary, entities in tagged]
+    """The entities of each summary's statements, for which `tag` gets each line with all else blanked out.
+
+    Given the lines together, a tagger would make one name of "Leeds" and the next line's "Police".
+    """
+    lines = [(at, line) for at, summary in enumerate(summaries) for line in _LINE.finditer(asserted_text(summary))]
+    found: list[list[Entity]] = [[] for _ in summaries]
+    for (at, line), entities in zip(lines, tag([line[0] for _, line in lines]), strict=True):
+        for entity in entities:
+            start, end = line.start() + entity.start, line.start() + entity.end
+            found[at].append(replace(entity, text=summaries[at][start:end], start=start, end=end))
+    return found
 
 
 @lru_cache(maxsize=1024)
@@ -187,4 +200,9 @@ def asserted_text(summary: str) -> str:
     """`summary` with a space for each character that asserts nothing of the source's matter."""
     spans = [span for s in statements(summary) if s.is_answer and not s.absent for span in (s.span, *s.lead_ins)]
     kept = {at for span in spans for at in range(*span)} - {at for span in marks(summary) for at in range(*span)}
-    return "".join(character if at in kept or character.isspace() else " " for at, character in enumerate(summary))
+    text = _unwrapped(summary)
+    return "".join(character if at in kept or character.isspace() else " " for at, character in enumerate(text))
+
+
+def _unwrapped(text: str) -> str:
+    return _WRAPPED.sub(lambda found: " " * len(found[0]), text)

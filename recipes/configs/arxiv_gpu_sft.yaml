@@ -11,7 +11,6 @@ skip_blank_rows: true
 
 max_source_length: 8192
 max_target_length: 384
-relevance_weight: 0.3
 
 num_train_epochs: 2
 per_device_train_batch_size: 1

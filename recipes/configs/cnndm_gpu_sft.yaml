@@ -10,7 +10,6 @@ skip_blank_rows: true
 
 max_source_length: 1024
 max_target_length: 160
-relevance_weight: 0.3
 
 num_train_epochs: 3
 per_device_train_batch_size: 8

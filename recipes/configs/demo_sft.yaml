@@ -7,7 +7,6 @@ validation_file: examples/policies/validation.jsonl
 output_dir: runs/demo/sft
 
 max_target_length: 64
-relevance_weight: 0.3
 
 num_train_epochs: 2
 per_device_train_batch_size: 8

@@ -13,6 +13,8 @@ max_target_length: 512
 ce_weight: 0.5
 tp_reduction: sum
 tp_supported_only: false
+unlikelihood_weight: 0
+repair_references: false
 
 num_train_epochs: 5
 per_device_train_batch_size: 1

@@ -9,10 +9,6 @@ max_source_length: 384
 max_target_length: 64
 freeze_encoder: true
 
-copy_head: mixture
-ce_weight: 0.5
-relevance_weight: 0.3
-
 # On validation rows, a second epoch made no clear difference.
 num_train_epochs: 1
 per_device_train_batch_size: 8

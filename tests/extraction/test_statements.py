@@ -1,8 +1,11 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eros.extraction.statements import asserted_text, statements
+from eros.extraction.entity import Entity
+from eros.extraction.statements import asserted_entities, asserted_text, statements
 
 
 @pytest.mark.parametrize(
@@ -17,6 +20,11 @@ from eros.extraction.statements import asserted_text, statements
         ("If you have questions, feel free to call Acme.", ["If you have questions, feel free to call Acme."]),
         ("## Summary\r\n\r\n**Key points:**\r\n- Fares rise.\r\n- Buses go.", ["Fares rise.", "Buses go."]),
         ("Fares\n=====\n**What changes?**\nFares **rise** by `5%`.", ["Fares rise by 5%."]),
+        (
+            "Fares rise in\r\nthe north, as the\nMayor said\nBuses go",
+            ["Fares rise in the north, as the Mayor said", "Buses go"],
+        ),
+        ("fares rise .\nbuses go .", ["fares rise .", "buses go ."]),
         ("# Acme sells your data.", ["Acme sells your data."]),
         ("**Bottom line:** fares rise.\n**Buses:** they go.", ["fares rise.", "Buses: they go."]),
         ("1. Fares rise. Buses go.\n2) Trains stay.\n(3) Ok.", ["Fares rise.", "Buses go.", "Trains stay.", "Ok."]),
@@ -74,6 +82,17 @@ def test_a_refusal_is_no_answer(text, is_answer):
 )
 def test_a_statement_can_be_about_what_the_source_lacks(text, absent):
     assert [statement.absent for statement in statements(text)] == [absent]
+
+
+def test_no_entity_runs_from_one_line_into_the_next_unless_its_sentence_does():
+    def tag(texts):
+        return [
+            [Entity(m[0], "ORG", *m.span()) for m in re.finditer(r"[A-Z]\w+(\s(the\s)?[A-Z]\w+)*", t)] for t in texts
+        ]
+
+    summaries = ["he joins Leeds United\nNew deal", "", "1. he met Alfred the\nGreat"]
+    found = [[(e.text, e.start) for e in entities] for entities in asserted_entities(tag, summaries)]
+    assert found == [[("Leeds United", 9), ("New", 22)], [], [("Alfred the\nGreat", 10)]]
 
 
 PIECES = ["We pay", ".", ":", " ", "\n", "\r", "- ", "1. ", "  ", "**", "# ", "|", "|---|", "[1]", "> ", "\0", "🙂"]

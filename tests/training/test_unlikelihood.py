@@ -41,7 +41,7 @@ def test_the_term_is_that_of_each_step_of_decoding_and_spares_only_a_trained_lab
     logs = trainer.state.log_history[0]
     assert all(trained) != repair
     assert logs["loss/unlikelihood"] == pytest.approx(total / sum(trained), rel=1e-4)
-    expected = 0.7 * (logs["loss/ce"] + 3 * logs["loss/unlikelihood"]) + 0.3 * logs["loss/tp"]
+    expected = 0.7 * logs["loss/ce"] + 0.3 * (logs["loss/tp"] + 3 * logs["loss/unlikelihood"])
     assert logs["loss"] == pytest.approx(expected, rel=1e-5)
 
 

@@ -19,10 +19,10 @@ class SFTConfig(SummarizerConfig):
     LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {
         **RunConfig.LATE_DEFAULTS,
         "copy_head": "mixture",
-        "ce_weight": 0.5,
+        "ce_weight": 0.3,
         "tp_reduction": "token",
-        "unlikelihood_weight": 0.0,
-        "repair_references": False,
+        "unlikelihood_weight": 1.0,
+        "repair_references": True,
     }
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("SFTConfig",)
 
@@ -30,12 +30,12 @@ class SFTConfig(SummarizerConfig):
     logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
     metric_for_best_model: str = option("rougeL", "The validation score that picks the best checkpoint.")
     copy_head: str = option(None, "mixture (ours; the default), paper (SpanCopy's own) or none (a chat model's).")
-    ce_weight: float = option(None, "The lambda of lambda * CE + (1 - lambda) * TP. 1 turns the entity penalty off.")
+    ce_weight: float = option(None, "The lambda of lambda * CE + (1 - lambda) * the entity penalty, which 1 turns off.")
     backbone_weight: float = option(
         0.5, "The share of CE that is the backbone's own, which keeps it a summarizer without its mixture head."
     )
     unlikelihood_weight: float = option(
-        None, "The weight of the loss on beginning a name or a number that the source lacks. 0 turns it off."
+        None, "In the entity penalty, the weight of beginning a name or a number that the source lacks."
     )
     relevance_weight: float = option(0.0, "The beta of Global Relevance's loss. 0 turns it off.")
     tp_reduction: str = option(

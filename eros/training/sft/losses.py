@@ -1,4 +1,4 @@
-"""Stage one's loss: (1 − β)·[λ·CE + (1 − λ)·TP] + β·BCE(gr).
+"""Stage one's loss: (1 − β)·[λ·CE + (1 − λ)·(TP + α·UL)] + β·BCE(gr).
 
 B is the rows, T actions, K the penalty's entities, P an entity's places, E copy candidates.
 """
@@ -67,6 +67,6 @@ def relevance_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return binary_cross_entropy_with_logits(logits[real], labels[real].float(), reduction="sum")
 
 
-def sft_loss(ce: Tensor, tp: Tensor, bce: Tensor | None, ce_weight: float, relevance_weight: float) -> Tensor:
-    loss = ce_weight * ce + (1 - ce_weight) * tp
+def sft_loss(ce: Tensor, penalty: Tensor, bce: Tensor | None, ce_weight: float, relevance_weight: float) -> Tensor:
+    loss = ce_weight * ce + (1 - ce_weight) * penalty
     return loss if bce is None else (1 - relevance_weight) * loss + relevance_weight * bce

@@ -35,7 +35,7 @@ _UNRECORDED = {"ce_weight": 0.5, "tp_reduction": "mean", "repair_references": Fa
 
 
 class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
-    """Trains on λ·CE + (1 − λ)·TP, validates by generation, and leaves the model in `args.output_dir`.
+    """Trains on λ·CE + (1 − λ)·(TP + α·UL), validates by generation, and leaves the model in `args.output_dir`.
 
     `model` is a Hub name, a folder or a loaded model; a data set is a `datasets.Dataset` or a list of dicts.
     What is not passed is read from `args`. Raises ErosError for bad input.
@@ -85,7 +85,7 @@ class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
         counts = counts or self._counts([inputs])
         args, targets = self.args, inputs["targets"].to(self.args.device)
         sources = inputs["sources"].to(args.device)
-        negatives = self._absent_names(sources) if args.unlikelihood_weight else None
+        negatives = self._absent_names(sources) if args.unlikelihood_weight and args.ce_weight < 1 else None
         scored = model(sources, targets.actions, marginal=self.model.spells_copies, negatives=negatives)
         ce = -(scored.log_probs * targets.trained).sum()
         if scored.backbone_log_probs is not None:
@@ -97,12 +97,13 @@ class SFTTrainer(SupervisedTrainer, SummarizerTrainer, Seq2SeqTrainer):
         }
         if scored.relevance is not None:
             terms["loss/relevance"] = relevance_loss(scored.relevance, targets.relevant) / max(1, counts.candidates)
-        ce = terms["loss/ce"]
+        penalty = terms["loss/tp"]
         if negatives is not None:
             unlikely = unlikelihood(scored.negative_mass, scored.log_probs, negatives, targets).sum()
             terms["loss/unlikelihood"] = unlikely / max(1, counts.actions)
-            ce = ce + args.unlikelihood_weight * terms["loss/unlikelihood"]
-        return sft_loss(ce, terms["loss/tp"], terms.get("loss/relevance"), args.ce_weight, args.relevance_weight), terms
+            penalty = penalty + args.unlikelihood_weight * terms["loss/unlikelihood"]
+        loss = sft_loss(terms["loss/ce"], penalty, terms.get("loss/relevance"), args.ce_weight, args.relevance_weight)
+        return loss, terms
 
     @cached_property
     def _absent_names(self) -> AbsentNames:
