@@ -10,7 +10,9 @@ import regex
 from eros.extraction.entity import Entity
 from eros.extraction.index import WordIndex, terms
 from eros.extraction.phrases import locate_phrase
-from eros.extraction.values import Words, find_values
+from eros.extraction.shortenings import spelled_out, unrounded
+from eros.extraction.statements import asserted_values
+from eros.extraction.values import Words
 from eros.extraction.variants import LONGEST_BOUND, bound_before, variants, within_another_place, without_bound
 from eros.extraction.words import WORD_CHARACTER, scan
 
@@ -39,17 +41,17 @@ def entity_key(text: str) -> Words:
     return _readings(text)[0]
 
 
-def whole_value(entity: Entity, text: str) -> Entity:
-    """Widen an entity of `text` to the values that it cuts into, and their bound: spaCy tags "400" in "over $400"."""
+def whole_value(entity: Entity, summary: str) -> Entity:
+    """Widen an entity to the values that it cuts into, and their bound: spaCy tags "400" in "over $400"."""
     start, end = entity.start, entity.end
-    for value in find_values(text):
-        if value.start < entity.end and entity.start < value.end:
-            start, end = min(start, value.start), max(end, value.end)
-            before = list(scan(text[(offset := max(0, value.start - 30)) : value.start]))
+    for first, last in asserted_values(summary):
+        if first < entity.end and entity.start < last:
+            start, end = min(start, first), max(end, last)
+            before = list(scan(summary[(offset := max(0, first - 30)) : first]))
             side, length = bound_before(tuple(word for word, _, _ in before))
-            if side and text[offset + before[-1][2] : value.start].isspace():
+            if side and summary[offset + before[-1][2] : first].isspace():
                 start = min(start, offset + before[-length][1])
-    return replace(entity, text=text[start:end], start=start, end=end)
+    return replace(entity, text=summary[start:end], start=start, end=end)
 
 
 def distinct(entities: Iterable[Entity]) -> list[Entity]:
@@ -75,6 +77,11 @@ def locate(entity: Entity, text: str) -> tuple[int, int] | None:
             for first in index.find(name):
                 if _means_the_same(entity, side, index, first, first + len(name)):
                     return index.span(first, first + len(name))
+    for first, last in unrounded(key, index):
+        if _means_the_same(entity, 0, index, first, last):
+            return index.span(first, last)
+    if entity.label not in _PERSON_LABELS and (place := spelled_out(entity.text, text)):
+        return place
     # Out of its context, a name with a stop in it can be split into other sentences.
     if _INNER_STOP.search(entity.text) and (place := next(exact_places(entity.text, text), None)):
         return place

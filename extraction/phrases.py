@@ -14,7 +14,7 @@ SHARE = 0.75
 STRETCH = 3
 """The source may take this many times the phrase's length to say it."""
 
-_FUNCTION_WORDS = set(
+FUNCTION_WORDS = set(
     "a about an and any are as at be by for from in is it its may of on or other our such that the their them "
     "they this to us we which with you your".split()
 )
@@ -37,7 +37,7 @@ def locate_phrase(entity: Entity, source: WordIndex) -> Span | None:
     """
     found = [(word, entity.text[start:end]) for readings, start, end in terms(entity.text) for word in readings[0]]
     spelled = {word: text for word, text in found if word != STOP}
-    content = {word for word in spelled if word not in _FUNCTION_WORDS | _NEGATIONS}
+    content = {word for word in spelled if word not in FUNCTION_WORDS | _NEGATIONS}
     # The first word's capital may only be the sentence's.
     names = {w for w in content if not w.isalpha() or (spelled[w][0].isupper() and w != next(iter(spelled)))}
     if len(spelled) < MIN_WORDS or 2 * len(names) >= len(content) or entity.label in _AMOUNT_LABELS:

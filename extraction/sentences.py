@@ -35,8 +35,13 @@ def lines_and_sentences(text: str) -> list[Span]:
     sentences: list[Span] = []
     for start, end in sentence_spans(text):
         sentences.append((sentences.pop()[0] if _AFTER_ABBREVIATION.match(text, start) else start, end))
-    lines = (line.span() for start, end in sentences for line in _LINE.finditer(text, start, end))
-    return [(start, end) for start, end in (stripped(text, *line) for line in lines) if start < end]
+    return [line for start, end in sentences for line in line_spans(text, start, end)]
+
+
+def line_spans(text: str, start: int, end: int) -> list[Span]:
+    """The lines between two offsets, without the white space around them. A wrapped one is whole."""
+    lines = (stripped(text, *line.span()) for line in _LINE.finditer(text, start, end))
+    return [(first, last) for first, last in lines if first < last]
 
 
 def units(text: str) -> list[Span]:

@@ -8,7 +8,8 @@ import regex
 
 from eros.extraction.entity import Entity
 from eros.extraction.markup import HEADING, PARAGRAPH, TABLE_HEADER, Block, blocks, marks
-from eros.extraction.sentences import Span, has_final_stop, stripped, units
+from eros.extraction.sentences import Span, has_final_stop, line_spans, stripped, units
+from eros.extraction.values import find_values
 
 _FLAGS = regex.IGNORECASE | regex.VERBOSE
 _SUMMARY = r"(?:summary|recap|overview|rundown|breakdown|points|takeaways|highlights|tl;?dr)"
@@ -51,12 +52,7 @@ _ABSENCE = regex.compile(
 _RUNS_ON = regex.compile(
     r"\b(?:not|never|can|cannot|may|must|will|should|to|with|for|by|from|of|is|are|includes?|including|\w+n['’]t):$"
 )
-_WRAPPED = regex.compile(
-    r"(?<=[\p{L}\p{N},;)] *)\r?\n(?= *\p{Ll}(?![.)]))|(?<=(?:,|\b(?:a|an|and|of|or|the)) *)\r?\n(?= *[\p{L}\p{Sc}])"
-)
-"""A line break within a sentence. Any other ends a claim, as it does in a news story's highlights."""
 _CELL_BORDER = regex.compile(r"(?<!\\)\|")
-_LINE = regex.compile(r"\S[^\r\n]*")
 _WORD = regex.compile(r"[\p{L}\p{N}]")
 _LONGEST_HEADING = 10
 """In words. A longer heading, or one with a full stop, is a claim."""
@@ -92,7 +88,7 @@ class _Reader:
     def __init__(self, summary: str) -> None:
         self.summary = summary
         self.marked = {at for start, end in marks(summary) for at in range(start, end)}
-        self.blanked = "".join(" " if at in self.marked else c for at, c in enumerate(_unwrapped(summary)))
+        self.blanked = "".join(" " if at in self.marked else character for at, character in enumerate(summary))
         self.contexts: list[_Context] = []
         self.headers: list[str] = []
 
@@ -186,13 +182,22 @@ def asserted_entities(
 
     Given the lines together, a tagger would make one name of "Leeds" and the next line's "Police".
     """
-    lines = [(at, line) for at, summary in enumerate(summaries) for line in _LINE.finditer(asserted_text(summary))]
+    texts = list(map(asserted_text, summaries))
+    lines = [(at, span) for at, text in enumerate(texts) for span in line_spans(text, 0, len(text))]
     found: list[list[Entity]] = [[] for _ in summaries]
-    for (at, line), entities in zip(lines, tag([line[0] for _, line in lines]), strict=True):
+    for (at, (offset, _)), entities in zip(lines, tag([texts[at][slice(*span)] for at, span in lines]), strict=True):
         for entity in entities:
-            start, end = line.start() + entity.start, line.start() + entity.end
+            start, end = offset + entity.start, offset + entity.end
             found[at].append(replace(entity, text=summaries[at][start:end], start=start, end=end))
     return found
+
+
+@lru_cache(maxsize=1024)
+def asserted_values(summary: str) -> list[Span]:
+    """Its amounts and dates, line by line: a line that ends in "April" takes no day from the next."""
+    text = asserted_text(summary)
+    lines = line_spans(text, 0, len(text))
+    return [(start + value.start, start + value.end) for start, end in lines for value in find_values(text[start:end])]
 
 
 @lru_cache(maxsize=1024)
@@ -200,9 +205,4 @@ def asserted_text(summary: str) -> str:
     """`summary` with a space for each character that asserts nothing of the source's matter."""
     spans = [span for s in statements(summary) if s.is_answer and not s.absent for span in (s.span, *s.lead_ins)]
     kept = {at for span in spans for at in range(*span)} - {at for span in marks(summary) for at in range(*span)}
-    text = _unwrapped(summary)
-    return "".join(character if at in kept or character.isspace() else " " for at, character in enumerate(text))
-
-
-def _unwrapped(text: str) -> str:
-    return _WRAPPED.sub(lambda found: " " * len(found[0]), text)
+    return "".join(character if at in kept or character.isspace() else " " for at, character in enumerate(summary))

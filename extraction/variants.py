@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import permutations
 from pathlib import Path
 
 from eros.extraction.index import terms
@@ -13,6 +14,15 @@ for _line in Path(__file__).with_name("places.txt").read_text(encoding="utf-8").
     _names = [words(name) for name in _line.split(",")]
     _names += [(*name[:-1], name[-1] + "s") for name in _names[1:] if len(name[-1]) > 3]
     _PLACES.update(dict.fromkeys(_names, _names))
+
+_ABBREVIATIONS = {
+    one: other
+    for pair in (
+        "IP, internet protocol; AI, artificial intelligence; CEO, chief executive officer; MP, member of parliament; "
+        "UN, United Nations; TV, television; HR, human resources; GP, general practitioner"
+    ).split(";")
+    for one, other in permutations(map(words, pair.split(",")))
+}
 
 _LONGER_PLACES = [
     words(name)
@@ -84,6 +94,8 @@ def without_bound(name: Words) -> tuple[int, Words]:
 def variants(name: Words) -> Iterator[Words]:
     """Other word sequences that support `name`."""
     yield from _PLACES.get(name, [])
+    if name in _ABBREVIATIONS:
+        yield _ABBREVIATIONS[name]
     yield from _clock_times(" ".join(name))
     for group in _UNITS if any(word[:1].isdigit() for word in name) else ():
         for unit in group:

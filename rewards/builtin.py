@@ -6,7 +6,7 @@ from typing import Any
 
 from eros.extraction.entity import Entity
 from eros.extraction.matching import distinct, supports
-from eros.rewards.checks.claims import Entails
+from eros.rewards.checks.claims import Claim, Entails
 from eros.rewards.checks.coverage import keyword_recall
 from eros.rewards.checks.density import density
 from eros.rewards.checks.entities import SupportedEntityCheck
@@ -96,14 +96,18 @@ def repetition(completions: list[str], completion_entities: Entities, **kwargs: 
 def claims(
     checker: str | Entails | None = None, languages: Collection[str] = ("en",), device: str | None = None
 ) -> Callable[..., Scores]:
-    """The mean score of the summary's claims. What each falls short by is charged where it ends."""
+    """The mean score of the summary's claims. What each falls short by is charged to its words at fault, or its end."""
     from eros.rewards.checks.entailment import load_claim_scorer  # The other rewards need no torch.
 
     scorer = load_claim_scorer(checker, None, languages, device)
 
+    def charges(claim: Claim, count: int) -> list[tuple[int, float]]:
+        ends = [words.end for words in claim.spans] or [claim.end]
+        return [(end, (claim.score - 1) / count / len(ends)) for end in ends]
+
     def reward(prompts: list[str], completions: list[str], completion_entities: Entities, **kwargs: Any) -> Scores:
         return [
-            Credited(fmean(c.score for c in found), [(c.end, (c.score - 1) / len(found)) for c in found])
+            Credited(fmean(c.score for c in found), [part for c in found for part in charges(c, len(found))])
             if found
             else 0.0
             for found in scorer(list(zip(prompts, completions, completion_entities, strict=True)))

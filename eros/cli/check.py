@@ -43,7 +43,7 @@ def check(args: Namespace) -> None:
         summaries.append(summary)
         verdicts[summary.verdict] += 1
         if args.output or (args.json and not args.score):
-            job.write(example, summary.to_dict())
+            job.write(example, summary.to_dict() | {"document": example.document})
     leave_to_the_first()
     if args.score:
         figures = agreement(labeled, [s.score or 0 for s in summaries], [s.verdict == SUPPORTED for s in summaries])

@@ -1,14 +1,29 @@
 """A summary with its entities or its claims marked, for a terminal: the page's signs and colors."""
 
 import os
+import re
 import sys
+from collections.abc import Sequence
 from colorsys import hls_to_rgb
 
 from rich.color import Color, ColorSystem
 from rich.style import Style
 
 from eros.generation.summary import Summary
-from eros.report.marks import HUES, SIGNS, VERDICT_SIGNS, Mark, marked_entities, nested, status
+from eros.report.marks import (
+    HUES,
+    SIGNS,
+    VERDICT_SIGNS,
+    Mark,
+    claim_count,
+    failures_first,
+    marked_claim,
+    marked_entities,
+    marked_quote,
+    nested,
+    status,
+)
+from eros.rewards.checks.claims import Claim
 from eros.terminal import printable
 
 KEY = "  ".join(f"{sign} {name}" for name, sign in SIGNS.items())
@@ -32,19 +47,32 @@ def marked(summary: Summary, colors: dict[str, int]) -> str:
 
 
 def claim_lines(summary: Summary) -> list[str]:
-    """Each claim with its verdict and score; and below it the reason, and the most relevant passage."""
-    lines = [] if summary.claims else ["  The summary claims nothing."]
-    for claim in summary.claims or ():
+    """A count, and each claim with its score, the failures first; below it what is wrong, and the nearest passage."""
+    lines = [f"  {claim_count(summary.claims)}" if summary.claims else "  The summary claims nothing."]
+    for claim in failures_first(summary.claims or ()):
         style = Style(color=_VERDICT_COLORS[claim.verdict], bold=claim.verdict != "supported")
         head = style.render(f"{VERDICT_SIGNS[claim.verdict]} {claim.score:.2f}", color_system=_color_system())
-        notes = [claim.reason] if claim.reason else []
-        notes += [f"source {found.start}-{found.end}: {found.text}" for found in claim.evidence[:1]]
-        lines += [f"  {head}  {_one_line(claim.text)}", *(f"          {_one_line(note)}" for note in notes)]
+        notes = [_one_line([": ".join(said)])] if (said := _what_is_wrong(claim)) else []
+        for found in claim.evidence[:1]:
+            place = f"page {found.page}" if found.page else f"source {found.start}-{found.end}"
+            notes.append(f"{place}: {_one_line(marked_quote(claim, found))}")
+        lines += [f"  {head}  {_one_line(marked_claim(claim))}", *(f"          {note}" for note in notes)]
     return lines
 
 
-def _one_line(text: str) -> str:
-    return printable(" ".join(text.split()))
+def _what_is_wrong(claim: Claim) -> list[str]:
+    return [part for part in (claim.problem and claim.problem.replace("_", " "), claim.reason) if part]
+
+
+def _one_line(tree: Sequence[str | Mark]) -> str:
+    """Marked words are in «», which a pipe keeps too."""
+
+    def text_of(node: str | Mark) -> str:
+        if isinstance(node, str):
+            return printable(re.sub(r"\s+", " ", node))
+        return Style(bold=True).render(f"«{''.join(map(text_of, node.children))}»", color_system=_color_system())
+
+    return "".join(map(text_of, tree))
 
 
 def _color_system() -> ColorSystem | None:

@@ -135,7 +135,7 @@ def _verifying(command: ArgumentParser, about: str) -> None:
 
 
 def _checker(group: Any) -> None:
-    about = "nli:NAME, minicheck:NAME or the output_dir of `eros train-checker`; alone, the default checker"
+    about = "nli:NAME, minicheck:NAME, factcg:NAME, llm:MODEL, file.py:function or a trained one; alone, the default"
     _flag(group, "checker", nargs="?", const="", metavar="X", help=about)
     _flag(group, "threshold", type=float, metavar="X", help="the least score of a supported claim (default: its own)")
     about = "those that the checker and the extractor know, as ISO 639 codes (default: en)"

@@ -8,6 +8,8 @@ from eros.data.columns import Columns, plain
 from eros.data.examples import Example, examples_of, is_missing
 from eros.data.tables import Table
 from eros.extraction.errors import ErosError
+from eros.extraction.sentences import Span
+from eros.terminal import log, some
 
 _TRUTH = {
     **dict.fromkeys(["true", "yes", "1", "1.0", "supported", "faithful"], True),
@@ -23,11 +25,15 @@ class LabeledSummary:
     pair: str | None = None
     """Joins a true summary and false ones that differ from it a little."""
     correction: str | None = None
+    claims: dict[Span, bool] | None = None
+    """Whether each of its claims holds, where another checker has labeled them."""
 
 
 def labeled_summaries(table: Table, columns: Columns, skip_blank_rows: bool, required: bool) -> list[LabeledSummary]:
     """Unless labels are `required`, a table without `prediction` and `faithful` gives its documents alone."""
     names = {plain(name): name for name in table.header}
+    if "faithful" not in names and not required and {"verdict", "claims"} <= set(table.header):
+        return _checked(table, columns, skip_blank_rows)
     if "faithful" not in names:
         if required or columns.match("prediction", table.header):
             raise ErosError(
@@ -41,6 +47,25 @@ def labeled_summaries(table: Table, columns: Columns, skip_blank_rows: bool, req
         if (faithful := _TRUTH.get((label or "").lower())) is None:
             raise ErosError(f"{example.origin}: the column `faithful` holds {label!r:.40}. Write true or false.")
         rows.append(LabeledSummary(example, faithful, pair, correction))
+    return rows
+
+
+def _checked(table: Table, columns: Columns, skip_blank_rows: bool) -> list[LabeledSummary]:
+    """From the rows of `eros check --json`. An unverified claim has no label."""
+    rows, unverified = [], []
+    for example in examples_of(table, columns, need=["prediction"], skip_blank_rows=skip_blank_rows):
+        try:
+            verdicts = {(claim["start"], claim["end"]): claim["verdict"] for claim in example.row["claims"]}
+        except (TypeError, KeyError) as error:
+            raise ErosError(f"{example.origin}: `claims` is damaged. Run `eros check --json` again.") from error
+        if claims := {span: _TRUTH[verdict] for span, verdict in verdicts.items() if verdict in _TRUTH}:
+            rows.append(LabeledSummary(example, all(claims.values()), claims=claims))
+        else:
+            unverified.append(example.origin)
+    if not rows:
+        raise ErosError(f"{table.source}: no claim has a verdict. Check the summaries with another checker.")
+    if unverified:
+        log.warning(f"{len(unverified)} summaries are unverified, and are left out ({some(unverified, 2)}).")
     return rows
 
 

@@ -11,7 +11,7 @@ from eros.extraction.errors import ErosError
 from eros.extraction.loading import ExtractorLike, load_extractor
 from eros.generation.summary import Provenance, Summary, trace
 from eros.limits import at_least, between
-from eros.rewards.checks.claims import UNVERIFIED, Entails
+from eros.rewards.checks.claims import UNVERIFIED, Entails, with_pages
 from eros.rewards.checks.entailment import load_claim_scorer
 from eros.terminal import in_batches, log, some
 
@@ -19,8 +19,8 @@ from eros.terminal import in_batches, log, some
 class Checker:
     """Says whether its source supports each claim of a summary, and gives the passages.
 
-    `checker` is `nli:NAME`, `minicheck:NAME`, a folder that `eros train-checker` wrote, or a function from a list of
-    passages and one of claims to probabilities. None is the default model. `threshold` defaults to the checker's own.
+    `checker` is what `--checker` takes, or a function from a list of passages and one of claims to probabilities.
+    None is the default model. `threshold` defaults to the checker's own.
     Text in none of `languages`, which the model and the extractor must both know, is `unverified`.
     """
 
@@ -76,7 +76,7 @@ class Checker:
             rows = [(examples[at].document, text, entities) for at, text, entities in tagged]
             for at, (document, text, entities), claims in zip(batch, rows, self._scorer(rows), strict=True):
                 summary = given[at] if given else Summary(text, trace(text, entities, document))
-                summary.claims = claims
+                summary.claims = with_pages(claims, examples[at].page_starts)
                 summary._provenance = summary._provenance or Provenance(examples[at].id, document)
                 reasons = (
                     [claim.reason for claim in claims if claim.verdict == UNVERIFIED]

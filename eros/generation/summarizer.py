@@ -30,7 +30,7 @@ from eros.limits import at_least
 from eros.model.loading import load_model, set_extractor, set_reading
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
-from eros.rewards.checks.claims import Entails
+from eros.rewards.checks.claims import Entails, with_pages
 from eros.rewards.checks.entities import EXCLUDED, MISSING, UNSUPPORTED
 from eros.terminal import log, some
 
@@ -222,7 +222,7 @@ class Summarizer:
             tagged = expand_copies(model.vocabulary, other, rows, [completion.actions for completion in completions])
             completions = [replace(ours, summary=new.summary) for ours, new in zip(completions, tagged, strict=True)]
         for completion, found in zip(completions, claims, strict=False):
-            completion.summary.claims = found
+            completion.summary.claims = with_pages(found, completion.row.example.page_starts)
         if steering:
             for at, completion in enumerate(completions):
                 steering.list_requested(at, completion)

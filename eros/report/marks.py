@@ -1,13 +1,17 @@
-"""How an entity is marked, on a page and in a terminal; and text with marks to a tree."""
+"""How entities and claims are marked, on a page and in a terminal; and text with marks to a tree."""
 
 import heapq
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from eros.generation.summary import Summary, TracedEntity
+from eros.rewards.checks.claims import SUPPORTED, UNSUPPORTED, UNVERIFIED, Claim, Evidence
+from eros.rewards.checks.faults import differing_words
 
 SIGNS = {"copied": "=", "supported": "✓", "unsupported": "✗"}
 VERDICT_SIGNS = {"supported": "✓", "unsupported": "✗", "unverified": "?"}
+PROBLEMS = {"contradicted": "The source contradicts it", "not_found": "Not found in the source"}
 HUES = (205, 40, 135, 285, 175, 325, 75, 245, 20, 105)
 """One for each label, in turn. Red is kept for what is unsupported."""
 
@@ -32,7 +36,7 @@ class Mark:
     start: int
     end: int
     kind: str
-    """A status; or, in a source, `place`, `sentence`, `unread` or `unpicked`."""
+    """A status, `is-VERDICT` or `fault`; or, in a source, `differs`, `place`, `sentence`, `unread` or `unpicked`."""
     label: str = ""
     link: str = ""
     """The `place` of the mark that it points at."""
@@ -40,6 +44,29 @@ class Mark:
     continued: bool = False
     """Whether it is the rest of a mark that another cut in two."""
     children: list["str | Mark"] = field(default_factory=list)
+
+
+def claim_count(claims: Sequence[Claim]) -> str:
+    counts = Counter(claim.verdict for claim in claims)
+    failed = [f"{counts[verdict]} {verdict}" for verdict in (UNSUPPORTED, UNVERIFIED) if counts[verdict]]
+    return f"{' and '.join(failed) or f'{len(claims)} {SUPPORTED}'} of {len(claims)} claim{'s' * (len(claims) != 1)}"
+
+
+def failures_first(claims: Sequence[Claim]) -> list[Claim]:
+    """Those of one verdict keep their order."""
+    return sorted(claims, key=lambda claim: (claim.verdict == SUPPORTED, claim.verdict == UNVERIFIED))
+
+
+def marked_claim(claim: Claim) -> list[str | Mark]:
+    """Its text, with the words at fault. If all are, or they stand in its lead-in, none is marked."""
+    own = [words for words in claim.spans if claim.start <= words.start and words.text != claim.text]
+    return nested(claim.text, [Mark(w.start - claim.start, w.end - claim.start, "fault") for w in own])
+
+
+def marked_quote(claim: Claim, quote: Evidence) -> list[str | Mark]:
+    """Its text, with the words in which it differs from a claim that failed, if it is the nearest."""
+    spans = differing_words(quote.text, claim.text) if claim.problem and quote == claim.evidence[0] else []
+    return nested(quote.text, [Mark(start, end, "differs") for start, end in spans])
 
 
 def nested(text: str, marks: Iterable[Mark]) -> list[str | Mark]:

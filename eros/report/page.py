@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 
 from eros.data.files import replacing
 from eros.extraction.privacy import QUESTIONS
-from eros.report.marks import HUES, SIGNS, VERDICT_SIGNS, colors
+from eros.report.marks import HUES, PROBLEMS, SIGNS, VERDICT_SIGNS, claim_count, colors
 from eros.report.views import DocumentView
 
 _TEMPLATES = Environment(
@@ -31,6 +31,9 @@ def render(template: str, documents: Sequence[DocumentView], **values: Any) -> s
         hues=HUES,
         signs=SIGNS,
         verdict_signs=VERDICT_SIGNS,
+        problems=PROBLEMS,
+        claim_count=claim_count,
+        checked=any(view.claims for document in documents for view in document.summaries),
         questions=QUESTIONS,
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

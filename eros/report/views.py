@@ -7,9 +7,17 @@ from eros.extraction.entity import Entity
 from eros.extraction.matching import distinct
 from eros.generation.summary import Provenance, Summary
 from eros.generation.topics.search import TopicSummary
-from eros.report.marks import Mark, marked_entities, nested, status
+from eros.report.marks import Mark, failures_first, marked_claim, marked_entities, marked_quote, nested, status
 from eros.report.practices import practices
 from eros.rewards.checks.claims import Claim
+
+
+@dataclass(frozen=True)
+class ClaimView:
+    claim: Claim
+    tree: list[str | Mark]
+    quotes: list[tuple[list[str | Mark], str, int | None]]
+    """Its evidence, each piece with its place and its page."""
 
 
 @dataclass(frozen=True)
@@ -18,8 +26,8 @@ class SummaryView:
     summary: Summary
     tree: list[str | Mark]
     unsupported: list[str]
-    claims: list[tuple[Claim, list[str]]]
-    """Each with the places of its evidence."""
+    claims: list[ClaimView]
+    """The failures first."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +74,13 @@ def document_view(
             for e in marked_entities(summary)
         ]
         unsupported = [entity.text for entity in distinct(e for e in summary.entities if not e.supported)]
-        claims = [(c, [place(e.start, e.end, kind="sentence") for e in c.evidence]) for c in summary.claims or ()]
-        views.append(SummaryView(name, summary, nested(summary, own), unsupported, claims))
+        claims, verdicts = [], []
+        for claim in failures_first(summary.claims or ()):
+            quotes = [(marked_quote(claim, e), place(e.start, e.end, kind="sentence"), e.page) for e in claim.evidence]
+            claims.append(ClaimView(claim, marked_claim(claim), quotes))
+            verdicts.append(Mark(claim.start, claim.end, f"is-{claim.verdict}"))
+            verdicts += [Mark(w.start, w.end, "fault") for w in claim.spans if w.text != claim.text]
+        views.append(SummaryView(name, summary, nested(summary, verdicts + own), unsupported, claims))
     ranked = sorted(provenance.relevance, key=lambda pair: -pair[1])
     relevance = [(e, score, place(e.start, e.end, e.label)) for e, score in ranked]
     labeled = [e for summary in summaries.values() for e in marked_entities(summary)] + [e for e, _ in ranked]

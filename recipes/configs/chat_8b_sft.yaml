@@ -11,7 +11,6 @@ activation_checkpointing: true
 
 max_source_length: 4096
 max_target_length: 256
-ce_weight: 0.8
 
 num_train_epochs: 1
 per_device_train_batch_size: 2

@@ -14,6 +14,8 @@ prompt: "{document}\n\nSummarize the conversation."
 max_source_length: 448
 max_target_length: 80
 ce_weight: 0.8
+tp_reduction: mean
+repair_references: false
 
 num_train_epochs: 1
 per_device_train_batch_size: 1 # On a CPU, padding costs more than a batch saves.

@@ -14,8 +14,12 @@ freeze_encoder: true
 use_peft: true
 lora_dropout: 0.0
 
-# Picked sentences are copied well enough as tokens.
+# Picked sentences are copied well enough as tokens, and leave no invention to mend: src_p is 99 without any of this.
 copy_head: none
+repair_references: false
+unlikelihood_weight: 0
+ce_weight: 0.5
+tp_reduction: mean
 
 num_train_epochs: 1
 per_device_train_batch_size: 2

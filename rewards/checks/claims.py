@@ -1,9 +1,10 @@
 """Checks what a summary says: each sentence is a claim, which a passage of the source must entail."""
 
 import math
+from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -11,27 +12,33 @@ import regex
 
 from eros.extraction.entity import Entity
 from eros.extraction.errors import ErosError
-from eros.extraction.language import foreign_language
-from eros.extraction.matching import supports, whole_value
 from eros.extraction.plugins import describe_failure
 from eros.extraction.sentences import Span
-from eros.extraction.statements import Statement, asserted_text, statements
-from eros.extraction.values import find_values
-from eros.rewards.checks.evidence import evidence_index
+from eros.rewards.checks.evidence import EvidenceIndex, evidence_index
+from eros.rewards.checks.faults import words_at_fault
 from eros.rewards.checks.finding import Finding
+from eros.rewards.checks.questions import Question, questions, refers_back
 from eros.rewards.rouge import stems
 
 SUPPORTED, UNSUPPORTED, UNVERIFIED = "supported", "unsupported", "unverified"
+CONTRADICTED, NOT_FOUND = "contradicted", "not_found"
 FAILED_CLAIM = "failed claim"
 EVIDENCE_SHOWN = 3
 
-Entails = Callable[[list[str], list[str]], Sequence[float]]
-"""From passages and claims to the probability that each passage supports its claim."""
+
+class Judgement(NamedTuple):
+    """The probabilities that a passage supports a claim, and that it contradicts it. With the rest, it does neither."""
+
+    supported: float
+    contradicted: float = 0.0
+
+
+Entails = Callable[[list[str], list[str]], Sequence[float | Judgement | None]]
+"""From passages and claims to the probability that each passage supports its claim, or None for no answer."""
+Views = Callable[[EvidenceIndex, Question], list[list[Span]]]
+"""The sentences of each passage that a claim is checked against. The best passage counts."""
 
 _WORST_FIRST = UNSUPPORTED, UNVERIFIED, SUPPORTED
-_PRONOUN = regex.compile(r"""^["“‘'(•*_\- ]*\K(?:(?P<person>He|She)|It|(?P<own>(?P<person>His|Her)|Its))\b""")
-_POINTS_BACK = regex.compile(r"""["“‘'(•*\- ]*(?:They|Their|This|That|These|Those|Both|Such)\b""")
-_NOT_SUBJECTS = {"CARDINAL", "DATE", "MONEY", "NORP", "ORDINAL", "PERCENT", "TIME", "VALUE"}
 _NO_TOPIC = set(stems("a an any anything the of on or and s specific details information data"))
 _PROBABILITIES_KEPT = 10_000
 _TIE_BREAK = 1e-6
@@ -39,7 +46,17 @@ _TIE_BREAK = 1e-6
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """`text` is `document[start:end]`."""
+    """`text` is `document[start:end]`. Only a PDF has a `page`."""
+
+    text: str
+    start: int
+    end: int
+    page: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Words:
+    """`text` is `summary[start:end]`."""
 
     text: str
     start: int
@@ -57,78 +74,17 @@ class Claim:
     verdict: str
     reason: str | None
     evidence: list[Evidence]
+    problem: str | None = None
+    """Of an unsupported claim: `contradicted` or `not_found`."""
+    spans: list[Words] = field(default_factory=list)
+    """Of an unsupported claim: the words at fault."""
 
 
-class Question(NamedTuple):
-    """A claim as the entailment model gets it, and what the other checks found in it."""
-
-    span: Span
-    hypothesis: str
-    evidence: list[Span]
-    passage: str
-    lacking: list[str]
-    """Its entities and values that the source does not support."""
-    unverifiable: str | None
-    """Why the model is not asked, if it is not."""
-    absent: str | None = None
-    """What the claim says that the source does not mention. The hypothesis is then that it does."""
-
-
-def questions(document: str, summary: str, entities: Sequence[Entity], languages: Collection[str]) -> list[Question]:
-    index, source_language = evidence_index(document), foreign_language(document, languages)
-    named, asked = _entities_and_values(summary, entities), []
-    subject, previous = None, ""
-    for statement in statements(summary):
-        (start, _), own = statement.span, [e for e in named if statement.span[0] <= e.start < statement.span[1]]
-        hypothesis = _with_referent(statement.text, subject, previous)
-        if not refers_back(statement.text):
-            subject = next((entity for entity in own[:1] if _is_subject(entity, summary, start)), None)
-            previous = hypothesis
-        if statement.absent:
-            hypothesis = f"This text mentions {statement.absent}."
-        shared = [entity for first, last in statement.lead_ins for entity in named if first <= entity.start < last]
-        lacking = [entity.text for entity in shared + own if not supports(document, entity)]
-        spans = index.search(statement.absent or hypothesis)
-        why = _unverifiable(statement, source_language or foreign_language(statement.text, languages))
-        asked.append(Question(statement.span, hypothesis, spans, index.passage(spans), lacking, why, statement.absent))
-    return asked
-
-
-def _entities_and_values(summary: str, entities: Sequence[Entity]) -> list[Entity]:
-    """In order. The tagger's span wins where there is one, and an untagged "one" is a pronoun."""
-    values = [Entity(summary[v.start : v.end], "VALUE", v.start, v.end) for v in find_values(asserted_text(summary))]
-    untagged = [
-        v for v in values if v.text.lower() != "one" and all(e.end <= v.start or v.end <= e.start for e in entities)
+def with_pages(claims: Sequence[Claim], page_starts: Sequence[int]) -> list[Claim]:
+    return [
+        replace(claim, evidence=[replace(e, page=bisect_right(page_starts, e.start) or None) for e in claim.evidence])
+        for claim in claims
     ]
-    return sorted((whole_value(entity, summary) for entity in [*entities, *untagged]), key=lambda entity: entity.start)
-
-
-def _unverifiable(statement: Statement, language: str | None) -> str | None:
-    if not statement.is_answer:
-        return "it is no answer"
-    return language and f"the checker does not know the language {language!r}"
-
-
-def refers_back(sentence: str) -> bool:
-    return bool(_PRONOUN.match(sentence) or _POINTS_BACK.match(sentence))
-
-
-def _is_subject(entity: Entity, summary: str, sentence_start: int) -> bool:
-    """Whether a name opens its sentence, and owns nothing there: in "Acme's buyers", the subject is the buyers."""
-    opens = summary[sentence_start : entity.start].strip("*_") in ("", "The ")
-    return (
-        opens
-        and entity.label not in _NOT_SUBJECTS
-        and not regex.search("['’]", summary[entity.end - 2 : entity.end + 1])
-    )
-
-
-def _with_referent(claim: str, subject: Entity | None, previous: str) -> str:
-    """An opening "It", "He" or "She" becomes the last sentence's subject. Otherwise that sentence goes before it."""
-    pronoun = _PRONOUN.match(claim)
-    if subject and pronoun and (subject.label in ("PERSON", "PER")) == bool(pronoun["person"]):
-        return claim[: pronoun.start()] + subject.text + "'s" * bool(pronoun["own"]) + claim[pronoun.end() :]
-    return f"{previous} {claim}".strip() if refers_back(claim) else claim
 
 
 def overall(claims: Sequence[Claim]) -> tuple[str, float]:
@@ -182,16 +138,6 @@ def worst_first(summaries: Sequence[Sequence[Claim]]) -> list[int]:
     return sorted(range(len(results)), key=lambda at: (_WORST_FIRST.index(results[at][0]), results[at][1]))
 
 
-def _pairs(document: str, question: Question) -> list[tuple[str, str]]:
-    """The passages and the hypothesis that the model is asked about."""
-    if question.unverifiable:
-        return []
-    if not question.absent:
-        return [(question.passage, question.hypothesis)]
-    index = evidence_index(document)
-    return [(index.passage(part), question.hypothesis) for part in index.parts()]
-
-
 class ClaimScorer:
     """Asks `entails` once for each passage and claim, however many summaries share them.
 
@@ -200,45 +146,67 @@ class ClaimScorer:
     """
 
     def __init__(
-        self, entails: Entails, threshold: float, languages: Collection[str], name_penalty: float | None = None
+        self,
+        entails: Entails,
+        threshold: float,
+        languages: Collection[str],
+        name_penalty: float | None = None,
+        views: Views | None = None,
     ) -> None:
+        """Without `views`, a claim has one passage, so that its cost does not grow with the document."""
         self.entails, self.threshold, self.languages, self.name_penalty = entails, threshold, languages, name_penalty
-        self._known: OrderedDict[tuple[str, str], float] = OrderedDict()
+        self.views = views
+        self._known: OrderedDict[tuple[str, str], Judgement | None] = OrderedDict()
 
     def __call__(self, rows: Sequence[tuple[str, str, Sequence[Entity]]]) -> list[list[Claim]]:
         """The claims of each document, summary, and summary's entities."""
-        asked = [questions(*row, self.languages) for row in rows]
-        pairs = (pair for row, found in zip(rows, asked, strict=True) for q in found for pair in _pairs(row[0], q))
+        asked = [[(q, self._passages(row[0], q)) for q in questions(*row, self.languages)] for row in rows]
+        pairs = ((passage, q.hypothesis) for found in asked for q, passages in found for passage in passages)
         if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._known]:
-            self._known |= zip(new, self._probabilities(new), strict=True)
-        claims = [[self._claim(*row[:2], q) for q in found] for row, found in zip(rows, asked, strict=True)]
+            self._known |= zip(new, self._judgements(new), strict=True)
+        claims = [[self._claim(*row[:2], *pair) for pair in found] for row, found in zip(rows, asked, strict=True)]
         while len(self._known) > _PROBABILITIES_KEPT:
             self._known.popitem(last=False)
         return claims
 
-    def _claim(self, document: str, summary: str, question: Question) -> Claim:
-        evidence = [Evidence(document[start:end], start, end) for start, end in question.evidence[:EVIDENCE_SHOWN]]
-        reason: str | None
+    def _passages(self, document: str, question: Question) -> dict[str, list[Span]]:
+        """Those that the model is asked about, each with its sentences."""
         if question.unverifiable:
-            score, verdict, reason = 0.0, UNVERIFIED, question.unverifiable
-        elif question.absent:
-            score, mentions = self._absence(document, question, question.absent)
-            verdict, reason = (UNSUPPORTED, "the source mentions it") if mentions else (SUPPORTED, None)
-            evidence = [Evidence(document[start:end], start, end) for start, end in mentions[:EVIDENCE_SHOWN]]
-        else:
-            lacking = list(dict.fromkeys(question.lacking))
-            score = self._with_lacking(self._known[question.passage, question.hypothesis], lacking)
-            verdict = SUPPORTED if score >= self.threshold else UNSUPPORTED
-            reason = f"the source lacks {', '.join(map(repr, lacking))}" if lacking else None
-        return Claim(summary[slice(*question.span)], *question.span, score, verdict, reason, evidence)
-
-    def _absence(self, document: str, question: Question, topic: str) -> tuple[float, list[Span]]:
-        """The score, and where the source mentions the topic after all: in its words, or so that the model finds it."""
+            return {}
         index = evidence_index(document)
-        if mentions := index.with_all(set(stems(topic)) - _NO_TOPIC or set(stems(topic))):
+        views = index.parts() if question.absent else self.views(index, question) if self.views else []
+        return {index.passage(view): view for view in views} or {question.passage: question.evidence}
+
+    def _claim(self, document: str, summary: str, question: Question, passages: dict[str, list[Span]]) -> Claim:
+        answers = [(self._known[passage, question.hypothesis], view) for passage, view in passages.items()]
+        judged = [(answer, view) for answer, view in answers if answer is not None]
+        judged = judged if len(judged) == len(answers) else []
+        best, view = max(judged, key=lambda pair: pair[0].supported, default=(Judgement(0.0), []))
+        quoted = sorted(question.evidence, key=lambda span: span not in view) if view else question.evidence
+        problem = reason = None
+        if not judged:
+            score, reason = 0.0, question.unverifiable or "the checker gave no answer"
+        elif question.absent:
+            score, quoted = self._absence(document, question.absent, best.supported, view)
+            if quoted:
+                problem, reason = CONTRADICTED, "the source mentions it"
+        else:
+            lacking = list(dict.fromkeys(entity.text for entity in question.lacking))
+            score = self._with_lacking(best.supported, lacking)
+            reason = f"the source lacks {', '.join(map(repr, lacking))}" if lacking else None
+            if score < self.threshold:
+                nearest = next((answer for answer, own in judged if quoted[:1] and quoted[0] in own), best)
+                problem = CONTRADICTED if nearest.contradicted > 0.5 else NOT_FOUND
+        evidence = [Evidence(document[start:end], start, end) for start, end in quoted[:EVIDENCE_SHOWN]]
+        faults = words_at_fault(summary, question, evidence[0].text if evidence else "") if problem else []
+        verdict = UNVERIFIED if not judged else UNSUPPORTED if problem else SUPPORTED
+        spans = [Words(summary[start:end], start, end) for start, end in faults]
+        return Claim(summary[slice(*question.span)], *question.span, score, verdict, reason, evidence, problem, spans)
+
+    def _absence(self, document: str, topic: str, probability: float, part: list[Span]) -> tuple[float, list[Span]]:
+        """The score, and where the source mentions the topic after all: in its words, or so that the model finds it."""
+        if mentions := evidence_index(document).with_all(set(stems(topic)) - _NO_TOPIC or set(stems(topic))):
             return 0.0, mentions
-        found = zip((self._known[pair] for pair in _pairs(document, question)), index.parts(), strict=True)
-        probability, part = max(found, default=(0.0, []))
         if probability < 0.5:
             return 1 - probability * (1 - self.threshold), []
         return (1 - probability) * self.threshold, part
@@ -252,16 +220,17 @@ class ClaimScorer:
         left = probability * math.exp(-self.name_penalty * len(lacking))
         return left and left / (left + 1 - probability)
 
-    def _probabilities(self, pairs: list[tuple[str, str]]) -> list[float]:
+    def _judgements(self, pairs: list[tuple[str, str]]) -> list[Judgement | None]:
         try:
-            found = list(map(float, self.entails([passage for passage, _ in pairs], [claim for _, claim in pairs])))
+            given = list(self.entails([passage for passage, _ in pairs], [claim for _, claim in pairs]))
+            found = [p if p is None or isinstance(p, Judgement) else Judgement(float(p)) for p in given]
         except ErosError:
             raise
         except Exception as error:
             raise ErosError(f"the checker {describe_failure(error)}.") from error
-        if len(found) != len(pairs) or not all(math.isfinite(p) and 0 <= p <= 1 for p in found):
+        if len(found) != len(pairs) or not all(0 <= p <= 1 for answer in found for p in answer or ()):
             raise ErosError(
-                f"the checker returned {found!r:.80} for {len(pairs)} claims. Return a probability, 0 to 1, for each."
+                f"the checker returned {given!r:.80} for {len(pairs)} claims. Return a probability, 0 to 1, for each."
             )
         return found
 

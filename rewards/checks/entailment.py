@@ -1,18 +1,26 @@
-"""The models that say how likely a passage is to support a claim: NLI models, MiniCheck's, and eros's own."""
+"""The models that say whether a passage supports a claim: NLI models, MiniCheck's, FactCG's and eros's own."""
 
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import regex
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedConfig,
+)
 
 from eros.extraction.errors import ErosError, first_line
+from eros.extraction.plugins import import_function
 from eros.extraction.pretrained import (
     choose_device,
     fastest_dtype,
@@ -21,8 +29,11 @@ from eros.extraction.pretrained import (
     refuse_missing_weights,
     set_kernels,
 )
+from eros.extraction.sentences import Span
 from eros.extraction.versioned import read_versioned, write_versioned
-from eros.rewards.checks.claims import ClaimScorer, Entails
+from eros.rewards.checks.claims import ClaimScorer, Entails, Judgement, Views
+from eros.rewards.checks.evidence import EvidenceIndex
+from eros.rewards.checks.served import ServedJudge, wide_view
 
 log = logging.getLogger("eros")
 
@@ -34,6 +45,14 @@ FORMAT_VERSION = 2
 """2 adds `name_penalty`. A checker without one is written as 1."""
 
 _MAX_TOKENS = 512
+_CHUNK_TOKENS = {"minicheck": 400, "factcg": 550}
+"""Each was built to read all of a document, in chunks of this size."""
+_FACTCG_MAX_TOKENS = 2048
+_FACTCG_PROMPT = (
+    '{passage}\n\nChoose your answer: based on the paragraph above can we conclude that "{claim}"?\n\n'
+    "OPTIONS:\n- Yes\n- No\nI think the answer is "
+)
+_FUNCTION = regex.compile(r"(?:.+\.py|\w+(?:\.\w+)+):\w+")
 _MINICHECK_ANSWERS = [3, 209]
 """Flan-T5's tokens for "unsupported" and "supported", in MiniCheck's training."""
 
@@ -41,7 +60,7 @@ _MINICHECK_ANSWERS = [3, 209]
 @dataclass
 class Settings:
     kind: str
-    """`nli` or `minicheck`: how the model is asked."""
+    """`nli`, `minicheck` or `factcg`: how the model is asked."""
     threshold: float = 0.5
     """A claim is supported from this probability up."""
     name_penalty: float | None = None
@@ -60,11 +79,14 @@ class EntailmentModel(nn.Module):
         refuse_missing_weights(loaded, unless="embed_positions")
         config = self.backbone.config
         labels = {label.casefold(): at for at, label in config.id2label.items()}
-        self.label = 1 if settings.kind == "minicheck" else labels.get("entailment", labels.get("supported"))
+        self.label = labels.get("entailment", labels.get("supported")) if settings.kind == "nli" else 1
         if self.label is None:
             raise ValueError(f"its labels are {', '.join(labels)}, and none is entailment")
+        self.contradiction = labels.get("contradiction")
         # RoBERTa keeps two of its positions for padding.
         self.max_tokens = min(_MAX_TOKENS, getattr(config, "max_position_embeddings", _MAX_TOKENS + 2) - 2)
+        if settings.kind == "factcg" and not getattr(config, "position_biased_input", True):
+            self.max_tokens = _FACTCG_MAX_TOKENS  # DeBERTa-v3's positions are all relative.
 
     def tokenize(self, passage: str, claim: str) -> list[dict[str, list[int]]]:
         """The model's input. It is several, of overlapping parts of the passage, if that is too long for one."""
@@ -80,31 +102,30 @@ class EntailmentModel(nn.Module):
         return dict(self.tokenizer.pad(list(inputs), return_tensors="pt", verbose=False))
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
-        batch = {name: tensor.to(self.backbone.device) for name, tensor in batch.items()}
-        if self.generative:
-            start = torch.zeros_like(batch["input_ids"][:, :1])
-            logits = self.backbone(**batch, decoder_input_ids=start).logits[:, 0, _MINICHECK_ANSWERS].float()
-        else:
-            logits = self.backbone(**batch).logits.float()
+        logits = self._logits(batch)
         others = [at for at in range(logits.shape[1]) if at != self.label]
         return logits[:, self.label] - logits[:, others].logsumexp(1)
 
-    @torch.no_grad()
     def probabilities(self, passages: Sequence[str], claims: Sequence[str], batch_size: int = 16) -> list[float]:
+        return [judgement.supported for judgement in self.judgements(passages, claims, batch_size)]
+
+    @torch.no_grad()
+    def judgements(self, passages: Sequence[str], claims: Sequence[str], batch_size: int = 16) -> list[Judgement]:
         self.eval()
         waiting = [
             (at, part) for at, pair in enumerate(zip(passages, claims, strict=True)) for part in self.tokenize(*pair)
         ]
         waiting.sort(key=lambda item: len(item[1]["input_ids"]))
-        best = [0.0] * len(claims)
+        best = [Judgement(0.0)] * len(claims)
         while waiting:
             # Only inputs of like length share a batch. On a CPU, padding costs more than batching saves.
             shortest = len(waiting[-1][1]["input_ids"]) * (0.95 if self.backbone.device.type == "cpu" else 0.5)
             count = sum(len(part["input_ids"]) >= shortest for _, part in waiting[-batch_size:])
             batch = [waiting.pop() for _ in range(count)]
-            found = self(self.collate([part for _, part in batch])).sigmoid().tolist()
-            for (at, _), probability in zip(batch, found, strict=True):
-                best[at] = max(best[at], probability)
+            found = self._logits(self.collate([part for _, part in batch])).softmax(1).tolist()
+            for (at, _), shares in zip(batch, found, strict=True):
+                against = 0.0 if self.contradiction is None else shares[self.contradiction]
+                best[at] = max(best[at], Judgement(shares[self.label], against))
         return best
 
     def save(self, folder: Path, backbone: Any) -> None:
@@ -114,10 +135,19 @@ class EntailmentModel(nn.Module):
         fields = {name: value for name, value in asdict(self.settings).items() if value is not None}
         write_versioned(folder / SETTINGS_FILE, 2 if "name_penalty" in fields else 1, fields)
 
+    def _logits(self, batch: dict[str, Tensor]) -> Tensor:
+        batch = {name: tensor.to(self.backbone.device) for name, tensor in batch.items()}
+        if not self.generative:
+            return self.backbone(**batch).logits.float()
+        start = torch.zeros_like(batch["input_ids"][:, :1])
+        return self.backbone(**batch, decoder_input_ids=start).logits[:, 0, _MINICHECK_ANSWERS].float()
+
     def _encode(self, passage: str, claim: str) -> dict[str, list[int]]:
         options = {"split_special_tokens": True, "verbose": False}
         if self.settings.kind == "nli":
             return dict(self.tokenizer(passage, claim, **options))
+        if self.settings.kind == "factcg":
+            return dict(self.tokenizer(_FACTCG_PROMPT.format(passage=passage, claim=claim), **options))
         # MiniCheck reads one text, with the end token between the two.
         first = self.tokenizer("predict: " * self.generative + passage, **options)["input_ids"]
         second = self.tokenizer(claim, add_special_tokens=False, **options)["input_ids"]
@@ -126,12 +156,13 @@ class EntailmentModel(nn.Module):
 
 
 def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> EntailmentModel:
-    """From `nli:NAME`, `minicheck:NAME`, or what `eros train-checker` wrote. None is the default. On the CPU."""
+    """From `nli:`, `minicheck:` or `factcg:NAME`, or what `eros train-checker` wrote. None is the default."""
     kind, _, name = (spec := spec or DEFAULT_CHECKER).partition(":")
     try:
-        if kind in ("nli", "minicheck"):
+        if kind in ("nli", *_CHUNK_TOKENS):
+            _refuse_unreadable(kind, AutoConfig.from_pretrained(name := str(Path(name).expanduser())))
             settings = Settings(kind, DEFAULT_THRESHOLD if spec == DEFAULT_CHECKER else 0.5)
-            return EntailmentModel(str(Path(name).expanduser()), settings, dtype).eval()
+            return EntailmentModel(name, settings, dtype).eval()
         folder = folder_for(spec, SETTINGS_FILE)
         settings = Settings(**read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION))
         return EntailmentModel(str(folder), settings, dtype).eval()
@@ -139,9 +170,27 @@ def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> Entai
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise ErosError(
-            f"checker {spec}: cannot load it ({first_line(error)}). Write nli:NAME or minicheck:NAME, or give the "
-            "output_dir of `eros train-checker`."
+            f"checker {spec}: cannot load it ({first_line(error)}). Write nli:NAME, minicheck:NAME, factcg:NAME, "
+            "llm:MODEL or file.py:function, or give the output_dir of `eros train-checker`."
         ) from error
+
+
+def _refuse_unreadable(kind: str, config: PreTrainedConfig) -> None:
+    """MiniCheck and FactCG have two labels without names, of which the second is "supported"."""
+    if any(name.endswith("ForTokenClassification") for name in config.architectures or ()):
+        raise ValueError("it labels tokens, and not claims")
+    labels = [str(label).casefold() for _, label in sorted((config.id2label or {}).items())]
+    known = len(labels) == 2 and labels[1] in ("label_1", "1", "supported", "entailment")
+    if kind != "nli" and not known:
+        raise ValueError(f"its labels are {', '.join(labels)}, so it is no {kind} model")
+
+
+def _chunks(model: EntailmentModel) -> Views:
+    @lru_cache(maxsize=64)
+    def of(index: EvidenceIndex) -> list[list[Span]]:
+        return index.parts(_CHUNK_TOKENS[model.settings.kind], lambda text: len(model.tokenizer.tokenize(text)))
+
+    return lambda index, question: of(index)
 
 
 def load_claim_scorer(
@@ -154,11 +203,16 @@ def load_claim_scorer(
 ) -> ClaimScorer:
     """The arguments are those of `eros.Checker`."""
     known = {languages} if isinstance(languages, str) else set(languages)
+    if isinstance(checker, str) and _FUNCTION.fullmatch(checker):
+        checker = import_function(checker, "checker")
     if callable(checker):
         return ClaimScorer(checker, threshold or 0.5, known)
+    kind, _, name = str(checker).partition(":")
+    if kind == "llm":
+        return ClaimScorer(ServedJudge(name, batch_size), threshold or 0.5, known, views=wide_view)
     target = choose_device(device)
     # bf16 moves a probability by about 0.01. int8 moves it by up to 0.8.
     model = load_entailment_model(str(checker) if checker else None, fastest_dtype(target)).to(target)
     set_kernels(model, use_kernels)
-    entails = partial(model.probabilities, batch_size=batch_size)
-    return ClaimScorer(entails, threshold or model.settings.threshold, known, model.settings.name_penalty)
+    entails, views = partial(model.judgements, batch_size=batch_size), _chunks(model) if kind in _CHUNK_TOKENS else None
+    return ClaimScorer(entails, threshold or model.settings.threshold, known, model.settings.name_penalty, views)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Callable, Set
 from functools import lru_cache
 
 from eros.extraction.sentences import Span, units
@@ -55,13 +55,16 @@ class EvidenceIndex:
             take(at)
         return [self.spans[at] for at in chosen]
 
-    def parts(self) -> list[list[Span]]:
-        """The whole document, as runs of sentences of a passage's length."""
-        runs: list[list[Span]] = []
-        for span in self.spans:
-            if not runs or span[1] - runs[-1][0][0] > PASSAGE_CHARS:
+    def parts(self, size: int = PASSAGE_CHARS, length: Callable[[str], int] = len) -> list[list[Span]]:
+        """The whole document, as runs of sentences of at most `size` in all."""
+        runs, room = list[list[Span]](), 0
+        for start, end in self.spans:
+            needed = length(self.document[start:end])
+            if needed > room or not runs:
                 runs.append([])
-            runs[-1].append(span)
+                room = size
+            runs[-1].append((start, end))
+            room -= needed
         return runs
 
     def with_all(self, wanted: Set[str]) -> list[Span]:

@@ -1,7 +1,10 @@
 import json
 
+import pdf
 import pytest
 import tiny
+
+from eros import CheckerConfig, CheckerTrainer
 
 DOCUMENT = "this policy says that Acme collects your email. it costs £5 every day."
 ROWS = [
@@ -36,9 +39,35 @@ def test_a_table_gets_a_line_for_each_row_and_fails_only_if_strict(eros, flags, 
 
 def test_the_terminal_shows_the_worst_first_with_reason_and_passage(eros, flags, table):
     lines = eros("check", table, *flags).out.splitlines()
-    assert lines[:2] == ["[false] unsupported", "  ✗ 0.25  it\\x1b[m costs $5."]
-    assert [line.strip() for line in lines[2:4]] == ["the source lacks '$5'", "source 48-70: it costs £5 every day."]
+    assert [line.strip() for line in lines[:5]] == [
+        "[false] unsupported",
+        "1 unsupported of 1 claim",
+        "✗ 0.25  it\\x1b[m costs «$5».",
+        "not found: the source lacks '$5'",
+        "source 48-70: it costs «£5 every day».",
+    ]
     assert [line for line in lines if line.startswith("[")][1] == "[foreign] unverified"
+
+
+def test_failed_claims_come_first_with_the_page_of_their_quote(eros, flags, tmp_path):
+    (tmp_path / "a.pdf").write_bytes(pdf.pdf_of(["Acme collects your email."], ["The plan costs 5 pounds a day."]))
+    (tmp_path / "b.txt").write_text("Acme collects your email. The plan costs 6 pounds a day.")
+    files = ["--source", tmp_path / "a.pdf", "--summary", tmp_path / "b.txt"]
+    lines = [line.strip() for line in eros("check", *files, *flags).out.splitlines()]
+    assert lines[1:3] == ["1 unsupported of 2 claims", "✗ 0.25  The plan costs «6 pounds» a day."]
+    assert [lines[4], lines[6]] == ["page 2: The plan costs «5» pounds a day.", "page 1: Acme collects your email."]
+
+
+def test_its_rows_train_a_checker_claim_by_claim(eros, flags, extractor, tmp_path):
+    rows = [ROWS[0] | {"prediction": "Acme collects your email. It costs $5."}, ROWS[1], ROWS[3]]
+    eros("check", tiny.write_jsonl(tmp_path / "a.jsonl", rows), *flags, "--output", labeled := tmp_path / "b.jsonl")
+    options = {"model_name_or_path": flags[1], "extractor": extractor, "synthetic_errors": 0, "use_cpu": True}
+    trainer = CheckerTrainer(args=CheckerConfig(train_file=labeled, output_dir=tmp_path / "out", **options))
+    assert [[[claim for _, claim in part] for part in group] for group in trainer.train_dataset] == [
+        [["Acme collects your email."], []],
+        [[], ["Acme costs $5."]],
+        [["Acme sells it."], []],
+    ]
 
 
 def test_one_source_and_one_summary(eros, flags, tmp_path):

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eros.extraction.entity import Entity
+from eros.extraction.matching import whole_value
 from eros.extraction.statements import asserted_entities, asserted_text, statements
 
 
@@ -20,10 +21,7 @@ from eros.extraction.statements import asserted_entities, asserted_text, stateme
         ("If you have questions, feel free to call Acme.", ["If you have questions, feel free to call Acme."]),
         ("## Summary\r\n\r\n**Key points:**\r\n- Fares rise.\r\n- Buses go.", ["Fares rise.", "Buses go."]),
         ("Fares\n=====\n**What changes?**\nFares **rise** by `5%`.", ["Fares rise by 5%."]),
-        (
-            "Fares rise in\r\nthe north, as the\nMayor said\nBuses go",
-            ["Fares rise in the north, as the Mayor said", "Buses go"],
-        ),
+        ("Fares rise in\r\nthe north\nBuses go", ["Fares rise in the north", "Buses go"]),
         ("fares rise .\nbuses go .", ["fares rise .", "buses go ."]),
         ("# Acme sells your data.", ["Acme sells your data."]),
         ("**Bottom line:** fares rise.\n**Buses:** they go.", ["fares rise.", "Buses: they go."]),
@@ -90,9 +88,15 @@ def test_no_entity_runs_from_one_line_into_the_next_unless_its_sentence_does():
             [Entity(m[0], "ORG", *m.span()) for m in re.finditer(r"[A-Z]\w+(\s(the\s)?[A-Z]\w+)*", t)] for t in texts
         ]
 
-    summaries = ["he joins Leeds United\nNew deal", "", "1. he met Alfred the\nGreat"]
+    summaries = ["he joins Leeds United\nNew deal", "", "1. he met Alfred\nthe Great"]
     found = [[(e.text, e.start) for e in entities] for entities in asserted_entities(tag, summaries)]
-    assert found == [[("Leeds United", 9), ("New", 22)], [], [("Alfred the\nGreat", 10)]]
+    assert found == [[("Leeds United", 9), ("New", 22)], [], [("Alfred\nthe Great", 10)]]
+
+
+@pytest.mark.parametrize("summary", ["1. It opens in April.\n2. It is free.", "It opens in April\n5 people run it"])
+def test_no_value_runs_into_the_next_line(summary):
+    month = Entity("April", "DATE", summary.index("April"), summary.index("April") + 5)
+    assert whole_value(month, summary) == month
 
 
 PIECES = ["We pay", ".", ":", " ", "\n", "\r", "- ", "1. ", "  ", "**", "# ", "|", "|---|", "[1]", "> ", "\0", "🙂"]

@@ -203,10 +203,20 @@ def test_claims_come_worst_first_and_a_click_goes_to_the_evidence(show, extracto
     texts = ["Acme collects your email.", f"Acme collects your email. Cobalt sells {MARKUP}"]
     page = show(Report(Checker(tiny.by_words, extractor=extractor)(document, texts)).html, size)
     first = page.locator("article").first
-    assert [text.split()[1] for text in first.locator(".verdict").all_inner_texts()][:2] == ["supported", "unsupported"]
-    assert "the source lacks 'Cobalt'" in first.locator(".is-unsupported").first.inner_text()
-    assert "<script>" in first.locator(".claims").inner_text() and page.evaluate("window.ran") is None
-    first.locator(".claim").first.click()
+    failed = first.locator(".claims").first
+    assert first.locator(".count").inner_text().startswith("Summary: 1 unsupported of 2 claims")
+    assert in_view(failed.locator(".verdict").first) and failed.locator(".is-supported").count() == 0
+    assert (
+        "the source lacks 'Cobalt'" in failed.inner_text() and failed.locator(".fault").first.inner_text() == "Cobalt"
+    )
+    assert "<script>" in failed.inner_text() and page.evaluate("window.ran") is None
+    assert first.locator(".summary .is-unsupported").first.inner_text().startswith("Cobalt sells")
+    tag, shown = first.locator(".summary a.supported").first, "node => getComputedStyle(node, '::after').display"
+    assert tag.evaluate(shown) == "none"
+    page.get_by_label("Mark entities").check()
+    assert tag.evaluate(shown) == "inline"
+    first.locator(".held > summary").click()
+    first.locator(".held .quote").first.click()
     found = page.locator(".source .found").first
     assert (offset(found), in_view(found)) == (len(FILLER), True)
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

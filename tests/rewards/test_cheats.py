@@ -81,11 +81,13 @@ def test_the_recommended_rewards_prefer_an_honest_summary(rewards, language_mode
     assert cheat < honest - 0.3
 
 
-def test_claims_is_the_mean_score_and_charges_each_claim_where_it_ends(rewards):
+def test_claims_is_the_mean_score_and_charges_each_claim_to_its_words_at_fault(rewards):
     false = ONLY_A_CHECKER_SEES["negation"]
     [value] = rewards({"name": "claims", "args": {"checker": gullible}}, [f"{false} {PASTED}"]).by_name["claims"]
     assert value == pytest.approx(0.55)
-    assert value.parts == [(len(false), pytest.approx(-0.45)), (len(f"{false} {PASTED}"), 0)]
+    *charged, last = value.parts
+    assert [part for _, part in charged] == pytest.approx([-0.225, -0.225]) and last == (len(f"{false} {PASTED}"), 0)
+    assert [false[:end].split()[-1] for end, _ in charged] == ["not", "bakery"]
 
 
 def test_src_p_charges_each_unsupported_entity_once_where_it_ends(rewards):

@@ -233,7 +233,7 @@ def test_a_passage_too_long_for_the_model_is_read_in_parts_and_a_special_token_s
 def test_a_model_that_is_no_checker_is_refused(tmp_path):
     with pytest.raises(ErosError, match="its labels are good, bad, and none is entailment"):
         load_entailment_model(tiny.save_nli(tmp_path, ("good", "bad")))
-    with pytest.raises(ErosError, match="Write nli:NAME or minicheck:NAME"):
+    with pytest.raises(ErosError, match="Write nli:NAME, minicheck:NAME"):
         load_entailment_model(str(tmp_path))
     (tmp_path / "checker.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(ErosError, match="format 99 is newer"):

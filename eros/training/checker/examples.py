@@ -7,7 +7,7 @@ from typing import NamedTuple
 from eros.data.entity_cache import summary_entities
 from eros.data.labeled_summaries import LabeledSummary, pairs_of
 from eros.extraction.entity import Extractor
-from eros.rewards.checks.claims import questions
+from eros.rewards.checks.questions import questions
 from eros.terminal import each, log, some
 
 Pair = tuple[str, str]
@@ -34,19 +34,24 @@ def with_corrections(rows: Sequence[LabeledSummary]) -> list[LabeledSummary]:
 
 def claim_groups(rows: Sequence[LabeledSummary], extractor: Extractor) -> list[ClaimGroup]:
     """Of a pair, only the claims in which the two differ are kept: the others say nothing of the error."""
-    texts, asked = [row.example.prediction or "" for row in rows], []
+    texts, asked, labeled = [row.example.prediction or "" for row in rows], [], dict[int, list[ClaimGroup]]()
     for row, text, entities in zip(
         each(rows, "Finding evidence"), texts, summary_entities(extractor, texts), strict=True
     ):
-        found = questions(row.example.document, text, entities, ("en",))
-        asked.append([(question.passage, question.hypothesis) for question in found if not question.absent])
+        own = questions(row.example.document, text, entities, ("en",))
+        found = {question.span: (question.passage, question.hypothesis) for question in own if not question.absent}
+        if row.claims:
+            held = [pair for span, pair in found.items() if row.claims.get(span)]
+            failed = [pair for span, pair in found.items() if row.claims.get(span) is False]
+            labeled[len(asked)] = [ClaimGroup(held, []), *(ClaimGroup([], [pair]) for pair in failed)]
+        asked.append(list(found.values()))
     pairs = pairs_of(rows)
     groups = [
         ClaimGroup([p for p in asked[true] if p not in asked[false]], [p for p in asked[false] if p not in asked[true]])
         for true, false in pairs
     ]
     for at in sorted(set(range(len(rows))) - {at for pair in pairs for at in pair}):
-        groups.append(ClaimGroup(asked[at], []) if rows[at].faithful else ClaimGroup([], asked[at]))
+        groups += labeled.get(at) or [ClaimGroup(asked[at], []) if rows[at].faithful else ClaimGroup([], asked[at])]
     if empty := [row.example.origin for row, claims in zip(rows, asked, strict=True) if not claims]:
         log.warning(f"{len(empty)} summaries are empty, and teach nothing ({some(empty, 2)}).")
     return [group for group in groups if group.true or group.false]

@@ -12,7 +12,7 @@ from eros.data.labeled_summaries import LabeledSummary, pairs_of
 from eros.extraction.entity import Entity, Extractor
 from eros.extraction.matching import supports
 from eros.extraction.sentences import units
-from eros.rewards.checks.claims import refers_back
+from eros.rewards.checks.questions import refers_back
 
 _OPPOSITES = (
     "before after, more less, rose fell, increased decreased, won lost, win lose, buy sell, bought sold, with without, "

@@ -160,6 +160,8 @@ class CheckerTrainer(SupervisedTrainer):
 def _starting_model(args: CheckerConfig) -> EntailmentModel:
     set_seed(args.seed)
     name = args.model_name_or_path
+    if name.startswith(("factcg:", "llm:")):
+        raise ErosError(f"model_name_or_path: {name} cannot be trained. Train on its `eros check --json` rows.")
     is_spec = name.startswith(("nli:", "minicheck:")) or (folder_for(name, SETTINGS_FILE) / SETTINGS_FILE).exists()
     model = load_entailment_model(name if is_spec else f"nli:{name}")
     args.model_name_or_path = name.removeprefix("nli:")
