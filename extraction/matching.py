@@ -12,7 +12,7 @@ from eros.extraction.index import WordIndex, terms
 from eros.extraction.phrases import locate_phrase
 from eros.extraction.shortenings import spelled_out, unrounded
 from eros.extraction.statements import asserted_values
-from eros.extraction.values import Words
+from eros.extraction.values import Words, find_values
 from eros.extraction.variants import LONGEST_BOUND, bound_before, variants, within_another_place, without_bound
 from eros.extraction.words import WORD_CHARACTER, scan
 
@@ -41,17 +41,17 @@ def entity_key(text: str) -> Words:
     return _readings(text)[0]
 
 
-def whole_value(entity: Entity, summary: str) -> Entity:
+def whole_value(entity: Entity, text: str, in_summary: bool = True) -> Entity:
     """Widen an entity to the values that it cuts into, and their bound: spaCy tags "400" in "over $400"."""
     start, end = entity.start, entity.end
-    for first, last in asserted_values(summary):
+    for first, last, *_ in asserted_values(text) if in_summary else find_values(text):
         if first < entity.end and entity.start < last:
             start, end = min(start, first), max(end, last)
-            before = list(scan(summary[(offset := max(0, first - 30)) : first]))
+            before = list(scan(text[(offset := max(0, first - 30)) : first]))
             side, length = bound_before(tuple(word for word, _, _ in before))
-            if side and summary[offset + before[-1][2] : first].isspace():
+            if side and text[offset + before[-1][2] : first].isspace():
                 start = min(start, offset + before[-length][1])
-    return replace(entity, text=summary[start:end], start=start, end=end)
+    return replace(entity, text=text[start:end], start=start, end=end)
 
 
 def distinct(entities: Iterable[Entity]) -> list[Entity]:

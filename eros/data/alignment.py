@@ -147,7 +147,7 @@ def _align(vocabulary: Vocabulary, document: str, entities: Sequence[Entity], re
     mentions: dict[str, tuple[Entity, list[int]]] = {}
     for entity, (first, last) in zip(entities, runs, strict=True):
         # A tagger may mark part of a word. Copying that would write an entity which the source does not support.
-        if first < last <= room and supports(document, whole_value(entity, document)):
+        if first < last <= room and supports(document, whole_value(entity, document, in_summary=False)):
             positions = (at + len(opening) + added * bisect_right(ends, at) for at in range(first, last))
             mentions.setdefault(entity.text, (entity, []))[1].extend(positions)
     candidates = [Candidate(entity, places, vocabulary.spellings(name)) for name, (entity, places) in mentions.items()]
