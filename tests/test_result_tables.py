@@ -71,6 +71,7 @@ def test_a_row_with_seeds_is_their_mean_and_starts_from_the_same_seed(tmp_path):
         ("#Person1# asks #Pperson2# and #Person2.", ["#Pperson2#", "#Person2"]),
         ("It is Halvanyx Media Media, or Halvanix.", ["Media Media", "Halvanix"]),
         ("#Person1# likes Duran Duran, Paris and #Person2#'s Halvanyx Media.", []),
+        ("#Person1# tells #Person2# #Person2#'s room is ready.", []),
     ],
 )
 def test_a_stuttered_or_garbled_name_is_found(summary, expected):

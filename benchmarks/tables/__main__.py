@@ -1,10 +1,10 @@
 """Runs the rows of a table that are not done yet, and prints it in Markdown.
 
     python -m benchmarks.tables xsum DATA
-    python -m benchmarks.tables pd_sum DATA
+    python -m benchmarks.tables cnndm DATA --split validation
 
-DATA holds `xsum/`, `pd_sum/` and `pd_sum_spans/`. A row is done again when its data or settings, or those of the row
-that it starts from, have changed. Several of these commands can share the work.
+DATA holds the folders that the table's YAML file names, such as `xsum/`. A row is done again when its data or settings,
+or those of the row that it starts from, have changed. Several of these commands can share the work.
 On few cores, set OMP_NUM_THREADS=1.
 """
 
@@ -23,7 +23,7 @@ from eros.process import as_command, quiet_libraries
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("table", help="xsum, pd_sum, or a YAML file like theirs")
+    parser.add_argument("table", help="xsum, cnndm, dialogsum, pd_sum, or a YAML file like theirs")
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, help="default: runs/tables/TABLE")
     parser.add_argument("--rows", nargs="*", help="run only these; with no name, print what is done")

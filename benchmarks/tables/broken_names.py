@@ -9,13 +9,15 @@ from eros.extraction.matching import supports
 
 _NAME = r"#?\p{Lu}[\p{L}\d]+#?"
 _STUTTER = regex.compile(rf"(?<![\w#])({_NAME}(?: {_NAME}){{0,2}})['’ ]?\1(?!\w)")
+_TOLD = regex.compile(r"(?<=\b(?:tells|asks|shows|informs|reminds) )#Person\d# (?=#)")
+"""DialogSum's references write "tells #Person2# #Person2#'s room is ready"."""
 _SPEAKER = regex.compile(r"(?<![\w#])#?Person\w*#?|#\w+#?")
 _LIKENESS = 0.8
 
 
 def broken_names(summary: str, document: str) -> list[str]:
     """A garbled word is one in mid-sentence that the document lacks, and that is nearly one of its names."""
-    found = [stutter[0] for stutter in _STUTTER.finditer(summary) if stutter[0] not in document]
+    found = [stutter[0] for stutter in _STUTTER.finditer(_TOLD.sub("", summary)) if stutter[0] not in document]
     names = sorted(set(regex.findall(_NAME, document)))
     if "#Person1#" in names:
         found += [word for word in _SPEAKER.findall(summary) if not regex.fullmatch(r"#Person\d#", word)]

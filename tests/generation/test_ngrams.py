@@ -29,6 +29,12 @@ def test_a_name_or_word_of_the_source_can_be_written_again(models, family, name)
     assert blocked_tokens(vocabulary, text, ["another text."]) != ""
 
 
+def test_a_name_can_take_its_possessive_again(bart):
+    vocabulary = load_model(bart).vocabulary
+    assert blocked_tokens(vocabulary, "to #Person2#'s email with #Person2#'s") == ""
+    assert blocked_tokens(vocabulary, "to #Person2#'s email with #Person2#'s email") != ""
+
+
 def test_a_phrase_cannot_be_nor_a_name_again_and_again(bart):
     vocabulary = load_model(bart).vocabulary
     assert blocked_tokens(vocabulary, "to collects your email and collects your email") == " email"

@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM, PegasusTokenizer
 from eros import ErosError, Summarizer
 from eros.data.batches import PAD
 from eros.data.vocabulary import Vocabulary
-from eros.generation.processors.repetition import NoRepeatBlankLogitsProcessor
+from eros.generation.processors.blanks import NoRepeatBlankLogitsProcessor
 from eros.model.loading import load_model
 
 WORDS = tiny.tokenizer("t5")

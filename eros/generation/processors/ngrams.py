@@ -29,11 +29,11 @@ class NoRepeatNGramOutsideNamesLogitsProcessor(LogitsProcessor):
         return blocked
 
     def goes_on(self, document: int, tokens: list[int], token: int) -> bool:
-        """Whether a name of the document has the last word of `tokens`, followed by the first letter of `token`."""
+        """Whether a name of the document has the last word of `tokens`, and the first letter of `token` or "'s"."""
         pair = [tokens[-32:], [*tokens[-32:], token]]
         before, after = self.tokenizer.decode(pair, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         word = re.search(r"[^\s(\[\"“‘]+ ?$", before.rstrip("\ufffd"))  # That is the first bytes of a character.
         if word is None or after == before:
             return False
         end = word.end() + 1 + after[word.end() :].startswith(" ")
-        return after[word.start() : end].rstrip("\ufffd") in self.names[document]
+        return re.sub(r"(?<=\S)['’]s?$", "", after[word.start() : end].rstrip("\ufffd")) in self.names[document]
