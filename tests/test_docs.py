@@ -23,7 +23,7 @@ from eros.rewards.checks.entailment import DEFAULT_CHECKER
 from eros.training.parsing import parse_config
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 CONFIGS = {
     "sft": SFTConfig,
     "ppo": PPOConfig,
