@@ -100,5 +100,6 @@ def test_a_run_never_reads_rows_prepared_under_other_options(sft, models, tmp_pa
         {"document": "this policy says that Acme collects your email.", "summary": "Cobalt shares email with Acme."}
     ]
     variants = [{}, {"max_source_length": 5}, {"max_target_length": 3}, {"copy_head": "none"}]
-    variants += [{"tp_supported_only": False}, {"model": models["t5"]}]
+    variants += [{"repair_references": False, "tp_supported_only": only} for only in (True, False)]
+    variants += [{"model": models["t5"]}]
     assert len({repr(sft(rows=rows, **options).train_dataset[0]) for options in variants}) == len(variants)

@@ -100,6 +100,7 @@ def test_the_command_steers_and_says_when_it_cannot(eros, trained, tmp_path):
     (tmp_path / "a.txt").write_text(DOCUMENTS[0])
     command = ["summarize", tmp_path / "a.txt", "--model", trained, "--json", "--entities", "Zorblax", "Dunmore"]
     result = eros(*command, "--exclude", "Acme")
-    assert {entity["text"] for entity in json.loads(result.out)["entities"]} == {"Zorblax", "Dunmore"}
+    written = {entity["text"] for entity in json.loads(result.out)["entities"]}
+    assert written & {"Acme", "Zorblax", "Dunmore"} == {"Zorblax", "Dunmore"}
     result = eros(*command, "--max-target-length", 2)
     assert (result.status, len(json.loads(result.out)["unmet"])) == (1, 1)

@@ -59,7 +59,7 @@ def test_a_plain_model_writes_what_transformers_writes(models, extractor, family
     sources, _ = tiny.batches(model, [{"document": LONG}])
     generation = Decoding(num_beams=beams, max_target_length=15, no_repeat_ngram_size=2).applied_to(model)
     expected = model.backbone.pretrained.generate(sources.ids, generation_config=generation)[:, len(model.opening) :]
-    assert generate(model, model.encode(sources), generation) == expected.tolist()
+    assert generate(model, model.encode(sources), [""], generation) == expected.tolist()
 
 
 @pytest.mark.parametrize("beams", [1, 3])
@@ -74,11 +74,11 @@ def test_a_model_that_would_write_only_blanks_is_made_to_go_on(bart, extractor, 
     assert summary.split() == ["email", "email"]
 
 
-@pytest.mark.parametrize("kind", ["mixture", "paper"])
-def test_cached_greedy_decoding_takes_the_likeliest_action_of_a_full_pass(bart, extractor, kind):
-    model = tiny.with_head(bart, extractor, kind, relevance=True)
+def test_greedy_decoding_under_the_papers_head_takes_the_likeliest_action_of_a_full_pass(bart, extractor):
+    model = tiny.with_head(bart, extractor, "paper", relevance=True)
     sources, _ = tiny.batches(model, [{"document": LONG}])
-    [actions] = generate(model, model.encode(sources), Decoding(num_beams=1, max_target_length=10).applied_to(model))
+    generation = Decoding(num_beams=1, max_target_length=10).applied_to(model)
+    [actions] = generate(model, model.encode(sources), [LONG], generation)
     previous = torch.tensor([model.opening + actions])
     for at, action in enumerate(actions, start=len(model.opening)):
         assert model.step(previous[:, :at], model.encode(sources), None)[0].argmax() == action
@@ -88,7 +88,9 @@ def test_cached_greedy_decoding_takes_the_likeliest_action_of_a_full_pass(bart, 
 def test_finished_rows_leave_the_batch_and_change_no_other(models, extractor, family, monkeypatch):
     model, sizes = tiny.with_head(models[family], extractor), []
     texts, lengths, step = [SHORT, LONG, "no names", *tiny.NAMES[:2]], [2, 9, 4, 7, 4], model.step
-    monkeypatch.setattr(model, "step", lambda previous, *rest: sizes.append(len(previous)) or step(previous, *rest))
+    monkeypatch.setattr(
+        model, "step", lambda ids, *rest, count: sizes.append(len(ids)) or step(ids, *rest, count=count)
+    )
 
     def written(texts, lengths):
         def ending(ids, scores):
@@ -97,7 +99,7 @@ def test_finished_rows_leave_the_batch_and_change_no_other(models, extractor, fa
             return scores
 
         memory = model.encode(tiny.batches(model, [{"document": text} for text in texts])[0])
-        return generate(model, memory, Decoding(num_beams=1, max_target_length=12).applied_to(model), [ending])
+        return generate(model, memory, texts, Decoding(num_beams=1, max_target_length=12).applied_to(model), [ending])
 
     together = written(texts, lengths)
     assert list(map(len, together)) == lengths

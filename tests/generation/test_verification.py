@@ -65,8 +65,12 @@ def test_no_candidate_may_break_a_constraint(verified):
 @pytest.mark.parametrize("options", [{}, {"do_sample": True}, {"faithful": True, "entities": "Dunmore"}], ids=str)
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_any_model_writes_other_candidates_and_keeps_to_the_other_checks(models, extractor, family, options):
-    summarizer, seen = Summarizer(tiny.with_head(models[family], extractor), extractor), []
+    model, seen = tiny.with_head(models[family], extractor), []
     documents = [row["document"] + " it is for Dunmore." for row in tiny.pairs(3)]
+    # Other tokens, written at random, pass for a language that the checker does not know.
+    english = model.opening + model.vocabulary.tokenize(" " + documents[0])[0]
+    model.generation_config.suppress_tokens = sorted(set(range(model.vocabulary.size)) - set(english))
+    summarizer = Summarizer(model, extractor)
 
     def rejects_at_first(passages, claims):
         seen.append(claims)
@@ -79,7 +83,9 @@ def test_any_model_writes_other_candidates_and_keeps_to_the_other_checks(models,
         ]
         if "faithful" in options:
             assert "Dunmore" in summary and summary.faithful == all(entity.supported for entity in summary.entities)
-    assert len(seen) > 1 and max(summary.score for summary in summaries) > 0
+    assert len(seen) > 1
+    if "faithful" not in options:  # With it, all of a random model's other candidates may be ruled out.
+        assert max(summary.score for summary in summaries) > 0
 
 
 def test_the_command_prints_the_best_and_fails_if_none_holds(eros, trained, tmp_path):

@@ -87,7 +87,7 @@ def test_claims_is_the_mean_score_and_charges_each_claim_to_its_words_at_fault(r
     assert value == pytest.approx(0.55)
     *charged, last = value.parts
     assert [part for _, part in charged] == pytest.approx([-0.225, -0.225]) and last == (len(f"{false} {PASTED}"), 0)
-    assert [false[:end].split()[-1] for end, _ in charged] == ["not", "bakery"]
+    assert [false[:end].split()[-1] for end, _ in charged] == ["not", "open"]  # The source lacks "stay open" too.
 
 
 def test_src_p_charges_each_unsupported_entity_once_where_it_ends(rewards):

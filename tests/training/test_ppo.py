@@ -47,8 +47,10 @@ def test_learns_to_copy_names_that_it_has_never_seen(ppo, sft, tmp_path):
     def names_it(completions, name, **kwargs):
         return [float(wanted in text) for wanted, text in zip(name, completions, strict=True)]
 
-    sft(max_steps=1, learning_rate=0.0).train()
-    options = {"max_target_length": 3, "missing_eos_penalty": 0, "kl_coef": 0.001, "temperature": 1.0}
+    # Each document is seen with its name once, and without it three times.
+    seldom = [row | {"summary": text} for row in rows[:64] for text in (row["name"], *["your email"] * 3)]
+    sft(rows=seldom, ce_weight=1, max_steps=60).train()
+    options = {"max_target_length": 12, "missing_eos_penalty": 0, "kl_coef": 0.001, "temperature": 1.0}
     logs = metrics(
         ppo(
             model=tmp_path / "sft",

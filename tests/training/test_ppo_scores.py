@@ -36,14 +36,14 @@ def test_credit_moves_a_part_from_the_last_action_to_its_own():
     assert credit(rows, REWARDS, torch.tensor([[2.0, 1.0]] * 2), mask).tolist() == [[0, -0.5, 0, 0.5, 0], [0] * 5]
 
 
-def test_a_false_claim_is_charged_to_its_last_action(ppo):
+def test_a_false_claim_is_charged_to_its_word_at_fault(ppo):
     claims = {"name": "claims", "args": {"checker": lambda passages, claims: [0.25] * len(claims)}}
     trainer = ppo(rewards=[claims], temperature=0.01, kl_coef=0, lam=1, missing_eos_penalty=0, max_target_length=20)
     trajectory, [sample], _ = trainer._sample([trainer.train_dataset[0]], torch.Generator())
     assert sample.summary == tiny.pairs()[0]["summary"]
-    # The full stop is charged, so the end token after it is left the whole of a true summary's reward.
+    # The source lacks the second word, "shares". Those after it are left the whole of a true summary's reward.
     returns = trainer._with_advantages(trajectory, [sample]).returns[0].tolist()
-    assert returns == pytest.approx([0.25] * (len(returns) - 1) + [1], abs=1e-5)
+    assert returns == pytest.approx([0.25] * 2 + [1] * (len(returns) - 2), abs=1e-5)
 
 
 def every_other_document(completions, id):

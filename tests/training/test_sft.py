@@ -42,7 +42,7 @@ def test_the_relevance_loss_and_the_mix_by_hand():
 @pytest.mark.parametrize("copy_head", ["mixture", "paper", "none"])
 def test_tp_alone_raises_the_probability_of_a_missing_entity(sft, copy_head):
     rows = [{"document": "this policy says that Acme collects your email.", "summary": "Acme shares email."}]
-    trainer = sft(rows=rows, copy_head=copy_head, ce_weight=0.0, max_steps=40)
+    trainer = sft(rows=rows, copy_head=copy_head, ce_weight=0.0, unlikelihood_weight=0, max_steps=40)
     model = trainer.model
     sources, targets = tiny.batches(model, rows, copies=not model.spells_copies)
 
@@ -93,11 +93,12 @@ def test_overfits_eight_pairs_and_writes_them_after_a_reload(sft, models, tmp_pa
 
 
 def test_logs_the_terms_of_the_loss(sft, tmp_path):
-    sft(ce_weight=0.7, relevance_weight=0.2, logging_steps=2, max_steps=5).train()
+    sft(ce_weight=0.7, unlikelihood_weight=2, relevance_weight=0.2, logging_steps=2, max_steps=5).train()
     rows = tiny.read_jsonl(tmp_path / "sft/metrics.jsonl")
     assert [row["step"] for row in rows] == [1, 2, 4, 5]
     for row in rows:
-        expected = 0.8 * (0.7 * row["loss/ce"] + 0.3 * row["loss/tp"]) + 0.2 * row["loss/relevance"]
+        penalty = row["loss/tp"] + 2 * row["loss/unlikelihood"]
+        expected = 0.8 * (0.7 * row["loss/ce"] + 0.3 * penalty) + 0.2 * row["loss/relevance"]
         assert row["loss"] == pytest.approx(expected, rel=1e-5)
 
 
