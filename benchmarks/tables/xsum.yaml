@@ -27,6 +27,14 @@ rows:
     {title: Head and TP, against: plain, <<: *sft, options: {<<: *quiet, repair_references: false}, seeds: [1, 2]}
   sft: {title: With repair (the defaults), against: plain, <<: *sft, seeds: [1, 2]}
   export: {title: "Its export, without the head", against: sft, start: sft, headless: true, seeds: [1, 2]}
+  t5_plain:
+    title: Plain flan-t5-base
+    <<: &t5
+      stage: sft
+      config: xsum_claims_sft.yaml
+      options: &short {<<: *quiet, max_steps: 60, generation_num_beams: 1, bf16_if_supported: false}
+    options: {<<: [*plain, *short]}
+  t5: {title: flan-t5-base with the defaults, against: t5_plain, <<: *t5}
   ppo:
     title: + PPO
     against: sft

@@ -14,10 +14,6 @@ generation_num_beams: 4
 generation_length_penalty: 1.0
 generation_no_repeat_ngram_size: 3
 
-# On BART, the copy head and TP cost ROUGE.
-copy_head: none
-ce_weight: 1.0
-
 num_train_epochs: 1
 per_device_train_batch_size: 8
 learning_rate: 2.0e-4

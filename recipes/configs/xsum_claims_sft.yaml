@@ -1,9 +1,8 @@
 # Stage one on XSum, from flan-t5-base, on 2 CPU cores. It has seen XSum's training set.
 # docs/results.md has the time and the scores.
 #
-#   eros data filter xsum/train.jsonl xsum/filtered.jsonl
 #   accelerate launch recipes/sft.py --config recipes/configs/xsum_claims_sft.yaml \
-#       --train_file xsum/filtered.jsonl --validation_file xsum/validation.jsonl
+#       --train_file xsum/train.jsonl --validation_file xsum/validation.jsonl
 model_name_or_path: google/flan-t5-base
 output_dir: runs/xsum-claims-sft
 freeze_encoder: true
@@ -14,10 +13,6 @@ max_target_length: 64
 generation_num_beams: 4
 generation_length_penalty: 1.0
 generation_no_repeat_ngram_size: 3
-
-# On BART, the copy head and TP cost ROUGE.
-copy_head: none
-ce_weight: 1.0
 
 num_train_epochs: 1
 per_device_train_batch_size: 8

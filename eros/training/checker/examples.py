@@ -34,7 +34,9 @@ def with_corrections(rows: Sequence[LabeledSummary]) -> list[LabeledSummary]:
 
 def claim_groups(rows: Sequence[LabeledSummary], extractor: Extractor) -> list[ClaimGroup]:
     """Of a pair, only the claims in which the two differ are kept: the others say nothing of the error."""
-    texts, asked, labeled = [row.example.prediction or "" for row in rows], [], dict[int, list[ClaimGroup]]()
+    texts = [row.example.prediction or "" for row in rows]
+    asked: list[list[tuple[str, str]]] = []
+    labeled: dict[int, list[ClaimGroup]] = {}
     for row, text, entities in zip(
         each(rows, "Finding evidence"), texts, summary_entities(extractor, texts), strict=True
     ):
