@@ -35,10 +35,16 @@ def test_a_name_can_take_its_possessive_again(bart):
     assert blocked_tokens(vocabulary, "to #Person2#'s email with #Person2#'s email") != ""
 
 
+def test_a_speaker_can_follow_the_same_word_again_but_not_itself(bart):
+    vocabulary, text = load_model(bart).vocabulary, "to #Person1# with #Person2# your #Person2# with #Person1#"
+    assert blocked_tokens(vocabulary, text) == ""
+    assert blocked_tokens(vocabulary, "to #Person1# #Person1# #Person1#") == "#"
+
+
 def test_a_phrase_cannot_be_nor_a_name_again_and_again(bart):
     vocabulary = load_model(bart).vocabulary
     assert blocked_tokens(vocabulary, "to collects your email and collects your email") == " email"
-    assert blocked_tokens(vocabulary, "to Qux. Qux. Qux").startswith(" ")
+    assert blocked_tokens(vocabulary, "to Qux. Qux. Qux") == "Q"
 
 
 def test_each_beam_goes_by_its_own_document(bart):

@@ -35,5 +35,8 @@ class NoRepeatNGramOutsideNamesLogitsProcessor(LogitsProcessor):
         word = re.search(r"[^\s(\[\"“‘]+ ?$", before.rstrip("\ufffd"))  # That is the first bytes of a character.
         if word is None or after == before:
             return False
+        # A lone space, or the sign before a speaker, does not yet say what follows. Blocking it joins two words.
+        if re.fullmatch(r"\S+ |\S*[^\s#] [#@]", after[word.start() :]):
+            return True
         end = word.end() + 1 + after[word.end() :].startswith(" ")
         return re.sub(r"(?<=\S)['’]s?$", "", after[word.start() : end].rstrip("\ufffd")) in self.names[document]
