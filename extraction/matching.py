@@ -24,6 +24,8 @@ _NAME_BEFORE = regex.compile(
 )
 _SENTENCE_START = regex.compile(r"""(?<=(?:^|[\p{Sentence_Terminal}\n])[\s"“”]*)""")
 _INNER_STOP = regex.compile(r"\p{Sentence_Terminal}\s|\p{L}\p{Sentence_Terminal}\p{L}|\n")
+_TWO_NAMES = regex.compile(r"(\p{Lu}\S*(?: \p{Lu}\S*)+) and (\p{Lu}\S*(?: \p{Lu}\S*)+)")
+"""Taggers take them for one. Each has two words or more, unlike the halves of "Marks and Spencer"."""
 _NAME_LABELS = {*_PERSON_LABELS, "GPE", "LOC", "ORG"}
 _ALSO_ORDINARY = {"us", "may", "march", "august"}
 _CURRENCY = regex.compile(r"\p{Sc}|cny|chf|aud|cad")
@@ -85,6 +87,9 @@ def locate(entity: Entity, text: str) -> tuple[int, int] | None:
     # Out of its context, a name with a stop in it can be split into other sentences.
     if _INNER_STOP.search(entity.text) and (place := next(exact_places(entity.text, text), None)):
         return place
+    if names := _TWO_NAMES.fullmatch(entity.text):
+        places = [locate(replace(entity, text=name), text) for name in names.groups()]
+        return places[0] if all(places) else None
     if entity.label in _PERSON_LABELS and len(key) == 2:
         return _name_in_halves(key, text)
     return locate_phrase(entity, index)

@@ -21,6 +21,8 @@ SOURCE = (
         ("FTC", "ORG", "Federal Trade Commission"),
         ("the BNY", "ORG", "Bank of New York"),
         ("IP", "ORG", "Internet protocol"),
+        ("Boris Peters and Federal Trade Commission", "ORG", "Boris Peters"),
+        *((name, "ORG", None) for name in ("Boris Peters and Irish Music Festival", "Peters and York")),
         *((name, "CARDINAL", None) for name in ("31,000", "about 31,000", "more than 32,000", "nearly 31,000")),
         *((name, "CARDINAL", None) for name in ("more than 20,000", "more than 20", "aged 40", "more than 2,000")),
         *((name, "MONEY", None) for name in ("more than 5,000", "more than $31,000", "more than £2.3 million")),
