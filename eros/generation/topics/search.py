@@ -4,19 +4,17 @@ N is the sentences, K the topics.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
-from transformers import AutoModel, AutoTokenizer
 
 from eros.data.examples import Example
-from eros.extraction.errors import ErosError, first_line
 from eros.extraction.language import foreign_language
-from eros.extraction.pretrained import choose_device, load_pretrained
+from eros.extraction.sentence_encoder import Encode, load_sentence_encoder
 from eros.extraction.sentences import lines_and_sentences
 from eros.generation.topics.file import Topic
 from eros.generation.topics.quotes import Quote, quote_at
@@ -26,14 +24,11 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 QUOTES = 3
 THRESHOLD = 0.45
 _MIN_WORDS = 6
-_BATCH, _MAX_TOKENS = 32, 160
 # A logistic regression, fitted for `ENCODER` as docs/results.md says. No weight is of one topic, so they serve any.
 _BIAS = -0.16
 _WEIGHTS = {"nearest": 0.47, "center": 6.98, "rival": -3.9, "other": -3.75, "neighbors": 6.63, "keywords": 0.87}
 _USUAL_LIKENESS = 0.45
 """Stands in for a rival topic, or for sentences on none, where the file has no such."""
-
-Encode = Callable[[Sequence[str]], Tensor]
 
 
 @dataclass
@@ -49,25 +44,7 @@ class TopicSummary:
 
 
 def load_encoder(device: str | None) -> Encode:
-    """From texts to vectors of length 1."""
-    try:
-        tokenizer, model = AutoTokenizer.from_pretrained(ENCODER), load_pretrained(AutoModel, ENCODER)[0]
-    except OSError as error:
-        raise ErosError(
-            f"--topics needs {ENCODER}, and cannot load it ({first_line(error)}). Check the network."
-        ) from error
-    model.to(choose_device(device)).eval()
-
-    @torch.no_grad()
-    def encode(texts: Sequence[str]) -> Tensor:
-        vectors = torch.zeros(len(texts), model.config.hidden_size)
-        for rows in torch.tensor(list(map(len, texts))).argsort(stable=True).split(_BATCH):
-            options = {"padding": True, "truncation": True, "max_length": _MAX_TOKENS, "split_special_tokens": True}
-            batch = tokenizer([texts[at] for at in rows], return_tensors="pt", **options).to(model.device)
-            vectors[rows] = (model(**batch).last_hidden_state * batch.attention_mask[..., None]).sum(1).float().cpu()
-        return normalize(vectors)
-
-    return encode
+    return load_sentence_encoder(ENCODER, device, "--topics")
 
 
 class TopicSearch:
