@@ -9,25 +9,30 @@ Tagged = tuple[int, int, str]
 
 _NUMBERED = regex.compile(r"#\p{L}+_?\d+#|\b(?:Speaker|SPEAKER|Person|Participant)[ _]?(?:\d+|\p{Lu})\b")
 """A speaker by its form alone, and so also in a summary, which has no turns."""
-_TURN = regex.compile(
-    r"^[ \t]*(?:[\[(]?[\d:.]{4,12}[\])]? )?(\p{Lu}[\w'’.-]*(?: \p{Lu}[\w'’.-]*){0,2}) ?:[ \t]+\S", regex.M
-)
+_TIME = r"^[ \t]*(?:[\[(]?[\d:.]{4,12}[\])]? )?"
+_TURN = regex.compile(_TIME + r"(\p{Lu}[\w'’.-]*(?: \p{Lu}[\w'’.-]*){0,2}) ?:[ \t]+\S", regex.M)
+_ANY_TURN = regex.compile(_TIME + r"([\p{L}#][\w'’.#-]*(?: [\w'’.-]+){0,3}) ?:[ \t]+\S", regex.M)
 
 
 def with_speakers(text: str, spans: list[Tagged]) -> list[Tagged]:
     """`spans`, with a PERSON for each speaker in place of whatever overlaps it."""
-    speakers = sorted({*(found.span() for found in _NUMBERED.finditer(text)), *_named_speakers(text)})
+    speakers = sorted({*(found.span() for found in _NUMBERED.finditer(text)), *_speakers(text, _TURN)})
     taken = {at for start, end in speakers for at in range(start, end)}
     others = [span for span in spans if taken.isdisjoint(range(span[0], span[1]))]
     return sorted(others + [(start, end, "PERSON") for start, end in speakers])
 
 
-def _named_speakers(text: str) -> list[tuple[int, int]]:
+def turns(text: str) -> list[tuple[int, int]]:
+    """In a transcript, the label of each turn, also one such as "#Person1#" or "project manager"."""
+    return _speakers(text, _ANY_TURN)
+
+
+def _speakers(text: str, turn: regex.Pattern[str]) -> list[tuple[int, int]]:
     """Those who open a line, as in "Amanda: Hi", if most lines are turns and someone comes back after another."""
-    turns = list(_TURN.finditer(text))
-    returns = Counter(turn[1] for before, turn in pairwise(turns) if turn[1] != before[1])
-    returns.update(turn[1] for turn in turns[:1])
+    found = list(turn.finditer(text))
+    returns = Counter(later[1] for before, later in pairwise(found) if later[1] != before[1])
+    returns.update(first[1] for first in found[:1])
     lines = sum(bool(line.strip()) for line in text.splitlines())
-    if max(returns.values(), default=0) < 2 or 2 * len(turns) <= lines:
+    if max(returns.values(), default=0) < 2 or 2 * len(found) <= lines:
         return []
-    return [turn.span(1) for turn in turns]
+    return [label.span(1) for label in found]

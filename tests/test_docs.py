@@ -19,7 +19,7 @@ from transformers import AutoModelForTokenClassification, GPT2Config, GPT2LMHead
 from eros import CheckerConfig, DPOConfig, ExtractorConfig, ExtractorTrainer, PPOConfig, SFTConfig
 from eros.cli.parser import build_parser
 from eros.generation.topics.search import ENCODER
-from eros.rewards.checks.entailment import DEFAULT_CHECKER
+from eros.rewards.checks.entailment import BASE_MODEL
 from eros.training.parsing import parse_config
 
 ROOT = Path(__file__).parents[1]
@@ -76,7 +76,8 @@ def files(bart, trained, trained_chat, tmp_path_factory):
         (folder / name).write_text(rows[0]["document"])
     (folder / "policy.txt").write_text(POLICY)
     (folder / "policy.pdf").write_bytes(pdf.pdf_of([rows[0]["document"]]))
-    tiny.save_nli(folder / DEFAULT_CHECKER.removeprefix("nli:"), favoring="entailment")
+    tiny.save_nli(folder / BASE_MODEL, favoring="entailment")
+    tiny.save_shipped(folder / "shipped", folder / BASE_MODEL, ENCODER)
     for name in ("train", "validation", "test"):
         tiny.write_jsonl(folder / f"defacto/{name}.jsonl", tiny.judged(4))
     words, causal = tiny.tokenizer("bart"), folder / "distilbert/distilgpt2"
@@ -146,6 +147,7 @@ def parse(words):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
 def test_the_examples_run(page, files, eros, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "here"))
+    monkeypatch.setattr("eros.rewards.checks.entailment.SHIPPED", files / "shipped")
     for language, block in blocks(page):
         if language == "python":
             if "Trainer(" in block:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import spacy
 import torch
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from tokenizers import ByteLevelBPETokenizer
 from transformers import (
@@ -33,6 +34,8 @@ from eros.data.preparation import Labeling, label, prepare
 from eros.extraction.entity import folder_stamp
 from eros.extraction.loading import load_extractor
 from eros.model.loading import load_model, set_extractor
+from eros.rewards.checks.calibration import Calibration
+from eros.rewards.checks.entailment import Settings
 
 NAMES = ["Acme", "Borealis Labs", "Cobalt", "Dunmore", "Everly Group", "Fathom", "Gannet", "Halcyon"]
 THINGS = ["email", "location", "photos", "contacts"]
@@ -213,6 +216,14 @@ def save_nli(folder, labels=("contradiction", "entailment", "neutral"), favoring
     model.save_pretrained(folder)
     words.save_pretrained(folder)
     return f"nli:{folder}"
+
+
+def save_shipped(folder, base, encoder):
+    """In place of the packaged adapter, which fits only the real model."""
+    config = LoraConfig(r=2, target_modules=["value"], init_lora_weights=False)
+    get_peft_model(AutoModelForSequenceClassification.from_pretrained(base), config).save_pretrained(folder)
+    Settings("nli", sentence_encoder=str(encoder), calibration=Calibration(contradiction=1.0)).write(folder)
+    return folder
 
 
 def judged(count=16):

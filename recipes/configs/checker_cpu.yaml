@@ -1,12 +1,10 @@
-# A claim checker, from the default one, on 2 CPU cores. docs/results.md has the time and the scores.
+# A claim checker, from the default one, on 2 CPU cores. Its settings were chosen for the model without the adapter.
 #
 #   accelerate launch recipes/checker.py --config recipes/configs/checker_cpu.yaml \
 #       --train_file defacto/train.jsonl --validation_file defacto/validation.jsonl
 output_dir: runs/checker
 trained_layers: 6
 bf16_if_supported: true
-# People accept many names that a source only implies, and the trained model learns which.
-name_penalty: 1.0
 
 # One pair a pass wastes the least on padding.
 num_train_epochs: 1

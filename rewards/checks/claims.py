@@ -14,10 +14,13 @@ from eros.extraction.entity import Entity
 from eros.extraction.errors import ErosError
 from eros.extraction.plugins import describe_failure
 from eros.extraction.sentences import Span
+from eros.rewards.checks.calibration import Calibration, Signals
 from eros.rewards.checks.evidence import EvidenceIndex, evidence_index
 from eros.rewards.checks.faults import words_at_fault
 from eros.rewards.checks.finding import Finding
 from eros.rewards.checks.questions import Question, questions, refers_back
+from eros.rewards.checks.retrieval import Retrieve, by_words
+from eros.rewards.checks.wording import inventions, is_chat
 from eros.rewards.rouge import stems
 
 SUPPORTED, UNSUPPORTED, UNVERIFIED = "supported", "unsupported", "unverified"
@@ -37,6 +40,7 @@ Entails = Callable[[list[str], list[str]], Sequence[float | Judgement | None]]
 """From passages and claims to the probability that each passage supports its claim, or None for no answer."""
 Views = Callable[[EvidenceIndex, Question], list[list[Span]]]
 """The sentences of each passage that a claim is checked against. The best passage counts."""
+Row = tuple[str, str, Sequence[Entity]]
 
 _WORST_FIRST = UNSUPPORTED, UNVERIFIED, SUPPORTED
 _NO_TOPIC = set(stems("a an any anything the of on or and s specific details information data"))
@@ -138,36 +142,63 @@ def worst_first(summaries: Sequence[Sequence[Claim]]) -> list[int]:
     return sorted(range(len(results)), key=lambda at: (_WORST_FIRST.index(results[at][0]), results[at][1]))
 
 
+@dataclass
 class ClaimScorer:
     """Asks `entails` once for each passage and claim, however many summaries share them.
 
-    An entity that the source lacks fails its claim. With `name_penalty`, only one with a digit does, and each other
-    takes that much off the log-odds.
+    Without `views`, a claim has one passage, so that its cost does not grow with the document.
     """
 
-    def __init__(
-        self,
-        entails: Entails,
-        threshold: float,
-        languages: Collection[str],
-        name_penalty: float | None = None,
-        views: Views | None = None,
-    ) -> None:
-        """Without `views`, a claim has one passage, so that its cost does not grow with the document."""
-        self.entails, self.threshold, self.languages, self.name_penalty = entails, threshold, languages, name_penalty
-        self.views = views
-        self._known: OrderedDict[tuple[str, str], Judgement | None] = OrderedDict()
+    entails: Entails
+    threshold: float
+    languages: Collection[str]
+    name_penalty: float | None = None
+    """What a name that the source lacks takes off the log-odds. Anything with a digit then fails its claim."""
+    views: Views | None = None
+    retrieve: Retrieve = by_words
+    calibration: Calibration | None = None
+    """Weighs the model's answers and the lacking entities. Without it or `name_penalty`, one fails its claim."""
+    _known: OrderedDict[tuple[str, str], Judgement | None] = field(default_factory=OrderedDict, repr=False)
 
-    def __call__(self, rows: Sequence[tuple[str, str, Sequence[Entity]]]) -> list[list[Claim]]:
+    def __call__(self, rows: Sequence[Row]) -> list[list[Claim]]:
         """The claims of each document, summary, and summary's entities."""
-        asked = [[(q, self._passages(row[0], q)) for q in questions(*row, self.languages)] for row in rows]
-        pairs = ((passage, q.hypothesis) for found in asked for q, passages in found for passage in passages)
-        if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._known]:
-            self._known |= zip(new, self._judgements(new), strict=True)
-        claims = [[self._claim(*row[:2], *pair) for pair in found] for row, found in zip(rows, asked, strict=True)]
+        asked = self._ask(rows)
+        return [[self._claim(*row[:2], *pair) for pair in found] for row, found in zip(rows, asked, strict=True)]
+
+    def signals(self, rows: Sequence[Row]) -> list[list[Signals]]:
+        """What `calibration` would weigh in each row's claims."""
+        weighed = ([q for q, passages in found if passages and not q.absent] for found in self._ask(rows))
+        return [
+            [self._signals(row[0], q, self._answer(q.passage, q).supported) for q in found]
+            for row, found in zip(rows, weighed, strict=True)
+        ]
+
+    def _ask(self, rows: Sequence[Row]) -> list[list[tuple[Question, dict[str, list[Span]]]]]:
+        """Each row's questions with their passages, whose answers are then known."""
         while len(self._known) > _PROBABILITIES_KEPT:
             self._known.popitem(last=False)
-        return claims
+        asked = [
+            [(q, self._passages(row[0], q)) for q in questions(*row, self.languages, self.retrieve)] for row in rows
+        ]
+        pairs = [(passage, q.hypothesis) for found in asked for q, passages in found for passage in passages]
+        pairs += [
+            (q.nearest, q.hypothesis) for found in asked for q, own in found if own and q.nearest and not q.absent
+        ]
+        if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._known]:
+            self._known |= zip(new, self._judgements(new), strict=True)
+        return asked
+
+    def _answer(self, passage: str, question: Question) -> Judgement:
+        return self._known.get((passage, question.hypothesis)) or Judgement(0.0)
+
+    def _signals(self, document: str, question: Question, probability: float) -> Signals:
+        return Signals(
+            probability,
+            self._answer(question.nearest, question).contradicted,
+            *inventions(document, [entity.text for entity in question.lacking]),
+            bool(question.out_of_context),
+            is_chat(document),
+        )
 
     def _passages(self, document: str, question: Question) -> dict[str, list[Span]]:
         """Those that the model is asked about, each with its sentences."""
@@ -192,11 +223,12 @@ class ClaimScorer:
                 problem, reason = CONTRADICTED, "the source mentions it"
         else:
             lacking = list(dict.fromkeys(entity.text for entity in question.lacking))
-            score = self._with_lacking(best.supported, lacking)
-            reason = f"the source lacks {', '.join(map(repr, lacking))}" if lacking else None
+            signals = self._signals(document, question, best.supported)
+            score = self._score(signals, lacking)
+            reason = f"the source lacks {', '.join(map(repr, lacking))}" if lacking else question.out_of_context
             if score < self.threshold:
                 nearest = next((answer for answer, own in judged if quoted[:1] and quoted[0] in own), best)
-                problem = CONTRADICTED if nearest.contradicted > 0.5 else NOT_FOUND
+                problem = CONTRADICTED if max(nearest.contradicted, signals.contradiction) > 0.5 else NOT_FOUND
         evidence = [Evidence(document[start:end], start, end) for start, end in quoted[:EVIDENCE_SHOWN]]
         faults = words_at_fault(summary, question, evidence[0].text if evidence else "") if problem else []
         verdict = UNVERIFIED if not judged else UNSUPPORTED if problem else SUPPORTED
@@ -211,12 +243,15 @@ class ClaimScorer:
             return 1 - probability * (1 - self.threshold), []
         return (1 - probability) * self.threshold, part
 
-    def _with_lacking(self, probability: float, lacking: Sequence[str]) -> float:
-        if not lacking:
+    def _score(self, signals: Signals, lacking: Sequence[str]) -> float:
+        probability = self.calibration(signals) if self.calibration else signals.passage
+        if not lacking or (self.calibration and self.name_penalty is None):
             return probability
-        if self.name_penalty is None or regex.search(r"\d", "".join(lacking)):
+        if self.name_penalty is None or any(regex.search(r"\d", text) for text in lacking):
             # Below any claim that passes, and still in the model's order among those that fail.
             return probability * self.threshold / 2
+        if self.calibration:  # Its weight for names is `name_penalty`.
+            return probability
         left = probability * math.exp(-self.name_penalty * len(lacking))
         return left and left / (left + 1 - probability)
 

@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import regex
 import torch
+from peft import PeftModel
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import (
@@ -29,20 +30,25 @@ from eros.extraction.pretrained import (
     refuse_missing_weights,
     set_kernels,
 )
+from eros.extraction.sentence_encoder import load_sentence_encoder
 from eros.extraction.sentences import Span
 from eros.extraction.versioned import read_versioned, write_versioned
+from eros.rewards.checks.calibration import Calibration
 from eros.rewards.checks.claims import ClaimScorer, Entails, Judgement, Views
 from eros.rewards.checks.evidence import EvidenceIndex
+from eros.rewards.checks.retrieval import Retrieve, Retriever, by_words
 from eros.rewards.checks.served import ServedJudge, wide_view
 
 log = logging.getLogger("eros")
 
-DEFAULT_CHECKER = "nli:MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
-DEFAULT_THRESHOLD = 0.05
-"""Of the default checker, chosen on validation rows."""
+BASE_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+SHIPPED = Path(__file__).with_name("shipped")
+"""The default checker: an adapter for `BASE_MODEL`, and its settings."""
+_BASE_THRESHOLD = 0.05
+"""Of `BASE_MODEL` alone, chosen on validation rows."""
 SETTINGS_FILE = "checker.json"
-FORMAT_VERSION = 2
-"""2 adds `name_penalty`. A checker without one is written as 1."""
+FORMAT_VERSION = 3
+"""2 adds `name_penalty`, and 3 `sentence_encoder` and `calibration`. The lowest that holds a checker is written."""
 
 _MAX_TOKENS = 512
 _CHUNK_TOKENS = {"minicheck": 400, "factcg": 550}
@@ -65,6 +71,27 @@ class Settings:
     """A claim is supported from this probability up."""
     name_penalty: float | None = None
     """As for `ClaimScorer`."""
+    sentence_encoder: str | None = None
+    """With one, evidence is found by meaning too."""
+    calibration: Calibration | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        fields = read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION)
+        weights = fields.pop("calibration", None)
+        return cls(**fields, calibration=None if weights is None else Calibration(**weights))
+
+    def write(self, folder: Path) -> None:
+        fields = {name: value for name, value in asdict(self).items() if value is not None}
+        version = 3 if self.sentence_encoder or self.calibration else 1 if self.name_penalty is None else 2
+        write_versioned(folder / SETTINGS_FILE, version, fields)
+
+    def retriever(self, device: torch.device) -> Retrieve:
+        if self.sentence_encoder is None:
+            return by_words
+        return Retriever(
+            load_sentence_encoder(self.sentence_encoder, str(device), "the checker", fastest_dtype(device))
+        )
 
 
 class EntailmentModel(nn.Module):
@@ -132,8 +159,7 @@ class EntailmentModel(nn.Module):
         """`backbone` is this model's, with any adapter merged."""
         backbone.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
-        fields = {name: value for name, value in asdict(self.settings).items() if value is not None}
-        write_versioned(folder / SETTINGS_FILE, 2 if "name_penalty" in fields else 1, fields)
+        self.settings.write(folder)
 
     def _logits(self, batch: dict[str, Tensor]) -> Tensor:
         batch = {name: tensor.to(self.backbone.device) for name, tensor in batch.items()}
@@ -157,21 +183,24 @@ class EntailmentModel(nn.Module):
 
 def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> EntailmentModel:
     """From `nli:`, `minicheck:` or `factcg:NAME`, or what `eros train-checker` wrote. None is the default."""
-    kind, _, name = (spec := spec or DEFAULT_CHECKER).partition(":")
+    kind, _, name = (spec or "").partition(":")
     try:
+        if not spec:
+            model = EntailmentModel(BASE_MODEL, Settings.read(SHIPPED))
+            model.backbone = PeftModel.from_pretrained(model.backbone, SHIPPED).merge_and_unload().requires_grad_()
+            return model.to(dtype).eval()
         if kind in ("nli", *_CHUNK_TOKENS):
             _refuse_unreadable(kind, AutoConfig.from_pretrained(name := str(Path(name).expanduser())))
-            settings = Settings(kind, DEFAULT_THRESHOLD if spec == DEFAULT_CHECKER else 0.5)
+            settings = Settings(kind, _BASE_THRESHOLD if spec == f"nli:{BASE_MODEL}" else 0.5)
             return EntailmentModel(name, settings, dtype).eval()
         folder = folder_for(spec, SETTINGS_FILE)
-        settings = Settings(**read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION))
-        return EntailmentModel(str(folder), settings, dtype).eval()
+        return EntailmentModel(str(folder), Settings.read(folder), dtype).eval()
     except ErosError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise ErosError(
-            f"checker {spec}: cannot load it ({first_line(error)}). Write nli:NAME, minicheck:NAME, factcg:NAME, "
-            "llm:MODEL or file.py:function, or give the output_dir of `eros train-checker`."
+            f"checker {spec or BASE_MODEL}: cannot load it ({first_line(error)}). Write nli:NAME, minicheck:NAME, "
+            "factcg:NAME, llm:MODEL or file.py:function, or give the output_dir of `eros train-checker`."
         ) from error
 
 
@@ -215,4 +244,7 @@ def load_claim_scorer(
     model = load_entailment_model(str(checker) if checker else None, fastest_dtype(target)).to(target)
     set_kernels(model, use_kernels)
     entails, views = partial(model.judgements, batch_size=batch_size), _chunks(model) if kind in _CHUNK_TOKENS else None
-    return ClaimScorer(entails, threshold or model.settings.threshold, known, model.settings.name_penalty, views)
+    own = model.settings
+    return ClaimScorer(
+        entails, threshold or own.threshold, known, own.name_penalty, views, own.retriever(target), own.calibration
+    )

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from functools import lru_cache
 
 from eros.extraction.sentences import Span, units
@@ -25,13 +25,24 @@ class EvidenceIndex:
             for stem in found:
                 self._postings[stem].append(at)
 
-    def search(self, query: str, chars: int = PASSAGE_CHARS) -> list[Span]:
-        """Sentences of at most `chars` in all, the most relevant first. Together they cover the query's rare words."""
+    def search(
+        self,
+        query: str,
+        chars: int = PASSAGE_CHARS,
+        likeness: Sequence[float] = (),
+        companions: Callable[[int], Sequence[int]] = lambda at: (),
+    ) -> list[Span]:
+        """Sentences of at most `chars` in all, the most relevant first. Together they cover the query's rare words.
+
+        A sentence's `likeness` in meaning, up to 1, counts as that share of the words. Its `companions` come with it.
+        """
         count = len(self.spans)
         weights = {
             stem: math.log(1 + count / len(self._postings[stem])) for stem in stems(query) if stem in self._postings
         }
-        totals = defaultdict[int, float](float)
+        whole = math.fsum(weights.values()) or 1.0
+        meaning = {at: whole * value for at, value in enumerate(likeness)}
+        totals = defaultdict[int, float](float, meaning)
         for stem, weight in weights.items():
             for at in self._postings[stem]:
                 totals[at] += weight
@@ -43,14 +54,18 @@ class EvidenceIndex:
                 chosen.append(at)
                 chars -= size
 
+        def worth(at: int) -> tuple[float, int]:
+            return math.fsum(weights.get(stem, 0) for stem in self._stems[at]) + meaning.get(at, 0), -at
+
         while shortlist:
-            best = max(shortlist, key=lambda at: (math.fsum(weights.get(stem, 0) for stem in self._stems[at]), -at))
+            best = max(shortlist, key=worth)
             shortlist.remove(best)
             take(best)
             if best in chosen:
                 weights |= {stem: weights[stem] * _COVERED for stem in self._stems[best] & weights.keys()}
-            if chosen == [best]:
-                take(best - 1)  # It often holds what the best sentence's pronouns refer to.
+                # The sentence before the best often holds what its pronouns refer to.
+                for at in [*companions(best), *[best - 1] * (chosen == [best])]:
+                    take(at)
         for at in range(min(count, _SHORTLIST)):
             take(at)
         return [self.spans[at] for at in chosen]

@@ -10,7 +10,8 @@ from eros.extraction.language import foreign_language
 from eros.extraction.matching import supports, whole_value
 from eros.extraction.sentences import Span
 from eros.extraction.statements import Statement, asserted_values, statements
-from eros.rewards.checks.evidence import evidence_index
+from eros.rewards.checks.retrieval import Retrieve, by_words
+from eros.rewards.checks.wording import out_of_context
 
 _PRONOUN = regex.compile(r"""^["“‘'(•*_\- ]*\K(?:(?P<person>He|She)|It|(?P<own>(?P<person>His|Her)|Its))\b""")
 _POINTS_BACK = regex.compile(r"""["“‘'(•*\- ]*(?:They|Their|This|That|These|Those|Both|Such)\b""")
@@ -30,10 +31,16 @@ class Question(NamedTuple):
     """Why the model is not asked, if it is not."""
     absent: str | None = None
     """What the claim says that the source does not mention. The hypothesis is then that it does."""
+    nearest: str = ""
+    """The best sentence alone, where the search gives it."""
+    out_of_context: str | None = None
+    """How it takes that sentence out of its context, if it does."""
 
 
-def questions(document: str, summary: str, entities: Sequence[Entity], languages: Collection[str]) -> list[Question]:
-    index, source_language = evidence_index(document), foreign_language(document, languages)
+def questions(
+    document: str, summary: str, entities: Sequence[Entity], languages: Collection[str], retrieve: Retrieve = by_words
+) -> list[Question]:
+    source_language = foreign_language(document, languages)
     named, asked = _entities_and_values(summary, entities), []
     subject, previous = None, ""
     for statement in statements(summary):
@@ -46,9 +53,12 @@ def questions(document: str, summary: str, entities: Sequence[Entity], languages
             hypothesis = f"This text mentions {statement.absent}."
         shared = [entity for first, last in statement.lead_ins for entity in named if first <= entity.start < last]
         lacking = [entity for entity in shared + own if not supports(document, entity)]
-        spans = index.search(statement.absent or hypothesis)
+        spans, passage, nearest = retrieve(document, statement.absent or hypothesis)
         why = _unverifiable(statement, source_language or foreign_language(statement.text, languages))
-        asked.append(Question(statement.span, hypothesis, spans, index.passage(spans), lacking, why, statement.absent))
+        torn = out_of_context(document, previous, statement.text, nearest) if nearest else None
+        asked.append(
+            Question(statement.span, hypothesis, spans, passage, lacking, why, statement.absent, nearest, torn)
+        )
     return asked
 
 

@@ -46,9 +46,12 @@ def trainer(name, root):
         return ExtractorTrainer(args=args, train_dataset=tiny.labeled(12))
     if name.startswith("checker"):
         common |= {"name_penalty": 1.5} if name == "checker2" else {}
+        common |= {"sentence_encoder": str(root / "encoder")} if name == "checker3" else {}
+        common |= {"eval_steps": 2} if name == "checker3" else {}
         start, extractor = tiny.save_nli(root / "nli"), tiny.save_extractor(root / "tagger")
         args = CheckerConfig(model_name_or_path=start, extractor=extractor, **common)
-        return CheckerTrainer(args=args, train_dataset=tiny.judged())
+        validation = tiny.judged(8) if name == "checker3" else None
+        return CheckerTrainer(args=args, train_dataset=tiny.judged(), eval_dataset=validation)
     if name == "dpo":
         rows = [row | {"chosen": row["summary"], "rejected": row["document"][17:40]} for row in tiny.pairs()]
         return DPOTrainer(root / "sft", "fluency", DPOConfig(**common), rows)
@@ -76,6 +79,7 @@ def observe(name, root):
         model = load_entailment_model(str(root / name))
         output = [model.settings.threshold, *(round(p, 3) for p in model.probabilities(documents, ["a", "b"]))]
         output += [model.settings.name_penalty] if name == "checker2" else []
+        output += list(vars(model.settings.calibration).values()) if name == "checker3" else []
     else:
         output = [summary.to_dict() for summary in Summarizer.from_pretrained(root / name)(documents)]
     if name == "picker":

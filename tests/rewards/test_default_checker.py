@@ -1,14 +1,17 @@
 """The real default checker, if it has been downloaded, as `.ci/run` does. The texts are model-written."""
 
+import re
+
 import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from eros import Checker
-from eros.rewards.checks.entailment import DEFAULT_CHECKER
+from eros.rewards.checks.entailment import BASE_MODEL, SHIPPED, Settings
 
-WEIGHTS = try_to_load_from_cache(DEFAULT_CHECKER.removeprefix("nli:"), "model.safetensors")
+MODELS = BASE_MODEL, Settings.read(SHIPPED).sentence_encoder
+DOWNLOADED = all(isinstance(try_to_load_from_cache(name, "model.safetensors"), str) for name in MODELS)
 pytestmark = [
-    pytest.mark.skipif(not isinstance(WEIGHTS, str), reason="the default checker has not been downloaded"),
+    pytest.mark.skipif(not DOWNLOADED, reason="the default checker has not been downloaded"),
     pytest.mark.xdist_group("default checker"),
 ]
 
@@ -55,6 +58,44 @@ def test_a_false_one_fails_and_says_why(checker, summary, problem, words):
     [claim] = checker(SOURCE, summary).claims
     assert claim.verdict == "unsupported"
     assert problem in (None, claim.problem) and words in (None, [span.text for span in claim.spans])
+
+
+POLICY = (
+    "Quillon Mobile collects your location when you open the map. We may give usage reports to advertisers. "
+    "We do not share your phone number, except with the courier who brings your order. "
+    "Ferrow Bank processes payments for us. We keep invoices for 7 years, and chat logs for 90 days. "
+    "We scan uploads to find malware. We read support tickets to train our staff."
+)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "{Ferrow Bank/Halcott Bank} processes payments.",
+        "Quillon Mobile collects your location{/ for Dalia Verhoeven}.",
+        "Chat logs are kept for {90/60} days.",
+        "Invoices are kept for {seven/four} years.",
+        "Chat logs are kept for {90 days/7 years}.",
+        "Your phone number is not shared{, except with the courier/}.",
+        "Usage reports {may/will} be given to advertisers.",
+        "{Quillon Mobile/Ferrow Bank} collects your location.",
+    ],
+)
+def test_of_two_claims_that_differ_in_a_name_an_amount_or_a_qualifier_only_the_true_passes(checker, choice):
+    claims = [re.sub(r"\{(.*)/(.*)\}", side, choice) for side in (r"\1", r"\2")]
+    assert [summary.verdict for summary in checker([POLICY] * 2, claims)] == ["supported", "unsupported"]
+
+
+def test_two_copied_sentences_fail_where_the_second_now_points_to_the_first(checker):
+    source = f"{POLICY} Our servers log each visit. This data is used to count visitors."
+    own, spliced = "Our servers log each visit.", "Quillon Mobile collects your location when you open the map."
+    found = checker([source] * 2, [f"{first} This data is used to count visitors." for first in (own, spliced)])
+    assert [summary.verdict for summary in found] == ["supported", "unsupported"]
+
+
+def test_a_dropped_exception_is_the_reason(checker):
+    [claim] = checker(POLICY, "Your phone number is not shared.").claims
+    assert claim.reason == "the source makes an exception"
 
 
 @pytest.mark.parametrize("summary", ["I don't know.", "N/A", "I'm sorry, but I can't summarize that."])

@@ -8,8 +8,11 @@ import torch
 from eros import Checker, CheckerConfig, CheckerTrainer, ErosError
 from eros.data.examples import Example
 from eros.data.labeled_summaries import LabeledSummary
-from eros.evaluation.agreement import agreement, calibrated_threshold
+from eros.evaluation.agreement import agreement
 from eros.extraction.loading import load_extractor
+from eros.rewards.checks import entailment
+from eros.rewards.checks.calibration import Calibration, Signals
+from eros.training.checker.calibrating import fit_calibration
 from eros.training.checker.examples import claim_groups, with_corrections
 from eros.training.checker.losses import label_loss, pair_loss
 from eros.training.checker.synthetic import with_synthetic_errors
@@ -39,22 +42,47 @@ def test_the_losses_by_hand():
     assert (label_loss(none, false).item(), pair_loss(true, none).item()) == pytest.approx((math.log(4 / 3), 0))
 
 
-def test_agreement_and_calibration_by_hand():
+def test_agreement_by_hand():
     rows, scores = [row("a", label) for label in (True, True, False, False)], [0.9, 0.3, 0.3, 0.01]
     figures = agreement(rows, scores, [True, False, False, False])
     assert [figures[name] for name in ("balanced_accuracy", "auc", "true_passed")] == [0.75, 3.5 / 4, 0.5]
-    assert 0.02 < calibrated_threshold(rows, [0.9, 0.3, 0.02, 0.01]) < 0.3
 
 
-def test_learns_and_the_command_uses_its_calibrated_threshold(trainer, eros, extractor, tmp_path):
+def test_a_fit_finds_the_share_of_true_claims_at_each_score_and_what_a_lacking_name_costs():
+    counts = {Signals(0.1): (900, 100), Signals(0.001): (100, 900), Signals(0.1, names=1): (500, 500)}
+    rows = [([claim], label) for claim, own in counts.items() for label in [True] * own[0] + [False] * own[1]]
+    fitted = fit_calibration(*zip(*rows, strict=True), Calibration())
+    assert [fitted(claim) for claim in counts] == pytest.approx([0.9, 0.1, 0.5], abs=0.02)
+    assert fitted.values == Calibration().values
+    assert fit_calibration(*zip(*rows, strict=True), Calibration(names=0.5), ["names"]).names == 0.5
+
+
+def test_a_fit_finds_a_weight_that_first_looks_negative_and_never_pardons_a_wrong_amount():
+    counts = {Signals(0.01): (900, 100), Signals(0.01, contradiction=1): (500, 500), Signals(0.0001): (100, 900)}
+    counts |= {Signals(0.01, values=1): (20, 20)}
+    rows = [([claim], label) for claim, own in counts.items() for label in [True] * own[0] + [False] * own[1]]
+    fitted = fit_calibration(*zip(*rows, strict=True), Calibration())
+    assert (fitted.contradiction, fitted.values) == (pytest.approx(math.log(9), abs=0.1), 3)
+
+
+def test_a_fit_goes_by_the_weakest_claim_and_not_by_how_many_rows_are_true():
+    rows = [([Signals(0.999), Signals(0.9)], True)] * 300 + [([Signals(0.9)], False)] * 100 + [([], False)]
+    assert fit_calibration(*zip(*rows, strict=True), Calibration())(Signals(0.9)) == pytest.approx(0.5, abs=0.02)
+
+
+def test_learns_and_the_command_uses_its_calibration(trainer, eros, extractor, tmp_path):
     run = trainer(max_steps=60, eval_on_start=True)
     run.train()
     results = json.loads((tmp_path / "run/eval_results.json").read_text())
     assert results["start"]["eval_balanced_accuracy"] < 0.9 and results["saved"]["eval_balanced_accuracy"] == 1
-    assert Checker(tmp_path / "run", extractor=extractor).threshold == results["saved"]["eval_threshold"]
+    assert Checker(tmp_path / "run", extractor=extractor).threshold == results["saved"]["eval_threshold"] == 0.5
     rows, flags = tiny.write_jsonl(tmp_path / "a.jsonl", tiny.judged(48)[32:]), ["--extractor", extractor, "--json"]
     assert json.loads(eros("check", rows, "--checker", tmp_path / "run", "--score", *flags).out)["auc"] == 1
     scores, labels, metrics = run.predict(tiny.judged(2))
+    documents, texts = ([found[name] for found in tiny.judged(2)] for name in ("document", "prediction"))
+    assert [s.score for s in Checker(tmp_path / "run", extractor=extractor)(documents, texts)] == pytest.approx(
+        scores, abs=0.02
+    )
     assert scores[0] > scores[1] and labels.tolist() == [True, False] and metrics["test_pairs_ranked"] == 1
 
 
@@ -73,6 +101,34 @@ def test_a_resumed_run_equals_an_unbroken_one(trainer, tmp_path, options):
 def test_only_the_top_layers_and_the_head_are_trained(trainer):
     names = [name for name, weights in trainer(trained_layers=1).model.named_parameters() if weights.requires_grad]
     assert {name.split(".")[1] if "classifier" in name else name.split(".")[4] for name in names} == {"classifier", "1"}
+
+
+def test_only_the_top_layers_get_an_adapter(trainer):
+    trained = [name for name, w in trainer(trained_layers=1, use_peft=True).model.named_parameters() if w.requires_grad]
+    assert {name.partition(".layer.")[2][:1] for name in trained} - {""} == {"1"}
+    assert all("lora_" in name for name in trained)
+
+
+@pytest.mark.parametrize("options", [{}, {"use_peft": True}], ids=str)
+def test_the_default_start_has_the_adapter_but_a_run_that_began_without_it_goes_on_so(
+    options, extractor, tmp_path, monkeypatch
+):
+    base = tiny.save_nli(tmp_path / "base").removeprefix("nli:")
+    shipped = tiny.save_shipped(tmp_path / "shipped", base, tiny.save_encoder(tmp_path / "encoder"))
+    monkeypatch.setattr(entailment, "BASE_MODEL", base)
+    monkeypatch.setattr(entailment, "SHIPPED", shipped)
+
+    def train(name, resumed=None, **start):
+        common = {"max_steps": 4, "save_steps": 2, "learning_rate": 3e-3, "use_cpu": True, "extractor": extractor}
+        args = CheckerConfig(output_dir=tmp_path / name, **common, **options, **start)
+        CheckerTrainer(args=args, train_dataset=tiny.judged(16)).train(resumed)
+        return entailment.Settings.read(tmp_path / name)
+
+    assert train("new") == entailment.Settings.read(shipped)
+    assert train("old", model_name_or_path=base) == train("resumed", tmp_path / "old/checkpoint-2")
+    assert (
+        tiny.distance(tmp_path / "old", tmp_path / "resumed") == 0 < tiny.distance(tmp_path / "old", tmp_path / "new")
+    )
 
 
 def test_each_kind_of_error_is_made(extractor):

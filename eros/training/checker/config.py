@@ -6,7 +6,6 @@ from typing import ClassVar
 from eros.data.columns import Columns
 from eros.extraction.loading import DEFAULT_EXTRACTOR, SPEC_FORMS
 from eros.limits import at_least
-from eros.rewards.checks.entailment import DEFAULT_CHECKER
 from eros.training.config import RunConfig, option
 
 
@@ -17,7 +16,7 @@ class CheckerConfig(RunConfig):
     DEFAULT_LEARNING_RATE: ClassVar[float] = 2e-5
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
 
-    model_name_or_path: str = option(DEFAULT_CHECKER, "An NLI model, minicheck:NAME, or an earlier run's folder.")
+    model_name_or_path: str = option("", "An NLI model, minicheck:NAME, or a run's folder. Default: eros's checker.")
     output_dir: str = option("runs/checker", "Where the checker, its checkpoints and its logs go.")
     prediction_column: str | None = option(None, "The summaries that `faithful` labels. Default: prediction.")
     extractor: str | None = option(None, f"Finds the names to swap: {SPEC_FORMS}. Default: {DEFAULT_EXTRACTOR}.")
@@ -28,9 +27,11 @@ class CheckerConfig(RunConfig):
     pair_weight: float = option(1.0, "The weight of ranking a true summary above its false partner.")
     synthetic_errors: int = option(1, "False copies made of each document, or true summary without a partner.")
     name_penalty: float | None = option(
-        None, "What a name that the source lacks takes off a claim's log-odds. Default: it fails the claim."
+        None, "What a name that the source lacks takes off a claim's log-odds. Default: fitted on validation rows."
     )
-    trained_layers: int | None = option(None, "Train only this many of the top layers. Default: all weights.")
+    trained_layers: int | None = option(None, "Train or adapt only this many of the top layers. Default: all.")
+    sentence_encoder: str | None = option(None, "Finds evidence by meaning too. Default: the starting checker's.")
+    disable_dropout: bool = option(False, "Train without dropout, which is faster on a CPU.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

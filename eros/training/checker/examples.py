@@ -8,6 +8,7 @@ from eros.data.entity_cache import summary_entities
 from eros.data.labeled_summaries import LabeledSummary, pairs_of
 from eros.extraction.entity import Extractor
 from eros.rewards.checks.questions import questions
+from eros.rewards.checks.retrieval import Retrieve, by_words
 from eros.terminal import each, log, some
 
 Pair = tuple[str, str]
@@ -32,7 +33,9 @@ def with_corrections(rows: Sequence[LabeledSummary]) -> list[LabeledSummary]:
     return found
 
 
-def claim_groups(rows: Sequence[LabeledSummary], extractor: Extractor) -> list[ClaimGroup]:
+def claim_groups(
+    rows: Sequence[LabeledSummary], extractor: Extractor, retrieve: Retrieve = by_words
+) -> list[ClaimGroup]:
     """Of a pair, only the claims in which the two differ are kept: the others say nothing of the error."""
     texts = [row.example.prediction or "" for row in rows]
     asked: list[list[tuple[str, str]]] = []
@@ -40,7 +43,7 @@ def claim_groups(rows: Sequence[LabeledSummary], extractor: Extractor) -> list[C
     for row, text, entities in zip(
         each(rows, "Finding evidence"), texts, summary_entities(extractor, texts), strict=True
     ):
-        own = questions(row.example.document, text, entities, ("en",))
+        own = questions(row.example.document, text, entities, ("en",), retrieve)
         found = {question.span: (question.passage, question.hypothesis) for question in own if not question.absent}
         if row.claims:
             held = [pair for span, pair in found.items() if row.claims.get(span)]

@@ -1,7 +1,8 @@
-"""Fine-tunes an entailment model on claims, and calibrates its threshold at each validation."""
+"""Fine-tunes an entailment model on claims, and calibrates its scores at each validation."""
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +16,26 @@ from eros import distributed
 from eros.data.entity_cache import summary_entities
 from eros.data.labeled_summaries import LabeledSummary, labeled_summaries
 from eros.data.tables import Table, table_of
-from eros.evaluation.agreement import agreement, calibrated_threshold
+from eros.evaluation.agreement import agreement
 from eros.evaluation.metrics import Scores
 from eros.extraction.errors import ErosError
 from eros.extraction.loading import load_extractor
 from eros.extraction.pretrained import folder_for
 from eros.model.lora import merged_for_saving, restore_merged, with_adapter
 from eros.model.saving import writing_model
-from eros.rewards.checks.claims import ClaimScorer, overall
-from eros.rewards.checks.entailment import SETTINGS_FILE, EntailmentModel, load_entailment_model
+from eros.rewards.checks.calibration import Calibration, Signals
+from eros.rewards.checks.claims import ClaimScorer, Row, overall
+from eros.rewards.checks.entailment import SETTINGS_FILE, EntailmentModel, Settings, load_entailment_model
 from eros.terminal import in_batches, log
 from eros.training.base import ComputeMetrics
+from eros.training.checker.calibrating import fit_calibration
 from eros.training.checker.config import CheckerConfig
 from eros.training.checker.examples import ClaimGroup, claim_groups, with_corrections
 from eros.training.checker.losses import label_loss, pair_loss
 from eros.training.checker.synthetic import with_synthetic_errors
 from eros.training.inputs import Rows, lora_config
-from eros.training.records import Card
+from eros.training.ppo.policy import switch_off_dropout
+from eros.training.records import Card, stored_option
 from eros.training.supervised import SupervisedTrainer
 
 
@@ -67,20 +71,21 @@ class CheckerTrainer(SupervisedTrainer):
         _require_both_labels(train, self._train_table)
         validation = self._rows_to_score(self._eval_table) if self._eval_table else []
         if not validation:
-            log.warning("without validation_file the threshold is not calibrated, and stays the starting model's.")
+            log.warning("without validation_file the scores are not calibrated anew, and may be off.")
         self._fingerprints = _fingerprint(train), _fingerprint(validation)
         if compute_metrics is None:
             self._check_best_metric(["auc", "balanced_accuracy"])
         self.model = _starting_model(args)
         self._place_model(self.model, self.model.backbone)
-        data = {"train_dataset": claim_groups(train, self._extractor), "eval_dataset": validation or None}
+        self._train_rows = train
+        data = {"train_dataset": self._prepare(), "eval_dataset": validation or None}
         options = {"compute_metrics": compute_metrics, "optimizers": optimizers}
         super().__init__(callbacks, optimizer_cls_and_kwargs, data_collator=self._collate, **data, **options)
 
     def evaluate(
         self, eval_dataset: Rows | None = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
     ) -> dict[str, float]:
-        """The scores of `eros check --score`. On the validation data, it first calibrates the threshold."""
+        """The scores of `eros check --score`. On the validation data, it first calibrates the scores."""
         rows = (
             self.eval_dataset if eval_dataset is None else self._rows_to_score(table_of(eval_dataset, "eval_dataset"))
         )
@@ -92,6 +97,25 @@ class CheckerTrainer(SupervisedTrainer):
         """Each labeled summary's score, its label, and the scores of `evaluate`."""
         *arrays, scores = self._score(self._rows_to_score(table_of(test_dataset, "test_dataset")), calibrate=False)
         return PredictionOutput(*arrays, self._report(scores, metric_key_prefix, "on_predict"))
+
+    def _prepare(self) -> list[ClaimGroup]:
+        settings = self.model.settings
+        self._retrieve, self._prior = settings.retriever(self.args.device), settings.calibration
+        return claim_groups(self._train_rows, self._extractor, self._retrieve)
+
+    def _load_stage_state(self, folder: Path) -> None:
+        """A run keeps the model that it began with, which by default was once the one without the adapter."""
+        if self.args.model_name_or_path or not (began := stored_option(folder, "model_name_or_path")):
+            return
+        self.args.model_name_or_path, self.model.settings = began, Settings.read(folder)
+        if self.args.use_peft:
+            frozen = (
+                [weights for weights in model.parameters() if not weights.requires_grad]
+                for model in (self.model, _starting_model(self.args))
+            )
+            for ours, theirs in zip(*frozen, strict=True):
+                ours.copy_(theirs)
+        self.train_dataset = self._prepare()
 
     def _collate(self, groups: Sequence[ClaimGroup]) -> dict[str, Any]:
         """A passage too long for one input is represented by its first part."""
@@ -118,25 +142,35 @@ class CheckerTrainer(SupervisedTrainer):
         return rows
 
     def _score(self, rows: Sequence[LabeledSummary], calibrate: bool) -> tuple[Any, Any, Scores]:
-        engine, settings, mine = self._engine, self.model.settings, []
-        # With the lowest threshold, a claim that an entity fails scores below every threshold that can be chosen.
-        scorer = ClaimScorer(self.model.probabilities, 1e-4, ("en",), settings.name_penalty)
+        engine, settings = self._engine, self.model.settings
+        scorer = ClaimScorer(self.model.judgements, 0.5, ("en",), settings.name_penalty, retrieve=self._retrieve)
+        tagged, signals = list[Row](), []
         with engine.gathered_parameters(), distributed.synchronized_errors(), self._signals.abandonable():
             for part in in_batches(distributed.shard(len(rows)), self.args.per_device_eval_batch_size, "Validating"):
                 documents, texts = zip(
                     *((rows[at].example.document, rows[at].example.prediction or "") for at in part), strict=True
                 )
-                tagged = list(zip(documents, texts, summary_entities(self._extractor, texts), strict=True))
+                tagged += (batch := list(zip(documents, texts, summary_entities(self._extractor, texts), strict=True)))
                 with engine.autocast():
-                    mine += [overall(claims)[1] for claims in scorer(tagged)]
+                    signals += scorer.signals(batch)
                 self._notify("on_prediction_step")
-        scores = [score for part in distributed.gather_object(mine) for score in part]
         if calibrate:
-            settings.threshold = calibrated_threshold(rows, scores)
+            self._calibrate(rows, [found for part in distributed.gather_object(signals) for found in part])
+        scorer.threshold, scorer.calibration = settings.threshold, settings.calibration
+        with engine.gathered_parameters(), distributed.synchronized_errors(), engine.autocast():
+            mine = [overall(claims)[1] for claims in scorer(tagged)]  # The scorer remembers the model's answers.
+        scores = [score for part in distributed.gather_object(mine) for score in part]
         arrays = np.array(scores), np.array([row.faithful for row in rows])
         figures = agreement(rows, scores, [score >= settings.threshold for score in scores])
         figures["threshold"] = settings.threshold
         return *arrays, figures | (self._user_metrics(*arrays) if self.compute_metrics else {})
+
+    def _calibrate(self, rows: Sequence[LabeledSummary], signals: Sequence[Sequence[Signals]]) -> None:
+        settings, start, fixed = self.model.settings, self._prior or Calibration(), []
+        if settings.name_penalty is not None:
+            start, fixed = replace(start, names=settings.name_penalty), ["names"]
+        labels = [bool(row.faithful) for row in rows]
+        settings.threshold, settings.calibration = 0.5, fit_calibration(signals, labels, start, fixed)
 
     def _write_model(self, folder: Path) -> None:
         with writing_model(folder) as scratch:
@@ -146,6 +180,7 @@ class CheckerTrainer(SupervisedTrainer):
         stored = load_entailment_model(str(folder))
         restore_merged(self.model.backbone, stored.backbone, folder)
         self.model.settings.threshold = stored.settings.threshold
+        self.model.settings.calibration = stored.settings.calibration
 
     def _card(self) -> Card:
         return Card(
@@ -153,7 +188,7 @@ class CheckerTrainer(SupervisedTrainer):
             task="text-classification",
             usage="```bash\neros check summaries.jsonl --checker path/to/this/folder\n```",
             facts={"Threshold": f"{self.model.settings.threshold:.3g}"},
-            caveat="The validation scores are at the threshold that was calibrated on the same data.",
+            caveat="The validation scores are of the data that it was calibrated on.",
         )
 
 
@@ -162,20 +197,27 @@ def _starting_model(args: CheckerConfig) -> EntailmentModel:
     name = args.model_name_or_path
     if name.startswith(("factcg:", "llm:")):
         raise ErosError(f"model_name_or_path: {name} cannot be trained. Train on its `eros check --json` rows.")
-    is_spec = name.startswith(("nli:", "minicheck:")) or (folder_for(name, SETTINGS_FILE) / SETTINGS_FILE).exists()
+    is_spec = not name or name.startswith(("nli:", "minicheck:"))
+    is_spec = is_spec or (folder_for(name, SETTINGS_FILE) / SETTINGS_FILE).exists()
     model = load_entailment_model(name if is_spec else f"nli:{name}")
-    args.model_name_or_path = name.removeprefix("nli:")
+    args.model_name_or_path, settings = name.removeprefix("nli:"), model.settings
+    settings.sentence_encoder = args.sentence_encoder or settings.sentence_encoder
     if args.name_penalty is not None:
-        model.settings.name_penalty = args.name_penalty
+        settings.name_penalty = args.name_penalty
+        settings.calibration = settings.calibration and replace(settings.calibration, names=args.name_penalty)
+    body = model.backbone.base_model
+    stacks = (module for module in body.modules() if isinstance(module, nn.ModuleList))
+    layers = max(reversed(list(stacks)), key=len)  # Of an encoder and a decoder of equal depth, the decoder.
+    frozen = layers[: -args.trained_layers] if args.trained_layers else layers[:0]
     if config := lora_config(args):
-        if args.trained_layers:
-            raise ErosError("trained_layers and use_peft both say which weights to train. Keep one.")
+        left_out = set(frozen.modules())
+        config.exclude_modules = [name for name, part in model.backbone.named_modules() if part in left_out] or None
         model.backbone = with_adapter(model.backbone, config)
     elif args.trained_layers:
-        body = model.backbone.base_model.requires_grad_(False)
-        stacks = (module for module in body.modules() if isinstance(module, nn.ModuleList))
-        layers = max(reversed(list(stacks)), key=len)  # Of an encoder and a decoder of equal depth, the decoder.
-        layers[-args.trained_layers :].requires_grad_(True)
+        body.requires_grad_(False)
+        layers[len(frozen) :].requires_grad_(True)
+    if args.disable_dropout:
+        switch_off_dropout(model)
     return model
 
 

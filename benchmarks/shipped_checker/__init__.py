@@ -1,0 +1,1 @@
+"""Makes the default checker's training rows, packs its adapter, and scores it."""

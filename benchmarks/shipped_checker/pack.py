@@ -1,0 +1,37 @@
+"""Puts the adapter and the settings of a run of `checker_shipped.yaml` in the package, as the default checker.
+
+python -m benchmarks.shipped_checker.pack runs/checker-shipped
+"""
+
+import argparse
+from pathlib import Path
+
+import yaml
+from peft import LoraConfig
+from safetensors.torch import load_file, save
+
+from eros.model.folder import CONFIG_FILE, UNMERGED_FILE
+from eros.rewards.checks.entailment import BASE_MODEL, SHIPPED, Settings
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("run", type=Path)
+    run = parser.parse_args().run
+    options, weights = yaml.safe_load((run / CONFIG_FILE).read_text("utf-8")), load_file(run / UNMERGED_FILE)
+    if options["model_name_or_path"] != BASE_MODEL:
+        parser.error(f"{run} did not start from {BASE_MODEL}.")
+    modules = sorted({name.removeprefix("base_model.model.").partition(".lora_")[0] for name in weights})
+    config = LoraConfig(
+        base_model_name_or_path=BASE_MODEL,
+        r=options["lora_r"],
+        lora_alpha=options["lora_alpha"],
+        target_modules=modules,
+    )
+    config.save_pretrained(SHIPPED)
+    (SHIPPED / "adapter_model.safetensors").write_bytes(save({name: tensor.half() for name, tensor in weights.items()}))
+    Settings.read(run).write(SHIPPED)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+# The adapter of the default checker. rewards/checks/shipped/README.md says how its rows are made and how it is packed.
+model_name_or_path: MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli
+output_dir: runs/checker-shipped
+sentence_encoder: sentence-transformers/all-MiniLM-L6-v2
+synthetic_errors: 0 # The rows have theirs.
+
+# 3.6 MB in half precision.
+use_peft: true
+lora_r: 16
+lora_alpha: 32
+trained_layers: 8
+disable_dropout: true
+bf16_if_supported: true
+
+# One pair a pass wastes the least on padding.
+num_train_epochs: 1
+per_device_train_batch_size: 1
+gradient_accumulation_steps: 12
+learning_rate: 3.0e-4
+warmup_steps: 0.05
+
+eval_strategy: epoch
+save_steps: 50
+save_total_limit: 1
+load_best_model_at_end: false

@@ -1,0 +1,72 @@
+"""Evidence by meaning, and how a calibrated checker weighs what it finds. The texts are model-written."""
+
+import math
+
+import pytest
+import torch
+
+from eros.extraction.entity import Entity
+from eros.rewards.checks.calibration import Calibration
+from eros.rewards.checks.claims import ClaimScorer, Judgement
+from eros.rewards.checks.retrieval import PASSAGE_CHARS, Retriever, by_words
+
+FILLER = "".join(f"Section {at} has nothing to add here.\n" for at in range(80))
+MEANINGS = [("erase", "deleted"), ("sell", "sold")]
+
+
+def encode(texts):
+    return torch.tensor([[float(any(word in text for word in words)) for words in MEANINGS] for text in texts])
+
+
+def test_a_paraphrase_with_no_word_in_common_is_found():
+    document, claim = f"{FILLER}We erase old pictures.\n{FILLER}", "Photos get deleted."
+    found = Retriever(encode)(document, claim)
+    assert found.nearest == "We erase old pictures." and found.nearest not in by_words(document, claim).passage
+    assert found.nearest in found.passage and sum(end - start for start, end in found.spans) <= PASSAGE_CHARS
+
+
+@pytest.mark.parametrize(
+    ("text", "nearest"),
+    [
+        ("We sell maps. However, not in winter. Hours vary.", "We sell maps. However, not in winter."),
+        ("Members may not:\n- copy keys\n- sell maps\n- smoke", "Members may not: - sell maps"),
+        ("Do you sell maps? Never. Hours vary.", "Do you sell maps? Never."),
+        ("Read this:\nHours vary. We sell maps. Dogs may enter.", "We sell maps."),
+    ],
+)
+def test_a_sentence_keeps_what_it_cannot_be_read_without(text, nearest):
+    found = Retriever(encode)(f"{FILLER}\n{text}\n\n{FILLER}", "Maps are sold.")
+    assert found.nearest == nearest and all(word in found.passage for word in nearest.split())
+
+
+@pytest.mark.parametrize("speakers", [("Ana", "Bo"), ("#Person1#", "#Person2#"), ("project manager", "marketing")])
+def test_a_sentence_from_within_a_turn_gets_its_speaker(speakers):
+    document = "{0}: Hello there.\n{1}: Good morning. I sell maps.\n{0}: Good.".format(*speakers)
+    found = Retriever(encode)(document, "Maps are sold.")
+    assert found.nearest == f"{speakers[1]}: I sell maps." and found.passage == " ".join(document.split())
+
+
+def test_a_document_without_a_sentence_gives_nothing():
+    assert Retriever(encode)(" ", "Maps are sold.") == ([], "", "")
+
+
+@pytest.mark.parametrize(
+    ("summary", "name_penalty", "log_odds", "problem"),
+    [
+        ("Maps are sold.", None, 1 + 0.5 * math.log(9), None),
+        ("Maps are sold by Acme.", None, 1 + 0.5 * math.log(9) - 1.5, None),
+        ("Maps are sold by Acme.", 1.5, 1 + 0.5 * math.log(9) - 1.5, None),
+        ("Maps are sold for $40.", None, 1 + 0.5 * math.log(9) - 4, "not_found"),
+        ("Maps are never sold.", None, 1 + 0.5 * math.log(9) - 3 * 0.8, "contradicted"),
+    ],
+)
+def test_a_score_by_hand(summary, name_penalty, log_odds, problem):
+    def entails(passages, claims):
+        alone = [p == "We sell maps." and "never" in c for p, c in zip(passages, claims, strict=True)]
+        return [Judgement(0.1, 0.8) if contradicts else Judgement(0.9) for contradicts in alone]
+
+    calibration = Calibration(bias=1, passage=0.5, contradiction=3, names=1.5, values=4)
+    scorer = ClaimScorer(entails, 0.5, {"en"}, name_penalty, retrieve=Retriever(encode), calibration=calibration)
+    entities = [Entity("Acme", "ORG", 17, 21)] * ("Acme" in summary)
+    [[claim]] = scorer([("Hours vary. We sell maps.", summary, entities)])
+    assert (claim.score, claim.problem) == (pytest.approx(1 / (1 + math.exp(-log_odds))), problem)
