@@ -63,9 +63,11 @@ class EvidenceIndex:
             take(best)
             if best in chosen:
                 weights |= {stem: weights[stem] * _COVERED for stem in self._stems[best] & weights.keys()}
-                # The sentence before the best often holds what its pronouns refer to.
-                for at in [*companions(best), *[best - 1] * (chosen == [best])]:
+                is_first = chosen == [best]
+                for at in companions(best):
                     take(at)
+                if is_first:
+                    take(best - 1)  # It often holds what the best sentence's pronouns refer to.
         for at in range(min(count, _SHORTLIST)):
             take(at)
         return [self.spans[at] for at in chosen]

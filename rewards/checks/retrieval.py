@@ -48,9 +48,10 @@ class Retriever:
         self._read = lru_cache(maxsize=64)(lambda document: _Document(document, encode))
 
     def __call__(self, document: str, claim: str) -> Found:
-        read, index = self._read(document), evidence_index(document)
+        index = evidence_index(document)
         if not index.spans:
             return Found([], "")
+        read = self._read(document)
         likeness = (read.vectors @ self._encode([claim])[0]).tolist()
         spans = index.search(claim, PASSAGE_CHARS, likeness, read.companions)
         if len(document) <= WHOLE_CHARS:
@@ -65,7 +66,7 @@ class _Document:
     def __init__(self, document: str, encode: Encode) -> None:
         self.document, self.spans = document, evidence_index(document).spans
         self.texts = [document[start:end] for start, end in self.spans]
-        self.vectors = encode(self.texts) if self.texts else encode([""])
+        self.vectors = encode(self.texts)
         self._labels = {document.rfind("\n", 0, start) + 1: document[start:end] for start, end in turns(document)}
 
     def companions(self, at: int) -> list[int]:
