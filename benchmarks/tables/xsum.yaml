@@ -32,7 +32,8 @@ rows:
     <<: &t5
       stage: sft
       config: xsum_claims_sft.yaml
-      options: &short {<<: *quiet, max_steps: 60, generation_num_beams: 1, bf16_if_supported: false}
+      options: &short
+        {<<: *quiet, max_steps: 60, generation_num_beams: 1, generation_length_penalty: null, bf16_if_supported: false}
     options: {<<: [*plain, *short]}
   t5: {title: flan-t5-base with the defaults, against: t5_plain, <<: *t5}
   ppo:
