@@ -17,15 +17,15 @@ from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.labeled_summaries import labeled_summaries
 from eros.data.tables import read_table
-from eros.evaluation.scoring import reward_inputs
-from eros.extraction.loading import load_extractor
-from eros.extraction.sentences import split_sentences
+from eros.evaluation.row_scores import reward_inputs
 from eros.generation.summary import Summary, trace
 from eros.matmul import choose_matmul_backend
 from eros.process import as_command, quiet_libraries
-from eros.rewards.plugin import load_rewards
-from eros.rewards.scoring import score
 from eros.training.checker.synthetic import _negated, _swapped
+from eros_extraction.loader import load_extractor
+from eros_extraction.sentences import split_sentences
+from eros_rewards.plugin import load_rewards
+from eros_rewards.scores import score
 
 
 def cheats(honest: str, own: list[Entity], source: str, names: list[str], rng: random.Random) -> dict[str, str | None]:

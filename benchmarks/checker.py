@@ -25,11 +25,11 @@ from eros.data.examples import Example, examples_of
 from eros.data.labeled_summaries import labeled_summaries
 from eros.data.tables import read_table
 from eros.evaluation.agreement import agreement
-from eros.extraction.pretrained import fastest_dtype
-from eros.extraction.sentences import split_sentences
 from eros.matmul import choose_matmul_backend
 from eros.process import as_command, quiet_libraries
-from eros.rewards.checks.entailment import EntailmentModel, load_entailment_model
+from eros_extraction.pretrained import fastest_dtype
+from eros_extraction.sentences import split_sentences
+from eros_rewards.claims.entailment import EntailmentModel, load_entailment_model
 
 WINDOW_WORDS, ROWS_PER_TURN = 300, 8
 

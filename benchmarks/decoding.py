@@ -21,12 +21,12 @@ from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.preparation import prepare
 from eros.data.tables import read_table
-from eros.extraction.loading import load_extractor
 from eros.generation.options import Decoding
 from eros.generation.search import generate
 from eros.matmul import choose_matmul_backend
-from eros.model.loading import load_model, set_reading
+from eros.model.loader import load_model, set_reading
 from eros.process import as_command, quiet_libraries
+from eros_extraction.loader import load_extractor
 
 TOKENS = 48
 

@@ -18,11 +18,11 @@ from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.tables import read_table, write_table
 from eros.evaluation.metrics import aggregate
-from eros.evaluation.scoring import score_examples
-from eros.extraction.loading import load_extractor
+from eros.evaluation.row_scores import score_examples
 from eros.generation.summary import trace
 from eros.matmul import choose_matmul_backend
 from eros.process import as_command, quiet_libraries
+from eros_extraction.loader import load_extractor
 
 _ROWS_A_TURN = 56
 
@@ -52,7 +52,7 @@ def main() -> None:
 
     judge = load_extractor(args.judge)
     for faithful, written in summaries.items():
-        scores = aggregate(score_examples(examples, written, summarizer._extractor))
+        scores = aggregate(score_examples(examples, written, summarizer.extractor))
         tagged = zip(written, judge(list(map(str, written))), documents, strict=True)
         judged = [Summary(text, trace(text, entities, document)) for text, entities, document in tagged]
         scores["src_p_by_judge"] = aggregate(score_examples(examples, judged, judge))["src_p"]

@@ -19,7 +19,7 @@ from eros.data.columns import Columns
 from eros.data.documents.files import document_of, kind_by_content, kind_by_name
 from eros.data.examples import examples_of
 from eros.data.tables import TABLE_FORMATS, parse_table
-from eros.extraction.errors import ErosError
+from eros_extraction.errors import ErosError
 
 SLOW_SECONDS = 5
 SAMPLES = [

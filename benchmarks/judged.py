@@ -26,14 +26,14 @@ from eros.data.examples import Example, examples_of
 from eros.data.tables import read_table
 from eros.evaluation.bootstrap import compare
 from eros.evaluation.metrics import Scores
-from eros.evaluation.scoring import score_examples
-from eros.extraction.matching import distinct
-from eros.extraction.pretrained import fastest_dtype
-from eros.extraction.sentences import split_sentences
+from eros.evaluation.row_scores import score_examples
 from eros.generation.summary import Summary
 from eros.matmul import choose_matmul_backend
 from eros.process import as_command, quiet_libraries
-from eros.rewards.checks.entailment import EntailmentModel, load_entailment_model
+from eros_extraction.pretrained import fastest_dtype
+from eros_extraction.sentences import split_sentences
+from eros_extraction.support import distinct
+from eros_rewards.claims.entailment import EntailmentModel, load_entailment_model
 
 JUDGE, THRESHOLD = "nli:facebook/bart-large-mnli", 0.5
 ROWS_PER_TURN = 16
@@ -70,7 +70,7 @@ def scores_of(examples: Sequence[Example], model: str, options: dict[str, Any], 
             rows = [
                 {"id": example.id, "prediction": summary, "scores": scores | judged(example.document, summary)}
                 for example, summary, scores in zip(
-                    turn, written, score_examples(turn, written, summarizer._extractor), strict=True
+                    turn, written, score_examples(turn, written, summarizer.extractor), strict=True
                 )
             ]
             with out.open("a") as file:

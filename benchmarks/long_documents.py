@@ -31,7 +31,7 @@ def measure(path: Path, model: str, tokens: int) -> dict[str, float]:
     summarizer = Summarizer.from_pretrained(model, device="cpu", max_source_length=tokens + 8)
     joined = "\n".join(example.document for example in examples_of(read_table(path, Columns()), Columns()))
     joined = joined[: 20 * tokens]
-    document = joined[: summarizer._model.vocabulary.tokenize(joined)[1][tokens][0]]
+    document = joined[: summarizer.model.vocabulary.tokenize(joined)[1][tokens][0]]
     summarizer("Weights are read from disk when they are first used.", max_target_length=4)
     process, done = psutil.Process(), threading.Event()
     sizes = [process.memory_info().rss]

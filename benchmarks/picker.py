@@ -12,11 +12,11 @@ from statistics import mean
 
 from eros.data.columns import Columns
 from eros.data.examples import Example, examples_of
-from eros.data.picking import Span, picked_by_reference, text_at
+from eros.data.picker import Span, picked_by_reference, text_at
 from eros.data.tables import read_table
 from eros.process import as_command
-from eros.rewards.rouge import rouge
 from eros.training.sft.picker import fit_picker
+from eros_rewards.rouge import rouge
 
 FOLDS = 5
 Picked = tuple[Example, list[Span]]

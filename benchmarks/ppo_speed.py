@@ -24,11 +24,11 @@ from eros.data.columns import Columns
 from eros.data.entity_cache import cache_folder
 from eros.data.examples import examples_of
 from eros.data.tables import read_table
-from eros.extraction.errors import ErosError
-from eros.extraction.pretrained import fastest_dtype
 from eros.matmul import choose_matmul_backend
 from eros.process import as_command
 from eros.terminal import log
+from eros_extraction.errors import ErosError
+from eros_extraction.pretrained import fastest_dtype
 
 SIDES = Path(__file__).with_name("speed")
 TRL = ["trl==0.11.4", "transformers==4.45.2", "accelerate==1.0.1", "peft==0.13.2", "rich", "rouge-score"]

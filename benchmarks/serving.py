@@ -22,7 +22,7 @@ from eros.data.examples import examples_of
 from eros.data.tables import read_table
 from eros.evaluation.bootstrap import compare
 from eros.process import as_command, quiet_libraries
-from eros.rewards.rouge import rouge
+from eros_rewards.rouge import rouge
 
 SOURCE_TOKENS, NEW_TOKENS, BATCH = 384, 64, 8
 
@@ -43,7 +43,7 @@ def main() -> None:
     shared: dict[str, Any] = {"num_beams": args.beams, "length_penalty": 1.0, "no_repeat_ngram_size": 3}
 
     def generate(texts: list[str]) -> list[str]:
-        texts = [ours._model.settings.source_prefix + text for text in texts]
+        texts = [ours.model.settings.source_prefix + text for text in texts]
         inputs = tokenizer(texts, truncation=True, max_length=SOURCE_TOKENS, padding=True, return_tensors="pt")
         written = plain.generate(**inputs, max_new_tokens=NEW_TOKENS, min_length=0, **shared)
         return tokenizer.batch_decode(written, skip_special_tokens=True)

@@ -19,7 +19,7 @@ from eros.data.examples import examples_of
 from eros.data.preparation import prepare
 from eros.data.tables import read_table
 from eros.matmul import choose_matmul_backend
-from eros.rewards.rouge import rouge
+from eros_rewards.rouge import rouge
 
 
 def main() -> None:
@@ -35,7 +35,7 @@ def main() -> None:
     examples = examples_of(read_table(args.file, Columns()), Columns(), need=["summary"])[: args.rows]
     documents = [example.document for example in examples]
     summarizer = Summarizer.from_pretrained(args.model, batch_size=25)
-    model = summarizer._model
+    model = summarizer.model
     model.backbone.freeze_encoder(cache_gigabytes=4)
 
     def report(name: str, summaries: list[Summary], **more: object) -> None:
@@ -50,7 +50,7 @@ def main() -> None:
     report("none", plain)
     rng, wanted, unwanted = random.Random(0), [], [summary.entities[:1] for summary in plain]
     for row, summary in zip(
-        prepare(examples, summarizer._extractor, model.vocabulary, model.reading), plain, strict=True
+        prepare(examples, summarizer.extractor, model.vocabulary, model.reading), plain, strict=True
     ):
         names = [n for n in row.source.names if n not in summary and not any(supports(n, e) for e in summary.entities)]
         wanted.append(rng.sample(names, min(2, len(names))))

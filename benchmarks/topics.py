@@ -13,9 +13,9 @@ from statistics import fmean
 from typing import Any
 
 from eros.data.examples import Example
-from eros.generation.topics.file import read_topics
-from eros.generation.topics.search import TopicSearch, load_encoder
 from eros.process import as_command, quiet_libraries
+from eros.topics.file import read_topics
+from eros.topics.search import TopicSearch, load_encoder
 
 CATEGORIES = (
     "First Party Collection/Use",

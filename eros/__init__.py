@@ -8,10 +8,6 @@ from eros.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from eros.evaluation.entity_metric import EntityMetric as EntityMetric
-    from eros.extraction.entity import Entity as Entity
-    from eros.extraction.entity import Extractor as Extractor
-    from eros.extraction.errors import ErosError as ErosError
-    from eros.extraction.matching import supports as supports
     from eros.generation.checker import Checker as Checker
     from eros.generation.summarizer import Summarizer as Summarizer
     from eros.generation.summary import Summary as Summary
@@ -28,6 +24,10 @@ if TYPE_CHECKING:
     from eros.training.sft.config import SFTConfig as SFTConfig
     from eros.training.sft.trainer import SFTTrainer as SFTTrainer
     from eros.trl_rewards import load_reward as load_reward
+    from eros_extraction.entity import Entity as Entity
+    from eros_extraction.entity import Extractor as Extractor
+    from eros_extraction.errors import ErosError as ErosError
+    from eros_extraction.support import supports as supports
 
 # Imported on first use, so that `eros --help` does not wait for torch.
 _MODULES = {
@@ -36,10 +36,10 @@ _MODULES = {
     "CheckerTrainer": "eros.training.checker.trainer",
     "DPOConfig": "eros.training.dpo.config",
     "DPOTrainer": "eros.training.dpo.trainer",
-    "Entity": "eros.extraction.entity",
+    "Entity": "eros_extraction.entity",
     "EntityMetric": "eros.evaluation.entity_metric",
-    "ErosError": "eros.extraction.errors",
-    "Extractor": "eros.extraction.entity",
+    "ErosError": "eros_extraction.errors",
+    "Extractor": "eros_extraction.entity",
     "ExtractorConfig": "eros.training.extractor.config",
     "ExtractorTrainer": "eros.training.extractor.trainer",
     "PPOConfig": "eros.training.ppo.config",
@@ -51,7 +51,7 @@ _MODULES = {
     "Summary": "eros.notebook",
     "launch": "eros.training.launch",
     "load_reward": "eros.trl_rewards",
-    "supports": "eros.extraction.matching",
+    "supports": "eros_extraction.support",
 }
 __all__ = list(_MODULES)
 

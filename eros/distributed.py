@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed as dist
 
-from eros.extraction.errors import ErosError, first_line
-from eros.stopping import Stopped
+from eros.signals import Stopped
+from eros_extraction.errors import ErosError, first_line
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from eros.extraction.errors import ErosError
+from eros_extraction.errors import ErosError
 
 
 def at_least(options: object, least: float, *names: str) -> None:

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from eros.extraction.errors import ErosError
 from eros.terminal import log, show_messages
+from eros_extraction.errors import ErosError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 

@@ -7,7 +7,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import filter_spans
 
-from eros.extraction.loading import load_extractor
+from eros_extraction.loader import load_extractor
 
 
 @Language.factory("eepd", assigns=["doc.ents", "doc.spans"])

@@ -5,12 +5,12 @@ from typing import Any
 
 from eros.data.columns import Columns
 from eros.data.entity_cache import cached_entities, summary_entities
-from eros.extraction.errors import ErosError
-from eros.extraction.loading import DEFAULT_EXTRACTOR, ExtractorLike, load_extractor
-from eros.extraction.statements import asserted_entities
 from eros.generation.summary import trace
-from eros.rewards.plugin import RewardSpec, load_rewards
-from eros.rewards.scoring import score
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import DEFAULT_EXTRACTOR, ExtractorLike, load_extractor
+from eros_extraction.statements import asserted_entities
+from eros_rewards.plugin import RewardSpec, load_rewards
+from eros_rewards.scores import score
 
 _ENTITIES = {"source_entities", "reference_entities", "completion_entities"}
 

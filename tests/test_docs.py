@@ -18,9 +18,9 @@ from transformers import AutoModelForTokenClassification, GPT2Config, GPT2LMHead
 
 from eros import CheckerConfig, DPOConfig, ExtractorConfig, ExtractorTrainer, PPOConfig, SFTConfig
 from eros.cli.parser import build_parser
-from eros.generation.topics.search import ENCODER
-from eros.rewards.checks.entailment import BASE_MODEL
-from eros.training.parsing import parse_config
+from eros.topics.search import ENCODER
+from eros.training.parser import parse_config
+from eros_rewards.claims.entailment import BASE_MODEL
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -147,7 +147,7 @@ def parse(words):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
 def test_the_examples_run(page, files, eros, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "here"))
-    monkeypatch.setattr("eros.rewards.checks.entailment.SHIPPED", files / "shipped")
+    monkeypatch.setattr("eros_rewards.claims.entailment.SHIPPED", files / "shipped")
     for language, block in blocks(page):
         if language == "python":
             if "Trainer(" in block:

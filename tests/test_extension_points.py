@@ -9,7 +9,7 @@ import spacy
 import tiny
 
 from eros import Entity, EntityMetric, ErosError, Extractor, SFTConfig, SFTTrainer, Summarizer, load_reward
-from eros.extraction.loading import load_extractor
+from eros_extraction.loader import load_extractor
 
 SOURCE, SUMMARY = "Dr Lee at Acme put her on insulin.", "Acme put her on Metformin."
 PLUGIN = """
@@ -123,20 +123,20 @@ def test_a_model_carries_its_term_list(bart, tmp_path):
     args = SFTConfig(output_dir="sft", extractor="terms:drugs.txt[TERM]", max_steps=1, use_cpu=True)
     SFTTrainer(bart, args, tiny.pairs()).train()
     (tmp_path / "drugs.txt").unlink()
-    extractor = Summarizer.from_pretrained(shutil.move("sft", "moved"))._extractor
+    extractor = Summarizer.from_pretrained(shutil.move("sft", "moved")).extractor
     assert found(extractor, "insulin by email") == [("email", "TERM")]
 
 
 def test_a_models_function_runs_only_where_it_was_trained_or_when_it_is_named(bart, tmp_path, monkeypatch):
     for name, given in (("file", "extraction.py:things"), ("object", things)):
         SFTTrainer(bart, SFTConfig(output_dir=name, extractor=given, max_steps=1, use_cpu=True), tiny.pairs()).train()
-    assert found(Summarizer.from_pretrained("file")._extractor, "by email") == [("email", "THING")]
+    assert found(Summarizer.from_pretrained("file").extractor, "by email") == [("email", "THING")]
     with pytest.raises(ErosError, match=r"python:things was a Python object.*Pass it again"):
         Summarizer.from_pretrained("object")
     monkeypatch.setenv("EROS_CACHE", str(tmp_path / "another user's"))
     with pytest.raises(ErosError, match="runs no code that a model names"):
         Summarizer.from_pretrained("file")
-    assert Summarizer.from_pretrained("file", extractor="extraction.py:things")._extractor.spec.endswith(".py:things")
+    assert Summarizer.from_pretrained("file", extractor="extraction.py:things").extractor.spec.endswith(".py:things")
 
 
 def test_evaluate_takes_metrics_in_the_reward_convention(eros, extractor):

@@ -9,7 +9,7 @@ from benchmarks.tables.__main__ import main
 from benchmarks.tables.broken_names import broken_names
 from benchmarks.tables.markdown import tables
 from benchmarks.tables.plan import CONFIGS, Plan
-from benchmarks.tables.scoring import score
+from benchmarks.tables.scores import score
 from eros.data.examples import Example
 
 

@@ -31,11 +31,11 @@ from transformers import (
 from eros.data.batches import SourceBatch, TargetBatch
 from eros.data.examples import Example
 from eros.data.preparation import Labeling, label, prepare
-from eros.extraction.entity import folder_stamp
-from eros.extraction.loading import load_extractor
-from eros.model.loading import load_model, set_extractor
-from eros.rewards.checks.calibration import Calibration
-from eros.rewards.checks.entailment import Settings
+from eros.model.loader import load_model, set_extractor
+from eros_extraction.entity import folder_stamp
+from eros_extraction.loader import load_extractor
+from eros_rewards.claims.calibration import Calibration
+from eros_rewards.claims.entailment import Settings
 
 NAMES = ["Acme", "Borealis Labs", "Cobalt", "Dunmore", "Everly Group", "Fathom", "Gannet", "Halcyon"]
 THINGS = ["email", "location", "photos", "contacts"]

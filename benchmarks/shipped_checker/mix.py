@@ -21,8 +21,8 @@ import spacy
 from benchmarks.shipped_checker import edits
 from benchmarks.shipped_checker.briefs import briefs, chats
 from benchmarks.shipped_checker.speech import reported
-from eros.extraction.sentences import split_sentences, units
-from eros.rewards.checks.questions import questions, refers_back
+from eros_extraction.sentences import split_sentences, units
+from eros_rewards.claims.questions import questions, refers_back
 
 Row = dict[str, Any]
 

@@ -11,7 +11,7 @@ from peft import LoraConfig
 from safetensors.torch import load_file, save
 
 from eros.model.folder import CONFIG_FILE, UNMERGED_FILE
-from eros.rewards.checks.entailment import BASE_MODEL, SHIPPED, Settings
+from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, Settings
 
 
 def main() -> None:

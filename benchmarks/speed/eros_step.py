@@ -13,7 +13,7 @@ from transformers import TrainerCallback
 
 from eros import PPOConfig, PPOTrainer
 from eros.matmul import choose_matmul_backend
-from eros.model.loading import load_model
+from eros.model.loader import load_model
 from eros.process import as_command
 
 

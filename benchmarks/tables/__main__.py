@@ -15,10 +15,10 @@ from filelock import FileLock, Timeout
 
 from benchmarks.tables.markdown import tables
 from benchmarks.tables.plan import Plan, Row
-from benchmarks.tables.running import ensure_scored, scores_of
-from eros.extraction.errors import ErosError
+from benchmarks.tables.runner import ensure_scored, scores_of
 from eros.matmul import choose_matmul_backend
 from eros.process import as_command, quiet_libraries
+from eros_extraction.errors import ErosError
 
 
 def main() -> None:

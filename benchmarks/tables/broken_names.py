@@ -4,8 +4,8 @@ from difflib import get_close_matches
 
 import regex
 
-from eros.extraction.entity import Entity
-from eros.extraction.matching import supports
+from eros_extraction.entity import Entity
+from eros_extraction.support import supports
 
 _NAME = r"#?\p{Lu}[\p{L}\d]+#?"
 _STUTTER = regex.compile(rf"(?<![\w#])({_NAME}(?: {_NAME}){{0,2}})['’ ]?\1(?!\w)")

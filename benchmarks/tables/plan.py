@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import yaml
 
-from eros.extraction.errors import ErosError
-from eros.extraction.text import read_text
+from eros_extraction.errors import ErosError
+from eros_extraction.text import read_text
 
 CONFIGS = Path(__file__).parents[2] / "recipes/configs"
 

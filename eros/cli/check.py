@@ -5,18 +5,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from eros.cli.inputs import Batch, check_outputs, check_page, columns_of, load_checker, open_table
 from eros.cli.job import Job, join_processes, leave_to_the_first
-from eros.cli.marking import claim_lines
-from eros.cli.printing import emit, emit_as_it_is, emit_figures
-from eros.cli.reading import Batch, check_outputs, check_page, columns_of, open_table
+from eros.cli.marks import claim_lines
+from eros.cli.output import emit, emit_as_it_is, emit_figures
 from eros.data.examples import Example, examples_of
 from eros.data.labeled_summaries import labeled_summaries
 from eros.evaluation.agreement import agreement
-from eros.extraction.errors import ErosError
 from eros.generation.summary import Summary
 from eros.report.summaries import Report
-from eros.rewards.checks.claims import SUPPORTED, UNVERIFIED, worst_first
 from eros.terminal import log, one_line
+from eros_extraction.errors import ErosError
+from eros_rewards.claims.scorer import SUPPORTED, UNVERIFIED, worst_first
 
 
 def check(args: Namespace) -> None:
@@ -32,14 +32,13 @@ def check(args: Namespace) -> None:
     job = Job(args, examples, needing_all=["html", "score"])
     if any("verdict" not in row for row in job.earlier):
         raise ErosError(f"{args.output} has rows without a verdict. Name another file to write.")
-    from eros import distributed  # These take seconds, which a bad file's error need not wait for.
-    from eros.cli.checking import load_checker
+    from eros import distributed  # It takes seconds, which a bad file's error need not wait for.
 
     join_processes(args)
     with distributed.synchronized_errors():
         checker = load_checker(args, args.extractor)
     summaries, verdicts = [], Counter(row["verdict"] for row in job.earlier)
-    for example, summary in job.results(lambda rows: zip(rows, checker._check(rows), strict=True)):
+    for example, summary in job.results(lambda rows: zip(rows, checker.check_examples(rows), strict=True)):
         summaries.append(summary)
         verdicts[summary.verdict] += 1
         if args.output or (args.json and not args.score):

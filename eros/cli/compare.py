@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from eros.cli.gathering import gather_systems
-from eros.cli.printing import emit
-from eros.cli.reading import check_outputs, check_page, wants_checker
+from eros.cli.inputs import check_outputs, check_page, wants_checker
+from eros.cli.output import emit
+from eros.cli.systems import gather_systems
 from eros.data.sheets import SHEET_FORMATS
 from eros.data.tables import json_line
 from eros.evaluation import bootstrap
 from eros.evaluation.bootstrap import Comparison, Estimate, Estimates
 from eros.evaluation.ratings import export_sheet, key_path, read_ratings
 from eros.evaluation.systems import System
-from eros.extraction.errors import ErosError
 from eros.limits import at_least, between
 from eros.terminal import log
+from eros_extraction.errors import ErosError
 
 
 def compare(args: Namespace) -> None:

@@ -2,18 +2,17 @@
 
 from argparse import Namespace
 
-from eros.cli.checking import load_checker
-from eros.cli.printing import emit_figures
-from eros.cli.reading import check_outputs, columns_of, open_table
+from eros.cli.inputs import check_outputs, columns_of, load_checker, open_table
+from eros.cli.output import emit_figures
 from eros.data.examples import examples_of
 from eros.data.preparation import Labeling, label, prepare
 from eros.data.tables import writable_format, write_table
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.data_table import describe, supported_references, supported_rows
-from eros.extraction.errors import ErosError
-from eros.extraction.loading import load_extractor
-from eros.model.loading import check_target_length, load_model, set_extractor, set_reading
+from eros.model.loader import check_target_length, load_model, set_extractor, set_reading
 from eros.process import quiet_libraries
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import load_extractor
 
 
 def stats(args: Namespace) -> None:

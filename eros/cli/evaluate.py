@@ -3,29 +3,30 @@
 from argparse import Namespace
 
 from eros.cli.compare import comparison_of, write_comparison
-from eros.cli.printing import emit_figures
-from eros.cli.reading import (
+from eros.cli.inputs import (
     Batch,
     check_outputs,
     check_page,
     columns_of,
     idle_without_model,
     is_table,
+    load_checker,
     open_table,
     wants_checker,
 )
+from eros.cli.output import emit_figures
 from eros.data.examples import Example, examples_of
 from eros.data.tables import writable_format, write_table
 from eros.evaluation.metrics import aggregate
-from eros.evaluation.scoring import custom_scores, given_summaries, score_examples
+from eros.evaluation.row_scores import custom_scores, given_summaries, score_examples
 from eros.evaluation.systems import SCORE_NAMES, system_of
-from eros.extraction.entity import Extractor
-from eros.extraction.errors import ErosError
-from eros.extraction.loading import load_extractor
 from eros.generation.summary import Summary
 from eros.limits import between
-from eros.rewards.plugin import Reward, load_rewards
 from eros.terminal import log
+from eros_extraction.entity import Extractor
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import load_extractor
+from eros_rewards.plugin import Reward, load_rewards
 
 _OTHER_FIELDS = (
     "id prediction entities faithful verdict score claims rows rows_without_entities empty_summaries "
@@ -106,10 +107,9 @@ def _summaries(args: Namespace, examples: list[Example]) -> tuple[Extractor, lis
         extractor = load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device)
         if not wants_checker(args):
             return extractor, given_summaries(examples, extractor)
-        from eros.cli.checking import load_checker
 
-        return extractor, list(load_checker(args, extractor)._check(examples))
-    from eros.cli.generating import write_for_scoring  # Takes seconds, which scoring a file need not wait for.
+        return extractor, list(load_checker(args, extractor).check_examples(examples))
+    from eros.cli.models import write_for_scoring  # Takes seconds, which scoring a file need not wait for.
 
     scorer = (
         load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device) if args.extractor else None

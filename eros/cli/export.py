@@ -5,7 +5,6 @@ from argparse import Namespace
 from pathlib import Path
 
 from eros.cli.merge import copy_records, load_for_copy
-from eros.extraction.errors import ErosError
 from eros.generation.ctranslate import convert
 from eros.model.folder import (
     CONFIG_FILE,
@@ -17,10 +16,11 @@ from eros.model.folder import (
     VALUE_HEAD_FILE,
 )
 from eros.model.lora import merge_adapter
-from eros.model.saving import save_model
 from eros.model.spancopy import SpanCopyModel
+from eros.model.writer import save_model
 from eros.terminal import log
 from eros.training import cards, records
+from eros_extraction.errors import ErosError
 
 
 def export(args: Namespace) -> None:

@@ -4,17 +4,17 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from eros.cli.printing import emit
-from eros.cli.reading import Batch, columns_of, open_table
+from eros.cli.inputs import Batch, columns_of, open_table
+from eros.cli.output import emit
 from eros.data.labeled import labeled_texts
 from eros.data.tables import json_line
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.spans import span_scores
-from eros.extraction.entity import Entity, Extractor
-from eros.extraction.errors import ErosError
-from eros.extraction.loading import load_extractor
 from eros.process import quiet_libraries
 from eros.terminal import each, one_line
+from eros_extraction.entity import Entity, Extractor
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import load_extractor
 
 
 def extract(args: Namespace) -> None:

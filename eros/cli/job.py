@@ -12,13 +12,13 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from eros.cli.printing import emit
+from eros.cli.output import emit
 from eros.data.examples import Example
 from eros.data.tables import json_line
-from eros.extraction.errors import ErosError
-from eros.extraction.text import read_bytes
 from eros.generation.summary import Summary
 from eros.terminal import log
+from eros_extraction.errors import ErosError
+from eros_extraction.text import read_bytes
 
 Results = Iterator[tuple[Example, Summary]]
 _ROWS_PER_TURN = 64

@@ -5,15 +5,15 @@ from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
-from eros.extraction.errors import ErosError
 from eros.model.folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, VALUE_HEAD_FILE
-from eros.model.loading import load_model
+from eros.model.loader import load_model
 from eros.model.lora import has_adapter, merge_adapter
-from eros.model.saving import needs_eros, save_model
 from eros.model.spancopy import SpanCopyModel
+from eros.model.writer import needs_eros, save_model
 from eros.process import quiet_libraries
 from eros.terminal import log
 from eros.training.cards import usage
+from eros_extraction.errors import ErosError
 
 
 def merge(args: Namespace) -> None:

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from eros.cli.printing import emit
+from eros.cli.output import emit
 from eros.training import hub
 
 

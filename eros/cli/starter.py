@@ -5,9 +5,9 @@ from argparse import Namespace
 from pathlib import Path
 
 import eros
-from eros.extraction.errors import ErosError
-from eros.extraction.install import PIPELINE, install_english_pipeline
 from eros.terminal import log
+from eros_extraction.errors import ErosError
+from eros_extraction.install import PIPELINE, install_english_pipeline
 
 _FOLDERS = ("accelerate_configs", "examples", "recipes")
 

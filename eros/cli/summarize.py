@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from eros.cli.inputs import Batch, check_outputs, check_page, idle_without_model, load_checker, wants_checker
 from eros.cli.job import Job, Results, join_processes, leave_to_the_first
-from eros.cli.marking import KEY, claim_lines, marked
-from eros.cli.printing import emit, emit_as_it_is
-from eros.cli.reading import Batch, check_outputs, check_page, idle_without_model, wants_checker
+from eros.cli.marks import KEY, claim_lines, marked
+from eros.cli.output import emit, emit_as_it_is
 from eros.data.examples import Example
-from eros.extraction.errors import ErosError
 from eros.generation.summary import Summary
-from eros.generation.topics.file import read_topics
 from eros.report.marks import colors
 from eros.terminal import each, log, one_line, printable, some
+from eros.topics.file import read_topics
+from eros_extraction.errors import ErosError
 
 
 def summarize(args: Namespace) -> None:
@@ -74,8 +74,7 @@ def _emit(
 
 def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
     from eros import distributed
-    from eros.cli.checking import load_checker
-    from eros.cli.generating import load_summarizer
+    from eros.cli.models import load_summarizer
     from eros.generation.constraints import constraints_for
     from eros.generation.summarizer import Request
     from eros.report.summaries import Report
@@ -83,11 +82,11 @@ def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
     constraints = constraints_for(len(batch.examples), args.entities, args.exclude, args.focus, args.words)
     with distributed.synchronized_errors():
         summarizer, decoding = load_summarizer(args, args.extractor)
-        checker = load_checker(args, summarizer._extractor) if args.verify else None
+        checker = load_checker(args, summarizer.extractor) if args.verify else None
     request = Request(decoding, constraints, bool(args.faithful), None, batch.fail, checker, args.candidates)
 
     def work(examples: Sequence[Example]) -> Results:
-        return summarizer._summarize(
+        return summarizer.summarize_examples(
             examples, replace(request, constraints=constraints and constraints[: len(examples)])
         )
 
@@ -104,7 +103,7 @@ def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
     for row in job.earlier:
         faults.add(row["id"], row)
     for example, summary in job.results(work):
-        text = marked(summary, colors(summarizer._extractor.labels)) if marks else printable(summary)
+        text = marked(summary, colors(summarizer.extractor.labels)) if marks else printable(summary)
         claims = claim_lines(summary) if marks and args.verify else []
         _emit(args, batch, job, example, summary, "\n".join([text, *claims]), topics)
         faults.add(example.id, summary.to_dict())

@@ -4,25 +4,25 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eros.cli.checking import load_checker
-from eros.cli.printing import emit
+from eros.cli.inputs import load_checker
+from eros.cli.output import emit
 from eros.data.examples import Example
 from eros.data.sheets import write_sheet
-from eros.extraction.entity import Entity, Extractor
-from eros.extraction.errors import ErosError
-from eros.extraction.loading import load_extractor
-from eros.extraction.privacy import has_privacy_labels
 from eros.generation.options import Decoding
 from eros.generation.summarizer import Request, Summarizer
 from eros.generation.summary import Provenance, Summary
-from eros.generation.topics import search
-from eros.generation.topics.file import Topic
-from eros.generation.topics.quotes import Quote
-from eros.generation.topics.search import TopicSearch, TopicSummary
 from eros.process import quiet_libraries
 from eros.report.page import render, write_page
 from eros.report.views import document_view
 from eros.terminal import log, no_bars, one_line
+from eros.topics import search
+from eros.topics.file import Topic
+from eros.topics.quotes import Quote
+from eros.topics.search import TopicSearch, TopicSummary
+from eros_extraction.entity import Entity, Extractor
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import load_extractor
+from eros_extraction.privacy import has_privacy_labels
 
 NOT_FOUND = "not found"
 
@@ -42,7 +42,7 @@ class Topics:
         self.done: list[tuple[Example, Summary | None, list[TopicSummary]]] = []
 
     def write_with(self, summarizer: Summarizer, decoding: Decoding, request: Request) -> None:
-        checker = request.checker or load_checker(self.args, summarizer._extractor)
+        checker = request.checker or load_checker(self.args, summarizer.extractor)
         self.writer = summarizer, Request(decoding, checker=checker, candidates=request.candidates)
 
     def __call__(self, example: Example, summary: Summary | None = None) -> list[TopicSummary]:
@@ -54,7 +54,7 @@ class Topics:
                 Example(example.id, t, f"{example.origin}, {p.topic.name}") for p, t in zip(quoted, texts, strict=True)
             ]
             with no_bars():
-                for part, (_, written) in zip(quoted, summarizer._summarize(asked, request), strict=True):
+                for part, (_, written) in zip(quoted, summarizer.summarize_examples(asked, request), strict=True):
                     part.summary = str(written) if written.verdict == "supported" and not written.truncated else None
         self.done += [(example, summary, found)] * bool(self.args.html or self.args.sheet)
         return found
@@ -64,7 +64,7 @@ class Topics:
         if args.html and self.done:
             views = []
             for number, (example, summary, found) in enumerate(self.done):
-                source = (summary._provenance if summary else None) or Provenance(example.id, example.document)
+                source = (summary.provenance if summary else None) or Provenance(example.id, example.document)
                 source = replace(source, privacy_entities=self._quoted_entities(source, found))
                 views.append(
                     document_view(number, source, {} if summary is None else {"Summary": summary}, topics=found)

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from eros.data.chat import ChatVocabulary
 from eros.data.passages import choose_passages
-from eros.data.picking import text_at
+from eros.data.picker import text_at
 from eros.data.repair import Repair
 from eros.data.vocabulary import Vocabulary, space_after
 from eros.data.windows import Reading, window_ends
-from eros.extraction.entity import Entity
-from eros.extraction.matching import entity_key, exact_places, supports, whole_value
-from eros.extraction.sentences import Span
+from eros_extraction.entity import Entity
+from eros_extraction.sentences import Span
+from eros_extraction.support import entity_key, exact_places, supports, whole_value
 
 _PIECE = re.compile(r".{1,200000}(?:\Z|(?<=\S)(?= \S))|.{1,200000}", re.DOTALL)
 """Ends before a space if it can, which cuts no token."""

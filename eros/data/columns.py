@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from eros.extraction.errors import ErosError
+from eros_extraction.errors import ErosError
 
 USUAL_NAMES = {
     "document": (

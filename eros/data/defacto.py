@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from eros.data.fetching import download
+from eros.data.downloads import download
 from eros.data.files import check_writable
 from eros.data.tables import write_table
-from eros.extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, first_line
 
 BASE_URL = "https://raw.githubusercontent.com/microsoft/DeFacto/main"
 CREDIT = (

@@ -10,7 +10,7 @@ from itertools import islice, zip_longest
 
 from eros.data.columns import USUAL_NAMES, Columns
 from eros.data.files import unzipping
-from eros.extraction.errors import ErosError
+from eros_extraction.errors import ErosError
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20

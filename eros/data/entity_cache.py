@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 
 from eros.data.examples import Example
-from eros.extraction.entity import Entity, Extractor
-from eros.extraction.statements import asserted_entities
 from eros.terminal import in_batches, log
+from eros_extraction.entity import Entity, Extractor
+from eros_extraction.statements import asserted_entities
 
 MAX_TEXTS = 1_000_000
 _VERSION = 1

@@ -10,8 +10,8 @@ from typing import Any
 
 from eros.data.columns import Columns
 from eros.data.tables import Row, Table
-from eros.extraction.errors import ErosError
 from eros.terminal import log, one_line, some
+from eros_extraction.errors import ErosError
 
 _ROWS_MEASURED = 20
 MAX_CHARACTERS = 20_000_000

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from eros.rewards.rouge import stems
+from eros_rewards.rouge import stems
 
 BUCKETS = 2**16
 USUAL_SHARE = 0.3

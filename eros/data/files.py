@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from zipfile import ZipFile
 
-from eros.extraction.errors import ErosError, first_line
-from eros.extraction.text import MAX_BYTES_HELD, read_text, too_large
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.text import MAX_BYTES_HELD, read_text, too_large
 
 _LONGEST_STREAMED = 50_000_000
 """A file with a longer line is read whole, and so meets that limit."""

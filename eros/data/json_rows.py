@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from eros.extraction.errors import ErosError
-from eros.extraction.text import MAX_BYTES_HELD, too_large
+from eros_extraction.errors import ErosError
+from eros_extraction.text import MAX_BYTES_HELD, too_large
 
 _SPACE = re.compile(r"\s*")
 

@@ -9,8 +9,8 @@ from typing import Any
 from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.tables import Table, load_cell
-from eros.extraction.entity import Entity, trimmed
-from eros.extraction.errors import ErosError
+from eros_extraction.entity import Entity, trimmed
+from eros_extraction.errors import ErosError
 
 _WORD_SPANS = "span_posLabel"
 _CHARACTER_SPANS = ("entities", "spans")

@@ -7,9 +7,9 @@ from typing import Any
 from eros.data.columns import Columns, plain
 from eros.data.examples import Example, examples_of, is_missing
 from eros.data.tables import Table
-from eros.extraction.errors import ErosError
-from eros.extraction.sentences import Span
 from eros.terminal import log, some
+from eros_extraction.errors import ErosError
+from eros_extraction.sentences import Span
 
 _TRUTH = {
     **dict.fromkeys(["true", "yes", "1", "1.0", "supported", "faithful"], True),

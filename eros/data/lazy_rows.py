@@ -13,8 +13,8 @@ from eros.data.preparation import Prepared, Truncation, prepare
 from eros.data.tagging_ahead import TaggingAhead
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
-from eros.extraction.entity import Extractor
 from eros.terminal import no_bars
+from eros_extraction.entity import Extractor
 
 
 class LazyRows(Sequence[Prepared]):

@@ -5,8 +5,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from eros.data.picking import sentences
-from eros.extraction.sentences import Span
+from eros.data.picker import sentences
+from eros_extraction.sentences import Span
 
 _WORDS = 50
 """A passage is whole sentences, of at least this many words."""

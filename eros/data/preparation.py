@@ -9,13 +9,13 @@ import regex
 from eros.data.alignment import Source, Target, align_source, align_target
 from eros.data.entity_cache import with_entities
 from eros.data.examples import Example
-from eros.data.picking import picked_by_reference
+from eros.data.picker import picked_by_reference
 from eros.data.repair import Repaired, repair
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
-from eros.extraction.entity import Entity, Extractor
-from eros.extraction.matching import supports
 from eros.terminal import each, log
+from eros_extraction.entity import Entity, Extractor
+from eros_extraction.support import supports
 
 _LINE_END = regex.compile(r"(?<=[\w%)])(?=[ \t]*\n\s*[^\s\p{Ll}])")
 """Of a line without a stop. One that is only wrapped mostly goes on in lower case."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from datasets import Dataset, Features, List, Value
 
+import eros_extraction
 from eros.data.alignment import Candidate, Source, Target
 from eros.data.examples import Example, Examples
 from eros.data.preparation import Labeling, Prepared, Truncation, label, prepare
@@ -19,7 +20,7 @@ from eros.data.shard_cache import Batch, cached_map
 from eros.data.tagging_ahead import TaggingAhead
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
-from eros.extraction.entity import Entity, Extractor
+from eros_extraction.entity import Entity, Extractor
 
 _INT, _TEXT = Value("int32"), Value("large_string")
 _ENTITY = {"text": _TEXT, "label": _TEXT, "start": _INT, "end": _INT}
@@ -143,6 +144,6 @@ def _example(row: dict[str, Any], cells: dict[str, Any]) -> Example:
 @cache
 def _code_stamp() -> str:
     """So that no release reads what another prepared."""
-    folders = Path(__file__).parent, Path(__file__).parents[1] / "extraction"
+    folders = Path(__file__).parent, Path(eros_extraction.__file__).parent
     files = sorted(path for folder in folders for path in folder.iterdir() if path.is_file())
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from eros.extraction.entity import Entity
-from eros.extraction.matching import shorter_name, supports, whole_value
-from eros.extraction.optional_phrases import Edit, optional_phrases
 from eros.terminal import log
+from eros_extraction.entity import Entity
+from eros_extraction.optional_phrases import Edit, optional_phrases
+from eros_extraction.support import shorter_name, supports, whole_value
 
 CUT, DROPPED, MASKED = "cut", "dropped", "masked"
 _REPORTED = {

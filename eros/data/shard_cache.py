@@ -16,8 +16,8 @@ import pyarrow
 from eros import distributed
 from eros.data.entity_cache import cache_folder
 from eros.data.files import check_writable
-from eros.extraction.errors import ErosError, first_line
 from eros.terminal import log, no_bars, progress_bar
+from eros_extraction.errors import ErosError, first_line
 
 ROWS_PER_SHARD = 512
 DEFAULT_GIGABYTES = 20

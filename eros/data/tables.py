@@ -17,9 +17,9 @@ from eros.data.columns import Columns
 from eros.data.delimited import parse_delimited, parse_workbook
 from eros.data.files import format_of, line_reader, lines_in, replacing
 from eros.data.json_rows import parse_json
-from eros.extraction.errors import ErosError, first_line
-from eros.extraction.text import decode_text, read_bytes
 from eros.terminal import log
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.text import decode_text, read_bytes
 
 WRITTEN_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 TABLE_FORMATS = (*WRITTEN_FORMATS, ".xlsx")

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from itertools import islice
 
 from eros.data.examples import Example
-from eros.extraction.entity import Extractor
-from eros.extraction.language import foreign_language
 from eros.terminal import log, some
+from eros_extraction.entity import Extractor
+from eros_extraction.language import foreign_language
 
 ROWS_LOOKED_AT = 1000
 _MIN_LETTERS = 200

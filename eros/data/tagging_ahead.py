@@ -11,9 +11,9 @@ from typing import Any, Self
 from joblib.externals.loky import ProcessPoolExecutor  # Unlike multiprocessing's, it does not run a script again.
 
 from eros.data.entity_cache import cached_entities
-from eros.extraction.entity import Extractor
-from eros.extraction.loading import load_extractor, parse_spec
 from eros.terminal import log, no_bars
+from eros_extraction.entity import Extractor
+from eros_extraction.loader import load_extractor, parse_spec
 
 _TEXTS_PER_TASK = 8
 _ON_A_CPU = ("spacy", "terms")

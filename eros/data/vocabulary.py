@@ -8,8 +8,8 @@ from functools import cached_property
 import regex
 from transformers import PreTrainedTokenizerBase
 
-from eros.extraction.sentences import has_final_stop
-from eros.extraction.words import UNSPACED, WORD_CHARACTER
+from eros_extraction.sentences import has_final_stop
+from eros_extraction.words import UNSPACED, WORD_CHARACTER
 
 # What a name follows without a space: the start, white space, an opening bracket or quote, a currency sign,
 # a mark that ends no word, or a hyphen or slash that is itself attached.

@@ -6,8 +6,8 @@ from itertools import chain, pairwise
 
 import regex
 
-from eros.data.picking import Picker
-from eros.extraction.sentences import sentence_spans
+from eros.data.picker import Picker
+from eros_extraction.sentences import sentence_spans
 
 MAX_SOURCE_LENGTH = 32_768
 """The decoder keeps keys and values for every source token, in every layer and beam. This bounds that memory."""

@@ -9,12 +9,12 @@ from eros.data.examples import Example
 from eros.data.preparation import Prepared
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.metrics import Scores, means, percent_found
-from eros.extraction.entity import Extractor
-from eros.extraction.matching import distinct
-from eros.extraction.words import count_words
 from eros.generation.checker import Checker
-from eros.rewards.checks.claims import SUPPORTED, supported_part
 from eros.terminal import each
+from eros_extraction.entity import Extractor
+from eros_extraction.support import distinct
+from eros_extraction.words import count_words
+from eros_rewards.claims.scorer import SUPPORTED, supported_part
 
 
 def describe(rows: Sequence[Prepared], targets: Sequence[Target] | None, matching: str) -> Scores:
@@ -40,7 +40,7 @@ def supported_references(examples: Sequence[Example], checker: Checker, shorten:
     """The rows whose reference's claims all hold. With `shorten`, also what holds of the others."""
     kept = []
     for example, checked in zip(
-        examples, checker._check([replace(e, prediction=e.summary) for e in examples]), strict=True
+        examples, checker.check_examples([replace(e, prediction=e.summary) for e in examples]), strict=True
     ):
         if checked.verdict == SUPPORTED:
             kept.append((example, str(checked)))

@@ -8,9 +8,9 @@ import evaluate
 
 from eros.data.examples import Example
 from eros.evaluation.metrics import ROUGE, Scores, aggregate
-from eros.evaluation.scoring import given_summaries, score_examples
-from eros.extraction.errors import ErosError
-from eros.extraction.loading import DEFAULT_EXTRACTOR, ExtractorLike, load_extractor
+from eros.evaluation.row_scores import given_summaries, score_examples
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import DEFAULT_EXTRACTOR, ExtractorLike, load_extractor
 
 
 class EntityMetric(evaluate.Metric):

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from eros.extraction.entity import Entity
-from eros.extraction.matching import distinct, entity_key
-from eros.extraction.words import count_words
-from eros.rewards.checks.claims import SUPPORTED, Claim, overall
-from eros.rewards.checks.density import density
-from eros.rewards.checks.entities import SupportedEntityCheck
-from eros.rewards.rouge import rouge
+from eros_extraction.entity import Entity
+from eros_extraction.support import distinct, entity_key
+from eros_extraction.words import count_words
+from eros_rewards.checks.density import density
+from eros_rewards.checks.entities import SupportedEntityCheck
+from eros_rewards.claims.scorer import SUPPORTED, Claim, overall
+from eros_rewards.rouge import rouge
 
 ROUGE = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 REFERENCE_METRICS = (*ROUGE, "sum_p", "sum_r", "sum_f")

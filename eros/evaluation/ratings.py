@@ -12,9 +12,9 @@ from eros.data.files import replacing
 from eros.data.sheets import read_sheet, write_sheet
 from eros.evaluation.metrics import Scores, means
 from eros.evaluation.systems import System
-from eros.extraction.errors import ErosError, first_line
-from eros.extraction.versioned import read_versioned, write_versioned
 from eros.terminal import log
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 CRITERIA = ("informativeness", "conciseness", "fluency", "entity_coverage")

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from eros.extraction.errors import ErosError
 from eros.generation.summarizer import Summarizer
-from eros.model.saving import save_model
+from eros.model.writer import save_model
+from eros_extraction.errors import ErosError
 
 _OUR_NAMES = {"max_new_tokens": "max_target_length", "min_new_tokens": "min_target_length"}
 _DECODING = ("num_beams", "length_penalty", "no_repeat_ngram_size", "do_sample", "temperature", "top_p")
@@ -21,7 +21,7 @@ class SpanCopyForConditionalGeneration(nn.Module):
 
     def __init__(self, summarizer: Summarizer) -> None:
         super().__init__()
-        self.summarizer, self.model = summarizer, summarizer._model
+        self.summarizer, self.model = summarizer, summarizer.model
         self.config, self.generation_config = self.model.backbone.config, self.model.generation_config
 
     @property

@@ -7,13 +7,13 @@ from typing import overload
 from eros.data.entity_cache import summary_entities
 from eros.data.examples import Example
 from eros.data.tagger_fit import warn_if_tagger_unfit
-from eros.extraction.errors import ErosError
-from eros.extraction.loading import ExtractorLike, load_extractor
 from eros.generation.summary import Provenance, Summary, trace
 from eros.limits import at_least, between
-from eros.rewards.checks.claims import UNVERIFIED, Entails, with_pages
-from eros.rewards.checks.entailment import load_claim_scorer
 from eros.terminal import in_batches, log, some
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import ExtractorLike, load_extractor
+from eros_rewards.claims.entailment import load_claim_scorer
+from eros_rewards.claims.scorer import UNVERIFIED, Entails, with_pages
 
 
 class Checker:
@@ -38,12 +38,12 @@ class Checker:
         self.threshold, self.batch_size = threshold, batch_size
         between(self, 0.0001, 1, "threshold")
         at_least(self, 1, "batch_size")
-        self._extractor = load_extractor(extractor, use_kernels=use_kernels, device=device)
-        self._scorer = load_claim_scorer(checker, threshold, languages, device, batch_size, use_kernels)
-        self.threshold, known = self._scorer.threshold, set(self._scorer.languages)
-        if self._extractor.languages and (unknown := known - self._extractor.languages):
+        self.extractor = load_extractor(extractor, use_kernels=use_kernels, device=device)
+        self.scorer = load_claim_scorer(checker, threshold, languages, device, batch_size, use_kernels)
+        self.threshold, known = self.scorer.threshold, set(self.scorer.languages)
+        if self.extractor.languages and (unknown := known - self.extractor.languages):
             raise ErosError(
-                f"languages: {self._extractor.spec} does not know {min(unknown)!r}. Give an extractor that does."
+                f"languages: {self.extractor.spec} does not know {min(unknown)!r}. Give an extractor that does."
             )
 
     @overload
@@ -63,21 +63,21 @@ class Checker:
             if not isinstance(text, str):
                 raise ErosError(f"summaries[{at}] is {text!r:.40}. Pass the text of a summary.")
             examples.append(Example(at, source, f"summaries[{at}]", prediction=str(text)))
-        checked = list(self._check(examples))
+        checked = list(self.check_examples(examples))
         return checked[0] if isinstance(summaries, str) else checked
 
-    def _check(self, examples: Sequence[Example], given: Sequence[Summary] | None = None) -> Iterator[Summary]:
+    def check_examples(self, examples: Sequence[Example], given: Sequence[Summary] | None = None) -> Iterator[Summary]:
         """Yield in order: each example's prediction, or else each of `given`, which gains its claims."""
-        warn_if_tagger_unfit(examples, self._extractor)
+        warn_if_tagger_unfit(examples, self.extractor)
         unverified = []
         for batch in in_batches(range(len(examples)), self.batch_size, "Checking"):
             texts = [str(given[at]) if given else examples[at].prediction or "" for at in batch]
-            tagged = zip(batch, texts, summary_entities(self._extractor, texts), strict=True)
+            tagged = zip(batch, texts, summary_entities(self.extractor, texts), strict=True)
             rows = [(examples[at].document, text, entities) for at, text, entities in tagged]
-            for at, (document, text, entities), claims in zip(batch, rows, self._scorer(rows), strict=True):
+            for at, (document, text, entities), claims in zip(batch, rows, self.scorer(rows), strict=True):
                 summary = given[at] if given else Summary(text, trace(text, entities, document))
                 summary.claims = with_pages(claims, examples[at].page_starts)
-                summary._provenance = summary._provenance or Provenance(examples[at].id, document)
+                summary.provenance = summary.provenance or Provenance(examples[at].id, document)
                 reasons = (
                     [claim.reason for claim in claims if claim.verdict == UNVERIFIED]
                     if claims

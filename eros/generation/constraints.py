@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from eros.data.alignment import align_source
 from eros.data.preparation import Prepared
-from eros.extraction.entity import Entity
-from eros.extraction.errors import ErosError
-from eros.extraction.matching import exact_places, locate, supports
 from eros.limits import at_least
 from eros.model.spancopy import SpanCopyModel
-from eros.rewards.checks.entities import ExcludedEntityCheck
+from eros_extraction.entity import Entity
+from eros_extraction.errors import ErosError
+from eros_extraction.support import exact_places, locate, supports
+from eros_rewards.checks.entities import ExcludedEntityCheck
 
 REQUESTED = "REQUESTED"
 """The label of an entity that was asked for, and that the tagger missed."""

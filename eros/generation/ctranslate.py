@@ -10,12 +10,12 @@ import torch
 from transformers import GenerationConfig
 
 from eros.data.alignment import Source
-from eros.extraction.errors import ErosError, first_line
-from eros.extraction.versioned import write_versioned
 from eros.generation.processors.ngrams import NoRepeatNGramOutsideNamesLogitsProcessor
 from eros.model.folder import EXPORT_FOLDER
 from eros.model.settings import SETTINGS_FILE
 from eros.model.spancopy import SpanCopyModel
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.versioned import write_versioned
 
 
 def _library() -> Any:

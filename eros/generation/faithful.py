@@ -6,14 +6,14 @@ from copy import deepcopy
 from transformers import GenerationConfig, LogitsProcessor
 
 from eros.data.preparation import Prepared
-from eros.extraction.sentences import sentence_spans
 from eros.generation.loop import Reviser
 from eros.generation.processors.supported_entities import Rewrite, SupportedEntityLogitsProcessor, WordFilter
 from eros.generation.summary import Completion
 from eros.model.spancopy import SpanCopyModel
-from eros.rewards.checks.entities import EXCLUDED, MISSING, UNSUPPORTED, SupportedEntityCheck
-from eros.rewards.checks.finding import Check
-from eros.rewards.checks.length import EMPTY, UNFINISHED, LengthCheck
+from eros_extraction.sentences import sentence_spans
+from eros_rewards.checks.entities import EXCLUDED, MISSING, UNSUPPORTED, SupportedEntityCheck
+from eros_rewards.checks.finding import Check
+from eros_rewards.checks.length import EMPTY, UNFINISHED, LengthCheck
 
 MIN_BEAMS = 4
 

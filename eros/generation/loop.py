@@ -10,15 +10,15 @@ from transformers import GenerationConfig, LogitsProcessor
 
 from eros.data.batches import SourceBatch
 from eros.data.preparation import Prepared
-from eros.extraction.entity import Extractor
 from eros.generation.ctranslate import CTranslate2Search
 from eros.generation.repeats import drop_repeated_sentences
 from eros.generation.search import generate
 from eros.generation.summary import Completion, expand_copies
 from eros.model.memory import Memory
 from eros.model.spancopy import SpanCopyModel
-from eros.rewards.checks.finding import Check
 from eros.terminal import progress_bar
+from eros_extraction.entity import Extractor
+from eros_rewards.checks.finding import Check
 
 _BATCHES_SORTED_TOGETHER = 8
 _TOKENS_PER_ROW = 2048

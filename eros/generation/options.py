@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from transformers import GenerationConfig
 
-from eros.extraction.errors import ErosError
 from eros.limits import at_least, between, positive
-from eros.model.loading import check_target_length
+from eros.model.loader import check_target_length
 from eros.model.spancopy import SpanCopyModel
+from eros_extraction.errors import ErosError
 
 _TOKENS_PER_WORD = 2
 

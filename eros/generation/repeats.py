@@ -6,10 +6,10 @@ ending on each repeat, so that "We share it with partners" comes again as "We sh
 
 from itertools import pairwise
 
-from eros.data.picking import sentences
+from eros.data.picker import sentences
 from eros.data.preparation import Prepared
 from eros.model.spancopy import SpanCopyModel
-from eros.rewards.checks.repetition import RepeatedSentenceCheck
+from eros_rewards.checks.repetition import RepeatedSentenceCheck
 
 
 def drop_repeated_sentences(model: SpanCopyModel, row: Prepared, actions: list[int]) -> list[int]:

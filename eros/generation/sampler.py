@@ -11,12 +11,12 @@ from torch.nn.functional import pad
 from transformers import Cache
 
 from eros.data.batches import PAD, SourceBatch
-from eros.extraction.errors import ErosError
 from eros.generation.active_batch import ActiveBatch
 from eros.model.backbones.static import StaticInputs
 from eros.model.memory import Memory
 from eros.model.spancopy import SpanCopyModel
 from eros.model.spellings import attached_after
+from eros_extraction.errors import ErosError
 
 ValueHead = Callable[[Tensor], Tensor] | None
 

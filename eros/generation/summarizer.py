@@ -12,27 +12,27 @@ from eros.data.examples import Example
 from eros.data.lost_letters import warn_of_lost_letters
 from eros.data.preparation import Prepared, Truncation, prepare
 from eros.data.tagger_fit import warn_if_tagger_unfit
-from eros.extraction.entity import Extractor
-from eros.extraction.errors import ErosError
-from eros.extraction.loading import ExtractorLike, load_extractor
-from eros.extraction.pretrained import choose_device, set_kernels
-from eros.extraction.privacy import has_privacy_labels
 from eros.generation.checker import Checker
+from eros.generation.constraint_bias import SteeringReviser
 from eros.generation.constraints import Constraints, Texts, check_constraints, constraints_for, with_requested
 from eros.generation.ctranslate import CTranslate2Search
 from eros.generation.faithful import FaithfulReviser
 from eros.generation.loop import DecodingLoop, Reviser, in_groups
 from eros.generation.options import Decoding
-from eros.generation.steering import SteeringReviser
 from eros.generation.summary import Completion, Provenance, Summary, expand_copies, trace
 from eros.generation.verification import DEFAULT_CANDIDATES, VerifyReviser
 from eros.limits import at_least
-from eros.model.loading import load_model, set_extractor, set_reading
+from eros.model.loader import load_model, set_extractor, set_reading
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
-from eros.rewards.checks.claims import Entails, with_pages
-from eros.rewards.checks.entities import EXCLUDED, MISSING, UNSUPPORTED
 from eros.terminal import log, some
+from eros_extraction.entity import Extractor
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import ExtractorLike, load_extractor
+from eros_extraction.pretrained import choose_device, set_kernels
+from eros_extraction.privacy import has_privacy_labels
+from eros_rewards.checks.entities import EXCLUDED, MISSING, UNSUPPORTED
+from eros_rewards.claims.scorer import Entails, with_pages
 
 DTYPES = ("float32", "bfloat16", "float16")
 LONG_DOCUMENTS = ("passages", "cut")
@@ -64,7 +64,7 @@ class Summarizer:
     """
 
     def __init__(self, model: SpanCopyModel, extractor: ExtractorLike, batch_size: int = 8) -> None:
-        self._model, self._extractor, self.batch_size = model, load_extractor(extractor), batch_size
+        self.model, self.extractor, self.batch_size = model, load_extractor(extractor), batch_size
         at_least(self, 1, "batch_size")
         self._checkers: dict[Any, Checker] = {}
         self._search: CTranslate2Search | None = None
@@ -156,32 +156,32 @@ class Summarizer:
             raise ErosError("checker and candidates only act with verify. Set verify=True, or leave them out.")
         verifier = self._checker(checker) if verify else None
         request = Request(Decoding(**decoding), constraints, faithful, checker=verifier, candidates=candidates)
-        summaries = [summary for _, summary in self._summarize(examples, request)]
+        summaries = [summary for _, summary in self.summarize_examples(examples, request)]
         return summaries[0] if isinstance(texts, str) else summaries
 
     def _checker(self, given: str | Path | Entails | Checker | None) -> Checker:
         if isinstance(given, Checker):
             return given
         if given not in self._checkers:
-            self._checkers = {given: Checker(given, extractor=self._extractor, device=str(self._model.device))}
+            self._checkers = {given: Checker(given, extractor=self.extractor, device=str(self.model.device))}
         return self._checkers[given]
 
-    def _summarize(self, examples: Sequence[Example], request: Request) -> Iterator[tuple[Example, Summary]]:
+    def summarize_examples(self, examples: Sequence[Example], request: Request) -> Iterator[tuple[Example, Summary]]:
         """Yield in input order."""
-        model, asked = self._model, request.constraints or []
+        model, asked = self.model, request.constraints or []
         if self._search and (asked or request.faithful):
             raise ErosError("the ctranslate2 backend cannot steer, or decode faithfully. Use verify, or leave it out.")
         generation = request.decoding.applied_to(model, asked[0].words if asked else None)
-        check_constraints(model, self._extractor.labels, asked)
-        warn_if_tagger_unfit(examples, request.scoring_extractor or self._extractor)
+        check_constraints(model, self.extractor.labels, asked)
+        warn_if_tagger_unfit(examples, request.scoring_extractor or self.extractor)
         warn_of_lost_letters(examples, model.vocabulary)
         truncation, unfinished = Truncation.of_documents(model.reading), []
         for group in in_groups(len(examples), self.batch_size):
             copies = model.head is not None
-            rows = prepare(examples[group], self._extractor, model.vocabulary, model.reading, copies, truncation)
+            rows = prepare(examples[group], self.extractor, model.vocabulary, model.reading, copies, truncation)
             for completion in self._decode(rows, asked[group], generation, request):
                 example, summary = completion.row.example, completion.summary
-                summary._provenance = self._provenance(completion)
+                summary.provenance = self._provenance(completion)
                 summary.unmet = [finding.text for finding in completion.found(MISSING, EXCLUDED)]
                 if summary.unmet:
                     log.warning(f"{example.origin}: could not steer the summary as asked for {summary.unmet}.")
@@ -205,7 +205,7 @@ class Summarizer:
     def _decode(
         self, rows: list[Prepared], asked: Sequence[Constraints], generation: GenerationConfig, request: Request
     ) -> list[Completion]:
-        model, steering, revisers = self._model, None, list[Reviser]()
+        model, steering, revisers = self.model, None, list[Reviser]()
         if asked:
             rows, asked = self._with_requested(rows, asked, request)
             revisers.append(steering := SteeringReviser(model, rows, asked, generation))
@@ -213,12 +213,10 @@ class Summarizer:
             revisers.append(FaithfulReviser(model, rows, generation))
         if request.checker:
             count = request.candidates or DEFAULT_CANDIDATES
-            revisers.append(verifier := VerifyReviser(model, rows, generation, request.checker._scorer, count))
-        completions = DecodingLoop(model, self._extractor, rows, generation, revisers, self._search).run(
-            self.batch_size
-        )
+            revisers.append(verifier := VerifyReviser(model, rows, generation, request.checker.scorer, count))
+        completions = DecodingLoop(model, self.extractor, rows, generation, revisers, self._search).run(self.batch_size)
         claims = verifier.claims(completions) if request.checker else []
-        if (other := request.scoring_extractor) and other is not self._extractor:
+        if (other := request.scoring_extractor) and other is not self.extractor:
             tagged = expand_copies(model.vocabulary, other, rows, [completion.actions for completion in completions])
             completions = [replace(ours, summary=new.summary) for ours, new in zip(completions, tagged, strict=True)]
         for completion, found in zip(completions, claims, strict=False):
@@ -234,7 +232,7 @@ class Summarizer:
         pairs = []
         for row, constraints in zip(rows, asked, strict=True):
             try:
-                pairs.append(with_requested(self._model, row, constraints))
+                pairs.append(with_requested(self.model, row, constraints))
             except ErosError as error:
                 if request.on_error is None:
                     raise
@@ -242,16 +240,16 @@ class Summarizer:
         return [row for row, _ in pairs], [constraints for _, constraints in pairs]
 
     def _provenance(self, completion: Completion) -> Provenance:
-        example, source, extractor = completion.row.example, completion.row.source, self._extractor
+        example, source, extractor = completion.row.example, completion.row.source, self.extractor
         candidates = [candidate.entity for candidate in source.candidates]
-        copies = self._model.vocabulary.render(completion.actions, source.names)[1]
+        copies = self.model.vocabulary.render(completion.actions, source.names)[1]
         names = [replace(candidates[copy.slot], start=copy.start, end=copy.end) for copy in copies]
         is_policy = has_privacy_labels(extractor)
         return Provenance(
             example.id,
             example.document,
             source.read,
-            picked=self._model.settings.picker is not None or len(source.read) > 1,
+            picked=self.model.settings.picker is not None or len(source.read) > 1,
             relevance=list(zip(candidates, completion.relevance, strict=False)),
             privacy_entities=cached_entities(extractor.with_pronouns(), [example.document])[0] if is_policy else [],
             copies=trace(completion.summary, names, example.document, copies, source.candidates),

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Self
 from eros.data.alignment import Candidate
 from eros.data.preparation import Prepared
 from eros.data.vocabulary import Copy, Vocabulary
-from eros.extraction.entity import Entity, Extractor
-from eros.extraction.matching import locate, whole_value
-from eros.extraction.sentences import Span
-from eros.extraction.statements import asserted_entities
-from eros.rewards.checks.claims import Claim, overall
-from eros.rewards.checks.finding import Finding
+from eros_extraction.entity import Entity, Extractor
+from eros_extraction.sentences import Span
+from eros_extraction.statements import asserted_entities
+from eros_extraction.support import locate, whole_value
+from eros_rewards.checks.finding import Finding
+from eros_rewards.claims.scorer import Claim, overall
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ class Summary(str):
     """Whether faithful decoding left no unsupported entity; it says nothing of the claims. None if not asked for."""
     claims: list[Claim] | None = None
     """None unless it was verified or checked."""
-    _provenance: Provenance | None = None
+    provenance: Provenance | None = None
     _render: ClassVar[Any] = None
     """Set by `eros.notebook`, so that generation need not know of reports."""
 
@@ -85,7 +85,7 @@ class Summary(str):
         return fields | ({"unmet": self.unmet} if self.unmet else {})
 
     def _repr_html_(self) -> str | None:
-        return type(self)._render(self) if self._provenance and type(self)._render else None
+        return type(self)._render(self) if self.provenance and type(self)._render else None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,10 @@ from eros.generation.faithful import is_as_whole
 from eros.generation.loop import Reviser
 from eros.generation.summary import Completion
 from eros.model.spancopy import SpanCopyModel
-from eros.rewards.checks.claims import (
+from eros_rewards.checks.entities import UNSUPPORTED
+from eros_rewards.checks.finding import Check
+from eros_rewards.checks.length import LengthCheck
+from eros_rewards.claims.scorer import (
     FAILED_CLAIM,
     UNVERIFIED,
     Claim,
@@ -21,10 +24,7 @@ from eros.rewards.checks.claims import (
     failing_spans,
     overall,
 )
-from eros.rewards.checks.entities import UNSUPPORTED
-from eros.rewards.checks.finding import Check
-from eros.rewards.checks.length import LengthCheck
-from eros.rewards.rouge import tokens
+from eros_rewards.rouge import tokens
 
 DEFAULT_CANDIDATES = 8
 MIN_SHARE_OF_WORDS = 0.4

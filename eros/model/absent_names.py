@@ -9,7 +9,7 @@ from torch import Tensor
 
 from eros.data.batches import SourceBatch
 from eros.data.vocabulary import Vocabulary
-from eros.extraction.words import words
+from eros_extraction.words import words
 
 _NAME_START = regex.compile(r"[\p{Lu}\p{Nd}\p{Sc}]")
 

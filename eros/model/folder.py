@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from eros.extraction.eepd import storage as eepd
-from eros.extraction.errors import ErosError
 from eros.model.settings import PICKER_FILE, SETTINGS_FILE
 from eros.model.stored_extractor import stored_subfolders
-from eros.rewards.checks import entailment
+from eros_extraction.eepd import storage as eepd
+from eros_extraction.errors import ErosError
+from eros_rewards.claims import entailment
 
 HEAD_FILE = "copy_head.safetensors"
 ADAPTER_FILE = "adapter_model.safetensors"

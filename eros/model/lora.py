@@ -8,9 +8,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from eros.extraction.errors import ErosError, first_line
 from eros.model.folder import UNMERGED_FILE
 from eros.model.spancopy import SpanCopyModel
+from eros_extraction.errors import ErosError, first_line
 
 _EMBEDDINGS = {"lm_head", "shared", "embed_tokens"}
 

@@ -10,11 +10,11 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from eros.data.expected_rouge import BUCKETS
-from eros.data.picking import FEATURES, Picker
-from eros.extraction.errors import ErosError
-from eros.extraction.loading import DEFAULT_EXTRACTOR, parse_spec
-from eros.extraction.versioned import read_versioned, write_versioned
+from eros.data.picker import FEATURES, Picker
 from eros.model.heads.copy import COPY_HEADS
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import DEFAULT_EXTRACTOR, parse_spec
+from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 6
 """2 adds the picker; 3 its `legacy_splitting`, and term lists and functions as extractors; 4 the `guard`;

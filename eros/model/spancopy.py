@@ -15,13 +15,13 @@ from transformers import Cache, GenerationConfig
 
 from eros.data.batches import PAD, SourceBatch, padded
 from eros.data.windows import Reading
-from eros.extraction.errors import ErosError
 from eros.model.backbones.base import Backbone
 from eros.model.heads.copy import COPY_HEADS, IMPOSSIBLE, Choices, CopyHead, entity_vectors
 from eros.model.memory import Memory
 from eros.model.settings import Settings
 from eros.model.spellings import attached_after, marginal_log_probs, spelled_out, unpadded, written_from
 from eros.terminal import log
+from eros_extraction.errors import ErosError
 
 LOGITS_AT_ONCE = 2**25
 """In fp32, each of the half-dozen tensors of this size that the head makes is 134 MB."""

@@ -13,9 +13,9 @@ from functools import partial
 from pathlib import Path
 
 from eros.data.entity_cache import cache_folder
-from eros.extraction.errors import ErosError
-from eros.extraction.loading import Part, parse_spec, spec_of
 from eros.model.settings import SETTINGS_FILE
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import Part, parse_spec, spec_of
 
 Writers = dict[str, tuple[str, Callable[[Path], object]]]
 """For each subfolder, where its content comes from, and how to write it."""

@@ -18,7 +18,7 @@ def comparison_page(systems: Sequence[System], comparison: Comparison) -> str:
         first = systems[0].rows[at]
         summaries = {system.name: system.rows[at].summary for system in systems}
         # What one model read and found relevant says nothing of the others.
-        own = first.summary._provenance if len(systems) == 1 else None
+        own = first.summary.provenance if len(systems) == 1 else None
         provenance = own or Provenance(first.example.id, first.example.document)
         documents.append(document_view(number, provenance, summaries, first.example.summary))
     return render(

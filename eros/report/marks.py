@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from eros.generation.summary import Summary, TracedEntity
-from eros.rewards.checks.claims import SUPPORTED, UNSUPPORTED, UNVERIFIED, Claim, Evidence
-from eros.rewards.checks.faults import differing_words
+from eros_rewards.claims.faults import differing_words
+from eros_rewards.claims.scorer import SUPPORTED, UNSUPPORTED, UNVERIFIED, Claim, Evidence
 
 SIGNS = {"copied": "=", "supported": "✓", "unsupported": "✗"}
 VERDICT_SIGNS = {"supported": "✓", "unsupported": "✗", "unverified": "?"}
@@ -18,7 +18,7 @@ HUES = (205, 40, 135, 285, 175, 325, 75, 245, 20, 105)
 
 def marked_entities(summary: Summary) -> list[TracedEntity]:
     """Its entities, and the copies that its tagger missed."""
-    copies = summary._provenance.copies if summary._provenance else []
+    copies = summary.provenance.copies if summary.provenance else []
     return summary.entities + [c for c in copies if all(e.end <= c.start or c.end <= e.start for e in summary.entities)]
 
 

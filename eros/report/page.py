@@ -10,9 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from eros.data.files import replacing
-from eros.extraction.privacy import QUESTIONS
 from eros.report.marks import HUES, PROBLEMS, SIGNS, VERDICT_SIGNS, claim_count, colors
 from eros.report.views import DocumentView
+from eros_extraction.privacy import QUESTIONS
 
 _TEMPLATES = Environment(
     loader=PackageLoader("eros.report"),

@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from eros.extraction.entity import Entity
-from eros.extraction.matching import distinct
-from eros.extraction.privacy import QUESTIONS
-from eros.extraction.sentences import sentence_spans
+from eros_extraction.entity import Entity
+from eros_extraction.privacy import QUESTIONS
+from eros_extraction.sentences import sentence_spans
+from eros_extraction.support import distinct
 
 
 @dataclass(frozen=True)

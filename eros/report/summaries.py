@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from eros.extraction.errors import ErosError
 from eros.generation.summary import Summary
 from eros.report.page import in_frame, render, write_page
 from eros.report.views import document_view
-from eros.rewards.checks.claims import worst_first
+from eros_extraction.errors import ErosError
+from eros_rewards.claims.scorer import worst_first
 
 
 class Report:
@@ -22,9 +22,9 @@ class Report:
     def __init__(self, summaries: Summary | Iterable[Summary]) -> None:
         documents = []
         for number, summary in enumerate([summaries] if isinstance(summaries, str) else summaries):
-            if not isinstance(summary, Summary) or summary._provenance is None:
+            if not isinstance(summary, Summary) or summary.provenance is None:
                 raise ErosError(f"summaries[{number}] has no source. Pass what a Summarizer returned, unchanged.")
-            documents.append(document_view(number, summary._provenance, {"Summary": summary}))
+            documents.append(document_view(number, summary.provenance, {"Summary": summary}))
         if all(document.summaries[0].summary.claims is not None for document in documents):
             documents = [documents[at] for at in worst_first([d.summaries[0].summary.claims or [] for d in documents])]
         self.html = render("summaries.html", documents)

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from eros.extraction.entity import Entity
-from eros.extraction.matching import distinct
 from eros.generation.summary import Provenance, Summary
-from eros.generation.topics.search import TopicSummary
 from eros.report.marks import Mark, failures_first, marked_claim, marked_entities, marked_quote, nested, status
 from eros.report.practices import practices
-from eros.rewards.checks.claims import Claim
+from eros.topics.search import TopicSummary
+from eros_extraction.entity import Entity
+from eros_extraction.support import distinct
+from eros_rewards.claims.scorer import Claim
 
 
 @dataclass(frozen=True)

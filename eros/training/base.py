@@ -23,10 +23,8 @@ from transformers.integrations import WandbCallback
 
 from eros import distributed
 from eros.evaluation.metrics import Scores
-from eros.extraction.errors import ErosError, first_line
-from eros.extraction.pretrained import set_kernels
 from eros.model.folder import CARD_FILE, CONFIG_FILE, RUN_FILES, VALUE_HEAD_FILE, refuse_foreign
-from eros.stopping import Signals
+from eros.signals import Signals
 from eros.training import checkpoints, hub, records
 from eros.training.callbacks import KeepBest, MetricsFile, Progress, best_metric_name, validations
 from eros.training.config import RunConfig
@@ -38,6 +36,8 @@ from eros.training.precision import settled
 from eros.training.run_folder import check_output_dir
 from eros.training.strict import StrictTrainer, refuse_arguments
 from eros.training.wandb_model import WandbFolderCallback
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.pretrained import set_kernels
 
 ComputeMetrics = Callable[[EvalPrediction], Mapping[str, float]]
 

@@ -8,10 +8,10 @@ from typing import Any
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from eros.data.tables import json_line
-from eros.extraction.errors import ErosError
 from eros.model.folder import METRICS_FILE
 from eros.terminal import log, progress_bar
 from eros.training.config import RunConfig
+from eros_extraction.errors import ErosError
 
 FEW_ROWS = 50
 

@@ -12,11 +12,11 @@ import torch
 from transformers import TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
-from eros.extraction.errors import ErosError, first_line
-from eros.extraction.versioned import read_versioned, write_versioned
 from eros.model.folder import PARTIAL, checkpoint_step, own_checkpoints, refuse_foreign, remove
-from eros.model.saving import folder_moved
+from eros.model.writer import folder_moved
 from eros.terminal import log
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.versioned import read_versioned, write_versioned
 
 STATE_FILE = "run_state.json"
 FORMAT_VERSION = 1

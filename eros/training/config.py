@@ -10,9 +10,9 @@ from accelerate.utils import parse_flag_from_env
 from transformers import Seq2SeqTrainingArguments
 
 from eros.data.columns import Columns
-from eros.extraction.errors import ErosError, first_line
 from eros.limits import at_least, between, positive
 from eros.training.launcher import take_over
+from eros_extraction.errors import ErosError, first_line
 
 INHERITED = (
     "max_steps num_train_epochs per_device_train_batch_size per_device_eval_batch_size "

@@ -7,9 +7,9 @@ from pathlib import Path
 from huggingface_hub import HfApi
 from huggingface_hub.errors import HTTPError
 
-from eros.extraction.errors import ErosError, first_line
 from eros.model.folder import CARD_FILE, CONFIG_FILE, METRICS_FILE, MODEL_PATTERNS, RESULTS_FILE, SETTINGS_FILES
 from eros.terminal import log
+from eros_extraction.errors import ErosError, first_line
 
 _TOKENIZER = ("tokenizer*", "vocab.*", "merges.txt", "*.model", "special_tokens_map.json", "added_tokens.json")
 _MODEL = (*MODEL_PATTERNS, *_TOKENIZER, "base/*", "extractor/*", "extractor-*/*")

@@ -10,9 +10,9 @@ from transformers.integrations import get_reporting_integration_callbacks
 from trl import ModelConfig, get_peft_config
 
 from eros.data.tables import Table, read_dataset, read_table, table_of
-from eros.extraction.errors import ErosError, first_line
 from eros.terminal import log
 from eros.training.config import RunConfig
+from eros_extraction.errors import ErosError, first_line
 
 Rows = Iterable[Mapping[str, Any]]
 

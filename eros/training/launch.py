@@ -11,13 +11,13 @@ import psutil
 import torch
 
 from eros import distributed
-from eros.extraction.errors import ErosError
 from eros.matmul import choose_matmul_backend
 from eros.process import as_command, quiet_libraries
 from eros.training.config import RunConfig
-from eros.training.parsing import parse_config
+from eros.training.parser import parse_config
 from eros.training.precision import leave_open
 from eros.training.run_folder import plan_start
+from eros_extraction.errors import ErosError
 
 
 def launch(

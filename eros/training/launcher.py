@@ -4,7 +4,7 @@ import os
 from importlib.util import find_spec
 
 from eros import distributed
-from eros.extraction.errors import ErosError
+from eros_extraction.errors import ErosError
 
 _SHARDING = {"ACCELERATE_USE_FSDP": "fsdp", "ACCELERATE_USE_DEEPSPEED": "deepspeed"}
 _TAKEN_OVER = "EROS_SHARDING"

@@ -7,9 +7,9 @@ from typing import Any
 from torch import nn
 from torch.optim import Optimizer
 
-from eros.extraction.errors import ErosError
 from eros.terminal import log
 from eros.training.config import RunConfig
+from eros_extraction.errors import ErosError
 
 
 def parameter_groups(model: nn.Module, decayed: Collection[str], args: RunConfig, lr: float) -> list[dict[str, Any]]:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from transformers import PreTrainedConfig
 
-from eros.extraction.pretrained import fastest_dtype
 from eros.terminal import log
 from eros.training.records import stored_option
+from eros_extraction.pretrained import fastest_dtype
 
 MIN_WIDTH = 768
 """The width of bart-base and flan-t5-base. Narrower models have not been timed in bf16."""

@@ -14,11 +14,11 @@ from huggingface_hub.utils import validate_repo_id
 
 from eros.data.files import replacing
 from eros.data.tables import json_line
-from eros.extraction.pretrained import means_a_folder
 from eros.model.folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, SAMPLES_FILE
 from eros.training.config import RunConfig
-from eros.training.parsing import read_options
+from eros.training.parser import read_options
 from eros.version import __version__
+from eros_extraction.pretrained import means_a_folder
 
 _ONE_LAUNCH_ONLY = (
     "resume_from_checkpoint",

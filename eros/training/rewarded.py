@@ -16,14 +16,14 @@ from eros.data.preparation import Prepared
 from eros.data.prepared_dataset import PreparedDataset
 from eros.data.tables import json_line
 from eros.evaluation.metrics import Scores, mean
-from eros.evaluation.scoring import reward_inputs
+from eros.evaluation.row_scores import reward_inputs
 from eros.generation.sampler import sample_rollouts
 from eros.generation.summary import Completion, expand_copies
-from eros.rewards.credit import Credited
-from eros.rewards.plugin import RewardSpec, load_rewards
-from eros.rewards.scoring import score
 from eros.training.dry_run import TRIAL_SAMPLES, Forecast
 from eros.training.summarizer import Model, Sample, SummarizerTrainer
+from eros_rewards.credit import Credited
+from eros_rewards.plugin import RewardSpec, load_rewards
+from eros_rewards.scores import score
 
 
 class RewardedTrainer(SummarizerTrainer):

@@ -9,7 +9,6 @@ from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_N
 
 from eros import distributed
 from eros.data.files import check_writable
-from eros.extraction.errors import ErosError
 from eros.model.folder import (
     CONFIG_FILE,
     METRICS_FILE,
@@ -25,6 +24,7 @@ from eros.model.folder import (
 )
 from eros.training.checkpoints import oldest_first, recover
 from eros.training.config import RunConfig
+from eros_extraction.errors import ErosError
 
 _LOCK_FILE = ".eros-lock"
 

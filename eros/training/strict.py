@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from transformers import Trainer
 
-from eros.extraction.errors import ErosError
+from eros_extraction.errors import ErosError
 
 _DATA = "Pass other rows as train_dataset or eval_dataset; eros orders them itself, so that a run resumes exactly."
 _EVALUATION = "Use evaluate, predict or compute_metrics."

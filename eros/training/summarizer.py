@@ -25,15 +25,14 @@ from eros.data.tables import Table, table_of
 from eros.data.tagger_fit import ROWS_LOOKED_AT, warn_if_tagger_unfit
 from eros.data.tagging_ahead import TaggingAhead
 from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores, aggregate
-from eros.evaluation.scoring import score_examples
-from eros.extraction.errors import ErosError
+from eros.evaluation.row_scores import score_examples
 from eros.generation.loop import DecodingLoop, in_groups
 from eros.generation.options import Decoding
 from eros.generation.summary import Completion, Summary
-from eros.model.loading import load_model, load_weights, set_extractor, set_reading, wrap
+from eros.model.loader import load_model, load_weights, set_extractor, set_reading, wrap
 from eros.model.lora import add_adapter, has_adapter, merge_adapter
-from eros.model.saving import needs_eros, save_model, subfolders
 from eros.model.spancopy import SpanCopyModel
+from eros.model.writer import needs_eros, save_model, subfolders
 from eros.terminal import log
 from eros.training import cards, records
 from eros.training.dry_run import Forecast
@@ -41,6 +40,7 @@ from eros.training.inputs import Rows, lora_config
 from eros.training.strict import refuse_arguments
 from eros.training.summarizer_config import SummarizerConfig
 from eros.training.trainer import LoopTrainer
+from eros_extraction.errors import ErosError
 
 Model: TypeAlias = str | Path | PreTrainedModel | SpanCopyModel
 

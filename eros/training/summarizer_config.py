@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from eros.data.columns import Columns
-from eros.extraction.loading import DEFAULT_EXTRACTOR, SPEC_FORMS
 from eros.limits import at_least
 from eros.training.config import RunConfig, option
+from eros_extraction.loader import DEFAULT_EXTRACTOR, SPEC_FORMS
 
 
 @dataclass

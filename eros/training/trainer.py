@@ -19,10 +19,8 @@ from transformers.trainer_utils import TrainOutput
 
 from eros import distributed
 from eros.evaluation.metrics import Scores, means
-from eros.extraction.errors import ErosError
 from eros.model.folder import refuse_foreign
-from eros.rewards.scoring import RewardError
-from eros.stopping import Stopped
+from eros.signals import Stopped
 from eros.terminal import log
 from eros.training import checkpoints, hub, records
 from eros.training.base import BaseTrainer
@@ -33,6 +31,8 @@ from eros.training.launcher import sharding
 from eros.training.optimizer import complete_optimizer
 from eros.training.run_folder import claim_output_dir, locked, plan_start
 from eros.training.strict import refuse_arguments
+from eros_extraction.errors import ErosError
+from eros_rewards.scores import RewardError
 
 
 def derived_seed(*numbers: int) -> int:

@@ -1,4 +1,4 @@
-# The adapter of the default checker. rewards/checks/shipped/README.md says how its rows are made and how it is packed.
+# The adapter of the default checker. rewards/eros_rewards/claims/shipped/README.md says how its rows are made and how it is packed.
 model_name_or_path: MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli
 output_dir: runs/checker-shipped
 sentence_encoder: sentence-transformers/all-MiniLM-L6-v2

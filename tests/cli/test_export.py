@@ -10,7 +10,7 @@ import tiny
 from huggingface_hub import metadata_load
 
 from eros import Summarizer
-from eros.model.loading import load_model
+from eros.model.loader import load_model
 
 DOCUMENTS = [row["document"] for row in tiny.pairs(3)]
 RUN_CARDS = """

@@ -5,7 +5,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 import tiny
 
-from eros.data import fetching
+from eros.data import downloads
 
 # As `git hash-object` gives them.
 FILES = {
@@ -16,7 +16,7 @@ FILES = {
 
 @pytest.fixture
 def fetch(eros, tmp_path, monkeypatch):
-    monkeypatch.setattr(fetching, "FILES", FILES)
+    monkeypatch.setattr(downloads, "FILES", FILES)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (tmp_path / "a").mkdir()
     (tmp_path / "a/train.csv").write_bytes(b"hello\n")

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from eros.data.alignment import align_source, align_target
 from eros.data.windows import Reading
-from eros.extraction.loading import load_extractor
-from eros.model.loading import load_model
+from eros.model.loader import load_model
+from eros_extraction.loader import load_extractor
 
 DOCUMENT = "Acme pays Borealis Labs, then Cobalt pays Acme."
 

@@ -1,7 +1,7 @@
 import pytest
 
 from eros.data.entity_cache import cache_path, cached_entities
-from eros.extraction.loading import load_extractor
+from eros_extraction.loader import load_extractor
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from eros.data.columns import Columns
 from eros.data.labeled import labeled_texts
 from eros.data.tables import table_of
 from eros.evaluation.spans import best_threshold, span_scores
-from eros.extraction.entity import Entity
+from eros_extraction.entity import Entity
 
 TEXT = "We keep  your email"
 EXPECTED = [Entity("We", "who", 0, 2), Entity("your email", "data", 9, 19)]

@@ -11,8 +11,8 @@ from eros.data.examples import Examples
 from eros.data.preparation import Labeling, label, prepare
 from eros.data.prepared_dataset import prepare_dataset
 from eros.data.tables import read_table, table_of, write_table
-from eros.extraction.loading import load_extractor
-from eros.model.loading import load_model
+from eros.model.loader import load_model
+from eros_extraction.loader import load_extractor
 
 
 @pytest.fixture(autouse=True)

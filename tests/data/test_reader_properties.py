@@ -11,8 +11,8 @@ from benchmarks import fuzz
 from eros import ErosError, SFTConfig
 from eros.data import alignment
 from eros.data.entity_cache import cache_path, cached_entities
-from eros.extraction.loading import load_extractor
-from eros.training.parsing import parse_config
+from eros.training.parser import parse_config
+from eros_extraction.loader import load_extractor
 
 WORDS = st.lists(st.text("ab&<>é€\"'", min_size=1), min_size=1, max_size=8)
 WRAPPERS = ["<p>{}", "<li>{}", "<div>{}</div>", "<td>{}</td> ", "<b>{} ", "<h2>{}</h2>", "<pre>{}</pre>", "{}<br>"]

@@ -3,8 +3,8 @@ import tiny
 import torch
 
 from eros.data.repair import repair
-from eros.extraction.entity import Entity
-from eros.extraction.loading import DEFAULT_EXTRACTOR
+from eros_extraction.entity import Entity
+from eros_extraction.loader import DEFAULT_EXTRACTOR
 
 SOURCE = "Mr Okafor said that the club, Halcyon, would stay in Leeds. Police met Jane Moss, and Ben."
 

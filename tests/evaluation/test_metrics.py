@@ -1,7 +1,7 @@
 import pytest
 
 from eros.evaluation.metrics import aggregate, score_row
-from eros.extraction.loading import load_extractor
+from eros_extraction.loader import load_extractor
 
 
 @pytest.fixture

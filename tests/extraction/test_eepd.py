@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
 
-from eros.extraction.eepd.losses import binary_loss, class_weights, contrastive_loss, label_loss
-from eros.extraction.eepd.model import Settings, SpanHead
-from eros.extraction.eepd.sentences import SentenceReader, words_by_sentence
+from eros_extraction.eepd.losses import binary_loss, class_weights, contrastive_loss, label_loss
+from eros_extraction.eepd.model import Settings, SpanHead
+from eros_extraction.eepd.sentences import SentenceReader, words_by_sentence
 
 
 def test_the_label_and_binary_losses_by_hand():

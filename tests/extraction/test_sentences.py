@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eros.extraction.sentences import has_final_stop, sentence_spans, split_sentences
+from eros_extraction.sentences import has_final_stop, sentence_spans, split_sentences
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from eros.extraction.loading import load_extractor
-from eros.extraction.speakers import with_speakers
+from eros_extraction.loader import load_extractor
+from eros_extraction.speakers import with_speakers
 
 
 def speakers(text):

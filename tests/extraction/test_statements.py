@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eros.extraction.entity import Entity
-from eros.extraction.matching import whole_value
-from eros.extraction.statements import asserted_entities, asserted_text, statements
+from eros_extraction.entity import Entity
+from eros_extraction.statements import asserted_entities, asserted_text, statements
+from eros_extraction.support import whole_value
 
 
 @pytest.mark.parametrize(

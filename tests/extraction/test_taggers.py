@@ -4,8 +4,8 @@ import torch
 from transformers import BertConfig, BertForTokenClassification, BertModel, BertTokenizer
 
 from eros import ErosError
-from eros.extraction.entity import MARGIN_CHARS, PIECE_CHARS
-from eros.extraction.loading import load_extractor
+from eros_extraction.entity import MARGIN_CHARS, PIECE_CHARS
+from eros_extraction.loader import load_extractor
 
 
 def spans(extractor, text):

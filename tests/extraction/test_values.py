@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eros import Entity, supports
-from eros.extraction.matching import locate, whole_value
+from eros_extraction.support import locate, whole_value
 
 
 def entity(text, label="X"):

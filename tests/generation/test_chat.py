@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from eros import ErosError, Summarizer
 from eros.data.chat import DEFAULT_PROMPT
-from eros.model.loading import load_model, set_extractor, set_reading
+from eros.model.loader import load_model, set_extractor, set_reading
 
 DOCUMENTS = [row["document"] + " every day." * at for at, row in enumerate(tiny.pairs(4))]
 FAMILIES = {
@@ -32,7 +32,7 @@ def request(folder, message):
 def test_a_padded_batch_gives_what_transformers_writes_for_each_document_alone(tmp_path, extractor, family, beams):
     folder = tiny.save_chat_model(tmp_path, family, **FAMILIES[family])
     summarizer = Summarizer.from_pretrained(folder, extractor=extractor)
-    plain, words, expected = AutoModelForCausalLM.from_pretrained(folder), summarizer._model.vocabulary, []
+    plain, words, expected = AutoModelForCausalLM.from_pretrained(folder), summarizer.model.vocabulary, []
     for document in DOCUMENTS:
         inputs = request(folder, DEFAULT_PROMPT.format(document=document))
         written = plain.generate(**inputs, do_sample=False, num_beams=beams, max_new_tokens=4)
@@ -53,7 +53,7 @@ def test_a_summary_ends_with_its_turn_alone_or_in_a_batch(trained_chat):
     [("be brief.", "be brief.\n\nAcme says it."), ('as {"a": 1}: {document} now', 'as {"a": 1}: Acme says it. now')],
 )
 def test_the_prompt_goes_around_the_document_in_the_chat_template(chat, extractor, prompt, message):
-    model = Summarizer.from_pretrained(chat, extractor=extractor, prompt=prompt)._model
+    model = Summarizer.from_pretrained(chat, extractor=extractor, prompt=prompt).model
     [row] = tiny.prepared(model, [{"document": " Acme says it.\n"}])
     assert row.source.ids.tolist() + model.opening == request(chat, message).input_ids[0].tolist()
 

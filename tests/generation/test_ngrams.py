@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from eros import Summarizer
-from eros.extraction.loading import load_extractor
 from eros.generation.processors.ngrams import NoRepeatNGramOutsideNamesLogitsProcessor
-from eros.model.loading import load_model
+from eros.model.loader import load_model
+from eros_extraction.loader import load_extractor
 
 DOCUMENT = "#Person1#: we send your email to the Bank of Zyx.\n#Person2#: and metoprolol to Zoë Qux. Qux pays."
 TALK = {"document": DOCUMENT, "summary": "#Person1# sends #Person2# email. #Person2# shares with #Person1#."}

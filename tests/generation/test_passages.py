@@ -27,7 +27,7 @@ LONG = " ".join([EARLY] * 12 + [LATE] * 3)
 
 def read(model, text=LONG, **options):
     summary = Summarizer.from_pretrained(model, **options)(text, max_target_length=4)
-    return " ".join(text[start:end] for start, end in summary._provenance.read)
+    return " ".join(text[start:end] for start, end in summary.provenance.read)
 
 
 def test_only_an_untrained_model_reads_passages_unasked_and_says_so(bart, trained, extractor, caplog):

@@ -5,9 +5,9 @@ import pytest
 import tiny
 
 from eros import Summarizer
-from eros.data.picking import FEATURES, Picker, sentences
-from eros.extraction.loading import load_extractor
-from eros.rewards.checks.repetition import RepeatedSentenceCheck
+from eros.data.picker import FEATURES, Picker, sentences
+from eros_extraction.loader import load_extractor
+from eros_rewards.checks.repetition import RepeatedSentenceCheck
 
 FIRST, SECOND = "Acme collects your email every day.", "Cobalt sends it to Dunmore."
 

@@ -5,8 +5,8 @@ import tiny
 import torch
 
 from eros import ErosError, Summarizer, supports
-from eros.extraction.entity import Entity
-from eros.extraction.loading import load_extractor
+from eros_extraction.entity import Entity
+from eros_extraction.loader import load_extractor
 
 ROWS = tiny.pairs()
 DOCUMENTS = [row["document"] + " it also names Zorblax and the quiet office." for row in ROWS]

@@ -4,7 +4,7 @@ import pytest
 import tiny
 
 from eros import ErosError, Summarizer
-from eros.extraction.loading import load_extractor
+from eros_extraction.loader import load_extractor
 
 DOCUMENT = "this policy says that Acme collects your email and sends it to Cobalt every day."
 TRUE, FALSE = "Acme collects your email.", "Acme deletes old photos."

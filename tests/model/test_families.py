@@ -9,7 +9,7 @@ from eros import ErosError, Summarizer
 from eros.data.batches import PAD
 from eros.data.vocabulary import Vocabulary
 from eros.generation.processors.blanks import NoRepeatBlankLogitsProcessor
-from eros.model.loading import load_model
+from eros.model.loader import load_model
 
 WORDS = tiny.tokenizer("t5")
 IDS = {"vocab_size": len(WORDS), "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2, "decoder_start_token_id": 2}

@@ -5,7 +5,7 @@ import tiny
 from transformers import AutoModelForSeq2SeqLM, AutoModelForTokenClassification, PreTrainedModel
 
 from eros import ExtractorConfig, ExtractorTrainer, Summarizer
-from eros.extraction.loading import load_extractor
+from eros_extraction.loader import load_extractor
 
 
 @pytest.fixture

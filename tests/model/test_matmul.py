@@ -3,7 +3,7 @@ import tiny
 import torch
 
 from eros import Summarizer, matmul
-from eros.extraction.loading import load_extractor
+from eros_extraction.loader import load_extractor
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_attention_by_plain_products_gives_what_the_fused_kernel_does(bart, extr
         return [log_probs, *gradients], texts
 
     fused, fused_texts = results()
-    monkeypatch.setattr("eros.model.backbones.packing.uses_onednn", lambda: True)
+    monkeypatch.setattr("eros.model.backbones.segments.uses_onednn", lambda: True)
     plain, plain_texts = results()
     torch.testing.assert_close(plain, fused, atol=1e-4, rtol=1e-4)
     assert plain_texts == fused_texts

@@ -12,10 +12,10 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoModelForSeq2SeqLM, RobertaConfig
 
 from eros import ErosError
-from eros.extraction import pretrained
-from eros.model.loading import load_model
+from eros.model.loader import load_model
 from eros.model.lora import has_adapter, merge_adapter
 from eros.model.settings import Settings
+from eros_extraction import pretrained
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

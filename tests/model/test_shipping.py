@@ -12,7 +12,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from eros import ErosError, Summarizer
-from eros.model.loading import load_model
+from eros.model.loader import load_model
 
 DOCUMENTS = [row["document"] for row in tiny.pairs(3)]
 LOAD = """

@@ -9,7 +9,7 @@ from eros.model import spancopy
 from eros.model.backbones import seq2seq
 from eros.model.backbones.encoder import StateCache, encode_rows, encode_together
 from eros.model.heads.copy import entity_vectors
-from eros.model.loading import load_model
+from eros.model.loader import load_model
 
 SHORT = {"document": "Acme collects your email.", "summary": "Acme shares email."}
 LONG = {"document": " and ".join(tiny.NAMES * 4), "summary": "Halcyon shares photos with Gannet and with Fathom."}

@@ -9,7 +9,7 @@ from eros.data.vocabulary import space_after
 from eros.generation.options import Decoding
 from eros.generation.sampler import sample_rollouts
 from eros.generation.search import generate
-from eros.model.loading import load_model
+from eros.model.loader import load_model
 from eros.model.spellings import attached_after, spelled_out, unpadded, written_from
 
 ROW = {

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from eros import ErosError, Summarizer
 from eros.data.alignment import align_source
 from eros.data.windows import Reading
-from eros.extraction.loading import load_extractor
-from eros.model.loading import load_model, set_reading
+from eros.model.loader import load_model, set_reading
+from eros_extraction.loader import load_extractor
 
 FILLER = "this policy says that it collects your email every day. "
 

@@ -26,9 +26,9 @@ from eros import (
     SFTTrainer,
     Summarizer,
 )
-from eros.extraction.loading import load_extractor
 from eros.model.settings import Settings
-from eros.rewards.checks.entailment import load_entailment_model
+from eros_extraction.loader import load_extractor
+from eros_rewards.claims.entailment import load_entailment_model
 
 COMMON = {"per_device_train_batch_size": 3, "learning_rate": 1e-2, "logging_steps": 1, "use_cpu": True}
 COMMON |= {"max_steps": 5, "save_steps": 2, "lr_scheduler_type": "linear"}

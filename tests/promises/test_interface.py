@@ -62,8 +62,8 @@ def test_the_interface_is_what_was_promised(eros, trained, extractor, sft, ppo, 
     spans = tiny.write_jsonl(tmp_path / "b.jsonl", tiny.labeled(3))
     checker, judged = tiny.save_nli(tmp_path / "nli"), tiny.write_jsonl(tmp_path / "d.jsonl", tiny.judged(2))
     (tmp_path / "topics.yaml").write_text(json.dumps({"topics": {"a": [tiny.pairs()[0]["document"]]}}))
-    monkeypatch.setattr("eros.generation.topics.search.ENCODER", str(tiny.save_encoder(tmp_path / "encoder")))
-    monkeypatch.setattr("eros.generation.topics.search.THRESHOLD", 0)
+    monkeypatch.setattr("eros.topics.search.ENCODER", str(tiny.save_encoder(tmp_path / "encoder")))
+    monkeypatch.setattr("eros.topics.search.THRESHOLD", 0)
     commands = {
         "check": ["check", judged, "--checker", checker],
         "check --score": ["check", judged, "--checker", checker, "--score"],

@@ -15,13 +15,13 @@ from folders import rebuild
 
 from eros import ErosError
 from eros.evaluation import ratings
-from eros.extraction.eepd import storage
 from eros.model import settings
-from eros.model.loading import load_model
-from eros.rewards.checks import entailment
+from eros.model.loader import load_model
 from eros.training import checkpoints, records
 from eros.training.dpo import pairs
 from eros.training.ppo import checkpoints as ppo
+from eros_extraction.eepd import storage
+from eros_rewards.claims import entailment
 
 FIXTURES = sorted(Path(__file__).with_name("stored").glob("*.json"))
 RESPELLED = json.loads(Path(__file__).with_name("spelled_copies.json").read_text())

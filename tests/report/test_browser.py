@@ -10,13 +10,13 @@ from playwright.sync_api import sync_playwright
 
 from eros import Checker, Report, Summarizer
 from eros.data.examples import Example
-from eros.extraction.entity import Entity
 from eros.generation.summary import Provenance, Summary, trace
-from eros.generation.topics.file import read_topics
-from eros.generation.topics.quotes import quote_at
-from eros.generation.topics.search import TopicSummary
 from eros.report.page import render
 from eros.report.views import document_view
+from eros.topics.file import read_topics
+from eros.topics.quotes import quote_at
+from eros.topics.search import TopicSummary
+from eros_extraction.entity import Entity
 
 BROWSER = os.environ.get("EROS_BROWSER") or next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
@@ -61,7 +61,7 @@ def at(text, part, label="ORG"):
 
 def summary_of(text, names, document, name="a", **evidence):
     summary = Summary(text, trace(text, [at(text, *entity) for entity in names], document))
-    summary._provenance = Provenance(name, document, **evidence)
+    summary.provenance = Provenance(name, document, **evidence)
     return summary
 
 

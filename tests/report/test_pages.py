@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eros import ErosError, Report, Summarizer
-from eros.extraction.loading import load_extractor
 from eros.report.curves import HEIGHT, WIDTH, charts
 from eros.report.marks import Mark, nested
+from eros_extraction.loader import load_extractor
 
 
 def flat(tree, within=()):

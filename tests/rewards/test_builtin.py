@@ -2,10 +2,10 @@ import math
 
 import pytest
 
-from eros.extraction.loading import load_extractor
-from eros.rewards.checks.length import conciseness_score
-from eros.rewards.plugin import load_rewards
-from eros.rewards.scoring import score
+from eros_extraction.loader import load_extractor
+from eros_rewards.checks.length import conciseness_score
+from eros_rewards.plugin import load_rewards
+from eros_rewards.scores import score
 
 DOCUMENT = "this says that Acme sends your email to Cobalt and to Dunmore, but never to Fathom."
 REFERENCE = "Acme shares email with Cobalt and with Gannet."  # The document does not have Gannet.

@@ -6,9 +6,9 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from eros import DPOConfig
-from eros.extraction.loading import load_extractor
-from eros.rewards.plugin import load_rewards
-from eros.rewards.scoring import score
+from eros_extraction.loader import load_extractor
+from eros_rewards.plugin import load_rewards
+from eros_rewards.scores import score
 
 PASTED = "Acme agreed on Monday to buy the rival bakery chain Cobalt after a year of talks between the two boards."
 SOURCE = (

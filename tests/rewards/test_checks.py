@@ -1,7 +1,7 @@
 from eros import Entity
-from eros.rewards.checks.entities import ExcludedEntityCheck, RequestedEntityCheck, SupportedEntityCheck
-from eros.rewards.checks.length import LengthCheck
-from eros.rewards.checks.repetition import RepeatedNameCheck, RepeatedSentenceCheck
+from eros_rewards.checks.entities import ExcludedEntityCheck, RequestedEntityCheck, SupportedEntityCheck
+from eros_rewards.checks.length import LengthCheck
+from eros_rewards.checks.repetition import RepeatedNameCheck, RepeatedSentenceCheck
 
 SUMMARY = "Acme paid Cobalt and Cobalt. Acme paid Cobalt and Cobalt. It"
 ENTITIES = [Entity(name, "ORG", at, at + len(name)) for name, at in (("Acme", 0), ("Cobalt", 10), ("Cobalt", 21))]

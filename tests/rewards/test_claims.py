@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from transformers import AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from eros import Checker, ErosError
-from eros.rewards.checks.claims import supported_part
-from eros.rewards.checks.density import density
-from eros.rewards.checks.entailment import load_entailment_model
-from eros.rewards.checks.evidence import PASSAGE_CHARS, EvidenceIndex
+from eros_rewards.checks.density import density
+from eros_rewards.claims.entailment import load_entailment_model
+from eros_rewards.claims.evidence import PASSAGE_CHARS, EvidenceIndex
+from eros_rewards.claims.scorer import supported_part
 
 FILLER = "".join(f"Section {at} has nothing to add here. " for at in range(2000))
 SOURCE = f"Google collects your email address. {FILLER}Google sells your address to brokers for £400. {FILLER}"
@@ -65,7 +65,7 @@ def test_a_checker_with_a_name_penalty_weighs_a_lacking_name_and_still_fails_a_l
         model.settings.name_penalty = penalty
         model.save(tmp_path / "nli", model.backbone)
         checker = Checker(tmp_path / "nli")
-        checker._scorer.entails = lambda passages, claims: [0.8] * len(claims)
+        checker.scorer.entails = lambda passages, claims: [0.8] * len(claims)
         found[penalty] = [s.claims[0] for s in checker(SOURCE, ["Microsoft pays.", "Google sells it for $400."])]
     assert [name.score for name, _ in found.values()] == pytest.approx([0.2, 0.8, 4 / (4 + math.e)])
     assert [claim.verdict for claim in found[1.0]] == ["supported", "unsupported"]

@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from eros import Checker
-from eros.rewards.checks.entailment import BASE_MODEL, SHIPPED, Settings
+from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, Settings
 
 MODELS = BASE_MODEL, Settings.read(SHIPPED).sentence_encoder
 DOWNLOADED = all(isinstance(try_to_load_from_cache(name, "model.safetensors"), str) for name in MODELS)

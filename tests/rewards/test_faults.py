@@ -2,7 +2,7 @@ import pytest
 import tiny
 
 from eros import Checker
-from eros.rewards.checks.faults import differing_words
+from eros_rewards.claims.faults import differing_words
 
 SOURCE = "Google may share your email with brokers. Nothing else is said. Microsoft keeps the photos for 30 days."
 

@@ -8,8 +8,8 @@ import tiny
 from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification, AutoTokenizer
 
 from eros import Checker, ErosError
-from eros.rewards.checks import served
-from eros.rewards.checks.entailment import EntailmentModel, load_entailment_model
+from eros_rewards.claims import served
+from eros_rewards.claims.entailment import EntailmentModel, load_entailment_model
 
 SOURCE = "we collect your email. we never sell it."
 

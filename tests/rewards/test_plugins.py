@@ -7,8 +7,8 @@ import torch
 from transformers import BertConfig, BertForSequenceClassification, BertTokenizer
 
 from eros import ErosError
-from eros.rewards.plugin import load_rewards
-from eros.rewards.scoring import score
+from eros_rewards.plugin import load_rewards
+from eros_rewards.scores import score
 
 EXAMPLES = Path(__file__).parents[2] / "examples/plugins"
 PLUGIN = "def letters(prompts, completions, **kwargs):\n    return [len(text) for text in completions]\n"

@@ -4,13 +4,13 @@ import threading
 import pytest
 
 from eros import ErosError
-from eros.rewards.plugin import load_rewards
-from eros.rewards.scoring import score
+from eros_rewards.plugin import load_rewards
+from eros_rewards.scores import score
 
 
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
-    monkeypatch.setattr("eros.rewards.scoring.time.sleep", (seen := []).append)
+    monkeypatch.setattr("eros_rewards.scores.time.sleep", (seen := []).append)
     return seen
 
 

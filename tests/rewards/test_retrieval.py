@@ -5,10 +5,10 @@ import math
 import pytest
 import torch
 
-from eros.extraction.entity import Entity
-from eros.rewards.checks.calibration import Calibration
-from eros.rewards.checks.claims import ClaimScorer, Judgement
-from eros.rewards.checks.retrieval import PASSAGE_CHARS, Retriever, by_words
+from eros_extraction.entity import Entity
+from eros_rewards.claims.calibration import Calibration
+from eros_rewards.claims.retrieval import PASSAGE_CHARS, Retriever, by_words
+from eros_rewards.claims.scorer import ClaimScorer, Judgement
 
 FILLER = "".join(f"Section {at} has nothing to add here.\n" for at in range(80))
 MEANINGS = [("erase", "deleted"), ("sell", "sold")]

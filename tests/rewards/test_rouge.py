@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
-from eros.rewards.rouge import rouge
+from eros_rewards.rouge import rouge
 
 WORDS = st.sampled_from(["we", "Collected", "collecting", "data", "U.S.", "don't", "a_b", "3.5", "e-mail", "!", "\n"])
 TEXTS = st.lists(WORDS, max_size=12).map(" ".join)

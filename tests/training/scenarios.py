@@ -22,7 +22,7 @@ from eros import (
     SFTTrainer,
     distributed,
 )
-from eros.model.loading import load_model
+from eros.model.loader import load_model
 from eros.training.launcher import sharding
 
 # Nine rows, of which some take several windows and one has no entity.

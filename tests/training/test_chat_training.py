@@ -10,7 +10,7 @@ from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 from eros import DPOConfig, DPOTrainer, ErosError, PPOConfig, SFTConfig, SFTTrainer, Summarizer
-from eros.training.parsing import parse_config
+from eros.training.parser import parse_config
 from eros.training.sft.trainer import _collate
 
 

@@ -9,13 +9,13 @@ from eros import Checker, CheckerConfig, CheckerTrainer, ErosError
 from eros.data.examples import Example
 from eros.data.labeled_summaries import LabeledSummary
 from eros.evaluation.agreement import agreement
-from eros.extraction.loading import load_extractor
-from eros.rewards.checks import entailment
-from eros.rewards.checks.calibration import Calibration, Signals
-from eros.training.checker.calibrating import fit_calibration
+from eros.training.checker.calibration import fit_calibration
 from eros.training.checker.examples import claim_groups, with_corrections
 from eros.training.checker.losses import label_loss, pair_loss
 from eros.training.checker.synthetic import with_synthetic_errors
+from eros_extraction.loader import load_extractor
+from eros_rewards.claims import entailment
+from eros_rewards.claims.calibration import Calibration, Signals
 
 
 @pytest.fixture

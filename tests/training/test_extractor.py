@@ -10,10 +10,10 @@ from tiny import labeled, save_encoder
 from transformers import BertConfig, RobertaConfig, XLNetConfig
 
 from eros import ErosError, ExtractorConfig, ExtractorTrainer, Summarizer
-from eros.extraction.eepd import storage
-from eros.extraction.eepd.tagger import find
-from eros.extraction.loading import load_extractor
 from eros.training.extractor.batches import EpochSampler
+from eros_extraction.eepd import storage
+from eros_extraction.eepd.tagger import find
+from eros_extraction.loader import load_extractor
 
 
 def trainer(encoder, folder, rows=None, **options):

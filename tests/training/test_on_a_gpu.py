@@ -87,7 +87,7 @@ def both(rows):
 
 def test_summaries_and_verdicts_are_those_of_a_cpu(trained, trained_chat, extractor, tmp_path, monkeypatch):
     # A random checker's scores are near ties, which a processor with bf16 would break in another way.
-    monkeypatch.setattr("eros.rewards.checks.entailment.fastest_dtype", lambda device: torch.float32)
+    monkeypatch.setattr("eros_rewards.claims.entailment.fastest_dtype", lambda device: torch.float32)
     nli, documents = tiny.save_nli(tmp_path), [row["document"].replace("Acme", "Fathom") for row in ROWS[:3]]
 
     def written(device):

@@ -8,7 +8,7 @@ import torch
 from eros import ErosError, Summarizer
 from eros.data.batches import PAD, SourceBatch
 from eros.generation.sampler import sample_rollouts
-from eros.model.loading import load_model
+from eros.model.loader import load_model
 from eros.training.ppo.monitor import PPOMonitor
 from eros.training.ppo.trainer import shuffled_rows
 

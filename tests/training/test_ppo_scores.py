@@ -6,9 +6,9 @@ import torch
 from trl.trainer.utils import nanstd
 
 from eros import ErosError, PPOConfig, Summary
-from eros.rewards.plugin import load_rewards
 from eros.training.ppo.scores import credit, summary_scores
 from eros.training.summarizer import Sample
+from eros_rewards.plugin import load_rewards
 
 REWARDS = load_rewards(["src_p=2", "rouge_l"])
 NORMALIZED = {"num_generations": 3, "multi_objective_aggregation": "normalize_then_sum", "use_cpu": True}

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from eros import ErosError, Summarizer
-from eros.training.parsing import parse_config
+from eros.training.parser import parse_config
 
 
 @pytest.fixture(params=["sft", "ppo"])
@@ -154,7 +154,7 @@ def test_a_moved_folder_still_loads_and_its_config_reads_back(stage, tmp_path):
     trainer = stage("run", use_peft=True, max_source_length=99)
     trainer.train()
     moved = (tmp_path / "run").rename(tmp_path / "moved")
-    assert Summarizer.from_pretrained(moved)._extractor.spec == f"spacy:{moved / 'extractor'}"
+    assert Summarizer.from_pretrained(moved).extractor.spec == f"spacy:{moved / 'extractor'}"
     again = parse_config(type(trainer.args), ["--config", str(moved / "run_config.yaml")])
     assert (again.max_source_length, again.use_peft, again.learning_rate) == (99, True, trainer.args.learning_rate)
     assert "Summarizer.from_pretrained" in (moved / "README.md").read_text()

@@ -9,7 +9,7 @@ from transformers import AutoModelForSeq2SeqLM
 
 from eros import ErosError, SFTConfig, Summarizer
 from eros.data.batches import PAD
-from eros.model.loading import load_model
+from eros.model.loader import load_model
 from eros.training.sft.losses import entity_penalty, relevance_loss, sft_loss
 
 DOCUMENTS, SUMMARIES = ([row[column] for row in tiny.pairs()] for column in ("document", "summary"))

@@ -7,7 +7,7 @@ import tiny
 from eros.data import lazy_rows, shard_cache
 from eros.data.entity_cache import cache_path, cached_entities
 from eros.data.tagging_ahead import TaggingAhead
-from eros.extraction.loading import load_extractor
+from eros_extraction.loader import load_extractor
 
 
 def test_ppo_prepares_only_the_rows_that_it_takes_and_learns_the_same(ppo, tmp_path, monkeypatch, caplog):

@@ -8,9 +8,9 @@ from pathlib import Path
 from eros.data.examples import Example
 from eros.data.files import format_of
 from eros.data.tables import TABLE_FORMATS
-from eros.extraction.errors import ErosError
-from eros.extraction.text import MAX_BYTES_HELD, decode_text, too_large
 from eros.terminal import log, some
+from eros_extraction.errors import ErosError
+from eros_extraction.text import MAX_BYTES_HELD, decode_text, too_large
 
 MAX_BYTES = 20_000_000
 MAX_PDF_BYTES = 100_000_000

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from eros.data.documents.web_pages import markup_text
-from eros.extraction.errors import ErosError
+from eros_extraction.errors import ErosError
 
 _MOST_LEVELS = 200
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)

@@ -9,9 +9,9 @@ from itertools import accumulate, pairwise
 import pypdfium2
 
 from eros.data.documents.pdf_characters import page_characters
-from eros.extraction.errors import ErosError, first_line
-from eros.extraction.sentences import has_final_stop
 from eros.terminal import log, some
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.sentences import has_final_stop
 
 MAX_PAGES = 2000
 _MIN_LETTERS = 40

@@ -10,10 +10,10 @@ from torch import Tensor
 from transformers import LogitsProcessor
 
 from eros.data.batches import PAD
-from eros.extraction.matching import without_article
-from eros.extraction.values import Words
-from eros.extraction.words import STOP, scan, words
 from eros.model.spancopy import SpanCopyModel
+from eros_extraction.support import without_article
+from eros_extraction.values import Words
+from eros_extraction.words import STOP, scan, words
 
 _ACTIONS_TRIED = 128
 """Of the likeliest, at each step. A beam with nothing allowed among them is given up."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, EncoderDecoderCache
 
-from eros.model.backbones.packing import takes_boolean_mask
+from eros.model.backbones.segments import takes_boolean_mask
 from eros.model.memory import Memory
 
 

@@ -21,11 +21,11 @@ from transformers import (
 from eros.data.batches import PAD, SourceBatch
 from eros.data.chat import DEFAULT_PROMPT, DOCUMENT, ChatVocabulary, end_of_turn, render
 from eros.data.windows import MAX_SOURCE_LENGTH
-from eros.extraction.errors import ErosError, first_line
 from eros.model.backbones.base import Backbone
 from eros.model.backbones.embeddings import output_logits
 from eros.model.memory import Memory
 from eros.model.settings import Settings
+from eros_extraction.errors import ErosError, first_line
 
 _DEFAULT_TARGET_LENGTH = 256
 _TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from eros.data.batches import PAD
-from eros.model.backbones.packing import PACKED_FAMILIES, Segments, packs, takes_boolean_mask
+from eros.model.backbones.segments import PACKED_FAMILIES, Segments, packs, takes_boolean_mask
 from eros.terminal import log
 
 _TOKENS_PACKED = 2048

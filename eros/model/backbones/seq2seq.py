@@ -11,14 +11,14 @@ from transformers.activations import NewGELUActivation
 
 from eros.data.batches import PAD, SourceBatch
 from eros.data.vocabulary import Vocabulary
-from eros.extraction.errors import ErosError
 from eros.model.backbones.attention import cross_attention_cache, empty_cache
 from eros.model.backbones.base import Backbone
 from eros.model.backbones.embeddings import output_logits, sparse_lookups
 from eros.model.backbones.encoder import StateCache, encode_rows, global_attention
-from eros.model.backbones.packing import Segments, allow_packing, packs, takes_boolean_mask
+from eros.model.backbones.segments import Segments, allow_packing, packs, takes_boolean_mask
 from eros.model.memory import Memory
 from eros.model.settings import Settings
+from eros_extraction.errors import ErosError
 
 _TRUSTED_TYPES = ("bart", "t5", "pegasus")
 """Any other is compared with its own forward pass when it is loaded."""

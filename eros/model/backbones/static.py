@@ -8,11 +8,11 @@ from torch.nn.functional import pad
 from transformers import Cache, EncoderDecoderCache, StaticLayer
 
 from eros.data.batches import PAD
-from eros.extraction.errors import ErosError
 from eros.model.backbones.attention import keys_and_values
 from eros.model.backbones.base import Backbone
-from eros.model.backbones.packing import takes_boolean_mask
+from eros.model.backbones.segments import takes_boolean_mask
 from eros.model.memory import Memory
+from eros_extraction.errors import ErosError
 
 _FEWEST_TOKENS, _FEWEST_ENTITIES, _SHORTEST_NAMES = 256, 64, 32
 _BY_ENTITY = ("present", "entity_keys", "entity_inputs", "spellings", "relevance")

@@ -6,8 +6,8 @@ from typing import Any, get_type_hints
 import trl
 from transformers import TrainingArguments
 
-from eros.extraction.errors import ErosError
 from eros.training.config import RunConfig, fits
+from eros_extraction.errors import ErosError
 
 _NO_MEANING = {
     "it has no encoder": "freeze_encoder encoder_cache_gb",

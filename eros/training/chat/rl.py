@@ -11,13 +11,13 @@ from datasets import Dataset
 from eros import distributed
 from eros.data.chat import TEMPLATE_OPTIONS
 from eros.evaluation.metrics import Scores
-from eros.extraction.errors import ErosError
 from eros.generation.summary import expand_copies
 from eros.terminal import log
 from eros.training.chat.trainer import ChatTrainer
 from eros.training.ppo.scores import summary_scores
 from eros.training.ppo.trainer import PPOTrainer
 from eros.training.ppo.trajectory import sample_logs
+from eros_extraction.errors import ErosError
 
 _PLAIN_SAMPLING = {"num_beams": 1, "no_repeat_ngram_size": 0, "min_new_tokens": 0, "length_penalty": 1.0}
 """Or `generate` would take these from the settings that the model is saved with."""

@@ -12,10 +12,10 @@ from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 from eros import distributed
 from eros.data.batches import TargetBatch
 from eros.evaluation.metrics import Scores
-from eros.extraction.errors import ErosError
 from eros.training.chat.trainer import ChatTrainer
 from eros.training.sft.losses import entity_penalty, sft_loss
 from eros.training.sft.trainer import SFTTrainer
+from eros_extraction.errors import ErosError
 
 _IGNORED = -100
 

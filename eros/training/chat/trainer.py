@@ -21,10 +21,9 @@ from eros import distributed
 from eros.data.chat import ChatVocabulary
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores
-from eros.extraction.errors import ErosError, first_line
 from eros.generation.options import Decoding
 from eros.model.lora import has_adapter, merged_copy
-from eros.model.saving import save_model
+from eros.model.writer import save_model
 from eros.training import cards, records
 from eros.training.chat.options import check_options, trl_config
 from eros.training.dry_run import TRIAL_STEPS
@@ -32,6 +31,7 @@ from eros.training.engines.ddp import Engine
 from eros.training.launcher import sharding
 from eros.training.summarizer import SummarizerTrainer
 from eros.training.trainer import shuffled_rows
+from eros_extraction.errors import ErosError, first_line
 
 
 class ChatTrainer(SummarizerTrainer):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from eros.data.entity_cache import summary_entities
 from eros.data.labeled_summaries import LabeledSummary, pairs_of
-from eros.extraction.entity import Extractor
-from eros.rewards.checks.questions import questions
-from eros.rewards.checks.retrieval import Retrieve, by_words
 from eros.terminal import each, log, some
+from eros_extraction.entity import Extractor
+from eros_rewards.claims.questions import questions
+from eros_rewards.claims.retrieval import Retrieve, by_words
 
 Pair = tuple[str, str]
 """A passage and a claim."""

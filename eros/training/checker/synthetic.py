@@ -9,10 +9,10 @@ import regex
 
 from eros.data.entity_cache import cached_entities, summary_entities
 from eros.data.labeled_summaries import LabeledSummary, pairs_of
-from eros.extraction.entity import Entity, Extractor
-from eros.extraction.matching import supports
-from eros.extraction.sentences import units
-from eros.rewards.checks.questions import refers_back
+from eros_extraction.entity import Entity, Extractor
+from eros_extraction.sentences import units
+from eros_extraction.support import supports
+from eros_rewards.claims.questions import refers_back
 
 _OPPOSITES = (
     "before after, more less, rose fell, increased decreased, won lost, win lose, buy sell, bought sold, with without, "

@@ -18,17 +18,11 @@ from eros.data.labeled_summaries import LabeledSummary, labeled_summaries
 from eros.data.tables import Table, table_of
 from eros.evaluation.agreement import agreement
 from eros.evaluation.metrics import Scores
-from eros.extraction.errors import ErosError
-from eros.extraction.loading import load_extractor
-from eros.extraction.pretrained import folder_for
 from eros.model.lora import merged_for_saving, restore_merged, with_adapter
-from eros.model.saving import writing_model
-from eros.rewards.checks.calibration import Calibration, Signals
-from eros.rewards.checks.claims import ClaimScorer, Row, overall
-from eros.rewards.checks.entailment import SETTINGS_FILE, EntailmentModel, Settings, load_entailment_model
+from eros.model.writer import writing_model
 from eros.terminal import in_batches, log
 from eros.training.base import ComputeMetrics
-from eros.training.checker.calibrating import fit_calibration
+from eros.training.checker.calibration import fit_calibration
 from eros.training.checker.config import CheckerConfig
 from eros.training.checker.examples import ClaimGroup, claim_groups, with_corrections
 from eros.training.checker.losses import label_loss, pair_loss
@@ -37,6 +31,12 @@ from eros.training.inputs import Rows, lora_config
 from eros.training.ppo.policy import switch_off_dropout
 from eros.training.records import Card, stored_option
 from eros.training.supervised import SupervisedTrainer
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import load_extractor
+from eros_extraction.pretrained import folder_for
+from eros_rewards.claims.calibration import Calibration, Signals
+from eros_rewards.claims.entailment import SETTINGS_FILE, EntailmentModel, Settings, load_entailment_model
+from eros_rewards.claims.scorer import ClaimScorer, Row, overall
 
 
 class CheckerTrainer(SupervisedTrainer):

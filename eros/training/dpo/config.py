@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from eros.extraction.errors import ErosError
 from eros.limits import at_least, positive
 from eros.training.config import option
 from eros.training.dpo.losses import LOSS_TYPES
 from eros.training.summarizer_config import SummarizerConfig
+from eros_extraction.errors import ErosError
 
 
 @dataclass

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from eros.data.preparation import Prepared
-from eros.extraction.errors import ErosError, first_line
-from eros.extraction.versioned import read_versioned, write_versioned
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.versioned import read_versioned, write_versioned
 
 STATE_FILE = "dpo_pairs.json"
 FORMAT_VERSION = 2

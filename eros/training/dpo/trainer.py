@@ -19,8 +19,6 @@ from eros.data.columns import Columns
 from eros.data.examples import Examples, cell_texts
 from eros.data.preparation import Truncation
 from eros.data.tables import Table
-from eros.extraction.errors import ErosError
-from eros.rewards.plugin import RewardSpec
 from eros.terminal import in_batches, log
 from eros.training.base import ComputeMetrics
 from eros.training.dpo.config import DPOConfig
@@ -34,6 +32,8 @@ from eros.training.rewarded import RewardedTrainer
 from eros.training.summarizer import SHOWN, Model
 from eros.training.supervised import SupervisedTrainer
 from eros.training.trainer import derived_seed
+from eros_extraction.errors import ErosError
+from eros_rewards.plugin import RewardSpec
 
 _TRIAL_DOCUMENTS = 8
 

@@ -3,9 +3,9 @@
 from torch import nn
 from transformers import PreTrainedConfig, TrainingArguments
 
-from eros.extraction.errors import ErosError
 from eros.training.engines.ddp import Engine
 from eros.training.launcher import sharding
+from eros_extraction.errors import ErosError
 
 
 def create_engine(model: nn.Module, config: PreTrainedConfig, args: TrainingArguments, precision: str) -> Engine:

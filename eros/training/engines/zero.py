@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from eros import distributed
-from eros.extraction.errors import ErosError
 from eros.training.engines.ddp import Engine
+from eros_extraction.errors import ErosError
 
 
 class ZeROEngine(Engine):

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from eros.data.labeled import Labeled
-from eros.extraction.eepd.model import EEPD, NONE, SentenceBatch
-from eros.extraction.eepd.sentences import Sentence
-from eros.extraction.errors import ErosError
 from eros.terminal import each, log, some
+from eros_extraction.eepd.model import EEPD, NONE, SentenceBatch
+from eros_extraction.eepd.sentences import Sentence
+from eros_extraction.errors import ErosError
 
 _BATCHES_SORTED_TOGETHER = 6
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from eros.extraction.errors import ErosError
 from eros.limits import at_least, between, positive
 from eros.training.config import RunConfig, option
+from eros_extraction.errors import ErosError
 
 
 @dataclass

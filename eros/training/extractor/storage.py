@@ -5,14 +5,14 @@ from pathlib import Path
 from safetensors import SafetensorError
 from transformers import AutoTokenizer, set_seed
 
-from eros.extraction.eepd import storage
-from eros.extraction.eepd.model import EEPD, Settings
-from eros.extraction.errors import ErosError, first_line
-from eros.model.loading import refuse_missing_folder
+from eros.model.loader import refuse_missing_folder
 from eros.model.lora import merged_for_saving, restore_merged, with_adapter
-from eros.model.saving import writing_model
+from eros.model.writer import writing_model
 from eros.training.extractor.config import ExtractorConfig
 from eros.training.inputs import lora_config
+from eros_extraction.eepd import storage
+from eros_extraction.eepd.model import EEPD, Settings
+from eros_extraction.errors import ErosError, first_line
 
 
 def new_extractor(args: ExtractorConfig, labels: list[str]) -> EEPD:

@@ -17,11 +17,6 @@ from eros.data.labeled import Labeled, labeled_texts
 from eros.data.tables import Table, table_of
 from eros.evaluation.metrics import Scores
 from eros.evaluation.spans import best_threshold, keys, span_scores
-from eros.extraction.eepd.losses import binary_loss, class_weights, contrastive_loss, label_loss
-from eros.extraction.eepd.model import EEPD, SentenceBatch
-from eros.extraction.eepd.tagger import find
-from eros.extraction.entity import Entity, trimmed
-from eros.extraction.errors import ErosError
 from eros.terminal import in_batches, log
 from eros.training.base import ComputeMetrics
 from eros.training.extractor import storage
@@ -30,6 +25,11 @@ from eros.training.extractor.config import ExtractorConfig
 from eros.training.inputs import Rows
 from eros.training.records import Card
 from eros.training.supervised import SupervisedTrainer
+from eros_extraction.eepd.losses import binary_loss, class_weights, contrastive_loss, label_loss
+from eros_extraction.eepd.model import EEPD, SentenceBatch
+from eros_extraction.eepd.tagger import find
+from eros_extraction.entity import Entity, trimmed
+from eros_extraction.errors import ErosError
 
 _LOWEST_THRESHOLD = 0.02
 _SHOWN = ("loss", "loss/label", "eval_precision", "eval_recall", "eval_f1", "eval_threshold")

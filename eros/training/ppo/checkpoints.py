@@ -6,10 +6,10 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from eros.extraction.errors import ErosError, first_line
-from eros.extraction.versioned import read_versioned, write_versioned
 from eros.model.folder import VALUE_HEAD_FILE
 from eros.training.ppo.policy import Policy
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.versioned import read_versioned, write_versioned
 
 STATE_FILE = "ppo_state.json"
 FORMAT_VERSION = 1

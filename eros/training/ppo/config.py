@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from eros.extraction.errors import ErosError
 from eros.limits import at_least, between, one_of, positive
 from eros.training.config import RunConfig, option
 from eros.training.summarizer_config import SummarizerConfig
+from eros_extraction.errors import ErosError
 
 
 @dataclass

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from eros.rewards.plugin import Reward
 from eros.training.ppo.advantages import group_statistics
 from eros.training.ppo.config import PPOConfig
 from eros.training.summarizer import Sample
+from eros_rewards.plugin import Reward
 
 
 def summary_scores(samples: Sequence[Sample], rewards: Sequence[Reward], args: PPOConfig) -> tuple[Tensor, Tensor]:

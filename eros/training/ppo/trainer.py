@@ -24,7 +24,6 @@ from eros.data.lazy_rows import LazyRows
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores, mean, means
 from eros.generation.sampler import StaticSteps, sample_rollouts
-from eros.rewards.plugin import RewardSpec
 from eros.terminal import log
 from eros.training.base import ComputeMetrics
 from eros.training.callbacks import validations
@@ -41,6 +40,7 @@ from eros.training.records import stored_option
 from eros.training.rewarded import RewardedTrainer
 from eros.training.summarizer import SHOWN, Model, Sample
 from eros.training.trainer import derived_seed, shuffled_rows
+from eros_rewards.plugin import RewardSpec
 
 _SHOWN = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length", "eval_reward")
 

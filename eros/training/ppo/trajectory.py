@@ -9,10 +9,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from eros.data.batches import PAD, Tensors
 from eros.evaluation.metrics import Scores, mean
-from eros.extraction.matching import distinct
 from eros.training.ppo.config import PPOConfig
 from eros.training.ppo.scores import penalized, varied_groups
 from eros.training.summarizer import Sample
+from eros_extraction.support import distinct
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from eros.data.examples import Example, Examples
 from eros.data.expected_rouge import BUCKETS, word_codes
-from eros.data.picking import FEATURES, USUAL_WORDS, Features, Picker, features, overlaps, sentences
-from eros.rewards.rouge import stems, tokens
+from eros.data.picker import FEATURES, USUAL_WORDS, Features, Picker, features, overlaps, sentences
 from eros.terminal import log
+from eros_rewards.rouge import stems, tokens
 
 MAX_ROWS = 2000
 """The features of 2,000 long papers take about half a gigabyte, and each process holds its own."""

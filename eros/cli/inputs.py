@@ -1,0 +1,146 @@
+"""A command's arguments to its examples and its checker, and checks on the files that it will write."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from eros.cli.parser import GENERATING
+from eros.data.columns import USUAL_NAMES, Columns
+from eros.data.documents.files import document_of, files_in, kind_by_content, kind_by_name, most_bytes
+from eros.data.examples import Example, examples_of
+from eros.data.files import check_writable, format_of
+from eros.data.tables import TABLE_FORMATS, Table, parse_table, read_dataset, read_table
+from eros.process import quiet_libraries
+from eros.terminal import each, log
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import ExtractorLike
+from eros_extraction.text import read_bytes, read_stream
+
+if TYPE_CHECKING:
+    from eros.generation.checker import Checker
+
+_DATASET = "hf:"
+_STDIN = "-"
+
+
+def columns_of(args: Namespace) -> Columns:
+    return Columns(**{role: getattr(args, f"{role}_column", None) for role in USUAL_NAMES})
+
+
+def open_table(name: str, args: Namespace) -> Table:
+    if name.startswith(_DATASET):
+        return read_dataset(name.removeprefix(_DATASET), args.dataset_config, args.split or args.default_split)
+    if args.split or args.dataset_config:
+        raise ErosError(f"--split and --dataset-config are for hf:NAME, and {name} is a file. Leave them out.")
+    return read_table(Path(name), columns_of(args), args.encoding)
+
+
+def is_table(name: str) -> bool:
+    return name.startswith(_DATASET) or format_of(Path(name)) in TABLE_FORMATS
+
+
+class Batch:
+    """The documents of a command's file arguments. One that cannot be read is reported at once, and the rest go on."""
+
+    def __init__(
+        self, names: Sequence[str], args: Namespace, want: Sequence[str] = (), written: Path | None = None
+    ) -> None:
+        """`written` is the page that the command writes. One from an earlier time is not read as a document."""
+        self.written = written
+        self.args, self.want, self.failures = args, want, 0
+        if not names and sys.stdin.isatty():
+            raise ErosError("there is nothing to read. Name files or folders, or pipe a document in.")
+        self.examples: list[Example] = []
+        self.names = [file for name in names or [_STDIN] for file in self._expanded(name)]
+        for name in each(self.names, "Reading"):
+            try:
+                self.examples += self._read(name)
+            except ErosError as error:
+                self.fail(error)
+        if not self.examples:
+            if not self.failures:
+                raise ErosError(f"{names[0]}: the folder holds no documents. Check the path.")
+            sys.exit(1)
+
+    def fail(self, error: ErosError) -> None:
+        log.error(str(error))
+        self.failures += 1
+
+    def close(self) -> None:
+        """Call it when the rest is done."""
+        if self.failures:
+            raise ErosError(f"{self.failures} of the inputs failed, as said above. The others are done.")
+
+    def _expanded(self, name: str) -> list[str]:
+        if name == _STDIN or not Path(name).is_dir():
+            return [name]
+        try:
+            return [str(path) for path in files_in(Path(name)) if not self._is_our_page(path)]
+        except ErosError as error:
+            self.fail(error)
+            return []
+
+    def _is_our_page(self, path: Path) -> bool:
+        same = self.written is not None and path.resolve() == self.written.resolve()
+        return same and b'name="generator" content="eros"' in read_bytes(path)[:1000]
+
+    def _read(self, name: str) -> list[Example]:
+        args, source = self.args, "stdin" if name == _STDIN else name
+        kind = getattr(args, "format", None) or kind_by_name(Path(name))
+        if name.startswith(_DATASET) or (name != _STDIN and f".{kind}" == format_of(Path(name)) in TABLE_FORMATS):
+            table = open_table(name, args)
+        else:
+            most = most_bytes(kind)
+            data = read_stream(sys.stdin.buffer, source, most) if name == _STDIN else read_bytes(Path(name), most)
+            kind = kind or kind_by_content(data)
+            if f".{kind}" not in TABLE_FORMATS:
+                return [document_of(data, kind, source, args.encoding)]
+            table = parse_table(data, f".{kind}", source, columns_of(args), args.encoding)
+        return examples_of(table, columns_of(args), want=self.want, skip_blank_rows=args.skip_blank_rows)
+
+
+def check_outputs(paths: Sequence[Path | None], read: Sequence[str]) -> None:
+    """Call it before long work. `read` are the command's files and folders."""
+    written = [path for path in paths if path]
+    for at, path in enumerate(written):
+        if path.resolve() in [earlier.resolve() for earlier in written[:at]]:
+            raise ErosError(f"{path} is named for two outputs. Give each its own file.")
+        if path.exists() and any(name and Path(name).exists() and path.samefile(name) for name in read):
+            raise ErosError(f"{path} is the file being read. Name another to write.")
+        check_writable(path)
+
+
+def check_page(path: Path | None) -> None:
+    """`--html policy.pdf more.pdf` must not replace a document with a report."""
+    if path and path.suffix.lower() not in (".html", ".htm") and not path.is_char_device():
+        raise ErosError(f"--html names the page to write, and {path} is none. End the name in .html.")
+
+
+def wants_checker(args: Namespace) -> bool:
+    """Raises ErosError for a flag that would have no effect."""
+    wanted = args.verify or args.checker is not None
+    if args.candidates is not None and not args.verify:
+        raise ErosError("--candidates has no effect without --verify. Add that, or leave it out.")
+    if not wanted and (args.threshold is not None or args.languages):
+        raise ErosError("--threshold and --languages have no effect without --verify or --checker. Leave them out.")
+    return wanted
+
+
+def load_checker(args: Namespace, extractor: ExtractorLike | None) -> "Checker":
+    # These take seconds to import, which a bad file's error need not wait for.
+    from eros.generation.checker import Checker
+    from eros.matmul import choose_matmul_backend
+
+    quiet_libraries()
+    choose_matmul_backend()
+    given = {name: getattr(args, name) for name in ("threshold", "languages", "device", "batch_size")}
+    options = {name: value for name, value in given.items() if value is not None}
+    return Checker(args.checker or None, extractor=extractor, use_kernels=args.use_kernels, **options)
+
+
+def idle_without_model(args: Namespace) -> list[str]:
+    """The flags that were given, and that only a model which writes would use."""
+    shared = ("device", "batch_size") if wants_checker(args) else ()
+    return [name for name in GENERATING if getattr(args, name) is not None and name not in shared]

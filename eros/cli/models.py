@@ -1,0 +1,53 @@
+"""The flags of the commands that generate, to a summarizer and its decoding options."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+
+from transformers import set_seed
+
+from eros import distributed
+from eros.cli.inputs import load_checker, wants_checker
+from eros.cli.job import join_processes, leave_to_the_first
+from eros.cli.parser import DECODING, LOADING
+from eros.data.examples import Example
+from eros.generation.options import Decoding
+from eros.generation.summarizer import Request, Summarizer
+from eros.generation.summary import Summary
+from eros.limits import between
+from eros.matmul import choose_matmul_backend
+from eros.process import quiet_libraries
+from eros_extraction.entity import Extractor
+
+
+def load_summarizer(args: Namespace, extractor: str | None) -> tuple[Summarizer, Decoding]:
+    decoding = Decoding(**{name: getattr(args, name) for name in (*DECODING, "do_sample")})
+    between(args, 0, 2**32 - 1, "seed")
+    quiet_libraries()
+    choose_matmul_backend()
+    given = {name: getattr(args, name) for name in LOADING if getattr(args, name) is not None}
+    summarizer = Summarizer.from_pretrained(args.model, extractor=extractor, use_kernels=args.use_kernels, **given)
+    set_seed(42 if args.seed is None else args.seed)
+    return summarizer, decoding
+
+
+def write_for_scoring(
+    args: Namespace, examples: Sequence[Example], scorer: Extractor | None
+) -> tuple[Extractor, list[Summary]]:
+    """Returns the extractor that tagged the summaries: `scorer`, or else the model's own.
+
+    The model goes on copying and rewriting by its own, so that another can score it independently. Several
+    processes each write a share, and all but the first then end.
+    """
+    join_processes(args)
+    with distributed.synchronized_errors():
+        summarizer, decoding = load_summarizer(args, extractor=None)
+        scorer = scorer or summarizer.extractor
+        checker = load_checker(args, scorer) if wants_checker(args) else None
+        verifier = checker if args.verify else None
+        request = Request(decoding, None, bool(args.faithful), scorer, checker=verifier, candidates=args.candidates)
+        mine = [examples[at] for at in distributed.shard(len(examples))]
+        summaries = [summary for _, summary in summarizer.summarize_examples(mine, request)]
+        summaries = list(checker.check_examples(mine, summaries)) if checker and not verifier else summaries
+    summaries = [summary for part in distributed.gather_object(summaries) for summary in part]
+    leave_to_the_first()
+    return scorer, summaries

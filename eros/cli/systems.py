@@ -1,0 +1,113 @@
+"""The arguments of `eros compare` to systems with the same rows, scored by one extractor."""
+
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from eros.cli.inputs import columns_of, idle_without_model, is_table, load_checker, open_table, wants_checker
+from eros.data.columns import Columns
+from eros.data.examples import Example, examples_of
+from eros.data.tables import Table, read_table
+from eros.evaluation.row_scores import given_summaries, score_examples
+from eros.evaluation.systems import System, paired, stored_rows, system_of
+from eros.generation.summary import Summary
+from eros.terminal import log
+from eros_extraction.entity import Extractor
+from eros_extraction.errors import ErosError
+from eros_extraction.loader import load_extractor
+from eros_extraction.text import read_text
+
+Predictions = dict[str, tuple[Table, list[Example]]]
+
+
+def gather_systems(args: Namespace) -> list[System]:
+    """In the order given. They have no rows if all are runs, and there is no data to run them on."""
+    if repeated := [name for name in args.runs if args.runs.count(name) > 1]:
+        raise ErosError(f"{repeated[0]} is named twice. Name each once.")
+    files = {name: _predictions(name, args) for name in args.runs if is_table(name)}
+    models = [name for name in args.runs if name not in files]
+    if not models and (idle := idle_without_model(args)):
+        raise ErosError(f"--{idle[0]} has no effect on files of predictions. Leave it out.")
+    source, data = _data(args, files, models)
+    if not data:
+        return _as_stored(args, files, models)
+    # Checked before any model is loaded.
+    texts = {
+        name: paired(data, rows, [e.prediction for e in rows], (source, name)) for name, (_, rows) in files.items()
+    }
+    scorer, summaries = (
+        load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device) if args.extractor else None,
+        {},
+    )
+    for name in models:
+        scorer, summaries[name] = _written(name, args, data, scorer)
+    scorer = scorer or load_extractor()
+    checker = load_checker(args, scorer) if texts and wants_checker(args) else None
+    for name, predictions in texts.items():
+        rows = [replace(example, prediction=text) for example, text in zip(data, predictions, strict=True)]
+        summaries[name] = list(checker.check_examples(rows)) if checker else given_summaries(rows, scorer)
+    return [
+        system_of(name, data, summaries[name], score_examples(data, summaries[name], scorer, args.matching))
+        for name in args.runs
+    ]
+
+
+def _predictions(name: str, args: Namespace) -> tuple[Table, list[Example]]:
+    table, columns = read_table(Path(name), columns_of(args), args.encoding), columns_of(args)
+    # The named columns are those of the documents, which a file of predictions may lack.
+    found = {role: columns.match(role, table.header) for role in ("document", "summary", "id")}
+    columns = replace(columns, **{role: found[role] for role in found if args.data or not found["document"]})
+    want = ["summary"] if found["document"] else []
+    examples = examples_of(table, columns, ["prediction"], want, (), args.skip_blank_rows, bool(found["document"]))
+    return table, examples
+
+
+def _data(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, list[Example]]:
+    """From `--data`, or a file of predictions that has documents, or the first run's validation file."""
+    if args.data:
+        table = open_table(args.data, args)
+        return args.data, examples_of(table, columns_of(args), want=["summary"], skip_blank_rows=args.skip_blank_rows)
+    with_documents = [(name, rows) for name, (_, rows) in files.items() if rows[0].document]
+    if with_documents:
+        return max(with_documents, key=lambda pair: pair[1][0].summary is not None)
+    for config in filter(Path.is_file, (Path(name, "run_config.yaml") for name in models)):
+        try:
+            options = dict(yaml.safe_load(read_text(config)))
+        except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
+            raise ErosError(f"{config}: it is damaged. Name the rows to compare on with --data.") from error
+        if (path := Path(options.get("validation_file") or "")).is_file():
+            log.info(f"Comparing on {path}, which picked the checkpoint of {config.parent}. --data names other rows.")
+            columns = Columns(**{role: options.get(f"{role}_column") for role in ("document", "summary", "id")})
+            skip = bool(options.get("skip_blank_rows"))
+            return str(path), examples_of(
+                read_table(path, columns, options.get("encoding")), columns, optional=["summary"], skip_blank_rows=skip
+            )
+    return "", []
+
+
+def _as_stored(args: Namespace, files: Predictions, models: list[str]) -> list[System]:
+    if unable := [name for name in models if files or not Path(name, "metrics.jsonl").is_file()]:
+        raise ErosError(f"{unable[0]}: there are no rows to run it on. Check the path, and name them with --data.")
+    if args.extractor or args.matching != "text" or args.faithful or wants_checker(args):
+        raise ErosError(
+            "--extractor, --matching, --faithful, --verify and --checker need the documents. Give them with --data."
+        )
+    if models:
+        log.warning("these are each run's own validation scores, with no intervals. --data names rows to compare on.")
+        return [system_of(name, [], [], []) for name in models]
+    systems, (first, (_, examples)) = [], next(iter(files.items()))
+    for name, (table, rows) in files.items():
+        summaries, scores = stored_rows(table, rows)
+        order = paired(examples, rows, range(len(rows)), (first, name))
+        systems.append(system_of(name, examples, [summaries[at] for at in order], [scores[at] for at in order]))
+    return systems
+
+
+def _written(
+    model: str, args: Namespace, data: list[Example], scorer: Extractor | None
+) -> tuple[Extractor, list[Summary]]:
+    from eros.cli.models import write_for_scoring  # Takes seconds, which comparing files need not wait for.
+
+    return write_for_scoring(Namespace(**vars(args), model=model), data, scorer)

@@ -1,0 +1,89 @@
+"""Scores the summaries of examples, whoever wrote them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from eros.data.entity_cache import summary_entities, with_entities
+from eros.data.examples import Example
+from eros.data.tagger_fit import warn_if_tagger_unfit
+from eros.evaluation.metrics import Scores, claim_scores, score_row
+from eros.generation.summary import Summary, trace
+from eros.terminal import each, in_batches
+from eros_extraction.entity import Entity, Extractor
+from eros_rewards.plugin import Reward
+from eros_rewards.rouge import rouge
+from eros_rewards.scores import score
+
+_ROWS_A_CALL = 32
+
+
+def given_summaries(examples: Sequence[Example], extractor: Extractor) -> list[Summary]:
+    """Each example's own prediction, with its entities traced to the document."""
+    warn_if_tagger_unfit(examples, extractor)
+    texts = [example.prediction or "" for example in examples]
+    rows = list(zip(examples, texts, summary_entities(extractor, texts), strict=True))
+    return [
+        Summary(text, trace(text, entities, example.document))
+        for example, text, entities in each(rows, "Matching entities")
+    ]
+
+
+def score_examples(
+    examples: Sequence[Example], summaries: Sequence[Summary], extractor: Extractor, matching: str = "text"
+) -> list[Scores]:
+    """The scores of each row. Documents are tagged only where `matching` compares sets."""
+    rows = with_entities(_best_referenced(examples, summaries), extractor, tag_sources=matching == "sets")
+    return [
+        score_row(
+            (str(summary), summary.entities),
+            (example.document, in_document),
+            None if example.summary is None else (example.summary, in_reference),
+            matching,
+        )
+        | ({} if summary.claims is None else claim_scores(summary.claims))
+        for (example, in_document, in_reference), summary in zip(each(rows, "Scoring"), summaries, strict=True)
+    ]
+
+
+def reward_inputs(
+    rows: Sequence[tuple[Example, list[Entity], list[Entity]]], summaries: Sequence[Summary]
+) -> dict[str, Any]:
+    """The arguments of a reward, from each example with the entities of its document and of its reference."""
+    examples = [example for example, _, _ in rows]
+    columns = dict.fromkeys(column for example in examples for column in example.row)
+    return {
+        **{column: [example.row.get(column) for example in examples] for column in columns},
+        "id": [example.id for example in examples],
+        "prompts": [example.document for example in examples],
+        "completions": list(map(str, summaries)),
+        "references": [example.summary for example in examples],
+        "source_entities": [in_document for _, in_document, _ in rows],
+        "reference_entities": [in_reference for _, _, in_reference in rows],
+        "completion_entities": [summary.entities for summary in summaries],
+    }
+
+
+def custom_scores(
+    metrics: Sequence[Reward], examples: Sequence[Example], summaries: Sequence[Summary], extractor: Extractor
+) -> list[Scores]:
+    """Each row's value by functions in the reward convention, as they return it."""
+    examples = _best_referenced(examples, summaries)
+    rows, scores = (
+        with_entities(examples, extractor, any(m.accepts("source_entities") for m in metrics)),
+        list[Scores](),
+    )
+    for part in in_batches(range(len(rows)), _ROWS_A_CALL, "Scoring"):
+        inputs = reward_inputs([rows[at] for at in part], [summaries[at] for at in part])
+        by_name = score(metrics, inputs, [examples[at].origin for at in part]).by_name
+        scores += [dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True)]
+    return scores
+
+
+def _best_referenced(examples: Sequence[Example], summaries: Sequence[Summary]) -> list[Example]:
+    """Of several references, a summary is scored against the nearest by ROUGE-L."""
+    return [
+        replace(e, summary=max(e.references, key=partial(rouge, "rougeL", summary))) if e.references else e
+        for e, summary in zip(examples, summaries, strict=True)
+    ]

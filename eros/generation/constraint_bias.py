@@ -1,0 +1,76 @@
+"""Steering: decode with a bias toward a user's constraints, and with a stronger one where the text falls short."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from transformers import GenerationConfig, LogitsProcessor
+
+from eros.data.preparation import Prepared
+from eros.generation.constraints import Constraints
+from eros.generation.loop import Reviser
+from eros.generation.processors.entity_bias import BIASES, BiasPlan, EntityBiasLogitsProcessor
+from eros.generation.summary import Completion, trace
+from eros.model.spancopy import SpanCopyModel
+from eros_extraction.support import exact_places
+from eros_rewards.checks.entities import EXCLUDED, MISSING, ExcludedEntityCheck, RequestedEntityCheck
+from eros_rewards.checks.finding import Check
+
+
+class SteeringReviser(Reviser):
+    """Takes each row and its constraints as `with_requested` returned them."""
+
+    max_rounds, always_applies = 7, True
+    keeps_repeats = True  # Dropping a sentence could drop a requested entity, or miss the length.
+
+    def __init__(
+        self,
+        model: SpanCopyModel,
+        rows: Sequence[Prepared],
+        constraints: Sequence[Constraints],
+        generation: GenerationConfig,
+    ) -> None:
+        self.model, self.constraints, self.generation = model, constraints, generation
+        self.plans = [self._plan(row, asked) for row, asked in zip(rows, constraints, strict=True)]
+
+    def checks(self, at: int) -> Sequence[Check]:
+        return RequestedEntityCheck(self.constraints[at].entities), ExcludedEntityCheck(self.constraints[at].exclude)
+
+    def logits_processor(self, rows: Sequence[int]) -> LogitsProcessor:
+        return EntityBiasLogitsProcessor(self.model, [self.plans[at] for at in rows], self.generation.max_new_tokens)
+
+    def revise(self, at: int, best: Completion, candidates: Sequence[Completion]) -> bool:
+        plan, vocabulary, names = self.plans[at], self.model.vocabulary, best.row.source.names
+        before, needed = (plan.level, len(plan.banned)), {action for group in plan.required for action in group}
+        if best.found(MISSING):
+            plan.level = min(plan.level + 1, len(BIASES) - 1)
+        for finding in best.found(EXCLUDED):
+            first, last = (vocabulary.action_at(best.actions, names, at) for at in (finding.start, finding.end - 1))
+            # Its first action, since banning a later one would leave half a name.
+            plan.banned.update([action for action in best.actions[first : last + 1] if action not in needed][:1])
+        return (plan.level, len(plan.banned)) != before
+
+    def choose(self, at: int, best: Completion, candidates: Sequence[Completion]) -> Completion:
+        return candidates[0]
+
+    def list_requested(self, at: int, completion: Completion) -> None:
+        """Add to the summary's entities the requested ones that the tagger missed there."""
+        summary, source = completion.summary, completion.row.source
+        copies = self.model.vocabulary.render(completion.actions, source.names)[1]
+        for name in self.constraints[at].entities:
+            place = next(exact_places(name, summary), None)
+            if place and not any((listed.start, listed.end) == place for listed in summary.entities):
+                found = replace(source.candidates[source.names.index(name)].entity, start=place[0], end=place[1])
+                summary.entities += trace(summary, [found], completion.row.example.document, copies, source.candidates)
+        summary.entities.sort(key=lambda entity: entity.start)
+
+    def _plan(self, row: Prepared, asked: Constraints) -> BiasPlan:
+        size = self.model.vocabulary.size
+        copies = {size + slot: candidate.entity for slot, candidate in enumerate(row.source.candidates)}
+        return BiasPlan(
+            required=[[a for a, e in copies.items() if any(exact_places(name, e.text))] for name in asked.entities],
+            favored=[action for action, entity in copies.items() if entity.label in asked.focus],
+            banned={action for action, entity in copies.items() if ExcludedEntityCheck(asked.exclude)(entity.text)},
+            words=asked.words,
+            copy_words=[len(entity.text.split()) for entity in copies.values()],
+            copy_steps=[max(map(len, c.spellings)) if self.model.spells_copies else 1 for c in row.source.candidates],
+        )

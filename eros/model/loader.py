@@ -1,0 +1,197 @@
+"""The one loader of models: a folder that eros wrote, or any plain encoder-decoder or chat model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from peft import PeftConfig, PeftModel
+from peft.utils import CONFIG_NAME as ADAPTER_CONFIG
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+from eros.data.chat import DOCUMENT
+from eros.model.backbones.causal import CausalBackbone
+from eros.model.backbones.seq2seq import Seq2SeqBackbone
+from eros.model.folder import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE
+from eros.model.guard import backbone_config, is_guarded
+from eros.model.lora import merge_adapter
+from eros.model.settings import SETTINGS_FILE, Settings
+from eros.model.spancopy import SpanCopyModel
+from eros.model.stored_extractor import from_store, refuse_foreign_code
+from eros_extraction.entity import Extractor
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.loader import ExtractorLike, load_extractor
+from eros_extraction.pretrained import folder_for, load_pretrained, means_a_folder, refuse_missing_weights, set_kernels
+
+DEFAULT_TARGET_LENGTH = 128
+_FAMILIES = (Seq2SeqBackbone, CausalBackbone)
+
+
+def load_model(
+    name: str | Path,
+    dtype: str = "float32",
+    tokenizer: PreTrainedTokenizerBase | None = None,
+    revision: str | None = None,
+) -> SpanCopyModel:
+    """Load onto the CPU, in evaluation mode. An adapter stays apart from the weights it adapts."""
+    refuse_missing_folder(name)
+    folder = folder_for(str(name), SETTINGS_FILE, revision)
+    try:
+        if (
+            any((folder / part).exists() for part in (SETTINGS_FILE, HEAD_FILE))
+            or is_guarded(folder)
+            or _has_base(folder)
+        ):
+            model = _load_ours(folder, dtype, tokenizer).eval()
+            model.trained_by_eros = True
+            return model
+        if ((adapter := folder_for(str(name), ADAPTER_CONFIG, revision)) / ADAPTER_CONFIG).exists():
+            return _load_adapter(adapter, dtype, tokenizer).eval()
+        name = str(folder) if folder.exists() else str(name)
+        pretrained = _load_pretrained(name, dtype, revision)
+        return wrap(pretrained, tokenizer or AutoTokenizer.from_pretrained(name, revision=revision)).eval()
+    except ErosError:
+        raise
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        what = "the folder holds no whole model" if folder.exists() else "no such folder, and no such Hub model"
+        raise ErosError(
+            f"model {name}: {what} ({first_line(error)}). Give the output_dir of a finished run, one of its "
+            "checkpoints, or a Hub name such as facebook/bart-base."
+        ) from error
+
+
+def refuse_missing_folder(name: str | Path) -> None:
+    if (isinstance(name, Path) or means_a_folder(name)) and not Path(name).expanduser().exists():
+        raise ErosError(f"model {name}: there is no such folder. Check the path, or train that model first.")
+
+
+def wrap(
+    pretrained: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: Settings | None = None
+) -> SpanCopyModel:
+    """A transformers model as ours. Without `settings` it has no copy head, and reads as much as it was built to."""
+    config = pretrained.config
+    set_kernels(pretrained, False)
+    family = _family(config)
+    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise ErosError(f"model {config.name_or_path}: it has no usable tokenizer. Save a tokenizer.json beside it.")
+    backbone = family(pretrained, tokenizer)
+    settings = settings or backbone.first_settings()
+    generation = backbone.generation_config
+    # One way to state each length. A forced end token would hide that a summary was cut off.
+    default_length = min(DEFAULT_TARGET_LENGTH, settings.max_source_length)
+    generation.max_new_tokens = generation.max_new_tokens or (generation.max_length or default_length + 1) - 1
+    generation.min_new_tokens = generation.min_new_tokens or max(0, (generation.min_length or 0) - 1) or None
+    generation.max_length = generation.min_length = generation.forced_eos_token_id = None
+    generation.num_return_sequences = None
+    model = SpanCopyModel(backbone, settings)
+    backbone.verify(torch.tensor([model.opening + model.vocabulary.tokenize("A short test.")[0]], device=model.device))
+    return model
+
+
+def check_target_length(model: SpanCopyModel, value: int | None) -> None:
+    _check_length("max_target_length", value, len(model.opening), model.target_limit, "the model's limit")
+
+
+def set_reading(model: SpanCopyModel, max_source_length: int | None, prompt: str | None = None) -> None:
+    """None keeps what the model was saved with."""
+    old, backbone = model.settings, model.backbone
+    if prompt is not None and not backbone.is_chat:
+        raise ErosError(f"prompt is for chat models, and this is a {backbone.config.model_type}. Leave it out.")
+    if prompt is not None and (not prompt.strip() or prompt.count(DOCUMENT) > 1):
+        raise ErosError(f"prompt is {prompt!r:.60}. Give an instruction, with {DOCUMENT} in it once at most.")
+    new = replace(old, max_source_length=max_source_length or old.max_source_length)
+    new = replace(new, source_prefix=prompt or old.source_prefix)
+    least, limit = model.vocabulary.frame_length(new.source_prefix) + 1, "what eros reads with this model"
+    checked = new.max_source_length if prompt and max_source_length is None else max_source_length
+    _check_length("max_source_length", checked, least, backbone.source_limit, limit)
+    model.settings = new
+
+
+def set_extractor(
+    model: SpanCopyModel, given: ExtractorLike | None, use_kernels: bool = False, device: str | None = None
+) -> Extractor:
+    """Load `given`, which becomes the model's extractor, or else the one that the model was saved with."""
+    if not given:
+        refuse_foreign_code(model.settings.extractor)
+    extractor = load_extractor(given or model.settings.extractor, use_kernels=use_kernels, device=device)
+    model.settings = replace(model.settings, extractor=extractor.spec)
+    return extractor
+
+
+def load_weights(model: SpanCopyModel, folder: Path) -> None:
+    """Put a checkpoint's weights into `model`, which an optimizer may already hold."""
+    stored = load_model(folder)
+    if (stored.settings.picker is None) != (model.settings.picker is None):
+        raise ErosError(f"{folder}: of it and this run, only one has a picker. Give the pick_ratio that it had.")
+    try:
+        model.load_state_dict(stored.state_dict())
+    except RuntimeError as error:
+        raise ErosError(
+            f"{folder}: its weights do not fit this run. Give the model, copy_head, relevance_weight, "
+            "freeze_encoder and LoRA options that it was trained with."
+        ) from error
+    model.settings = replace(model.settings, informed_head=stored.settings.informed_head)
+
+
+def _load_ours(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase | None) -> SpanCopyModel:
+    settings = Settings.read(folder)
+    settings = replace(settings, extractor=from_store(settings.extractor, folder))
+    adapted = (folder / ADAPTER_CONFIG).exists() or (folder / ADAPTER_FILE).exists()
+    if adapted and not _has_base(folder):
+        raise FileNotFoundError(f"a LoRA model needs both {BASE_FOLDER}/ and {ADAPTER_FILE}")
+    pretrained = _load_pretrained(str(folder / BASE_FOLDER if adapted else folder), dtype)
+    pretrained.generation_config = type(pretrained.generation_config).from_pretrained(folder)
+    model = wrap(pretrained, tokenizer or AutoTokenizer.from_pretrained(folder), settings)
+    if model.head is not None:
+        model.head.load_state_dict(load_file(folder / HEAD_FILE))
+    if adapted:
+        model.backbone.pretrained = PeftModel.from_pretrained(pretrained, str(folder), torch_device="cpu")
+    return model
+
+
+def _has_base(folder: Path) -> bool:
+    return (folder / ADAPTER_FILE).exists() and (folder / BASE_FOLDER).exists()
+
+
+def _load_adapter(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase | None) -> SpanCopyModel:
+    """A folder that peft wrote, on the model that it names."""
+    config = PeftConfig.from_pretrained(str(folder))
+    if config.is_prompt_learning or not config.base_model_name_or_path:
+        raise ErosError(
+            f"model {folder}: eros takes an adapter that names its base model and can be merged, as LoRA's."
+        )
+    if tokenizer is None and (folder / "tokenizer_config.json").exists():
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+    try:
+        model = load_model(config.base_model_name_or_path, dtype, tokenizer, config.revision)
+    except ErosError as error:
+        raise ErosError(f"adapter {folder}: its base does not load: {error}") from error
+    merge_adapter(model)
+    model.backbone.pretrained = PeftModel.from_pretrained(model.backbone.pretrained, str(folder), torch_device="cpu")
+    return model
+
+
+def _family(config: PreTrainedConfig) -> type[Seq2SeqBackbone | CausalBackbone]:
+    for family in _FAMILIES:
+        if family.accepts(config):
+            return family
+    raise ErosError(
+        f"model {config.name_or_path}: it is not an encoder-decoder or a chat model. Use one, such as BART."
+    )
+
+
+def _load_pretrained(name: str, dtype: str, revision: str | None = None) -> PreTrainedModel:
+    config = backbone_config(name, revision)
+    pretrained, loaded = load_pretrained(
+        _family(config).auto_class, name, config=config, dtype=dtype, revision=revision
+    )
+    refuse_missing_weights(loaded, unless="embed_positions")  # PEGASUS computes its position table.
+    return pretrained
+
+
+def _check_length(option: str, value: int | None, least: int, most: int | None, limit: str) -> None:
+    if value is not None and value < least:
+        raise ErosError(f"{option} is {value}, which leaves no room for text. Set it to {least} or more.")
+    if value is not None and value > (most or value):
+        raise ErosError(f"{option} is {value}, above {limit}. Set it to {most} or less.")

@@ -1,0 +1,59 @@
+"""A YAML file of topics."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from eros_extraction.errors import ErosError
+from eros_extraction.text import read_text
+
+_SHIPPED = {"privacy": Path(__file__).with_name("privacy.yaml")}
+_FORM = "Under `topics:`, give each name a list of `examples`, and optionally a `title` and a list of `keywords`."
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    title: str
+    examples: list[str]
+    """Sentences such as a document would have."""
+    keywords: list[str]
+
+
+def read_topics(name: str) -> tuple[list[Topic], list[str]]:
+    """The topics, and examples of sentences that are on none of them."""
+    path = _SHIPPED.get(name, Path(name).expanduser())
+    try:
+        given = yaml.load(read_text(path), yaml.BaseLoader)  # Every value stays a text.
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ErosError(f"{path}: broken YAML ({' '.join(str(error).split()):.200}). Mend it.") from error
+    _check_keys(given, {"topics", "other"}, str(path))
+    if not isinstance(given.get("topics"), dict) or not given["topics"]:
+        raise ErosError(f"{path}: it has no topics. {_FORM}")
+    topics = []
+    for key, fields in given["topics"].items():
+        place = f"{path}, topic {key}"
+        fields = fields if isinstance(fields, dict) else {"examples": fields}
+        _check_keys(fields, {"title", "examples", "keywords"}, place)
+        if not (examples := _texts(fields, "examples", place)):
+            raise ErosError(f"{place}: it has no examples. {_FORM}")
+        topics.append(
+            Topic(key, " ".join(_texts(fields, "title", place)) or key, examples, _texts(fields, "keywords", place))
+        )
+    return topics, _texts(given, "other", str(path))
+
+
+def _check_keys(fields: Any, known: set[str], place: str) -> None:
+    if not isinstance(fields, dict):
+        raise ErosError(f"{place}: it has no topics. {_FORM}")
+    if unknown := fields.keys() - known:
+        raise ErosError(f"{place}: {min(unknown)} is not one of {', '.join(sorted(known))}. {_FORM}")
+
+
+def _texts(fields: dict[str, Any], name: str, place: str) -> list[str]:
+    texts = value if isinstance(value := fields.get(name, []), list) else [value]
+    if not all(isinstance(text, str) for text in texts):
+        raise ErosError(f"{place}: {name} must be texts. Put quotes around one that has a colon.")
+    return [text for text in texts if text.strip()]

@@ -1,0 +1,106 @@
+"""Scores every span of a sentence, up to a length, over a pretrained encoder.
+
+B is the sentences, S tokens, W words, L the longest span in words, N all the spans of a batch, C the labels.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from eros_extraction.eepd.sentences import Sentence, SentenceReader
+
+NONE = 0
+"""The class of a span that is no entity. Label number k is class k + 1."""
+
+_SHARE_OF_ENTITIES = 0.005
+
+
+@dataclass
+class Settings:
+    labels: list[str]
+    max_span_words: int
+    binary_head: bool
+    """Whether the "is it an entity" head was trained, and so has a say."""
+    width: int = 256
+    threshold: float = 0.5
+    legacy_splitting: bool = False
+    """Whether it was stored in format 1, and so splits sentences as it was trained to."""
+
+
+class SentenceBatch(NamedTuple):
+    ids: Tensor
+    """[B, S], padded with −1."""
+    tokens: Tensor
+    """[B, W, 2]: each word's first and last token, padded with −1."""
+
+    @classmethod
+    def of(cls, sentences: Sequence[Sentence]) -> Self:
+        parts = [s.ids for s in sentences], [s.tokens for s in sentences]
+        return cls(*(pad_sequence(list(map(torch.tensor, rows)), True, padding_value=-1) for rows in parts))
+
+
+class Spans(NamedTuple):
+    places: Tensor
+    """[N, 3]: the sentence, the first word, and the number of words after it."""
+    vectors: Tensor
+    """[N, width]"""
+    label_logits: Tensor
+    """[N, 1 + C]"""
+    entity_logits: Tensor
+    """[N]"""
+
+
+class SpanHead(nn.Module):
+    """A span's vector comes from its two ends and its length."""
+
+    def __init__(self, hidden_size: int, settings: Settings) -> None:
+        super().__init__()
+        width, labels = settings.width, len(settings.labels)
+        # A linear layer over [first; last; length] is the sum of these three, and each word is projected only once.
+        self.first, self.last = nn.Linear(hidden_size, width), nn.Linear(hidden_size, width)
+        self.length = nn.Embedding(settings.max_span_words, width)
+        self.mix = nn.Sequential(nn.LayerNorm(width), nn.GELU(), nn.Linear(width, width), nn.GELU())
+        self.label, self.entity = nn.Linear(width, 1 + labels), nn.Linear(width, 1)
+        # Nearly all spans are no entity. Starting from there spares the encoder the shock of learning it.
+        nn.init.normal_(self.length.weight, std=0.1)
+        nn.init.constant_(self.entity.bias, math.log(_SHARE_OF_ENTITIES))
+        nn.init.constant_(self.label.bias, math.log(_SHARE_OF_ENTITIES / labels))
+        nn.init.zeros_(self.label.bias[NONE])
+
+    def forward(self, states: Tensor, tokens: Tensor) -> Spans:
+        """From the encoder's states [B, S, D]."""
+        first, last = (states.take_along_dim(tokens[..., end, None].clamp(min=0), dim=1) for end in (0, 1))
+        starts, extents = (torch.arange(n, device=states.device) for n in (tokens.shape[1], len(self.length.weight)))
+        words = (tokens[..., 0] >= 0).sum(1)
+        places = (starts[:, None] + extents < words[:, None, None]).nonzero()
+        row, start, extent = places.unbind(1)
+        vectors = self.mix(self.first(first)[row, start] + self.last(last)[row, start + extent] + self.length(extent))
+        return Spans(places, vectors.float(), self.label(vectors).float(), self.entity(vectors).float().squeeze(1))
+
+
+class EEPD(nn.Module):
+    def __init__(self, backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: Settings) -> None:
+        super().__init__()
+        self.backbone, self.settings = backbone, settings
+        self.head = SpanHead(backbone.config.hidden_size, settings)
+        positions = getattr(backbone.config, "max_position_embeddings", None)
+        self.reader = SentenceReader(tokenizer, positions, settings.legacy_splitting)
+
+    def forward(self, batch: SentenceBatch) -> Spans:
+        ids, tokens = (part.to(self.backbone.device) for part in batch)
+        padded = ids.masked_fill(ids < 0, self.reader.tokenizer.pad_token_id or 0)
+        return self.head(self.backbone(input_ids=padded, attention_mask=(ids >= 0).long()).last_hidden_state, tokens)
+
+    def confidence(self, spans: Spans) -> tuple[Tensor, Tensor]:
+        """For each span [N], P(it is an entity) · P(its likeliest label, if it is one); and that label's number."""
+        is_entity = 1 - spans.label_logits.softmax(1)[:, NONE]
+        if self.settings.binary_head:
+            is_entity = (is_entity + spans.entity_logits.sigmoid()) / 2
+        share, label = spans.label_logits[:, NONE + 1 :].softmax(1).max(1)
+        return is_entity * share, label

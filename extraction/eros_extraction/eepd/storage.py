@@ -1,0 +1,61 @@
+"""An extractor's folder: the encoder as transformers saves it, the span head, and `eepd.json`."""
+
+import hashlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel
+
+from eros_extraction.eepd.model import EEPD, Settings
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.pretrained import load_pretrained, refuse_missing_weights
+from eros_extraction.versioned import read_versioned, write_versioned
+
+FORMAT_VERSION = 2
+"""2 adds `legacy_splitting`, which holds for all of format 1."""
+SETTINGS_FILE = "eepd.json"
+HEAD_FILE = "span_head.safetensors"
+
+
+def save(model: EEPD, folder: Path, encoder: PreTrainedModel) -> None:
+    """`encoder` is the model's backbone, with any adapter merged."""
+    encoder.save_pretrained(folder)
+    model.reader.tokenizer.save_pretrained(folder)
+    save_file(model.head.state_dict(), folder / HEAD_FILE)
+    write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION, asdict(model.settings))
+
+
+def load(folder: Path) -> EEPD:
+    """On the CPU, in evaluation mode."""
+    try:
+        stored: dict[str, Any] = {"legacy_splitting": True} | read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION)
+        model = EEPD(load_encoder(str(folder)), AutoTokenizer.from_pretrained(folder), Settings(**stored))
+        model.head.load_state_dict(load_file(folder / HEAD_FILE))
+    except ErosError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
+        raise ErosError(
+            f"extractor eepd:{folder}: the folder holds no whole extractor ({first_line(error)}). "
+            "Give the output_dir of `eros train-extractor`."
+        ) from error
+    return model.eval()
+
+
+def load_encoder(name: str) -> PreTrainedModel:
+    encoder, loaded = load_pretrained(AutoModel, name, dtype="float32")
+    if encoder.config.is_encoder_decoder:
+        raise ValueError("it is an encoder-decoder")
+    refuse_missing_weights(loaded, unless="pooler")  # It summarizes a whole text, and is not used.
+    return encoder
+
+
+def fingerprint(folder: Path) -> str:
+    """Of the content, so that the copy in a summarizer's folder finds what the original left in the cache."""
+    digests = []
+    for path in [folder / SETTINGS_FILE, folder / HEAD_FILE, *sorted(folder.glob("model*.safetensors"))]:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha1").hexdigest())
+    return " ".join(digests)

@@ -1,0 +1,63 @@
+"""A text's normalized words and values, laid out so that a look-up is one substring search."""
+
+import sys
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate
+
+from eros_extraction.sentences import Span
+from eros_extraction.values import Words, find_values
+from eros_extraction.words import STOP, scan
+
+_LETTERS_PER_CAPITAL = 1000
+
+
+def terms(text: str) -> Iterator[tuple[list[Words], int, int]]:
+    """Each word or value, with its readings and offsets. A word has one reading, of one word."""
+    values, done = list(reversed(find_values(text))), 0
+    for word, start, end in scan(text):
+        if values and values[-1].start < end:
+            value = values.pop()
+            done = value.end
+            yield value.readings, value.start, value.end
+        if start >= done:
+            yield [(word,)], start, end
+
+
+class WordIndex:
+    """The other readings of its values come after the text, each as a sentence of its own."""
+
+    def __init__(self, text: str) -> None:
+        words, others = list[str](), list[tuple[Words, int, int]]()
+        self._starts, self._ends = array("q"), array("q")  # A document can have millions of words.
+
+        def place(reading: Words, start: int, end: int) -> None:
+            words.extend(map(sys.intern, reading))
+            self._starts.extend([start] * len(reading))
+            self._ends.extend([end] * len(reading))
+
+        for (first, *rest), start, end in terms(text):
+            place(first, start, end)
+            others += [((STOP, *other), start, end) for other in rest]
+        for other in others:
+            place(*other)
+        self.text, self.words = text, tuple(words)
+        self.cased = sum(map(str.isupper, text[:5000])) * _LETTERS_PER_CAPITAL >= len(text[:5000])
+        self._positions = array("q", accumulate((len(word) + 1 for word in words), initial=0))
+        self._joined = f" {' '.join(self.words)} "
+
+    def find(self, name: Words) -> Iterator[int]:
+        """The index of its first word, at each place where it stands."""
+        needle = f" {' '.join(name)} "
+        position = self._joined.find(needle)
+        while position >= 0:
+            yield bisect_left(self._positions, position)
+            position = self._joined.find(needle, position + 1)
+
+    def span(self, first: int, last: int) -> Span:
+        """The characters of the words from `first` up to `last`."""
+        return self._starts[first], self._ends[last - 1]
+
+    def places(self, word: str) -> list[Span]:
+        return [self.span(at, at + 1) for at in self.find((word,))]

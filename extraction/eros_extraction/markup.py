@@ -1,0 +1,60 @@
+"""A summary read as Markdown: its blocks, and which of its characters are marks and not words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import regex
+from markdown_it import MarkdownIt
+
+from eros_extraction.sentences import Span
+
+PARAGRAPH, HEADING, TABLE_HEADER, TABLE_ROW = "paragraph", "heading", "table header", "table row"
+
+# What is indented, fenced or in tags is still text that a summary says. Only blocks are parsed: they have lines.
+_PARSER = MarkdownIt("commonmark").enable("table").disable(["code", "fence", "html_block", "reference", "inline"])
+_LINE_BREAK = regex.compile(r"\r\n?|\n")
+_OTHER_BULLET = regex.compile(r"(?<=^[ \t]*)[•◦▪●‣–](?=[ \t])", regex.MULTILINE)
+_MARKS = regex.compile(
+    r"""
+    (?P<mark>^[ \t]*(?:(?:>|[-+*•◦▪●‣–]|\#{1,6}|\d{1,2}[.)]|\(\d{1,2}\)|\(?[a-z]\))[ \t]+)+(?:\[[ xX]\][ \t]+)?)
+  | (?P<mark>^[ \t]*(?:```|~~~)\w*[ \t]*\r?$)
+  | (?P<mark>^[ \t]*\[\^?\d{1,3}\]:?[ \t]+https?://\S+)
+  | (?P<mark>[ ]?(?:\[(?:\^|\L<sources>:?[ ]?)?\d{1,3}(?:[,–-][ ]?\d{1,3}){0,9}\](?:\(\S{1,500}?\))?
+                  |\(\L<sources>[ ]\d{1,3}(?:,[ ]?\d{1,3}){0,9}\)|【[^】\n]{1,60}】))
+  | (?P<mark>\[)(?=[^\[\]\n]{1,300}\]\(\S{1,500}?\))|(?P<mark>\]\(\S{1,500}?\))
+    """,
+    regex.MULTILINE | regex.VERBOSE,
+    sources=[form for word in ("source", "passage", "document", "doc", "cite") for form in (word, word.title())],
+)
+_EMPHASIS = regex.compile(
+    r"(?<![^\W_]|[*_])(?P<mark>\*{1,3}|_{1,3}|`)[^\s*_].{0,500}?(?<=\S)(?P<close>\g<mark>)(?![^\W_])"
+)
+
+
+@dataclass(frozen=True)
+class Block:
+    kind: str
+    span: Span
+    """Its whole lines."""
+    depth: int
+    """How many lists it is in."""
+
+
+def blocks(text: str) -> Iterator[Block]:
+    starts = [0, *(line_break.end() for line_break in _LINE_BREAK.finditer(text)), len(text)]
+    depth, in_header = 0, False
+    for token in _PARSER.parse(_OTHER_BULLET.sub("-", text)):
+        if token.tag == "li":
+            depth += token.nesting
+        elif token.tag == "thead":
+            in_header = token.nesting > 0
+        elif token.type in ("paragraph_open", "heading_open", "tr_open") and token.map:
+            row = TABLE_HEADER if in_header else TABLE_ROW
+            kind = {"p": PARAGRAPH, "tr": row}.get(token.tag, HEADING)
+            yield Block(kind, (starts[token.map[0]], starts[token.map[1]]), depth)
+
+
+def marks(text: str) -> list[Span]:
+    """Bullets, list numbers, citations, emphasis and the addresses of links."""
+    found = [match.span("mark") for match in _MARKS.finditer(text)]
+    return found + [match.span(part) for match in _EMPHASIS.finditer(text) for part in ("mark", "close")]

@@ -1,0 +1,57 @@
+"""Imports a user's function, be it an extractor, a reward or a metric."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from eros_extraction.errors import ErosError
+
+
+def import_function(name: str, kind: str) -> Callable[..., Any]:
+    """From `file.py:function` or `package.module:function`. `kind` says in errors what it is for."""
+    location, _, attribute = name.rpartition(":")
+    path = Path(location if location.endswith(".py") else f"{location}.py").expanduser()
+    if location.endswith(".py") and not path.is_file():
+        raise ErosError(f"{kind} {name}: there is no file {path.resolve()}. Check the path.")
+    try:
+        _search_last(path.resolve().parent if path.is_file() else Path.cwd())
+        module = _import_file(path.resolve()) if path.is_file() else importlib.import_module(location)
+    except Exception as error:
+        raise ErosError(f"{kind} {name}: importing it raised {type(error).__name__}: {error}") from error
+    if not callable(getattr(module, attribute, None)):
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        raise ErosError(f"{kind} {name}: {location} has no function {attribute!r}. It has: {', '.join(own)}.")
+    return getattr(module, attribute)
+
+
+def describe_failure(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"raised {type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
+
+
+def _import_file(path: Path) -> ModuleType:
+    # A name of its own, so that a file called rewards.py or json.py replaces nothing.
+    name = f"eros_plugin_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _search_last(folder: Path) -> None:
+    """Let a plugin import its neighbors, without letting them shadow anything installed."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

@@ -1,0 +1,97 @@
+"""What every loader of pretrained weights needs: finding them by folder or Hub name, and seeing that they are whole."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download, is_offline_mode, snapshot_download, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
+from transformers import PreTrainedModel, logging
+
+from eros_extraction.errors import ErosError, first_line
+
+
+def means_a_folder(name: str) -> bool:
+    """`runs/sft` is a valid Hub name too, and whoever owns it must not get to supply a user's model."""
+    return name.startswith(("runs/", ".", "/", "~"))
+
+
+def folder_for(name: str, marker: str, revision: str | None = None) -> Path:
+    """`name` as a path; or, if it is a repository on the Hub that holds the file `marker`, its download."""
+    folder = Path(name).expanduser()
+    if folder.exists() or means_a_folder(name):
+        if revision:
+            raise ErosError(f"{name} is a folder, which has no revision {revision!r}. Leave the revision out.")
+        return folder
+    try:
+        # The marker's folder is named for its commit, which keeps all the files to one.
+        commit = Path(hf_hub_download(name, marker, revision=revision)).parent.name
+    except HFValidationError:
+        return folder
+    except (EntryNotFoundError, HfHubHTTPError) as error:
+        if _is_absent(error, name, marker, revision):
+            return folder
+        raise ErosError(
+            f"{name}: the Hub did not say whether it has {marker} ({first_line(error.__cause__ or error)}), without "
+            "which it would be another model. Try again, or set HF_HUB_OFFLINE=1 to use what is downloaded."
+        ) from error
+    try:
+        return Path(snapshot_download(name, revision=commit, ignore_patterns="checkpoint-*"))
+    except OSError as error:
+        raise ErosError(f"{name}: cannot download it from the Hub ({first_line(error)}). Try again.") from error
+
+
+def _is_absent(error: Exception, name: str, file: str, revision: str | None) -> bool:
+    """Only "not found" means that, now or earlier. A repository that is closed to us fails by itself later."""
+    answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    refused = getattr(answer, "status_code", None) in (401, 403, 404)
+    return refused or is_offline_mode() or try_to_load_from_cache(name, file, revision=revision) is not None
+
+
+def refuse_missing_weights(loading_info: Mapping[str, Any], unless: str) -> None:
+    """transformers fills in a missing weight at random. Raises ValueError for one without `unless` in its name."""
+    if missing := sorted(key for key in loading_info["missing_keys"] if unless not in key):
+        raise ValueError(f"{len(missing)} weights are missing, such as {missing[0]}")
+
+
+def load_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[PreTrainedModel, Mapping[str, Any]]:
+    """The model and its loading info. Hub kernels stay off: on CUDA, transformers would download native code."""
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # Or it prints a table of the pretraining head, which is rightly left behind.
+    try:
+        return auto_class.from_pretrained(name, use_kernels=False, output_loading_info=True, **options)
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+def set_kernels(module: Any, enabled: bool) -> None:
+    """Switch Hub kernels for each transformers model within `module`. Call it once that is on its device."""
+    if not isinstance(module, PreTrainedModel):
+        for child in module.children():
+            set_kernels(child, enabled)
+    elif module.use_kernels != enabled:
+        try:
+            module.use_kernels = enabled
+        except (OSError, ValueError) as error:
+            raise ErosError(f"use_kernels: cannot load them ({first_line(error)}). Leave it out.") from error
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ErosError(f"device {name!r} cannot be used ({first_line(error)}). Try cpu, or leave it out.") from error
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """bf16 where the hardware has it, and otherwise fp32."""
+    cpu = torch.cpu.get_capabilities()
+    native = (
+        torch.cuda.is_bf16_supported(including_emulation=False)
+        if device.type == "cuda"
+        else device.type == "cpu" and (cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
+    )
+    return torch.bfloat16 if native else torch.float32

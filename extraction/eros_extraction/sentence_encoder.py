@@ -1,0 +1,37 @@
+"""Sentences as vectors, for a search by meaning."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+from transformers import AutoModel, AutoTokenizer
+
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.pretrained import choose_device, load_pretrained
+
+_BATCH, _CPU_BATCH, _MAX_TOKENS = 32, 6, 160
+
+Encode = Callable[[Sequence[str]], Tensor]
+"""From texts to vectors of length 1."""
+
+
+def load_sentence_encoder(name: str, device: str | None, user: str, dtype: torch.dtype = torch.float32) -> Encode:
+    """`user` is what an error says needs it."""
+    try:
+        tokenizer, model = AutoTokenizer.from_pretrained(name), load_pretrained(AutoModel, name, dtype=dtype)[0]
+    except OSError as error:
+        raise ErosError(f"{user} needs {name}, and cannot load it ({first_line(error)}). Check the network.") from error
+    model.to(choose_device(device)).eval()
+
+    @torch.no_grad()
+    def encode(texts: Sequence[str]) -> Tensor:
+        vectors = torch.zeros(len(texts), model.config.hidden_size)
+        size = _CPU_BATCH if model.device.type == "cpu" else _BATCH  # There, padding costs more than batching saves.
+        for rows in torch.tensor(list(map(len, texts))).argsort(stable=True).split(size):
+            options = {"padding": True, "truncation": True, "max_length": _MAX_TOKENS, "split_special_tokens": True}
+            batch = tokenizer([texts[at] for at in rows], return_tensors="pt", **options).to(model.device)
+            vectors[rows] = (model(**batch).last_hidden_state * batch.attention_mask[..., None]).sum(1).float().cpu()
+        return normalize(vectors)
+
+    return encode

@@ -1,0 +1,208 @@
+"""What a summary asserts. Its preamble, sign-off, headings and marks assert nothing."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import regex
+
+from eros_extraction.entity import Entity
+from eros_extraction.markup import HEADING, PARAGRAPH, TABLE_HEADER, Block, blocks, marks
+from eros_extraction.sentences import Span, has_final_stop, line_spans, stripped, units
+from eros_extraction.values import find_values
+
+_FLAGS = regex.IGNORECASE | regex.VERBOSE
+_SUMMARY = r"(?:summary|recap|overview|rundown|breakdown|points|takeaways|highlights|tl;?dr)"
+_PREAMBLE = regex.compile(
+    rf"""(?:(?:sure|certainly|of\ course|okay|absolutely)(?:\ thing)?(?:[!.]$|,\ *(?=here)))?
+    (?:(?:here(?:['’]s|\ is|\ are)|below\ (?:is|are)|the\ following\ (?:is|are))\ (?:\S+\ ){{0,5}}?{_SUMMARY}\b
+        (?:(?!\b(?:how|why|that|which|who)\b)[^:])*(?::|$)
+      | (?:(?:in\ |key\ |main\ |brief\ |short\ )?{_SUMMARY}|bottom\ line|conclusion|note|answer|action\ items?)\ *:
+      | (?:key\ |main\ )?{_SUMMARY}$
+    )?\s*""",
+    _FLAGS,
+)
+_SIGN_OFF = regex.compile(
+    r"""(?:if\ you\b.{0,120}?,\ )?(?:please\ |just\ )?(?:let\ me\ know|feel\ free\ to\ (?:ask|let\ me\ know))\b
+    | (?:i\ )?hope\ (?:this|that)\ (?:summary\ )?(?:helps|is\ helpful|was\ helpful)
+    | (?:would\ you\ like|do\ you\ want|is\ there\ anything|shall\ i)\b.*\?$""",
+    _FLAGS,
+)
+_NO_ANSWER = regex.compile(
+    r"""(?:n/a|not\ applicable|no\ (?:summary|answer)(?:\ (?:is\ )?(?:available|provided))?
+        |i\ (?:do\ not|don['’]t)\ know(?:\ the\ answer)?|i(?:['’]m|\ am)\ (?:sorry|not\ sure))\W*$
+    | as\ an\ ai\b
+    | (?:(?:(?:i['’]m\ |i\ am\ )?sorry|i\ apologi[sz]e|unfortunately),?\ (?:but\ )?)?
+      (?:i\ (?:cannot|can\ not|can['’]t|won['’]t|will\ not)|(?:i['’]m\ |i\ am\ )?(?:unable|not\ able)\ to)
+      \ (?:summari[sz]e|answer|help|assist|provide|comply|fulfill?|do\ (?:that|this))\b
+    | i\ (?:do\ not|don['’]t)\ have\ (?:enough|sufficient|access)""",
+    _FLAGS,
+)
+_TEXT = (
+    r"(?:policy|notice|statement|text|document|article|passages?|source|conversation|contract|agreement|paper|report)"
+)
+_ABSENCE = regex.compile(
+    rf"""(?:however,\ )?(?:(?:the|this)\ (?:\w+\ ){{0,2}}{_TEXT}\ (?:
+            (?:(?:does|do)(?:\ not|n['’]t)|never)\ (?:explicitly\ )?(?:mention|discuss|address|specify)s?
+          | says\ nothing\ (?:about|of|on) | makes\ no\ mention\ of | is\ silent\ on)
+        | there\ is\ no\ mention\ of)
+    \ (?P<topic>(?:(?!\b(?:but|although|though|however)\b)[^;])+?)(?:\ in\ the\ {_TEXT})?\W*$""",
+    _FLAGS,
+)
+_RUNS_ON = regex.compile(
+    r"\b(?:not|never|can|cannot|may|must|will|should|to|with|for|by|from|of|is|are|includes?|including|\w+n['’]t):$"
+)
+_CELL_BORDER = regex.compile(r"(?<!\\)\|")
+_WORD = regex.compile(r"[\p{L}\p{N}]")
+_LONGEST_HEADING = 10
+"""In words. A longer heading, or one with a full stop, is a claim."""
+
+
+@dataclass(frozen=True)
+class Statement:
+    span: Span
+    text: str
+    """Without marks, and whole: a bullet has its lead-in, and a table's row its headers."""
+    lead_ins: tuple[Span, ...] = ()
+    """What it shares with the other bullets of its list."""
+    is_answer: bool = True
+    """False for a refusal or an "I don't know"."""
+    absent: str | None = None
+    """What it says that the source does not mention."""
+
+
+@dataclass(frozen=True)
+class _Context:
+    """A heading, or a line that ends in a colon, with the depth of lists at which it stands."""
+
+    text: str
+    span: Span
+    depth: int
+
+    @property
+    def is_lead_in(self) -> bool:
+        return self.text.endswith(":")
+
+
+class _Reader:
+    def __init__(self, summary: str) -> None:
+        self.summary = summary
+        self.marked = {at for start, end in marks(summary) for at in range(start, end)}
+        self.blanked = "".join(" " if at in self.marked else character for at, character in enumerate(summary))
+        self.contexts: list[_Context] = []
+        self.headers: list[str] = []
+
+    def read(self) -> Iterator[Statement]:
+        found = list(blocks(self.summary))
+        for block, following in zip(found, [*found[1:], None], strict=False):
+            if block.kind == TABLE_HEADER:
+                self.headers = self._cells(block.span)
+            elif block.kind in (PARAGRAPH, HEADING):
+                yield from self._sentences(block, following)
+            elif cells := [
+                f"{h}: {c}" if h else c for h, c in zip(self.headers, self._cells(block.span), strict=False) if c
+            ]:
+                yield self._in_context(Statement(stripped(self.summary, *block.span), "; ".join(cells) + "."))
+
+    def _sentences(self, block: Block, following: Block | None) -> Iterator[Statement]:
+        start, end = block.span
+        self.contexts = [context for context in self.contexts if context.depth < block.depth]
+        opens_list = following is not None and (following.depth > block.depth or following.kind == TABLE_HEADER)
+        spans = [(start + first, start + last) for first, last in units(self.blanked[start:end])]
+        for span in map(self._without_preamble, spans):
+            text, is_last = self._text(span), span[1] == spans[-1][1]
+            if not _WORD.search(text) or _SIGN_OFF.match(text):
+                continue
+            is_title = self._is_title(block, span, opens_list and len(spans) == 1)
+            if is_title or (is_last and opens_list and text.endswith(":")):
+                self.contexts.append(_Context(text, span, block.depth))
+                continue
+            absence = _ABSENCE.match(text)
+            statement = Statement(
+                self._with_emphasis(span),
+                text,
+                is_answer=not _NO_ANSWER.match(text),
+                absent=absence["topic"] if absence else None,
+            )
+            yield self._in_context(statement) if span[1] == spans[0][1] else statement
+
+    def _is_title(self, block: Block, span: Span, heads_list: bool) -> bool:
+        """A heading, a line in bold, or a few words above a list."""
+        text, (start, end) = self._text(span), self._with_emphasis(span)
+        if (has_final_stop(text) and not text.endswith("?")) or len(text.split()) > _LONGEST_HEADING:
+            return False
+        is_line = (
+            not self.summary[:start].rpartition("\n")[2].strip() and not self.summary[end:].partition("\n")[0].strip()
+        )
+        is_bold = is_line and regex.fullmatch(r"(\*\*|__)[^*]+(\1:?)", self.summary[start:end]) is not None
+        return block.kind == HEADING or is_bold or (heads_list and len(text.split()) <= 3)
+
+    def _in_context(self, statement: Statement) -> Statement:
+        """A lead-in always belongs to its bullets. A heading does to one that is no sentence."""
+        text = statement.text
+        for context in reversed(self.contexts):
+            if context.is_lead_in:
+                text = f"{context.text[:-1] if _RUNS_ON.search(context.text) else context.text} {text}"
+            elif not has_final_stop(statement.text):
+                text = f"{context.text}: {text}"
+        return replace(
+            statement, text=text, lead_ins=tuple(context.span for context in self.contexts if context.is_lead_in)
+        )
+
+    def _without_preamble(self, span: Span) -> Span:
+        start, end = span
+        preamble = _PREAMBLE.match(self.blanked[start:end])
+        return start + (preamble.end() if preamble else 0), end
+
+    def _with_emphasis(self, span: Span) -> Span:
+        start, end = span
+        while start - 1 in self.marked and self.summary[start - 1] in "*_`":
+            start -= 1
+        while end in self.marked and self.summary[end] in "*_`":
+            end += 1
+        return start, end
+
+    def _text(self, span: Span) -> str:
+        return " ".join("".join(self.summary[at] for at in range(*span) if at not in self.marked).split())
+
+    def _cells(self, span: Span) -> list[str]:
+        return [cell.strip() for cell in _CELL_BORDER.split(self._text(span).strip("|"))]
+
+
+@lru_cache(maxsize=1024)
+def statements(summary: str) -> list[Statement]:
+    """In order. Offsets count in `summary` as it is."""
+    return list(_Reader(summary).read())
+
+
+def asserted_entities(
+    tag: Callable[[list[str]], Iterable[list[Entity]]], summaries: Sequence[str]
+) -> list[list[Entity]]:
+    """The entities of each summary's statements, for which `tag` gets each line with all else blanked out.
+
+    Given the lines together, a tagger would make one name of "Leeds" and the next line's "Police".
+    """
+    texts = list(map(asserted_text, summaries))
+    lines = [(at, span) for at, text in enumerate(texts) for span in line_spans(text, 0, len(text))]
+    found: list[list[Entity]] = [[] for _ in summaries]
+    for (at, (offset, _)), entities in zip(lines, tag([texts[at][slice(*span)] for at, span in lines]), strict=True):
+        for entity in entities:
+            start, end = offset + entity.start, offset + entity.end
+            found[at].append(replace(entity, text=summaries[at][start:end], start=start, end=end))
+    return found
+
+
+@lru_cache(maxsize=1024)
+def asserted_values(summary: str) -> list[Span]:
+    """Its amounts and dates, line by line: a line that ends in "April" takes no day from the next."""
+    text = asserted_text(summary)
+    lines = line_spans(text, 0, len(text))
+    return [(start + value.start, start + value.end) for start, end in lines for value in find_values(text[start:end])]
+
+
+@lru_cache(maxsize=1024)
+def asserted_text(summary: str) -> str:
+    """`summary` with a space for each character that asserts nothing of the source's matter."""
+    spans = [span for s in statements(summary) if s.is_answer and not s.absent for span in (s.span, *s.lead_ins)]
+    kept = {at for span in spans for at in range(*span)} - {at for span in marks(summary) for at in range(*span)}
+    return "".join(character if at in kept or character.isspace() else " " for at, character in enumerate(summary))

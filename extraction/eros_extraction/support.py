@@ -1,0 +1,181 @@
+"""The one rule for "does this text support that entity?", shared by rewards, metrics and output."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice, product
+
+import regex
+
+from eros_extraction.entity import Entity
+from eros_extraction.index import WordIndex, terms
+from eros_extraction.phrases import locate_phrase
+from eros_extraction.short_forms import spelled_out, unrounded
+from eros_extraction.statements import asserted_values
+from eros_extraction.values import Words, find_values
+from eros_extraction.variants import LONGEST_BOUND, bound_before, variants, within_another_place, without_bound
+from eros_extraction.words import WORD_CHARACTER, scan
+
+_ARTICLES = {"the", "a", "an"}
+_PERSON_LABELS = {"PERSON", "PER"}
+_NAME_AFTER = regex.compile(r" \p{Lu}")
+_NAME_BEFORE = regex.compile(
+    r"(?<=\b(?!(?:Mr|Mrs|Ms|Miss|Dr|Prof|Sir|Lord|President|And|But|When|If|As) )\p{Lu}\p{Ll}+ )"
+)
+_SENTENCE_START = regex.compile(r"""(?<=(?:^|[\p{Sentence_Terminal}\n])[\s"“”]*)""")
+_INNER_STOP = regex.compile(r"\p{Sentence_Terminal}\s|\p{L}\p{Sentence_Terminal}\p{L}|\n")
+_TWO_NAMES = regex.compile(r"(\p{Lu}\S*(?: \p{Lu}\S*)+) and (\p{Lu}\S*(?: \p{Lu}\S*)+)")
+"""Taggers take them for one. Each has two words or more, unlike the halves of "Marks and Spencer"."""
+_NAME_LABELS = {*_PERSON_LABELS, "GPE", "LOC", "ORG"}
+_ALSO_ORDINARY = {"us", "may", "march", "august"}
+_CURRENCY = regex.compile(r"\p{Sc}|cny|chf|aud|cad")
+_IN_ADDRESS = regex.compile(r"(?<=[@/.#])|\w+[.@]\w")
+_MAX_READINGS = 8
+_WORD_CHARACTER = regex.compile(WORD_CHARACTER, regex.VERSION1)
+
+
+def without_article(name: Words) -> Words:
+    return name[1:] if len(name) > 1 and name[0] in _ARTICLES else name
+
+
+def entity_key(text: str) -> Words:
+    """An entity's normalized words and values. Two mentions with one key are one entity."""
+    return _readings(text)[0]
+
+
+def whole_value(entity: Entity, text: str, in_summary: bool = True) -> Entity:
+    """Widen an entity to the values that it cuts into, and their bound: spaCy tags "400" in "over $400"."""
+    start, end = entity.start, entity.end
+    for first, last, *_ in asserted_values(text) if in_summary else find_values(text):
+        if first < entity.end and entity.start < last:
+            start, end = min(start, first), max(end, last)
+            before = list(scan(text[(offset := max(0, first - 30)) : first]))
+            side, length = bound_before(tuple(word for word, _, _ in before))
+            if side and text[offset + before[-1][2] : first].isspace():
+                start = min(start, offset + before[-length][1])
+    return replace(entity, text=text[start:end], start=start, end=end)
+
+
+def distinct(entities: Iterable[Entity]) -> list[Entity]:
+    """The first mention of each entity."""
+    first: dict[Words, Entity] = {}
+    for entity in entities:
+        first.setdefault(entity_key(entity.text), entity)
+    return list(first.values())
+
+
+def locate(entity: Entity, text: str) -> tuple[int, int] | None:
+    """The offsets of a place where `text` supports `entity`, or None.
+
+    That is where the entity's normalized words and values, or a stated variant of them, stand as whole words within a
+    sentence. For a long phrase, most of its words close together are enough.
+    """
+    key = entity_key(entity.text)
+    if not key:
+        return next(exact_places(entity.text, text), None)
+    index = _index(text)
+    for side, reading in map(without_bound, _readings(entity.text)):
+        for name in (reading, *variants(reading)):
+            for first in index.find(name):
+                if _means_the_same(entity, side, index, first, first + len(name)):
+                    return index.span(first, first + len(name))
+    for first, last in unrounded(key, index):
+        if _means_the_same(entity, 0, index, first, last):
+            return index.span(first, last)
+    if entity.label not in _PERSON_LABELS and (place := spelled_out(entity.text, text)):
+        return place
+    # Out of its context, a name with a stop in it can be split into other sentences.
+    if _INNER_STOP.search(entity.text) and (place := next(exact_places(entity.text, text), None)):
+        return place
+    if names := _TWO_NAMES.fullmatch(entity.text):
+        places = [locate(replace(entity, text=name), text) for name in names.groups()]
+        return places[0] if all(places) else None
+    if entity.label in _PERSON_LABELS and len(key) == 2:
+        return _name_in_halves(key, text)
+    return locate_phrase(entity, index)
+
+
+def supports(text: str, entity: Entity) -> bool:
+    """Whether `text` supports `entity`, by the rule of `locate`."""
+    return locate(entity, text) is not None
+
+
+def shorter_name(entity: Entity, text: str) -> str | None:
+    """The longest end or start of a name that `text` has as a name of its own: "Murray" of "Andy Murray".
+
+    Only people and organizations have one. "Ireland" is no shorter name for "Northern Ireland".
+    """
+    parts = entity.text.split()
+    is_person = entity.label in _PERSON_LABELS
+    if not (is_person or entity.label == "ORG") or not all(part[0].isupper() or is_person for part in parts):
+        return None
+    for count in range(len(parts) - 1, 0, -1):
+        # One "Ben" may be anybody. A text that calls someone by a first name does so again.
+        for name, least in ((" ".join(parts[-count:]), 1), (" ".join(parts[:count]), 2 if is_person else 1)):
+            mentions = sum(_is_whole_name(text, *place, is_person) for place in exact_places(name, text))
+            if name[0].isupper() and mentions >= least:
+                return name
+    return None
+
+
+def exact_places(entity: str, text: str) -> Iterator[tuple[int, int]]:
+    """Every place where `text` has exactly these characters, as whole words."""
+    start = text.find(entity) if entity else -1
+    while start >= 0:
+        end = start + len(entity)
+        if not _inside_word(text, start) and not _inside_word(text, end):
+            yield start, end
+        start = text.find(entity, start + 1)
+
+
+@lru_cache(maxsize=10_000)
+def _readings(text: str) -> list[Words]:
+    choices = (readings for readings, _, _ in terms(text))
+    return [without_article(sum(choice, ())) for choice in islice(product(*choices), _MAX_READINGS)]
+
+
+def _means_the_same(entity: Entity, side: int, index: WordIndex, first: int, last: int) -> bool:
+    """Whether the source's words from `first` up to `last`, which equal the entity's, mean there what it does."""
+    before, name, after = (
+        index.words[max(0, first - LONGEST_BOUND) : first],
+        index.words[first:last],
+        index.words[last : last + 2],
+    )
+    if side * bound_before(before[:-1] if before and _CURRENCY.fullmatch(before[-1]) else before)[0] < 0:
+        return False
+    if name[-1].lstrip("-")[:1].isdigit():
+        is_money = entity.label == "CARDINAL" and len(name) == 1 and before and _CURRENCY.fullmatch(before[-1])
+        return after[:1] != ("%",) and not is_money
+    start, end = index.span(first, last)
+    spelled = index.text[start:end]
+    if len(name) == 1 and spelled != entity.text and not entity.text.islower():
+        # Case is all that tells "US" from "us", "May" from "may" and "Turkey" from "turkey".
+        if name == ("us",):
+            return spelled not in ("us", "Us")
+        is_name = name[0] in _ALSO_ORDINARY or entity.label in _NAME_LABELS
+        if is_name and spelled.islower() and index.cased and not _IN_ADDRESS.match(index.text, start):
+            return False
+    return not within_another_place(before, name, after)
+
+
+def _name_in_halves(key: Words, text: str) -> tuple[int, int] | None:
+    """The surname's place, if the text has "Andy" and "Murray" apart and gives neither to someone else."""
+    first, last = ([at for at in _index(text).places(word) if text[at[0]].isupper()] for word in key)
+    taken = any(_NAME_AFTER.match(text, end) for _, end in first) or any(
+        _NAME_BEFORE.match(text, start) for start, _ in last
+    )
+    return last[0] if first and last and not taken else None
+
+
+def _is_whole_name(text: str, start: int, end: int, is_person: bool) -> bool:
+    """At the start of a sentence a capital proves nothing: "Police" is not short for "Kent Police"."""
+    if _NAME_AFTER.match(text, end) or _NAME_BEFORE.match(text, start) or text[end : end + 1] == "-":
+        return False
+    return is_person or not _SENTENCE_START.match(text, start)
+
+
+def _inside_word(text: str, at: int) -> bool:
+    return at > 0 and bool(_WORD_CHARACTER.match(text, at - 1) and _WORD_CHARACTER.match(text, at))
+
+
+_index = lru_cache(maxsize=128)(WordIndex)

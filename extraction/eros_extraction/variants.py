@@ -1,0 +1,125 @@
+"""The stated variants of the matching rule: other ways to write the same entity."""
+
+import re
+from collections.abc import Iterator
+from itertools import permutations
+from pathlib import Path
+
+from eros_extraction.index import terms
+from eros_extraction.values import Words
+from eros_extraction.words import words
+
+_PLACES: dict[Words, list[Words]] = {}
+for _line in Path(__file__).with_name("places.txt").read_text(encoding="utf-8").splitlines()[1:]:
+    _names = [words(name) for name in _line.split(",")]
+    _names += [(*name[:-1], name[-1] + "s") for name in _names[1:] if len(name[-1]) > 3]
+    _PLACES.update(dict.fromkeys(_names, _names))
+
+_ABBREVIATIONS = {
+    one: other
+    for pair in (
+        "IP, internet protocol; AI, artificial intelligence; CEO, chief executive officer; MP, member of parliament; "
+        "UN, United Nations; TV, television; HR, human resources; GP, general practitioner"
+    ).split(";")
+    for one, other in permutations(map(words, pair.split(",")))
+}
+
+_LONGER_PLACES = [
+    words(name)
+    for name in (
+        "South Sudan, Northern Ireland, South Africa, Central African, South America, Latin America, Central America, "
+        "North Macedonia, West Virginia, Equatorial Guinea, Papua New Guinea, New South Wales, British Columbia, "
+        "American Samoa, East Timor, Western Sahara, Inner Mongolia, Northern Cyprus, French Guiana, Guinea Bissau, "
+        "South Georgia, New York, New Mexico, New Jersey, New Hampshire, New England, New Zealand, New Guinea, "
+        "New Orleans, New Brunswick, Baja California, Indian Ocean"
+    ).split(",")
+]
+"""Places whose names hold the name of another."""
+
+# They qualify an amount, and taggers put them inside its span. The number is the side that they put it on.
+_BOUNDS = {
+    words(phrase): side
+    for side, phrases in (
+        (-1, "no more than, not more than, less than, fewer than, at most, up to, under, below, almost, nearly"),
+        (1, "no less than, no fewer than, not less than, more than, greater than, at least, over, above"),
+        (0, "about, approximately, around, roughly, as many as, as much as, some, age of, aged, age"),
+    )
+    for phrase in phrases.split(",")
+}
+LONGEST_BOUND = 3
+_ABBREVIATED = (
+    "mi mile, yd yard, g gram, mg milligram, oz ounce, kw kilowatt, mw megawatt, mb megabyte, gb gigabyte, tb terabyte"
+)
+_UNITS = [
+    [words(spelling) for spelling in group.split(",")]
+    for group in (
+        "year old, years old",
+        "minute, minutes, min, mins",
+        "hour, hours, hr, hrs",
+        *(f"{unit}, {unit}s" for unit in ("day", "week", "month", "year", "tonne", "acre")),
+        *(
+            f"{short}m, {prefix}metre, {prefix}metres, {prefix}meter, {prefix}meters"
+            for short, prefix in (("k", "kilo"), ("", ""), ("c", "centi"), ("m", "milli"))
+        ),
+        *(f"{short}, {unit}, {unit}s" for short, unit in map(str.split, _ABBREVIATED.split(","))),
+        "kg, kilo, kilos, kilogram, kilograms",
+        "ml, millilitre, millilitres, milliliter, milliliters",
+        "l, litre, litres, liter, liters",
+        "ft, foot, feet",
+        "inch, inches",
+        "lb, lbs",
+        "mph, miles per hour, miles an hour",
+    )
+]
+_CLOCK = re.compile(r"(?P<hour>1[0-2]|0?[1-9])(?:[ .](?P<minutes>[0-5]\d|(?<=\.)[1-5]))? (?P<half>[ap]m)")
+_DAY_CLOCK = re.compile(r"(?P<hour>1[3-9]|2[0-3]) (?P<minutes>[0-5]\d)")
+
+
+def bound_before(before: Words) -> tuple[int, int]:
+    """The side, and the length in words, of the phrase such as "more than" that these words end with."""
+    lengths = range(min(LONGEST_BOUND, len(before)), 0, -1)
+    return next(((_BOUNDS[before[-n:]], n) for n in lengths if before[-n:] in _BOUNDS), (0, 0))
+
+
+def without_bound(name: Words) -> tuple[int, Words]:
+    """From "more than 40" to (1, "40"). A name without a number is left whole."""
+    side = 0
+    while any(word.lstrip("-")[:1].isdigit() for word in name):
+        if not (bound := max((b for b in _BOUNDS if name[: len(b)] == b), key=len, default=None)):
+            break
+        side, name = side or _BOUNDS[bound], name[len(bound) :]
+    return side, name
+
+
+def variants(name: Words) -> Iterator[Words]:
+    """Other word sequences that support `name`."""
+    yield from _PLACES.get(name, [])
+    if name in _ABBREVIATIONS:
+        yield _ABBREVIATIONS[name]
+    yield from _clock_times(" ".join(name))
+    for group in _UNITS if any(word[:1].isdigit() for word in name) else ():
+        for unit in group:
+            if name[-len(unit) :] == unit:
+                yield from (name[: -len(unit)] + other for other in group)
+
+
+def _clock_times(name: str) -> Iterator[Words]:
+    """ "4 pm", "4:00 PM", "4.00pm" and "16:00" are one time."""
+    if not (time := _CLOCK.fullmatch(name) or _DAY_CLOCK.fullmatch(name)):
+        return
+    hour, minutes = int(time["hour"]) % 12, (time["minutes"] or "").ljust(2, "0")
+    half = time.groupdict().get("half", "pm")
+    spellings = [f"{hour or 12}{mark}{minutes} {half}" for mark in ":."]
+    spellings += [f"{hour or 12} {half}"] * (minutes == "00") + [f"{hour + 12}:{minutes}"] * (half == "pm")
+    for spelling in spellings:
+        yield sum((readings[0] for readings, _, _ in terms(spelling)), ())
+
+
+def within_another_place(before: Words, name: Words, after: Words) -> bool:
+    """Whether these words make "Sudan" part of "South Sudan"."""
+    return any(
+        before[len(before) - at :] + name + after[: len(place) - at - len(name)] == place
+        for place in _LONGER_PLACES
+        if name[0] in place and len(place) > len(name)
+        for at in [place.index(name[0])]
+    )

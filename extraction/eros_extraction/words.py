@@ -1,0 +1,80 @@
+"""Text to normalized words: what the matching rule compares."""
+
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+
+import regex
+
+from eros_extraction.sentences import sentence_spans
+
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+"""Scripts written without spaces. Each of their characters counts as a word."""
+
+WORD_CHARACTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--{UNSPACED}]"
+
+STOP = "."
+"""Stands between two sentences, so that no name is found across them."""
+
+_WORD = regex.compile(
+    rf"""
+    (?P<word>
+        (?:\p{{L}}\.)+\p{{L}}(?!{WORD_CHARACTER})                  # U.S.A
+      | \d+(?:[.,]\d+)*(?:(?:st|nd|rd|th|s)(?!{WORD_CHARACTER}))?  # 1,000.5  3rd  1990s; a unit follows apart
+      | {WORD_CHARACTER}+(?:\u00ad{WORD_CHARACTER}+)*
+      | {UNSPACED}\p{{M}}*
+      | [\p{{Sc}}%&]
+    )
+    (?:['’ʼ]s(?!{WORD_CHARACTER}))?
+    """,
+    regex.VERBOSE | regex.IGNORECASE | regex.VERSION1,
+)
+_COUNTED = regex.compile(rf"{UNSPACED}[\p{{M}}\p{{P}}]*|[\S--{UNSPACED}]+", regex.VERSION1)
+_THOUSANDS = regex.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
+_LATIN_ACCENTS = regex.compile(r"(?<=\p{Latin})\p{M}+")  # In other scripts, a mark makes another letter.
+_STROKES = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
+
+_UNITS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen"""
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_SPELLINGS = {
+    **{word: str(value) for value, word in enumerate(_UNITS.split())},
+    **{word: str(10 * value) for value, word in enumerate(_TENS.split(), start=2)},
+    **{
+        word: f"{value}{ {1: 'st', 2: 'nd', 3: 'rd'}.get(value, 'th') }"
+        for value, word in enumerate(_ORDINALS.split(), start=1)
+    },
+    "&": "and",
+}
+
+
+def scan(text: str) -> Iterator[tuple[str, int, int]]:
+    """Each normalized word with its offsets, without its possessive, and `STOP` between two sentences."""
+    starts, previous_end = [start for start, _ in reversed(sentence_spans(text))], None
+    for match in _WORD.finditer(text):
+        opens_sentence = False
+        while starts and starts[-1] <= match.start():
+            opens_sentence = starts.pop() >= (previous_end or 0)
+        if opens_sentence and previous_end is not None:
+            yield STOP, previous_end, previous_end
+        yield _normalize(match["word"]), match.start("word"), match.end("word")
+        previous_end = match.end()
+
+
+def words(text: str) -> tuple[str, ...]:
+    return tuple(word for word, _, _ in scan(text))
+
+
+def count_words(text: str) -> int:
+    """Runs between spaces. In a script that has none, each character counts."""
+    return len(_COUNTED.findall(text))
+
+
+@lru_cache(maxsize=100_000)
+def _normalize(word: str) -> str:
+    word = unicodedata.normalize("NFKC", word).casefold().replace("\u00ad", "").replace(" ", "")
+    word = _LATIN_ACCENTS.sub("", unicodedata.normalize("NFD", word)).translate(_STROKES)
+    if _THOUSANDS.fullmatch(word):
+        return word.replace(",", "")
+    return word if word[:1].isdigit() else _SPELLINGS.get(word, word.replace(".", ""))

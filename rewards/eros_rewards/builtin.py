@@ -1,0 +1,175 @@
+"""The built-in rewards: each applies ROUGE or a check to a batch."""
+
+from collections.abc import Callable, Collection
+from statistics import fmean
+from typing import Any
+
+from eros_extraction.entity import Entity
+from eros_extraction.support import distinct, supports
+from eros_rewards.checks.coverage import keyword_recall
+from eros_rewards.checks.density import density
+from eros_rewards.checks.entities import SupportedEntityCheck
+from eros_rewards.checks.fluency import disfluency
+from eros_rewards.checks.length import LengthCheck
+from eros_rewards.checks.repetition import RepeatedNameCheck, prose_score
+from eros_rewards.claims.scorer import Claim, Entails
+from eros_rewards.credit import Credited
+from eros_rewards.rouge import rouge, tokens
+
+Entities = list[list[Entity]]
+Scores = list[float | None]
+
+
+def entity_score(correct: float, incorrect: int, total: int, beta: float) -> float:
+    """(correct − β·incorrect) / max(1, the reference's entity count)."""
+    return (correct - beta * incorrect) / max(1, total)
+
+
+def rouge_l(completions: list[str], references: list[str], **kwargs: Any) -> Scores:
+    """ROUGE-L F1 against the reference."""
+    return [rouge("rougeL", *pair) for pair in zip(completions, references, strict=True)]
+
+
+def conciseness(target_words: int | None = None) -> Callable[..., Scores]:
+    """Closeness in words to the reference's length or, needing no reference, to `target_words`."""
+    if target_words is not None and target_words < 1:
+        raise ValueError("target_words must be at least 1")
+
+    def to_reference(completions: list[str], references: list[str], **kwargs: Any) -> Scores:
+        pairs = zip(completions, references, strict=True)
+        return [LengthCheck(len(tokens(reference))).score(summary) for summary, reference in pairs]
+
+    def to_target(completions: list[str], **kwargs: Any) -> Scores:
+        return [LengthCheck(target_words or 0).score(summary) for summary in completions]
+
+    return to_reference if target_words is None else to_target
+
+
+def entity(
+    prompts: list[str],
+    completions: list[str],
+    references: list[str],
+    source_entities: Entities,
+    reference_entities: Entities,
+    completion_entities: Entities,
+    beta: float = 0.2,
+    supported_only: bool = True,
+    **kwargs: Any,
+) -> Scores:
+    """Recall of the reference's entities, less β for each other entity.
+
+    With `supported_only`, a reference entity that the source lacks is neither wanted nor correct. Without it
+    this is the EROS authors' form.
+    """
+    scores: Scores = []
+    for row, summary in enumerate(completions):
+        truth = [references[row], prompts[row]] if supported_only else [references[row]]
+        wanted = [e for e in distinct(reference_entities[row]) if all(supports(text, e) for text in truth)]
+        correct = sum(supports(summary, e) for e in wanted)
+        incorrect = sum(not all(supports(text, e) for text in truth) for e in distinct(completion_entities[row]))
+        earned = correct * prose_score(summary, completion_entities[row], source_entities[row])
+        scores.append(entity_score(earned, incorrect, len(wanted), beta))
+    return scores
+
+
+def src_p(
+    prompts: list[str], completions: list[str], source_entities: Entities, completion_entities: Entities, **kwargs: Any
+) -> Scores:
+    """The share of the summary's entities that the source supports, or 0. Each other is charged where it ends."""
+    scores: Scores = []
+    for source, summary, in_source, mentions in zip(
+        prompts, completions, source_entities, completion_entities, strict=True
+    ):
+        check, unique = SupportedEntityCheck(source), distinct(mentions)
+        scale = prose_score(summary, mentions, in_source)
+        charges = [(wrong.end, -scale / len(unique)) for wrong in check(summary, unique)]
+        scores.append(Credited((check.score(summary, unique) or 0.0) * scale, charges))
+    return scores
+
+
+def repetition(completions: list[str], completion_entities: Entities, **kwargs: Any) -> Scores:
+    """Minus the share of mentions that repeat a name within a sentence. To src_p, "Acme beat Acme" is flawless."""
+    rows = zip(completions, completion_entities, strict=True)
+    return [0.0 - RepeatedNameCheck().score(summary, mentions) for summary, mentions in rows]
+
+
+def claims(
+    checker: str | Entails | None = None, languages: Collection[str] = ("en",), device: str | None = None
+) -> Callable[..., Scores]:
+    """The mean score of the summary's claims. What each falls short by is charged to its words at fault, or its end."""
+    from eros_rewards.claims.entailment import load_claim_scorer  # The other rewards need no torch.
+
+    scorer = load_claim_scorer(checker, None, languages, device)
+
+    def charges(claim: Claim, count: int) -> list[tuple[int, float]]:
+        ends = [words.end for words in claim.spans] or [claim.end]
+        return [(end, (claim.score - 1) / count / len(ends)) for end in ends]
+
+    def reward(prompts: list[str], completions: list[str], completion_entities: Entities, **kwargs: Any) -> Scores:
+        return [
+            Credited(fmean(c.score for c in found), [part for c in found for part in charges(c, len(found))])
+            if found
+            else 0.0
+            for found in scorer(list(zip(prompts, completions, completion_entities, strict=True)))
+        ]
+
+    return reward
+
+
+def coverage(target: float = 0.3) -> Callable[..., Scores]:
+    """Rises to 1 as the summary has the share `target` of its source's keywords. The vaguest sentence is true too."""
+    if not 0 < target <= 1:
+        raise ValueError("target must be above 0, and at most 1")
+
+    def reward(prompts: list[str], completions: list[str], **kwargs: Any) -> Scores:
+        recalls = (keyword_recall(*pair) for pair in zip(completions, prompts, strict=True))
+        return [None if recall is None else min(1.0, recall / target) for recall in recalls]
+
+    return reward
+
+
+def density_guard(max_density: float = 4.0) -> Callable[..., Scores]:
+    """0 up to `max_density`, falling to −1 at twice that. A pasted sentence is true too."""
+    if not max_density > 0:
+        raise ValueError("max_density must be above 0")
+
+    def reward(prompts: list[str], completions: list[str], **kwargs: Any) -> Scores:
+        found = (density(*pair) or 0.0 for pair in zip(completions, prompts, strict=True))
+        return [max(-1.0, min(0.0, 1 - value / max_density)) for value in found]
+
+    return reward
+
+
+def fluency(completions: list[str], **kwargs: Any) -> Scores:
+    """0 for finished prose, and down to −1 for what is cut off, repeats itself or is a heap of words."""
+    return [0.0 - disfluency(summary) for summary in completions]
+
+
+def word_order(
+    model: str = "distilbert/distilgpt2", min_gain: float = 1.5, device: str | None = None
+) -> Callable[..., Scores]:
+    """0 for prose, falling to −1 for words that a language model finds no likelier forwards than backwards."""
+    from eros_rewards.checks.word_order import WordOrder  # It needs torch.
+
+    if not min_gain > 0:
+        raise ValueError("min_gain must be above 0")
+    order = WordOrder(model, device)
+
+    def reward(completions: list[str], **kwargs: Any) -> Scores:
+        return [max(-1.0, min(0.0, order.gain(summary) / min_gain - 1)) for summary in completions]
+
+    return reward
+
+
+BUILTIN: dict[str, Callable[..., Any]] = {
+    "rouge_l": rouge_l,
+    "conciseness": conciseness,
+    "entity": entity,
+    "src_p": src_p,
+    "repetition": repetition,
+    "claims": claims,
+    "coverage": coverage,
+    "density": density_guard,
+    "fluency": fluency,
+    "word_order": word_order,
+}

@@ -1,0 +1,51 @@
+"""Checks of a summary's entities: against a text that should support them, and against what a user asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from eros_extraction.entity import Entity
+from eros_extraction.support import distinct, exact_places, locate, supports
+from eros_rewards.checks.finding import Finding
+
+UNSUPPORTED, MISSING, EXCLUDED = "unsupported entity", "missing entity", "excluded entity"
+
+
+@dataclass(frozen=True)
+class SupportedEntityCheck:
+    """Finds each mention that `source` does not support, by the matching rule."""
+
+    source: str
+
+    def __call__(self, summary: str, entities: Sequence[Entity]) -> list[Finding]:
+        return [Finding(UNSUPPORTED, e.text, e.start, e.end) for e in entities if not supports(self.source, e)]
+
+    def score(self, summary: str, entities: Sequence[Entity]) -> float | None:
+        """The share of the distinct entities that are supported, or None when there are none."""
+        unique = distinct(entities)
+        return (len(unique) - len(self(summary, unique))) / len(unique) if unique else None
+
+
+@dataclass(frozen=True)
+class RequestedEntityCheck:
+    """Finds each of `requested` that the summary lacks. It counts only as it is spelled there."""
+
+    requested: Sequence[str]
+
+    def __call__(self, summary: str, entities: Sequence[Entity]) -> list[Finding]:
+        missing = (name for name in self.requested if not next(exact_places(name, summary), None))
+        return [Finding(MISSING, name, len(summary), len(summary)) for name in missing]
+
+
+@dataclass(frozen=True)
+class ExcludedEntityCheck:
+    """Finds the first mention of each of `excluded`, tagged or not."""
+
+    excluded: Sequence[str]
+
+    def __call__(self, summary: str, entities: Sequence[Entity] = ()) -> list[Finding]:
+        # As people, for whom the matching rule is widest: it also finds a name in two halves. And in any case.
+        places = (
+            (name, locate(Entity(name if name.isupper() else name.lower(), "PERSON", 0, len(name)), summary))
+            for name in self.excluded
+        )
+        return [Finding(EXCLUDED, name, *place) for name, place in places if place]

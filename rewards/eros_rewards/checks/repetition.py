@@ -1,0 +1,71 @@
+"""Checks for degenerate text: a name or a sentence said twice, and names with no sentence around them."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import regex
+
+from eros_extraction.entity import Entity
+from eros_extraction.sentences import Span, sentence_spans
+from eros_extraction.words import STOP, words
+from eros_rewards.checks.finding import Finding
+from eros_rewards.rouge import tokens
+
+REPEATED_NAME, REPEATED_SENTENCE = "repeated name", "repeated sentence"
+
+_LIST_WORDS = {"and", "or", "the", STOP}
+_NAME_WORD = regex.compile(r"\b\p{Lu}[\p{L}\p{N}]+")
+
+
+class RepeatedNameCheck:
+    """Finds a mention whose sentence has had all its capitalized words before it, or that has one of them twice."""
+
+    def __call__(self, summary: str, entities: Sequence[Entity]) -> list[Finding]:
+        starts, findings = [start for start, _ in sentence_spans(summary)], []
+        for mention in entities:
+            before = summary[max((at for at in starts if at <= mention.start), default=0) : mention.start]
+            own, earlier = _NAME_WORD.findall(mention.text), _NAME_WORD.findall(before.rpartition("\n")[2])
+            if own and (len(set(own)) < len(own) or set(own) <= set(earlier)):
+                findings.append(Finding(REPEATED_NAME, mention.text, mention.start, mention.end))
+        return findings
+
+    def score(self, summary: str, entities: Sequence[Entity]) -> float:
+        """The share of the mentions that are repeats."""
+        return len(self(summary, entities)) / max(1, len(entities))
+
+
+@dataclass(frozen=True)
+class RepeatedSentenceCheck:
+    """Finds a sentence that has been said, or most of whose word pairs have, as often as the source has them.
+
+    `source` holds the words of each of its sentences. The first copy of one of those is never a repeat.
+    """
+
+    source: Sequence[list[str]]
+    split: Callable[[str], list[Span]] = sentence_spans
+
+    def __call__(self, summary: str, entities: Sequence[Entity] = ()) -> list[Finding]:
+        allowed = Counter(pair for sentence in self.source for pair in pairwise(sentence))
+        said, kept, findings = Counter[tuple[str, str]](), list[list[str]](), []
+        for start, end in self.split(summary):
+            pairs = list(pairwise(sentence := tokens(summary[start:end])))
+            spent = sum(said[pair] >= max(1, allowed[pair]) for pair in pairs)
+            if sentence in kept or (2 * spent > len(pairs) and sentence not in self.source):
+                findings.append(Finding(REPEATED_SENTENCE, summary[start:end], start, end))
+            else:
+                said.update(pairs)
+                kept.append(sentence)
+        return findings
+
+
+def prose_score(summary: str, mentions: list[Entity], source_entities: list[Entity]) -> float:
+    """1 for a sentence, falling to 0 for a bare list of names, which would otherwise earn full entity rewards.
+
+    One distinct ordinary word for every two mentions is enough for 1. The source's names are not ordinary
+    words, because a tagger misses some of them in a list.
+    """
+    names = {word for entity in mentions + source_entities for word in words(entity.text)}
+    ordinary = set(words(summary)) - names - _LIST_WORDS
+    return min(1.0, 2 * len(ordinary) / max(1, len(mentions)))

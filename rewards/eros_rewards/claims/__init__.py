@@ -1,0 +1,1 @@
+"""Splits a summary into claims, finds their evidence, and asks a model whether it supports them."""

@@ -1,0 +1,250 @@
+"""The models that say whether a passage supports a claim: NLI models, MiniCheck's, FactCG's and eros's own."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, Self
+
+import regex
+import torch
+from peft import PeftModel
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from transformers import (
+    AutoConfig,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedConfig,
+)
+
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.plugins import import_function
+from eros_extraction.pretrained import (
+    choose_device,
+    fastest_dtype,
+    folder_for,
+    load_pretrained,
+    refuse_missing_weights,
+    set_kernels,
+)
+from eros_extraction.sentence_encoder import load_sentence_encoder
+from eros_extraction.sentences import Span
+from eros_extraction.versioned import read_versioned, write_versioned
+from eros_rewards.claims.calibration import Calibration
+from eros_rewards.claims.evidence import EvidenceIndex
+from eros_rewards.claims.retrieval import Retrieve, Retriever, by_words
+from eros_rewards.claims.scorer import ClaimScorer, Entails, Judgement, Views
+from eros_rewards.claims.served import ServedJudge, wide_view
+
+log = logging.getLogger("eros")
+
+BASE_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+SHIPPED = Path(__file__).with_name("shipped")
+"""The default checker: an adapter for `BASE_MODEL`, and its settings."""
+_BASE_THRESHOLD = 0.05
+"""Of `BASE_MODEL` alone, chosen on validation rows."""
+SETTINGS_FILE = "checker.json"
+FORMAT_VERSION = 3
+"""2 adds `name_penalty`, and 3 `sentence_encoder` and `calibration`. The lowest that holds a checker is written."""
+
+_MAX_TOKENS = 512
+_CHUNK_TOKENS = {"minicheck": 400, "factcg": 550}
+"""Each was built to read all of a document, in chunks of this size."""
+_FACTCG_MAX_TOKENS = 2048
+_FACTCG_PROMPT = (
+    '{passage}\n\nChoose your answer: based on the paragraph above can we conclude that "{claim}"?\n\n'
+    "OPTIONS:\n- Yes\n- No\nI think the answer is "
+)
+_FUNCTION = regex.compile(r"(?:.+\.py|\w+(?:\.\w+)+):\w+")
+_MINICHECK_ANSWERS = [3, 209]
+"""Flan-T5's tokens for "unsupported" and "supported", in MiniCheck's training."""
+
+
+@dataclass
+class Settings:
+    kind: str
+    """`nli`, `minicheck` or `factcg`: how the model is asked."""
+    threshold: float = 0.5
+    """A claim is supported from this probability up."""
+    name_penalty: float | None = None
+    """As for `ClaimScorer`."""
+    sentence_encoder: str | None = None
+    """With one, evidence is found by meaning too."""
+    calibration: Calibration | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        fields = read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION)
+        weights = fields.pop("calibration", None)
+        return cls(**fields, calibration=None if weights is None else Calibration(**weights))
+
+    def write(self, folder: Path) -> None:
+        fields = {name: value for name, value in asdict(self).items() if value is not None}
+        version = 3 if self.sentence_encoder or self.calibration else 1 if self.name_penalty is None else 2
+        write_versioned(folder / SETTINGS_FILE, version, fields)
+
+    def retriever(self, device: torch.device) -> Retrieve:
+        if self.sentence_encoder is None:
+            return by_words
+        return Retriever(
+            load_sentence_encoder(self.sentence_encoder, str(device), "the checker", fastest_dtype(device))
+        )
+
+
+class EntailmentModel(nn.Module):
+    """`forward` gives the logit of "supported" for a tokenized batch, and `probabilities` takes texts."""
+
+    def __init__(self, name: str, settings: Settings, dtype: Any = torch.float32) -> None:
+        super().__init__()
+        self.settings, self.tokenizer = settings, AutoTokenizer.from_pretrained(name, padding_side="right")
+        self.generative = settings.kind == "minicheck" and AutoConfig.from_pretrained(name).is_encoder_decoder
+        auto_class = AutoModelForSeq2SeqLM if self.generative else AutoModelForSequenceClassification
+        self.backbone, loaded = load_pretrained(auto_class, name, dtype=dtype)
+        refuse_missing_weights(loaded, unless="embed_positions")
+        config = self.backbone.config
+        labels = {label.casefold(): at for at, label in config.id2label.items()}
+        self.label = labels.get("entailment", labels.get("supported")) if settings.kind == "nli" else 1
+        if self.label is None:
+            raise ValueError(f"its labels are {', '.join(labels)}, and none is entailment")
+        self.contradiction = labels.get("contradiction")
+        # RoBERTa keeps two of its positions for padding.
+        self.max_tokens = min(_MAX_TOKENS, getattr(config, "max_position_embeddings", _MAX_TOKENS + 2) - 2)
+        if settings.kind == "factcg" and not getattr(config, "position_biased_input", True):
+            self.max_tokens = _FACTCG_MAX_TOKENS  # DeBERTa-v3's positions are all relative.
+
+    def tokenize(self, passage: str, claim: str) -> list[dict[str, list[int]]]:
+        """The model's input. It is several, of overlapping parts of the passage, if that is too long for one."""
+        if len((encoded := self._encode(passage, claim))["input_ids"]) <= self.max_tokens:
+            return [encoded]
+        if len(passage) < len(claim):
+            log.warning(f"only the start of this claim fits the checker, and is checked: {claim!r:.80}")
+            return self.tokenize(passage, claim[: len(claim) * 2 // 3])
+        part = len(passage) * 2 // 3
+        return self.tokenize(passage[:part], claim) + self.tokenize(passage[-part:], claim)
+
+    def collate(self, inputs: Sequence[dict[str, list[int]]]) -> dict[str, Tensor]:
+        return dict(self.tokenizer.pad(list(inputs), return_tensors="pt", verbose=False))
+
+    def forward(self, batch: dict[str, Tensor]) -> Tensor:
+        logits = self._logits(batch)
+        others = [at for at in range(logits.shape[1]) if at != self.label]
+        return logits[:, self.label] - logits[:, others].logsumexp(1)
+
+    def probabilities(self, passages: Sequence[str], claims: Sequence[str], batch_size: int = 16) -> list[float]:
+        return [judgement.supported for judgement in self.judgements(passages, claims, batch_size)]
+
+    @torch.no_grad()
+    def judgements(self, passages: Sequence[str], claims: Sequence[str], batch_size: int = 16) -> list[Judgement]:
+        self.eval()
+        waiting = [
+            (at, part) for at, pair in enumerate(zip(passages, claims, strict=True)) for part in self.tokenize(*pair)
+        ]
+        waiting.sort(key=lambda item: len(item[1]["input_ids"]))
+        best = [Judgement(0.0)] * len(claims)
+        while waiting:
+            # Only inputs of like length share a batch. On a CPU, padding costs more than batching saves.
+            shortest = len(waiting[-1][1]["input_ids"]) * (0.95 if self.backbone.device.type == "cpu" else 0.5)
+            count = sum(len(part["input_ids"]) >= shortest for _, part in waiting[-batch_size:])
+            batch = [waiting.pop() for _ in range(count)]
+            found = self._logits(self.collate([part for _, part in batch])).softmax(1).tolist()
+            for (at, _), shares in zip(batch, found, strict=True):
+                against = 0.0 if self.contradiction is None else shares[self.contradiction]
+                best[at] = max(best[at], Judgement(shares[self.label], against))
+        return best
+
+    def save(self, folder: Path, backbone: Any) -> None:
+        """`backbone` is this model's, with any adapter merged."""
+        backbone.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        self.settings.write(folder)
+
+    def _logits(self, batch: dict[str, Tensor]) -> Tensor:
+        batch = {name: tensor.to(self.backbone.device) for name, tensor in batch.items()}
+        if not self.generative:
+            return self.backbone(**batch).logits.float()
+        start = torch.zeros_like(batch["input_ids"][:, :1])
+        return self.backbone(**batch, decoder_input_ids=start).logits[:, 0, _MINICHECK_ANSWERS].float()
+
+    def _encode(self, passage: str, claim: str) -> dict[str, list[int]]:
+        options = {"split_special_tokens": True, "verbose": False}
+        if self.settings.kind == "nli":
+            return dict(self.tokenizer(passage, claim, **options))
+        if self.settings.kind == "factcg":
+            return dict(self.tokenizer(_FACTCG_PROMPT.format(passage=passage, claim=claim), **options))
+        # MiniCheck reads one text, with the end token between the two.
+        first = self.tokenizer("predict: " * self.generative + passage, **options)["input_ids"]
+        second = self.tokenizer(claim, add_special_tokens=False, **options)["input_ids"]
+        ids = [*first[:-1], self.tokenizer.eos_token_id, *second, first[-1]]
+        return {"input_ids": ids, "attention_mask": [1] * len(ids)}
+
+
+def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> EntailmentModel:
+    """From `nli:`, `minicheck:` or `factcg:NAME`, or what `eros train-checker` wrote. None is the default."""
+    kind, _, name = (spec or "").partition(":")
+    try:
+        if not spec:
+            model = EntailmentModel(BASE_MODEL, Settings.read(SHIPPED))
+            model.backbone = PeftModel.from_pretrained(model.backbone, SHIPPED).merge_and_unload().requires_grad_()
+            return model.to(dtype).eval()
+        if kind in ("nli", *_CHUNK_TOKENS):
+            _refuse_unreadable(kind, AutoConfig.from_pretrained(name := str(Path(name).expanduser())))
+            settings = Settings(kind, _BASE_THRESHOLD if spec == f"nli:{BASE_MODEL}" else 0.5)
+            return EntailmentModel(name, settings, dtype).eval()
+        folder = folder_for(spec, SETTINGS_FILE)
+        return EntailmentModel(str(folder), Settings.read(folder), dtype).eval()
+    except ErosError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        raise ErosError(
+            f"checker {spec or BASE_MODEL}: cannot load it ({first_line(error)}). Write nli:NAME, minicheck:NAME, "
+            "factcg:NAME, llm:MODEL or file.py:function, or give the output_dir of `eros train-checker`."
+        ) from error
+
+
+def _refuse_unreadable(kind: str, config: PreTrainedConfig) -> None:
+    """MiniCheck and FactCG have two labels without names, of which the second is "supported"."""
+    if any(name.endswith("ForTokenClassification") for name in config.architectures or ()):
+        raise ValueError("it labels tokens, and not claims")
+    labels = [str(label).casefold() for _, label in sorted((config.id2label or {}).items())]
+    known = len(labels) == 2 and labels[1] in ("label_1", "1", "supported", "entailment")
+    if kind != "nli" and not known:
+        raise ValueError(f"its labels are {', '.join(labels)}, so it is no {kind} model")
+
+
+def _chunks(model: EntailmentModel) -> Views:
+    @lru_cache(maxsize=64)
+    def of(index: EvidenceIndex) -> list[list[Span]]:
+        return index.parts(_CHUNK_TOKENS[model.settings.kind], lambda text: len(model.tokenizer.tokenize(text)))
+
+    return lambda index, question: of(index)
+
+
+def load_claim_scorer(
+    checker: str | Path | Entails | None,
+    threshold: float | None,
+    languages: Collection[str],
+    device: str | None,
+    batch_size: int = 16,
+    use_kernels: bool = False,
+) -> ClaimScorer:
+    """The arguments are those of `eros.Checker`."""
+    known = {languages} if isinstance(languages, str) else set(languages)
+    if isinstance(checker, str) and _FUNCTION.fullmatch(checker):
+        checker = import_function(checker, "checker")
+    if callable(checker):
+        return ClaimScorer(checker, threshold or 0.5, known)
+    kind, _, name = str(checker).partition(":")
+    if kind == "llm":
+        return ClaimScorer(ServedJudge(name, batch_size), threshold or 0.5, known, views=wide_view)
+    target = choose_device(device)
+    # bf16 moves a probability by about 0.01. int8 moves it by up to 0.8.
+    model = load_entailment_model(str(checker) if checker else None, fastest_dtype(target)).to(target)
+    set_kernels(model, use_kernels)
+    entails, views = partial(model.judgements, batch_size=batch_size), _chunks(model) if kind in _CHUNK_TOKENS else None
+    own = model.settings
+    return ClaimScorer(
+        entails, threshold or own.threshold, known, own.name_penalty, views, own.retriever(target), own.calibration
+    )

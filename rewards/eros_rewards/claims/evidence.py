@@ -1,0 +1,97 @@
+"""Finds the sentences of a document that bear on a claim, by their words, in time linear in its length."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence, Set
+from functools import lru_cache
+
+from eros_extraction.sentences import Span, units
+from eros_rewards.rouge import stems
+
+PASSAGE_CHARS = 900
+"""About 150 words."""
+
+_COVERED = 0.3
+"""What a word still counts for once a chosen sentence has it, so that the next is chosen for the others."""
+_SHORTLIST = 40
+
+
+class EvidenceIndex:
+    def __init__(self, document: str) -> None:
+        self.document, self.spans = document, units(document)
+        self._stems = [set(stems(document[start:end])) for start, end in self.spans]
+        self._postings: dict[str, list[int]] = defaultdict(list)
+        for at, found in enumerate(self._stems):
+            for stem in found:
+                self._postings[stem].append(at)
+
+    def search(
+        self,
+        query: str,
+        chars: int = PASSAGE_CHARS,
+        likeness: Sequence[float] = (),
+        companions: Callable[[int], Sequence[int]] = lambda at: (),
+    ) -> list[Span]:
+        """Sentences of at most `chars` in all, the most relevant first. Together they cover the query's rare words.
+
+        A sentence's `likeness` in meaning, up to 1, counts as that share of the words. Its `companions` come with it.
+        """
+        count = len(self.spans)
+        weights = {
+            stem: math.log(1 + count / len(self._postings[stem])) for stem in stems(query) if stem in self._postings
+        }
+        whole = math.fsum(weights.values()) or 1.0
+        meaning = {at: whole * value for at, value in enumerate(likeness)}
+        totals = defaultdict[int, float](float, meaning)
+        for stem, weight in weights.items():
+            for at in self._postings[stem]:
+                totals[at] += weight
+        shortlist, chosen = sorted(totals, key=lambda at: (-totals[at], at))[:_SHORTLIST], list[int]()
+
+        def take(at: int) -> None:
+            nonlocal chars
+            if 0 <= at < count and at not in chosen and (size := self.spans[at][1] - self.spans[at][0]) <= chars:
+                chosen.append(at)
+                chars -= size
+
+        def worth(at: int) -> tuple[float, int]:
+            return math.fsum(weights.get(stem, 0) for stem in self._stems[at]) + meaning.get(at, 0), -at
+
+        while shortlist:
+            best = max(shortlist, key=worth)
+            shortlist.remove(best)
+            take(best)
+            if best in chosen:
+                weights |= {stem: weights[stem] * _COVERED for stem in self._stems[best] & weights.keys()}
+                is_first = chosen == [best]
+                for at in companions(best):
+                    take(at)
+                if is_first:
+                    take(best - 1)  # It often holds what the best sentence's pronouns refer to.
+        for at in range(min(count, _SHORTLIST)):
+            take(at)
+        return [self.spans[at] for at in chosen]
+
+    def parts(self, size: int = PASSAGE_CHARS, length: Callable[[str], int] = len) -> list[list[Span]]:
+        """The whole document, as runs of sentences of at most `size` in all."""
+        runs, room = list[list[Span]](), 0
+        for start, end in self.spans:
+            needed = length(self.document[start:end])
+            if needed > room or not runs:
+                runs.append([])
+                room = size
+            runs[-1].append((start, end))
+            room -= needed
+        return runs
+
+    def with_all(self, wanted: Set[str]) -> list[Span]:
+        """The sentences that have each of these stems."""
+        return [span for span, own in zip(self.spans, self._stems, strict=True) if wanted and wanted <= own]
+
+    def passage(self, spans: list[Span]) -> str:
+        """Their text, in the document's order."""
+        return " ".join(" ".join(self.document[start:end].split()) for start, end in sorted(spans))
+
+
+evidence_index = lru_cache(maxsize=64)(EvidenceIndex)
+"""A document is indexed once for all its summaries."""

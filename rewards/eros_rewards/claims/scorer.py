@@ -1,0 +1,283 @@
+"""Checks what a summary says: each sentence is a claim, which a passage of the source must entail."""
+
+import math
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import NamedTuple
+
+import regex
+
+from eros_extraction.entity import Entity
+from eros_extraction.errors import ErosError
+from eros_extraction.plugins import describe_failure
+from eros_extraction.sentences import Span
+from eros_rewards.checks.finding import Finding
+from eros_rewards.claims.calibration import Calibration, Signals
+from eros_rewards.claims.cues import inventions, is_chat
+from eros_rewards.claims.evidence import EvidenceIndex, evidence_index
+from eros_rewards.claims.faults import words_at_fault
+from eros_rewards.claims.questions import Question, questions, refers_back
+from eros_rewards.claims.retrieval import Retrieve, by_words
+from eros_rewards.rouge import stems
+
+SUPPORTED, UNSUPPORTED, UNVERIFIED = "supported", "unsupported", "unverified"
+CONTRADICTED, NOT_FOUND = "contradicted", "not_found"
+FAILED_CLAIM = "failed claim"
+EVIDENCE_SHOWN = 3
+
+
+class Judgement(NamedTuple):
+    """The probabilities that a passage supports a claim, and that it contradicts it. With the rest, it does neither."""
+
+    supported: float
+    contradicted: float = 0.0
+
+
+Entails = Callable[[list[str], list[str]], Sequence[float | Judgement | None]]
+"""From passages and claims to the probability that each passage supports its claim, or None for no answer."""
+Views = Callable[[EvidenceIndex, Question], list[list[Span]]]
+"""The sentences of each passage that a claim is checked against. The best passage counts."""
+Row = tuple[str, str, Sequence[Entity]]
+
+_WORST_FIRST = UNSUPPORTED, UNVERIFIED, SUPPORTED
+_NO_TOPIC = set(stems("a an any anything the of on or and s specific details information data"))
+_PROBABILITIES_KEPT = 10_000
+_TIE_BREAK = 1e-6
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """`text` is `document[start:end]`. Only a PDF has a `page`."""
+
+    text: str
+    start: int
+    end: int
+    page: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Words:
+    """`text` is `summary[start:end]`."""
+
+    text: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """`text` is `summary[start:end]`. The most relevant evidence comes first."""
+
+    text: str
+    start: int
+    end: int
+    score: float
+    verdict: str
+    reason: str | None
+    evidence: list[Evidence]
+    problem: str | None = None
+    """Of an unsupported claim: `contradicted` or `not_found`."""
+    spans: list[Words] = field(default_factory=list)
+    """Of an unsupported claim: the words at fault."""
+
+
+def with_pages(claims: Sequence[Claim], page_starts: Sequence[int]) -> list[Claim]:
+    return [
+        replace(claim, evidence=[replace(e, page=bisect_right(page_starts, e.start) or None) for e in claim.evidence])
+        for claim in claims
+    ]
+
+
+def overall(claims: Sequence[Claim]) -> tuple[str, float]:
+    """A summary's verdict and score, which are its weakest claim's. One that claims nothing is no pass.
+
+    Two summaries often share their weakest claim, so the others break the tie, by at most a millionth of the score.
+    """
+    verdicts = {claim.verdict for claim in claims} or {UNVERIFIED}
+    verdict = next(worst for worst in _WORST_FIRST if worst in verdicts)
+    weakest, *others = sorted(claim.score for claim in claims) or [0.0]
+    return verdict, weakest * (1 - _TIE_BREAK * (1 - math.prod(others)))
+
+
+def can_stay(claims: Sequence[Claim]) -> list[bool]:
+    """Which are left once the failing ones are dropped. A sentence that refers back goes with the one before it."""
+    kept: list[bool] = []
+    for claim in claims:
+        kept.append(claim.verdict == SUPPORTED and not (kept and not kept[-1] and refers_back(claim.text)))
+    return kept
+
+
+def failing_spans(summary: str, claims: Sequence[Claim]) -> list[Span]:
+    """What to take out so that only the claims that can stay are left. A line that has none left goes whole."""
+    kept = can_stay(claims)
+    staying, spans = list(compress(claims, kept)), list[Span]()
+    for claim in (claim for claim, stays in zip(claims, kept, strict=True) if not stays):
+        line = summary.rfind("\n", 0, claim.start) + 1, summary.find("\n", claim.end) + 1 or len(summary)
+        beside = [other for other in claims if other.start < line[1] and line[0] < other.end]
+        if not any(other in staying for other in beside):
+            start, end = line
+        elif claim != beside[-1]:
+            start, end = claim.start, beside[beside.index(claim) + 1].start
+        else:
+            start, end = max(other.end for other in beside if other in staying), len(summary[: line[1]].rstrip())
+        while spans and start <= spans[-1][1]:
+            start = min(start, spans.pop()[0])
+        spans.append((start, end))
+    return spans
+
+
+def supported_part(summary: str, claims: Sequence[Claim]) -> str:
+    """The summary without the claims that cannot stay. It is empty if none can."""
+    edges = [0, *(edge for span in failing_spans(summary, claims) for edge in span), len(summary)]
+    parts = (summary[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return "".join(parts).strip() if any(can_stay(claims)) else ""
+
+
+def worst_first(summaries: Sequence[Sequence[Claim]]) -> list[int]:
+    """Their indices: the unsupported, then the unverified, then the supported, each by rising score."""
+    results = list(map(overall, summaries))
+    return sorted(range(len(results)), key=lambda at: (_WORST_FIRST.index(results[at][0]), results[at][1]))
+
+
+@dataclass
+class ClaimScorer:
+    """Asks `entails` once for each passage and claim, however many summaries share them.
+
+    Without `views`, a claim has one passage, so that its cost does not grow with the document.
+    """
+
+    entails: Entails
+    threshold: float
+    languages: Collection[str]
+    name_penalty: float | None = None
+    """What a name that the source lacks takes off the log-odds. Anything with a digit then fails its claim."""
+    views: Views | None = None
+    retrieve: Retrieve = by_words
+    calibration: Calibration | None = None
+    """Weighs the model's answers and the lacking entities. Without it or `name_penalty`, one fails its claim."""
+    _known: OrderedDict[tuple[str, str], Judgement | None] = field(default_factory=OrderedDict, repr=False)
+
+    def __call__(self, rows: Sequence[Row]) -> list[list[Claim]]:
+        """The claims of each document, summary, and summary's entities."""
+        asked = self._ask(rows)
+        return [[self._claim(*row[:2], *pair) for pair in found] for row, found in zip(rows, asked, strict=True)]
+
+    def signals(self, rows: Sequence[Row]) -> list[list[Signals]]:
+        """What `calibration` would weigh in each row's claims."""
+        weighed = ([q for q, passages in found if passages and not q.absent] for found in self._ask(rows))
+        return [
+            [self._signals(row[0], q, self._answer(q.passage, q).supported) for q in found]
+            for row, found in zip(rows, weighed, strict=True)
+        ]
+
+    def _ask(self, rows: Sequence[Row]) -> list[list[tuple[Question, dict[str, list[Span]]]]]:
+        """Each row's questions with their passages, whose answers are then known."""
+        while len(self._known) > _PROBABILITIES_KEPT:
+            self._known.popitem(last=False)
+        asked = [
+            [(q, self._passages(row[0], q)) for q in questions(*row, self.languages, self.retrieve)] for row in rows
+        ]
+        pairs = [(passage, q.hypothesis) for found in asked for q, passages in found for passage in passages]
+        pairs += [
+            (q.nearest, q.hypothesis) for found in asked for q, own in found if own and q.nearest and not q.absent
+        ]
+        if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._known]:
+            self._known |= zip(new, self._judgements(new), strict=True)
+        return asked
+
+    def _answer(self, passage: str, question: Question) -> Judgement:
+        return self._known.get((passage, question.hypothesis)) or Judgement(0.0)
+
+    def _signals(self, document: str, question: Question, probability: float) -> Signals:
+        return Signals(
+            probability,
+            self._answer(question.nearest, question).contradicted,
+            *inventions(document, [entity.text for entity in question.lacking]),
+            bool(question.out_of_context),
+            is_chat(document),
+        )
+
+    def _passages(self, document: str, question: Question) -> dict[str, list[Span]]:
+        """Those that the model is asked about, each with its sentences."""
+        if question.unverifiable:
+            return {}
+        index = evidence_index(document)
+        views = index.parts() if question.absent else self.views(index, question) if self.views else []
+        return {index.passage(view): view for view in views} or {question.passage: question.evidence}
+
+    def _claim(self, document: str, summary: str, question: Question, passages: dict[str, list[Span]]) -> Claim:
+        answers = [(self._known[passage, question.hypothesis], view) for passage, view in passages.items()]
+        judged = [(answer, view) for answer, view in answers if answer is not None]
+        judged = judged if len(judged) == len(answers) else []
+        best, view = max(judged, key=lambda pair: pair[0].supported, default=(Judgement(0.0), []))
+        quoted = sorted(question.evidence, key=lambda span: span not in view) if view else question.evidence
+        problem = reason = None
+        if not judged:
+            score, reason = 0.0, question.unverifiable or "the checker gave no answer"
+        elif question.absent:
+            score, quoted = self._absence(document, question.absent, best.supported, view)
+            if quoted:
+                problem, reason = CONTRADICTED, "the source mentions it"
+        else:
+            lacking = list(dict.fromkeys(entity.text for entity in question.lacking))
+            signals = self._signals(document, question, best.supported)
+            score = self._score(signals, lacking)
+            reason = f"the source lacks {', '.join(map(repr, lacking))}" if lacking else question.out_of_context
+            if score < self.threshold:
+                nearest = next((answer for answer, own in judged if quoted[:1] and quoted[0] in own), best)
+                problem = CONTRADICTED if max(nearest.contradicted, signals.contradiction) > 0.5 else NOT_FOUND
+        evidence = [Evidence(document[start:end], start, end) for start, end in quoted[:EVIDENCE_SHOWN]]
+        faults = words_at_fault(summary, question, evidence[0].text if evidence else "") if problem else []
+        verdict = UNVERIFIED if not judged else UNSUPPORTED if problem else SUPPORTED
+        spans = [Words(summary[start:end], start, end) for start, end in faults]
+        return Claim(summary[slice(*question.span)], *question.span, score, verdict, reason, evidence, problem, spans)
+
+    def _absence(self, document: str, topic: str, probability: float, part: list[Span]) -> tuple[float, list[Span]]:
+        """The score, and where the source mentions the topic after all: in its words, or so that the model finds it."""
+        if mentions := evidence_index(document).with_all(set(stems(topic)) - _NO_TOPIC or set(stems(topic))):
+            return 0.0, mentions
+        if probability < 0.5:
+            return 1 - probability * (1 - self.threshold), []
+        return (1 - probability) * self.threshold, part
+
+    def _score(self, signals: Signals, lacking: Sequence[str]) -> float:
+        probability = self.calibration(signals) if self.calibration else signals.passage
+        if not lacking or (self.calibration and self.name_penalty is None):
+            return probability
+        if self.name_penalty is None or any(regex.search(r"\d", text) for text in lacking):
+            # Below any claim that passes, and still in the model's order among those that fail.
+            return probability * self.threshold / 2
+        if self.calibration:  # Its weight for names is `name_penalty`.
+            return probability
+        left = probability * math.exp(-self.name_penalty * len(lacking))
+        return left and left / (left + 1 - probability)
+
+    def _judgements(self, pairs: list[tuple[str, str]]) -> list[Judgement | None]:
+        try:
+            given = list(self.entails([passage for passage, _ in pairs], [claim for _, claim in pairs]))
+            found = [p if p is None or isinstance(p, Judgement) else Judgement(float(p)) for p in given]
+        except ErosError:
+            raise
+        except Exception as error:
+            raise ErosError(f"the checker {describe_failure(error)}.") from error
+        if len(found) != len(pairs) or not all(0 <= p <= 1 for answer in found for p in answer or ()):
+            raise ErosError(
+                f"the checker returned {given!r:.80} for {len(pairs)} claims. Return a probability, 0 to 1, for each."
+            )
+        return found
+
+
+@dataclass(frozen=True)
+class ClaimCheck:
+    """Finds each claim that is not supported by `source`."""
+
+    scorer: ClaimScorer
+    source: str
+
+    def __call__(self, summary: str, entities: Sequence[Entity]) -> list[Finding]:
+        [claims] = self.scorer([(self.source, summary, entities)])
+        failed = [Finding(FAILED_CLAIM, c.text, c.start, c.end) for c in claims if c.verdict != SUPPORTED]
+        return failed if claims else [Finding(FAILED_CLAIM, "", 0, len(summary))]

@@ -1,0 +1,151 @@
+"""A named, weighted reward, built from what a user writes in a config or passes in Python."""
+
+import inspect
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import entry_points
+from typing import Any
+
+from eros_extraction.errors import ErosError
+from eros_extraction.plugins import import_function
+from eros_rewards.builtin import BUILTIN
+
+RewardSpec = str | Callable[..., Any] | Mapping[str, Any]
+
+ENTRY_POINT_GROUP = "eros.rewards"
+_BATCH_ARGUMENTS = {"prompts", "completions", "completion_ids", "completion_entities"}
+_FORMS = "Write NAME, NAME=WEIGHT or, in YAML, {name: NAME, weight: WEIGHT, args: {...}, retries: N, timeout: S}."
+
+
+@dataclass(frozen=True)
+class Reward:
+    """A function in TRL's convention, with the name it is logged under."""
+
+    name: str
+    function: Callable[..., Any]
+    weight: float = 1.0
+    retries: int = 0
+    timeout: float | None = None
+    """In seconds, for one try on one batch."""
+
+    @property
+    def required(self) -> set[str]:
+        """The arguments that the function cannot do without."""
+        parameters = inspect.signature(self.function).parameters.values()
+        return {p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+    @property
+    def needs_references(self) -> bool:
+        return bool(self.required & {"references", "reference_entities"})
+
+    def accepts(self, argument: str) -> bool:
+        parameters = inspect.signature(self.function).parameters
+        # A column called `beta` must not replace the argument `beta` from the config.
+        bound = self.function.keywords if isinstance(self.function, partial) else {}
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        return (takes_all or argument in parameters) and argument not in bound
+
+    def __call__(self, inputs: Mapping[str, Any]) -> Any:
+        """Call it with the inputs that it accepts. Each list is a copy, so that no reward disturbs the next."""
+        return self.function(**{key: _copied(inputs[key]) for key in inputs if self.accepts(key)})
+
+
+def load_rewards(
+    specs: Sequence[RewardSpec] | RewardSpec, entity_beta: float = 0.2, device: str | None = None
+) -> list[Reward]:
+    """Resolve each spec. Rewards that share a name are logged as NAME, NAME_2 and so on."""
+    if isinstance(specs, Mapping) and "name" not in specs:
+        specs = [{"name": name, "weight": weight} for name, weight in specs.items()]
+    elif isinstance(specs, str | Mapping) or callable(specs):
+        specs = [specs]
+    if not specs:
+        raise ErosError("rewards: the list is empty. Name at least one, as in --rewards rouge_l src_p.")
+    rewards, seen = [], Counter[str]()
+    for spec in specs:
+        reward = _load(spec, entity_beta, device)
+        seen[reward.name] += 1
+        rewards.append(reward if seen[reward.name] == 1 else replace(reward, name=f"{reward.name}_{seen[reward.name]}"))
+    return rewards
+
+
+def _load(spec: RewardSpec, entity_beta: float, device: str | None) -> Reward:
+    if isinstance(spec, str):
+        name, equals, weight = spec.rpartition("=")
+        spec = {"name": name, "weight": weight} if equals else {"name": spec}
+    elif callable(spec):
+        spec = {"name": spec}
+    if (
+        not isinstance(spec, Mapping)
+        or set(spec) - {"name", "weight", "args", "retries", "timeout"}
+        or not (isinstance(spec.get("name"), str) or callable(spec.get("name")))
+        or not isinstance(spec.get("args", {}), Mapping)
+    ):
+        raise ErosError(f"rewards: cannot read {spec!r}. {_FORMS}")
+    target, args = spec["name"], dict(spec.get("args", {}))
+    if target == "entity":
+        args.setdefault("beta", entity_beta)
+    if target in ("claims", "word_order"):
+        args.setdefault("device", device)
+    if isinstance(target, str):
+        name, target = target.rpartition(":")[2], find_reward(target)
+    else:
+        name = getattr(getattr(target, "func", target), "__name__", type(target).__name__)
+    retries, timeout = spec.get("retries", 0), spec.get("timeout")
+    if type(retries) is not int or retries < 0:
+        raise ErosError(f"reward {name}: retries is {retries!r}. Give a whole number, 0 or more.")
+    if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < math.inf):
+        raise ErosError(f"reward {name}: timeout is {timeout!r}. Give a number of seconds, above 0.")
+    return Reward(name, _with_arguments(name, target, args), _weight(name, spec.get("weight", 1.0)), retries, timeout)
+
+
+def find_reward(name: str) -> Callable[..., Any]:
+    """Resolve `rouge_l`, an entry point's name, `file.py:function` or `package.module:function`."""
+    if name in BUILTIN:
+        return BUILTIN[name]
+    if ":" in name[1:]:
+        return import_function(name, "reward")
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if name not in installed.names:
+        raise ErosError(
+            f"rewards: {name!r} is unknown. Use one of {', '.join([*BUILTIN, *sorted(installed.names)])}, "
+            "or name your own as file.py:function or package.module:function."
+        )
+    try:
+        return installed[name].load()
+    except Exception as error:
+        raise ErosError(f"reward {name}: importing it raised {type(error).__name__}: {error}") from error
+
+
+def _weight(name: str, written: Any) -> float:
+    try:
+        if math.isfinite(float(written)):
+            return float(written)
+    except (TypeError, ValueError):
+        pass
+    raise ErosError(f"reward {name}: its weight {written!r} is not a finite number. {_FORMS}")
+
+
+def _with_arguments(name: str, target: Callable[..., Any], args: dict[str, Any]) -> Callable[..., Any]:
+    """Bind `args` to a reward, or pass them to a factory or class: a callable that takes no batch."""
+    parameters = inspect.signature(target).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    if not inspect.isclass(target) and (_BATCH_ARGUMENTS & set(parameters) or (takes_any and not args)):
+        unknown = set(args) - set(parameters)
+        if unknown and (not takes_any or target.__module__ == "eros_rewards.builtin"):
+            raise ErosError(f"reward {name}: it has no argument {', '.join(sorted(unknown))}. Check its args.")
+        return partial(target, **args) if args else target
+    mend = "Check its args. If it is a reward and not a factory, it must take (prompts, completions, **kwargs)."
+    try:
+        function = target(**args)
+    except Exception as error:
+        raise ErosError(f"reward {name}: building it raised {type(error).__name__}: {error}. {mend}") from error
+    if not callable(function):
+        raise ErosError(f"reward {name}: building it gave {function!r}, not a function. {mend}")
+    return function
+
+
+def _copied(value: Any) -> Any:
+    return [_copied(item) for item in value] if isinstance(value, list) else value
