@@ -1,7 +1,7 @@
 """The processes of one run: who this is, and how they share results and errors. With one, all of it is a no-op."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed as dist
 
-from eros.signals import Stopped
+from eros.signals import Stopped, signals
 from eros_extraction.errors import ErosError, first_line
 
 T = TypeVar("T")
@@ -101,3 +101,15 @@ def synchronized_errors() -> Iterator[None]:
         raise
     if other := next((found for found in gather_object(None) if found), None):
         raise other
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Around a rank's own share of work that changes no weight. An error or a signal on one rank ends it on all."""
+    with synchronized_errors(), signals.abandonable():
+        yield
+
+
+def gather_list(own: Iterable[T]) -> list[T]:
+    """All ranks' items, in order. Every rank must call it."""
+    return [item for part in gather_object(list(own)) for item in part]

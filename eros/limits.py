@@ -18,9 +18,9 @@ def between(options: object, low: float, high: float, *names: str) -> None:
     _check(options, names, lambda value: low <= value <= high, f"a number from {low} to {high}")
 
 
-def one_of(options: object, name: str, allowed: tuple[str, ...]) -> None:
+def one_of(options: object, name: str, allowed: tuple[str | None, ...]) -> None:
     if getattr(options, name) not in allowed:
-        raise ErosError(f"{name} is {getattr(options, name)!r}. Set it to one of {', '.join(allowed)}.")
+        raise ErosError(f"{name} is {getattr(options, name)!r}. Set it to one of {', '.join(filter(None, allowed))}.")
 
 
 def _check(options: object, names: tuple[str, ...], holds: Callable[[float], bool], allowed: str) -> None:

@@ -17,7 +17,8 @@ class Stopped(BaseException):
 class Signals:
     def __init__(self) -> None:
         self._received: int | None = None
-        self._at_once = False
+        self.at_once = False
+        """Set during work that changes no weight. A signal then ends that work, since a launcher waits only seconds."""
 
     @contextmanager
     def caught(self) -> Iterator[None]:
@@ -25,10 +26,10 @@ class Signals:
         wanted = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
         numbers = [number for number in wanted if signal.getsignal(number) not in (signal.SIG_IGN, None)]
         before = {number: signal.signal(number, self._note) for number in numbers}
-        self._received = None
         try:
             yield
         finally:
+            self._received = None
             for number, handler in before.items():
                 signal.signal(number, handler)
 
@@ -38,18 +39,22 @@ class Signals:
 
     @contextmanager
     def abandonable(self) -> Iterator[None]:
-        """Around work that changes no weight. A signal ends it at once, since a launcher waits only seconds."""
-        self._at_once = True
+        before = self.at_once
+        self.at_once = True
         try:
             self.check()
             yield
         finally:
-            self._at_once = False
+            self.at_once = before
 
     def _note(self, number: int, frame: object) -> None:
         if number == self._received == signal.SIGINT:
             raise KeyboardInterrupt  # A second Ctrl-C. A launcher's SIGTERM after the first is no such wish.
         self._received = self._received or number
-        if self._at_once:
-            self._at_once = False
+        if self.at_once:
+            self.at_once = False
             self.check()
+
+
+signals = Signals()
+"""There is one, as a process has one handler for a signal."""

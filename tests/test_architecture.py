@@ -1,48 +1,83 @@
-"""Imports go one way. Those inside functions, and those for type checking, count too."""
+"""Imports go one way. Those inside functions, those for type checking and those by a name in a string count too."""
 
 import ast
+import subprocess
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pytest
+
+import eros
+
 ROOT = Path(__file__).parents[1]
-LAYERS = ["extraction", "rewards", "data", "model", "generation", "evaluation", "training", "report", "cli"]
+PACKAGES = [ROOT / "eros", ROOT / "extraction/eros_extraction", ROOT / "rewards/eros_rewards"]
+LAYERS = ["eros_extraction", "eros_rewards"]
+LAYERS += [f"eros.{name}" for name in "data model generation topics evaluation training report cli".split()]
 
 
-def import_graph():
-    files = {
-        ".".join(["eros", *path.relative_to(ROOT).with_suffix("").parts]).replace("eros.eros", "eros"): path
-        for folder in ("eros", "extraction", "rewards")
-        for path in (ROOT / folder).rglob("*.py")
+@pytest.fixture(scope="module")
+def trees():
+    paths = {path.relative_to(package.parent): path for package in PACKAGES for path in package.rglob("*.py")}
+    return {
+        ".".join(name.with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_text(encoding="utf-8"))
+        for name, path in paths.items()
     }
-    files = {name.removesuffix(".__init__"): path for name, path in files.items()}
-    graph = {name: set() for name in files}
-    for name, path in files.items():
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+
+
+@pytest.fixture(scope="module")
+def graph(trees):
+    graph = {name: set() for name in trees}
+    for name, tree in trees.items():
+        for node in ast.walk(tree):
             if isinstance(node, ast.Import):
-                graph[name] |= {alias.name for alias in node.names} & set(files)
-            elif isinstance(node, ast.ImportFrom) and node.module in files:
+                graph[name] |= {alias.name for alias in node.names} & set(trees)
+            elif isinstance(node, ast.ImportFrom) and node.module in trees:
                 inner = (f"{node.module}.{alias.name}" for alias in node.names)
-                graph[name] |= {module if module in files else node.module for module in inner}
+                graph[name] |= {module if module in trees else node.module for module in inner}
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str) and "." in node.value:
+                graph[name] |= {node.value.partition(":")[0]} & set(trees)
     return graph
 
 
-def test_there_is_no_import_cycle():
-    graph = import_graph()
+def test_there_is_no_import_cycle(graph):
     assert "eros.generation.loop" in graph["eros.generation.faithful"]
+    assert "eros.training.chat.sft" in graph["eros.training.sft.trainer"]
     assert len(list(TopologicalSorter(graph).static_order())) == len(graph)  # It raises CycleError.
 
 
-def test_no_package_imports_a_higher_one():
+def test_no_package_imports_a_higher_one(graph):
     def layer(module):
-        package = f"{module}..".split(".")[1]
-        return LAYERS.index(package) if package in LAYERS else None
+        return next((at for at, name in enumerate(LAYERS) if f"{module}.".startswith(f"{name}.")), None)
 
     upward = [
         (module, imported)
-        for module, imports in import_graph().items()
+        for module, imports in graph.items()
         for imported in imports
         if layer(module) is not None
         # `extraction` and `rewards` do not even import the modules that all the others share.
         and (layer(imported) > layer(module) if layer(imported) is not None else layer(module) < 2)
     ]
     assert upward == []
+
+
+def test_no_trainer_is_more_than_two_of_our_classes_deep():
+    trainers = [getattr(eros, name) for name in eros.__all__ if name.endswith("Trainer")]
+    assert {sum(base.__module__.startswith("eros") for base in trainer.__mro__) for trainer in trainers} == {2}
+
+
+def test_no_private_name_of_a_library_is_used_and_no_class_is_assigned(trees):
+    nodes = [node for tree in trees.values() for node in ast.walk(tree)]
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    ours |= {node.attr for node in attributes if isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"}
+    ours |= {"_replace", "_asdict", "_fields"}  # A named tuple's are public.
+    private = [node for node in attributes if node.attr.startswith("_") and not node.attr.endswith("__")]
+    assert [ast.unparse(n) for n in private if n.attr not in ours or ast.unparse(n.value) == "super()"] == []
+    assert [node for node in attributes if node.attr == "__class__"] == []
+
+
+def test_the_tree_has_no_link():
+    listed = subprocess.run(["git", "ls-files", "--stage"], cwd=ROOT, capture_output=True, text=True).stdout
+    if not listed:
+        pytest.skip("this is no git checkout")
+    assert [line for line in listed.splitlines() if line.startswith("120000")] == []

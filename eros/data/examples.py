@@ -61,7 +61,7 @@ class Examples:
         self._id_column = columns.find("id", table.header, table.source, required=False)
         self._skipped: dict[int, str] = {}
         content = hashlib.sha256()
-        for number, place, row in self.rows():
+        for number, place, row in self._rows():
             if (texts := self._texts(row, self._origin(place, row)[1])) is None:
                 self._skipped[number] = place
             else:
@@ -96,14 +96,13 @@ class Examples:
         return self._count
 
     def __iter__(self) -> Iterator[Example]:
-        return starmap(self.example, self.rows())
+        return starmap(self._example, self._rows())
 
-    def rows(self) -> Iterator[tuple[int, str, Row]]:
-        """What `example` takes, for each row that is not skipped. It is far quicker to go through than the examples."""
+    def _rows(self) -> Iterator[tuple[int, str, Row]]:
         numbered = enumerate(self._table.rows, start=1)
         return ((number, place, row) for number, (place, row) in numbered if number not in self._skipped)
 
-    def example(self, number: int, place: str, row: Row) -> Example:
+    def _example(self, number: int, place: str, row: Row) -> Example:
         row_id, origin = self._origin(place, row)
         if (texts := self._texts(row, origin)) is None:
             raise ErosError(f"{origin}: the table changed while it was read. Run the command again.")

@@ -2,24 +2,26 @@
 
 import hashlib
 import json
+import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from datasets import Dataset, Features, List, Value
+from datasets import Dataset, Features, List, Value, concatenate_datasets
 
 import eros_extraction
+from eros import distributed
 from eros.data.alignment import Candidate, Source, Target
+from eros.data.arrow_cache import cached_map, datasets_bars_off
 from eros.data.examples import Example, Examples
 from eros.data.preparation import Labeling, Prepared, Truncation, label, prepare
 from eros.data.repair import Repair
-from eros.data.shard_cache import Batch, cached_map
-from eros.data.tagging_ahead import TaggingAhead
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
+from eros.terminal import no_bars
 from eros_extraction.entity import Entity, Extractor
 
 _INT, _TEXT = Value("int32"), Value("large_string")
@@ -30,32 +32,71 @@ _SOURCE = {"ids": List(_INT), "windows": List(_INT), "candidates": List(_CANDIDA
 _TARGET = {"actions": List(_INT), "places": List(List(List(_INT))), "relevant": List(Value("bool")), **_CUT}
 _TARGET |= {"masked": List(List(_INT)), "repairs": List(dict.fromkeys(["kind", "before", "after"], _TEXT))}
 # `id` and `origin` are JSON: an id can be a number, and a file's name need not be valid Unicode.
-FEATURES = Features(
-    {
-        **dict.fromkeys(["id", "origin", "document", "summary"], _TEXT),
-        **dict.fromkeys(["source_entities", "reference_entities"], List(_ENTITY)),
-        "source": _SOURCE,
-        "target": _TARGET,
-    }
-)
-_DOCUMENT, _SUMMARY = object(), object()
-_WORTH_WORKERS = 256
+_EXAMPLE = dict.fromkeys(["id", "origin", "document", "summary"], _TEXT)
+_TAGGED = dict.fromkeys(["source_entities", "reference_entities"], List(_ENTITY))
+FEATURES = Features({**_EXAMPLE, **_TAGGED, "source": _SOURCE, "target": _TARGET})
+_DOCUMENT = object()
+_SUMMARY = object()
+_ROWS_PER_WORKER = 256
 """Fewer rows are tagged sooner than a process starts."""
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """From a batch of examples' columns to all of `FEATURES`. The fields are the options of `prepare` and `label`."""
+
+    extractor: Extractor
+    vocabulary: Vocabulary
+    reading: Reading
+    tag_sources: bool = True
+    by_reference: bool = False
+    labeling: Labeling | None = None
+    """Without it, the rows get no targets."""
+
+    def __call__(self, batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        given = [_example(dict(zip(batch, values, strict=True)), {}) for values in zip(*batch.values(), strict=True)]
+        tools = self.extractor, self.vocabulary, self.reading
+        with no_bars():
+            ready = prepare(given, *tools, self.tag_sources, Truncation(""), self.by_reference)
+            targets = label(ready, self.vocabulary, self.labeling, self.extractor.spec) if self.labeling else None
+        return {
+            **batch,
+            "source_entities": [list(map(asdict, row.source_entities)) for row in ready],
+            "reference_entities": [list(map(asdict, row.reference_entities)) for row in ready],
+            "source": [asdict(row.source) for row in ready],
+            "target": list(map(asdict, targets)) if targets else [None] * len(ready),
+        }
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that the result depends on, beside the rows."""
+        tokenizer = self.vocabulary.tokenizer
+        tokens = tokenizer.backend_tokenizer.to_str(), sorted(tokenizer.all_special_ids), tokenizer.chat_template
+        model = tokens, self.vocabulary.size, self.vocabulary.end_id, self.reading
+        options = self.extractor.fingerprint, self.tag_sources, self.by_reference, self.labeling
+        return hashlib.sha256(ascii([_code_stamp(), model, options]).encode()).hexdigest()
 
 
 class PreparedDataset(Sequence[Prepared]):
     """`cells` are the table's own columns. Rewards get them as they were, which Arrow cannot promise of every type."""
 
-    def __init__(self, dataset: Dataset, cells: dict[str, list[Any]]) -> None:
-        self.dataset, self._cells = dataset, cells
+    def __init__(self, dataset: Dataset, cells: dict[str, list[Any]], scratch: object = None) -> None:
+        """`scratch` is the temporary folder, if any, that holds the files of `dataset`."""
+        self.dataset = dataset
+        self._cells = cells
+        self._scratch = scratch
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def __getitem__(self, at: Any) -> Any:
-        if isinstance(at, slice):
-            return [self[number] for number in range(len(self))[at]]
-        row = self.dataset[at]
+        return self.__getitems__(range(len(self))[at]) if isinstance(at, slice) else self._row(at, self.dataset[at])
+
+    def __getitems__(self, places: Sequence[int]) -> list[Prepared]:
+        """A `DataLoader` takes a batch by this, so that rows which are prepared on demand are tagged together."""
+        return list(map(self._row, places, self.dataset.__getitems__(list(places)))) if places else []
+
+    def _row(self, at: int, row: dict[str, Any]) -> Prepared:
         texts = {id(_DOCUMENT): row["document"], id(_SUMMARY): row["summary"]}
         cells = {name: texts.get(id(column[at]), column[at]) for name, column in self._cells.items()}
         source, target = row["source"], row["target"]
@@ -87,47 +128,35 @@ class PreparedDataset(Sequence[Prepared]):
 
 
 def prepare_dataset(
-    examples: Examples,
-    extractor: Extractor,
-    vocabulary: Vocabulary,
-    reading: Reading,
-    *,
-    tag_sources: bool = True,
-    by_reference: bool = False,
-    labeling: Labeling | None = None,
-    keep_cells: bool = False,
-    tag_ahead: TaggingAhead | None = None,
+    examples: Examples, preparation: Preparation, *, keep_cells: bool = False, lazy: bool = False, workers: int = 0
 ) -> PreparedDataset:
-    """The options are those of `prepare` and `label`. Without `labeling`, the rows get no targets."""
+    """Prepared now, by the ranks in shares and by `workers` processes on each; or, if `lazy`, as rows are taken."""
+    content = hashlib.sha256(preparation.fingerprint.encode())
+    cells: dict[str, list[Any]] = {}
 
     def rows() -> Iterator[dict[str, Any]]:
         for e in examples:
-            yield {"id": json.dumps(e.id), "origin": json.dumps(e.origin), "document": e.document, "summary": e.summary}
+            row = {"id": json.dumps(e.id), "origin": json.dumps(e.origin), "document": e.document, "summary": e.summary}
+            content.update(ascii(row).encode())
+            for name, cell in e.row.items() if keep_cells else ():
+                in_arrow = _DOCUMENT if cell is e.document else _SUMMARY if cell is e.summary else cell
+                cells.setdefault(name, []).append(in_arrow)
+            yield row
 
-    def tag_and_tokenize(batch: Batch) -> Batch:
-        given = [_example(dict(zip(batch, values, strict=True)), {}) for values in zip(*batch.values(), strict=True)]
-        if tag_ahead and tag_sources and len(given) >= _WORTH_WORKERS:
-            tag_ahead.start([example.document for example in given])
-            tag_ahead.finish()
-        ready = prepare(given, extractor, vocabulary, reading, tag_sources, Truncation(""), by_reference)
-        targets = label(ready, vocabulary, labeling, extractor.spec) if labeling else None
-        return {
-            "source_entities": [list(map(asdict, row.source_entities)) for row in ready],
-            "reference_entities": [list(map(asdict, row.reference_entities)) for row in ready],
-            "source": [asdict(row.source) for row in ready],
-            "target": list(map(asdict, targets)) if targets else [None] * len(ready),
-        }
-
-    tokenizer = hashlib.sha256(vocabulary.tokenizer.backend_tokenizer.to_str().encode()).hexdigest()
-    special = sorted(vocabulary.tokenizer.all_special_ids), vocabulary.tokenizer.chat_template
-    tokens = tokenizer, vocabulary.size, vocabulary.end_id, special
-    settings = _code_stamp(), tokens, reading, extractor.fingerprint, tag_sources, by_reference, labeling
-    cells: dict[str, list[Any]] = {}
-    for example in examples if keep_cells else ():
-        for name, cell in example.row.items():
-            in_arrow = _DOCUMENT if cell is example.document else _SUMMARY if cell is example.summary else cell
-            cells.setdefault(name, []).append(in_arrow)
-    return PreparedDataset(cached_map(rows, len(examples), tag_and_tokenize, FEATURES, settings), cells)
+    scratch = tempfile.TemporaryDirectory(prefix="eros-rows-", ignore_cleanup_errors=True)
+    with datasets_bars_off():
+        table = Dataset.from_generator(rows, Features(_EXAMPLE), cache_dir=scratch.name, fingerprint="examples")
+    if lazy:
+        return PreparedDataset(table.with_transform(preparation), cells, scratch)
+    count = min(distributed.world_size(), len(table))
+    workers = min(workers, len(table) // count // _ROWS_PER_WORKER)
+    shares = {}
+    with scratch:
+        # Each rank maps its own share first, and then finds the others' in the cache.
+        for share in sorted(range(count), key=lambda share: share != distributed.rank()):
+            name = f"{content.hexdigest()[:40]}-{share}-of-{count}"
+            shares[share] = cached_map(table.shard(count, share), preparation, FEATURES, name, workers)
+    return PreparedDataset(concatenate_datasets([shares[share] for share in range(count)]), cells)
 
 
 def _target(fields: dict[str, Any]) -> Target:

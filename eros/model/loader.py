@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import PeftConfig, PeftModel
@@ -22,7 +23,14 @@ from eros.model.stored_extractor import from_store, refuse_foreign_code
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError, first_line
 from eros_extraction.loader import ExtractorLike, load_extractor
-from eros_extraction.pretrained import folder_for, load_pretrained, means_a_folder, refuse_missing_weights, set_kernels
+from eros_extraction.pretrained import (
+    folder_for,
+    load_pretrained,
+    means_a_folder,
+    pretrained_in,
+    refuse_missing_weights,
+    set_kernels,
+)
 
 DEFAULT_TARGET_LENGTH = 128
 _FAMILIES = (Seq2SeqBackbone, CausalBackbone)
@@ -33,8 +41,13 @@ def load_model(
     dtype: str = "float32",
     tokenizer: PreTrainedTokenizerBase | None = None,
     revision: str | None = None,
+    **options: Any,
 ) -> SpanCopyModel:
-    """Load onto the CPU, in evaluation mode. An adapter stays apart from the weights it adapts."""
+    """Load onto the CPU, in evaluation mode. An adapter stays apart from the weights it adapts.
+
+    `options` go to transformers' `from_pretrained`.
+    """
+    options["dtype"] = dtype
     refuse_missing_folder(name)
     folder = folder_for(str(name), SETTINGS_FILE, revision)
     try:
@@ -43,13 +56,13 @@ def load_model(
             or is_guarded(folder)
             or _has_base(folder)
         ):
-            model = _load_ours(folder, dtype, tokenizer).eval()
+            model = _load_ours(folder, tokenizer, options).eval()
             model.trained_by_eros = True
             return model
         if ((adapter := folder_for(str(name), ADAPTER_CONFIG, revision)) / ADAPTER_CONFIG).exists():
-            return _load_adapter(adapter, dtype, tokenizer).eval()
+            return _load_adapter(adapter, tokenizer, options).eval()
         name = str(folder) if folder.exists() else str(name)
-        pretrained = _load_pretrained(name, dtype, revision)
+        pretrained = _load_pretrained(name, options, revision)
         return wrap(pretrained, tokenizer or AutoTokenizer.from_pretrained(name, revision=revision)).eval()
     except ErosError:
         raise
@@ -59,6 +72,22 @@ def load_model(
             f"model {name}: {what} ({first_line(error)}). Give the output_dir of a finished run, one of its "
             "checkpoints, or a Hub name such as facebook/bart-base."
         ) from error
+
+
+def is_chat_model(model: str | Path | torch.nn.Module, revision: str | None = None) -> bool:
+    """By its config alone. One that cannot be read is none, and `load_model` then says what is wrong."""
+    if isinstance(model, torch.nn.Module):
+        return _family(pretrained_in(model).config).is_chat
+    refuse_missing_folder(model)
+    folder = folder_for(str(model), ADAPTER_CONFIG, revision)
+    try:
+        if (folder / ADAPTER_CONFIG).exists() and not _has_base(folder):
+            adapter = PeftConfig.from_pretrained(str(folder))
+            return is_chat_model(adapter.base_model_name_or_path or "", adapter.revision)
+        name = folder / BASE_FOLDER if _has_base(folder) else folder if folder.exists() else model
+        return _family(backbone_config(str(name), None if folder.exists() else revision)).is_chat
+    except (ErosError, OSError, ValueError):
+        return False
 
 
 def refuse_missing_folder(name: str | Path) -> None:
@@ -121,7 +150,7 @@ def set_extractor(
 
 def load_weights(model: SpanCopyModel, folder: Path) -> None:
     """Put a checkpoint's weights into `model`, which an optimizer may already hold."""
-    stored = load_model(folder)
+    stored = load_model(folder, "auto")
     if (stored.settings.picker is None) != (model.settings.picker is None):
         raise ErosError(f"{folder}: of it and this run, only one has a picker. Give the pick_ratio that it had.")
     try:
@@ -134,13 +163,13 @@ def load_weights(model: SpanCopyModel, folder: Path) -> None:
     model.settings = replace(model.settings, informed_head=stored.settings.informed_head)
 
 
-def _load_ours(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase | None) -> SpanCopyModel:
+def _load_ours(folder: Path, tokenizer: PreTrainedTokenizerBase | None, options: dict[str, Any]) -> SpanCopyModel:
     settings = Settings.read(folder)
     settings = replace(settings, extractor=from_store(settings.extractor, folder))
     adapted = (folder / ADAPTER_CONFIG).exists() or (folder / ADAPTER_FILE).exists()
     if adapted and not _has_base(folder):
         raise FileNotFoundError(f"a LoRA model needs both {BASE_FOLDER}/ and {ADAPTER_FILE}")
-    pretrained = _load_pretrained(str(folder / BASE_FOLDER if adapted else folder), dtype)
+    pretrained = _load_pretrained(str(folder / BASE_FOLDER if adapted else folder), options)
     pretrained.generation_config = type(pretrained.generation_config).from_pretrained(folder)
     model = wrap(pretrained, tokenizer or AutoTokenizer.from_pretrained(folder), settings)
     if model.head is not None:
@@ -154,7 +183,7 @@ def _has_base(folder: Path) -> bool:
     return (folder / ADAPTER_FILE).exists() and (folder / BASE_FOLDER).exists()
 
 
-def _load_adapter(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase | None) -> SpanCopyModel:
+def _load_adapter(folder: Path, tokenizer: PreTrainedTokenizerBase | None, options: dict[str, Any]) -> SpanCopyModel:
     """A folder that peft wrote, on the model that it names."""
     config = PeftConfig.from_pretrained(str(folder))
     if config.is_prompt_learning or not config.base_model_name_or_path:
@@ -164,7 +193,7 @@ def _load_adapter(folder: Path, dtype: str, tokenizer: PreTrainedTokenizerBase |
     if tokenizer is None and (folder / "tokenizer_config.json").exists():
         tokenizer = AutoTokenizer.from_pretrained(folder)
     try:
-        model = load_model(config.base_model_name_or_path, dtype, tokenizer, config.revision)
+        model = load_model(config.base_model_name_or_path, tokenizer=tokenizer, revision=config.revision, **options)
     except ErosError as error:
         raise ErosError(f"adapter {folder}: its base does not load: {error}") from error
     merge_adapter(model)
@@ -181,11 +210,9 @@ def _family(config: PreTrainedConfig) -> type[Seq2SeqBackbone | CausalBackbone]:
     )
 
 
-def _load_pretrained(name: str, dtype: str, revision: str | None = None) -> PreTrainedModel:
+def _load_pretrained(name: str, options: dict[str, Any], revision: str | None = None) -> PreTrainedModel:
     config = backbone_config(name, revision)
-    pretrained, loaded = load_pretrained(
-        _family(config).auto_class, name, config=config, dtype=dtype, revision=revision
-    )
+    pretrained, loaded = load_pretrained(_family(config).auto_class, name, config=config, revision=revision, **options)
     refuse_missing_weights(loaded, unless="embed_positions")  # PEGASUS computes its position table.
     return pretrained
 

@@ -25,13 +25,6 @@ def merge_adapter(model: SpanCopyModel) -> None:
         model.backbone.pretrained = model.backbone.pretrained.merge_and_unload().requires_grad_(True)
 
 
-def merged_copy(model: SpanCopyModel) -> SpanCopyModel:
-    """The model itself, if it has no adapter."""
-    if has_adapter(model):
-        merge_adapter(model := deepcopy(model, {id(model.vocabulary): model.vocabulary}))
-    return model
-
-
 def add_adapter(model: SpanCopyModel, config: LoraConfig, decoder_only: bool) -> None:
     """Add a new adapter, which when switched off leaves exactly the model that was given."""
     config = deepcopy(config)

@@ -48,12 +48,12 @@ class SpanCopyModel(nn.Module):
     head: CopyHead | None
     after_copy: Tensor
     spacing: Tensor
-    trained_by_eros = False
-    reads_passages = False
 
     def __init__(self, backbone: Backbone, settings: Settings) -> None:
         super().__init__()
         self.backbone = backbone
+        self.trained_by_eros = False
+        self.reads_passages = False
         self.settings = replace(settings, copy_head="none", relevance=False)
         self.vocabulary, self.opening, size = backbone.vocabulary, backbone.decoder_prompt, backbone.vocab_size
         self.register_buffer("after_copy", torch.zeros(size, device=backbone.device), persistent=False)
@@ -240,7 +240,7 @@ class SpanCopyModel(nn.Module):
             return (o_g if temperature == 1 else o_g / temperature).log_softmax(-1)
         with torch.autocast(self.device.type, enabled=False):
             if at.after_copy is not None:  # The decoder has not seen the name end, and might make "Acmes" of "Acme".
-                o_g.addr_(at.after_copy.float(), self.after_copy)
+                o_g.addr_(at.after_copy.float(), self.after_copy.float())
             log_probs = self.head.log_probs(o_g, at, self.settings.informed_head)
             return log_probs if temperature == 1 else (log_probs / temperature).log_softmax(-1)
 
@@ -271,7 +271,7 @@ class SpanCopyModel(nn.Module):
                 own = o_g.gather(1, labels)[:, 0] - o_g.logsumexp(1)
             return taken, mass, own, log_probs[:, size:].clone()
 
-        size = max(1, LOGITS_AT_ONCE // self.vocabulary.size)
+        size = len(actions) if self.backbone.sharded else max(1, LOGITS_AT_ONCE // self.vocabulary.size)
         *earlier, last = (slice(max(0, end - size), end) for end in reversed(range(len(actions), 0, -size)))
         run = partial(checkpoint, chunk, use_reentrant=False) if torch.is_grad_enabled() else chunk
         return [torch.cat(parts) for parts in zip(*map(run, earlier), chunk(last), strict=True)]

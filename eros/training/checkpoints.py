@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ import torch
 from transformers import TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
+from eros import distributed
 from eros.model.folder import PARTIAL, checkpoint_step, own_checkpoints, refuse_foreign, remove
 from eros.model.writer import folder_moved
 from eros.terminal import log
@@ -42,37 +43,47 @@ class Position:
 
 @contextmanager
 def writing_checkpoint(folder: Path) -> Iterator[Path]:
-    """A scratch folder that takes the name `folder` once all in it is on the disk."""
-    refuse_foreign(folder.parent, [folder.name])
+    """A scratch folder that takes the name `folder` once all in it is on the disk. Every rank must enter."""
     scratch = folder.with_name(PARTIAL + folder.name)
+    writes = distributed.is_main_process()
     try:
         with failures_explained(folder):
-            remove(scratch)
-            scratch.mkdir(parents=True)
-            yield scratch
-            for path in [*scratch.rglob("*"), scratch]:
-                _flush(path)
-            old = _set_aside(folder, _REPLACED)
-            scratch.rename(folder)
-            _flush(folder.parent)
-        folder_moved(scratch, folder)
-        remove(_set_aside(old, PARTIAL))
+            if writes:
+                refuse_foreign(folder.parent, [folder.name])
+                remove(scratch)
+                scratch.mkdir(parents=True)
+        yield scratch
+        with failures_explained(folder):
+            if writes:
+                _publish(scratch, folder)
     finally:
-        remove(scratch)
+        if writes:
+            remove(scratch)
+
+
+def _publish(scratch: Path, folder: Path) -> None:
+    for path in [*scratch.rglob("*"), scratch]:
+        _flush(path)
+    old = _set_aside(folder, _REPLACED)
+    scratch.rename(folder)
+    _flush(folder.parent)
+    folder_moved(scratch, folder)
+    remove(_set_aside(old, PARTIAL))
 
 
 @contextmanager
 def failures_explained(folder: Path) -> Iterator[None]:
-    """For a full disk, torch raises RuntimeError, safetensors an error of its own, and tokenizers a bare Exception."""
-    try:
-        yield
-    except ErosError:
-        raise
-    except Exception as error:
-        raise ErosError(
-            f"cannot write {folder} ({first_line(error)}). Earlier checkpoints are whole. If the disk is full, free "
-            "some space, and go on with --resume_from_checkpoint last."
-        ) from error
+    """Around writing, on every rank. For a full disk, each library raises an error of its own."""
+    with distributed.synchronized_errors():
+        try:
+            yield
+        except ErosError:
+            raise
+        except Exception as error:
+            raise ErosError(
+                f"cannot write {folder} ({first_line(error)}). Earlier checkpoints are whole. If the disk is full, "
+                "free some space, and go on with --resume_from_checkpoint last."
+            ) from error
 
 
 def save_parts(folder: Path, parts: Mapping[str, Any], position: Position, state: TrainerState) -> None:
@@ -133,8 +144,8 @@ def warn_of_changes(earlier: Position, now: Position, state: TrainerState) -> No
     }
     if changed := [change for change, holds in changes.items() if holds]:
         log.warning(
-            f"since the checkpoint, {'; and '.join(changed)}. The run goes on after {now.rows} rows, with its "
-            "weights, optimizer and schedule, but will differ from an unbroken one."
+            f"since the checkpoint, which had seen {earlier.rows} rows, {'; and '.join(changed)}. The run goes on from "
+            f"step {state.global_step}, with its weights, optimizer and schedule, but will differ from an unbroken one."
         )
     if earlier.validation_data != now.validation_data and state.best_global_step:
         log.warning("the validation data has changed, so the best checkpoint is chosen from here on.")
@@ -142,16 +153,19 @@ def warn_of_changes(earlier: Position, now: Position, state: TrainerState) -> No
         state.log_history = [logs for logs in state.log_history if "eval_rows" not in logs]
 
 
-def read_state(folder: Path) -> TrainerState:
+def check_resumable(folder: Path, under_deepspeed: bool) -> None:
+    """DeepSpeed keeps its optimizer in files of its own. Every other run has one `optimizer.pt`."""
     with _resumable(folder, TRAINER_STATE_NAME):
-        return TrainerState.load_from_json(str(folder / TRAINER_STATE_NAME))
+        TrainerState.load_from_json(str(folder / TRAINER_STATE_NAME))
+    if any(folder.glob("global_step*")) != under_deepspeed:
+        kind = "without DeepSpeed, as under fsdp.yaml" if under_deepspeed else "under DeepSpeed, on as many processes"
+        raise ErosError(f"{folder} resumes only {kind}. Or start a new run with it as model_name_or_path.")
 
 
-def load_parts(folder: Path, parts: Mapping[str, Any]) -> None:
-    """`parts` are the optimizer and its like, by file name."""
-    for name, part in parts.items():
-        with _resumable(folder, name):
-            part.load_state_dict(torch.load(folder / name, map_location="cpu", weights_only=True))
+def load_part(folder: Path, name: str, load: Callable[[dict[str, Any]], object]) -> None:
+    """Give `load` the state dict of the optimizer or its like."""
+    with _resumable(folder, name):
+        load(torch.load(folder / name, map_location="cpu", weights_only=True))
 
 
 @contextmanager

@@ -2,27 +2,43 @@
 
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
-from enum import Enum
+from functools import cache
 from os import PathLike, fspath
 from typing import Any, ClassVar, get_args, get_origin, get_type_hints
 
 from accelerate.utils import parse_flag_from_env
+from pydantic import TypeAdapter, ValidationError
 from transformers import Seq2SeqTrainingArguments
 
+from eros import distributed
 from eros.data.columns import Columns
 from eros.limits import at_least, between, positive
-from eros.training.launcher import take_over
 from eros_extraction.errors import ErosError, first_line
 
-INHERITED = (
-    "max_steps num_train_epochs per_device_train_batch_size per_device_eval_batch_size "
-    "gradient_accumulation_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps optim optim_args weight_decay "
-    "adam_beta1 adam_beta2 adam_epsilon max_grad_norm fp16 tf32 use_cpu activation_checkpointing "
-    "gradient_checkpointing seed full_determinism logging_strategy logging_first_step disable_tqdm run_name "
-    "project save_strategy save_steps save_total_limit save_only_model eval_on_start greater_is_better "
-    "ddp_timeout"
-).split()
-"""The options of `Seq2SeqTrainingArguments` that act unchanged. Its others would do nothing, and are refused."""
+GROUPS = {
+    "common options": "model_name_or_path train_file validation_file output_dir num_train_epochs max_steps "
+    "per_device_train_batch_size learning_rate rewards use_peft freeze_encoder resume_from_checkpoint "
+    "overwrite_output_dir dry_run",
+    "this stage": "",
+    "data": "dataset_name dataset_config dataset_train_split dataset_validation_split encoding document_column "
+    "summary_column id_column skip_blank_rows extractor max_source_length max_target_length",
+    "optimization": "head_learning_rate gradient_accumulation_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps "
+    "optim optim_args weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm seed",
+    "LoRA": "lora_r lora_alpha lora_dropout lora_target_modules use_rslora",
+    "validation": "eval_strategy eval_steps eval_delay eval_on_start per_device_eval_batch_size metric_for_best_model "
+    "greater_is_better early_stopping_patience load_best_model_at_end generation_num_beams generation_min_length "
+    "generation_no_repeat_ngram_size generation_length_penalty",
+    "logs, checkpoints and the Hub": "logging_strategy logging_steps logging_first_step disable_tqdm report_to "
+    "run_name project save_strategy save_steps save_total_limit save_only_model push_to_hub hub_model_id "
+    "hub_private_repo hub_token model_revision",
+    "speed and memory": "bf16 bf16_if_supported fp16 tf32 use_cpu use_kernels activation_checkpointing "
+    "gradient_checkpointing encoder_cache_gb dataset_num_proc dataloader_num_workers dataloader_persistent_workers "
+    "dataloader_prefetch_factor torch_compile torch_compile_backend torch_compile_mode torch_empty_cache_steps "
+    "full_determinism ddp_backend ddp_bucket_cap_mb ddp_timeout",
+    "chat models": "prompt dtype attn_implementation load_in_4bit load_in_8bit bnb_4bit_quant_type "
+    "use_bnb_nested_quant trl_options",
+}
+"""The sections of `--help`. An option of `Seq2SeqTrainingArguments` that is in none would not act, and is refused."""
 
 _HARMLESS = (
     "accelerator_config dataloader_pin_memory debug do_eval do_train fsdp_config predict_with_generate "
@@ -48,6 +64,8 @@ class RunConfig(Seq2SeqTrainingArguments):
     """Of options that are None until `__post_init__`, so that `is_set` can tell a wish for the default."""
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ()
     """Those whose own options a chat model's run takes too."""
+    SEARCHABLE: ClassVar[str] = ""
+    """The stage's own options that `hyperparameter_search` can vary. The others shape the data, once."""
 
     model_name_or_path: str = option("facebook/bart-base", "A BART, T5, PEGASUS or chat model: Hub name or folder.")
     train_file: str | None = option(None, "A CSV, TSV, JSON, JSON Lines, Parquet or XLSX table.")
@@ -95,31 +113,40 @@ class RunConfig(Seq2SeqTrainingArguments):
         for name, default in self.LATE_DEFAULTS.items():
             setattr(self, name, getattr(self, name) if name in self._set else default)
         self.report_to = self.report_to or []
-        self._check_types()
+        if isinstance(self.resume_from_checkpoint, bool):
+            self.resume_from_checkpoint = "last" if self.resume_from_checkpoint else None
+        for name in self.options():
+            if isinstance(value := getattr(self, name), PathLike):
+                setattr(self, name, fspath(value))
+            elif name not in ("rewards", "extractor"):  # These two take functions too.
+                check_type(type(self), name, value)
         self._check_ranges()
         self._refuse_idle_options()
         if self.learning_rate is None:
             self.learning_rate = self.DEFAULT_LEARNING_RATE * (10 if self.use_peft else 1)
         if self.head_learning_rate is None:
-            faster = min(10 * self.learning_rate, self.HEAD_LEARNING_RATE_CAP)
-            self.head_learning_rate = max(self.learning_rate, faster)
-        # These two are ours to act on. The parent would tie them to the saving schedule.
-        strategy, load_best = self.eval_strategy, self.load_best_model_at_end
-        self.eval_strategy, self.load_best_model_at_end = strategy or "steps", False
-        take_over()
+            self.head_learning_rate = self.default_head_learning_rate()
+        distributed.fall_back_to_cpus()
         self.use_cpu |= parse_flag_from_env("ACCELERATE_USE_CPU")  # Or `Trainer` would still take a GPU.
+        # The parent would tie these two to the saving schedule. eros saves at each new best instead.
+        strategy = self.eval_strategy
+        load_best = self.load_best_model_at_end
+        self.eval_strategy = strategy or "steps"
+        self.load_best_model_at_end = False
         try:
             super().__post_init__()
-        except ValueError as error:
+        except (ImportError, ValueError) as error:
             raise ErosError(f"{first_line(error)}.") from error
-        self.eval_strategy, self.load_best_model_at_end = strategy, load_best
+        self.eval_strategy = strategy
+        self.load_best_model_at_end = load_best
 
     @classmethod
     def options(cls) -> list[str]:
         """The names that a user can set."""
         ours = [base for base in reversed(cls.__mro__) if issubclass(base, RunConfig)]
         declared = {name for base in ours for name in vars(base).get("__annotations__", ())}
-        return [f.name for f in fields(cls) if f.name in declared or f.name in INHERITED]
+        inherited = {f.name for f in fields(Seq2SeqTrainingArguments)} & set(" ".join(GROUPS.values()).split())
+        return [f.name for f in fields(cls) if f.name in declared or f.name in inherited]
 
     def is_set(self, name: str) -> bool:
         """Whether the option was given a value other than its field's default."""
@@ -129,24 +156,20 @@ class RunConfig(Seq2SeqTrainingArguments):
     def columns(self) -> Columns:
         return Columns(document=self.document_column, id=self.id_column)
 
-    def _check_types(self) -> None:
-        hints = get_type_hints(type(self))
-        if isinstance(self.resume_from_checkpoint, bool):
-            self.resume_from_checkpoint = "last" if self.resume_from_checkpoint else None
-        for name in self.options():
-            value = getattr(self, name)
-            if isinstance(value, PathLike):
-                setattr(self, name, fspath(value))
-            elif name not in ("rewards", "extractor") and not fits(value, hints[name]):
-                kind = get_args(hints[name])[0] if get_args(hints[name]) else hints[name]
-                wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "a text"}
-                raise ErosError(f"{name} is {value!r}. Set it to {wanted.get(kind, 'a value that --help lists')}.")
+    @property
+    def n_gpu(self) -> int:
+        """One at most. `Trainer` would spread a batch over all by DataParallel, which cannot split eros's batches."""
+        return min(super().n_gpu, 1)
+
+    def default_head_learning_rate(self) -> float:
+        rate = self.learning_rate or 0.0
+        return max(rate, min(10 * rate, self.HEAD_LEARNING_RATE_CAP))
 
     def _check_ranges(self) -> None:
         at_least(self, 1, "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps")
         at_least(self, 1, "lora_r", "early_stopping_patience", "save_total_limit", "ddp_timeout")
         at_least(self, 0, "learning_rate", "head_learning_rate", "weight_decay", "max_grad_norm", "warmup_steps")
-        at_least(self, 0, "adam_epsilon", "save_steps")
+        at_least(self, 0, "adam_epsilon", "save_steps", "dataloader_num_workers")
         positive(self, "num_train_epochs", "lora_alpha", "eval_steps", "logging_steps")
         between(self, 0, 0.9999, "lora_dropout", "adam_beta1", "adam_beta2")
         between(self, 0, 2**32 - 1, "seed")
@@ -162,14 +185,18 @@ class RunConfig(Seq2SeqTrainingArguments):
                 raise ErosError(f"{f.name} has no effect in eros. Leave it out.")
 
 
-def fits(value: Any, hint: Any) -> bool:
-    if get_origin(hint) is list:
-        [item] = get_args(hint)
-        return all(fits(v, item) for v in value) if isinstance(value, list) else item is str and isinstance(value, str)
-    if get_args(hint) and get_origin(hint) is not dict:
-        return any(fits(value, part) for part in get_args(hint))
-    if isinstance(value, bool) or hint is bool:
-        return isinstance(value, bool) and hint is bool
-    if isinstance(hint, type) and issubclass(hint, Enum):
-        return isinstance(value, str)
-    return isinstance(value, int | float if hint is float else get_origin(hint) or hint)
+def check_type(config: type, name: str, value: Any) -> None:
+    """Raises ErosError unless `value` is of the type that the dataclass `config` gives its field `name`."""
+    hint = type_hints(config)[name]
+    kind = get_args(hint)[0] if get_origin(hint) is not list and get_args(hint) else hint
+    try:
+        _validator(hint).validate_python(
+            [value] if kind == list[str] and isinstance(value, str) else value, strict=True
+        )
+    except ValidationError:
+        wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "a text"}
+        raise ErosError(f"{name} is {value!r}. Set it to {wanted.get(kind, 'a value that --help lists')}.") from None
+
+
+type_hints = cache(get_type_hints)
+_validator = cache(TypeAdapter)

@@ -1,17 +1,59 @@
 """What `--dry_run` prints in place of training."""
 
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from transformers import TrainerCallback, TrainerControl
 
-from eros.terminal import printable
+from eros import distributed
+from eros.terminal import log, printable
 
 TRIAL_STEPS = 2
 """The last is timed, since the first also allocates."""
 TRIAL_SAMPLES = 4
+
+
+@contextmanager
+def dry_run(trainer: Any) -> Iterator[None]:
+    """Around the loop, which then takes the trial steps and does nothing else. After it, the forecast is printed."""
+    callbacks = trainer.callback_handler.callbacks
+    trial = TrialSteps()
+    trainer.callback_handler.callbacks = [trial]
+    trainer.args.eval_on_start = False
+    try:
+        yield
+    finally:
+        trainer.callback_handler.callbacks = callbacks
+    trainer.state.global_step -= len(trial.starts)
+    steps = max(0, trainer.state.max_steps - trainer.state.global_step)
+    forecast = Forecast(len(trainer.train_dataset), len(trainer.eval_dataset or ()), steps, trial.seconds)
+    with trainer.whole.gathered() as model, distributed.synchronized_errors():
+        forecast = trainer.task.forecast(trainer, model, forecast)
+    if distributed.is_main_process():
+        print(*forecast.lines(trainer.args.device), sep="\n")
+    log.info("That was a dry run: nothing was trained or written.")
+
+
+class TrialSteps(TrainerCallback):
+    """Real steps at a learning rate of 0, which take a run's time and memory and change no weight."""
+
+    def __init__(self) -> None:
+        self.starts: list[float] = []
+        self.seconds = 0.0
+
+    def on_step_begin(self, *event: Any, optimizer: Any, **kwargs: Any) -> None:
+        for group in optimizer.param_groups:
+            group["lr"] = 0.0
+        self.starts.append(time.monotonic())
+
+    def on_step_end(self, args: Any, state: Any, control: TrainerControl, **kwargs: Any) -> None:
+        self.seconds = time.monotonic() - self.starts[-1]
+        control.should_training_stop = len(self.starts) == TRIAL_STEPS
 
 
 @dataclass

@@ -1,25 +1,71 @@
 """A config, and what was passed in Python, to the tables, validation, trackers and LoRA config of a run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from peft import LoraConfig
 from transformers import IntervalStrategy
 from transformers.integrations import get_reporting_integration_callbacks
+from transformers.trainer_utils import SaveStrategy
 from trl import ModelConfig, get_peft_config
 
+from eros import distributed
 from eros.data.tables import Table, read_dataset, read_table, table_of
 from eros.terminal import log
 from eros.training.config import RunConfig
+from eros.training.run_folder import check_output_dir
+from eros.training.shards import check_launcher
 from eros_extraction.errors import ErosError, first_line
 
 Rows = Iterable[Mapping[str, Any]]
+Config = TypeVar("Config", bound=RunConfig)
 
+_INSTEAD = {
+    "compute_loss_func": "Override compute_loss.",
+    "preprocess_logits_for_metrics": "Use compute_metrics, which gets predictions and no logits.",
+}
 _LORA_OPTIONS = ("lora_r", "lora_alpha", "lora_dropout", "lora_target_modules", "use_rslora")
 
 
-def resolve_validation(args: RunConfig, has_data: bool) -> None:
+def read_inputs(
+    given: Config, model: Any, train: Rows | None, validation: Rows | None
+) -> tuple[Config, Table, Table | None]:
+    """Check the options and the output folder. Returns a copy of the config, for the run to resolve, and the tables."""
+    args = copy(given)
+    if isinstance(model, str | Path):
+        args.model_name_or_path = str(model)
+    elif model is not None:
+        args.model_name_or_path = getattr(model, "backbone", model).config.name_or_path or "a model in memory"
+    check_launcher()
+    distributed.connect(args.ddp_timeout)
+    _check_trackers(args)
+    check_output_dir(args, model_is_read=isinstance(model, str | Path | None))
+    train_table = _table(args, train, "train")
+    if train_table is None:
+        raise ErosError("there is no training data. Give --train_file or --dataset_name.")
+    eval_table = _table(args, validation, "validation")
+    _resolve_validation(args, has_data=eval_table is not None)
+    return args, train_table, eval_table
+
+
+def refuse_arguments(
+    where: str, given: Mapping[str, Any], allowed: Sequence[str] = (), advice: str = "Leave it out."
+) -> None:
+    for name, value in given.items():
+        if value is not None and name not in allowed:
+            raise ErosError(f"{where} does not take {name}. {_INSTEAD.get(name, advice)}")
+
+
+def check_best_metric(args: RunConfig, known: Sequence[str]) -> None:
+    if args.metric_for_best_model.removeprefix("eval_") not in known:
+        raise ErosError(
+            f"metric_for_best_model is {args.metric_for_best_model!r}. Set it to one of {', '.join(known)}."
+        )
+
+
+def _resolve_validation(args: RunConfig, has_data: bool) -> None:
     args.eval_strategy = IntervalStrategy(args.eval_strategy or ("steps" if has_data else "no"))
     if not has_data:
         args.eval_on_start = False
@@ -28,22 +74,16 @@ def resolve_validation(args: RunConfig, has_data: bool) -> None:
     if args.eval_strategy == "no" and (args.early_stopping_patience or args.save_strategy == "best"):
         name = "early_stopping_patience" if args.early_stopping_patience else "save_strategy best"
         log.warning(f"{name} has no effect without validation. Give validation_file.")
+    if args.save_strategy == "best":  # Each new best is saved under any strategy.
+        args.save_strategy = SaveStrategy.NO
 
 
-def check_trackers(args: RunConfig) -> None:
+def _check_trackers(args: RunConfig) -> None:
     try:
         for tracker in get_reporting_integration_callbacks(args.report_to):
             tracker()
     except (ValueError, RuntimeError, ImportError) as error:
         raise ErosError(f"report_to: {first_line(error)}.") from error
-
-
-def read_tables(args: RunConfig, train: Rows | None, validation: Rows | None) -> tuple[Table, Table | None]:
-    """Each from whichever one source is given."""
-    table = _table(args, train, "train")
-    if table is None:
-        raise ErosError("there is no training data. Give --train_file or --dataset_name.")
-    return table, _table(args, validation, "validation")
 
 
 def lora_config(args: RunConfig) -> LoraConfig | None:

@@ -3,27 +3,32 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import joblib
-import psutil
 import torch
 
 from eros import distributed
 from eros.matmul import choose_matmul_backend
 from eros.process import as_command, quiet_libraries
+from eros.terminal import log
 from eros.training.config import RunConfig
 from eros.training.parser import parse_config
 from eros.training.precision import leave_open
 from eros.training.run_folder import plan_start
-from eros_extraction.errors import ErosError
 
 
 def launch(
     config: type[RunConfig], trainer: Callable[..., Any], argv: Sequence[str] | None = None, program: str | None = None
 ) -> None:
-    """Read the options, train and save. Bad input ends the process with one message and a non-zero status."""
+    """Read the options, train and save. Bad input ends the process with one message and a non-zero status.
+
+    Args:
+        config: The class of the options, such as `SFTConfig`.
+        trainer: The trainer's class, which is called with `args` alone.
+        argv: The flags. Default: those of the command line.
+        program: The name that `--help` shows.
+    """
     with as_command():
         quiet_libraries()
         _mend_launch()
@@ -38,18 +43,14 @@ def launch(
 
 def _mend_launch() -> None:
     """`accelerate launch` leaves each process one CPU thread when nobody asked, and can drop `num_processes`."""
-    with suppress(psutil.Error):
-        launcher = psutil.Process(os.getppid())
-        command, inherited = " ".join(launcher.cmdline()).replace("-", "_"), launcher.environ()
-        if "accelerate" not in command or not ("ACCELERATE_USE_CPU" in os.environ or distributed.launched()):
-            return
-        if not distributed.launched() and "MASTER_PORT" in os.environ and "MASTER_PORT" not in inherited:
-            raise ErosError(
-                "several processes were asked for, but `accelerate launch` started one. "
-                "Give it --config_file accelerate_configs/multi_cpu.yaml, or multi_gpu.yaml."
-            )
-        asked = "OMP_NUM_THREADS" in inherited or "num_cpu_threads_per_process" in command
-        if os.environ.get("OMP_NUM_THREADS") == "1" and not asked:
-            # joblib heeds a container's quota. Two threads still help where the two "cores" are one in hardware.
-            cores = max(joblib.cpu_count(only_physical_cores=True), min(2, joblib.cpu_count()))
-            torch.set_num_threads(max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+    if "ACCELERATE_MIXED_PRECISION" not in os.environ:  # The launcher always sets it.
+        return
+    if not distributed.launched() and "MASTER_PORT" in os.environ:
+        log.warning(
+            "several processes seem to be asked for, but `accelerate launch` started one. "
+            "Give it --config_file accelerate_configs/multi_cpu.yaml, or multi_gpu.yaml."
+        )
+    if os.environ.get("OMP_NUM_THREADS") == "1" and "MKL_NUM_THREADS" not in os.environ:
+        # joblib heeds a container's quota. Two threads still help where the two "cores" are one in hardware.
+        cores = max(joblib.cpu_count(only_physical_cores=True), min(2, joblib.cpu_count()))
+        torch.set_num_threads(max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))

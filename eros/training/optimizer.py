@@ -10,14 +10,16 @@ from torch.optim import Optimizer
 from eros.terminal import log
 from eros.training.config import RunConfig
 from eros_extraction.errors import ErosError
+from eros_extraction.pretrained import pretrained_in
 
 
 def parameter_groups(model: nn.Module, decayed: Collection[str], args: RunConfig, lr: float) -> list[dict[str, Any]]:
     """The backbone's come first, so the learning rate that is logged is theirs. Checkpoints depend on the order."""
+    backbone = set(pretrained_in(model).parameters())
     groups = defaultdict(list)
     for name, weights in model.named_parameters():
         if weights.requires_grad:
-            groups["backbone." not in name, name in decayed].append(weights)
+            groups[weights not in backbone, name in decayed].append(weights)
     return [
         {
             "params": groups[is_head, decays],
@@ -36,7 +38,8 @@ def complete_optimizer(optimizer: Optimizer, model: nn.Module) -> None:
             "optimizers: the optimizer holds weights that are not this trainer's. Pass the loaded model that it was "
             "built on as `model`, or override create_optimizer."
         )
-    added = (weights for name, weights in model.named_parameters() if "backbone." not in name or "lora_" in name)
+    backbone = set(pretrained_in(model).parameters())
+    added = (weights for name, weights in model.named_parameters() if weights not in backbone or "lora_" in name)
     if missing := [weights for weights in added if weights.requires_grad and weights not in held]:
         optimizer.param_groups[0]["params"] += missing
         log.warning(f"the optimizer lacks {len(missing)} tensors of the heads or adapters. They join its first group.")

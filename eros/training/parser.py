@@ -7,17 +7,16 @@ from dataclasses import field, fields, make_dataclass
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any
 
 import yaml
 from trl import TrlParser
 
 from eros.training.chat.options import own_options
-from eros.training.config import RunConfig
+from eros.training.config import GROUPS, RunConfig, type_hints
+from eros.training.inputs import Config
 from eros_extraction.errors import ErosError
 from eros_extraction.text import read_text
-
-Config = TypeVar("Config", bound=RunConfig)
 
 # The parser reads one type a flag, and these take several.
 _FLAG_TYPES = {"lr_scheduler_kwargs": str | None, "trl_options": str | None}
@@ -73,16 +72,22 @@ def _value(flag: str, written: str) -> Any:
         raise ErosError(f"{flag} is {written!r}. Write its value as in a YAML file.") from error
 
 
-def _offered(kind: type[RunConfig]) -> type:
-    """The config's options alone, without the parent's hundred that have no effect here."""
-    hints, options = get_type_hints(kind) | _FLAG_TYPES, kind.options()
-    copies = []
-    for f in fields(kind):
-        if f.name in options:
-            metadata = {**f.metadata, **(_SWITCH if hints[f.name] == bool | None else {})}
-            copy = field(default=f.default, default_factory=f.default_factory, metadata=metadata)
-            copies.append((f.name, hints[f.name], copy))
-    return make_dataclass("Options", copies)
+def _offered(kind: type[RunConfig]) -> list[type]:
+    """A dataclass for each section of `--help`, without the parent's options that have no effect here."""
+    hints = type_hints(kind) | _FLAG_TYPES
+    declared = {f.name: f for f in fields(kind)}
+    grouped = " ".join(GROUPS.values()).split()
+    sections = []
+    for title, names in GROUPS.items():
+        copies = []
+        for name in names.split() or [name for name in declared if name not in grouped]:
+            if name in kind.options():
+                f = declared[name]
+                metadata = {**f.metadata, **(_SWITCH if hints[name] == bool | None else {})}
+                copy = field(default=f.default, default_factory=f.default_factory, metadata=metadata)
+                copies.append((name, hints[name], copy))
+        sections.append(make_dataclass("Options", copies, namespace={"_argument_group_name": title}))
+    return sections
 
 
 class _Loader(yaml.SafeLoader):
@@ -94,7 +99,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?(?:\d
 
 def read_options(path: Path, kind: type[RunConfig] | None = None) -> dict[str, Any]:
     """With `kind`, only its options and TRL's are taken, and a text stays as it is written: `no`, or `007`."""
-    text, hints = read_text(path), get_type_hints(kind) if kind else {}
+    text, hints = read_text(path), type_hints(kind) if kind else {}
     try:
         node, values = yaml.compose(text), yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:

@@ -1,5 +1,6 @@
-"""When a run takes bf16 without being told to. Only commands choose, so that a program gets what `Trainer` gives."""
+"""A run's precision. Only commands take bf16 unasked, so that a program gets what `Trainer` gives."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,28 @@ MIN_WIDTH = 768
 
 
 def leave_open(args: Any, checkpoint: Path | None) -> None:
-    """On a CPU, where no precision was named, let `settled` choose. A resumed run keeps its own."""
+    """On a CPU, where no precision was named, let `settle_precision` choose. A resumed run keeps its own."""
     named = args.is_set("bf16") or args.is_set("bf16_if_supported") or args.mixed_precision != "no"
     if args.device.type == "cpu" and not named:
         args.bf16_if_supported = bool(stored_option(checkpoint, "bf16_if_supported")) if checkpoint else None
 
 
-def settled(args: Any, asked: str, config: PreTrainedConfig) -> str:
-    """The run's mixed precision, once its model is known. `args` then says what was chosen."""
-    native = asked == "no" and fastest_dtype(args.device) == torch.bfloat16
+def settle_precision(args: Any, config: PreTrainedConfig) -> None:
+    """Set `args.mixed_precision`, once the model is known."""
+    if args.mixed_precision == "fp16" and args.device.type == "cpu":
+        log.warning("Accelerate has no fp16 on a CPU, so this run is in fp32. Try --bf16.")
+        args.mixed_precision = "no"
+        args.bf16_if_supported = False
+    native = args.mixed_precision == "no" and fastest_dtype(args.device) == torch.bfloat16
     if args.bf16_if_supported is None:
         args.bf16_if_supported = native and config.get_text_config(decoder=True).hidden_size >= MIN_WIDTH
         if args.bf16_if_supported:
             log.info("This processor has bf16, so training uses it. --bf16 false keeps to fp32.")
-    return "bf16" if native and args.bf16_if_supported else asked
+    if native and args.bf16_if_supported:
+        args.mixed_precision = "bf16"
+
+
+def autocast(args: Any) -> AbstractContextManager[Any]:
+    """For generation and scoring, which do not go through the model that Accelerate has wrapped."""
+    dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(args.mixed_precision)
+    return torch.autocast(args.device.type, dtype) if dtype else nullcontext()

@@ -27,6 +27,7 @@ _ONE_LAUNCH_ONLY = (
     "disable_tqdm",
     "gradient_checkpointing",
     "push_to_hub",
+    "hub_token",
 )
 
 

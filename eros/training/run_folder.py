@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
+from transformers.trainer import SCHEDULER_NAME, TRAINER_STATE_NAME
 
 from eros import distributed
 from eros.data.files import check_writable
@@ -76,7 +76,7 @@ def _find_checkpoint(args: RunConfig, wanted: str) -> Path | None:
     if (own and _ended_unsaved(folder)) or (wanted.lower() == "auto" and not _run_files(folder)):
         return None
     checkpoint = [folder, *(path for path in oldest_first(folder) if (path / TRAINER_STATE_NAME).exists())][-1]
-    for name in (TRAINER_STATE_NAME, OPTIMIZER_NAME, SCHEDULER_NAME):
+    for name in (TRAINER_STATE_NAME, SCHEDULER_NAME):
         if not (checkpoint / name).is_file():
             raise ErosError(
                 f"resume_from_checkpoint: {checkpoint} has no {name}. Name a whole checkpoint-STEP folder; or, "

@@ -1,18 +1,18 @@
-"""What the trainers of summarizers share: the starting model, the prepared rows, and evaluation by generation."""
+"""The task of every stage that trains a summarizer: its starting model, its rows, and validation by generation."""
 
 import math
 import os
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import islice
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Any, ClassVar, TypeAlias
+from typing import Any
 
 import numpy as np
 from joblib import cpu_count
-from peft import LoraConfig, PeftModel
-from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, set_seed
+from peft import LoraConfig
+from transformers import PreTrainedTokenizerBase, TrainerState
 from transformers.trainer_utils import PredictionOutput
 
 from eros import distributed
@@ -20,33 +20,32 @@ from eros.data.batches import PAD, padded
 from eros.data.examples import Examples
 from eros.data.lost_letters import warn_of_lost_letters
 from eros.data.preparation import Prepared, Truncation
-from eros.data.prepared_dataset import PreparedDataset, prepare_dataset
+from eros.data.prepared_dataset import Preparation, PreparedDataset
 from eros.data.tables import Table, table_of
 from eros.data.tagger_fit import ROWS_LOOKED_AT, warn_if_tagger_unfit
-from eros.data.tagging_ahead import TaggingAhead
+from eros.data.vocabulary import Vocabulary
 from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores, aggregate
 from eros.evaluation.row_scores import score_examples
 from eros.generation.loop import DecodingLoop, in_groups
 from eros.generation.options import Decoding
 from eros.generation.summary import Completion, Summary
-from eros.model.loader import load_model, load_weights, set_extractor, set_reading, wrap
+from eros.model.folder import PARTIAL
+from eros.model.loader import load_model, load_weights, set_extractor
 from eros.model.lora import add_adapter, has_adapter, merge_adapter
 from eros.model.spancopy import SpanCopyModel
 from eros.model.writer import needs_eros, save_model, subfolders
 from eros.terminal import log
 from eros.training import cards, records
 from eros.training.dry_run import Forecast
-from eros.training.inputs import Rows, lora_config
-from eros.training.strict import refuse_arguments
-from eros.training.summarizer_config import SummarizerConfig
-from eros.training.trainer import LoopTrainer
+from eros.training.inputs import Rows, lora_config, refuse_arguments
+from eros.training.precision import autocast
+from eros.training.start import Model, starting_model
 from eros_extraction.errors import ErosError
-
-Model: TypeAlias = str | Path | PreTrainedModel | SpanCopyModel
+from eros_extraction.loader import parse_spec
 
 SAMPLES_PER_LOG = 4
-_MOST_WORKERS = 8
 SHOWN = ("eval_rougeL", "eval_src_p", "eval_sum_r", "eval_entities_per_summary", "eval_words_per_summary")
+_MOST_WORKERS = 8
 
 
 @dataclass(frozen=True)
@@ -57,199 +56,145 @@ class Sample:
     summary: Summary
     token_ids: list[int]
     reference: str | None
-    columns: dict[str, Any]
+    columns: dict[str, Any] = field(default_factory=dict)
     credit: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     """For a reward that says so, the actions that earned parts of it."""
 
+    @classmethod
+    def of(cls, done: Completion, vocabulary: Vocabulary) -> "Sample":
+        ids = vocabulary.expand(done.actions, done.row.source.names)
+        return cls(done.row.example.id, done.summary, ids, done.row.example.summary)
 
-class SummarizerTrainer(LoopTrainer):
-    args: SummarizerConfig
-    model: SpanCopyModel
-    _for_chat: ClassVar[str]
-    """The subclass that hands the steps to TRL. It is named and not imported, since TRL takes seconds to load."""
 
-    def evaluate(
+class SummarizerTask:
+    """A stage's subclass gives `_prepare`, `_stage_scores` and `_stage_metric_names`."""
+
+    def __init__(
         self,
-        eval_dataset: Rows | None = None,
-        ignore_keys: Any = None,
-        metric_key_prefix: str = "eval",
-        **decoding: Any,
-    ) -> dict[str, float]:
-        """The loss or the rewards, and the scores of `eros evaluate`, on `eval_dataset` or the validation data.
-
-        `decoding` is as for `Summarizer`. Without it, the model decodes as it will once saved.
-        """
-        samples, scores = self._generate_and_score(eval_dataset, "eval_dataset", decoding)
-        metrics = self._report(scores, metric_key_prefix)
-        self._add_samples("validation", samples)
-        return metrics
-
-    def predict(
-        self, test_dataset: Rows, ignore_keys: Any = None, metric_key_prefix: str = "test", **decoding: Any
-    ) -> PredictionOutput:
-        """The token ids of each summary and reference, as `Seq2SeqTrainer` gives them, and the scores of `evaluate`."""
-        samples, scores = self._generate_and_score(test_dataset, "test_dataset", decoding)
-        return PredictionOutput(*self._token_arrays(samples), self._report(scores, metric_key_prefix, "on_predict"))
-
-    def _prepare(self, examples: Examples) -> PreparedDataset:
-        raise NotImplementedError
-
-    def _prepare_for_training(self, examples: Examples) -> Any:
-        return self._prepare(examples)
-
-    def _validation_samples(self, completions: Sequence[Completion]) -> list[Sample]:
-        return self._samples(completions)
-
-    def _stage_scores(self, rows: Sequence[Prepared], samples: Sequence[Sample]) -> Scores:
-        """What the stage optimizes, on rows that have all the columns that training needs."""
-        raise NotImplementedError
-
-    def _load_start(self, model: Model | None, tokenizer: PreTrainedTokenizerBase | None, why_references: str) -> None:
-        """Check the examples, and load the model and its extractor. `why_references` is empty if none are needed."""
-        self._why_references, args = why_references, self.args
-        self._train_examples = self._examples(self._train_table, why_references)
-        self._eval_examples = self._examples(self._eval_table, why_references) if self._eval_table else None
-        self._fingerprints = self._train_examples.fingerprint, getattr(self._eval_examples, "fingerprint", "")
-        self.model = _starting_model(args, model, tokenizer)
-        if self.model.backbone.is_chat:  # Only now is the family known. A user's subclass keeps its overrides.
-            ours, own = resolve_name(self._for_chat), type(self)
-            self.__class__ = ours if issubclass(ours, own) else type(own.__name__, (own, ours), {})
-        self._adapt_to_family()
-        self._extractor = set_extractor(self.model, args.extractor, args.use_kernels, str(args.device))
-        args.max_source_length, args.extractor = self.model.settings.max_source_length, self._extractor.spec
-        warn_if_tagger_unfit(self._train_examples, self._extractor)
-        warn_of_lost_letters(islice(self._train_examples, ROWS_LOOKED_AT), self.model.vocabulary)
-
-    def _adapt_to_family(self) -> None:
-        """Refuse the options that mean nothing for the model's family, and set the defaults that depend on it."""
-        if name := next(iter(self.args.trl_options or ()), None):
-            raise ErosError(f"{name} is an option of TRL, which trains only chat models. Leave it out for this one.")
-
-    def _examples(self, table: Table, why_references: str) -> Examples:
-        try:
-            self.args.columns.find("summary", table.header, table.source, required=bool(why_references))
-        except ErosError as error:
-            raise ErosError(f"{error} {why_references}".strip()) from None
-        need, optional = (["summary"], []) if why_references else ([], ["summary"])
-        return Examples(table, self.args.columns, need, optional=optional, skip_blank_rows=self.args.skip_blank_rows)
+        args: Any,
+        model: Model | None,
+        train: Examples,
+        eval_table: Table | None,
+        tokenizer: PreTrainedTokenizerBase | None,
+        peft_config: LoraConfig | None,
+        why_references: str,
+    ) -> None:
+        """`why_references` ends the error for a table without any, and is empty if none are needed."""
+        self.args = args
+        self.train_examples = train
+        self._why_references = why_references
+        self._tokenizer = tokenizer
+        self._peft_config = peft_config
+        self._in_memory = not isinstance(model, str | Path | None)
+        validation = examples_of(args, eval_table, why_references) if eval_table else None
+        self._has_references = any(example.summary for example in validation or ())
+        self.fingerprints = train.fingerprint, validation.fingerprint if validation else ""
+        self.model = self._starting_model(model)
+        self.extractor = set_extractor(self.model, args.extractor, args.use_kernels, str(args.device))
+        args.extractor = self.extractor.spec
+        args.max_source_length = self.model.settings.max_source_length
+        args.max_target_length = self.model.max_target_length
+        warn_if_tagger_unfit(train, self.extractor)
+        warn_of_lost_letters(islice(train, ROWS_LOOKED_AT), self.model.vocabulary)
+        self.train_dataset: Any = self._prepare(train)
+        self.eval_dataset = self._prepare(validation) if validation else None
 
     @property
-    def _workers(self) -> int:
+    def metric_names(self) -> Sequence[str]:
+        with_references = REFERENCE_METRICS if self._has_references else ()
+        return [*self._stage_metric_names, *with_references, *REFERENCE_FREE_METRICS]
+
+    @property
+    def workers(self) -> int:
         """Processes that tag documents for this rank. On a CPU they would take the model's cores."""
+        if any(part.kind not in ("spacy", "terms") for part in parse_spec(self.extractor.spec)):
+            return 0  # The other taggers run on the device, or are the user's functions.
         if self.args.dataset_num_proc is not None:
             return self.args.dataset_num_proc
         cores = cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return 0 if self.args.device.type == "cpu" else max(0, min(_MOST_WORKERS, cores - 2))
 
-    def _prepare_rows(self, examples: Examples, **options: Any) -> PreparedDataset:
-        with TaggingAhead(self._extractor, self._workers) as ahead:
-            tools = self._extractor, self.model.vocabulary, self.model.reading
-            rows = prepare_dataset(examples, *tools, tag_ahead=ahead, **options)
-        rows.truncation("source", Truncation.of_documents(self.model.reading)).report()
-        return rows
+    def new_model(self, given: Model | None) -> SpanCopyModel:
+        if given is None and self._in_memory:
+            raise ErosError("each trial needs a new model. Pass the model's name, or model_init.")
+        model = self._starting_model(given)
+        model.settings = replace(model.settings, extractor=self.extractor.spec)
+        return model
 
-    def _forecast(self, forecast: Forecast) -> Forecast:
-        limits = {"source": self.args.max_source_length, "target": self.args.max_target_length}
-        rows, parts = self._train_rows, ["source"] + ["target"] * (self._train_rows[0].target is not None)
-        cut = {f"max_{part}_length {limits[part]}": rows.truncation(part, Truncation(part)).cut for part in parts}
-        return replace(forecast, rows=len(rows), cut=cut)
-
-    def _datasets(self) -> dict[str, Any]:
-        """The arguments of `Trainer` that hold data."""
-        self.args.max_target_length = self.model.max_target_length
-        self._train_rows = self._prepare_for_training(self._train_examples)
-        return {
-            "train_dataset": self._train_rows,
-            "eval_dataset": self._prepare(self._eval_examples) if self._eval_examples else None,
-            "processing_class": self.model.vocabulary.tokenizer,
-        }
-
-    def _choose_trained_weights(self, peft_config: LoraConfig | None) -> None:
-        if config := peft_config or lora_config(self.args):
-            add_adapter(self.model, config, decoder_only=self.args.freeze_encoder)
-        if self.args.freeze_encoder:
-            self.model.backbone.freeze_encoder(self.args.encoder_cache_gb)
-
-    def _check_best_metric(self, known: Sequence[str]) -> None:
-        has_references = any(example.summary for example in self._eval_examples or ())
-        super()._check_best_metric([*known, *(REFERENCE_METRICS if has_references else ()), *REFERENCE_FREE_METRICS])
-
-    def _generate_and_score(
-        self, data: Rows | None, name: str, decoding: dict[str, Any]
-    ) -> tuple[list[Sample], Scores]:
-        """Each rank decodes its share. Returns all the rows in order, and the means."""
+    def predict(self, trainer: Any, model: SpanCopyModel, rows: Rows | None, **decoding: Any) -> PredictionOutput:
         known = [option.name for option in fields(Decoding)]
-        refuse_arguments("decoding", {k: v for k, v in decoding.items() if k not in known}, f"Use {', '.join(known)}.")
-        generation, size = Decoding(**decoding).applied_to(self.model), self.args.per_device_eval_batch_size
-        rows, complete = self.eval_dataset if data is None else data, True
-        if rows is None:
-            raise ErosError("there is no validation data. Give validation_file or eval_dataset.")
-        if not isinstance(rows, PreparedDataset):
-            table = table_of(rows, name)
-            complete = not self._why_references or bool(self.args.columns.match("summary", table.header))
-            rows = self._prepare(self._examples(table, self._why_references * complete))
-        mine, found = distributed.shard(len(rows)), list[tuple[Sample, Scores]]()
-        with self._engine.gathered_parameters(), distributed.synchronized_errors(), self._signals.abandonable():
+        refuse_arguments("decoding", decoding, allowed=known, advice=f"Use {', '.join(known)}.")
+        generation = Decoding(**decoding).applied_to(model)
+        size = self.args.per_device_eval_batch_size
+        prepared, has_all_columns = self._rows_to_predict(trainer.eval_dataset if rows is None else rows)
+        mine = distributed.shard(len(prepared))
+        own = list[tuple[Sample, Scores]]()
+        with distributed.alone():
             for group in in_groups(len(mine), size):
-                with self._engine.autocast():
-                    done = DecodingLoop(self.model, self._extractor, [rows[at] for at in mine[group]], generation).run(
+                with autocast(self.args):
+                    done = DecodingLoop(model, self.extractor, [prepared[at] for at in mine[group]], generation).run(
                         size
                     )
-                scores = score_examples([c.row.example for c in done], [c.summary for c in done], self._extractor)
-                found += zip(self._validation_samples(done) if complete else self._samples(done), scores, strict=True)
+                scores = score_examples([c.row.example for c in done], [c.summary for c in done], self.extractor)
+                plain = [Sample.of(completion, model.vocabulary) for completion in done]
+                own += zip(self._scored(trainer, done) or plain if has_all_columns else plain, scores, strict=True)
                 for _ in range(math.ceil(len(done) / size)):
-                    self._notify("on_prediction_step")
-        samples, row_scores = zip(*(pair for part in distributed.gather_object(found) for pair in part), strict=True)
-        means = (self._stage_scores(rows, samples) if complete else {}) | aggregate(row_scores)
+                    trainer.notify("on_prediction_step")
+        samples, row_scores = zip(*distributed.gather_list(own), strict=True)
+        means = self._stage_scores(trainer, model, prepared, samples) if has_all_columns else {}
+        means |= aggregate(row_scores)
         means["unfinished_summaries"] = cut = sum(sample.summary.truncated for sample in samples)
         if 2 * cut > len(samples):
             log.warning(f"{cut} of {len(samples)} summaries hit the limit. If that lasts, raise max_target_length.")
-        return list(samples), means | (self._user_metrics(*self._token_arrays(samples)) if self.compute_metrics else {})
-
-    def _samples(self, completions: Sequence[Completion]) -> list[Sample]:
-        samples = []
-        for done in completions:
-            example, ids = done.row.example, self.model.vocabulary.expand(done.actions, done.row.source.names)
-            samples.append(Sample(example.id, done.summary, ids, example.summary, {}))
-        return samples
-
-    def _token_arrays(self, samples: Sequence[Sample]) -> tuple[Any, Any]:
-        """Predictions padded with the pad token, and labels, if there are references, with −100."""
-
-        def array(rows: Iterable[list[int]], padding: int) -> Any:
-            ids = padded(list(rows)).numpy()
-            return np.where(ids == PAD, padding, ids)
-
-        words = self.model.vocabulary
-        labels = array((words.tokenize(sample.reference or "")[0] + [words.end_id] for sample in samples), -100)
-        predictions = array((sample.token_ids for sample in samples), words.tokenizer.pad_token_id)
-        return predictions, labels if any(sample.reference for sample in samples) else None
-
-    def _add_samples(self, split: str, samples: Sequence[Sample]) -> None:
-        """Append the first few to `samples.jsonl`, while a run is under way."""
-        if not self._keep_best.training or not distributed.is_main_process():
-            return
-        about = {"step": self.state.global_step, "split": split}
-        rows = (about | {"id": s.id, **s.summary.to_dict(), "reference": s.reference, **s.columns} for s in samples)
-        records.add_samples(Path(self.args.output_dir), islice(rows, SAMPLES_PER_LOG))
-        if split == "validation":
+        if trainer.is_running and rows is None:
+            self.add_samples(trainer.state, "validation", samples)
             log.info(f"sample: {' '.join(samples[0].summary.split()):.300}")
+        return PredictionOutput(*_token_arrays(samples, model.vocabulary), means)
 
-    def _write_model(self, folder: Path) -> None:
-        save_model(self.model, folder)
+    def add_samples(self, state: TrainerState, split: str, samples: Sequence[Sample]) -> None:
+        """Append the first few to `samples.jsonl`."""
+        about = {"step": state.global_step, "split": split}
+        rows = (about | {"id": s.id, **s.summary.to_dict(), "reference": s.reference, **s.columns} for s in samples)
+        if distributed.is_main_process():
+            records.add_samples(Path(self.args.output_dir), islice(rows, SAMPLES_PER_LOG))
 
-    def _subfolders(self) -> list[str]:
+    def forecast(self, trainer: Any, model: SpanCopyModel, forecast: Forecast) -> Forecast:
+        rows = self.train_dataset
+        limits = {"source": self.args.max_source_length}
+        if rows[0].target is not None:
+            limits["target"] = self.args.max_target_length
+        cut = {
+            f"max_{part}_length {limit}": rows.truncation(part, Truncation(part)).cut for part, limit in limits.items()
+        }
+        return replace(forecast, rows=len(rows), cut=cut)
+
+    def subfolders(self) -> list[str]:
         return subfolders(self.model)
 
-    def _load_weights(self, folder: Path) -> None:
-        load_weights(self.model, folder)
+    def write_model(self, model: SpanCopyModel, folder: Path, is_checkpoint: bool) -> None:
+        """A chat model's adapter is merged, so that any program can load it, but stays apart in a checkpoint."""
+        if is_checkpoint or not (model.backbone.is_chat and has_adapter(model)):
+            save_model(model, folder)
+            return
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as scratch:
+            save_model(model, Path(scratch))
+            # On the CPU, and unless told otherwise in fp32: in bf16 a small update would round to nothing.
+            merged = load_model(scratch, self.args.dtype or "float32", device_map="cpu")
+            merge_adapter(merged)
+            save_model(merged, folder)
 
-    def _card(self) -> records.Card:
+    def load_weights(self, model: SpanCopyModel, folder: Path) -> None:
+        load_weights(model, folder)
+
+    def card(self, is_checkpoint: bool) -> records.Card:
         model = self.model
+        is_chat = model.backbone.is_chat
+        only_with_eros = bool(model.settings.picker) if is_chat and not is_checkpoint else needs_eros(model)
         return records.Card(
-            title=f"A summarizer trained by {self._stage}",
-            task="summarization",
-            usage=cards.usage(model, needs_eros(model)),
+            title="A summarizer trained by {stage}",
+            task="text-generation" if is_chat else "summarization",
+            usage=cards.usage(model, only_with_eros),
             facts={
                 "Copy head": model.settings.copy_head,
                 "Trained with LoRA": "yes" if has_adapter(model) else "no",
@@ -260,33 +205,63 @@ class SummarizerTrainer(LoopTrainer):
             caveat="A summary can still name an entity that its source lacks, or give a real one the wrong role.",
         )
 
+    @property
+    def _stage_metric_names(self) -> Sequence[str]:
+        raise NotImplementedError
 
-def _starting_model(
-    args: SummarizerConfig, given: Model | None, tokenizer: PreTrainedTokenizerBase | None
-) -> SpanCopyModel:
-    """The model with any earlier adapter merged, set to read and write as `args` say."""
-    set_seed(args.seed)
-    if isinstance(given, PeftModel):
-        raise ErosError("model: it has an adapter already. Pass the plain model, with peft_config or use_peft.")
-    if isinstance(given, SpanCopyModel):
-        model = given
-    elif isinstance(given, PreTrainedModel):
-        if tokenizer is None and not given.name_or_path:
-            raise ErosError("model: it has no name to find a tokenizer by. Pass one as processing_class.")
-        model = wrap(given, tokenizer or AutoTokenizer.from_pretrained(given.name_or_path))
-    else:
-        model = load_model(args.model_name_or_path, tokenizer=tokenizer, revision=args.model_revision)
-    model.backbone.unfreeze_encoder()
-    merge_adapter(model)
-    set_reading(model, args.max_source_length, args.prompt)
-    decoding = Decoding(
-        num_beams=args.generation_num_beams,
-        no_repeat_ngram_size=args.generation_no_repeat_ngram_size,
-        length_penalty=args.generation_length_penalty,
-        min_target_length=args.generation_min_length,
-        max_target_length=args.max_target_length,
-    )
-    # Training teaches the model when to stop. A minimum from its earlier data would overrule that.
-    model.generation_config.min_new_tokens = None
-    model.backbone.pretrained.generation_config = decoding.applied_to(model)
-    return model
+    def _prepare(self, examples: Examples) -> PreparedDataset:
+        raise NotImplementedError
+
+    def _stage_scores(
+        self, trainer: Any, model: SpanCopyModel, rows: Sequence[Prepared], samples: Sequence[Sample]
+    ) -> Scores:
+        """What the stage optimizes, on rows that have all the columns that training needs."""
+        raise NotImplementedError
+
+    def _scored(self, trainer: Any, completions: Sequence[Completion]) -> list[Sample] | None:
+        """Samples with the stage's own columns, if it has any."""
+        return None
+
+    def _adapt(self, model: SpanCopyModel) -> None:
+        """What the stage changes in the model before the weights to train are chosen."""
+
+    def _starting_model(self, given: Model | None) -> SpanCopyModel:
+        model = starting_model(self.args, given, self._tokenizer, self._peft_config is not None)
+        self._adapt(model)
+        if config := self._peft_config or lora_config(self.args):
+            add_adapter(model, config, decoder_only=self.args.freeze_encoder)
+        if self.args.freeze_encoder:
+            model.backbone.freeze_encoder(self.args.encoder_cache_gb)
+        return model
+
+    def _preparation(self, **options: Any) -> Preparation:
+        return Preparation(self.extractor, self.model.vocabulary, self.model.reading, **options)
+
+    def _rows_to_predict(self, rows: Any) -> tuple[PreparedDataset, bool]:
+        """They, and whether they have all the columns that training needs."""
+        if isinstance(rows, PreparedDataset):
+            return rows, True
+        table = table_of(rows, "the given rows")
+        complete = not self._why_references or bool(self.args.columns.match("summary", table.header))
+        return self._prepare(examples_of(self.args, table, self._why_references if complete else "")), complete
+
+
+def examples_of(args: Any, table: Table, why_references: str) -> Examples:
+    try:
+        args.columns.find("summary", table.header, table.source, required=bool(why_references))
+    except ErosError as error:
+        raise ErosError(f"{error} {why_references}".strip()) from None
+    roles = {"need" if why_references else "optional": ["summary"]}
+    return Examples(table, args.columns, **roles, skip_blank_rows=args.skip_blank_rows)
+
+
+def _token_arrays(samples: Sequence[Sample], vocabulary: Vocabulary) -> tuple[Any, Any]:
+    """Predictions padded with the pad token, and labels, if there are references, with −100."""
+
+    def array(rows: Iterable[list[int]], padding: int) -> Any:
+        ids = padded(list(rows)).numpy()
+        return np.where(ids == PAD, padding, ids)
+
+    labels = array((vocabulary.tokenize(sample.reference or "")[0] + [vocabulary.end_id] for sample in samples), -100)
+    predictions = array((sample.token_ids for sample in samples), vocabulary.tokenizer.pad_token_id)
+    return predictions, labels if any(sample.reference for sample in samples) else None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from eros.data.columns import Columns
-from eros.limits import at_least
+from eros.limits import at_least, one_of
 from eros.training.config import RunConfig, option
 from eros_extraction.loader import DEFAULT_EXTRACTOR, SPEC_FORMS
 
@@ -19,9 +19,7 @@ class SummarizerConfig(RunConfig):
     max_target_length: int | None = option(
         None, "Most tokens in a summary. Default: enough for the longest reference (SFT), or else the model's."
     )
-    dataset_num_proc: int | None = option(
-        None, "Processes that tag documents ahead. Default: up to 8 beside a GPU, else 0."
-    )
+    dataset_num_proc: int | None = option(None, "Processes that tag documents. Default: up to 8 beside a GPU, else 0.")
     freeze_encoder: bool = option(False, "Freeze the encoder and embeddings, and encode each document once.")
     encoder_cache_gb: float = option(4.0, "Memory for a frozen encoder's states.")
     generation_num_beams: int | None = option(None, "For validation and the saved model. Default: the model's.")
@@ -29,10 +27,20 @@ class SummarizerConfig(RunConfig):
     generation_length_penalty: float | None = option(None, "Likewise. Higher favors longer beams.")
     generation_min_length: int | None = option(None, "Likewise: the fewest tokens in a summary. Default: none.")
     prompt: str | None = option(None, "A chat model's instruction, which is saved with it. It may hold {document}.")
+    dtype: str | None = option(
+        None, "Of a chat model's weights: auto, bfloat16 or float32. Default: float32, but half under use_peft."
+    )
+    attn_implementation: str | None = option(None, "A chat model's attention, such as flash_attention_2.")
+    load_in_4bit: bool = option(False, "Quantize a chat model's frozen weights, by bitsandbytes. It needs use_peft.")
+    load_in_8bit: bool = option(False, "Likewise, to 8 bits.")
+    bnb_4bit_quant_type: str = option("nf4", "nf4 or fp4.")
+    use_bnb_nested_quant: bool = option(False, "Quantize the quantization's constants too.")
     trl_options: dict | None = option(None, "TRL's own options, for a chat model. Each is also a flag, and a key.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        one_of(self, "dtype", (None, "auto", "bfloat16", "float32"))
+        one_of(self, "bnb_4bit_quant_type", ("nf4", "fp4"))
         at_least(self, 1, "generation_num_beams")
         at_least(
             self, 0, "dataset_num_proc", "encoder_cache_gb", "generation_no_repeat_ngram_size", "generation_min_length"

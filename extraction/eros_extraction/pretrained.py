@@ -77,6 +77,21 @@ def set_kernels(module: Any, enabled: bool) -> None:
             raise ErosError(f"use_kernels: cannot load them ({first_line(error)}). Leave it out.") from error
 
 
+def pretrained_in(module: torch.nn.Module) -> Any:
+    """The outermost transformers model within `module`."""
+    return next(part for part in module.modules() if isinstance(part, PreTrainedModel))
+
+
+def switch_off_dropout(model: torch.nn.Module) -> None:
+    """BART keeps its rates as plain numbers, not modules."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+        for name, value in vars(module).items():
+            if name.endswith(("dropout", "layerdrop")) and isinstance(value, float):
+                setattr(module, name, 0.0)
+
+
 def choose_device(name: str | None) -> torch.device:
     if name is None:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")

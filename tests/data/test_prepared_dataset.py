@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 import tiny
 
-from eros.data import prepared_dataset, shard_cache
+from eros.data import prepared_dataset
 from eros.data.columns import Columns
 from eros.data.examples import Examples
 from eros.data.preparation import Labeling, label, prepare
-from eros.data.prepared_dataset import prepare_dataset
+from eros.data.prepared_dataset import Preparation, prepare_dataset
 from eros.data.tables import read_table, table_of, write_table
 from eros.model.loader import load_model
 from eros_extraction.loader import load_extractor
@@ -18,13 +18,12 @@ from eros_extraction.loader import load_extractor
 @pytest.fixture(autouse=True)
 def shards(tmp_path, monkeypatch):
     monkeypatch.setenv("EROS_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(shard_cache, "ROWS_PER_SHARD", 4)
     return tmp_path / "cache/prepared"
 
 
 @pytest.fixture
 def built(monkeypatch):
-    """The first id of each shard that is mapped."""
+    """The first id of each batch that is mapped."""
     ids = []
     monkeypatch.setattr(prepared_dataset, "prepare", lambda rows, *rest: ids.append(rows[0].id) or prepare(rows, *rest))
     return ids
@@ -44,7 +43,9 @@ def test_rows_come_back_from_arrow_columns_as_they_were_prepared(tools):
     cells = [datetime.date(2020, 1, 1), 7, "7", {"a": (1,)}, None]
     rows = [row | {"any": cells[at % 5]} for at, row in enumerate(tiny.pairs(9))]
     rows += [{"id": 10, "document": "no names\0 here", "summary": " ", "any": b"x"}]
-    kept = prepare_dataset(examples(rows), *tools, labeling=(labeling := Labeling(5, repair=True)), keep_cells=True)
+    kept = prepare_dataset(
+        examples(rows), Preparation(*tools, labeling=(labeling := Labeling(5, repair=True))), keep_cells=True
+    )
     expected = prepare(list(examples(rows)), *tools)
     expected = [
         replace(row, target=t)
@@ -54,35 +55,39 @@ def test_rows_come_back_from_arrow_columns_as_they_were_prepared(tools):
     assert kept.dataset[0]["source"]["candidates"][0]["entity"]["text"] == "Acme"
 
 
-def test_only_a_shard_that_changed_or_is_damaged_is_made_again(shards, tools, built):
+def test_only_a_table_that_changed_or_whose_file_is_damaged_is_prepared_again(shards, tools, built):
     rows = tiny.pairs(10)
-    prepare_dataset(examples(rows), *tools)
+    prepare_dataset(examples(rows), Preparation(*tools))
+    prepare_dataset(examples(rows), Preparation(*tools))
     rows[5] = rows[5] | {"summary": "another"}
-    prepare_dataset(examples(rows), *tools)
-    assert built == ["r0", "r4", "r8", "r4"]
+    prepare_dataset(examples(rows), Preparation(*tools))
+    assert built == ["r0"] * 2
     for path in shards.glob("*.arrow"):
         path.write_bytes(path.read_bytes()[:99])
-    assert prepare_dataset(examples(rows), *tools)[5].example.summary == "another"
-    assert built[4:] == ["r0", "r4", "r8"]
+    assert prepare_dataset(examples(rows), Preparation(*tools))[5].example.summary == "another"
+    assert built == ["r0"] * 3
 
 
-def test_a_rank_maps_its_own_shards_first_and_ends_with_all_in_order(tools, built, monkeypatch):
+def test_a_rank_maps_its_own_share_first_and_ends_with_all_in_order(tools, built, monkeypatch):
     monkeypatch.setattr("eros.distributed.world_size", lambda: 2)
     monkeypatch.setattr("eros.distributed.rank", lambda: 1)
-    kept = prepare_dataset(examples(tiny.pairs(14)), *tools)
-    assert (built, [row.example.id for row in kept]) == (["r4", "r12", "r0", "r8"], [f"r{at}" for at in range(14)])
+    kept = prepare_dataset(examples(tiny.pairs(14)), Preparation(*tools))
+    assert (built, [row.example.id for row in kept]) == (["r7", "r0"], [f"r{at}" for at in range(14)])
 
 
 def test_the_cache_is_bounded_and_an_open_run_survives_eviction(shards, tools, monkeypatch):
     monkeypatch.setenv("EROS_CACHE_GB", "0")
-    first = prepare_dataset(examples(tiny.pairs(10)), *tools)
-    prepare_dataset(examples(tiny.pairs(2)), *tools)
+    first = prepare_dataset(examples(tiny.pairs(10)), Preparation(*tools))
+    prepare_dataset(examples(tiny.pairs(2)), Preparation(*tools))
     assert (len(list(shards.glob("*.arrow"))), first[9].example.id) == (1, "r9")
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, tools, caplog):
     (tmp_path / "cache").write_text("a file")
-    assert prepare_dataset(examples(tiny.pairs()), *tools)[7].example.id == "r7" and "Set EROS_CACHE" in caplog.text
+    assert (
+        prepare_dataset(examples(tiny.pairs()), Preparation(*tools))[7].example.id == "r7"
+        and "Set EROS_CACHE" in caplog.text
+    )
 
 
 @pytest.mark.parametrize("ending", [".jsonl", ".csv", ".tsv", ".parquet"])

@@ -9,9 +9,9 @@ import trl
 from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
-from eros import DPOConfig, DPOTrainer, ErosError, PPOConfig, SFTConfig, SFTTrainer, Summarizer
+from eros import ChatSFTTrainer, DPOConfig, DPOTrainer, ErosError, PPOConfig, SFTConfig, SFTTrainer, Summarizer
 from eros.training.parser import parse_config
-from eros.training.sft.trainer import _collate
+from eros.training.sft.task import collate
 
 
 def short(completions, **kwargs):
@@ -70,7 +70,7 @@ def test_the_penalty_is_that_of_the_other_family(trained_chat, sft):
     rows = [row | {"summary": "with " + row["summary"]} for row in tiny.pairs()]
     trainer = sft("tp", trained_chat, rows, max_steps=1, per_device_train_batch_size=4, gradient_accumulation_steps=2)
     with torch.no_grad():
-        loss, terms = trainer.compute_loss(trainer.model, _collate(trainer.train_dataset[:]), return_outputs=True)
+        loss, terms = trainer.task.loss(trainer.task.model, collate(trainer.task.train_dataset[:]), None)
     trainer.train()
     expected = {"loss": loss.item(), **{name: term.item() for name, term in terms.items()}}
     assert {name: logs(trainer)[0][name] for name in expected} == pytest.approx(expected, rel=1e-3)
@@ -107,7 +107,7 @@ def test_stage_two_learns_its_reward_and_says_what_it_runs(stages, stage, caplog
     assert first["objective/scores"] == first["rewards/short"]
     assert first["objective/kl"] == pytest.approx(0, abs=1e-4) and last["objective/kl"] > 0.5
     assert f"TRL has no PPO, so its {stage.upper()}Trainer" in caplog.text
-    assert type(trainer._trl) is getattr(trl, f"{stage.upper()}Trainer")
+    assert isinstance(trainer, getattr(trl, f"{stage.upper()}Trainer"))
 
 
 def test_dpo_learns_to_prefer_the_chosen(stages):
@@ -178,7 +178,7 @@ def test_trls_own_options_pass_through(stages, tmp_path):
     ]
     trainer = stages["grpo"]("run", trl_options=parse_config(PPOConfig, flags).trl_options, max_steps=4)
     trainer.train()
-    theirs = trainer._trl.args
+    theirs = trainer.args
     assert (theirs.loss_type, theirs.top_p, theirs.mask_truncated_completions, theirs.beta) == ("dr_grpo", 0.9, True, 0)
     assert ["rewards/short" in row for row in logs(trainer)] == [True, False, True, False]
     assert trainer.state.epoch == 2
@@ -211,17 +211,26 @@ def test_trls_options_are_refused_for_the_other_family(ppo):
         ppo(trl_options={"use_vllm": True})
 
 
-def test_a_subclass_keeps_its_overrides_unless_trl_would_not_call_them(chat, extractor, tmp_path):
-    class Frozen(SFTTrainer):
-        def create_optimizer(self):
-            return torch.optim.SGD(self.model.parameters(), lr=0)
-
-    class OwnLoss(SFTTrainer):
+def test_a_subclass_of_the_chat_trainer_keeps_its_overrides(chat, extractor, tmp_path):
+    class NoLoss(ChatSFTTrainer):
         def compute_loss(self, *arguments, **options):
-            return 2 * super().compute_loss(*arguments, **options)
+            return 0 * super().compute_loss(*arguments, **options)
 
     args = SFTConfig(output_dir=tmp_path, extractor=extractor, max_steps=1, use_cpu=True)
-    Frozen(chat, args, tiny.pairs()).train()
+    NoLoss(chat, args, tiny.pairs()).train()
     assert tiny.distance(chat, tmp_path) == 0
-    with pytest.raises(ErosError, match="compute_loss is overridden"):
-        OwnLoss(chat, args, tiny.pairs())
+    with pytest.raises(ErosError, match=r"Use or subclass eros\.ChatSFTTrainer"):
+        type("Mine", (SFTTrainer,), {})(chat, args, tiny.pairs())
+
+
+def test_lora_trains_on_a_bf16_base_and_is_merged_without_rounding(stages, chat, tmp_path):
+    trainer = stages["sft"]("run", use_peft=True, bf16=True, max_steps=1, learning_rate=1e-5)
+    kinds = {(weights.requires_grad, weights.dtype) for weights in trainer.model.parameters()}
+    assert kinds == {(False, torch.bfloat16), (True, torch.float32)}
+    trainer.train()
+    start, merged = (
+        AutoModelForCausalLM.from_pretrained(folder).model.layers[0].mlp for folder in (chat, tmp_path / "run")
+    )
+    change = merged.up_proj.weight - start.up_proj.weight.bfloat16()
+    assert merged.up_proj.weight.dtype == torch.float32 and (change != 0).float().mean() > 0.9
+    assert change.abs().max() < 1e-4

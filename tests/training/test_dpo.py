@@ -66,12 +66,16 @@ def test_it_learns_the_given_preference_over_copies(dpo, tmp_path, options):
     assert sum(text == row["chosen"] for text, row in zip(written, GIVEN, strict=True)) >= 6
 
 
+def made(trainer):
+    return trainer.pairs.for_run(trainer, None)
+
+
 def test_sampled_pairs_are_ranked_by_the_rewards_and_the_first_loss_is_log_2(dpo, tmp_path):
     trainer = dpo(rewards=length, rows=tiny.pairs(), validation=tiny.pairs(2), missing_eos_penalty=0, max_steps=8)
     trainer.train()
     assert len(trainer.train_dataset) >= 6
     for pair in trainer.train_dataset:
-        names = trainer._train_rows[pair.row].source.names
+        names = trainer.pairs.documents[pair.row].source.names
         chosen, rejected = (trainer.model.vocabulary.render(taken, names)[0] for taken in (pair.chosen, pair.rejected))
         assert len(chosen) > len(rejected)
     first, *_, last = tiny.read_jsonl(tmp_path / "dpo/metrics.jsonl")
@@ -102,7 +106,7 @@ def test_rows_that_give_no_pair_are_counted_or_refused(dpo, caplog, tmp_path):
 def test_pairs_under_other_names_and_half_a_pair(dpo):
     rows = [{"document": row["document"], "correction": row["chosen"], "prediction": row["rejected"]} for row in GIVEN]
     renamed = dpo(rows=rows, chosen_column="correction", rejected_column="prediction")
-    assert renamed._make_pairs(8) == dpo()._make_pairs(8) != []
+    assert made(renamed) == made(dpo()) != []
     with pytest.raises(ErosError, match=r"no column 'rejected'.*--rejected_column"):
         dpo(rows=rows, chosen_column="correction")
     with pytest.raises(ErosError, match="'chosen' is blank"):
@@ -112,4 +116,4 @@ def test_pairs_under_other_names_and_half_a_pair(dpo):
 def test_a_pair_given_as_chats_is_read_as_its_texts(dpo):
     roles = ("chosen", "rejected")
     chats = [row | {name: [{"role": "assistant", "content": row[name]}] for name in roles} for row in GIVEN]
-    assert dpo("chats", rows=chats)._make_pairs(8) == dpo()._make_pairs(8) != []
+    assert made(dpo("chats", rows=chats)) == made(dpo()) != []

@@ -32,6 +32,7 @@ GROUPS = torch.tensor([0, 0, 1, 1])
 def on_gpu(monkeypatch):
     def enter():
         monkeypatch.setattr(RunConfig, "device", fake_gpu.DEVICE)
+        monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", str(fake_gpu.DEVICE))
         monkeypatch.setattr(torch, "compile", lambda function, **options: function)
         return FakeGPU()
 
@@ -104,14 +105,14 @@ def test_summaries_and_verdicts_are_those_of_a_cpu(trained, trained_chat, extrac
 def test_a_micro_batch_of_ppo_waits_twice_at_most(on_gpu, ppo, frozen):
     with on_gpu() as gpu:
         trainer, counts = ppo(rows=ROWS, num_generations=2, max_steps=1, freeze_encoder=frozen), []
-        step = trainer._micro_step
+        step = trainer.training_step
 
         def counted(*arguments, **options):
             gpu.waits.clear()
             step(*arguments, **options)
             counts.append(list(gpu.waits))
 
-        trainer._micro_step = counted
+        trainer.training_step = counted
         trainer.train()
     assert list(map(len, counts)) == [1 + frozen] * 2, counts
 
@@ -158,7 +159,7 @@ def test_rewards_run_before_the_host_waits_for_the_reference(on_gpu, ppo):
     with on_gpu() as gpu:
         waits = []
         trainer = ppo(rows=ROWS, rewards=watching, max_steps=1)
-        reference = trainer._reference.log_probs
-        trainer._reference.log_probs = lambda *inputs: (reference(*inputs), gpu.waits.clear())[0]
+        reference = trainer.sampler.reference.log_probs
+        trainer.sampler.reference.log_probs = lambda *inputs: (reference(*inputs), gpu.waits.clear())[0]
         trainer.train()
     assert waits[0] > 0 == waits[1]

@@ -90,7 +90,7 @@ def test_ratio_is_1_and_kl_is_0_despite_dropout_and_generation_settings(ppo, sft
 
 def test_rollouts_hold_the_log_probs_and_values_of_teacher_forcing(ppo):
     trainer = ppo(temperature=2.0, max_target_length=30)
-    policy = trainer._policy
+    policy = trainer.policy
     torch.nn.init.normal_(policy.value_head.weight)
     sources = SourceBatch.of([row.source for row in tiny.prepared(trainer.model, tiny.pairs(24))])
     actions, *sampled = sample_rollouts(
@@ -122,7 +122,7 @@ def test_everything_stays_finite(ppo, options):
     rows = metrics(trainer)
     assert [row["step"] for row in rows] == [1, 2, 3]
     assert all(math.isfinite(value) for logs in trainer.state.log_history for value in logs.values())
-    assert all(weights.isfinite().all() for weights in trainer._policy.parameters())
+    assert all(weights.isfinite().all() for weights in trainer.policy.parameters())
 
 
 def test_a_policy_that_stops_at_once_has_its_empty_summaries_scored_and_counted(ppo, bart):
@@ -272,5 +272,5 @@ def test_a_resumed_run_keeps_the_group_size_that_it_began_with_unless_given_anot
     ppo(max_steps=1, num_generations=1).train()
     for steps, given, used in ((2, None, 1), (3, 2, 2)):
         (trainer := ppo(max_steps=steps, num_generations=given)).train(resume_from_checkpoint=True)
-        assert len(trainer._last_samples) == 8 * used
+        assert len(trainer.monitor.unwritten) == 8 * used
     assert ppo("new", num_generations=None).args.num_generations == 4

@@ -39,10 +39,11 @@ def test_credit_moves_a_part_from_the_last_action_to_its_own():
 def test_a_false_claim_is_charged_to_its_word_at_fault(ppo):
     claims = {"name": "claims", "args": {"checker": lambda passages, claims: [0.25] * len(claims)}}
     trainer = ppo(rewards=[claims], temperature=0.01, kl_coef=0, lam=1, missing_eos_penalty=0, max_target_length=20)
-    trajectory, [sample], _ = trainer._sample([trainer.train_dataset[0]], torch.Generator())
+    rollouts = trainer.sampler.sample(trainer.policy, trainer.train_dataset[:1], torch.Generator(), trainer.state)
+    trajectory, [sample] = rollouts.trajectory, rollouts.samples
     assert sample.summary == tiny.pairs()[0]["summary"]
     # The source lacks the second word, "shares". Those after it are left the whole of a true summary's reward.
-    returns = trainer._with_advantages(trajectory, [sample]).returns[0].tolist()
+    returns = trainer._with_advantages(rollouts).returns[0].tolist()
     assert returns == pytest.approx([0.25] * 2 + [1] * (len(returns) - 2), abs=1e-5)
 
 
@@ -52,7 +53,7 @@ def every_other_document(completions, id):
 
 def trained_on(trainer):
     seen, update = [], trainer._update
-    trainer._update = lambda rows, *rest: seen.append([row.example.id for row in rows]) or update(rows, *rest)
+    trainer._update = lambda found, rng: seen.append([row.example.id for row in found.documents]) or update(found, rng)
     trainer.train()
     return seen
 

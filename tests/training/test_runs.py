@@ -110,7 +110,7 @@ def test_ppo_reloads_its_value_head_and_will_not_resume_without_it(ppo, tmp_path
     second = ppo(use_peft=use_peft, temperature=1.5)
     second.train(resume_from_checkpoint=True)
     sources, targets = tiny.batches(first.model, tiny.pairs())
-    assert torch.equal(*(trainer._policy(sources, targets.actions)[1] for trainer in (first, second)))
+    assert torch.equal(*(trainer.policy(sources, targets.actions)[1] for trainer in (first, second)))
     (tmp_path / "ppo/checkpoint-3/value_head.safetensors").unlink()
     with pytest.raises(ErosError, match="checkpoint-3: its value head"):
         ppo(use_peft=use_peft).train(resume_from_checkpoint=True)

@@ -1,30 +1,24 @@
-"""Each method and argument of `transformers.Trainer` works, or raises with what to use."""
+"""The methods, arguments and options of `transformers.Trainer` work on eros's trainers."""
 
 import inspect
 import json
 
 import numpy as np
+import optuna
 import pytest
 import tiny
 import torch
 import yaml
-from transformers import AutoModelForSeq2SeqLM, Seq2SeqTrainer, Trainer, TrainerCallback
+from transformers import AutoModelForSeq2SeqLM, EarlyStoppingCallback, Trainer, TrainerCallback
 
 from eros import ErosError, ExtractorConfig, ExtractorTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
 from eros.evaluation.systems import system_of
-from eros.training.strict import UNUSED_ARGUMENTS, UNUSED_METHODS
 
 STAGES = {"sft": SFTTrainer, "ppo": PPOTrainer, "eepd": ExtractorTrainer}
 CALLED_BY_THE_LOOP = (
     "training_step compute_loss compute_loss_context_manager autocast_smart_context_manager create_optimizer "
-    "create_scheduler create_optimizer_and_scheduler get_optimizer_cls_and_kwargs get_decay_parameter_names evaluate "
-    "log save_model get_total_train_batch_size is_local_process_zero is_world_process_zero add_callback "
-    "remove_callback create_accelerator_and_postprocess train"
-).split()
-CALLED_BY_USERS = "predict create_model_card push_to_hub pop_callback end load_generation_config".split()
-CALLED_BY_USERS += (
-    "get_sp_size get_cp_size get_tp_size get_num_trainable_parameters get_learning_rates get_optimizer_group "
-    "log_metrics metrics_format save_metrics save_state"
+    "create_scheduler get_optimizer_cls_and_kwargs get_decay_parameter_names evaluate log save_model "
+    "get_train_dataloader get_total_train_batch_size train"
 ).split()
 
 
@@ -57,11 +51,9 @@ def weights(trainer):
     return torch.cat([part.detach().flatten() for part in trainer.model.parameters()])
 
 
-def test_every_public_method_and_argument_is_accounted_for():
-    public = {name for name, _ in inspect.getmembers(Seq2SeqTrainer, callable) if not name.startswith("_")}
-    assert public == {*CALLED_BY_THE_LOOP, *CALLED_BY_USERS, *UNUSED_METHODS}
-    theirs, ours = (set(inspect.signature(kind.__init__).parameters) for kind in (Trainer, SFTTrainer))
-    assert theirs - ours == set(UNUSED_ARGUMENTS) - {"trial"}
+def test_the_hooks_that_eros_overrides_are_still_trainers():
+    hooks = ["_save_checkpoint", "_load_from_checkpoint", "_load_optimizer_and_scheduler", "_get_train_sampler"]
+    assert all(f"self.{name}" in inspect.getsource(Trainer) for name in hooks)
 
 
 def test_the_loop_calls_each_method_that_can_be_overridden(build):
@@ -78,22 +70,79 @@ def test_the_loop_calls_each_method_that_can_be_overridden(build):
     assert called == set(CALLED_BY_THE_LOOP)
 
 
-def test_the_other_methods_and_arguments_raise_with_what_to_use(build):
-    trainer = build()
-    for name, advice in UNUSED_METHODS.items():
-        with pytest.raises(ErosError, match=f"{name} is not available") as error:
-            getattr(trainer, name)()
-        assert advice in str(error.value)
-        with pytest.raises(ErosError, match=f"Mine overrides {name}, which eros's training loop never calls"):
-            build({name: lambda self: None})
-    for name in set(UNUSED_ARGUMENTS) - {"trial"}:
-        with pytest.raises(ErosError, match=f"does not take {name}. {UNUSED_ARGUMENTS[name][:9]}"):
-            build(**{name: print})
-    with pytest.raises(ErosError, match="does not take trial"):
-        trainer.train(trial={})
-    trainer.compute_loss_func = print
+def test_what_would_never_be_called_is_refused(build):
+    with pytest.raises(ErosError, match="eros never calls prediction_step"):
+        build({"prediction_step": lambda self: None})
     with pytest.raises(ErosError, match=r"does not take compute_loss_func. Override compute_loss"):
-        trainer.train()
+        build(compute_loss_func=print)
+
+
+@pytest.mark.parametrize("options", [{"dataloader_num_workers": 1}, {"torch_compile_backend": "eager"}], ids=str)
+def test_trainers_own_options_change_no_result(build, options):
+    theirs, plain = build(options=options), build(name="plain")
+    theirs.train(), plain.train()
+    assert torch.allclose(weights(theirs), weights(plain), atol=1e-5)
+    if "torch_compile_backend" in options:
+        assert isinstance(theirs.model_wrapped, torch._dynamo.OptimizedModule)
+    else:
+        assert theirs.get_train_dataloader().num_workers == 1
+
+
+def test_hub_token_is_sent_and_never_written(build, monkeypatch, tmp_path):
+    tokens = []
+    monkeypatch.setattr("eros.training.hub.make_repository", lambda *arguments: tokens.append(arguments[-1]))
+    monkeypatch.setattr("eros.training.hub.push", lambda *arguments: tokens.append(arguments[-1]))
+    build(options={"push_to_hub": True, "hub_token": "hf_secret"}).train()
+    assert tokens == ["hf_secret"] * 2
+    assert not any(b"hf_secret" in path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("build", ["sft", "eepd"], indirect=True)
+def test_a_trial_of_hyperparameter_search_is_the_run_that_its_options_give(build, tmp_path):
+    rates = [1e-2, 1e-4]
+    metric = {"metric_for_best_model": "loss" if build.stage == "sft" else "f1"}
+    trainer = build(options=metric)
+    best = trainer.hyperparameter_search(
+        lambda trial: {"learning_rate": trial.suggest_categorical("learning_rate", rates)},
+        n_trials=2,
+        sampler=optuna.samplers.GridSampler({"learning_rate": rates}),
+    )
+    alone = build(options=metric | best.hyperparameters, name="alone")
+    alone.train()
+    assert tiny.distance(tmp_path / f"run/run-{best.run_id}", tmp_path / "alone") == 0
+    assert (
+        best.objective == alone.state.best_metric and tiny.distance(tmp_path / "run/run-0", tmp_path / "run/run-1") > 0
+    )
+    with pytest.raises(ErosError, match="cannot vary max_source_length"):
+        trainer.hyperparameter_search(lambda trial: {"max_source_length": 9}, n_trials=1)
+
+
+def test_model_init_gives_each_trial_its_model(bart, extractor, tmp_path):
+    trials = []
+
+    def model_init(trial):
+        trials.append(trial and trial.number)
+        return AutoModelForSeq2SeqLM.from_pretrained(bart)
+
+    args = SFTConfig(output_dir=tmp_path, extractor=extractor, max_steps=1, max_target_length=8, use_cpu=True)
+    trainer = SFTTrainer(None, args, tiny.pairs(), tiny.pairs(2), model_init=model_init)
+    trainer.hyperparameter_search(lambda trial: {"ce_weight": trial.suggest_float("ce_weight", 0, 1)}, n_trials=2)
+    assert trials == [None, 0, 1] and (tmp_path / "run-1/eros.json").exists()
+
+
+def test_a_trainer_keeps_its_precision_when_another_config_is_made(sft):
+    half, full = sft("half", bf16=True), sft("full")
+    SFTConfig()
+    half.train(), full.train()
+    (again := sft("again", bf16=True)).train()
+    assert torch.equal(weights(half), weights(again)) and not torch.equal(weights(half), weights(full))
+
+
+def test_transformers_early_stopping_sees_each_new_best(sft):
+    values = iter([1, 2, 3, 3, 9])
+    trainer = sft(validation=tiny.pairs(2), eval_steps=1, max_steps=5, callbacks=[EarlyStoppingCallback()])
+    trainer.compute_metrics = lambda given: {"rougeL": next(values)}
+    assert (trainer.train().global_step, trainer.state.best_global_step) == (4, 3)
 
 
 def test_compute_loss_decides_the_update_and_sfts_validation_loss(build):
@@ -115,7 +164,7 @@ def test_a_training_step_that_calls_the_accelerator_trains_as_ours_does(build):
         self.accelerator.backward(loss)
         return loss.detach()
 
-    options = {"gradient_accumulation_steps": 2, "optim": "sgd", "fp16": True}
+    options = {"gradient_accumulation_steps": 2, "optim": "sgd"}
     mine, plain = build({"training_step": training_step}, options), build(None, options, "plain")
     mine.train(), plain.train()
     assert torch.equal(weights(mine), weights(plain))
@@ -148,7 +197,7 @@ def test_optimizers_are_used_and_take_on_the_new_heads(build, bart, caplog):
     trainer = build(model=model, optimizers=(optimizer, schedule), options={"max_target_length": 8})
     trainer.train()
     assert [logs["learning_rate"] for logs in trainer.state.log_history if "learning_rate" in logs] == [0.01, 0.005]
-    head = trainer.model.head.gate[-1] if build.stage == "sft" else trainer._policy.value_head
+    head = trainer.model.head.gate[-1] if build.stage == "sft" else trainer.policy.value_head
     assert head.weight.any() and "join its first group" in caplog.text
     with pytest.raises(ErosError, match="holds weights that are not this trainer's"):
         build(name="other", optimizers=(optimizer, None)).train()

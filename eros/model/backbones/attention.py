@@ -37,7 +37,6 @@ def cross_attention_cache(
     drops_it = decoder.training and (
         getattr(decoder, "gradient_checkpointing", False) or getattr(decoder, "layerdrop", 0)
     )
-    # In training all ranks must take one path: DeepSpeed pairs their gradients by the order in which they come.
     if drops_it or (not torch.is_grad_enabled() and tokens >= len(documents) * mask.shape[1]):
         return cache
     cache, real = empty_cache() if cache is None else cache, mask.flatten().nonzero_static(size=tokens)[:, 0]

@@ -31,12 +31,14 @@ class Backbone(nn.Module, ABC):
     """Whether it takes a prompt, and no copy head, and is trained by TRL."""
 
     vocabulary: Vocabulary
-    state_cache: Any = None
-    """Holds the encoder's states while it is frozen."""
 
     def __init__(self, pretrained: PreTrainedModel) -> None:
         super().__init__()
         self.pretrained = pretrained
+        self.state_cache: Any = None
+        """Holds the encoder's states while it is frozen."""
+        self.sharded = False
+        """Ranks then gather each layer's weights together, so a pass must call every layer once, whatever its rows."""
 
     @property
     def config(self) -> PreTrainedConfig:

@@ -14,7 +14,7 @@ from eros.data.vocabulary import Vocabulary
 from eros.model.backbones.attention import cross_attention_cache, empty_cache
 from eros.model.backbones.base import Backbone
 from eros.model.backbones.embeddings import output_logits, sparse_lookups
-from eros.model.backbones.encoder import StateCache, encode_rows, global_attention
+from eros.model.backbones.encoder import StateCache, encode_rows, encode_together, global_attention
 from eros.model.backbones.segments import Segments, allow_packing, packs, takes_boolean_mask
 from eros.model.memory import Memory
 from eros.model.settings import Settings
@@ -91,14 +91,19 @@ class Seq2SeqBackbone(Backbone):
     def encode(self, sources: SourceBatch) -> Memory:
         sizes = [[size for size in row if size != PAD] for row in sources.windows.tolist()]
         windows = [part for ids, row in zip(sources.ids, sizes, strict=True) for part in ids[: sum(row)].split(row)]
-        run = self.state_cache.encode_rows if self.state_cache else encode_rows
-        joined = torch.cat(run(self.pretrained.get_encoder(), windows))
+        encoder = self.pretrained.get_encoder()
+        if self.sharded:
+            joined = torch.cat(encode_together(encoder.eval() if self.state_cache else encoder, windows))
+        else:
+            joined = torch.cat((self.state_cache.encode_rows if self.state_cache else encode_rows)(encoder, windows))
         states = pad_sequence(list(joined.split(list(map(sum, sizes)))), batch_first=True)
         return Memory(states, sources.ids != PAD, tokens=len(joined))
 
     def attend(self, memory: Memory, documents: Tensor, cache: Cache | None = None) -> tuple[Memory, Cache | None]:
         """Cross-attention keys and values are computed once a document, however many summaries it gets."""
         decoder, states, mask = self.pretrained.get_decoder(), memory.last_hidden_state, memory.mask
+        if self.sharded:
+            return memory.rows(documents), cache
         if not packs(decoder):
             return memory.rows(documents), cross_attention_cache(decoder, memory, documents, cache)
         segments = Segments(mask.sum(1).tolist(), list(range(len(mask))))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, logsigmoid
+from torch.nn.functional import layer_norm, linear, logsigmoid
 
 from eros.data.batches import SourceBatch
 
@@ -57,6 +57,13 @@ def entity_vectors(states: Tensor, sources: SourceBatch) -> Tensor:
     return member @ mentions.float() / member.sum(-1, keepdim=True).clamp(min=1)
 
 
+class Float32Linear(nn.Linear):
+    """FSDP and DeepSpeed hand a layer its weights in half precision."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.weight.float(), self.bias.float())
+
+
 class Choices(NamedTuple):
     """All that the next action depends on, at N positions. Without a copy head, that is the hidden state alone."""
 
@@ -79,7 +86,7 @@ class CopyHead(nn.Module, ABC):
         super().__init__()
         # Last layers start at zero, so that a new head leaves the pretrained model almost as it was.
         self.query = _mlp(width, width, width)
-        self.key = nn.Linear(width, width)
+        self.key = Float32Linear(width, width)
         self.gate = _mlp(width, width // 4, 1, bias=-2.0)
         self.relevance = _mlp(width, width // 4, 1) if relevance else None
 
@@ -97,7 +104,8 @@ class CopyHead(nn.Module, ABC):
         queries = self.query(hidden) / math.sqrt(keys.shape[-1])
         o_c = queries @ keys.mT
         if written is not None:
-            o_c = o_c + written * (queries @ self.key.weight.float().sum(1, keepdim=True) + _WRITTEN)
+            at_zero, at_one = self.key(torch.arange(2.0, device=keys.device)[:, None].expand(-1, keys.shape[-1]))
+            o_c = o_c + written * (queries @ (at_one - at_zero)[:, None] + _WRITTEN)
         return o_c, self.gate(hidden)
 
     @abstractmethod
@@ -128,7 +136,7 @@ COPY_HEADS: dict[str, type[CopyHead] | None] = {"mixture": MixtureHead, "paper":
 
 
 def _mlp(width: int, inner: int, out: int, bias: float = 0.0) -> nn.Sequential:
-    last = nn.Linear(inner, out)
+    last = Float32Linear(inner, out)
     nn.init.zeros_(last.weight)
     nn.init.constant_(last.bias, bias)
-    return nn.Sequential(nn.Linear(width, inner), nn.GELU(), last)
+    return nn.Sequential(Float32Linear(width, inner), nn.GELU(), last)

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from eros.model.heads.copy import normalized
+from eros.model.heads.copy import Float32Linear, normalized
 
 
-class ValueHead(nn.Linear):
+class ValueHead(Float32Linear):
     """From decoder states [..., D] to values [...], in fp32. It starts at zero."""
 
     def __init__(self, width: int) -> None:

@@ -1,1 +1,1 @@
-"""Chat models are trained by TRL's trainers, within the data, validation, logs and checkpoints of eros's."""
+"""Chat models are trained by subclasses of TRL's trainers, on eros's data, rewards, validation and checkpoints."""

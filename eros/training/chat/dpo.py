@@ -1,45 +1,67 @@
 """Preference training for a chat model: eros makes the pairs, and TRL's `DPOTrainer` trains on them."""
 
-from collections.abc import Callable, Sequence
+from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import trl
 from datasets import Dataset
+from peft import LoraConfig
+from transformers import PreTrainedTokenizerBase
 
-from eros.data.chat import TEMPLATE_OPTIONS
-from eros.training.chat.trainer import ChatTrainer
-from eros.training.dpo.pairs import Pair
-from eros.training.dpo.trainer import DPOTrainer
+from eros.model.lora import has_adapter
+from eros.training.chat.options import check_options, trl_arguments
+from eros.training.dpo.config import DPOConfig
+from eros.training.dpo.pairs import SHOWN, Pairs
+from eros.training.inputs import Rows, read_inputs
+from eros.training.mixin import RunMixin
+from eros.training.start import Model
+from eros_rewards.plugin import RewardSpec
 
 
-class ChatDPO(ChatTrainer, DPOTrainer):
-    _trl_name = "DPO"
+class ChatDPOTrainer(RunMixin, trl.DPOTrainer):
+    """What `DPOTrainer` gives for a chat model, with the same arguments."""
 
-    @property
-    def _needs_reference(self) -> bool:
-        return True
+    def __init__(
+        self,
+        model: Model | None = None,
+        reward_funcs: list[RewardSpec] | RewardSpec | None = None,
+        args: DPOConfig | None = None,
+        train_dataset: Rows | None = None,
+        eval_dataset: Rows | None = None,
+        *,
+        processing_class: PreTrainedTokenizerBase | None = None,
+        peft_config: LoraConfig | None = None,
+        **options: Any,
+    ) -> None:
+        args, train_table, eval_table = read_inputs(args or DPOConfig(), model, train_dataset, eval_dataset)
+        check_options(args, model, trl.DPOConfig, options)
+        self.pairs = Pairs(args, model, train_table, eval_table, processing_class, peft_config, reward_funcs)
+        task = self.pairs.task
+        loss = {"beta": args.beta, "loss_type": args.loss_type, "loss_weights": args.loss_weights}
+        super().__init__(
+            task,
+            "DPO",
+            SHOWN,
+            **trl_arguments(task, trl.DPOConfig, max_length=None, **loss),
+            ref_model=None if has_adapter(task.model) else deepcopy(task.model.backbone.pretrained),
+            # TRL wants a row now. The pairs come with `train`, which knows whether a checkpoint has them.
+            train_dataset=Dataset.from_list([{"prompt": "a", "chosen": " b", "rejected": " c"}]),
+            **options,
+        )
+        if has_adapter(task.model):
+            self.model.delete_adapter("ref")  # TRL's copy of the adapter. Ours begins as no change.
 
-    def _with_references(self, pairs: Sequence[Pair]) -> list[Pair]:
-        return list(pairs)
-
-    def _trl_trainer(self, config: Callable[..., Any]) -> Any:
-        args, words = self.args, self._chat
-
-        def reply(actions: list[int]) -> list[dict[str, str]]:
-            return [{"role": "assistant", "content": words.defused(words.render(actions, [])[0])}]
-
+    def start_stage(self, checkpoint: Path | None) -> None:
         rows = [
             {
-                "prompt": self._messages(self._train_rows[pair.row]),
-                "chosen": reply(pair.chosen),
-                "rejected": reply(pair.rejected),
-                "chat_template_kwargs": TEMPLATE_OPTIONS,
+                "prompt_ids": self.pairs.documents[pair.row].source.ids.tolist() + self.task.model.opening,
+                "chosen_ids": pair.chosen,
+                "rejected_ids": pair.rejected,
             }
-            for pair in self._pairs
+            for pair in self.pairs.for_run(self, checkpoint)
         ]
-        return trl.DPOTrainer(
-            self.model.backbone.pretrained,
-            args=config(max_length=None, beta=args.beta, loss_type=args.loss_type, loss_weights=args.loss_weights),
-            train_dataset=Dataset.from_list(rows),
-            processing_class=self.processing_class,
-        )
+        self.train_dataset = Dataset.from_list(rows)
+
+    def save_stage(self, folder: Path) -> None:
+        self.pairs.save(folder)

@@ -1,13 +1,15 @@
 """Which options a chat model's run refuses, and which it hands to TRL."""
 
 from dataclasses import fields
-from typing import Any, get_type_hints
+from typing import Any
 
 import trl
 from transformers import TrainingArguments
 
-from eros.training.config import RunConfig, fits
-from eros_extraction.errors import ErosError
+from eros.model.loader import is_chat_model
+from eros.training.config import RunConfig, check_type
+from eros.training.inputs import refuse_arguments
+from eros_extraction.errors import ErosError, first_line
 
 _NO_MEANING = {
     "it has no encoder": "freeze_encoder encoder_cache_gb",
@@ -26,46 +28,57 @@ _SET_BY_EROS = {
     "rewards takes NAME=WEIGHT": "reward_weights",
     "eros validates": "num_generations_eval",
     "samples.jsonl has the samples": "log_completions log_completions_hub_repo",
-    "a resumed run would get another reference": "sync_ref_model",
+    "a resumed run would lose its state": "sync_ref_model use_adaptive_entropy",
+    "the pairs are made later": "precompute_ref_log_probs precompute_ref_batch_size",
 }
 _ALIASES = {"beta": "kl_coef", "epsilon": "cliprange", "max_completion_length": "max_target_length"}
-_SHARED = "per_device_train_batch_size gradient_accumulation_steps max_grad_norm activation_checkpointing seed"
+_HELD_BACK = ("eval_strategy", "eval_on_start", "load_best_model_at_end")
+"""TRL would tie them to a data set of its own, and to the saving schedule. `RunMixin` sets them for the loop."""
 
 
-def own_options(kind: type[RunConfig], *configs: str) -> dict[str, Any]:
-    """The options, with their types, that those configs of TRL add to transformers' and `kind` lacks."""
+def own_options(kind: type[RunConfig], *configs: str) -> list[str]:
+    """The options that those configs of TRL add to transformers' and `kind` lacks."""
     known = {field.name for field in fields(TrainingArguments)} | set(kind.options())
-    classes = [getattr(trl, name) for name in configs]
-    return {f.name: get_type_hints(c)[f.name] for c in classes for f in fields(c) if f.name not in known}
+    return list(dict.fromkeys(f.name for name in configs for f in fields(getattr(trl, name)) if f.name not in known))
 
 
-def check_options(args: Any, config: str) -> None:
-    """`config` names TRL's. An option that TRL only calls by another name becomes eros's."""
+def check_options(args: Any, model: Any, config: type, arguments: dict[str, Any]) -> None:
+    """`config` is TRL's, and `arguments` the trainer's. An option that TRL calls by another name becomes eros's."""
+    if not is_chat_model(args.model_name_or_path if model is None else model, args.model_revision):
+        raise ErosError(f"model {args.model_name_or_path}: it is no chat model. Use the trainer of its stage.")
+    refuse_arguments("a chat model's trainer", {name: arguments.get(name) for name in ("data_collator", "model_init")})
     for why, names in _NO_MEANING.items():
         if given := next(filter(args.is_set, names.split()), None):
             raise ErosError(f"{given} has no meaning for a chat model: {why}. Leave it out.")
-    args.head_learning_rate, args.trl_options = None, dict(args.trl_options or {})
-    hints = own_options(type(args), config)
+    args.head_learning_rate = None
+    args.trl_options = dict(args.trl_options or {})
     for name, value in list(args.trl_options.items()):
-        if name not in hints:
-            raise ErosError(f"{name} is not an option of TRL's {config} that eros hands on. Leave it out.")
+        if name not in own_options(type(args), config.__name__):
+            raise ErosError(f"{name} is not an option of TRL's {config.__name__} that eros hands on. Leave it out.")
         if reason := next((why for why, names in _SET_BY_EROS.items() if name in names.split()), None):
             raise ErosError(f"{name} cannot be handed to TRL: {reason}. Leave it out.")
-        if not fits(value, hints[name]):
-            raise ErosError(f"{name} is {value!r}. Set it to a value that TRL's {config} takes: {hints[name]}.")
+        check_type(config, name, value)
         if ours := _ALIASES.get(name):
             if args.is_set(ours) and getattr(args, ours) != value:
                 raise ErosError(f"{name} is TRL's name for {ours}, and both are given. Keep one.")
             setattr(args, ours, args.trl_options.pop(name))
 
 
-def trl_config(args: Any, config: str, precision: str, **stage: Any) -> Any:
-    """Of a trainer that takes steps and does nothing else. It logs each one, and writes no file."""
-    options = {name: getattr(args, name) for name in _SHARED.split()}
-    options |= {"bf16": precision == "bf16", "fp16": precision == "fp16", "use_cache": True}
-    options |= {"logging_steps": 1, "logging_nan_inf_filter": False, "report_to": [], "disable_tqdm": True}
-    options |= {"save_strategy": "no", "remove_unused_columns": False, "dataloader_pin_memory": False}
-    options |= {"train_sampling_strategy": "sequential", "ddp_find_unused_parameters": False}
+def trl_arguments(task: Any, config: type, **stage: Any) -> dict[str, Any]:
+    """The model, the tokenizer and the config for a trainer of TRL. `stage` has the options that are its own."""
+    args = task.args
+    shared = {field.name for field in fields(TrainingArguments)} & set(args.options()) - set(_HELD_BACK)
+    options = {name: getattr(args, name) for name in shared} | {"use_cache": True, "ddp_find_unused_parameters": False}
     if args.device.type == "cpu":  # TRL would pad further, for a GPU's kernels.
         options |= {"use_cpu": True, "pad_to_multiple_of": None}
-    return getattr(trl, config)(**options | stage | args.trl_options)
+    on_one_gpu = type(config.__name__, (config,), {"n_gpu": property(lambda _: args.n_gpu)})
+    try:
+        theirs = on_one_gpu(**options | stage | args.trl_options)
+    except ValueError as error:
+        raise ErosError(f"TRL's {config.__name__}: {first_line(error)}") from error
+    for name in args.options():
+        if not hasattr(theirs, name):
+            setattr(theirs, name, getattr(args, name))
+    model = task.model
+    tokenizer = model.vocabulary.tokenizer
+    return {"model": model.backbone.pretrained, "args": theirs, "processing_class": tokenizer, "eval_dataset": None}

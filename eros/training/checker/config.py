@@ -15,6 +15,7 @@ class CheckerConfig(RunConfig):
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 2e-5
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
+    SEARCHABLE: ClassVar[str] = "pair_weight trained_layers disable_dropout"
 
     model_name_or_path: str = option("", "An NLI model, minicheck:NAME, or a run's folder. Default: eros's checker.")
     output_dir: str = option("runs/checker", "Where the checker, its checkpoints and its logs go.")

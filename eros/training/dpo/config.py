@@ -17,6 +17,7 @@ class DPOConfig(SummarizerConfig):
     DEFAULT_LEARNING_RATE: ClassVar[float] = 1e-5
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-4
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("DPOConfig",)
+    SEARCHABLE: ClassVar[str] = "beta"
 
     model_name_or_path: str = option("runs/sft", "The output_dir of stage one, or a plain Hub model.")
     output_dir: str = option("runs/dpo", "Where the model, its checkpoints and its logs go.")

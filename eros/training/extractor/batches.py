@@ -1,11 +1,12 @@
 """Labeled texts to batches of sentences with a class for each span."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils.data import Sampler
 
 from eros.data.labeled import Labeled
 from eros.terminal import each, log, some
@@ -53,10 +54,10 @@ def collate(items: Sequence[LabeledSentence], max_span_words: int) -> dict[str, 
     for row, item in enumerate(items):
         for first, extent, kind in item.spans:
             classes[row, first, extent] = kind
-    return {"ids": sentences.ids, "tokens": sentences.tokens, "classes": classes}
+    return {"ids": sentences.ids, "tokens": sentences.tokens, "classes": classes, "counts": torch.tensor(len(items))}
 
 
-class EpochSampler:
+class EpochSampler(Sampler[int]):
     """Each sentence with entities, and the next share of those without, in shuffled batches of like length."""
 
     def __init__(self, items: Sequence[LabeledSentence], empty_share: float, batch_size: int, seed: int) -> None:
@@ -65,16 +66,22 @@ class EpochSampler:
         self.full = np.flatnonzero(has_entities)
         self.empty = np.random.default_rng(seed).permutation(np.flatnonzero(~has_entities))
         self.drawn = math.ceil(empty_share * len(self.empty))
-        self.batch_size, self.seed = batch_size, seed
+        self.batch_size = batch_size
+        self.seed = seed
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
 
     def __len__(self) -> int:
         return len(self.full) + self.drawn
 
-    def order(self, epoch: int) -> list[int]:
-        rng, size = np.random.default_rng([self.seed, epoch]), self.batch_size
-        empty = np.roll(self.empty, -epoch * self.drawn)[: self.drawn]
+    def __iter__(self) -> Iterator[int]:
+        rng = np.random.default_rng([self.seed, self.epoch])
+        size = self.batch_size
+        empty = np.roll(self.empty, -self.epoch * self.drawn)[: self.drawn]
         order = rng.permutation(np.concatenate([self.full, empty]))
         groups = np.arange(len(order)) // (size * _BATCHES_SORTED_TOGETHER)
         order = order[np.lexsort((self.lengths[order], groups))]
         whole = len(order) // size * size
-        return rng.permutation(order[:whole].reshape(-1, size)).flatten().tolist() + order[whole:].tolist()
+        return iter(rng.permutation(order[:whole].reshape(-1, size)).flatten().tolist() + order[whole:].tolist())

@@ -14,6 +14,7 @@ class ExtractorConfig(RunConfig):
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 5e-5
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
+    SEARCHABLE: ClassVar[str] = "binary_weight contrastive_weight class_weight_power empty_sentence_share"
 
     model_name_or_path: str = option("FacebookAI/roberta-base", "A pretrained encoder: Hub name or folder.")
     output_dir: str = option("runs/eepd", "Where the extractor, its checkpoints and its logs go.")

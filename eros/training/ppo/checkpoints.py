@@ -1,13 +1,16 @@
 """What a PPO checkpoint holds beside what every checkpoint does."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
+from torch import Tensor, nn
 
 from eros.model.folder import VALUE_HEAD_FILE
-from eros.training.ppo.policy import Policy
+from eros.training.ppo.config import PPOConfig
+from eros.training.records import stored_option
 from eros_extraction.errors import ErosError, first_line
 from eros_extraction.versioned import read_versioned, write_versioned
 
@@ -24,13 +27,14 @@ class PPOState:
     """How many have been rolled out."""
 
 
-def save_value_head(policy: Policy, folder: Path) -> None:
-    (folder / VALUE_HEAD_FILE).write_bytes(save(policy.value_head.state_dict()))  # `save_file` ignores the umask.
+def save_value_head(weights: dict[str, Tensor], folder: Path) -> None:
+    on_cpu = {name: tensor.detach().to("cpu", torch.float32, copy=True) for name, tensor in weights.items()}
+    (folder / VALUE_HEAD_FILE).write_bytes(save(on_cpu))  # `save_file` ignores the umask.
 
 
-def load_value_head(policy: Policy, folder: Path) -> None:
+def load_value_head(head: nn.Module, folder: Path) -> None:
     try:
-        policy.value_head.load_state_dict(load_file(folder / VALUE_HEAD_FILE))
+        head.load_state_dict(load_file(folder / VALUE_HEAD_FILE))
     except (OSError, SafetensorError, RuntimeError) as error:
         raise ErosError(
             f"{folder}: its value head, {VALUE_HEAD_FILE}, is missing or damaged. Resume from another checkpoint, "
@@ -42,7 +46,18 @@ def save_state(folder: Path, state: PPOState) -> None:
     write_versioned(folder / STATE_FILE, FORMAT_VERSION, asdict(state))
 
 
-def load_state(folder: Path, reference: str) -> PPOState:
+def start_state(args: PPOConfig, reference: str, checkpoint: Path | None) -> PPOState:
+    """That of a new run, or of `checkpoint`. A resumed run also keeps the default `num_generations` that it had."""
+    if checkpoint is None:
+        return PPOState(args.kl_coef, reference)
+    state = _load_state(checkpoint, reference)
+    if not args.is_set("num_generations"):
+        least = 1 if args.advantage_estimator == "gae" else args.num_generations
+        args.num_generations = stored_option(checkpoint, "num_generations") or least
+    return state if args.target_kl else replace(state, kl_coef=args.kl_coef)
+
+
+def _load_state(folder: Path, reference: str) -> PPOState:
     """Raises ErosError if the file is damaged, or its run began from another model than `reference`."""
     try:
         state = PPOState(**read_versioned(folder / STATE_FILE, FORMAT_VERSION))

@@ -1,4 +1,4 @@
-"""Warns when a PPO run goes wrong in one of the usual ways."""
+"""What is logged of a step's samples, and warnings when a run goes wrong in one of the usual ways."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
@@ -7,10 +7,18 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
+from eros.data.preparation import Prepared, Truncation
+from eros.evaluation.metrics import Scores, mean, means
 from eros.terminal import log
-from eros.training.callbacks import best_metric_name
-from eros.training.config import RunConfig
+from eros.training.best import best_metric_name, saved_step, validations
+from eros.training.ppo.scores import penalized, varied_groups
+from eros.training.rewards import RewardTask
+from eros.training.summarizer import SHOWN as SHOWN_OF_SUMMARIES
+from eros.training.summarizer import Sample
+from eros_extraction.support import distinct
 
+SHOWN = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length", "eval_reward")
+SHOWN += SHOWN_OF_SUMMARIES
 KL_PER_ACTION = 0.5
 ENTITY_SHARE = 0.5
 SAMPLES_TO_VARY = 64
@@ -18,21 +26,66 @@ _WINDOW = 3
 
 
 class PPOMonitor(TrainerCallback):
-    """Reads the logged steps. Each warning is given once."""
+    """Each warning is given once."""
 
-    def __init__(self) -> None:
+    def __init__(self, task: RewardTask) -> None:
+        self.task = task
         self.warned: set[str] = set()
+        self.constant_rewards = ConstantRewards(task.reward_names)
+        self.cuts = Truncation.of_documents(task.model.reading)
+        """Of the rows that were prepared on demand."""
+        self.unwritten: Sequence[Sample] = ()
 
-    def on_log(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+    def sample_logs(
+        self, documents: Sequence[Prepared], samples: Sequence[Sample], metrics: Sequence[Scores]
+    ) -> Scores:
+        """Of one step, over all ranks. `metrics` are what plugins gave to `log_metric`."""
+        args = self.task.args
+        self.unwritten = samples
+        self.constant_rewards.add([sample.columns for sample in samples])
+        if self.task.is_lazy:
+            self._count_cuts(documents)
+        logs = means(metrics) | {name: mean(s.columns[name] for s in samples) for name in self.task.reward_names}
+        if (group := args.num_generations) > 1:
+            logs["frac_reward_zero_std"] = 1 - varied_groups(penalized(samples, args), group).float().mean().item()
+        return logs | {
+            "objective/scores": mean(sample.columns["reward"] for sample in samples),
+            "completions/clipped_ratio": mean(sample.summary.truncated for sample in samples),
+            "completions/entities": mean(len(distinct(sample.summary.entities)) for sample in samples),
+            "completions/empty": mean(not sample.summary for sample in samples),
+        }
+
+    def on_log(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if "completions/entities" in kwargs["logs"]:
+            self.task.add_samples(state, "train", self.unwritten)
             self.check(state.log_history)
+
+    def on_train_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        """Says how the model that will be saved compares with the starting one."""
+        self.cuts.report()
+        config = self.task.args
+        name = best_metric_name(config)
+        history = validations(state)
+        start = history.get(0, {})
+        saved = history.get(saved_step(config, state), {})
+        if name in start and name in saved and state.global_step:
+            worse = saved[name] < start[name] if config.greater_is_better else saved[name] > start[name]
+            change = f"{name} went from {start[name]:.4g} to {saved[name]:.4g}"
+            (log.warning if worse else log.info)(change + (": the starting model is better." if worse else "."))
+
+    def _count_cuts(self, documents: Sequence[Prepared]) -> None:
+        """The first is reported at once."""
+        earlier = self.cuts.cut
+        for row in documents:
+            self.cuts.count(row.example.origin, row.source.tokens_cut, row.source.mentions_cut)
+        if not earlier:
+            self.cuts.report()
 
     def check(self, history: Sequence[Mapping[str, float]]) -> None:
         early, recent = _first_steps(history), _first_steps(reversed(history))
         step = recent[0]["step"]
-        kl, actions = (
-            fmean(logs.get(name, 0) for logs in recent) for name in ("objective/kl", "completions/mean_length")
-        )
+        actions = fmean(logs.get("completions/mean_length", 0) for logs in recent)
+        kl = fmean(logs.get("objective/kl", 0) for logs in recent)
         if kl > KL_PER_ACTION * actions:
             self._warn(
                 "kl",
@@ -77,14 +130,6 @@ class ConstantRewards:
                     "nothing. That is well for a guard; mend any other reward."
                 )
             self.values = {}
-
-
-def compare_with_start(args: RunConfig, start: Mapping[str, float], saved: Mapping[str, float]) -> None:
-    """From the validations of the starting model and of the saved one."""
-    if (name := best_metric_name(args)) in start and name in saved:
-        worse = saved[name] < start[name] if args.greater_is_better else saved[name] > start[name]
-        change = f"{name} went from {start[name]:.4g} to {saved[name]:.4g}"
-        (log.warning if worse else log.info)(change + (": the starting model is better." if worse else "."))
 
 
 def _first_steps(history: Iterable[Mapping[str, float]]) -> list[Mapping[str, float]]:

@@ -1,299 +1,315 @@
-"""Stage two. `PPOTrainer._step` is the algorithm: rollout, rewards, advantages, update.
-
-Each rank rolls out and scores its share of the documents. Then all get the whole trajectory, so that whitening, the KL
-control and every logged number are those that one process would have.
-"""
+"""Stage two, for an encoder-decoder. `PPOTrainer.train` is the algorithm: rollouts, rewards, advantages, updates."""
 
 import math
-from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig
-from torch import Tensor, nn
-from transformers import PreTrainedTokenizerBase, TrainerCallback, TrainerState
+from torch import nn
+from torch.utils.data import DataLoader
+from transformers import PreTrainedTokenizerBase, TrainerState
+from transformers.integrations.deepspeed import deepspeed_init, deepspeed_load_checkpoint
+from transformers.trainer import SCALER_NAME, TRAINER_STATE_NAME
 from transformers.trainer_utils import TrainOutput
 
 from eros import distributed
-from eros.data import shard_cache
-from eros.data.examples import Examples
-from eros.data.lazy_rows import LazyRows
-from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores, mean, means
-from eros.generation.sampler import StaticSteps, sample_rollouts
 from eros.terminal import log
-from eros.training.base import ComputeMetrics
-from eros.training.callbacks import validations
-from eros.training.inputs import Rows
+from eros.training import shards
+from eros.training.best import saved_step, validations
+from eros.training.callbacks import derived_seed
+from eros.training.checkpoints import failures_explained, load_part
+from eros.training.inputs import Rows, read_inputs, refuse_arguments
+from eros.training.mixin import Callbacks, ComputeMetrics, RunMixin
 from eros.training.ppo import checkpoints
 from eros.training.ppo.advantages import adapted_kl_coef, gae, grpo, kl_shaped_rewards, leave_one_out, rloo, whiten
 from eros.training.ppo.config import PPOConfig
 from eros.training.ppo.losses import loss_terms
-from eros.training.ppo.monitor import ConstantRewards, PPOMonitor, compare_with_start
-from eros.training.ppo.policy import Policy, ReferenceModel
-from eros.training.ppo.scores import credit, penalized, summary_scores, varied_groups
-from eros.training.ppo.trajectory import Trajectory, sample_logs, trajectory_logs
-from eros.training.records import stored_option
-from eros.training.rewarded import RewardedTrainer
-from eros.training.summarizer import SHOWN, Model, Sample
-from eros.training.trainer import derived_seed, shuffled_rows
+from eros.training.ppo.monitor import SHOWN, PPOMonitor
+from eros.training.ppo.policy import Policy
+from eros.training.ppo.rollouts import Rollouts, RolloutSampler, shuffled_rows, split
+from eros.training.ppo.scores import credit, penalized, summary_scores
+from eros.training.ppo.trajectory import Trajectory, trajectory_logs
+from eros.training.rewards import RewardTask, sources_of
+from eros.training.start import Model, by_family, refuse_chat, weights_fingerprint
 from eros_rewards.plugin import RewardSpec
 
-_SHOWN = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length", "eval_reward")
 
-
-class PPOTrainer(RewardedTrainer):
+class PPOTrainer(RunMixin):
     """Trains by PPO over tokens and copies, and leaves the model in `args.output_dir`.
 
-    `reward_funcs` takes functions in TRL's convention, names as in `args.rewards`, or
-    `{"name": function, "weight": 0.5}`. The other arguments are as in `SFTTrainer`.
-    Raises ErosError for bad input, and for a reward that fails.
+    For a chat model, this gives a `ChatGRPOTrainer` or a `ChatRLOOTrainer`. Raises ErosError for bad input, and for a
+    reward that fails.
+
+    Args:
+        reward_funcs: Functions in TRL's convention, names as in `args.rewards`, or `{"name": function, "weight": 0.5}`.
+            The other arguments are as for `SFTTrainer`, but for `data_collator` and `model_init`.
     """
 
-    args: PPOConfig
-    _stage, _shown = "PPO", (*_SHOWN, *SHOWN)
-    _for_chat = "eros.training.chat.rl:ChatRL"
+    task: RewardTask
 
     def __init__(
         self,
         model: Model | None = None,
-        reward_funcs: Sequence[RewardSpec] | RewardSpec | None = None,
+        reward_funcs: list[RewardSpec] | RewardSpec | None = None,
         args: PPOConfig | None = None,
         train_dataset: Rows | None = None,
         eval_dataset: Rows | None = None,
         *,
         processing_class: PreTrainedTokenizerBase | None = None,
         peft_config: LoraConfig | None = None,
-        callbacks: Sequence[TrainerCallback] | None = None,
-        compute_metrics: ComputeMetrics | None = None,
+        callbacks: Callbacks = None,
+        compute_metrics: ComputeMetrics = None,
         optimizers: tuple[Any, Any] = (None, None),
         optimizer_cls_and_kwargs: tuple[Any, dict[str, Any]] | None = None,
         **unknown: Any,
     ) -> None:
-        self._read_inputs(args or PPOConfig(), model, (train_dataset, eval_dataset), unknown)
-        args = self.args
-        self._load_with_rewards(model, processing_class, reward_funcs, checks_best=compute_metrics is None)
-        self._constant_rewards = ConstantRewards(self._reward_names[1:])
-        if args.num_mini_batches > self.get_total_train_batch_size() * args.num_generations:
+        refuse_arguments("PPOTrainer", unknown)
+        args, train, validation = read_inputs(args or PPOConfig(), model, train_dataset, eval_dataset)
+        refuse_chat(args, model, instead="ChatGRPOTrainer")
+        task = RewardTask(args, model, train, validation, processing_class, peft_config, reward_funcs, on_demand=True)
+        self.policy = Policy(task.model, args.temperature, critic=args.advantage_estimator == "gae")
+        self.whole_policy = shards.WholeModel(self.policy, args.device)
+        if args.num_mini_batches > args.per_device_train_batch_size * distributed.world_size() * args.num_generations:
             log.warning("num_mini_batches is above the number of rollouts per step, so each is a minibatch.")
-        self._choose_trained_weights(peft_config)
-        arguments: dict[str, Any] = self._datasets() | {"compute_metrics": compute_metrics, "optimizers": optimizers}
-        self.train_dataset = arguments["train_dataset"]
+        self.sampler = RolloutSampler(task)
+        self.monitor = PPOMonitor(task)
+        self.ppo_state = checkpoints.PPOState(args.kl_coef, weights_fingerprint(task.model))
+        self._unlogged: list[Scores] = []
+        callbacks = [self.monitor, *(callbacks or ())]
+        super().__init__(task, "PPO", SHOWN, callbacks, compute_metrics, optimizers, optimizer_cls_and_kwargs)
+        self.processing_class = self.callback_handler.processing_class = task.model.vocabulary.tokenizer
+        self.state.max_steps = self._max_steps()
+        with self.whole.gathered() as whole, distributed.synchronized_errors():
+            task.trial_samples(whole, self.state, 2)  # A broken reward should fail before anything is written.
 
-        self._policy = Policy(self.model, args.temperature, critic=args.advantage_estimator == "gae")
-        self._place_model(self._policy, self.model.backbone.pretrained)
-        self._reference = ReferenceModel(self.model, args.temperature)
-        static = args.cache_implementation == "static" and not self.model.backbone.is_chat
-        self._static = StaticSteps(self.model) if static else None
-        self._ppo_state = checkpoints.PPOState(args.kl_coef, self._reference.fingerprint)
-        self.state = TrainerState(max_steps=(steps := args.max_steps if args.max_steps > 0 else self._steps_left(0)))
-        with distributed.synchronized_errors():  # A broken reward should fail before anything is written.
-            trial = self.train_dataset[:2]
-            self._rollout(trial, self._noise(len(trial), 1, torch.Generator().manual_seed(args.seed)))
-        super().__init__([PPOMonitor(), *(callbacks or ())], optimizer_cls_and_kwargs, **arguments)
-        self.state.max_steps = steps
+    __new__ = by_family(__init__, PPOConfig, "eros.training.chat.rl:chat_rl_trainer")
 
-    def _step(self, rows_done: int) -> tuple[int, Scores]:
-        args, state, count = self.args, self._ppo_state, self.get_total_train_batch_size()
-        self._seed(distributed.rank())
-        rng = torch.Generator().manual_seed(derived_seed(args.seed, self.state.global_step))
-        documents = self._documents(rows_done, count)
-        trajectory, samples, metrics = self._sample(documents, rng)
-        logs, kl = self._reward_logs(samples, metrics), trajectory.kl.sum(1).mean().item()
-        logs |= sample_logs(samples, args) | trajectory_logs(trajectory, self.model.vocabulary.size)
-        logs |= {"objective/kl": kl, "objective/kl_coef": state.kl_coef}
-        logs["objective/rlhf_reward"] = penalized(samples, args).mean().item() - state.kl_coef * kl
-        if args.max_resample_times:
-            documents, trajectory, samples = self._replace_flat_groups(documents, trajectory, samples, rng)
+    def train(
+        self,
+        resume_from_checkpoint: str | Path | bool | None = None,
+        trial: Any = None,
+        ignore_keys_for_eval: Any = None,
+    ) -> TrainOutput:
+        refuse_arguments("PPOTrainer.train", {"trial": trial})
+        with self._running(resume_from_checkpoint) as checkpoint:
+            self._prepare(checkpoint)
+            self.notify("on_train_begin")
+            if self.args.eval_on_start:
+                self.evaluate()
+            while not self.control.should_training_stop:
+                self.notify("on_epoch_begin")
+                for documents in self.get_train_dataloader():
+                    self.notify("on_step_begin")
+                    rng = torch.Generator().manual_seed(derived_seed(self.args.seed, self.state.global_step))
 
-        logs |= self._update(documents, self._with_advantages(trajectory, samples), rng)
+                    with self.whole_policy.gathered() as policy:
+                        rollouts = self.sampler.sample(policy, documents, rng, self.state)
+                        logs = self._rollout_logs(rollouts)
+                        if self.args.max_resample_times:
+                            rollouts = self.sampler.replace_flat_groups(policy, rollouts, rng, self.state)
+                    trajectory = self._with_advantages(rollouts)
+                    logs |= self._update(replace(rollouts, trajectory=trajectory), rng)
 
-        state.documents += count
-        if args.target_kl:
-            state.kl_coef = adapted_kl_coef(state.kl_coef, kl, args.target_kl, len(self._last_samples), args.horizon)
-        return count, logs
+                    self._count_step(logs)
+                    self.notify("on_step_end")
+                    self._log_validate_save()
+                    if self.control.should_epoch_stop or self.control.should_training_stop:
+                        break
+                if self.control.should_epoch_stop:
+                    self.ppo_state.documents += -self.ppo_state.documents % len(self.train_dataset)
+                self.notify("on_epoch_end")
+                self._log_validate_save()
+        loss = mean(logs.get("loss/policy_avg") for logs in self.state.log_history)
+        saved = validations(self.state).get(saved_step(self.args, self.state), {})
+        return TrainOutput(self.state.global_step, loss or 0.0, saved)
 
-    def _reward_logs(self, samples: list[Sample], metrics: Sequence[Scores]) -> Scores:
-        """Of a step's samples, which are kept for `samples.jsonl`."""
-        self._last_samples = samples
-        self._constant_rewards.add([sample.columns for sample in samples])
-        return means(metrics) | {name: mean(s.columns[name] for s in samples) for name in self._reward_names[1:]}
-
-    def _prepare_for_training(self, examples: Examples) -> Sequence[Prepared]:
-        """A run seldom gets through a large table, and should not wait for it."""
-        if len(examples) <= shard_cache.ROWS_PER_SHARD:
-            return self._prepare(examples)
-        return LazyRows(examples, self._extractor, self.model.vocabulary, self.model.reading, self._workers)
-
-    def _documents(self, rows_done: int, count: int) -> list[Prepared]:
-        rows, order = self.train_dataset, shuffled_rows(rows_done, 2 * count, self._epoch_rows, self.args.seed)
-        if not isinstance(rows, LazyRows):
-            return [rows[at] for at in order[:count]]
-        with distributed.synchronized_errors():
-            own = distributed.shard(count)
-            ready = rows.take([order[at] for at in own], then=[order[count + at] for at in own])
-        return list(chain(*distributed.gather_object(ready)))
-
-    def _run(self, wanted: str | Path | bool | None) -> TrainOutput:
-        if not isinstance(rows := self.train_dataset, LazyRows):
-            return super()._run(wanted)
-        with rows.ahead:
-            output = super()._run(wanted)
-        rows.cuts.report()
-        return output
-
-    def _sample(self, documents: list[Prepared], rng: torch.Generator) -> tuple[Trajectory, list[Sample], list[Scores]]:
-        """Each rank rolls out and scores its share, and gets all."""
-        noise, mine = self._noise(len(documents), self.args.num_generations, rng), distributed.shard(len(documents))
-        own = []
-        with self._engine.gathered_parameters(), distributed.synchronized_errors(), self._signals.abandonable():
-            if mine:
-                own.append(self._rollout([documents[at] for at in mine], noise[mine]))
-        trajectories, samples, metrics = zip(*chain(*distributed.gather_object(own)), strict=True)
-        return Trajectory.concatenate(trajectories), list(chain(*samples)), list(chain(*metrics))
-
-    def _replace_flat_groups(
-        self, documents: list[Prepared], trajectory: Trajectory, samples: list[Sample], rng: torch.Generator
-    ) -> tuple[list[Prepared], Trajectory, list[Sample]]:
-        """Dynamic sampling (Yu et al., 2025). If no group varies in any round, the first stay, and only KL acts."""
-        count, group = len(documents), self.args.num_generations
-        for rounds_left in range(self.args.max_resample_times, -1, -1):
-            varied = varied_groups(summary_scores(samples, self._rewards, self.args)[0], group)
-            if not rounds_left or not (lacking := count - int(varied.sum())):
-                break
-            drawn = [
-                self.train_dataset[at] for at in torch.randperm(self._epoch_rows, generator=rng)[:lacking].tolist()
-            ]
-            rolled_out, scored, _ = self._sample(drawn, rng)
-            documents, samples = documents + drawn, samples + scored
-            trajectory = Trajectory.concatenate([trajectory, rolled_out])
-        kept = varied.nonzero()[:, 0] if varied.any() else torch.arange(count)
-        rows = (kept[:, None] * group + torch.arange(group)).flatten()
-        return [documents[at] for at in kept], trajectory[rows], [samples[at] for at in rows]
-
-    def _rollout(self, documents: Sequence[Prepared], noise: Tensor) -> tuple[Trajectory, list[Sample], list[Scores]]:
-        """Sample a group for each document by `noise` [documents, group, T]; score it by the reference and rewards."""
-        args, model, group = self.args, self.model, noise.shape[1]
-        rows, usual = torch.arange(len(documents) * group), (args.per_device_train_batch_size, args.num_generations)
-        static = self._static if noise.shape[:2] == usual else None  # Other sizes would compile anew.
-        # Parts no larger than an update's, so that the same options bound the memory of both.
-        parts, queued = _split(rows, args.num_mini_batches * args.gradient_accumulation_steps), []
-        with self._engine.autocast():
-            sources, about = self._sources(documents, rows // group)
-            sampled = sample_rollouts(
-                model, sources, about, noise.flatten(0, 1), args.temperature, self._policy.value_head, static
-            )
-            trajectory = Trajectory(*sampled, *torch.zeros(3, *sampled[0].shape, device=model.device)).to("cpu")
-            for part in parts:
-                sources, about = self._sources(documents, part // group)
-                actions = trajectory[part].actions.to(model.device, non_blocking=True)
-                queued.append(self._reference.log_probs(sources, actions, about))
-        # The host tags and rewards while a GPU is still at the reference's pass.
-        scored = self._score(self._completions([documents[at // group] for at in rows], trajectory.actions))
-        for part, log_probs in zip(parts, queued, strict=True):
-            trajectory.ref_log_probs[part, : log_probs.shape[1]] = log_probs.cpu()
-        return trajectory, *scored
-
-    def _with_advantages(self, trajectory: Trajectory, samples: Sequence[Sample]) -> Trajectory:
-        args, kl_coef, mask, values = self.args, self._ppo_state.kl_coef, trajectory.mask, trajectory.values
-        scores, worth = summary_scores(samples, self._rewards, args)
+    def _with_advantages(self, rollouts: Rollouts) -> Trajectory:
+        args = self.args
+        old = rollouts.trajectory
+        kl_coef = self.ppo_state.kl_coef
+        scores, worth = summary_scores(rollouts.samples, self.task.rewards, args)
         if args.advantage_estimator == "rloo":
-            return replace(
-                trajectory, advantages=rloo(scores, trajectory.kl, args.num_generations, kl_coef)[:, None] * mask
-            )
+            return replace(old, advantages=rloo(scores, old.kl, args.num_generations, kl_coef)[:, None] * old.mask)
         if args.advantage_estimator == "grpo":
-            return replace(trajectory, advantages=grpo(scores, args.num_generations)[:, None] * mask)
+            return replace(old, advantages=grpo(scores, args.num_generations)[:, None] * old.mask)
         scores = leave_one_out(scores, args.num_generations)
-        if self._ppo_state.documents == 0:
+        values = old.values
+        if self.ppo_state.documents == 0:
             # A new value head says 0. Left to climb to the rewards' level, it would favor late actions meanwhile.
-            self._engine.fill(self._policy.value_head.bias, scores.mean().item())
-            values = scores.mean().item() * mask
-        rewards = kl_shaped_rewards(scores, trajectory.kl, mask, kl_coef) + credit(samples, self._rewards, worth, mask)
-        advantages, returns = gae(rewards, values, mask, args.gamma, args.lam)
-        return replace(trajectory, values=values, advantages=whiten(advantages, mask), returns=returns)
+            shards.set_weights(self.policy.value_head.bias, scores.mean()[None].to(args.device))
+            values = scores.mean() * old.mask
+        rewards = kl_shaped_rewards(scores, old.kl, old.mask, kl_coef)
+        rewards += credit(rollouts.samples, self.task.rewards, worth, old.mask)
+        advantages, returns = gae(rewards, values, old.mask, args.gamma, args.lam)
+        return replace(old, values=values, advantages=whiten(advantages, old.mask), returns=returns)
 
-    def _update(self, documents: Sequence[Prepared], trajectory: Trajectory, rng: torch.Generator) -> Scores:
+    def _update(self, rollouts: Rollouts, rng: torch.Generator) -> Scores:
         """The epochs of minibatches. Returns the means over all of them, and `val/ratio_first`."""
-        args, ranks, history = self.args, distributed.world_size(), list[Scores]()
-        groups = torch.arange(len(trajectory.actions)).view(len(documents), -1)
-        self._policy.train()
-        for _ in range(args.num_ppo_epochs):
+        groups = torch.arange(len(rollouts.samples)).view(len(rollouts.documents), -1)
+        history = list[Scores]()
+        for _ in range(self.args.num_ppo_epochs):
             # Groups stay together, to share an encoder pass. Sorted, most rows go to the rank that sampled them.
-            shuffled = groups[torch.randperm(len(documents), generator=rng)].flatten()
-            for minibatch in (part.sort().values for part in _split(shuffled, args.num_mini_batches)):
-                actions = int(trajectory.mask[minibatch].sum())
-                turns = min(args.gradient_accumulation_steps, math.ceil(len(minibatch) / ranks))
-                for turn, part in enumerate(minibatch.tensor_split(ranks)[distributed.rank()].tensor_split(turns), 1):
-                    rows = part if len(part) else minibatch[:1]
-                    sources, about = self._sources(documents, rows // args.num_generations)
-                    inputs = {
-                        "sources": sources,
-                        "documents": about,
-                        "trajectory": trajectory[rows].to(args.device, non_blocking=True),
-                    }
-                    self._micro_step(inputs, actions, last=turn == turns, padding=not len(part))
-                history.append({name: value for name, value in self._optimizer_step().items() if name != "loss"})
+            shuffled = groups[torch.randperm(len(groups), generator=rng)].flatten()
+            for minibatch in split(shuffled, self.args.num_mini_batches):
+                self._accumulate(rollouts, minibatch.sort().values)
+                history.append(self._optimizer_step())
         return means(history) | {"val/ratio_first": history[0].get("val/ratio")}
 
-    def _loss(self, model: nn.Module, inputs: dict[str, Any], counts: Any) -> tuple[Tensor, dict[str, Tensor]]:
-        """Its share of the mean over a minibatch's `counts` actions, so that ranks and accumulation change nothing."""
-        args, old = self.args, inputs["trajectory"]
-        log_probs, values = model(inputs["sources"], old.actions, inputs["documents"])
-        share = 1 / (counts or int(old.mask.sum()))
-        terms = {name: share * term.sum() for name, term in loss_terms(log_probs, values, old, args).items()}
-        weights = {"loss/policy_avg": 1.0, "loss/value_avg": args.vf_coef, "loss/kl_avg": self._ppo_state.kl_coef}
-        return torch.stack([weights[name] * term for name, term in terms.items() if name in weights]).sum(), terms
+    def _accumulate(self, rollouts: Rollouts, minibatch: torch.Tensor) -> None:
+        """The gradient of the mean over the minibatch's actions, so that ranks and micro-batches change nothing."""
+        args = self.args
+        ranks = distributed.world_size()
+        actions = int(rollouts.trajectory.mask[minibatch].sum()) / ranks
+        turns = min(args.gradient_accumulation_steps, math.ceil(len(minibatch) / ranks))
+        for turn, part in enumerate(minibatch.tensor_split(ranks)[distributed.rank()].tensor_split(turns), start=1):
+            rows = part if len(part) else minibatch[:1]  # A rank without rows runs one of no weight, or others wait.
+            sources, about = sources_of(rollouts.documents, rows // args.num_generations, args.device)
+            old = rollouts.trajectory[rows].to(args.device, non_blocking=True)
+            inputs = {"sources": sources, "documents": about, "trajectory": old}
+            self.accelerator.sync_gradients = turn == turns
+            syncs = turn == turns or self.is_deepspeed_enabled
+            with nullcontext() if syncs else self.accelerator.no_sync(self.model_wrapped):
+                self.training_step(self.model_wrapped, inputs, actions if len(part) else math.inf)
+            if turn < turns:
+                self.notify("on_substep_end")
 
-    def evaluate(  # type: ignore[override]
-        self, eval_dataset: Rows | None = None, metric_key_prefix: str = "eval", **options: Any
-    ) -> dict[str, float]:
-        """The rewards, and the scores of `eros evaluate`, on `eval_dataset` or else the run's validation data."""
-        return super().evaluate(eval_dataset, metric_key_prefix=metric_key_prefix, **options)
+    def compute_loss(
+        self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        """This micro-batch's share of the update's loss. Its outputs are the terms that are logged, by name."""
+        old = inputs["trajectory"]
+        log_probs, values = model(inputs["sources"], old.actions, inputs["documents"])
+        actions = num_items_in_batch or old.mask.sum()
+        terms = {name: term.sum() / actions for name, term in loss_terms(log_probs, values, old, self.args).items()}
+        self.terms.add(terms)
+        loss = terms["loss/policy_avg"] + self.args.vf_coef * terms["loss/value_avg"]
+        if "loss/kl_avg" in terms:
+            loss = loss + self.ppo_state.kl_coef * terms["loss/kl_avg"]
+        return (loss, terms) if return_outputs else loss
+
+    def _optimizer_step(self) -> Scores:
+        logs: Scores = {**self.terms.take()}
+        self._refuse_infinite(logs)
+        norm = float(self.accelerator.clip_grad_norm_(self.policy.parameters(), self.args.max_grad_norm or math.inf))
+        self.notify("on_pre_optimizer_step")
+        self.optimizer.step()
+        self.notify("on_optimizer_step")
+        self.optimizer.zero_grad()
+        return logs | {"grad_norm": norm if math.isfinite(norm) else None}
+
+    def _rollout_logs(self, rollouts: Rollouts) -> Scores:
+        kl = rollouts.trajectory.kl.sum(1).mean().item()
+        kl_coef = self.ppo_state.kl_coef
+        return {
+            **self.monitor.sample_logs(rollouts.documents, rollouts.samples, rollouts.metrics),
+            **trajectory_logs(rollouts.trajectory, first_copy=self.model.vocabulary.size),
+            "objective/kl": kl,
+            "objective/kl_coef": kl_coef,
+            "objective/rlhf_reward": penalized(rollouts.samples, self.args).mean().item() - kl_coef * kl,
+        }
+
+    def _count_step(self, logs: Scores) -> None:
+        args = self.args
+        documents = self.get_total_train_batch_size()
+        self._unlogged.append(logs | {"learning_rate": float(self.lr_scheduler.get_last_lr()[0])})
+        self.lr_scheduler.step()
+        if args.target_kl:
+            kl = logs["objective/kl"] or 0.0
+            rollouts = documents * args.num_generations
+            self.ppo_state.kl_coef = adapted_kl_coef(self.ppo_state.kl_coef, kl, args.target_kl, rollouts, args.horizon)
+        self.ppo_state.documents += documents
+        self.state.global_step += 1
+        self.state.epoch = self.ppo_state.documents / len(self.train_dataset)
+
+    def _log_validate_save(self) -> None:
+        if self.control.should_log and self._unlogged:
+            self.log(means(self._unlogged))
+            self._unlogged.clear()
+        if self.control.should_evaluate:
+            self.evaluate()
+        if self.control.should_save:
+            self.saver.checkpoint()
+            self.notify("on_save")
+
+    def _prepare(self, checkpoint: Path | None) -> None:
+        """Wrap the policy and its optimizer by Accelerate, and set them and the state as the checkpoint has them."""
+        state = TrainerState.load_from_json(str(checkpoint / TRAINER_STATE_NAME)) if checkpoint else TrainerState()
+        self.state: TrainerState = state
+        state.train_batch_size = self.args.per_device_train_batch_size
+        steps = self._max_steps()
+        epochs = math.ceil(steps * self.get_total_train_batch_size() / len(self.train_dataset))
+        state.init_training_references(self, steps, epochs, trial=None)
+        if self.model_wrapped is self.model:
+            if self.is_sharded:
+                self.whole_policy.before_sharding()
+            if self.is_deepspeed_enabled:
+                self.optimizer, _ = deepspeed_init(self, steps)
+            self.model_wrapped, self.optimizer = self.accelerator.prepare(self.policy, self.optimizer)
+        else:
+            self.lr_scheduler = None  # A second run needs a new one.
+        self.lr_scheduler: Any = self.create_scheduler(steps) or self.lr_scheduler
+        self.callback_handler.optimizer = self.optimizer
+        self.callback_handler.lr_scheduler = self.lr_scheduler
+        self.policy.zero_grad()  # An abandoned step may have left gradients.
+        self._unlogged.clear()
+        if checkpoint:
+            if self.is_deepspeed_enabled:
+                deepspeed_load_checkpoint(self.model_wrapped, str(checkpoint), load_module_strict=False)
+            if self.accelerator.scaler and (checkpoint / SCALER_NAME).exists():
+                load_part(checkpoint, SCALER_NAME, self.accelerator.scaler.load_state_dict)
+            self._load_optimizer_and_scheduler(str(checkpoint))
+
+    def get_train_dataloader(self) -> DataLoader:
+        """This rank's documents for each step left in the epoch. The last step is filled from the next epoch."""
+        size = len(self.train_dataset)
+        count = self.get_total_train_batch_size()
+        position = self.ppo_state.documents
+        steps = math.ceil((size - position % size) / count)
+        rows = torch.tensor(shuffled_rows(position, steps * count, size, self.args.seed))
+        return DataLoader(
+            self.train_dataset,
+            batch_sampler=rows.view(steps, distributed.world_size(), -1)[:, distributed.rank()].tolist(),
+            collate_fn=list,
+            num_workers=self.args.dataloader_num_workers or (self.task.workers if self.task.is_lazy else 0),
+        )
 
     def get_total_train_batch_size(self, args: Any = None) -> int:
         """The documents rolled out per step, over all ranks."""
         return self.args.per_device_train_batch_size * distributed.world_size()
 
-    def _steps_left(self, rows_done: int) -> int:
-        return math.ceil(
-            (self.args.num_train_epochs * self._epoch_rows - rows_done) / self.get_total_train_batch_size()
-        )
+    def evaluate(  # type: ignore[override]
+        self, eval_dataset: Rows | None = None, metric_key_prefix: str = "eval", **options: Any
+    ) -> dict[str, float]:
+        return super().evaluate(eval_dataset, metric_key_prefix=metric_key_prefix, **options)
 
-    def _rows_done(self) -> int:
-        return self._ppo_state.documents
+    def _max_steps(self) -> int:
+        left = self.args.num_train_epochs * len(self.train_dataset) - self.ppo_state.documents
+        by_epochs = self.state.global_step + max(0, math.ceil(left / self.get_total_train_batch_size()))
+        return self.args.max_steps if self.args.max_steps > 0 else by_epochs
 
-    def _log_steps(self) -> None:
-        self._add_samples("train", self._last_samples)
-        super()._log_steps()
+    @property
+    def _trained_module(self) -> nn.Module:
+        return self.policy
 
-    def _train_output(self, steps: int, seconds: float) -> TrainOutput:
-        history, loss = validations(self.state), mean(logs.get("loss/policy_avg") for logs in self.state.log_history)
-        compare_with_start(self.args, history.get(0, {}), saved := history.get(self._step_of_weights, {}))
-        return TrainOutput(self.state.global_step, loss or 0.0, saved)
+    def start_stage(self, checkpoint: Path | None) -> None:
+        self.ppo_state = checkpoints.start_state(self.args, self.ppo_state.reference, checkpoint)
 
-    def _write_model(self, folder: Path) -> None:
-        super()._write_model(folder)
-        checkpoints.save_value_head(self._policy, folder)
+    def save_stage(self, folder: Path) -> None:
+        checkpoints.save_state(folder, self.ppo_state)
+
+    def save_beside_model(self, folder: Path) -> None:
+        weights = {
+            name: shards.full_weights(w, self.args.device) for name, w in self.policy.value_head.named_parameters()
+        }
+        with failures_explained(folder):
+            if distributed.is_main_process():
+                checkpoints.save_value_head(weights, folder)
 
     def _load_weights(self, folder: Path) -> None:
-        checkpoints.load_value_head(self._policy, folder)
-        super()._load_weights(folder)
-
-    def _save_stage_state(self, folder: Path) -> None:
-        checkpoints.save_state(folder, self._ppo_state)
-
-    def _load_stage_state(self, folder: Path) -> None:
-        self._ppo_state = checkpoints.load_state(folder, self._reference.fingerprint)
-        if not self.args.is_set("num_generations"):  # A run keeps the default that it began with.
-            least = 1 if self.args.advantage_estimator == "gae" else self.args.num_generations
-            self.args.num_generations = stored_option(folder, "num_generations") or least
-        if not self.args.target_kl:
-            self._ppo_state.kl_coef = self.args.kl_coef
-
-
-def _split(rows: Tensor, parts: int) -> Sequence[Tensor]:
-    """Parts of near-equal size, none of them empty."""
-    return rows.tensor_split(min(parts, len(rows)))
+        with self.whole_policy.gathered(write_back=True) as policy, distributed.synchronized_errors():
+            checkpoints.load_value_head(policy.value_head, folder)
+            self.task.load_weights(policy.model, folder)

@@ -8,11 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from eros.data.batches import PAD, Tensors
-from eros.evaluation.metrics import Scores, mean
-from eros.training.ppo.config import PPOConfig
-from eros.training.ppo.scores import penalized, varied_groups
-from eros.training.summarizer import Sample
-from eros_extraction.support import distinct
+from eros.evaluation.metrics import Scores
 
 
 @dataclass(frozen=True)
@@ -43,18 +39,6 @@ class Trajectory(Tensors):
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         rows = {f.name: [row for part in parts for row in getattr(part, f.name)] for f in fields(cls)}
         return cls(*(pad_sequence(rows[name], True, PAD if name == "actions" else 0) for name in rows))
-
-
-def sample_logs(samples: Sequence[Sample], args: PPOConfig) -> Scores:
-    logs: Scores = {}
-    if (group := args.num_generations) > 1:
-        logs["frac_reward_zero_std"] = 1 - varied_groups(penalized(samples, args), group).float().mean().item()
-    return logs | {
-        "objective/scores": mean(sample.columns["reward"] for sample in samples),
-        "completions/clipped_ratio": mean(sample.summary.truncated for sample in samples),
-        "completions/entities": mean(len(distinct(sample.summary.entities)) for sample in samples),
-        "completions/empty": mean(not sample.summary for sample in samples),
-    }
 
 
 def trajectory_logs(trajectory: Trajectory, first_copy: int) -> Scores:

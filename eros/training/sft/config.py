@@ -25,6 +25,7 @@ class SFTConfig(SummarizerConfig):
         "repair_references": True,
     }
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("SFTConfig",)
+    SEARCHABLE: ClassVar[str] = "ce_weight backbone_weight unlikelihood_weight relevance_weight tp_reduction"
 
     output_dir: str = option("runs/sft", "Where the model, its checkpoints and its logs go.")
     logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")

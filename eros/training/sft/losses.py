@@ -3,10 +3,6 @@
 B is the rows, T actions, K the penalty's entities, P an entity's places, E copy candidates.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
-
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
@@ -14,26 +10,6 @@ from torch.nn.functional import binary_cross_entropy_with_logits, pad
 from eros.data.batches import PAD, TargetBatch
 
 _NEARLY_CERTAIN = 1 - 1e-6
-
-
-@dataclass(frozen=True)
-class Counts:
-    """What each term is averaged over, in all the batches of one step. So ranks and accumulation change nothing."""
-
-    actions: int
-    rows: int
-    candidates: int
-
-    @classmethod
-    def of(cls, batches: Sequence[TargetBatch]) -> Self:
-        return cls(
-            actions=sum(int(batch.trained.sum()) for batch in batches),
-            rows=sum(len(batch.actions) for batch in batches),
-            candidates=sum(int((batch.relevant != PAD).sum()) for batch in batches),
-        )
-
-    def __add__(self, other: "Counts") -> "Counts":
-        return Counts(self.actions + other.actions, self.rows + other.rows, self.candidates + other.candidates)
 
 
 def entity_penalty(log_probs: Tensor, starts: Tensor, ends: Tensor, reduction: str = "mean") -> Tensor:
