@@ -41,6 +41,8 @@ from eros.data.batches import PAD
 from eros.data.tables import write_table
 from eros.generation.sampler import StaticSteps, sample_rollouts
 from eros.process import as_command, quiet_libraries
+from eros.training.precision import autocast
+from eros.training.rewards import sources_of
 
 ROOT = Path(__file__).resolve().parents[1]
 STEPS, BATCH = 6, 8
@@ -170,9 +172,10 @@ def rollout_speed(trainer: PPOTrainer) -> Check:
     for name, write in writers.items():
         tokens, seconds = [], []
         for start in range(0, 3 * BATCH, BATCH):
-            batch = trainer._sources(trainer.train_dataset[start : start + BATCH], torch.arange(BATCH * group) // group)
+            about = torch.arange(BATCH * group) // group
+            batch = sources_of(trainer.train_dataset[start : start + BATCH], about, model.device)
             began = time.perf_counter()
-            with trainer._engine.autocast():
+            with autocast(trainer.args):
                 tokens.append(write(*batch))
             if torch.cuda.is_available():
                 torch.cuda.synchronize()

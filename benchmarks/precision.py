@@ -17,13 +17,16 @@ from eros import PPOConfig, PPOTrainer
 from eros.matmul import choose_matmul_backend
 from eros.process import as_command, quiet_libraries
 from eros.training.ppo.trajectory import Trajectory
+from eros.training.precision import autocast
+from eros.training.rewards import sources_of
 
 DOCUMENTS, GROUP = 16, 4
 
 
 def rollouts(trainer: PPOTrainer, seed: int) -> Trajectory:
-    trajectory, samples, _ = trainer._sample(trainer.train_dataset[:DOCUMENTS], torch.Generator().manual_seed(seed))
-    return trainer._with_advantages(trajectory, samples)
+    rng = torch.Generator().manual_seed(seed)
+    sampled = trainer.sampler.sample(trainer.policy, trainer.train_dataset[:DOCUMENTS], rng, trainer.state)
+    return trainer.with_advantages(sampled)
 
 
 def gradient(trainer: PPOTrainer, trajectory: Trajectory) -> tuple[Tensor, Tensor]:
@@ -31,8 +34,10 @@ def gradient(trainer: PPOTrainer, trajectory: Trajectory) -> tuple[Tensor, Tenso
     trainer.model.zero_grad()
     log_ratios = []
     for rows in torch.arange(DOCUMENTS * GROUP).split(2 * GROUP):
-        part, (sources, about) = trajectory[rows], trainer._sources(trainer.train_dataset[:DOCUMENTS], rows // GROUP)
-        log_ratio = trainer._engine.module(sources, part.actions, about)[0] - part.log_probs
+        part = trajectory[rows]
+        sources, about = sources_of(trainer.train_dataset[:DOCUMENTS], rows // GROUP, trainer.args.device)
+        with autocast(trainer.args):
+            log_ratio = trainer.policy(sources, part.actions, about)[0] - part.log_probs
         (log_ratio.exp() * part.advantages).sum().backward()
         log_ratios.append(log_ratio.detach()[part.mask].abs())
     whole = torch.cat([weights.grad.flatten() for weights in trainer.model.parameters() if weights.grad is not None])

@@ -1,11 +1,9 @@
-"""Whether preparing data takes linear time and flat memory.
+"""How long the first PPO step waits for a large table, in seconds of the processor.
 
-    python benchmarks/preparation.py cnndm/train.jsonl --rows 1000 10000
+    python benchmarks/preparation.py xsum/train.jsonl --rows 1000 100000
 
 The file's rows are repeated to each count, every copy made different so that no cache helps. Each count runs in a new
-process, from the file to an `SFTTrainer` that is ready to train. Memory is the process's own, without mapped files.
-Seconds are the processor's, of which tagging uses one core. With `--ppo`, they run from the file to the end of a first
-step instead.
+process.
 """
 
 import argparse
@@ -13,50 +11,19 @@ import json
 import logging
 import os
 import tempfile
-import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-import psutil
 from transformers import TrainerCallback
 
-from eros import PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
+from eros import PPOConfig, PPOTrainer
 from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.tables import json_line, read_table
 from eros.process import as_command, quiet_libraries
-
-
-def measure(file: Path, model: str) -> dict[str, float]:
-    os.environ["EROS_CACHE"], peak, process = str(file.parent / "cache"), 0, psutil.Process()
-
-    def watch() -> None:
-        nonlocal peak
-        while True:
-            memory = process.memory_info()
-            peak = max(peak, memory.rss - getattr(memory, "shared", 0))
-            time.sleep(0.1)
-
-    threading.Thread(target=watch, daemon=True).start()
-    args = SFTConfig(model_name_or_path=model, train_file=str(file), output_dir=str(file.parent / "run"), use_cpu=True)
-    seconds = []
-    with as_command():
-        quiet_libraries()
-        logging.getLogger("eros").setLevel(logging.ERROR)
-        for _ in range(2):
-            began = time.process_time()
-            SFTTrainer(args=args)
-            seconds.append((time.process_time() - began, peak))
-    stored = sum(path.stat().st_size for path in file.parent.rglob("*.arrow"))
-    return {
-        "seconds": seconds[0][0],
-        "peak_mb": seconds[0][1] / 1e6,
-        "seconds_again": seconds[1][0],
-        "stored_mb": stored / 1e6,
-    }
 
 
 def first_ppo_step(file: Path, model: str) -> dict[str, float]:
@@ -84,7 +51,6 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--rows", type=int, nargs="+", default=[1000, 10_000])
     parser.add_argument("--model", default="facebook/bart-base")
-    parser.add_argument("--ppo", action="store_true")
     args = parser.parse_args()
     examples = examples_of(read_table(args.file, Columns()), Columns(), need=["summary"])
     for count in args.rows:
@@ -92,16 +58,10 @@ def main() -> None:
             with (file := Path(folder, "rows.jsonl")).open("w") as out:
                 for at in range(count):
                     example = examples[at % len(examples)]
-                    out.write(
-                        json_line({"document": f"{example.document} ({at})", "summary": f"{example.summary} ({at})"})
-                        + "\n"
-                    )
-            print(
-                json.dumps(
-                    {"rows": count, **pool.submit(first_ppo_step if args.ppo else measure, file, args.model).result()}
-                ),
-                flush=True,
-            )
+                    row = {"document": f"{example.document} ({at})", "summary": f"{example.summary} ({at})"}
+                    out.write(json_line(row) + "\n")
+            figures = pool.submit(first_ppo_step, file, args.model).result()
+            print(json.dumps({"rows": count, **figures}), flush=True)
 
 
 if __name__ == "__main__":

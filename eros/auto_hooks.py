@@ -1,14 +1,12 @@
 """Tells transformers' `Auto` classes of eros's models once they are imported, so that `import eros` stays quick."""
 
-import importlib
 from functools import cache
 from types import ModuleType
 from typing import Any
 
 from wrapt import when_imported
 
-MODEL_TYPE = "needs_import_eros"
-"""transformers quotes it in its error, where it is not registered."""
+from eros.model import MODEL_TYPE
 
 
 @cache
@@ -33,7 +31,8 @@ def _register_model(module: ModuleType) -> None:
 
         @staticmethod
         def from_pretrained(name: str, **options: Any) -> Any:
-            # By name: this module is below all the others, and that one above.
-            return importlib.import_module("eros.generation.auto_model").load(name, **options)
+            from eros.generation.auto_model import load
+
+            return load(name, **options)
 
     module.AutoModelForSeq2SeqLM.register(_config_class(), Loader, exist_ok=True)

@@ -193,9 +193,10 @@ def labeled(count, seed=0):
     return rows
 
 
-def save_encoder(folder, kind=RobertaConfig):
+def save_encoder(folder, kind=RobertaConfig, dropout=0.1):
     words = tokenizer("bart")
     shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+    shape |= {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
     shape = {"d_model": 32, "n_layer": 1, "n_head": 2, "d_inner": 64} if kind is XLNetConfig else shape
     torch.manual_seed(0)
     AutoModel.from_config(kind(vocab_size=len(words), **shape)).save_pretrained(folder)

@@ -55,7 +55,7 @@ def main(job: dict[str, Any], folder: str) -> None:
         "seconds": watch.seconds,
         "peak_gb": watch.peak / 1e6,
         "source_tokens": [len(row.source.ids) for row in trainer.train_dataset],
-        "actions": round(trainer.state.log_history[0]["completions/mean_length"] * len(trainer._last_samples)),
+        "actions": round(trainer.state.log_history[0]["completions/mean_length"] * len(trainer.monitor.unwritten)),
         "trained_weights": sum(w.numel() for group in trainer.optimizer.param_groups for w in group["params"]),
     }
     print(json.dumps(result))

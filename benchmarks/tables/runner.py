@@ -91,8 +91,6 @@ def _train(plan: Plan, row: Row, start: str | None) -> float:
     trainer, states = kind(args=config(**options)), StatesOnDisk(plan.out / "states")
     if options.get("freeze_encoder"):
         trainer.model.backbone.state_cache = states
-        if row.stage == "ppo":
-            trainer._reference.model.backbone.state_cache = states
     began = time.process_time()
     trainer.train()
     return time.process_time() - began - states.cpu_seconds

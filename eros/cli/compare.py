@@ -45,7 +45,7 @@ def comparison_of(systems: Sequence[System], seed: int, resamples: int = bootstr
 
 
 def write_comparison(path: Path, systems: Sequence[System], comparison: Comparison) -> None:
-    from eros.report.comparison import comparison_page
+    from eros.evaluation.page import comparison_page
     from eros.report.page import write_page
 
     write_page(path, comparison_page(systems, comparison))

@@ -8,9 +8,10 @@ from eros.cli.inputs import load_checker
 from eros.cli.output import emit
 from eros.data.examples import Example
 from eros.data.sheets import write_sheet
+from eros.data.traced_text import Provenance
 from eros.generation.options import Decoding
 from eros.generation.summarizer import Request, Summarizer
-from eros.generation.summary import Provenance, Summary
+from eros.generation.summary import Summary
 from eros.process import quiet_libraries
 from eros.report.page import render, write_page
 from eros.report.views import document_view

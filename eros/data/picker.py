@@ -1,6 +1,6 @@
 """Picks the sentences of a document that a summary is likeliest to draw on, by a linear model of their words and place.
 
-The sentences and their features are part of the stored format: weights mean nothing under others.
+The features are part of the stored format: weights mean nothing under others.
 """
 
 import hashlib
@@ -27,11 +27,6 @@ USUAL_WORDS = 1000
 _PLACE_FEATURES = 9
 # A line of its own, also where Markdown was flattened. A wrapped line goes on in lower case.
 _LINE_BREAK = regex.compile(r"(?:\n|##|(?<!\S)#\s)[\s#]*+(?!\p{Ll})|(?<=[.;:!?]\s?)(?:\n|##)[\s#]*+")
-# A picker stored in format 2 was fitted on sentences that end where this matches.
-_FORMAT_2_BREAK = regex.compile(
-    r"""(?<=(?<!\b(?:e\.g|i\.e|U\.S|Mrs?|Ms|Dr|St|vs|\d))[.!?]["'”’)*_]*)\s+(?![\s\p{Ll}])"""
-    rf"|(?<=[。！？])|(?<= [.!?]) |{_LINE_BREAK.pattern}"
-)
 _LEAD_IN = regex.compile(r"[:：][*_]*\Z")
 _PIECE = regex.compile(r"\S(?:.{0,799}\Z|.{400,799}(?<=[,;:.])(?=\s)|.{0,799}(?=\s)|.{799})", regex.DOTALL)
 
@@ -63,7 +58,6 @@ class Picker:
     weights: NDArray[np.float32]
     words: float
     growth: float
-    legacy_splitting: bool = False
     word_rates: NDArray[np.float32] | None = None
     """How often references use each word, per word. One stored without them takes sentences by their scores alone."""
 
@@ -73,11 +67,11 @@ class Picker:
 
     def __repr__(self) -> str:
         digest = hashlib.sha256(b"".join(array.tobytes() for array in self.arrays.values())).hexdigest()
-        return f"Picker({digest}, {self.words}, {self.growth}, {self.legacy_splitting})"
+        return f"Picker({digest}, {self.words}, {self.growth})"
 
     def pick(self, document: str, words: int | None = None, including: Sequence[Span] = ()) -> list[Span]:
         """In the document's order. `words` replaces the usual length, and the places `including` are always in."""
-        found = sentences(document, self.legacy_splitting)
+        found = sentences(document)
         scores = features(document, found).times(self.weights)
         wanted = words or self.words * (max(1, found.lengths.sum()) / USUAL_WORDS) ** self.growth
         if self.word_rates is not None:
@@ -89,9 +83,9 @@ class Picker:
         return _best(found, np.where(needed, np.inf, scores), wanted)
 
 
-def picked_by_reference(document: str, reference: str, legacy_splitting: bool = False) -> list[Span]:
+def picked_by_reference(document: str, reference: str) -> list[Span]:
     """The sentences that the reference draws on most, up to its length."""
-    found = sentences(document, legacy_splitting)
+    found = sentences(document)
     return _best(found, overlaps(found, reference), len(tokens(reference)))
 
 
@@ -99,13 +93,12 @@ def text_at(document: str, spans: Sequence[Span]) -> str:
     return " ".join(document[start:end] for start, end in spans)
 
 
-def sentences(document: str, legacy_splitting: bool = False) -> Sentences:
+def sentences(document: str) -> Sentences:
     """At least one, of at most 800 characters each. Marks between them, and any without a word, are left out."""
-    gaps = (_FORMAT_2_BREAK if legacy_splitting else _LINE_BREAK).finditer(document)
+    gaps = _LINE_BREAK.finditer(document)
     edges = [0, *(edge for gap in gaps for edge in gap.span()), len(document)]
-    parts = list(zip(edges[::2], edges[1::2], strict=True))
-    if not legacy_splitting:
-        parts = [(at + start, at + end) for at, to in parts for start, end in sentence_spans(document[at:to])]
+    lines = zip(edges[::2], edges[1::2], strict=True)
+    parts = [(at + start, at + end) for at, to in lines for start, end in sentence_spans(document[at:to])]
     spans = [piece.span() for start, end in parts for piece in _PIECE.finditer(document, start, end)]
     spans = [(start, start + len(document[start:end].rstrip())) for start, end in spans]
     worded = [(span, words) for span in spans if (words := tokens(document[slice(*span)]))]

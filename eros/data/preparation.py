@@ -51,7 +51,7 @@ def prepare(
     for example, in_document, in_reference in each(with_entities(examples, extractor, tag_sources), "Tokenizing"):
         picked = None
         if by_reference and reading.picker:
-            picked = picked_by_reference(example.document, example.summary or "", reading.picker.legacy_splitting)
+            picked = picked_by_reference(example.document, example.summary or "")
         source = align_source(vocabulary, example.document, in_document, reading, picked)
         rows.append(Prepared(example, in_document, in_reference, source))
         counted.count(example.origin, source.tokens_cut, source.mentions_cut)

@@ -10,8 +10,9 @@ from typing import TypeVar
 from eros.data.columns import Columns
 from eros.data.examples import Example
 from eros.data.tables import Table, load_cell, read_table
+from eros.data.traced_text import TracedEntity
 from eros.evaluation.metrics import CLAIM_METRICS, REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores
-from eros.generation.summary import Summary, TracedEntity
+from eros.generation.summary import Summary
 from eros.terminal import some
 from eros_extraction.errors import ErosError, first_line
 from eros_extraction.text import read_text

@@ -7,7 +7,8 @@ from typing import overload
 from eros.data.entity_cache import summary_entities
 from eros.data.examples import Example
 from eros.data.tagger_fit import warn_if_tagger_unfit
-from eros.generation.summary import Provenance, Summary, trace
+from eros.data.traced_text import Provenance
+from eros.generation.summary import Summary, trace
 from eros.limits import at_least, between
 from eros.terminal import in_batches, log, some
 from eros_extraction.errors import ErosError

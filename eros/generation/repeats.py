@@ -14,11 +14,11 @@ from eros_rewards.checks.repetition import RepeatedSentenceCheck
 
 def drop_repeated_sentences(model: SpanCopyModel, row: Prepared, actions: list[int]) -> list[int]:
     """The same actions if the model has no picker."""
-    if (picker := model.settings.picker) is None:
+    if model.settings.picker is None:
         return actions
-    vocabulary, names, legacy = model.vocabulary, row.source.names, picker.legacy_splitting
+    vocabulary, names = model.vocabulary, row.source.names
     text, read = vocabulary.render(actions, names)[0], (row.example.document[slice(*span)] for span in row.source.read)
-    picks, spans = [words for part in read for words in sentences(part, legacy).words], sentences(text, legacy).spans
+    picks, spans = [words for part in read for words in sentences(part).words], sentences(text).spans
     repeated = {finding.start for finding in RepeatedSentenceCheck(picks, lambda _: spans)(text)}
     dropped = [start in repeated for start, _ in spans]
     if vocabulary.end_id not in actions and any(dropped[-2:-1]):

@@ -1,91 +1,31 @@
 """A summary with each of its entities traced to the source."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 
 from eros.data.alignment import Candidate
 from eros.data.preparation import Prepared
+from eros.data.traced_text import TracedEntity, TracedText
 from eros.data.vocabulary import Copy, Vocabulary
+from eros.report.summaries import Report
 from eros_extraction.entity import Entity, Extractor
-from eros_extraction.sentences import Span
 from eros_extraction.statements import asserted_entities
 from eros_extraction.support import locate, whole_value
 from eros_rewards.checks.finding import Finding
-from eros_rewards.claims.scorer import Claim, overall
 
 
-@dataclass(frozen=True, slots=True)
-class TracedEntity(Entity):
-    """An entity of a summary. The source offsets are None where the source does not support it."""
+class Summary(TracedText):
+    """A `str` that also has `entities` and, once it is checked, `claims`. In a notebook it shows beside its source.
 
-    supported: bool
-    copied: bool
-    source_start: int | None
-    source_end: int | None
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """What a report shows of the document behind a summary."""
-
-    id: str | int
-    document: str
-    read: list[Span] | None = None
-    """The characters that the model read, if that is known."""
-    picked: bool = False
-    """Whether a picker chose them."""
-    relevance: list[tuple[Entity, float]] = field(default_factory=list)
-    """Each copy candidate's first mention with its Global Relevance, if the model has that."""
-    privacy_entities: list[Entity] = field(default_factory=list)
-    """The document's entities, pronouns included, if the extractor has PD-Sum's labels."""
-    copies: list[TracedEntity] = field(default_factory=list)
-    """What the copy head wrote, whether or not the tagger found it again in the summary."""
-
-
-class Summary(str):
-    """The summary's text: a `str` that also has `entities`. In a notebook it shows beside its source."""
-
-    entities: list[TracedEntity]
-    truncated: bool
-    """Whether the length limit stopped it before it ended."""
-    unmet: list[str]
-    """The entities that were asked for and are missing, or were excluded and are there."""
-    faithful: bool | None = None
-    """Whether faithful decoding left no unsupported entity; it says nothing of the claims. None if not asked for."""
-    claims: list[Claim] | None = None
-    """None unless it was verified or checked."""
-    provenance: Provenance | None = None
-    _render: ClassVar[Any] = None
-    """Set by `eros.notebook`, so that generation need not know of reports."""
-
-    def __new__(
-        cls, text: str, entities: Iterable[TracedEntity] = (), truncated: bool = False, unmet: Sequence[str] = ()
-    ) -> Self:
-        summary = super().__new__(cls, text)
-        summary.entities, summary.truncated, summary.unmet = list(entities), truncated, list(unmet)
-        return summary
-
-    @property
-    def verdict(self) -> str | None:
-        """`supported`, `unsupported` or `unverified`: that of its worst claim."""
-        return None if self.claims is None else overall(self.claims)[0]
-
-    @property
-    def score(self) -> float | None:
-        """Its weakest claim's, from 0 to 1."""
-        return None if self.claims is None else overall(self.claims)[1]
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fields that `eros summarize --json` prints after `id`."""
-        fields: dict[str, Any] = {"prediction": str(self), "entities": [asdict(entity) for entity in self.entities]}
-        fields |= {} if self.faithful is None else {"faithful": self.faithful}
-        if self.claims is not None:
-            fields |= {"verdict": self.verdict, "score": self.score, "claims": list(map(asdict, self.claims))}
-        return fields | ({"unmet": self.unmet} if self.unmet else {})
+    Args:
+        text: The summary.
+        entities: Its entities, each traced to the source.
+        truncated: Whether the length limit stopped it before it ended.
+        unmet: The entities that were asked for and are missing, or were excluded and are there.
+    """
 
     def _repr_html_(self) -> str | None:
-        return type(self)._render(self) if self.provenance and type(self)._render else None
+        return Report(self)._repr_html_() if self.provenance else None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from peft.utils import CONFIG_NAME as ADAPTER_CONFIG
 from transformers import CONFIG_NAME, AutoConfig, PreTrainedConfig
 
-from eros.auto_hooks import MODEL_TYPE
+from eros.model import MODEL_TYPE
 
 # Both are written to be read in those libraries' errors.
 _WEIGHTS = "this model loads whole only with eros, and `eros export` makes one that loads without.safetensors"
@@ -36,6 +36,6 @@ def backbone_config(name: str, revision: str | None = None) -> PreTrainedConfig:
 
 
 def is_guarded(folder: Path) -> bool:
-    return (folder / CONFIG_NAME).exists() and PreTrainedConfig.get_config_dict(folder)[0].get(
-        "model_type"
-    ) == MODEL_TYPE
+    if not (folder / CONFIG_NAME).exists():
+        return False
+    return PreTrainedConfig.get_config_dict(folder)[0].get("model_type") == MODEL_TYPE

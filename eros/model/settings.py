@@ -13,15 +13,11 @@ from eros.data.expected_rouge import BUCKETS
 from eros.data.picker import FEATURES, Picker
 from eros.model.heads.copy import COPY_HEADS
 from eros_extraction.errors import ErosError
-from eros_extraction.loader import DEFAULT_EXTRACTOR, parse_spec
+from eros_extraction.loader import DEFAULT_EXTRACTOR
 from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 6
-"""2 adds the picker; 3 its `legacy_splitting`, and term lists and functions as extractors; 4 the `guard`;
-5 the picker's `word_rates`; 6 `informed_head`.
-
-A model is written in the lowest version that holds it, so that as many releases as possible open it.
-"""
+"""A field that an earlier version lacks takes its default."""
 SETTINGS_FILE = "eros.json"
 PICKER_FILE = "picker.safetensors"
 
@@ -38,20 +34,12 @@ class Settings:
     informed_head: bool = False
     """Whether a mixture head sees the names that the model wants, and has written. Those before version 6 do not."""
 
-    def write(self, folder: Path, guarded: bool = False) -> None:
+    def write(self, folder: Path) -> None:
         fields = dict(vars(self))
         if picker := fields.pop("picker"):
             save_file(picker.arrays, folder / PICKER_FILE)
             fields["picker"] = {"words": picker.words, "growth": picker.growth}
-            fields["picker"] |= {} if picker.legacy_splitting else {"legacy_splitting": False}
-        kinds = {part.kind for part in parse_spec(self.extractor)}
-        version = 4 if guarded or picker else 3 if kinds - {"spacy", "hf", "eepd"} else 1
-        version = 5 if picker and picker.word_rates is not None else version
-        if self.informed_head:
-            version = 6
-        else:
-            del fields["informed_head"]
-        write_versioned(folder / SETTINGS_FILE, version, fields)
+        write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION, fields)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -61,7 +49,7 @@ class Settings:
             if picker := fields.get("picker"):
                 words, growth = float(picker["words"]), float(picker["growth"])
                 weights, rates = _picker_arrays(folder)
-                fields["picker"] = Picker(weights, words, growth, picker.get("legacy_splitting", True), rates)
+                fields["picker"] = Picker(weights, words, growth, rates)
             settings = cls(**fields)
         except ErosError:
             raise

@@ -65,9 +65,9 @@ def save_model(model: SpanCopyModel, folder: Path, guard: bool = True) -> None:
             else:
                 write(scratch / name)
         _write_trained_parts(model, scratch)
-        if guarded := guard and needs_eros(model):
+        if guard and needs_eros(model):
             write_guard(scratch, model.backbone.config)
-        replace(model.settings, extractor=spec).write(scratch, guarded)
+        replace(model.settings, extractor=spec).write(scratch)
     for name, (key, _) in fixed.items():
         earlier[key] = (folder / name).resolve(), (folder / name).stat().st_mtime_ns
 

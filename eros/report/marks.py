@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from eros.generation.summary import Summary, TracedEntity
+from eros.data.traced_text import TracedEntity, TracedText
 from eros_rewards.claims.faults import differing_words
 from eros_rewards.claims.scorer import SUPPORTED, UNSUPPORTED, UNVERIFIED, Claim, Evidence
 
@@ -16,7 +16,7 @@ HUES = (205, 40, 135, 285, 175, 325, 75, 245, 20, 105)
 """One for each label, in turn. Red is kept for what is unsupported."""
 
 
-def marked_entities(summary: Summary) -> list[TracedEntity]:
+def marked_entities(summary: TracedText) -> list[TracedEntity]:
     """Its entities, and the copies that its tagger missed."""
     copies = summary.provenance.copies if summary.provenance else []
     return summary.entities + [c for c in copies if all(e.end <= c.start or c.end <= e.start for e in summary.entities)]

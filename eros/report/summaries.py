@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from eros.generation.summary import Summary
+from eros.data.traced_text import TracedText
 from eros.report.page import in_frame, render, write_page
 from eros.report.views import document_view
 from eros_extraction.errors import ErosError
@@ -19,10 +19,10 @@ class Report:
 
     html: str
 
-    def __init__(self, summaries: Summary | Iterable[Summary]) -> None:
+    def __init__(self, summaries: TracedText | Iterable[TracedText]) -> None:
         documents = []
         for number, summary in enumerate([summaries] if isinstance(summaries, str) else summaries):
-            if not isinstance(summary, Summary) or summary.provenance is None:
+            if not isinstance(summary, TracedText) or summary.provenance is None:
                 raise ErosError(f"summaries[{number}] has no source. Pass what a Summarizer returned, unchanged.")
             documents.append(document_view(number, summary.provenance, {"Summary": summary}))
         if all(document.summaries[0].summary.claims is not None for document in documents):

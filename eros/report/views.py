@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from eros.generation.summary import Provenance, Summary
+from eros.data.traced_text import Provenance, TracedText
 from eros.report.marks import Mark, failures_first, marked_claim, marked_entities, marked_quote, nested, status
 from eros.report.practices import practices
 from eros.topics.search import TopicSummary
@@ -23,7 +23,7 @@ class ClaimView:
 @dataclass(frozen=True)
 class SummaryView:
     name: str
-    summary: Summary
+    summary: TracedText
     tree: list[str | Mark]
     unsupported: list[str]
     claims: list[ClaimView]
@@ -50,7 +50,7 @@ class DocumentView:
 def document_view(
     number: int,
     provenance: Provenance,
-    summaries: Mapping[str, Summary],
+    summaries: Mapping[str, TracedText],
     reference: str | None = None,
     topics: Sequence[TopicSummary] = (),
 ) -> DocumentView:

@@ -155,7 +155,11 @@ def set_weights(weights: Tensor, value: Tensor) -> None:
 
         with deepspeed.zero.GatheredParameters(weights, modifier_rank=0):
             weights.copy_(value)
-        if weights.requires_grad:
+        if weights.requires_grad and hasattr(weights, "ds_tensor"):  # ZeRO-3 cannot split a value that does not divide.
+            size = weights.ds_tensor.numel()
+            shares = nn.functional.pad(value.flatten(), (0, size * distributed.world_size() - value.numel()))
+            deepspeed.utils.safe_set_local_fp32_param(weights, shares.view(-1, size)[distributed.rank()])
+        elif weights.requires_grad:
             deepspeed.utils.safe_set_full_fp32_param(weights, value.to(weights.device))
 
 

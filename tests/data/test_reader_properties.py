@@ -2,12 +2,12 @@ import html
 import random
 import sqlite3
 
+import fuzz
 import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import fuzz
 from eros import ErosError, SFTConfig
 from eros.data import alignment
 from eros.data.entity_cache import cache_path, cached_entities

@@ -10,7 +10,8 @@ from playwright.sync_api import sync_playwright
 
 from eros import Checker, Report, Summarizer
 from eros.data.examples import Example
-from eros.generation.summary import Provenance, Summary, trace
+from eros.data.traced_text import Provenance
+from eros.generation.summary import Summary, trace
 from eros.report.page import render
 from eros.report.views import document_view
 from eros.topics.file import read_topics

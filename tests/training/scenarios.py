@@ -4,10 +4,12 @@ import json
 import os
 import signal
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import tiny
+import torch
+from accelerate import DistributedType, PartialState
+from accelerate.state import AcceleratorState
 from transformers import TrainerCallback
 
 from eros import (
@@ -23,13 +25,14 @@ from eros import (
     distributed,
 )
 from eros.model.loader import load_model
-from eros.training.launcher import sharding
 
 # Nine rows, of which some take several windows and one has no entity.
 ROWS = [
     row | {"document": row["document"] + " every day to Gannet." * 15 * (at % 4)} for at, row in enumerate(tiny.pairs())
 ]
 ROWS += [{"id": "bare", "document": "no names here", "summary": "none"}]
+EVEN = ROWS[1:]  # `Trainer` would repeat a row to give both processes as many.
+PAIRS = [row | {"chosen": row["summary"], "rejected": row["summary"][:-3] + " Gannet"} for row in EVEN]
 # Plain SGD, because Adam would blow the rounding in a gradient of 0 up to a full step.
 COMMON = {"max_steps": 4, "optim": "sgd", "learning_rate": 0.02, "logging_steps": 1, "eval_steps": 2, "use_cpu": True}
 COMMON |= {"load_best_model_at_end": False, "save_steps": 1}
@@ -40,10 +43,10 @@ def length(completions, **kwargs):
     return [len(text) / 50 for text in completions]
 
 
-def sft(folders, callbacks=None, model="dropout", **options):
-    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4 // distributed.world_size()}
+def sft(folders, callbacks=None, model="bart", **options):
+    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2 // distributed.world_size()}
     args = SFTConfig(extractor=folders["extractor"], relevance_weight=0.3, max_source_length=900, **COMMON | options)
-    return SFTTrainer(folders[model], args, ROWS, ROWS[:7], callbacks=callbacks)
+    return SFTTrainer(folders[model], args, EVEN, ROWS[:7], callbacks=callbacks)
 
 
 RESAMPLED = {"num_generations": 3, "max_resample_times": 2, "multi_objective_aggregation": "normalize_then_sum"}
@@ -63,7 +66,7 @@ def ppo(folders, model=None, rewards=(length, "src_p"), **options):
 def dpo(folders, **options):
     options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2 // distributed.world_size()}
     args = DPOConfig(temperature=1.5, loss_type=["sigmoid", "sft"], max_source_length=900, **COMMON | options)
-    return DPOTrainer(folders["trained"], length, args, ROWS, ROWS[:7])
+    return DPOTrainer(folders["trained"], length, args, PAIRS, ROWS[:7])
 
 
 def mute_ppo(folders, **options):
@@ -76,12 +79,29 @@ def mute_ppo(folders, **options):
 def eepd(folders, **options):
     options |= {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2 // distributed.world_size()}
     args = ExtractorConfig(model_name_or_path=folders["encoder"], **COMMON | options)
-    return ExtractorTrainer(args=args, train_dataset=tiny.labeled(19), eval_dataset=tiny.labeled(7, seed=1))
+    return ExtractorTrainer(args=args, train_dataset=tiny.labeled(16), eval_dataset=tiny.labeled(7, seed=1))
+
+
+def chat_sft(folders, **options):
+    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2 // distributed.world_size()}
+    rows = [row | {"summary": f"with {row['summary']}"} for row in EVEN]
+    return SFTTrainer(folders["chat"], SFTConfig(**COMMON | options), rows, rows[:7])
+
+
+def chat_dpo(folders, **options):
+    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2 // distributed.world_size()}
+    args = DPOConfig(temperature=2.0, use_peft=True, **COMMON | options)
+    return DPOTrainer(folders["chat"], length, args, PAIRS, ROWS[:7])
+
+
+def chat_grpo(folders, rewards=length, **options):
+    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "temperature": 2.0}
+    return PPOTrainer(folders["chat"], rewards, PPOConfig(**COMMON | ADAM | options), ROWS, ROWS[:7])
 
 
 ALIKE = {
     "sft": (sft, {}),
-    "sft-lora": (sft, {"use_peft": True, "activation_checkpointing": True}),
+    "sft-lora": (sft, {"use_peft": True, "lora_dropout": 0.0, "activation_checkpointing": True}),
     "ppo": (ppo, {}),
     "ppo-lora": (ppo, {"use_peft": True, "freeze_encoder": True, "num_generations": 2}),
     "grpo": (ppo, {"advantage_estimator": "grpo", "num_generations": 4, "max_steps": 2}),
@@ -90,30 +110,13 @@ ALIKE = {
     "resampled": (ppo, RESAMPLED | {"rewards": (every_other_document,)}),
     "mute": (mute_ppo, {}),
     "eepd": (eepd, {}),
+    "chat-sft": (chat_sft, {}),
+    "chat-dpo": (chat_dpo, {}),
 }
 UNSHARDED = ("grpo", "t5", "resampled")
-"""They ask nothing of an engine that the others do not, so DDP alone runs them."""
-RESUMED = {"sft-adam": (sft, ADAM), "ppo-adam": (ppo, ADAM | {"bf16": True})}
-
-
-def chat_sft(folders, **options):
-    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2 // distributed.world_size()}
-    rows = [row | {"summary": f"with {row['summary']}"} for row in ROWS]
-    return SFTTrainer(folders["chat"], SFTConfig(**COMMON | options), rows, rows[:7])
-
-
-def chat_dpo(folders, **options):
-    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2 // distributed.world_size()}
-    args = DPOConfig(temperature=2.0, use_peft=True, **COMMON | options)
-    return DPOTrainer(folders["chat"], length, args, ROWS, ROWS[:7])
-
-
-def chat_grpo(folders, rewards=length, **options):
-    options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "temperature": 2.0}
-    return PPOTrainer(folders["chat"], rewards, PPOConfig(**COMMON | ADAM | options), ROWS, ROWS[:7])
-
-
-CHAT_ALIKE = {"chat-sft": chat_sft, "chat-dpo": chat_dpo}
+"""They ask nothing of sharding that the others do not, so DDP alone runs them."""
+RESUMED = {"sft-adam": (sft, ADAM | {"model": "dropout"}), "ppo-adam": (ppo, ADAM | {"bf16": True})}
+RESUMED["chat-grpo"] = chat_grpo, {}
 
 
 class SignalOnLastRank(TrainerCallback):
@@ -126,28 +129,38 @@ def fails_on_last_rank(completions, trainer_state, **kwargs):
     return [1 / (trainer_state.global_step < 1 or distributed.rank() < distributed.world_size() - 1)] * len(completions)
 
 
-def main(folders, out):
-    tiny.speed_up()
-    if find_spec("deepspeed"):
+def pretend_gpus():
+    """Accelerate turns FSDP and DeepSpeed on only for GPUs. Both libraries run on a CPU too."""
+    os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
+    distributed.fall_back_to_cpus = lambda: None
+    PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_GPU)
+    partial_state, state = PartialState.__init__, AcceleratorState.__init__
+    PartialState.__init__ = lambda self, cpu=False, **options: partial_state(self, False, **options)
+    AcceleratorState.__init__ = lambda self, *given, cpu=False, **options: state(self, *given, **options)
+    torch.cuda.set_device = lambda device: None
+    if "ACCELERATE_USE_DEEPSPEED" in os.environ:
+        os.environ["LOCAL_SIZE"] = "0"
         import deepspeed
 
-        # Or it spends minutes compiling a transport that ZeROEngine switches off.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # It would take minutes to compile.
+
+
+def main(folders, out):
+    tiny.speed_up()
+    if sharded := "ACCELERATE_USE_FSDP" in os.environ or "ACCELERATE_USE_DEEPSPEED" in os.environ:
+        pretend_gpus()
     for name, (build, options) in (ALIKE | RESUMED).items():
-        if not sharding() or name not in UNSHARDED:
-            build(folders, output_dir=out / name, **options).train()
+        if not sharded or name not in UNSHARDED:
+            trainer = build(folders, output_dir=out / name, **options)
+            trainer.train()
+            assert trainer.is_sharded == sharded
     for name, (build, options) in RESUMED.items():
         build(folders, output_dir=out / f"{name}-resumed", **options).train(out / name / "checkpoint-2")
     failing = {
         "signal": lambda: sft(folders, [SignalOnLastRank()], output_dir=out / "signal"),
         "reward": lambda: ppo(folders, rewards=fails_on_last_rank, output_dir=out / "reward"),
-        "fp16": lambda: ppo(folders, output_dir=out / "fp16", fp16=True, max_steps=2),
+        "chat": lambda: chat_grpo(folders, fails_on_last_rank, output_dir=out / "chat-reward"),
     }
-    failing["chat"] = lambda: chat_grpo(folders, fails_on_last_rank, output_dir=out / "chat-reward")
-    if not sharding():
-        for name, build in (CHAT_ALIKE | {"chat-grpo": chat_grpo}).items():
-            build(folders, output_dir=out / name).train()
-        chat_grpo(folders, output_dir=out / "chat-resumed").train(out / "chat-grpo/checkpoint-2")
     endings = {}
     for name, build in failing.items():
         try:

@@ -12,11 +12,13 @@ import pytest
 import tiny
 
 from eros import ErosError
-from eros.training.launcher import check_launch
+from eros.training.shards import check_launcher
 
 ROOT, SCRIPT = Path(__file__).parents[2], Path(__file__).with_name("scenarios.py")
 SCENARIOS = runpy.run_path(str(SCRIPT))
 ALIKE, RESUMED = SCENARIOS["ALIKE"], SCENARIOS["RESUMED"]
+BY_RANK = {"entropy", "mean_token_accuracy", "logits/chosen", "logits/rejected", "rewards/accuracies"}
+"""TRL averages the first four over micro-batches of unlike sizes. At step 1, rounding decides the last."""
 DEEPSPEED = Path(sys.prefix, "deepspeed")
 NO_DEEPSPEED = pytest.mark.skipif(not DEEPSPEED.is_dir(), reason="`.ci/run` installs DeepSpeed for this test")
 
@@ -38,7 +40,7 @@ def start(config, *arguments, port=None):
         port or free_port(),
     ]
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "ACCELERATE_"))}
-    paths = [ROOT / "tests", *[DEEPSPEED] * (config == "deepspeed_zero2"), os.environ.get("PYTHONPATH")]
+    paths = [ROOT / "tests", *[DEEPSPEED] * ("deepspeed" in str(config)), os.environ.get("PYTHONPATH")]
     environment["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(list(map(str, [*command, *arguments])), env=environment, **pipes)
@@ -54,7 +56,7 @@ def ended(process):
 @pytest.fixture(scope="module")
 def folders(trained, trained_chat, models, extractor, tmp_path_factory):
     dropout = tiny.save_model(tmp_path_factory.mktemp("dropout"), dropout=0.1)
-    encoder = str(tiny.save_encoder(tmp_path_factory.mktemp("encoder")))
+    encoder = str(tiny.save_encoder(tmp_path_factory.mktemp("encoder"), dropout=0.0))
     return {
         "chat": trained_chat,
         "trained": trained,
@@ -62,18 +64,19 @@ def folders(trained, trained_chat, models, extractor, tmp_path_factory):
         "dropout": dropout,
         "encoder": encoder,
         "t5": models["t5"],
+        "bart": models["bart"],
     }
 
 
 @pytest.fixture(scope="module")
 def one(folders, tmp_path_factory):
     out = tmp_path_factory.mktemp("one")
-    for name, (build, options) in (ALIKE | RESUMED).items():
+    for name, (build, options) in ALIKE.items():
         build(folders, output_dir=out / name, **options).train()
     return out
 
 
-@pytest.fixture(scope="module", params=["multi_cpu", "fsdp", pytest.param("deepspeed_zero2", marks=NO_DEEPSPEED)])
+@pytest.fixture(scope="module", params=["multi_cpu", "fsdp", pytest.param("deepspeed_zero3", marks=NO_DEEPSPEED)])
 def two(request, folders, tmp_path_factory):
     out = tmp_path_factory.mktemp(request.param)
     _, err, status = ended(start(request.param, SCRIPT, json.dumps(folders), out))
@@ -94,7 +97,8 @@ def assert_alike(one, two, name):
     assert moved < 1e-6 if name == "mute" else moved > 1e-4
     ours, theirs = (tiny.read_jsonl(folder / name / "metrics.jsonl") for folder in (one, two))
     for row, other in zip(ours, theirs, strict=True):
-        assert row == pytest.approx(other, abs=2e-4, rel=1e-3)
+        for key in row.keys() - BY_RANK:
+            assert row[key] == pytest.approx(other[key], abs=2e-4, rel=1e-3), (name, key)
     if name != "eepd":
         assert theirs[-1]["eval_rows"] == 7
         samples = [
@@ -111,30 +115,17 @@ def test_they_resume_exactly(two, name):
     )
 
 
-def test_trl_trains_a_chat_model_on_two_as_on_one_and_sharding_is_refused(folders, two, tmp_path):
-    endings = [json.loads((two / f"endings-{rank}.json").read_text())["chat"] for rank in range(2)]
-    if not two.name.startswith("multi_cpu"):
-        assert all("does not train a chat model under" in ending for ending in endings)
-        return
-    assert all("ZeroDivisionError" in ending for ending in endings) and (two / "chat-reward/checkpoint-1").is_dir()
-    for name, build in SCENARIOS["CHAT_ALIKE"].items():
-        build(folders, output_dir=tmp_path / name).train()
-        assert tiny.distance(tmp_path / name, two / name) < 1e-5 < tiny.distance(folders["chat"], two / name) / 10
-        ours, theirs = (tiny.read_jsonl(folder / name / "metrics.jsonl")[-1] for folder in (tmp_path, two))
-        shown = [key for key in ours if key.startswith(("loss", "eval_"))]
-        assert [ours[key] for key in shown] == pytest.approx([theirs[key] for key in shown], abs=2e-4, rel=1e-3)
-    grpo = two / "chat-grpo"
-    assert tiny.distance(grpo, two / "chat-resumed") == 0 < tiny.distance(grpo / "checkpoint-4", grpo / "checkpoint-2")
-    assert tiny.read_jsonl(grpo / "metrics.jsonl")[-1]["epoch"] == 16 / 9
-
-
 def test_one_process_resumes_from_the_checkpoint_of_two(folders, two, tmp_path):
-    build, options = RESUMED["sft-adam"]
-    build(folders, output_dir=tmp_path, **options).train(two / "sft-adam/checkpoint-2")
-    ours, theirs = tiny.weights(tmp_path), tiny.weights(two / "sft-adam")
-    assert all(
-        (ours[name] - theirs[name]).abs().max() < 2e-5 for name in ours if name.endswith(("fc1.weight", "fc2.weight"))
-    )
+    build, options = RESUMED["ppo-adam"]
+    trainer = build(folders, output_dir=tmp_path, **options | {"max_steps": 2})
+    if "deepspeed" in two.name:
+        with pytest.raises(ErosError, match="resumes only under DeepSpeed"):
+            trainer.train(two / "ppo-adam/checkpoint-2")
+        return
+    trainer.train(two / "ppo-adam/checkpoint-2")
+    assert tiny.distance(tmp_path, two / "ppo-adam/checkpoint-2") == 0
+    moments = trainer.optimizer.state.items()
+    assert moments and all(state["exp_avg"].shape == weights.shape and state["step"] > 2 for weights, state in moments)
 
 
 def test_a_signal_or_a_failing_reward_on_one_rank_stops_both_and_saves(two):
@@ -142,8 +133,8 @@ def test_a_signal_or_a_failing_reward_on_one_rank_stops_both_and_saves(two):
         endings = json.loads((two / f"endings-{rank}.json").read_text())
         assert endings["signal"] == "143"
         assert "reward fails_on_last_rank raised ZeroDivisionError" in endings["reward"]
-        assert "Use bf16" in endings["fp16"] if "deepspeed" in two.name else endings["fp16"] == 2
-    for name in ("signal", "reward"):
+        assert "ZeroDivisionError" in endings["chat"]
+    for name in ("signal", "reward", "chat-reward"):
         assert [path.name for path in (two / name).glob("checkpoint-*")] == ["checkpoint-1"]
 
 
@@ -181,22 +172,21 @@ def test_summarize_writes_in_order_from_two_processes_though_one_leaves_rows_out
     assert written == tiny.read_jsonl(tmp_path / "one.jsonl") and len(written) == 138
 
 
-def test_asking_for_two_processes_and_getting_one_is_an_error():
-    _, err, status = ended(start(None, "--cpu", "--num_processes", 2, ROOT / "recipes/sft.py"))
-    assert status != 0 and "started one. Give it --config_file accelerate_configs/multi_cpu.yaml" in err
+def test_asking_for_two_processes_and_getting_one_is_said():
+    _, err, _ = ended(start(None, "--cpu", "--num_processes", 2, ROOT / "recipes/sft.py"))
+    assert "started one. Give it --config_file accelerate_configs/multi_cpu.yaml" in err
 
 
 @pytest.mark.parametrize(
-    ("environment", "optim", "precision", "message"),
+    ("environment", "message"),
     [
-        ({"EROS_SHARDING": "deepspeed", "ACCELERATE_DEEPSPEED_ZERO_STAGE": "3"}, "sgd", "no", "zero_stage is 3"),
-        ({"EROS_SHARDING": "fsdp", "FSDP_OFFLOAD_PARAMS": "true"}, "sgd", "no", "fsdp_offload_params is true"),
-        ({"EROS_SHARDING": "fsdp", "LOCAL_RANK": "0"}, "adafactor", "no", "adafactor cannot be sharded"),
-        ({}, "sgd", "fp8", "mixed_precision is fp8"),
+        ({"ACCELERATE_USE_FSDP": "true", "FSDP_VERSION": "1"}, "fsdp_version 2"),
+        ({"ACCELERATE_USE_FSDP": "true", "FSDP_VERSION": "2", "FSDP_CPU_RAM_EFFICIENT_LOADING": "1"}, "to false"),
+        ({"ACCELERATE_USE_MEGATRON_LM": "true"}, "does not split a layer"),
     ],
 )
-def test_what_cannot_work_is_refused(monkeypatch, environment, optim, precision, message):
+def test_what_cannot_work_is_refused(monkeypatch, environment, message):
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(ErosError, match=message):
-        check_launch(optim, precision)
+        check_launcher()

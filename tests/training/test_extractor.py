@@ -159,7 +159,8 @@ def test_each_epoch_takes_all_sentences_with_entities_and_the_next_share_of_the_
     items = trainer(encoder, tmp_path).train_dataset
     sampler, seen = EpochSampler(items, empty_share=0.25, batch_size=4, seed=0), []
     for epoch in range(4):
-        seen += sampler.order(epoch)
+        sampler.set_epoch(epoch)
+        seen += sampler
     assert [seen.count(at) for at in range(len(items))] == [4 if item.spans else 1 for item in items]
 
 

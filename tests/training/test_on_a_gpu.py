@@ -31,7 +31,7 @@ GROUPS = torch.tensor([0, 0, 1, 1])
 @pytest.fixture
 def on_gpu(monkeypatch):
     def enter():
-        monkeypatch.setattr(RunConfig, "device", fake_gpu.DEVICE)
+        monkeypatch.setattr(RunConfig, "device", property(lambda args: args._setup_devices and fake_gpu.DEVICE))
         monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", str(fake_gpu.DEVICE))
         monkeypatch.setattr(torch, "compile", lambda function, **options: function)
         return FakeGPU()

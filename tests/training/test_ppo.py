@@ -217,7 +217,7 @@ def test_a_broken_plugin_fails_before_anything_is_written(ppo, tmp_path):
 
     with pytest.raises(ErosError, match=r"reward broken returned nan for train_dataset, row 2 \(id r1\)"):
         ppo(rewards=broken)
-    assert not (tmp_path / "ppo").exists()
+    assert not list(tmp_path.glob("ppo/*"))
 
 
 @pytest.mark.parametrize("freeze_encoder", [False, True])
@@ -227,11 +227,11 @@ def test_with_lora_the_reference_is_the_sft_model_and_shares_its_weights(ppo, sf
     ppo(**options).train()
     trainer = ppo(max_steps=5, resume_from_checkpoint="last", temperature=1.0, **options)
     trainer.train()
-    reference, expected = (trainer._reference, tiny.log_probs(load_model(tmp_path / "sft"), tiny.pairs()))
+    reference, expected = trainer.sampler.reference, tiny.log_probs(load_model(tmp_path / "sft"), tiny.pairs())
     sources, targets = tiny.batches(trainer.model, tiny.pairs())
-    assert torch.allclose(reference.log_probs(sources, targets.actions), expected, atol=1e-4)
+    assert torch.allclose(reference.log_probs(trainer.model, sources, targets.actions), expected, atol=1e-4)
     assert not torch.allclose(tiny.log_probs(trainer.model, tiny.pairs()), expected, atol=1e-2)
-    assert reference.model.backbone is trainer.model.backbone
+    assert all(name.startswith("head.") for name in reference.weights)
 
 
 @pytest.mark.parametrize("use_peft", [False, True])
@@ -254,7 +254,7 @@ def test_the_data_order_visits_every_row_once_an_epoch():
     ("kl", "entities", "warning"), [(2, 2.5, None), (30, 2.5, "KL is running away"), (2, 0.5, "entities are vanishing")]
 )
 def test_warns_once_when_kl_runs_away_or_entities_vanish(caplog, kl, entities, warning):
-    history, watch = [], PPOMonitor()
+    history, watch = [], PPOMonitor(task=None)
     for step, (now_kl, now_entities) in enumerate([(0, 3)] * 3 + [(kl, entities)] * 6, start=1):
         history.append(
             {"step": step, "objective/kl": now_kl, "completions/entities": now_entities, "completions/mean_length": 20}

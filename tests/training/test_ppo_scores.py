@@ -40,10 +40,10 @@ def test_a_false_claim_is_charged_to_its_word_at_fault(ppo):
     claims = {"name": "claims", "args": {"checker": lambda passages, claims: [0.25] * len(claims)}}
     trainer = ppo(rewards=[claims], temperature=0.01, kl_coef=0, lam=1, missing_eos_penalty=0, max_target_length=20)
     rollouts = trainer.sampler.sample(trainer.policy, trainer.train_dataset[:1], torch.Generator(), trainer.state)
-    trajectory, [sample] = rollouts.trajectory, rollouts.samples
+    [sample] = rollouts.samples
     assert sample.summary == tiny.pairs()[0]["summary"]
     # The source lacks the second word, "shares". Those after it are left the whole of a true summary's reward.
-    returns = trainer._with_advantages(rollouts).returns[0].tolist()
+    returns = trainer.with_advantages(rollouts).returns[0].tolist()
     assert returns == pytest.approx([0.25] * 2 + [1] * (len(returns) - 2), abs=1e-5)
 
 

@@ -173,5 +173,5 @@ def test_takes_a_loaded_model_and_a_dataset_and_hands_on_to_ppo(sft, ppo, bart):
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(sft):
-    with pytest.raises(ErosError, match=r"the loss is nan at step \d+. Lower learning_rate"):
+    with pytest.raises(ErosError, match=r"the loss\S* is nan by step \d+. Lower learning_rate"):
         sft(learning_rate=1e30, max_steps=10).train()

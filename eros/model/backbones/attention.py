@@ -20,7 +20,7 @@ def empty_cache() -> EncoderDecoderCache:
 def keys_and_values(decoder: Any, states: Tensor) -> DynamicCache:
     """Those of `states` [B, S, D]. A blank step leaves them behind, whatever the layers of the decoder."""
     cache, blank = empty_cache(), states.new_zeros(len(states), 1, states.shape[-1])
-    mask = blank.new_ones(1, 1, 1, 1, dtype=torch.bool) if takes_boolean_mask(decoder.config) else None
+    mask = blank.new_ones(1, 1, 1, 1, dtype=torch.bool) if takes_boolean_mask(decoder) else None
     decoder(inputs_embeds=blank, attention_mask=mask, encoder_hidden_states=states, cache=cache, use_cache=True)
     return cache.cross_attention_cache
 

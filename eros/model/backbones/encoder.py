@@ -38,7 +38,7 @@ def encode_rows(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
 def encode_together(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
     """As `encode_rows`, in one padded batch."""
     ids = pad_sequence(rows, batch_first=True, padding_value=PAD)
-    mask = (ids != PAD)[:, None, None] if takes_boolean_mask(encoder.config) else (ids != PAD).long()
+    mask = (ids != PAD)[:, None, None] if takes_boolean_mask(encoder) else (ids != PAD).long()
     options = {"attention_mask": mask, **global_attention(encoder.config, ids)}
     states = encoder(input_ids=ids.clamp(min=0), **options).last_hidden_state
     return [row_states[: len(row)] for row_states, row in zip(states, rows, strict=True)]

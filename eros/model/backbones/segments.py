@@ -43,23 +43,24 @@ class Segments:
 def allow_packing(backbone: PreTrainedModel) -> None:
     config = backbone.config
     drops_layers = getattr(config, "encoder_layerdrop", 0)
-    if config.model_type not in PACKED_FAMILIES or config._attn_implementation != "sdpa" or drops_layers:
+    if config.model_type not in PACKED_FAMILIES or drops_layers:
         return
     for part in (backbone, backbone.get_encoder(), backbone.get_decoder()):  # T5's each have a config of their own.
         part.set_attn_implementation(_NAME)
+        part.has_packed_attention = True
     if config.model_type in _PACKED_ENCODERS:
         backbone.get_encoder().layers[0].register_forward_pre_hook(_drop_padding, with_kwargs=True)
 
 
-def takes_boolean_mask(config: Any) -> bool:
-    return config._attn_implementation == _NAME
+def takes_boolean_mask(part: nn.Module) -> bool:
+    return getattr(part, "has_packed_attention", False)
 
 
 def packs(part: Any) -> bool:
     """Whether this encoder or decoder takes `segments`."""
     config = part.config
     able = config.model_type in _PACKED_ENCODERS or getattr(config, "is_decoder", False)
-    return able and config._attn_implementation == _NAME and part.device.type == "cpu"
+    return able and takes_boolean_mask(part) and part.device.type == "cpu"
 
 
 def _drop_padding(layer: nn.Module, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:

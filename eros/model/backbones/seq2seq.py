@@ -125,7 +125,7 @@ class Seq2SeqBackbone(Backbone):
 
     def _masks(self, inputs: Tensor, sources: Tensor | None, cache: Cache | None) -> dict[str, Tensor | None]:
         """Ready-made. Or transformers would ask the device whether either has any padding."""
-        if sources is None or not takes_boolean_mask(self.config):
+        if sources is None or not takes_boolean_mask(self.pretrained):
             return {"encoder_attention_mask": sources}
         count, seen = inputs.shape[1], 0 if cache is None else cache.get_seq_length()
         width = seen + count if cache is None else cache.get_mask_sizes(count, 0)[0]

@@ -22,7 +22,7 @@ class StaticInputs:
     """Sources and entities are padded to a power of two, so all its buffers together are under twice the largest."""
 
     def __init__(self, backbone: Backbone) -> None:
-        if not takes_boolean_mask(backbone.config):
+        if not takes_boolean_mask(backbone.pretrained):
             raise ErosError("cache_implementation static is for BART, T5 and PEGASUS. Leave it out.")
         self.backbone, self._buffers, self._caches = backbone, dict[Any, Tensor](), dict[Any, Cache]()
 
@@ -40,15 +40,15 @@ class StaticInputs:
         for at, layer in enumerate(cross.layers):
             layer.keys, layer.values = self._held(f"keys {at}", layer.keys), self._held(f"values {at}", layer.values)
         new = Cache(layers=[StaticLayer(length) for _ in cross.layers])
-        (own := self._caches.setdefault((len(states) * group, length), new)).reset()
-        return Memory(**{name: self._held(name, part) for name, part in fields.items()}), EncoderDecoderCache(
-            own, cross
-        )
+        own = self._caches.setdefault((len(states) * group, length), new)
+        own.reset()
+        held = {name: self._held(name, part) for name, part in fields.items()}
+        return Memory(**held), EncoderDecoderCache(own, cross)
 
     def _held(self, name: str, tensor: Tensor) -> Tensor:
         if (key := (name, tensor.shape, tensor.dtype)) not in self._buffers:
-            self._buffers[key] = tensor.new_empty(tensor.shape)
-            torch._dynamo.mark_static_address(self._buffers[key])  # Or a graph copies it at every step.
+            # A graph takes a parameter's address as fixed, and would copy any other tensor at every step.
+            self._buffers[key] = torch.nn.Parameter(tensor.new_empty(tensor.shape), requires_grad=False)
         return self._buffers[key].copy_(tensor)
 
 

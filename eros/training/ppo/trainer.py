@@ -111,7 +111,7 @@ class PPOTrainer(RunMixin):
                         logs = self._rollout_logs(rollouts)
                         if self.args.max_resample_times:
                             rollouts = self.sampler.replace_flat_groups(policy, rollouts, rng, self.state)
-                    trajectory = self._with_advantages(rollouts)
+                    trajectory = self.with_advantages(rollouts)
                     logs |= self._update(replace(rollouts, trajectory=trajectory), rng)
 
                     self._count_step(logs)
@@ -127,7 +127,7 @@ class PPOTrainer(RunMixin):
         saved = validations(self.state).get(saved_step(self.args, self.state), {})
         return TrainOutput(self.state.global_step, loss or 0.0, saved)
 
-    def _with_advantages(self, rollouts: Rollouts) -> Trajectory:
+    def with_advantages(self, rollouts: Rollouts) -> Trajectory:
         args = self.args
         old = rollouts.trajectory
         kl_coef = self.ppo_state.kl_coef

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import islice, pairwise
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from eros.data.examples import Example, Examples
@@ -70,22 +71,19 @@ def best_for_rouge(texts: Sequence[str], shares: NDArray[np.float64], reference:
 
 
 def ridge(matrix: Features, labels: NDArray[np.float64], weights: NDArray[np.float64]) -> NDArray[np.float32]:
-    """The b that minimizes Σ weight·(x·b − label)² + λ·|b|², by conjugate gradients."""
+    """The b that minimizes Σ weight·(x·b − label)² + λ·|b|². Each column is scaled to make that well conditioned."""
+    scale = (np.bincount(matrix.columns, matrix.values**2 * weights[matrix.rows], FEATURES) + RIDGE) ** -0.5
+    scaled = torch.zeros(FEATURES, dtype=torch.float64)
 
-    def transposed(by_row: NDArray[np.floating]) -> NDArray[np.floating]:
-        return np.bincount(matrix.columns, matrix.values * (weights * by_row)[matrix.rows], FEATURES).astype(float)
+    def loss() -> float:
+        found = scale * scaled.numpy()
+        errors = matrix.times(found) - labels
+        pull = np.bincount(matrix.columns, matrix.values * (weights * errors)[matrix.rows], FEATURES)
+        scaled.grad = torch.from_numpy(2 * scale * (pull + RIDGE * found))
+        return (weights * errors**2).sum() + RIDGE * (found**2).sum()
 
-    diagonal = np.bincount(matrix.columns, matrix.values**2 * weights[matrix.rows], FEATURES) + RIDGE
-    found, direction, residual, before = np.zeros(FEATURES), np.zeros(FEATURES), transposed(labels), 1.0
-    for _ in range(_ITERATIONS):
-        # Plain sums, since a dot matmul's rounding depends on the number of threads.
-        if (size := (residual**2 / diagonal).sum()) < 1e-12:
-            break
-        direction, before = residual / diagonal + size / before * direction, size
-        change = transposed(matrix.times(direction)) + RIDGE * direction
-        step = size / (direction * change).sum()
-        found, residual = found + step * direction, residual - step * change
-    return found.astype(np.float32)
+    torch.optim.LBFGS([scaled], max_iter=_ITERATIONS, tolerance_change=0, line_search_fn="strong_wolfe").step(loss)
+    return (scale * scaled.numpy()).astype(np.float32)
 
 
 def _power_law(documents: NDArray[np.float64], references: NDArray[np.float64]) -> tuple[float, float]:

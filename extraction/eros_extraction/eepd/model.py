@@ -29,8 +29,6 @@ class Settings:
     """Whether the "is it an entity" head was trained, and so has a say."""
     width: int = 256
     threshold: float = 0.5
-    legacy_splitting: bool = False
-    """Whether it was stored in format 1, and so splits sentences as it was trained to."""
 
 
 class SentenceBatch(NamedTuple):
@@ -90,7 +88,7 @@ class EEPD(nn.Module):
         self.backbone, self.settings = backbone, settings
         self.head = SpanHead(backbone.config.hidden_size, settings)
         positions = getattr(backbone.config, "max_position_embeddings", None)
-        self.reader = SentenceReader(tokenizer, positions, settings.legacy_splitting)
+        self.reader = SentenceReader(tokenizer, positions)
 
     def forward(self, batch: SentenceBatch) -> Spans:
         ids, tokens = (part.to(self.backbone.device) for part in batch)

@@ -16,10 +16,6 @@ TOKENS_PER_WORD = 4
 
 # Every other mark is a word of its own, so raw text and text that was tokenized beforehand look the same.
 _WORD = regex.compile(rf"{WORD_CHARACTER}+(?:[-.@_]{WORD_CHARACTER}+)*|\S", regex.VERSION1)
-# An extractor stored in format 1 was trained on sentences that begin where this matches.
-_FORMAT_1_START = regex.compile(
-    r"""(?<=(?<!\b(?:e\.g|i\.e|U\.S|Mrs?|Ms|Dr|St|vs) ?)[.!?]["'”’)]*\s+)[^\p{Ll},;:)]|(?<=\n\s*\n\s*|[。！？]\s*)"""
-)
 
 
 @dataclass(frozen=True)
@@ -32,8 +28,8 @@ class Sentence:
 
 
 class SentenceReader:
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, positions: int | None, legacy: bool = False) -> None:
-        self.tokenizer, self.legacy = tokenizer, legacy
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, positions: int | None) -> None:
+        self.tokenizer = tokenizer
         wrapped = tokenizer("a", return_special_tokens_mask=True)
         special = wrapped["special_tokens_mask"]
         self.opening = wrapped["input_ids"][: special.index(0)]
@@ -44,7 +40,7 @@ class SentenceReader:
         self._word_ids = lru_cache(maxsize=100_000)(self._tokenize)
 
     def __call__(self, text: str) -> Iterator[Sentence]:
-        for words in words_by_sentence(text, self.max_words, self.legacy):
+        for words in words_by_sentence(text, self.max_words):
             ids, tokens = list(self.opening), []
             for start, end in words:
                 first = len(ids)
@@ -57,12 +53,12 @@ class SentenceReader:
         return ids["input_ids"][:TOKENS_PER_WORD] or [self.tokenizer.unk_token_id]
 
 
-def words_by_sentence(text: str, max_words: int, legacy: bool = False) -> Iterator[list[Span]]:
+def words_by_sentence(text: str, max_words: int) -> Iterator[list[Span]]:
     """Every word once. A sentence above `max_words` is split, after a comma or its like where it has one."""
     words: list[Span] = []
     starts = {start for start, _ in sentence_spans(text)}
     for word in _WORD.finditer(text):
-        if words and (_FORMAT_1_START.match(text, word.start()) if legacy else word.start() in starts):
+        if words and word.start() in starts:
             yield words
             words = []
         elif len(words) == max_words:

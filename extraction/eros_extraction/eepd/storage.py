@@ -3,7 +3,6 @@
 import hashlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -15,7 +14,7 @@ from eros_extraction.pretrained import load_pretrained, refuse_missing_weights
 from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 2
-"""2 adds `legacy_splitting`, which holds for all of format 1."""
+"""It differs from 1 by `legacy_splitting`, which chose between two sentence splitters. There is one now."""
 SETTINGS_FILE = "eepd.json"
 HEAD_FILE = "span_head.safetensors"
 
@@ -25,13 +24,14 @@ def save(model: EEPD, folder: Path, encoder: PreTrainedModel) -> None:
     encoder.save_pretrained(folder)
     model.reader.tokenizer.save_pretrained(folder)
     save_file(model.head.state_dict(), folder / HEAD_FILE)
-    write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION, asdict(model.settings))
+    write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION, asdict(model.settings) | {"legacy_splitting": False})
 
 
 def load(folder: Path) -> EEPD:
     """On the CPU, in evaluation mode."""
     try:
-        stored: dict[str, Any] = {"legacy_splitting": True} | read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION)
+        stored = read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION)
+        stored.pop("legacy_splitting", None)
         model = EEPD(load_encoder(str(folder)), AutoTokenizer.from_pretrained(folder), Settings(**stored))
         model.head.load_state_dict(load_file(folder / HEAD_FILE))
     except ErosError:

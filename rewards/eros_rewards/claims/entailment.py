@@ -48,7 +48,7 @@ _BASE_THRESHOLD = 0.05
 """Of `BASE_MODEL` alone, chosen on validation rows."""
 SETTINGS_FILE = "checker.json"
 FORMAT_VERSION = 3
-"""2 adds `name_penalty`, and 3 `sentence_encoder` and `calibration`. The lowest that holds a checker is written."""
+"""A field that an earlier version lacks takes its default."""
 
 _MAX_TOKENS = 512
 _CHUNK_TOKENS = {"minicheck": 400, "factcg": 550}
@@ -82,9 +82,7 @@ class Settings:
         return cls(**fields, calibration=None if weights is None else Calibration(**weights))
 
     def write(self, folder: Path) -> None:
-        fields = {name: value for name, value in asdict(self).items() if value is not None}
-        version = 3 if self.sentence_encoder or self.calibration else 1 if self.name_penalty is None else 2
-        write_versioned(folder / SETTINGS_FILE, version, fields)
+        write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION, asdict(self))
 
     def retriever(self, device: torch.device) -> Retrieve:
         if self.sentence_encoder is None:

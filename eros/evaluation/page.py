@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from eros.data.traced_text import Provenance
 from eros.evaluation.bootstrap import Comparison
 from eros.evaluation.systems import System
-from eros.generation.summary import Provenance
 from eros.report import curves
 from eros.report.page import render
 from eros.report.views import document_view

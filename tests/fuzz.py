@@ -1,6 +1,6 @@
 """Feeds the readers damaged files. Each must give text or an ErosError, quickly.
 
-    python -m benchmarks.fuzz --minutes 10 [FILE ...]
+    python tests/fuzz.py --minutes 10 [FILE ...]
 
 Files, told apart by their endings, join the built-in samples. An input that fails is written to the working
 folder as fuzz-SEED.KIND.
