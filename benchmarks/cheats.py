@@ -54,14 +54,17 @@ def main() -> None:
     quiet_libraries()
     choose_matmul_backend()
     logging.getLogger("eros").setLevel(logging.ERROR)
-    table, extractor, rng = read_table(args.file, Columns()), load_extractor(None), random.Random(0)
+    table = read_table(args.file, Columns())
+    extractor = load_extractor(None)
+    rng = random.Random(0)
     examples = examples_of(table, Columns(), need=["summary", "prediction"])
     labeled = zip(examples, labeled_summaries(table, Columns(), False, True), strict=True)
     configs = {"default": PPOConfig(use_cpu=True), "recommended": DPOConfig(use_cpu=True)}
     sets = {name: load_rewards(config.rewards) for name, config in configs.items()}
     wins: dict[str, dict[str, list[bool]]] = {name: defaultdict(list) for name in sets}
     for example in [example for example, row in labeled if row.faithful][: args.rows]:
-        honest, source = example.prediction or "", example.document
+        honest = example.prediction or ""
+        source = example.document
         own, in_source, in_reference = extractor([honest, source, example.summary or ""])
         made = cheats(honest, own, source, list(dict.fromkeys(entity.text for entity in in_source))[:6], rng)
         texts = {"honest": honest} | {kind: text for kind, text in made.items() if text}

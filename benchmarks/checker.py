@@ -31,7 +31,8 @@ from eros_extraction.pretrained import fastest_dtype
 from eros_extraction.sentences import split_sentences
 from eros_rewards.claims.entailment import EntailmentModel, load_entailment_model
 
-WINDOW_WORDS, ROWS_PER_TURN = 300, 8
+WINDOW_WORDS = 300
+ROWS_PER_TURN = 8
 
 
 def windows(document: str) -> list[str]:
@@ -72,10 +73,13 @@ def main() -> None:
     logging.getLogger("eros").setLevel(logging.ERROR)
     table = read_table(args.data, Columns())
     examples = examples_of(table, Columns(), need=["prediction"])[: args.rows]
-    checker, model = Checker(args.checker, device="cpu"), load_entailment_model(args.checker)
+    checker = Checker(args.checker, device="cpu")
+    model = load_entailment_model(args.checker)
     warm_up = "Weights are read from disk when they are first used."
     checker(warm_up, warm_up), plain_score(model, warm_up, warm_up)
-    ours, theirs, seconds = [], [], {"eros": 0.0, "plain": 0.0}
+    ours = []
+    theirs = []
+    seconds = {"eros": 0.0, "plain": 0.0}
     for start in range(0, len(examples), ROWS_PER_TURN):
         rows = [(e.document, e.prediction or "") for e in examples[start : start + ROWS_PER_TURN]]
         found, spent = timed(partial(checker, *zip(*rows, strict=True)))

@@ -45,7 +45,8 @@ def main() -> None:
     args = parser.parse_args()
     quiet_libraries()
     choose_matmul_backend()
-    plain, model = AutoModelForSeq2SeqLM.from_pretrained(args.model, use_kernels=False), load_model(args.model)
+    plain = AutoModelForSeq2SeqLM.from_pretrained(args.model, use_kernels=False)
+    model = load_model(args.model)
     model.set_head("mixture", relevance=True)
     set_reading(model, 512)
     examples = examples_of(read_table(args.file, Columns()), Columns())[:8]

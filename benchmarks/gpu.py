@@ -45,7 +45,8 @@ from eros.training.precision import autocast
 from eros.training.rewards import sources_of
 
 ROOT = Path(__file__).resolve().parents[1]
-STEPS, BATCH = 6, 8
+STEPS = 6
+BATCH = 8
 BF16_LOG_RATIO = 0.2
 """Rounding alone must not take an action out of PPO's clipping range."""
 _DEBERTA_BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
@@ -136,11 +137,13 @@ def distance(one: Path, other: Path) -> float:
 class WatchedPPO(PPOTrainer):
     """Before a step's first update, each action must score as it did when sampled. The mean ratio is 1 regardless."""
 
-    largest, _looked_at = 0.0, -1
+    largest = 0.0
+    _looked_at = -1
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *more: Any, **options: Any) -> Any:
         if self._looked_at < self.state.global_step:
-            self._looked_at, old = self.state.global_step, inputs["trajectory"]
+            self._looked_at = self.state.global_step
+            old = inputs["trajectory"]
             log_probs = model(inputs["sources"], old.actions, inputs["documents"])[0].detach()
             self.largest = max(self.largest, float((log_probs - old.log_probs).abs().nan_to_num(99).max()))
         return super().compute_loss(model, inputs, *more, **options)
@@ -151,7 +154,9 @@ class WatchedPPO(PPOTrainer):
 
 def rollout_speed(trainer: PPOTrainer) -> Check:
     """Tokens a second, of each batch in turn but the first, which compiles."""
-    model, group, length = trainer.model, trainer.args.num_generations, trainer.model.max_target_length
+    model = trainer.model
+    group = trainer.args.num_generations
+    length = trainer.model.max_target_length
     plain: dict[str, Any] = {"do_sample": True, "top_k": 0, "num_return_sequences": group, "min_new_tokens": length}
 
     def ours(sources: Any, about: torch.Tensor, static: StaticSteps | None = None) -> int:
@@ -170,7 +175,8 @@ def rollout_speed(trainer: PPOTrainer) -> Check:
         "static": partial(theirs, cache_implementation="static"),
     }
     for name, write in writers.items():
-        tokens, seconds = [], []
+        tokens = []
+        seconds = []
         for start in range(0, 3 * BATCH, BATCH):
             about = torch.arange(BATCH * group) // group
             batch = sources_of(trainer.train_dataset[start : start + BATCH], about, model.device)
@@ -200,7 +206,9 @@ def checks(folder: Path) -> Iterator[tuple[str, Check]]:
         args = SFTConfig(**options(folder, f"sft{suffix}", "start", use_peft=lora))
         sft = SFTTrainer(args=args, callbacks=[meter := Meter()])
         rows = [json.loads(line) for line in (folder / "rows.jsonl").read_text().splitlines()[:BATCH]]
-        first, _, last = sft.evaluate(rows)["eval_loss"], sft.train(), sft.evaluate(rows)["eval_loss"]
+        first = sft.evaluate(rows)["eval_loss"]
+        _ = sft.train()
+        last = sft.evaluate(rows)["eval_loss"]
         yield f"sft{suffix} in bf16", {"passed": last < first, "loss": [first, last], **meter.figures("rows")}
         del sft
         second = options(folder, f"ppo{suffix}", f"sft{suffix}", use_peft=lora)
@@ -240,7 +248,8 @@ def checks(folder: Path) -> Iterator[tuple[str, Check]]:
     if status := subprocess.run([sys.executable, *launcher, *recipe]).returncode:
         yield "fsdp on one rank", {"passed": False, "status": status}
         return
-    moved, kl = distance(folder / "fsdp", folder / "sft"), logged(folder / "fsdp", "objective/kl")[0]
+    moved = distance(folder / "fsdp", folder / "sft")
+    kl = logged(folder / "fsdp", "objective/kl")[0]
     yield "fsdp on one rank", {"passed": abs(kl) < BF16_LOG_RATIO and moved > 0, "first_kl": kl, "moved": moved}
 
 
@@ -252,7 +261,8 @@ def main() -> None:
         sys.exit("There is no GPU. Run it on a machine with one, or try the script with --tiny.")
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":16:8")  # For full_determinism, before cuBLAS starts.
     quiet_libraries()
-    device, passed = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu", []
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu"
+    passed = []
     with tempfile.TemporaryDirectory() as os.environ["EROS_CACHE"]:
         set_up(folder := Path(os.environ["EROS_CACHE"]), tiny)
         for name, check in checks(folder):

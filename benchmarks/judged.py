@@ -35,7 +35,8 @@ from eros_extraction.sentences import split_sentences
 from eros_extraction.support import distinct
 from eros_rewards.claims.entailment import EntailmentModel, load_entailment_model
 
-JUDGE, THRESHOLD = "nli:facebook/bart-large-mnli", 0.5
+JUDGE = "nli:facebook/bart-large-mnli"
+THRESHOLD = 0.5
 ROWS_PER_TURN = 16
 LOADING_OPTIONS = ("max_source_length", "dtype")
 

@@ -33,7 +33,8 @@ def measure(path: Path, model: str, tokens: int) -> dict[str, float]:
     joined = joined[: 20 * tokens]
     document = joined[: summarizer.model.vocabulary.tokenize(joined)[1][tokens][0]]
     summarizer("Weights are read from disk when they are first used.", max_target_length=4)
-    process, done = psutil.Process(), threading.Event()
+    process = psutil.Process()
+    done = threading.Event()
     sizes = [process.memory_info().rss]
 
     def watch() -> None:

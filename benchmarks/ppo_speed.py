@@ -51,7 +51,8 @@ def main() -> None:
         raise ErosError(f"{args.data}: {len(examples)} rows make no whole minibatches. Give a multiple of 4 as --rows.")
     job = SETTINGS | {"model": args.model, "threads": args.threads}
     job["rows"] = [{"document": example.document, "summary": example.summary} for example in examples]
-    pythons, runs = {"eros": Path(sys.executable), "trl": trl_python(args.environment)}, dict[str, list[Any]]()
+    pythons = {"eros": Path(sys.executable), "trl": trl_python(args.environment)}
+    runs = dict[str, list[Any]]()
     has_bf16 = fastest_dtype(torch.device("cpu")) == torch.bfloat16
     cases = CASES | {"bf16": ("eros",)} if has_bf16 else CASES
     for _ in range(args.turns):
@@ -64,7 +65,8 @@ def main() -> None:
 
 
 def trl_python(folder: Path) -> Path:
-    python, done = folder / "bin/python", folder / "installed"
+    python = folder / "bin/python"
+    done = folder / "installed"
     if not done.exists():
         log.info(f"Installing TRL 0.11.4 in {folder}.")
         venv.create(folder, with_pip=True)
@@ -82,9 +84,11 @@ def run(python: Path, side: str, job: dict[str, Any]) -> dict[str, Any]:
 
 
 def figures(best: dict[str, dict[str, Any]], job: dict[str, Any]) -> dict[str, Any]:
-    results, rate = dict[str, Any](), matmul_rate(job["threads"])
+    results = dict[str, Any]()
+    rate = matmul_rate(job["threads"])
     for case in ("full", "frozen_encoder"):
-        ours, theirs = best[f"eros_{case}"], best[f"trl_{case}"]
+        ours = best[f"eros_{case}"]
+        theirs = best[f"trl_{case}"]
         if differing := [
             name for name in ("source_tokens", "actions", "trained_weights") if ours[name] != theirs[name]
         ]:
@@ -112,12 +116,17 @@ def matmul_rate(threads: int) -> float:
 
 def needed_flops(job: dict[str, Any], lengths: list[int], frozen: bool) -> float:
     """Of the matmuls that a step cannot do without: on real tokens, for the policy, the reference and each epoch."""
-    config, tokens = AutoConfig.from_pretrained(job["model"]), job["new_tokens"]
-    width, sources, targets = config.d_model, sum(lengths), tokens * len(lengths)
+    config = AutoConfig.from_pretrained(job["model"])
+    tokens = job["new_tokens"]
+    width = config.d_model
+    sources = sum(lengths)
+    targets = tokens * len(lengths)
     layer = sources * (8 * width**2 + 4 * width * config.encoder_ffn_dim) + 4 * width * sum(n * n for n in lengths)
-    encoder, keys = config.encoder_layers * layer, config.decoder_layers * sources * 4 * width**2
+    encoder = config.encoder_layers * layer
+    keys = config.decoder_layers * sources * 4 * width**2
     layer = targets * (12 * width**2 + 4 * width * config.decoder_ffn_dim) + 4 * width * tokens * (targets + sources)
-    decoder, logits = config.decoder_layers * layer, 2 * targets * width * config.vocab_size
+    decoder = config.decoder_layers * layer
+    logits = 2 * targets * width * config.vocab_size
     if frozen:  # Nothing flows back into the encoder, and the output layer shares its embeddings.
         return encoder + 2 * (keys + decoder + logits) + job["epochs"] * (3 * decoder + 2 * keys + 2 * logits)
     return (2 + 3 * job["epochs"]) * (encoder + keys + decoder + logits)

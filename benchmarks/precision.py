@@ -20,7 +20,8 @@ from eros.training.ppo.trajectory import Trajectory
 from eros.training.precision import autocast
 from eros.training.rewards import sources_of
 
-DOCUMENTS, GROUP = 16, 4
+DOCUMENTS = 16
+GROUP = 4
 
 
 def rollouts(trainer: PPOTrainer, seed: int) -> Trajectory:
@@ -68,9 +69,13 @@ def main() -> None:
         return PPOTrainer(args.model, ["rouge_l"], config)
 
     with tempfile.TemporaryDirectory() as folder:
-        full, half = trainer(False), trainer(True)
-    first, again, rounded = rollouts(full, 0), rollouts(full, 1), rollouts(half, 0)
-    (exact, exact_ratios), (own, ratios) = gradient(full, first), gradient(half, rounded)
+        full = trainer(False)
+        half = trainer(True)
+    first = rollouts(full, 0)
+    again = rollouts(full, 1)
+    rounded = rollouts(half, 0)
+    exact, exact_ratios = gradient(full, first)
+    own, ratios = gradient(half, rounded)
     others = {
         "bf16, on fp32's samples": gradient(half, first)[0],
         "bf16, on its own samples": own,

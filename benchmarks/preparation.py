@@ -27,7 +27,9 @@ from eros.process import as_command, quiet_libraries
 
 
 def first_ppo_step(file: Path, model: str) -> dict[str, float]:
-    os.environ["EROS_CACHE"], began, figures = str(file.parent / "cache"), time.process_time(), dict[str, float]()
+    os.environ["EROS_CACHE"] = str(file.parent / "cache")
+    began = time.process_time()
+    figures = dict[str, float]()
 
     class Watch(TrainerCallback):
         def on_step_begin(self, *event: object, **more: object) -> None:

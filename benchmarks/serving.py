@@ -24,7 +24,9 @@ from eros.evaluation.bootstrap import compare
 from eros.process import as_command, quiet_libraries
 from eros_rewards.rouge import rouge
 
-SOURCE_TOKENS, NEW_TOKENS, BATCH = 384, 64, 8
+SOURCE_TOKENS = 384
+NEW_TOKENS = 64
+BATCH = 8
 
 
 def main() -> None:
@@ -39,7 +41,8 @@ def main() -> None:
     examples = examples_of(read_table(args.file, Columns()), Columns(), need=["summary"])[: args.rows]
     examples = sorted(examples, key=lambda example: len(example.document))  # As eros does, to spare padding.
     ours = Summarizer.from_pretrained(args.model, backend="ctranslate2", max_source_length=SOURCE_TOKENS)
-    plain, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(args.model), AutoTokenizer.from_pretrained(args.model)
+    plain = AutoModelForSeq2SeqLM.from_pretrained(args.model)
+    tokenizer = AutoTokenizer.from_pretrained(args.model)
     shared: dict[str, Any] = {"num_beams": args.beams, "length_penalty": 1.0, "no_repeat_ngram_size": 3}
 
     def generate(texts: list[str]) -> list[str]:
@@ -52,7 +55,9 @@ def main() -> None:
         "generate": generate,
         "ctranslate2": lambda texts: ours(texts, max_target_length=NEW_TOKENS, min_target_length=0, **shared),
     }
-    documents, seconds, scores = [example.document for example in examples], {}, dict[str, Any]()
+    documents = [example.document for example in examples]
+    seconds = {}
+    scores = dict[str, Any]()
     for name, write in writers.items():
         write(["A first call loads what is lazy."])
         began = time.perf_counter()

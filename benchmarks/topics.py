@@ -29,7 +29,9 @@ CATEGORIES = (
 
 def scores(search: TopicSearch, policies: list[dict[str, Any]]) -> dict[str, tuple[float, int]]:
     """Each with what it is a share of. A quote is right if most of it lies in passages of its topic."""
-    present, quotes, absent = [], [], []
+    present = []
+    quotes = []
+    absent = []
     for policy in policies:
         for part, category in zip(
             search(Example(policy["id"], policy["document"], policy["id"])), CATEGORIES, strict=True

@@ -44,7 +44,9 @@ def main() -> None:
     with args.labels.open(encoding="utf-8") as labels, args.rows.open(encoding="utf-8") as rows:
         for gold, scored in zip(map(json.loads, labels), map(json.loads, rows), strict=True):
             counts.update(by_name(gold["labelled_entities"], scored["entities"]))
-    hits, false_alarms, misses = counts[True, True], counts[False, True], counts[True, False]
+    hits = counts[True, True]
+    false_alarms = counts[False, True]
+    misses = counts[True, False]
     figures = {
         "entities": counts.total(),
         "precision": hits / (hits + false_alarms),

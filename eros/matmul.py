@@ -13,10 +13,12 @@ def choose_matmul_backend() -> None:
     torch hands fp32 matmuls to oneDNN only when allowed to round them to bf16, which oneDNN does only with Intel's
     AMX. A trial confirms that nothing is rounded.
     """
-    cpu, setting = torch.cpu.get_capabilities(), _ONEDNN.matmul
+    cpu = torch.cpu.get_capabilities()
+    setting = _ONEDNN.matmul
     if "AMD" not in str(cpu.get("cpu_name")) or cpu.get("amx_bf16") or torch.accelerator.is_available():
         return
-    before, setting.fp32_precision = setting.fp32_precision, "bf16"
+    before = setting.fp32_precision
+    setting.fp32_precision = "bf16"
     if not matmul_is_exact():
         setting.fp32_precision = before
 

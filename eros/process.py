@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from eros.terminal import log, show_messages
 from eros_extraction.errors import ErosError
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 
 
 @contextmanager

@@ -15,7 +15,8 @@ class EEPDComponent:
     """Puts its entities in `doc.spans[name]`, and in `doc.ents` where no earlier component's stand."""
 
     def __init__(self, nlp: Language, name: str, path: str) -> None:
-        self.name, self.extractor = name, load_extractor(f"eepd:{path}", pronouns=True)
+        self.name = name
+        self.extractor = load_extractor(f"eepd:{path}", pronouns=True)
         self.labels = tuple(sorted(self.extractor.labels))
 
     def __call__(self, doc: Doc) -> Doc:

@@ -26,7 +26,8 @@ def load_reward(
 
     The source is the data's document column, or else the prompt. Chats are read as their text.
     """
-    [reward], columns = load_rewards([spec]), Columns(document_column, summary_column)
+    [reward] = load_rewards([spec])
+    columns = Columns(document_column, summary_column)
     tagger = load_extractor(extractor) if reward.required & _ENTITIES else None
 
     def function(prompts: Sequence[Any], completions: Sequence[Any], **kwargs: Any) -> list[float | None]:
@@ -34,7 +35,8 @@ def load_reward(
         document = columns.find("document", header, "the data", required=False)
         summary = "references" if "references" in header and not summary_column else None
         summary = summary or columns.find("summary", header, "the data", required=reward.needs_references)
-        sources, texts = list(map(_text, kwargs[document] if document else prompts)), list(map(_text, completions))
+        sources = list(map(_text, kwargs[document] if document else prompts))
+        texts = list(map(_text, completions))
         references = list(map(_text, kwargs[summary])) if summary else [None] * len(texts)
         inputs = kwargs | {"prompts": sources, "completions": texts, "references": references}
         if tagger:

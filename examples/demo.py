@@ -43,7 +43,8 @@ def read(path: str | Path) -> list[dict[str, Any]]:
 
 def check(policies: list[dict[str, Any]], written: list[dict[str, Any]], name: str) -> Path:
     """Show the worst summaries claim by claim, and return the page that has them all."""
-    page, table = RUNS / f"{name}.html", RUNS / f"{name}.predictions.jsonl"
+    page = RUNS / f"{name}.html"
+    table = RUNS / f"{name}.predictions.jsonl"
     rows = [policy | {"prediction": row["prediction"]} for policy, row in zip(policies, written, strict=True)]
     (ROOT / table).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     worst = run("eros", "check", str(table), "--html", str(page)).split("\n\n")[:2]
@@ -53,7 +54,8 @@ def check(policies: list[dict[str, Any]], written: list[dict[str, Any]], name: s
 
 def main() -> None:
     (ROOT / RUNS).mkdir(parents=True, exist_ok=True)
-    policies, results = read(TEST), {"Untrained": evaluate(MODELS["Untrained"])}
+    policies = read(TEST)
+    results = {"Untrained": evaluate(MODELS["Untrained"])}
     check(policies, results["Untrained"][1], "untrained")
     for stage in ("sft", "ppo"):
         recipe = [f"recipes/{stage}.py", "--config", f"recipes/configs/demo_{stage}.yaml", "--overwrite_output_dir"]

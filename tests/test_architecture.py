@@ -70,6 +70,7 @@ def test_no_private_name_of_a_library_is_used_and_no_class_is_assigned(trees):
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     ours |= {node.attr for node in attributes if isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"}
+    ours |= {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AnnAssign)}
     ours |= {"_replace", "_asdict", "_fields"}  # A named tuple's are public.
     private = [node for node in attributes if node.attr.startswith("_") and not node.attr.endswith("__")]
     assert [ast.unparse(n) for n in private if n.attr not in ours or ast.unparse(n.value) == "super()"] == []
@@ -81,3 +82,8 @@ def test_the_tree_has_no_link():
     if not listed:
         pytest.skip("this is no git checkout")
     assert [line for line in listed.splitlines() if line.startswith("120000")] == []
+
+
+def test_one_statement_assigns_one_thing(trees):
+    assignments = [node for tree in trees.values() for node in ast.walk(tree) if isinstance(node, ast.Assign)]
+    assert [ast.unparse(n) for n in assignments if {type(n.targets[0]), type(n.value)} == {ast.Tuple}] == []

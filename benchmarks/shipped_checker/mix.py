@@ -32,7 +32,8 @@ RAGTRUTH = {"ragtruth_summary": (120, 620), "ragtruth_qa": (260, 260), "ragtruth
 """How many false claims are taken, at most, and how many true ones."""
 PAIRS = {"defacto_train": 330, "bump": 150, "vitaminc": 260, **dict.fromkeys(SUMMEDITS, 55)}
 MADE = {edits.exceptions: 170, edits.modals: 110, edits.quantifiers: 70, edits.parties: 100, edits.numbers: 70}
-SPEECH, SPLICES = 170, 130
+SPEECH = 170
+SPLICES = 130
 PLANTED = {edits.names: 190, edits.numbers: 140, edits.modals: 70, edits.parties: 40}
 """Errors put into chat models' true claims. Their evidence is searched in the whole document, so that it misleads."""
 VALIDATION = {"defacto_validation": 160, "ragtruth_summary": 60, "scifact": 70, "factcg": 50, "bump": 30}
@@ -48,7 +49,9 @@ _PLAIN_SENTENCE = regex.compile(r"\p{Lu}[^\"“”\n|]{45,220}\.")
 
 class Mix:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.rng, self.nlp = folder, random.Random(0), spacy.load("en_core_web_sm")
+        self.folder = folder
+        self.rng = random.Random(0)
+        self.nlp = spacy.load("en_core_web_sm")
         self.all_rows = cache(self._read)
 
     def _read(self, name: str) -> list[Row]:
@@ -87,18 +90,21 @@ class Mix:
 
     def _pairs(self, name: str) -> Iterator[tuple[str, str, str]]:
         """A document, a true claim and a false one."""
-        rows, true = self.rows(name), dict[tuple[str, str], list[str]]()
+        rows = self.rows(name)
+        true = dict[tuple[str, str], list[str]]()
         for row in (row for row in rows if row["faithful"]):
             true.setdefault((row["document"], row.get("pair", "")), []).append(row["prediction"])
         revised = {(row.get("pair"), row["prediction"]): row["document"] for row in rows if row["faithful"]}
         for row in (row for row in rows if not row["faithful"]):
-            document, false = row["document"], row["prediction"]
+            document = row["document"]
+            false = row["prediction"]
             partners = true.get((document, row.get("pair", "")), [])
             if name == "vitaminc":
                 if partners and (row["pair"], false) in revised:
                     yield document, partners[0], false
             elif right := row.get("correction") or row.get("original") or next(iter(partners), None):
-                before, after = split_sentences(right), split_sentences(false)
+                before = split_sentences(right)
+                after = split_sentences(false)
                 changed = [at for at, (a, b) in enumerate(zip(before, after, strict=False)) if a != b]
                 if len(before) == len(after) and len(changed) == 1 and not refers_back(after[at := changed[0]]):
                     # A true edit of the same sentence, where there is one, so that both are edited.
@@ -116,8 +122,10 @@ class Mix:
         for at in self.rng.sample(range(len(spans)), len(spans)):
             text = document[slice(*spans[at])]
             if _PLAIN_SENTENCE.fullmatch(text) and hint.search(text) and not refers_back(text):
-                first, last = max(0, at - self.rng.randint(0, 2)), min(len(spans) - 1, at + self.rng.randint(0, 2))
-                excerpt, sentence = document[spans[first][0] : spans[last][1]], self.nlp(text)[:]
+                first = max(0, at - self.rng.randint(0, 2))
+                last = min(len(spans) - 1, at + self.rng.randint(0, 2))
+                excerpt = document[spans[first][0] : spans[last][1]]
+                sentence = self.nlp(text)[:]
                 if errors := list(kind(sentence, excerpt)):
                     yield excerpt, *edits.pair(sentence, self.rng.choice(errors), self.rng)
 
@@ -165,7 +173,8 @@ class Mix:
                     numbered = self.rng.sample(["#Person1#", "#Person2#"], 2)
                     a, b = self.rng.choice([self.rng.sample(names, 2)] * 3 + [numbered, [speaker, others[0]]])
                     excerpt = "\n".join(f"{a if name == speaker else b}: {text}" for name, text in near)
-                    true, false = reported(sentence, a, b), reported(sentence, b, a)
+                    true = reported(sentence, a, b)
+                    false = reported(sentence, b, a)
                     if true and false and len(excerpt) < 900:
                         found.append((excerpt, true, false))
         yield from self.rng.sample(found, len(found))

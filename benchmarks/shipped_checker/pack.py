@@ -18,7 +18,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("run", type=Path)
     run = parser.parse_args().run
-    options, weights = yaml.safe_load((run / CONFIG_FILE).read_text("utf-8")), load_file(run / UNMERGED_FILE)
+    options = yaml.safe_load((run / CONFIG_FILE).read_text("utf-8"))
+    weights = load_file(run / UNMERGED_FILE)
     if options["model_name_or_path"] != BASE_MODEL:
         parser.error(f"{run} did not start from {BASE_MODEL}.")
     modules = sorted({name.removeprefix("base_model.model.").partition(".lora_")[0] for name in weights})

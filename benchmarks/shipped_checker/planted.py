@@ -22,7 +22,8 @@ def main() -> None:
     quiet_libraries()
     rows = [json.loads(line) for line in args.rows.read_text("utf-8").splitlines()]
     checked = Checker(args.checker)([row["document"] for row in rows], [row["prediction"] for row in rows])
-    failed, caught = list[bool](), list[bool]()
+    failed = list[bool]()
+    caught = list[bool]()
     for row, summary in zip(rows, checked, strict=True):
         for claim in summary.claims or ():
             if not row["spans"]:

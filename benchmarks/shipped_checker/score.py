@@ -45,7 +45,8 @@ def main() -> None:
     args = parser.parse_args()
     quiet_libraries()
     rows = labeled_summaries(read_table(args.rows, Columns()), Columns(), False, True)
-    documents, texts = [row.example.document for row in rows], [row.example.prediction or "" for row in rows]
+    documents = [row.example.document for row in rows]
+    texts = [row.example.prediction or "" for row in rows]
     checked = Checker(args.checker)(documents, texts)
     if args.output:
         args.output.write_text("".join(json.dumps(summary.to_dict()) + "\n" for summary in checked), "utf-8")

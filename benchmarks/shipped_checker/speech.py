@@ -14,14 +14,16 @@ def reported(sentence: Span, speaker: str, listener: str) -> str | None:
     subjects = [token for token in sentence.root.children if token.dep_ in ("nsubj", "nsubjpass")]
     if not subjects or subjects[0].left_edge.lower_ not in ("i", "my") or not sentence.text.endswith((".", "!")):
         return None
-    edits, named = list[Edit](), set[int]()
+    edits = list[Edit]()
+    named = set[int]()
     first = subjects[0].left_edge
     if sentence.root.i < first.i or any(token.lower_ in ("we", "our", "us", "myself") for token in sentence):
         return None
     for token in sentence.doc[first.i : sentence.end]:
         start = token.idx - first.idx
         if (role := _ROLES.get(token.lower_)) is not None:
-            name, owns = (speaker, listener)[role], token.lower_ in ("my", "your")
+            name = (speaker, listener)[role]
+            owns = token.lower_ in ("my", "your")
             again = role in named and len(named) == 1 and owns
             edits.append((start, start + len(token), "their" if again else name + "'s" * owns))
             named.add(role)

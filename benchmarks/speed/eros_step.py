@@ -24,13 +24,16 @@ class Stopwatch(TrainerCallback):
         self.began = time.perf_counter()
 
     def on_step_end(self, *arguments: Any, **more: Any) -> None:
-        self.seconds, self.peak = time.perf_counter() - self.began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        self.seconds = time.perf_counter() - self.began
+        self.peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def main(job: dict[str, Any], folder: str) -> None:
     torch.set_num_threads(job["threads"])
     choose_matmul_backend()
-    model, watch, rows = load_model(job["model"]), Stopwatch(), job["rows"]
+    model = load_model(job["model"])
+    watch = Stopwatch()
+    rows = job["rows"]
     model.backbone.pretrained.final_logits_bias[0, model.vocabulary.end_id] = -1e4
     args = PPOConfig(
         output_dir=f"{folder}/run",

@@ -20,8 +20,10 @@ def main() -> None:
     trainer = trl.PPOTrainer(config, model, tokenizer=AutoTokenizer.from_pretrained("facebook/bart-base"))
 
     torch.manual_seed(0)
-    mask, scores = (torch.arange(6) < torch.tensor([[6], [1], [4], [3]])).long(), torch.randn(4)
-    old, values = -3 * torch.rand(4, 6), torch.randn(4, 6)
+    mask = (torch.arange(6) < torch.tensor([[6], [1], [4], [3]])).long()
+    scores = torch.randn(4)
+    old = -3 * torch.rand(4, 6)
+    values = torch.randn(4, 6)
     reference, new, new_values = (start + 0.3 * torch.randn(4, 6) for start in (old, old, values))
     rewards, _, kl = trainer.compute_rewards(scores, old, reference, mask)
     kept_values, advantages, returns = trainer.compute_advantages(values, rewards, mask)

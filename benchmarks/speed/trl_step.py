@@ -15,7 +15,8 @@ from trl import AutoModelForSeq2SeqLMWithValueHead, PPOConfig, PPOTrainer, creat
 
 def main(job: dict[str, Any]) -> None:
     torch.set_num_threads(job["threads"])
-    rows, tokenizer = job["rows"], AutoTokenizer.from_pretrained(job["model"])
+    rows = job["rows"]
+    tokenizer = AutoTokenizer.from_pretrained(job["model"])
     model = AutoModelForSeq2SeqLMWithValueHead.from_pretrained(job["model"])
     model.pretrained_model.final_logits_bias[0, tokenizer.eos_token_id] = -1e4
     reference = create_reference_model(model)
@@ -28,7 +29,8 @@ def main(job: dict[str, Any]) -> None:
         learning_rate=job["learning_rate"],
         max_grad_norm=1.0,
     )
-    trainer, scorer = PPOTrainer(config, model, reference, tokenizer), RougeScorer(["rougeL"], use_stemmer=True)
+    trainer = PPOTrainer(config, model, reference, tokenizer)
+    scorer = RougeScorer(["rougeL"], use_stemmer=True)
     encoded = tokenizer([row["document"] for row in rows], truncation=True, max_length=job["source_tokens"])
     queries = list(map(torch.tensor, encoded["input_ids"]))
     plain_sampling = {"do_sample": True, "top_k": 0, "num_beams": 1, "no_repeat_ngram_size": 0, "early_stopping": False}

@@ -68,7 +68,8 @@ def _gaps(baseline: dict[str, Any], ours: dict[str, Any], columns: Sequence[str]
     differences = compare({"baseline": baseline["rows"], "ours": ours["rows"]}).systems[1].differences
     cells = []
     for score in (_COLUMNS[name][1] for name in columns):
-        gap, digits = differences.get(score), _DIGITS.get(score, 1)
+        gap = differences.get(score)
+        digits = _DIGITS.get(score, 1)
         if gap and gap.low is not None:
             size = f"{gap.mean:+.{digits}f}"
             cells.append(f"{f'**{size}**' if gap.clear else size} ({gap.low:.{digits}f}, {gap.high:.{digits}f})")

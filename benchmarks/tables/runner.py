@@ -88,7 +88,8 @@ def _train(plan: Plan, row: Row, start: str | None) -> float:
     options |= {"model_name_or_path": start} if start else {}
     options |= {"extractor": _extractor(plan)} if row.stage == "sft" and "extractor" not in row.options else {}
     config, kind = _STAGES[row.stage or ""]
-    trainer, states = kind(args=config(**options)), StatesOnDisk(plan.out / "states")
+    trainer = kind(args=config(**options))
+    states = StatesOnDisk(plan.out / "states")
     if options.get("freeze_encoder"):
         trainer.model.backbone.state_cache = states
     began = time.process_time()

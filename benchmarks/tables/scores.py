@@ -18,10 +18,13 @@ def score(
     """Only `by_sets` needs the documents tagged, which is slow."""
     examples = [replace(example, prediction=text) for example, text in zip(examples, texts, strict=True)]
     extractor = load_extractor(spec)
-    summaries, judged = given_summaries(examples, extractor), given_summaries(examples, load_extractor(independent))
-    rows, tagged = score_examples(examples, summaries, extractor), with_entities(examples, extractor, by_sets)
+    summaries = given_summaries(examples, extractor)
+    judged = given_summaries(examples, load_extractor(independent))
+    rows = score_examples(examples, summaries, extractor)
+    tagged = with_entities(examples, extractor, by_sets)
     for row, ours, other, (example, in_document, in_reference) in zip(rows, summaries, judged, tagged, strict=True):
-        source, summary = (example.document, in_document), (str(ours), ours.entities)
+        source = (example.document, in_document)
+        summary = (str(ours), ours.entities)
         supported = [entity for entity in in_reference if supports(example.document, entity)]
         row["src_p_sets"] = percent_found(summary, source, "sets") if by_sets else None
         row["src_p_independent"] = percent_found((str(other), other.entities), source)

@@ -15,11 +15,13 @@ from eros.model.backbones.encoder import StateCache
 class StatesOnDisk(StateCache):
     def __init__(self, folder: Path, gigabytes: float = 4.0) -> None:
         super().__init__(gigabytes)
-        self.folder, self.cpu_seconds = folder, 0.0
+        self.folder = folder
+        self.cpu_seconds = 0.0
         folder.mkdir(exist_ok=True)
 
     def encode_anew(self, encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
-        began, found = time.process_time(), []
+        began = time.process_time()
+        found = []
         weights = [part.flatten()[:16].float().tolist() for part in encoder.parameters()]
         precision = next(encoder.parameters()).dtype, torch.is_autocast_enabled(rows[0].device.type)
         for row in rows:

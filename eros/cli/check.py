@@ -37,7 +37,8 @@ def check(args: Namespace) -> None:
     join_processes(args)
     with distributed.synchronized_errors():
         checker = load_checker(args, args.extractor)
-    summaries, verdicts = [], Counter(row["verdict"] for row in job.earlier)
+    summaries = []
+    verdicts = Counter(row["verdict"] for row in job.earlier)
     for example, summary in job.results(lambda rows: zip(rows, checker.check_examples(rows), strict=True)):
         summaries.append(summary)
         verdicts[summary.verdict] += 1

@@ -36,7 +36,8 @@ _OTHER_FIELDS = (
 
 def evaluate(args: Namespace) -> None:
     _check_flags(args)
-    metrics, examples = _metrics(args), _examples(args)
+    metrics = _metrics(args)
+    examples = _examples(args)
     if needing := [metric.name for metric in metrics if metric.needs_references and examples[0].summary is None]:
         raise ErosError(f"--metrics: {needing[0]} needs references, and {args.file} has none. Give --summary_column.")
     if examples[0].summary is None:
@@ -98,7 +99,8 @@ def _examples(args: Namespace) -> list[Example]:
         return batch.examples
     if not is_table(args.file):
         raise ErosError(f"{args.file} is no table, so it has no predictions. Write its summary with --model.")
-    table, skip = open_table(args.file, args), args.skip_blank_rows
+    table = open_table(args.file, args)
+    skip = args.skip_blank_rows
     return examples_of(table, columns_of(args), need=["prediction"], want=["summary"], skip_blank_rows=skip)
 
 

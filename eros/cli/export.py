@@ -25,7 +25,8 @@ from eros_extraction.errors import ErosError
 
 def export(args: Namespace) -> None:
     """It is built beside OUT and then moved, so that one which is stopped leaves OUT free."""
-    model, out = load_for_copy(args), args.out.resolve()
+    model = load_for_copy(args)
+    out = args.out.resolve()
     merge_adapter(model)
     notes = [f"Only eros {what}." for what in cards.only_with_eros(model)]
     has_head = model.head is not None

@@ -22,7 +22,8 @@ def extract(args: Namespace) -> None:
         _score(args)
         return
     batch = Batch(args.files, args)
-    examples, extractor = batch.examples, _extractor(args)
+    examples = batch.examples
+    extractor = _extractor(args)
     warn_if_tagger_unfit(examples, extractor)
     for example, entities in zip(examples, _tagged(extractor, [e.document for e in examples]), strict=True):
         if args.json:
@@ -58,11 +59,13 @@ def _extractor(args: Namespace) -> Extractor:
 
 
 def _tagged(extractor: Extractor, texts: Sequence[str]) -> Iterator[list[Entity]]:
-    waiting, characters = list[str](), 0
+    waiting = list[str]()
+    characters = 0
     # About 100,000 characters at a time: enough short rows to batch well, and few long ones to wait for.
     for at, text in enumerate(each(texts, "Extracting entities"), start=1):
         waiting.append(text)
         characters += len(text)
         if at == len(texts) or characters + len(texts[at]) > 100_000 or len(waiting) == 256:
             yield from extractor(waiting)
-            waiting, characters = [], 0
+            waiting = []
+            characters = 0

@@ -49,7 +49,9 @@ class Batch:
     ) -> None:
         """`written` is the page that the command writes. One from an earlier time is not read as a document."""
         self.written = written
-        self.args, self.want, self.failures = args, want, 0
+        self.args = args
+        self.want = want
+        self.failures = 0
         if not names and sys.stdin.isatty():
             raise ErosError("there is nothing to read. Name files or folders, or pipe a document in.")
         self.examples: list[Example] = []
@@ -87,7 +89,8 @@ class Batch:
         return same and b'name="generator" content="eros"' in read_bytes(path)[:1000]
 
     def _read(self, name: str) -> list[Example]:
-        args, source = self.args, "stdin" if name == _STDIN else name
+        args = self.args
+        source = "stdin" if name == _STDIN else name
         kind = getattr(args, "format", None) or kind_by_name(Path(name))
         if name.startswith(_DATASET) or (name != _STDIN and f".{kind}" == format_of(Path(name)) in TABLE_FORMATS):
             table = open_table(name, args)

@@ -68,7 +68,8 @@ class Job:
         if not _OPENING.startswith(torn[: len(_OPENING)]) or (torn.endswith(b"}") and not lines):
             self._row(torn, len(lines) + 1)
         self._whole_bytes = len(data) - len(torn) if torn else None
-        done, self.left = Counter(json_line(row["id"]) for row in self.earlier), []
+        done = Counter(json_line(row["id"]) for row in self.earlier)
+        self.left = []
         for example in examples:
             done[key := json_line(example.id)] -= 1
             self.left += [example] * (done[key] < 0)
@@ -102,12 +103,14 @@ class Job:
         """Each process does `work` on its share, and the first yields all, in order. `work` may leave rows out."""
         from eros import distributed
 
-        ranks, places = distributed.world_size(), {id(example): at for at, example in enumerate(self.left)}
+        ranks = distributed.world_size()
+        places = {id(example): at for at, example in enumerate(self.left)}
         stream = work(mine) if (mine := self.left[distributed.rank() :: ranks]) else iter(())
         if ranks == 1:
             yield from stream
             return
-        waiting, reached = list[tuple[int, Summary]](), 0.0
+        waiting = list[tuple[int, Summary]]()
+        reached = 0.0
         while reached < math.inf:
             with distributed.synchronized_errors():
                 own = [(places[id(example)], summary) for example, summary in islice(stream, _ROWS_PER_TURN)]

@@ -60,7 +60,8 @@ def _emit(
     """`text` is the summary as a terminal shows it."""
     from eros.cli.topics import emit_topics
 
-    found, several = topics(example, summary) if topics else [], len(batch.examples) + batch.failures > 1
+    found = topics(example, summary) if topics else []
+    several = len(batch.examples) + batch.failures > 1
     if args.json:
         fields = {"prediction": None, "entities": []} if summary is None else summary.to_dict()
         job.write(example, fields | ({"topics": [part.to_dict() for part in found]} if topics else {}))
@@ -99,7 +100,9 @@ def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
     marks = not args.json and (sys.stdout.isatty() if args.marks is None else args.marks)
     if marks:
         log.info(f"Entities: {KEY}")
-    kept, unread, faults = [], batch.failures, _Faults()
+    kept = []
+    unread = batch.failures
+    faults = _Faults()
     for row in job.earlier:
         faults.add(row["id"], row)
     for example, summary in job.results(work):
@@ -122,7 +125,10 @@ class _Faults:
     """Of the rows that a job wrote, before it was resumed too."""
 
     def __init__(self) -> None:
-        self.unsupported, self.unverified, self.unmet, self.unfaithful = list[str](), list[str](), 0, 0
+        self.unsupported = list[str]()
+        self.unverified = list[str]()
+        self.unmet = 0
+        self.unfaithful = 0
 
     def add(self, name: object, row: dict[str, Any]) -> None:
         self.unsupported += [f"{entity['text']!r} in {name}" for entity in row["entities"] if not entity["supported"]]

@@ -37,10 +37,10 @@ def gather_systems(args: Namespace) -> list[System]:
     texts = {
         name: paired(data, rows, [e.prediction for e in rows], (source, name)) for name, (_, rows) in files.items()
     }
-    scorer, summaries = (
-        load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device) if args.extractor else None,
-        {},
+    scorer = (
+        load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device) if args.extractor else None
     )
+    summaries = {}
     for name in models:
         scorer, summaries[name] = _written(name, args, data, scorer)
     scorer = scorer or load_extractor()
@@ -55,7 +55,8 @@ def gather_systems(args: Namespace) -> list[System]:
 
 
 def _predictions(name: str, args: Namespace) -> tuple[Table, list[Example]]:
-    table, columns = read_table(Path(name), columns_of(args), args.encoding), columns_of(args)
+    table = read_table(Path(name), columns_of(args), args.encoding)
+    columns = columns_of(args)
     # The named columns are those of the documents, which a file of predictions may lack.
     found = {role: columns.match(role, table.header) for role in ("document", "summary", "id")}
     columns = replace(columns, **{role: found[role] for role in found if args.data or not found["document"]})
@@ -97,7 +98,8 @@ def _as_stored(args: Namespace, files: Predictions, models: list[str]) -> list[S
     if models:
         log.warning("these are each run's own validation scores, with no intervals. --data names rows to compare on.")
         return [system_of(name, [], [], []) for name in models]
-    systems, (first, (_, examples)) = [], next(iter(files.items()))
+    systems = []
+    first, (_, examples) = next(iter(files.items()))
     for name, (table, rows) in files.items():
         summaries, scores = stored_rows(table, rows)
         order = paired(examples, rows, range(len(rows)), (first, name))

@@ -33,7 +33,8 @@ class Topics:
 
     def __init__(self, args: Namespace, topics: Sequence[Topic], other: Sequence[str]) -> None:
         quiet_libraries()
-        self.args, self.search = args, TopicSearch(topics, other, search.load_encoder(args.device))
+        self.args = args
+        self.search = TopicSearch(topics, other, search.load_encoder(args.device))
         self.extractor: Extractor | None = None
         if args.extractor and not args.model:
             self.extractor = load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device)

@@ -177,7 +177,9 @@ def _align_chat(vocabulary: ChatVocabulary, document: str, entities: Sequence[En
 
 def _first_tokens(vocabulary: Vocabulary, text: str, least: int) -> tuple[list[int], list[Span], int]:
     """At least that many ids and their places, and the number of all. Tokenizing takes 200 bytes a character."""
-    ids, spans, total = list[int](), list[Span](), 0
+    ids = list[int]()
+    spans = list[Span]()
+    total = 0
     for piece in _PIECE.finditer(text):
         new, places = vocabulary.tokenize(piece[0])
         total += len(new)
@@ -203,7 +205,9 @@ def align_target(
     """
     ids, spans = vocabulary.tokenize(reference)
     copies = _copy_labels(vocabulary, reference, ids, _Offsets(spans), source.names if label_copies else [])
-    actions, action_spans, at = [], [], 0
+    actions = []
+    action_spans = []
+    at = 0
     while at < len(ids):
         action, following = copies.get(at, (ids[at], at + 1))
         actions.append(action)

@@ -16,12 +16,18 @@ from eros.data.alignment import Source, Target
 PAD = -1
 
 
+def moved(tensor: Any, device: torch.device | str) -> Any:
+    """The host does not wait for a copy to CUDA. On a Mac's GPU, such a copy could read memory that is freed."""
+    return tensor.to(device, non_blocking=torch.device(device).type == "cuda")
+
+
 class Tensors:
     """A dataclass of tensors that moves between devices as one."""
 
-    def to(self, device: torch.device | str, **kwargs: Any) -> Self:
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
+        """`moved` decides on `non_blocking`, which Accelerate passes."""
         record: Any = self
-        return replace(record, **{f.name: getattr(self, f.name).to(device, **kwargs) for f in fields(record)})
+        return replace(record, **{f.name: moved(getattr(self, f.name), device) for f in fields(record)})
 
 
 @dataclass(frozen=True)
@@ -40,8 +46,8 @@ class SourceBatch(Tensors):
     E is at least 1, so that a batch has the same form with no entities.
     """
 
-    def to(self, device: torch.device | str, **kwargs: Any) -> Self:
-        return replace(super().to(device, **kwargs), windows=self.windows, spellings=self.spellings)
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
+        return replace(super().to(device), windows=self.windows, spellings=self.spellings)
 
     @classmethod
     def of(cls, sources: Sequence[Source]) -> Self:

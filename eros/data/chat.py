@@ -45,7 +45,8 @@ class ChatVocabulary(Vocabulary):
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, size: int, ends: Sequence[int]) -> None:
         super().__init__(tokenizer, size, ends[0])
-        self._ends, self._thinks_first = set(ends), render(tokenizer, "a").rstrip().endswith("<think>")
+        self._ends = set(ends)
+        self._thinks_first = render(tokenizer, "a").rstrip().endswith("<think>")
 
     def message(self, prompt: str, document: str) -> str:
         """The user's turn. The document goes in place of `{document}`, or else after the prompt."""
@@ -66,7 +67,8 @@ class ChatVocabulary(Vocabulary):
 
     def summary_in(self, actions: list[int]) -> list[int]:
         end = next((at for at, action in enumerate(actions) if action in self._ends), None)
-        reply, closing = actions[:end], [self.end_id] * (end is not None)
+        reply = actions[:end]
+        closing = [self.end_id] * (end is not None)
         text = self._spelling(reply)
         start = thought.end() if (thought := _THOUGHT.match(text)) else 0
         if not thought and not closing and (self._thinks_first or text.lstrip().startswith("<think>")):

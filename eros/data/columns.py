@@ -63,7 +63,8 @@ class Columns:
 
     def find(self, role: str, header: Sequence[str], source: str, required: bool) -> str | None:
         """As `match`, but a column that is required, or was named, must be there."""
-        found, chosen = self.match(role, header), getattr(self, role)
+        found = self.match(role, header)
+        chosen = getattr(self, role)
         if found is None and (required or chosen):
             wanted = f"column {chosen!r}" if chosen else f"{role} column"
             other_way = ", or write the summaries with --model" if role == "prediction" else ""

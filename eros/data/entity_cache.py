@@ -60,9 +60,11 @@ def with_entities(
 
 
 def _through(file: Path | str, extractor: Extractor, texts: Sequence[str]) -> list[list[Entity]]:
-    kept, extractor = extractor.kept, extractor.with_pronouns()
+    kept = extractor.kept
+    extractor = extractor.with_pronouns()
     keys = [hashlib.sha256(f"{extractor.fingerprint}\0{text}".encode()).digest() for text in texts]
-    by_key, found = dict(zip(keys, texts, strict=True)), dict[bytes, list[Entity]]()
+    by_key = dict(zip(keys, texts, strict=True))
+    found = dict[bytes, list[Entity]]()
     with closing(sqlite3.connect(file, timeout=60)) as store:
         store.execute("CREATE TABLE IF NOT EXISTS spans (key BLOB UNIQUE, spans TEXT)")
         for key, text in by_key.items():

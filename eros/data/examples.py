@@ -51,7 +51,10 @@ class Examples:
         skip_blank_rows: bool = False,
         documents: bool = True,
     ) -> None:
-        self._table, self._columns, self._optional, self._skip = table, columns, optional, skip_blank_rows
+        self._table = table
+        self._columns = columns
+        self._optional = optional
+        self._skip = skip_blank_rows
         self._takes_several = "summary" in want
         self._names = {
             role: name
@@ -67,7 +70,8 @@ class Examples:
             else:
                 content.update(f"{texts.get('document') or ''}\0{texts.get('summary')}\0".encode())
         skipped = list(self._skipped.values())
-        self._count, self.fingerprint = table.count - len(skipped), content.hexdigest()[:16]
+        self._count = table.count - len(skipped)
+        self.fingerprint = content.hexdigest()[:16]
         self._warn_of_a_longer_column()
         if not self._count:
             raise ErosError(
@@ -106,7 +110,8 @@ class Examples:
         row_id, origin = self._origin(place, row)
         if (texts := self._texts(row, origin)) is None:
             raise ErosError(f"{origin}: the table changed while it was read. Run the command again.")
-        document, cells = texts.pop("document", None) or "", {name: row.get(name) for name in self._table.header}
+        document = texts.pop("document", None) or ""
+        cells = {name: row.get(name) for name in self._table.header}
         return Example(number if row_id is None else row_id, document, origin, row=cells, **texts)
 
     def _origin(self, place: str, row: Row) -> tuple[str | int | None, str]:
@@ -115,7 +120,8 @@ class Examples:
 
     def _texts(self, row: Row, origin: str) -> dict[str, Any] | None:
         """The fields of its example, or None if it is to be skipped."""
-        texts, blank = dict[str, Any](), []
+        texts = dict[str, Any]()
+        blank = []
         for role, name in self._names.items():
             listed = cell_texts(row.get(name), origin, name)
             text = texts[role] = self._one(role, listed, origin)

@@ -36,14 +36,17 @@ def rescored(
     lengths = np.bincount(sentence, minlength=len(texts)).clip(min=1)
     drawn_on = scores.clip(0.02, 1)[sentence] ** 2
     rates = (1 - USUAL_SHARE) * np.bincount(word, drawn_on) / drawn_on.sum() + USUAL_SHARE * word_rates[known]
-    matches, taken = _above(words * rates), np.zeros(len(known), int)
-    final, left = np.zeros(len(texts)), np.ones(len(texts), bool)
+    matches = _above(words * rates)
+    taken = np.zeros(len(known), int)
+    final = np.zeros(len(texts))
+    left = np.ones(len(texts), bool)
     while left.any() and words > 0:
         gains = np.bincount(sentence, matches[word, (taken[word] + earlier).clip(max=_MOST_COUNTED)], len(texts))
         final[left] = (scores + gains / lengths)[left]
         best = np.where(left, final, -np.inf).argmax()
         taken += np.bincount(word[sentence == best], minlength=len(known))
-        left[best], words = False, words - lengths[best]
+        left[best] = False
+        words = words - lengths[best]
     return final
 
 

@@ -38,7 +38,8 @@ def _values(lines: Iterator[str], source: str) -> Iterator[tuple[str, Any]]:
 
 
 def _rest(line: str, lines: Iterator[str], source: str) -> str:
-    parts, size = [line], 0
+    parts = [line]
+    size = 0
     for part in lines:
         parts.append(part)
         if (size := size + len(part)) > MAX_BYTES_HELD:
@@ -47,9 +48,13 @@ def _rest(line: str, lines: Iterator[str], source: str) -> str:
 
 
 def _values_across_lines(text: str, first: int, source: str) -> Iterator[tuple[str, Any]]:
-    decoder, line, counted, at = json.JSONDecoder(), first, 0, 0
+    decoder = json.JSONDecoder()
+    line = first
+    counted = 0
+    at = 0
     while (at := _skip_space(text, at)) < len(text):
-        line, counted = line + text.count("\n", counted, at), at
+        line = line + text.count("\n", counted, at)
+        counted = at
         try:
             value, at = decoder.raw_decode(text, at)
         except json.JSONDecodeError as error:

@@ -52,7 +52,8 @@ def labeled_summaries(table: Table, columns: Columns, skip_blank_rows: bool, req
 
 def _checked(table: Table, columns: Columns, skip_blank_rows: bool) -> list[LabeledSummary]:
     """From the rows of `eros check --json`. An unverified claim has no label."""
-    rows, unverified = [], []
+    rows = []
+    unverified = []
     for example in examples_of(table, columns, need=["prediction"], skip_blank_rows=skip_blank_rows):
         try:
             verdicts = {(claim["start"], claim["end"]): claim["verdict"] for claim in example.row["claims"]}

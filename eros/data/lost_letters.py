@@ -18,7 +18,8 @@ def warn_of_lost_letters(examples: Iterable[Example], vocabulary: Vocabulary) ->
     def is_lost(letter: str) -> bool:
         return vocabulary.tokenizer.unk_token_id in vocabulary.tokenize(letter)[0]
 
-    origins, letters = [], dict[str, None]()
+    origins = []
+    letters = dict[str, None]()
     for example in examples:
         if lost := list(filter(is_lost, _BEYOND_ASCII.findall(example.document))):
             origins.append(example.origin)

@@ -18,9 +18,11 @@ def choose_passages(document: str, room: int, size: Callable[[str], int], includ
     """In the document's order, and within `room` by `size`: the places `including`, the opening, and then in turn
     the passage that adds most of the document's recurring words for its size. A word counts less each time."""
     spans, words = _passages(document)
-    sizes, spread = [size(" " + document[start:end]) for start, end in spans], Counter(w for own in words for w in own)
+    sizes = [size(" " + document[start:end]) for start, end in spans]
+    spread = Counter(w for own in words for w in own)
     worth = {word: math.log(count) * math.log((len(spans) + 1) / count) for word, count in spread.items()}
-    chosen, left = set[int](), room
+    chosen = set[int]()
+    left = room
 
     def take(at: int) -> None:
         nonlocal left
@@ -51,12 +53,16 @@ def choose_passages(document: str, room: int, size: Callable[[str], int], includ
 
 def _passages(document: str) -> tuple[list[Span], list[set[str]]]:
     """A lead-in, such as "We collect:", stays with what follows."""
-    found, spans, words, count = sentences(document), list[Span](), list[set[str]](), _WORDS
+    found = sentences(document)
+    spans = list[Span]()
+    words = list[set[str]]()
+    count = _WORDS
     for (start, end), own in zip(found.spans, found.words, strict=True):
         if count >= _WORDS and not (spans and document[spans[-1][1] - 1] == ":" and count < 2 * _WORDS):
             spans.append((start, end))
             words.append(set())
             count = 0
-        spans[-1], count = (spans[-1][0], end), count + len(own)
+        spans[-1] = (spans[-1][0], end)
+        count = count + len(own)
         words[-1].update(own)
     return spans, words

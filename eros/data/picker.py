@@ -113,7 +113,9 @@ def overlaps(found: Sentences, reference: str) -> NDArray[np.float64]:
 
 def features(document: str, found: Sentences) -> Features:
     """The first few columns say where a sentence stands. The rest are its words and word pairs, hashed."""
-    rows, columns, values = list[int](), list[int](), list[float]()
+    rows = list[int]()
+    columns = list[int]()
+    values = list[float]()
     for row, ((_, end), words, place) in enumerate(zip(found.spans, found.words, _places(found), strict=True)):
         names = [*words, *map(" ".join, pairwise(words)), *(f"^{' '.join(words[:count])}" for count in (1, 2))]
         codes = (zlib.crc32(name.encode(errors="replace")) for name in [*names, f"${document[end - 1 : end]}"])
@@ -127,10 +129,12 @@ def features(document: str, found: Sentences) -> Features:
 def _places(found: Sentences) -> Iterator[list[float]]:
     """For each sentence: how far in it is, its length and the document's, and how often its words come again."""
     counts = Counter(gram for words in found.words for gram in [*words, *pairwise(words)])
-    total, before = max(1, int(found.lengths.sum())), 0
+    total = max(1, int(found.lengths.sum()))
+    before = 0
     size = math.log(total / USUAL_WORDS)
     for words in found.words:
-        depth, length = math.log((before + 30) / 500), math.log((len(words) + 1) / 20)
+        depth = math.log((before + 30) / 500)
+        length = math.log((len(words) + 1) / 20)
         again = [
             sum(math.log(counts[gram]) for gram in grams) / max(1, len(words)) for grams in (words, pairwise(words))
         ]

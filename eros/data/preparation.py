@@ -47,7 +47,8 @@ def prepare(
     What is cut is reported, or else added to `cuts`. With `by_reference`, the reference takes a picker's place: trained
     on sentences that lack what it should write, a model would learn to invent.
     """
-    counted, rows = truncation or Truncation.of_documents(reading), []
+    counted = truncation or Truncation.of_documents(reading)
+    rows = []
     for example, in_document, in_reference in each(with_entities(examples, extractor, tag_sources), "Tokenizing"):
         picked = None
         if by_reference and reading.picker:
@@ -77,7 +78,8 @@ def label(rows: Sequence[Prepared], vocabulary: Vocabulary, labeling: Labeling, 
     targets = []
     for row in each(rows, "Labeling"):
         read = row.source.text(row.example.document)
-        reference, entities = row.example.summary or "", row.reference_entities
+        reference = row.example.summary or ""
+        entities = row.reference_entities
         if "\n" in reference and "\n" not in vocabulary.text_of(vocabulary.tokenize("a\na")[0]):
             reference, entities = _with_stops(reference, entities)
         mended = Repaired(reference, entities)
@@ -118,8 +120,10 @@ class Truncation:
     def count(self, origin: str, tokens_cut: int, mentions_cut: int) -> None:
         self.rows += 1
         if tokens_cut:
-            self.cut, self.first = self.cut + 1, self.first or origin
-            self.tokens, self.mentions = self.tokens + tokens_cut, self.mentions + mentions_cut
+            self.cut = self.cut + 1
+            self.first = self.first or origin
+            self.tokens = self.tokens + tokens_cut
+            self.mentions = self.mentions + mentions_cut
 
     def report(self) -> None:
         if self.cut:

@@ -24,7 +24,8 @@ from eros.data.windows import Reading
 from eros.terminal import no_bars
 from eros_extraction.entity import Entity, Extractor
 
-_INT, _TEXT = Value("int32"), Value("large_string")
+_INT = Value("int32")
+_TEXT = Value("large_string")
 _ENTITY = {"text": _TEXT, "label": _TEXT, "start": _INT, "end": _INT}
 _CANDIDATE = {"entity": _ENTITY, "positions": List(_INT), "spellings": List(List(_INT))}
 _CUT = {"tokens_cut": _INT, "mentions_cut": _INT}
@@ -99,7 +100,8 @@ class PreparedDataset(Sequence[Prepared]):
     def _row(self, at: int, row: dict[str, Any]) -> Prepared:
         texts = {id(_DOCUMENT): row["document"], id(_SUMMARY): row["summary"]}
         cells = {name: texts.get(id(column[at]), column[at]) for name, column in self._cells.items()}
-        source, target = row["source"], row["target"]
+        source = row["source"]
+        target = row["target"]
         source["candidates"] = [Candidate(**c | {"entity": Entity(**c["entity"])}) for c in source["candidates"]]
         return Prepared(
             _example(row, cells),

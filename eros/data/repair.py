@@ -10,7 +10,9 @@ from eros_extraction.entity import Entity
 from eros_extraction.optional_phrases import Edit, optional_phrases
 from eros_extraction.support import shorter_name, supports, whole_value
 
-CUT, DROPPED, MASKED = "cut", "dropped", "masked"
+CUT = "cut"
+DROPPED = "dropped"
+MASKED = "masked"
 _REPORTED = {
     CUT: "names were cut down to the part that the source has",
     DROPPED: "places, dates and numbers were dropped",
@@ -64,7 +66,8 @@ def repair(reference: str, entities: Sequence[Entity], source: str, extractor_sp
 
 def _applied(reference: str, kept: Sequence[Entity], changes: Sequence[_Change]) -> Repaired:
     """A change within a dropped phrase goes with it. Of two that only overlap, the later entity stays as it is."""
-    text, done = "", 0
+    text = ""
+    done = 0
     entities: list[Entity] = []
     masked: list[Entity] = []
     repairs: list[Repair] = []
@@ -82,7 +85,8 @@ def _applied(reference: str, kept: Sequence[Entity], changes: Sequence[_Change])
         done = end
         if kind != DROPPED:
             (entities if kind == CUT else masked).append(Entity(new, label, len(text) - len(new), len(text)))
-        left, right = reference[max(0, start - _CONTEXT) : start], reference[end : end + _CONTEXT]
+        left = reference[max(0, start - _CONTEXT) : start]
+        right = reference[end : end + _CONTEXT]
         shown = f"[{new}]" if kind == MASKED else new
         repairs.append(Repair(kind, left + reference[start:end] + right, left + shown + right))
     return Repaired(copy_up_to(len(reference)), entities, masked, repairs)
@@ -90,7 +94,8 @@ def _applied(reference: str, kept: Sequence[Entity], changes: Sequence[_Change])
 
 def report_repairs(rows: Iterable[tuple[str, Sequence[Repair]]]) -> None:
     """How many there were of each kind, with the first few. `rows` has each reference's origin and its repairs."""
-    counts, examples = Counter[str](), {kind: list[str]() for kind in _REPORTED}
+    counts = Counter[str]()
+    examples = {kind: list[str]() for kind in _REPORTED}
     total = changed = 0
     for origin, repairs in rows:
         total += 1

@@ -46,9 +46,11 @@ def _workbook(rows: Sequence[Sequence[str]]) -> openpyxl.Workbook:
     for down, row in enumerate(rows, start=1):
         for across, text in enumerate(row, start=1):
             cell = sheet.cell(down, across, text or None)
-            cell.alignment, cell.font = Alignment(wrap_text=True, vertical="top"), Font(bold=down == 1)
+            cell.alignment = Alignment(wrap_text=True, vertical="top")
+            cell.font = Font(bold=down == 1)
             if text:
-                cell.data_type, cell.quotePrefix = "s", True
+                cell.data_type = "s"
+                cell.quotePrefix = True
             column = sheet.column_dimensions[cell.column_letter]
             column.width = max(column.width, min(70, len(text) + 3))
     sheet.freeze_panes = "A2"

@@ -39,7 +39,10 @@ class Table:
     """
 
     def __init__(self, source: str, read: Callable[[], Iterable[Placed]]) -> None:
-        self.source, self._read, self.count, names = source, read, 0, dict[str, Any]()
+        self.source = source
+        self._read = read
+        self.count = 0
+        names = dict[str, Any]()
         for _, row in read():
             self.count += 1
             names |= row

@@ -16,7 +16,8 @@ _LETTERS_PER_CAPITAL = 1000
 
 def is_lower_cased(text: str) -> bool:
     """A script without case has neither kind of letter, and so is not."""
-    small, capitals = sum(map(str.islower, text[:5000])), sum(map(str.isupper, text[:5000]))
+    small = sum(map(str.islower, text[:5000]))
+    capitals = sum(map(str.isupper, text[:5000]))
     return small >= _MIN_LETTERS and capitals * _LETTERS_PER_CAPITAL < small
 
 

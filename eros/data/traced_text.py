@@ -55,7 +55,9 @@ class TracedText(str):
         cls, text: str, entities: Iterable[TracedEntity] = (), truncated: bool = False, unmet: Sequence[str] = ()
     ) -> Self:
         summary = super().__new__(cls, text)
-        summary.entities, summary.truncated, summary.unmet = list(entities), truncated, list(unmet)
+        summary.entities = list(entities)
+        summary.truncated = truncated
+        summary.unmet = list(unmet)
         return summary
 
     @property

@@ -38,7 +38,9 @@ class Vocabulary:
     """A tokenizer, seen from a model that has `size` token logits."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, size: int, end_id: int) -> None:
-        self.tokenizer, self.size, self.end_id = tokenizer, size, end_id
+        self.tokenizer = tokenizer
+        self.size = size
+        self.end_id = end_id
         self._special = set(tokenizer.all_special_ids)
         self._line_break = tokenizer.get_vocab().get(_PEGASUS_LINE_BREAK)
         self._known = len(tokenizer)
@@ -56,7 +58,9 @@ class Vocabulary:
         encoding = self.tokenizer(
             text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True, verbose=False
         )
-        ids, offsets, unknown = [], [], self.tokenizer.unk_token_id
+        ids = []
+        offsets = []
+        unknown = self.tokenizer.unk_token_id
         for token, (start, end) in zip(encoding["input_ids"], encoding["offset_mapping"], strict=True):
             # SentencePiece holds "</s>" as an ordinary piece, which `split_special_tokens` does not reach.
             spelled_out = token != unknown or self.tokenizer.unk_token in text[start:end]
@@ -73,7 +77,8 @@ class Vocabulary:
         """The tokens of a name after a space, and where it is attached to what comes before it."""
         attached = self.tokenize(name)[0]
         if self._starts_spaced:
-            bracket, bracketed = self.tokenize("(")[0], self.tokenize("(" + name)[0]
+            bracket = self.tokenize("(")[0]
+            bracketed = self.tokenize("(" + name)[0]
             if bracketed[: len(bracket)] == bracket:
                 attached = bracketed[len(bracket) :]
         return [self.tokenize(" " + name)[0], attached]
@@ -102,13 +107,16 @@ class Vocabulary:
 
     def render(self, actions: Sequence[int], names: Sequence[str]) -> tuple[str, list[Copy]]:
         """The text of `actions`, and where its copies stand. A copy is its name, character for character."""
-        text, copies, run = "", [], []
+        text = ""
+        copies = []
+        run = []
         for action in actions:
             if action < self.size:
                 run.append(action)
                 continue
             name = names[action - self.size]
-            text, run = (text + self.text_of(run)).lstrip(), []
+            text = (text + self.text_of(run)).lstrip()
+            run = []
             text += space_after(text) + name
             copies.append(Copy(action - self.size, len(text) - len(name), len(text)))
         text = (text + self.text_of(run)).strip()

@@ -33,7 +33,8 @@ def window_ends(document: str, starts: Sequence[int], room: int, within_names: C
     A window holds at most `room` tokens. It ends at the last sentence in its second half, or else the last word,
     and not before any of the tokens `within_names`.
     """
-    ends, start = [], 0
+    ends = []
+    start = 0
     sentences = sentence_spans(document) if len(starts) > room else []
     gaps = {at for (_, end), (following, _) in pairwise(sentences) for at in range(end, following + 1)}
     while len(starts) - start > room:

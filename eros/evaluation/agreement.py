@@ -11,7 +11,8 @@ from eros.evaluation.metrics import Scores, mean
 def agreement(rows: Sequence[LabeledSummary], scores: Sequence[float], passed: Sequence[bool]) -> Scores:
     """A figure that needs both true and false summaries is None without them."""
     true, false = ([at for at, row in enumerate(rows) if row.faithful is wanted] for wanted in (True, False))
-    true_passed, false_caught = mean(passed[at] for at in true), mean(not passed[at] for at in false)
+    true_passed = mean(passed[at] for at in true)
+    false_caught = mean(not passed[at] for at in false)
     both = true_passed is not None and false_caught is not None
     ranked = np.sort([scores[at] for at in false])
     below = sum(np.searchsorted(ranked, [scores[at] for at in true], side).sum() for side in ("left", "right")) / 2

@@ -53,9 +53,11 @@ def compare(systems: Mapping[str, Sequence[Scores]], seed: int = 42, resamples: 
     values = np.array([[row.get(name) for row in systems[system]] for system, name in columns], dtype=float).T
     draws = dict(zip(columns, _resampled_means(values, seed, resamples).T, strict=True))
     means = {(system, name): mean(row.get(name) for row in systems[system]) for system, name in columns}
-    first, results = next(iter(systems)), {system: Estimates(system, {}, {}) for system in systems}
+    first = next(iter(systems))
+    results = {system: Estimates(system, {}, {}) for system in systems}
     for system, name in columns:
-        ours, theirs = means[system, name], means.get((first, name))
+        ours = means[system, name]
+        theirs = means.get((first, name))
         results[system].scores[name] = _estimate(ours, draws[system, name], len(values))
         if system != first and ours is not None and theirs is not None:
             gaps = draws[system, name] - draws[first, name]
@@ -66,8 +68,12 @@ def compare(systems: Mapping[str, Sequence[Scores]], seed: int = 42, resamples: 
 def _resampled_means(values: NDArray[np.float64], seed: int, resamples: int) -> NDArray[np.float64]:
     """From [rows, columns] to [resamples, columns]."""
     values = values[np.lexsort(values.T)]  # So that the order of the rows cannot matter.
-    rng, rows, parts = np.random.default_rng(seed), len(values), []
-    present, filled, size = ~np.isnan(values), np.nan_to_num(values), max(1, _DRAWS_AT_ONCE // rows)
+    rng = np.random.default_rng(seed)
+    rows = len(values)
+    parts = []
+    present = ~np.isnan(values)
+    filled = np.nan_to_num(values)
+    size = max(1, _DRAWS_AT_ONCE // rows)
     for done in range(0, resamples, size):
         counts = rng.multinomial(rows, np.full(rows, 1 / rows), size=min(size, resamples - done)).astype(float)
         with warnings.catch_warnings(action="ignore"):  # A resample without the score gives 0 / 0.

@@ -22,7 +22,8 @@ class EntityMetric(evaluate.Metric):
     def __init__(self, extractor: ExtractorLike = DEFAULT_EXTRACTOR, matching: str = "text", **kwargs: Any) -> None:
         if matching not in ("text", "sets"):
             raise ErosError(f"matching is {matching!r}. Set it to text or sets.")
-        self._extractor, self._matching = load_extractor(extractor), matching
+        self._extractor = load_extractor(extractor)
+        self._matching = matching
         super().__init__(**kwargs)
 
     def _info(self) -> evaluate.MetricInfo:

@@ -47,7 +47,8 @@ def score_row(summary: Tagged, source: Tagged, reference: Tagged | None, matchin
         scores |= {kind: 100 * rouge(kind, summary[0], reference[0]) for kind in ROUGE}
     scores["src_p"] = percent_found(summary, source, matching)
     if reference is not None:
-        precision, recall = percent_found(summary, reference, matching), percent_found(reference, summary, matching)
+        precision = percent_found(summary, reference, matching)
+        recall = percent_found(reference, summary, matching)
         scores |= {"sum_p": precision, "sum_r": recall, "sum_f": sum_f(precision, recall)}
     scores |= {"entities_per_summary": len(distinct(summary[1])), "words_per_summary": count_words(summary[0])}
     return scores | {"density": density(summary[0], source[0])}

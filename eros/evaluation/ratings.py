@@ -18,7 +18,8 @@ from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 CRITERIA = ("informativeness", "conciseness", "fluency", "entity_coverage")
-LOWEST, HIGHEST = 1, 5
+LOWEST = 1
+HIGHEST = 5
 
 
 def key_path(sheet: Path) -> Path:
@@ -27,7 +28,8 @@ def key_path(sheet: Path) -> Path:
 
 def export_sheet(path: Path, systems: Sequence[System], documents: int, seed: int) -> None:
     """A random `documents` of the rows. The summaries of one stand together, in an order of their own."""
-    rng, count = random.Random(seed), len(systems[0].rows)
+    rng = random.Random(seed)
+    count = len(systems[0].rows)
     if not systems[0].rows or not systems[0].rows[0].example.document:
         raise ErosError("--sheet: those who rate need the documents. Give them with --data.")
     chosen = [
@@ -37,9 +39,11 @@ def export_sheet(path: Path, systems: Sequence[System], documents: int, seed: in
     ]
     # In every item's code, so that a sheet cannot be read by another's key.
     stamp = hashlib.sha256(repr([(at, s.name, s.rows[at].summary) for at, s in chosen]).encode()).hexdigest()[:4]
-    rows, items = [], {}
+    rows = []
+    items = {}
     for number, (at, system) in enumerate(chosen, start=1):
-        row, code = system.rows[at], f"item-{stamp}-{number}"
+        row = system.rows[at]
+        code = f"item-{stamp}-{number}"
         items[code] = {"system": system.name, "row": at, "id": row.example.id}
         rows.append([code, str(row.summary), *[""] * len(CRITERIA), row.example.document])
     write_sheet(path, ["item", "summary", *(f"{name} ({LOWEST}-{HIGHEST})" for name in CRITERIA), "document"], rows)
@@ -75,7 +79,9 @@ def _read_key(path: Path) -> tuple[list[str], dict[str, tuple[str, int]]]:
 
 def _read_filled(sheet: Path, items: dict[str, tuple[str, int]], key: Path) -> dict[str, Scores]:
     """The rows that have a rating."""
-    table, ratings, seen = read_sheet(sheet, "item"), {}, set()
+    table = read_sheet(sheet, "item")
+    ratings = {}
+    seen = set()
     columns = {plain(normalize("NFKC", name).partition("(")[0]): name for name in table.header}
     if missing := [name for name in ("item", *CRITERIA) if name not in columns]:
         raise ErosError(f"{sheet}: it has no column {missing[0]!r}. Keep the header as `eros compare` wrote it.")

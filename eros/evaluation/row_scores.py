@@ -70,10 +70,8 @@ def custom_scores(
 ) -> list[Scores]:
     """Each row's value by functions in the reward convention, as they return it."""
     examples = _best_referenced(examples, summaries)
-    rows, scores = (
-        with_entities(examples, extractor, any(m.accepts("source_entities") for m in metrics)),
-        list[Scores](),
-    )
+    rows = with_entities(examples, extractor, any(m.accepts("source_entities") for m in metrics))
+    scores = list[Scores]()
     for part in in_batches(range(len(rows)), _ROWS_A_CALL, "Scoring"):
         inputs = reward_inputs([rows[at] for at in part], [summaries[at] for at in part])
         by_name = score(metrics, inputs, [examples[at].origin for at in part]).by_name

@@ -25,7 +25,8 @@ def keys(rows: Iterable[Sequence[Spanned]]) -> list[Key]:
 
 def span_scores(texts: Sequence[Labeled], found: Sequence[Sequence[Spanned]]) -> dict[str, Any]:
     """Micro-averaged, and the same under `labels` for each label. Every labeled span counts, however long."""
-    gold, guessed = set(keys(text.entities for text in texts)), set(keys(found))
+    gold = set(keys(text.entities for text in texts))
+    guessed = set(keys(found))
     by_label = {
         label: _scores({key for key in gold if key[3] == label}, {key for key in guessed if key[3] == label})
         for label in sorted({key[3] for key in gold | guessed})
@@ -36,14 +37,19 @@ def span_scores(texts: Sequence[Labeled], found: Sequence[Sequence[Spanned]]) ->
 def best_threshold(texts: Sequence[Labeled], confidences: dict[Key, float]) -> float | None:
     """The confidence to cut at for the highest F1, or None if no span is a hit."""
     gold = set(keys(text.entities for text in texts))
-    best, threshold, hits, kept = 0.0, None, 0, 0
+    best = 0.0
+    threshold = None
+    hits = 0
+    kept = 0
     ranked = sorted(confidences, key=confidences.__getitem__, reverse=True)
     levels = [(level, list(spans)) for level, spans in groupby(ranked, confidences.__getitem__)]
     for at, (level, spans) in enumerate(levels):
-        hits, kept = hits + len(gold.intersection(spans)), kept + len(spans)
+        hits = hits + len(gold.intersection(spans))
+        kept = kept + len(spans)
         if (f1 := 2 * hits / (kept + len(gold))) > best:
             # Half-way to the next span, so that rounding in another batch changes nothing.
-            best, threshold = f1, (level + (levels[at + 1][0] if at + 1 < len(levels) else 0)) / 2
+            best = f1
+            threshold = (level + (levels[at + 1][0] if at + 1 < len(levels) else 0)) / 2
     return threshold
 
 

@@ -43,7 +43,8 @@ class System:
 def system_of(name: str, examples: Sequence[Example], summaries: Sequence[Summary], scores: Sequence[Scores]) -> System:
     """With its curves, if `name` is a run's folder."""
     rows = [ScoredRow(*row) for row in zip(examples, summaries, scores, strict=True)]
-    log, results = Path(name, "metrics.jsonl"), Path(name, "eval_results.json")
+    log = Path(name, "metrics.jsonl")
+    results = Path(name, "eval_results.json")
     table = read_table(log, Columns()) if log.is_file() and log.stat().st_size else None
     history = [row for _, row in table.rows if isinstance(row.get("step"), int)] if table else []
     try:
@@ -56,7 +57,8 @@ def system_of(name: str, examples: Sequence[Example], summaries: Sequence[Summar
 
 def paired(wanted: Sequence[Example], found: Sequence[Example], items: Sequence[T], names: tuple[str, str]) -> list[T]:
     """The `items` of `found`, in the order of `wanted`. `names` are those of the two, for errors."""
-    by_key, keys = dict(zip(_keys(found), zip(found, items, strict=True), strict=True)), _keys(wanted)
+    by_key = dict(zip(_keys(found), zip(found, items, strict=True), strict=True))
+    keys = _keys(wanted)
     for (lacking, having), odd in ((names[::-1], set(keys) - set(by_key)), (names, set(by_key) - set(keys))):
         if odd:
             raise ErosError(
@@ -77,7 +79,8 @@ def stored_rows(table: Table, examples: Sequence[Example]) -> tuple[list[Summary
             f"{table.source}: it has neither documents nor scores. Give the documents with --data, "
             "or write the file with `eros evaluate --per-row`."
         )
-    summaries, scores = [], []
+    summaries = []
+    scores = []
     for example in examples:
         try:
             summaries.append(Summary(example.prediction or "", map(_entity, load_cell(example.row["entities"]))))
@@ -101,7 +104,8 @@ def _entity(stored: dict) -> TracedEntity:
 
 def _keys(examples: Iterable[Example]) -> list[tuple[str, int]]:
     """An id as text, since CSV has no numbers; and how often it came before, since two policies can share a name."""
-    seen, keys = Counter[str](), []
+    seen = Counter[str]()
+    keys = []
     for name in (str(example.id) for example in examples):
         keys.append((name, seen[name]))
         seen[name] += 1

@@ -22,10 +22,14 @@ class ActiveBatch:
     """`rows` [R] are the indices of those that `memory` and `cache` still hold, and `unfinished` [R] marks the live."""
 
     def __init__(self, backbone: Backbone, memory: Memory, cache: Cache, count: int, drops: bool = True) -> None:
-        self.backbone, self.memory, self.cache, self.drops = backbone, memory, cache, drops
+        self.backbone = backbone
+        self.memory = memory
+        self.cache = cache
+        self.drops = drops
         self.rows = torch.arange(count, device=backbone.device)
         self.unfinished = torch.ones_like(self.rows, dtype=torch.bool)
-        self.steps, self.steps_per_look = 0, _STEPS_PER_LOOK if runs_ahead(backbone.device) else 1
+        self.steps = 0
+        self.steps_per_look = _STEPS_PER_LOOK if runs_ahead(backbone.device) else 1
 
     def finish(self, ended: Tensor) -> int:
         """Mark those of `rows` that have `ended` [R]. Returns how many are left, at most."""
@@ -36,6 +40,8 @@ class ActiveBatch:
         left = int(self.unfinished.sum())
         if self.drops and 0 < left <= (1 - _DROP_SHARE) * len(self.rows):
             keep = self.unfinished.nonzero()[:, 0]
-            self.rows, self.unfinished, self.memory = self.rows[keep], self.unfinished[keep], self.memory.rows(keep)
+            self.rows = self.rows[keep]
+            self.unfinished = self.unfinished[keep]
+            self.memory = self.memory.rows(keep)
             self.backbone.select_rows(self.cache, self.memory, keep)
         return left

@@ -21,8 +21,10 @@ class SpanCopyForConditionalGeneration(nn.Module):
 
     def __init__(self, summarizer: Summarizer) -> None:
         super().__init__()
-        self.summarizer, self.model = summarizer, summarizer.model
-        self.config, self.generation_config = self.model.backbone.config, self.model.generation_config
+        self.summarizer = summarizer
+        self.model = summarizer.model
+        self.config = self.model.backbone.config
+        self.generation_config = self.model.generation_config
 
     @property
     def device(self) -> torch.device:
@@ -30,7 +32,8 @@ class SpanCopyForConditionalGeneration(nn.Module):
 
     def generate(self, input_ids: Tensor, attention_mask: Tensor | None = None, **options: Any) -> Tensor:
         """As in transformers, each row opens with the decoder's start token, and is padded on the right."""
-        model, words = self.model, self.model.vocabulary
+        model = self.model
+        words = self.model.vocabulary
         for side in ("max", "min"):
             if length := options.pop(f"{side}_length", None):
                 options.setdefault(f"{side}_new_tokens", length - 1)

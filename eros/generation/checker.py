@@ -36,12 +36,14 @@ class Checker:
         batch_size: int = 16,
         use_kernels: bool = False,
     ) -> None:
-        self.threshold, self.batch_size = threshold, batch_size
+        self.threshold = threshold
+        self.batch_size = batch_size
         between(self, 0.0001, 1, "threshold")
         at_least(self, 1, "batch_size")
         self.extractor = load_extractor(extractor, use_kernels=use_kernels, device=device)
         self.scorer = load_claim_scorer(checker, threshold, languages, device, batch_size, use_kernels)
-        self.threshold, known = self.scorer.threshold, set(self.scorer.languages)
+        self.threshold = self.scorer.threshold
+        known = set(self.scorer.languages)
         if self.extractor.languages and (unknown := known - self.extractor.languages):
             raise ErosError(
                 f"languages: {self.extractor.spec} does not know {min(unknown)!r}. Give an extractor that does."

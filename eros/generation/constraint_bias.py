@@ -19,7 +19,8 @@ from eros_rewards.checks.finding import Check
 class SteeringReviser(Reviser):
     """Takes each row and its constraints as `with_requested` returned them."""
 
-    max_rounds, always_applies = 7, True
+    max_rounds = 7
+    always_applies = True
     keeps_repeats = True  # Dropping a sentence could drop a requested entity, or miss the length.
 
     def __init__(
@@ -29,7 +30,9 @@ class SteeringReviser(Reviser):
         constraints: Sequence[Constraints],
         generation: GenerationConfig,
     ) -> None:
-        self.model, self.constraints, self.generation = model, constraints, generation
+        self.model = model
+        self.constraints = constraints
+        self.generation = generation
         self.plans = [self._plan(row, asked) for row, asked in zip(rows, constraints, strict=True)]
 
     def checks(self, at: int) -> Sequence[Check]:
@@ -39,8 +42,11 @@ class SteeringReviser(Reviser):
         return EntityBiasLogitsProcessor(self.model, [self.plans[at] for at in rows], self.generation.max_new_tokens)
 
     def revise(self, at: int, best: Completion, candidates: Sequence[Completion]) -> bool:
-        plan, vocabulary, names = self.plans[at], self.model.vocabulary, best.row.source.names
-        before, needed = (plan.level, len(plan.banned)), {action for group in plan.required for action in group}
+        plan = self.plans[at]
+        vocabulary = self.model.vocabulary
+        names = best.row.source.names
+        before = (plan.level, len(plan.banned))
+        needed = {action for group in plan.required for action in group}
         if best.found(MISSING):
             plan.level = min(plan.level + 1, len(BIASES) - 1)
         for finding in best.found(EXCLUDED):
@@ -54,7 +60,8 @@ class SteeringReviser(Reviser):
 
     def list_requested(self, at: int, completion: Completion) -> None:
         """Add to the summary's entities the requested ones that the tagger missed there."""
-        summary, source = completion.summary, completion.row.source
+        summary = completion.summary
+        source = completion.row.source
         copies = self.model.vocabulary.render(completion.actions, source.names)[1]
         for name in self.constraints[at].entities:
             place = next(exact_places(name, summary), None)

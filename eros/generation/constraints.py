@@ -64,11 +64,16 @@ def with_requested(model: SpanCopyModel, row: Prepared, constraints: Constraints
 
     A picker picks a sentence with each, and as many words as are asked for.
     """
-    document, origin = row.example.document, row.example.origin
-    picker, tagged = model.reading.picker, {e.text: e for e in reversed(row.source_entities)}
+    document = row.example.document
+    origin = row.example.origin
+    picker = model.reading.picker
+    tagged = {e.text: e for e in reversed(row.source_entities)}
     chooses = picker or model.reading.passages
     read = document if chooses else row.source.text(document)
-    names, requested, added, needed = row.source.names, {}, [], []
+    names = row.source.names
+    requested = {}
+    added = []
+    needed = []
     for text in map(str.strip, constraints.entities):
         places = list(exact_places(text, read)) or list(filter(None, [locate(_entity(text), read)]))
         if not places:

@@ -54,7 +54,8 @@ class CTranslate2Search:
             raise ErosError("the ctranslate2 backend is for encoder-decoders. Leave it out, or serve it with vLLM.")
         if model.settings.max_source_length > (window := model.backbone.window):
             raise ErosError(f"CTranslate2 reads one window. Set max_source_length to {window} or less.")
-        self.model, self.tokenizer = model, model.vocabulary.tokenizer
+        self.model = model
+        self.tokenizer = model.vocabulary.tokenizer
         with tempfile.TemporaryDirectory() as scratch:
             if not (folder / EXPORT_FOLDER / SETTINGS_FILE).exists():
                 convert(model, folder := Path(scratch))
@@ -79,7 +80,8 @@ class CTranslate2Search:
             return found
         blocking = NoRepeatNGramOutsideNamesLogitsProcessor(size, self.tokenizer, documents)
         for at, actions in enumerate(found):
-            source, repeats = sources[at // count], list[list[int]]()
+            source = sources[at // count]
+            repeats = list[list[int]]()
             while (place := self._first_repeat(blocking, at // count, actions, size)) is not None:
                 repeats.append(actions[max(0, place + 1 - size) : place + 1])
                 [actions] = self._search([source], generation, 1, actions[:place], repeats)
@@ -106,7 +108,8 @@ class CTranslate2Search:
         prefix: Sequence[int] = (),
         suppressed: Sequence[list[int]] = (),
     ) -> list[list[int]]:
-        tokens, end = self.tokenizer.convert_ids_to_tokens, self.model.vocabulary.end_id
+        tokens = self.tokenizer.convert_ids_to_tokens
+        end = self.model.vocabulary.end_id
         forced = self.model.opening[1:]
         start = tokens([*forced, *prefix])
         sampling = {"sampling_topk": generation.top_k or 0, "sampling_topp": generation.top_p or 1}

@@ -24,11 +24,15 @@ class FaithfulReviser(Reviser):
     max_rounds = 6
 
     def __init__(self, model: SpanCopyModel, rows: Sequence[Prepared], generation: GenerationConfig) -> None:
-        self.model, self.rows = model, rows
+        self.model = model
+        self.rows = rows
         # Whatever wrote the draft, a rewrite needs beams: one alone cannot back out of a phrase that calls for a name.
         search = self.generation = deepcopy(generation)
         search.num_beams = self.num_candidates = max(MIN_BEAMS, generation.num_beams or 1)
-        search.do_sample, search.temperature, search.top_p, search.top_k = False, None, None, None
+        search.do_sample = False
+        search.temperature = None
+        search.top_p = None
+        search.top_k = None
         self.first: dict[int, Completion] = {}
         self.latest: dict[int, Completion] = {}
         self.filters: dict[int, WordFilter] = {}

@@ -74,12 +74,15 @@ class DecodingLoop:
     @torch.no_grad()
     def run(self, batch_size: int) -> list[Completion]:
         """One for each row, in order."""
-        model, rows, done = self.model.eval(), self.rows, dict[int, Completion]()
+        model = self.model.eval()
+        rows = self.rows
+        done = dict[int, Completion]()
         # Rows of like length are decoded together, to save padding.
         waiting = sorted(range(len(rows)), key=lambda at: len(rows[at].source.ids), reverse=True)
         while waiting:
             count = max(1, min(batch_size, batch_size * _TOKENS_PER_ROW // len(rows[waiting[0]].source.ids)))
-            batch, waiting = waiting[:count], waiting[count:]
+            batch = waiting[:count]
+            waiting = waiting[count:]
             sources = SourceBatch.of([rows[at].source for at in batch]).to(model.device)
             memory = Memory(sources.ids) if self.search else model.encode(sources)
             done |= self._decode(batch, memory)
@@ -131,7 +134,8 @@ class DecodingLoop:
         """With the findings of the first `turn` revisers' checks."""
 
         def checked(at: int, candidate: Completion) -> Completion:
-            checks, summary = (check for r in self.revisers[:turn] for check in r.checks(at)), candidate.summary
+            checks = (check for r in self.revisers[:turn] for check in r.checks(at))
+            summary = candidate.summary
             return replace(candidate, findings=[f for check in checks for f in check(str(summary), summary.entities)])
 
         self.revisers[turn - 1].before_checks([candidate for group in candidates.values() for candidate in group])
@@ -140,10 +144,12 @@ class DecodingLoop:
 
 def in_groups(count: int, batch_size: int) -> Iterator[slice]:
     """Runs of rows for one loop each, under a progress bar. The first are short, so that results come at once."""
-    start, batches = 0, 1
+    start = 0
+    batches = 1
     with progress_bar("Summarizing", count) as bar:
         while start < count:
             end = min(count, start + batches * batch_size)
             yield slice(start, end)
             bar.update(end - start)
-            start, batches = end, min(2 * batches, _BATCHES_SORTED_TOGETHER)
+            start = end
+            batches = min(2 * batches, _BATCHES_SORTED_TOGETHER)

@@ -49,7 +49,8 @@ class Decoding:
             generation.min_new_tokens = None  # The user's maximum outranks the model's minimum.
         if self.do_sample:
             # Left alone, BART would sample within four beams, and from the 50 likeliest actions only.
-            generation.num_beams, generation.top_k = self.num_beams or 1, 0
+            generation.num_beams = self.num_beams or 1
+            generation.top_k = 0
         if not generation.do_sample and (self.temperature or self.top_p):
             raise ErosError("temperature and top_p only act on sampling. Set do_sample, or leave them out.")
         if (generation.num_beams or 1) == 1:

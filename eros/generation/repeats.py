@@ -16,9 +16,12 @@ def drop_repeated_sentences(model: SpanCopyModel, row: Prepared, actions: list[i
     """The same actions if the model has no picker."""
     if model.settings.picker is None:
         return actions
-    vocabulary, names = model.vocabulary, row.source.names
-    text, read = vocabulary.render(actions, names)[0], (row.example.document[slice(*span)] for span in row.source.read)
-    picks, spans = [words for part in read for words in sentences(part).words], sentences(text).spans
+    vocabulary = model.vocabulary
+    names = row.source.names
+    text = vocabulary.render(actions, names)[0]
+    read = (row.example.document[slice(*span)] for span in row.source.read)
+    picks = [words for part in read for words in sentences(part).words]
+    spans = sentences(text).spans
     repeated = {finding.start for finding in RepeatedSentenceCheck(picks, lambda _: spans)(text)}
     dropped = [start in repeated for start, _ in spans]
     if vocabulary.end_id not in actions and any(dropped[-2:-1]):

@@ -25,7 +25,8 @@ class StaticSteps:
     """Steps of fixed shapes. On a GPU each is one compiled graph, which a shape's first batch waits for."""
 
     def __init__(self, model: SpanCopyModel) -> None:
-        self.inputs, compiles = StaticInputs(model.backbone), model.device.type == "cuda"
+        self.inputs = StaticInputs(model.backbone)
+        compiles = model.device.type == "cuda"
         self.step = torch.compile(sample_step, mode="reduce-overhead", dynamic=False) if compiles else sample_step
 
 
@@ -61,9 +62,11 @@ def sample_rollouts(
     `noise` [R, T] is uniform in [0, 1), one number for each step. So a summary depends neither on the others in its
     batch nor on the rank that samples it. `static` needs groups of one size, in the order of the sources.
     """
-    actions, noise = torch.full(noise.shape, PAD, device=model.device), noise.to(model.device)
+    actions = torch.full(noise.shape, PAD, device=model.device)
+    noise = noise.to(model.device)
     log_probs, values = torch.zeros(2, *actions.shape, device=model.device)
-    opening, count = model.opening, len(documents)
+    opening = model.opening
+    count = len(documents)
     previous = actions.new_tensor(opening[:1] * actions.shape[1] + opening).repeat(count, 1)  # Always as wide.
     with model.eval().backbone.decoding():
         memory = model.encode(sources)
@@ -75,7 +78,8 @@ def sample_rollouts(
         batch = ActiveBatch(model.backbone, memory, cache, count, drops=not static)
         owed = actions.new_full((count, memory.spellings.shape[-1] if model.spells_copies else 1), PAD)
         for t in range(actions.shape[1]):
-            rows, before = batch.rows, previous[batch.rows]
+            rows = batch.rows
+            before = previous[batch.rows]
             step = static.step if static and t else sample_step  # The first reads the opening, and allocates the cache.
             chosen, log_prob, value = step(
                 model, before, batch.memory, cache, noise[rows, t], temperature, value_head, 1 if t else len(opening)

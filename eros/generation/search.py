@@ -27,7 +27,8 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
     def __init__(self, model: SpanCopyModel, generation: GenerationConfig, memory: Memory) -> None:
         super().__init__(deepcopy(model.backbone.config))
         self.config.is_encoder_decoder = True  # A chat model's source, too, is in the memory and not in the sequence.
-        self.spancopy, self.memory = model, memory
+        self.spancopy = model
+        self.memory = memory
         self.generation_config = generation
 
     def prepare_inputs_for_generation(self, input_ids: Tensor, cache: Cache, **kwargs: Any) -> dict[str, Any]:
@@ -43,7 +44,8 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
         **kwargs: Any,
     ) -> Seq2SeqLMOutput:
         """`generate` looks here for the names of its arguments."""
-        count, model = len(decoder_input_ids), self.spancopy
+        count = len(decoder_input_ids)
+        model = self.spancopy
         if not cache.get_seq_length():
             rows = len(self.memory.mask)
             documents = torch.arange(rows, device=self.device).repeat_interleave(count // rows)
@@ -94,7 +96,9 @@ def generate(
     The last is the end token, unless the length limit came first. `documents` are the rows' texts, and `processors`
     are rules on actions.
     """
-    vocabulary, rules, ways = model.vocabulary, list(processors), None
+    vocabulary = model.vocabulary
+    rules = list(processors)
+    ways = None
     spellings = [] if memory.spellings is None else unpadded(memory.spellings)
     if model.spells_copies:
         ways = MergeWaysLogitsProcessor(model, spellings, processors)

@@ -65,7 +65,9 @@ class Summarizer:
     """
 
     def __init__(self, model: SpanCopyModel, extractor: ExtractorLike, batch_size: int = 8) -> None:
-        self.model, self.extractor, self.batch_size = model, load_extractor(extractor), batch_size
+        self.model = model
+        self.extractor = load_extractor(extractor)
+        self.batch_size = batch_size
         at_least(self, 1, "batch_size")
         self._checkers: dict[Any, Checker] = {}
         self._search: CTranslate2Search | None = None
@@ -169,19 +171,22 @@ class Summarizer:
 
     def summarize_examples(self, examples: Sequence[Example], request: Request) -> Iterator[tuple[Example, Summary]]:
         """Yield in input order."""
-        model, asked = self.model, request.constraints or []
+        model = self.model
+        asked = request.constraints or []
         if self._search and (asked or request.faithful):
             raise ErosError("the ctranslate2 backend cannot steer, or decode faithfully. Use verify, or leave it out.")
         generation = request.decoding.applied_to(model, asked[0].words if asked else None)
         check_constraints(model, self.extractor.labels, asked)
         warn_if_tagger_unfit(examples, request.scoring_extractor or self.extractor)
         warn_of_lost_letters(examples, model.vocabulary)
-        truncation, unfinished = Truncation.of_documents(model.reading), []
+        truncation = Truncation.of_documents(model.reading)
+        unfinished = []
         for group in in_groups(len(examples), self.batch_size):
             copies = model.head is not None
             rows = prepare(examples[group], self.extractor, model.vocabulary, model.reading, copies, truncation)
             for completion in self._decode(rows, asked[group], generation, request):
-                example, summary = completion.row.example, completion.summary
+                example = completion.row.example
+                summary = completion.summary
                 summary.provenance = self._provenance(completion)
                 summary.unmet = [finding.text for finding in completion.found(MISSING, EXCLUDED)]
                 if summary.unmet:
@@ -206,7 +211,9 @@ class Summarizer:
     def _decode(
         self, rows: list[Prepared], asked: Sequence[Constraints], generation: GenerationConfig, request: Request
     ) -> list[Completion]:
-        model, steering, revisers = self.model, None, list[Reviser]()
+        model = self.model
+        steering = None
+        revisers = list[Reviser]()
         if asked:
             rows, asked = self._with_requested(rows, asked, request)
             revisers.append(steering := SteeringReviser(model, rows, asked, generation))
@@ -241,7 +248,9 @@ class Summarizer:
         return [row for row, _ in pairs], [constraints for _, constraints in pairs]
 
     def _provenance(self, completion: Completion) -> Provenance:
-        example, source, extractor = completion.row.example, completion.row.source, self.extractor
+        example = completion.row.example
+        source = completion.row.source
+        extractor = self.extractor
         candidates = [candidate.entity for candidate in source.candidates]
         copies = self.model.vocabulary.render(completion.actions, source.names)[1]
         names = [replace(candidates[copy.slot], start=copy.start, end=copy.end) for copy in copies]

@@ -49,7 +49,8 @@ def expand_copies(
     """Turn each row's actions into text, tag it, and trace its entities to the source."""
     actions = list(map(vocabulary.summary_in, actions))
     rendered = [vocabulary.render(taken, row.source.names) for row, taken in zip(rows, actions, strict=True)]
-    found, completions = asserted_entities(extractor, [text for text, _ in rendered]), []
+    found = asserted_entities(extractor, [text for text, _ in rendered])
+    completions = []
     for row, taken, (text, copies), entities in zip(rows, actions, rendered, found, strict=True):
         traced = trace(text, entities, row.example.document, copies, row.source.candidates)
         completions.append(Completion(row, taken, Summary(text, traced, truncated=vocabulary.end_id not in taken)))

@@ -44,7 +44,10 @@ class VerifyReviser(Reviser):
         scorer: ClaimScorer,
         candidates: int,
     ) -> None:
-        self.model, self.rows, self.scorer, self.num_candidates = model, rows, scorer, candidates
+        self.model = model
+        self.rows = rows
+        self.scorer = scorer
+        self.num_candidates = candidates
         search = self.generation = deepcopy(generation)
         if not search.do_sample or (search.num_beams or 1) > 1:
             search.num_beams = max(candidates, search.num_beams or 1)
@@ -85,10 +88,13 @@ class VerifyReviser(Reviser):
 
     def _without_failures(self, candidate: Completion, claims: Sequence[Claim]) -> list[int] | None:
         """None if all its sentences would stay, or none."""
-        vocabulary, actions, kept = self.model.vocabulary, candidate.actions, can_stay(claims)
+        vocabulary = self.model.vocabulary
+        actions = candidate.actions
+        kept = can_stay(claims)
         if all(kept) or not any(kept):
             return None
-        text, dropped = str(candidate.summary), set[int]()
+        text = str(candidate.summary)
+        dropped = set[int]()
         action_at = partial(vocabulary.action_at, actions, candidate.row.source.names)
         for start, end in failing_spans(text, claims):
             dropped.update(range(action_at(start), action_at(end) if end < len(text) else len(actions)))

@@ -29,7 +29,8 @@ class AbsentNames:
     def __call__(self, sources: SourceBatch) -> Tensor:
         """[B, V]"""
         tokens = torch.cat([sources.ids, sources.spellings.flatten(1).to(sources.ids.device)], dim=1)
-        kinds, are_names = self._kinds.to(tokens.device), self._are_names.to(tokens.device)
+        kinds = self._kinds.to(tokens.device)
+        are_names = self._are_names.to(tokens.device)
         seen = are_names.new_zeros(len(tokens), len(kinds))
         seen.scatter_(1, kinds[tokens.masked_fill(tokens < 0, self._filler)], True)
         return are_names & ~seen[:, kinds]

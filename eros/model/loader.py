@@ -124,14 +124,16 @@ def check_target_length(model: SpanCopyModel, value: int | None) -> None:
 
 def set_reading(model: SpanCopyModel, max_source_length: int | None, prompt: str | None = None) -> None:
     """None keeps what the model was saved with."""
-    old, backbone = model.settings, model.backbone
+    old = model.settings
+    backbone = model.backbone
     if prompt is not None and not backbone.is_chat:
         raise ErosError(f"prompt is for chat models, and this is a {backbone.config.model_type}. Leave it out.")
     if prompt is not None and (not prompt.strip() or prompt.count(DOCUMENT) > 1):
         raise ErosError(f"prompt is {prompt!r:.60}. Give an instruction, with {DOCUMENT} in it once at most.")
     new = replace(old, max_source_length=max_source_length or old.max_source_length)
     new = replace(new, source_prefix=prompt or old.source_prefix)
-    least, limit = model.vocabulary.frame_length(new.source_prefix) + 1, "what eros reads with this model"
+    least = model.vocabulary.frame_length(new.source_prefix) + 1
+    limit = "what eros reads with this model"
     checked = new.max_source_length if prompt and max_source_length is None else max_source_length
     _check_length("max_source_length", checked, least, backbone.source_limit, limit)
     model.settings = new

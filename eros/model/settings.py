@@ -47,7 +47,8 @@ class Settings:
         try:
             fields = read_versioned(path, FORMAT_VERSION)
             if picker := fields.get("picker"):
-                words, growth = float(picker["words"]), float(picker["growth"])
+                words = float(picker["words"])
+                growth = float(picker["growth"])
                 weights, rates = _picker_arrays(folder)
                 fields["picker"] = Picker(weights, words, growth, rates)
             settings = cls(**fields)

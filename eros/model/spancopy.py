@@ -55,7 +55,9 @@ class SpanCopyModel(nn.Module):
         self.trained_by_eros = False
         self.reads_passages = False
         self.settings = replace(settings, copy_head="none", relevance=False)
-        self.vocabulary, self.opening, size = backbone.vocabulary, backbone.decoder_prompt, backbone.vocab_size
+        self.vocabulary = backbone.vocabulary
+        self.opening = backbone.decoder_prompt
+        size = backbone.vocab_size
         self.register_buffer("after_copy", torch.zeros(size, device=backbone.device), persistent=False)
         self.register_buffer("spacing", None, persistent=False)
         self.register_module("head", None)
@@ -72,7 +74,8 @@ class SpanCopyModel(nn.Module):
 
     @property
     def reading(self) -> Reading:
-        own, window = self.settings, self.backbone.window
+        own = self.settings
+        window = self.backbone.window
         return Reading(own.max_source_length, window, own.source_prefix, own.picker, self.reads_passages)
 
     @property
@@ -106,7 +109,8 @@ class SpanCopyModel(nn.Module):
         if old.copy_head != "none" and (old.copy_head != kind or old.relevance):
             part = f"{old.copy_head} head" if old.copy_head != kind else "Global Relevance"
             log.warning(f"the starting model's {part} is dropped, as copy_head and relevance_weight ask.")
-        trained, self.head = self.head, None
+        trained = self.head
+        self.head = None
         if head_class := COPY_HEADS[kind]:
             self.head = head_class(self.backbone.decoder_config.hidden_size, relevance).to(self.device)
             if trained is not None and old.copy_head == kind:
@@ -202,14 +206,16 @@ class SpanCopyModel(nn.Module):
     def _decoder_inputs(self, sources: SourceBatch, actions: Tensor, documents: Tensor) -> tuple[Tensor, Tensor]:
         """The inputs that lead up to `actions`; and [3, N], each action's row, number and position among them."""
         names = unpadded(sources.spellings)
-        inputs, places = [], []
+        inputs = []
+        places = []
         # The host waits here, before it has queued any work.
         for row, (document, *padded_row) in enumerate(torch.cat([documents[:, None], actions], dim=1).tolist()):
             own = [action for action in padded_row if action != PAD]
             if self.spells_copies:
                 tokens, starts = spelled_out(self.vocabulary, self.opening, own, names[document])
             else:
-                tokens, starts = self.opening + own, [len(self.opening) + number for number in range(len(own))]
+                tokens = self.opening + own
+                starts = [len(self.opening) + number for number in range(len(own))]
             inputs.append(tokens[: starts[-1]] if own else tokens)
             places += [(row, number, start - 1) for number, start in enumerate(starts)]
         return padded(inputs).clamp(min=0).to(actions.device), actions.new_tensor(places).T
@@ -218,7 +224,8 @@ class SpanCopyModel(nn.Module):
         """`hidden` has the states of the last inputs of `previous`, and `where` picks rows and positions of it."""
         if self.head is None:
             return Choices(hidden[where])
-        row, last = where[0], slice(-hidden.shape[1], None)
+        row = where[0]
+        last = slice(-hidden.shape[1], None)
         after_copy = first_tokens = written = None
         if self.spells_copies:
             forms = memory.spellings[..., 0].clamp(min=0)[row]
@@ -260,7 +267,9 @@ class SpanCopyModel(nn.Module):
 
         def chunk(rows: slice) -> tuple[Tensor, ...]:
             part = Choices(*(None if tensor is None else tensor[rows] for tensor in choices))
-            o_g, labels, size = self.backbone.logits(part.hidden), actions[rows, None], self.vocabulary.size
+            o_g = self.backbone.logits(part.hidden)
+            labels = actions[rows, None]
+            size = self.vocabulary.size
             log_probs = self._distribution(o_g, part, temperature)
             taken = log_probs.gather(1, labels)[:, 0]
             mass = own = torch.zeros_like(taken)

@@ -26,7 +26,8 @@ def spelled_out(
     vocabulary: Vocabulary, opening: Sequence[int], actions: Sequence[int], spellings: Spellings
 ) -> tuple[list[int], list[int]]:
     """The opening and then the tokens of `actions`; and for each action, how many of those come before it."""
-    tokens, starts = list(opening), []
+    tokens = list(opening)
+    starts = []
     for action in actions:
         starts.append(len(tokens))
         if action < vocabulary.size:

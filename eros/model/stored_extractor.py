@@ -23,9 +23,11 @@ Writers = dict[str, tuple[str, Callable[[Path], object]]]
 
 def to_store(spec: str) -> tuple[str, Writers]:
     """The spec for `eros.json`, and the subfolders that it points at."""
-    parts, writers = parse_spec(spec), Writers()
+    parts = parse_spec(spec)
+    writers = Writers()
     for at, part in enumerate(parts):
-        source, name = Path(part.name).expanduser(), _subfolder(at)
+        source = Path(part.name).expanduser()
+        name = _subfolder(at)
         if part.kind == "file":
             with suppress(OSError):  # Without the marker, loading asks for the function's name.
                 _marker(part).parent.mkdir(parents=True, exist_ok=True)

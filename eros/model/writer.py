@@ -74,7 +74,8 @@ def save_model(model: SpanCopyModel, folder: Path, guard: bool = True) -> None:
 
 def folder_moved(old: Path, new: Path) -> None:
     """So that later saves still find the parts to link to."""
-    old, new = old.resolve(), new.resolve()
+    old = old.resolve()
+    new = new.resolve()
     for earlier in _written.values():
         earlier.update({key: (new / path.name, stamp) for key, (path, stamp) in earlier.items() if path.parent == old})
 

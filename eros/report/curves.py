@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-WIDTH, HEIGHT = 240, 110
+WIDTH = 240
+HEIGHT = 110
 _MAX_POINTS = 200
 _FIRST = ("objective/scores",)
 _AFTER_REWARDS = (
@@ -45,7 +46,9 @@ def _series(history: History, name: str) -> list[tuple[float, float]]:
 
 def _chart(name: str, series: dict[int, list[tuple[float, float]]]) -> Chart:
     steps, values = zip(*(point for points in series.values() for point in points), strict=True)
-    low, high, last = min(values), max(values), max(steps)
+    low = min(values)
+    high = max(values)
+    last = max(steps)
 
     def placed(step: float, value: float) -> tuple[float, float]:
         height = (value - low) / (high - low) if high > low else 0.5

@@ -74,7 +74,8 @@ def nested(text: str, marks: Iterable[Mark]) -> list[str | Mark]:
     waiting = [(mark.start, -mark.end, at, mark) for at, mark in enumerate(marks) if mark.start < mark.end]
     heapq.heapify(waiting)
     root = Mark(0, len(text), "")
-    open_marks, done = [root], 0
+    open_marks = [root]
+    done = 0
 
     def text_until(end: int) -> None:
         nonlocal done

@@ -20,7 +20,8 @@ class Practice:
 
 def practices(document: str, entities: Sequence[Entity]) -> list[Practice]:
     """`entities` are in text order. A sentence that gives only a means or a reason has a row too; a bare "we" not."""
-    rows, starts = [], [entity.start for entity in entities]
+    rows = []
+    starts = [entity.start for entity in entities]
     for start, end in sentence_spans(document) if entities else ():
         within = entities[bisect_left(starts, start) : bisect_left(starts, end)]
         cells = {name: distinct(e for e in within if e.label in labels) for name, labels in QUESTIONS.items()}

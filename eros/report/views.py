@@ -55,7 +55,8 @@ def document_view(
     topics: Sequence[TopicSummary] = (),
 ) -> DocumentView:
     """`number` tells this document's places from those of the others on its page."""
-    document, marks = provenance.document, dict[str, Mark]()
+    document = provenance.document
+    marks = dict[str, Mark]()
 
     def place(start: int | None, end: int | None, label: str = "", kind: str = "place") -> str:
         if start is None or end is None or not document:
@@ -74,7 +75,8 @@ def document_view(
             for e in marked_entities(summary)
         ]
         unsupported = [entity.text for entity in distinct(e for e in summary.entities if not e.supported)]
-        claims, verdicts = [], []
+        claims = []
+        verdicts = []
         for claim in failures_first(summary.claims or ()):
             quotes = [(marked_quote(claim, e), place(e.start, e.end, kind="sentence"), e.page) for e in claim.evidence]
             claims.append(ClaimView(claim, marked_claim(claim), quotes))

@@ -31,7 +31,8 @@ class Quote:
 
 def quote_at(example: Example, spans: Sequence[Span], at: int) -> Quote:
     """`spans` are the document's sentences and lines."""
-    document, (start, end) = example.document, spans[at]
+    document = example.document
+    start, end = spans[at]
 
     def text(number: int) -> str:
         return document[slice(*spans[number])]
@@ -41,7 +42,8 @@ def quote_at(example: Example, spans: Sequence[Span], at: int) -> Quote:
         line = text(number)
         return bool(_ITEM.match(line)) or line[0].islower() or line.startswith("To ") or not has_final_stop(line)
 
-    opener, lead_in = at - 1, None
+    opener = at - 1
+    lead_in = None
     while opener > max(0, at - _MOST_ITEMS) and not text(opener).endswith(":") and is_item(opener):
         opener -= 1
     in_list = opener >= 0 and text(opener).endswith(":") and (is_item(at) or opener == at - 1)
@@ -49,7 +51,8 @@ def quote_at(example: Example, spans: Sequence[Span], at: int) -> Quote:
         start = spans[opener][0]
     elif in_list:
         lead_in = text(opener)[-MAX_CHARS:]
-    following, opens_list = at + 1, text(at).endswith(":")
+    following = at + 1
+    opens_list = text(at).endswith(":")
     while following < len(spans) and end - start <= MAX_CHARS:
         if not (
             _EXCEPTION.match(text(following))
@@ -58,7 +61,8 @@ def quote_at(example: Example, spans: Sequence[Span], at: int) -> Quote:
         ):
             break
         opens_list |= text(following).endswith(":")
-        end, following = spans[following][1], following + 1
+        end = spans[following][1]
+        following = following + 1
     if truncated := end - start > MAX_CHARS:
         end = start + len(document[start : start + MAX_CHARS + 1].rsplit(maxsplit=1)[0][:MAX_CHARS])
     return Quote(document[start:end], start, end, bisect_right(example.page_starts, start) or None, lead_in, truncated)

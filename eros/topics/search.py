@@ -49,7 +49,8 @@ def load_encoder(device: str | None) -> Encode:
 
 class TopicSearch:
     def __init__(self, topics: Sequence[Topic], other: Sequence[str], encode: Encode) -> None:
-        self.topics, self._encode = topics, encode
+        self.topics = topics
+        self._encode = encode
         self._examples = [encode(topic.examples) for topic in topics]
         self._other = encode(other) if other else None
         phrases = ("|".join(r"\W+".join(map(re.escape, word.split())) for word in t.keywords) for t in topics)
@@ -60,7 +61,8 @@ class TopicSearch:
         if language := foreign_language(example.document, {"en"}):
             log.warning(f"{example.origin}: it seems to be in {language}, and topics are found in English only.")
         spans = lines_and_sentences(example.document)
-        scores, found = self._scores([example.document[start:end] for start, end in spans]), []
+        scores = self._scores([example.document[start:end] for start, end in spans])
+        found = []
         for topic, column in zip(self.topics, scores.T, strict=True):
             quotes: list[Quote] = []
             for at in column.argsort(descending=True, stable=True).tolist():
@@ -74,7 +76,8 @@ class TopicSearch:
 
     def _scores(self, texts: Sequence[str]) -> Tensor:
         """[N, K]: how likely each is to stand in a passage on the topic. A heading or a question gets 0."""
-        vectors, usual = self._encode(texts), torch.full((len(texts), 1), _USUAL_LIKENESS)
+        vectors = self._encode(texts)
+        usual = torch.full((len(texts), 1), _USUAL_LIKENESS)
         nearest = torch.stack([(vectors @ examples.T).amax(1) for examples in self._examples], dim=1)
         other = usual if self._other is None else (vectors @ self._other.T).amax(1, keepdim=True)
         first, second = torch.cat([nearest, usual], 1)[:, : max(2, len(self.topics))].topk(2).values.split(1, dim=1)

@@ -116,7 +116,8 @@ class MetricsFile(TrainerCallback):
         if self.path is None or step == 0 or "train_runtime" in logs:
             return
         if step != self.row["step"]:
-            self.row, self.row_start = {"step": step}, self.path.stat().st_size
+            self.row = {"step": step}
+            self.row_start = self.path.stat().st_size
         self.row |= {name: value for name, value in logs.items() if math.isfinite(value)}
         with self.path.open("r+b") as file:
             file.seek(self.row_start)

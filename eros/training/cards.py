@@ -40,7 +40,8 @@ def usage(model: SpanCopyModel, needs_eros: bool) -> str:
 
 def only_with_eros(model: SpanCopyModel) -> list[str]:
     """What eros does in reading for this model, and no other program can."""
-    settings, window = model.settings, model.backbone.window
+    settings = model.settings
+    window = model.backbone.window
     found = ["picks the sentences that the model was trained to read"] if settings.picker else []
     if settings.max_source_length > window and not model.backbone.is_chat:
         found.append(f"reads {settings.max_source_length} tokens in windows, and not the first {window}")
@@ -54,7 +55,8 @@ def _limits(model: SpanCopyModel) -> list[str]:
 
 
 def _plain_snippet(model: SpanCopyModel) -> str:
-    prefix, size = model.settings.source_prefix, model.generation_config.no_repeat_ngram_size
+    prefix = model.settings.source_prefix
+    size = model.generation_config.no_repeat_ngram_size
     if model.backbone.is_chat:
         prompt = prefix if DOCUMENT in prefix else f"{prefix}\n\n{DOCUMENT}"
         options = "".join(f", {name}={value!r}" for name, value in TEMPLATE_OPTIONS.items())
@@ -63,12 +65,16 @@ def _plain_snippet(model: SpanCopyModel) -> str:
             f'inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt"{options})\n'
             "start = inputs.input_ids.shape[1]\n"
         )
-        read, processor, ids = "document", "lambda ids, scores: block(ids[:, start - 1 :], scores)", "ids[0, start:]"
+        read = "document"
+        processor = "lambda ids, scores: block(ids[:, start - 1 :], scores)"
+        ids = "ids[0, start:]"
     else:
         text = f"{prefix!r} + document" if prefix else "document"
         length = min(model.settings.max_source_length, model.backbone.window)
         reading = f'inputs = tokenizer({text}, truncation=True, max_length={length}, return_tensors="pt")\n'
-        read, processor, ids = "document", "block", "ids[0]"
+        read = "document"
+        processor = "block"
+        ids = "ids[0]"
     has_line_breaks = not model.backbone.is_chat and "<n>" in model.vocabulary.tokenizer.get_vocab()
     decoding = _DECODING.format(ids=ids, mend='.replace("<n>", " ")' * has_line_breaks)
     if not size:

@@ -1,6 +1,6 @@
 """The options that every kind of training has. Names are those of transformers and TRL."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
 from os import PathLike, fspath
@@ -31,7 +31,8 @@ GROUPS = {
     "logs, checkpoints and the Hub": "logging_strategy logging_steps logging_first_step disable_tqdm report_to "
     "run_name project save_strategy save_steps save_total_limit save_only_model push_to_hub hub_model_id "
     "hub_private_repo hub_token model_revision",
-    "speed and memory": "bf16 bf16_if_supported fp16 tf32 use_cpu use_kernels activation_checkpointing "
+    "speed and memory": "max_tokens_per_batch bf16 bf16_if_supported fp16 tf32 use_cpu use_kernels "
+    "activation_checkpointing "
     "gradient_checkpointing encoder_cache_gb dataset_num_proc dataloader_num_workers dataloader_persistent_workers "
     "dataloader_prefetch_factor torch_compile torch_compile_backend torch_compile_mode torch_empty_cache_steps "
     "full_determinism ddp_backend ddp_bucket_cap_mb ddp_timeout",
@@ -87,6 +88,9 @@ class RunConfig(Seq2SeqTrainingArguments):
     bf16: bool = option(None, "Mixed precision in bf16. False is fp32, whatever the processor.")
     bf16_if_supported: bool = option(
         None, "Use bf16 if the processor or GPU has it, and otherwise fp32. Default: in a command, on a CPU."
+    )
+    max_tokens_per_batch: int | None = option(
+        None, "A batch runs in parts of this many tokens, with the same update. Default: to suit the device."
     )
     use_kernels: bool = option(False, "Let transformers download and run kernels from the Hub, on a GPU.")
     learning_rate: float | None = option(None, "Default: 5e-5, or 1e-5 in PPO; ten times that with use_peft.")
@@ -167,7 +171,9 @@ class RunConfig(Seq2SeqTrainingArguments):
 
     def _check_ranges(self) -> None:
         at_least(self, 1, "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps")
-        at_least(self, 1, "lora_r", "early_stopping_patience", "save_total_limit", "ddp_timeout")
+        at_least(
+            self, 1, "lora_r", "early_stopping_patience", "save_total_limit", "ddp_timeout", "max_tokens_per_batch"
+        )
         at_least(self, 0, "learning_rate", "head_learning_rate", "weight_decay", "max_grad_norm", "warmup_steps")
         at_least(self, 0, "adam_epsilon", "save_steps", "dataloader_num_workers")
         positive(self, "num_train_epochs", "lora_alpha", "eval_steps", "logging_steps")
@@ -198,5 +204,5 @@ def check_type(config: type, name: str, value: Any) -> None:
         raise ErosError(f"{name} is {value!r}. Set it to {wanted.get(kind, 'a value that --help lists')}.") from None
 
 
-type_hints = cache(get_type_hints)
+type_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 _validator = cache(TypeAdapter)

@@ -27,7 +27,8 @@ def push(folder: Path, name: str, private: bool | None, message: str | None = No
     """The files of an earlier model there are removed. Returns the repository's address."""
     if not any((folder / marker).is_file() for marker in SETTINGS_FILES):
         raise ErosError(f"{folder} holds no model of eros. Give the output_dir of a finished run, or a checkpoint.")
-    name, api = make_repository(name, private, token), HfApi(token=token)
+    name = make_repository(name, private, token)
+    api = HfApi(token=token)
     with _explained(name):
         api.upload_folder(
             repo_id=name,

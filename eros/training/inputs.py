@@ -100,7 +100,8 @@ def lora_config(args: RunConfig) -> LoraConfig | None:
 
 
 def _table(args: RunConfig, rows: Rows | None, role: str) -> Table | None:
-    file, split = getattr(args, f"{role}_file"), getattr(args, f"dataset_{role}_split")
+    file = getattr(args, f"{role}_file")
+    split = getattr(args, f"dataset_{role}_split")
     argument = "train_dataset" if role == "train" else "eval_dataset"
     if role == "validation" and split and not args.dataset_name:
         raise ErosError("dataset_validation_split needs dataset_name. For a file, use validation_file.")

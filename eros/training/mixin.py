@@ -28,6 +28,7 @@ from eros.training.callbacks import MetricsFile, Progress, RunIsOver, Steps
 from eros.training.dry_run import dry_run
 from eros.training.inputs import Rows, check_best_metric, refuse_arguments
 from eros.training.loss_terms import LossTerms
+from eros.training.micro_batches import MicroBatches
 from eros.training.optimizer import complete_optimizer, parameter_groups
 from eros.training.precision import settle_precision
 from eros.training.run_folder import locked, plan_start
@@ -77,6 +78,7 @@ class RunMixin(Trainer):
         """eros's config. It is `self.args` too, unless the parent is TRL's."""
         self.whole = shards.WholeModel(task.model, task.args.device)
         self.terms = LossTerms()
+        self.micro_batches = MicroBatches(self)
         self.saver = Saver(self)
         self.own_model_init = model_init
         self._steps = Steps(task.args, self._begin)
@@ -203,9 +205,14 @@ class RunMixin(Trainer):
         """
         batches, counts = super().get_batch_samples(epoch_iterator, num_batches, device)
         if batches and isinstance(batches[0], dict) and "counts" in batches[0]:
-            total = self.accelerator.reduce(sum(batch["counts"] for batch in batches).to(device), "sum")
+            own = torch.stack([batch["counts"] for batch in batches]).sum(0)
+            total = self.accelerator.reduce(own.to(device), "sum")
             counts = total.clamp(min=1) / self.accelerator.num_processes
         return batches, counts
+
+    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
+        """`Trainer`'s, on parts of the batch that fit the device."""
+        return self.micro_batches.accumulate(model, inputs, num_items_in_batch, partial(super().training_step, model))
 
     def get_decay_parameter_names(self, model: nn.Module) -> list[str]:
         return [name for name, weights in model.named_parameters() if weights.ndim > 1]
@@ -360,6 +367,7 @@ class RunMixin(Trainer):
         self.saver.position = (checkpoint and checkpoints.read_position(checkpoint)) or checkpoints.Position()
         self.saver.position.validation_due &= bool(self.eval_dataset)
         self.terms.sums.clear()
+        self.micro_batches.accumulated.clear()
         if checkpoint:
             checkpoints.check_resumable(checkpoint, self.is_deepspeed_enabled)
         self.start_stage(checkpoint)

@@ -99,9 +99,11 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?(?:\d
 
 def read_options(path: Path, kind: type[RunConfig] | None = None) -> dict[str, Any]:
     """With `kind`, only its options and TRL's are taken, and a text stays as it is written: `no`, or `007`."""
-    text, hints = read_text(path), type_hints(kind) if kind else {}
+    text = read_text(path)
+    hints = type_hints(kind) if kind else {}
     try:
-        node, values = yaml.compose(text), yaml.load(text, _Loader)
+        node = yaml.compose(text)
+        values = yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path

@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase, TrainerState
 
 from eros.data.alignment import align_source
-from eros.data.batches import PAD, SourceBatch
+from eros.data.batches import PAD, SourceBatch, moved
 from eros.data.examples import Examples
 from eros.data.preparation import Prepared, Truncation
 from eros.data.prepared_dataset import PreparedDataset, prepare_dataset
@@ -140,4 +140,4 @@ def sources_of(documents: Sequence[Prepared], wanted: Tensor, device: torch.devi
     """The `wanted` [R] documents, each once; and for each row, which of those it is about."""
     unique, about = wanted.unique(return_inverse=True)
     sources = SourceBatch.of([documents[at].source for at in unique.tolist()])
-    return sources.to(device, non_blocking=True), about.to(device, non_blocking=True)
+    return sources.to(device), moved(about, device)

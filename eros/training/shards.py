@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 import torch
 from accelerate import Accelerator
@@ -114,7 +114,7 @@ def full_optimizer_state(optimizer: Optimizer, device: torch.device) -> dict[str
     for entry in state.values():
         for name, value in entry.items():
             if isinstance(value, DTensor):
-                full = value.to(device).full_tensor()
+                full = full_weights(value, device)
                 entry[name] = full.cpu() if distributed.is_main_process() else None
     return stored | {"state": state}
 
@@ -133,7 +133,7 @@ def load_optimizer_state(optimizer: Optimizer, stored: dict[str, Any]) -> None:
 @torch.no_grad()
 def full_weights(weights: Tensor, device: torch.device) -> Tensor:
     if isinstance(weights, DTensor):
-        return weights.to(device).full_tensor()
+        return cast(DTensor, weights.to(device)).full_tensor()
     if not parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
         return weights
     import deepspeed
@@ -163,5 +163,5 @@ def set_weights(weights: Tensor, value: Tensor) -> None:
             deepspeed.utils.safe_set_full_fp32_param(weights, value.to(weights.device))
 
 
-def _own_share(value: Tensor, like: DTensor) -> DTensor:
+def _own_share(value: Tensor, like: DTensor) -> Tensor:
     return distribute_tensor(value, like.device_mesh, like.placements, src_data_rank=None).to(like.device, copy=True)

@@ -67,13 +67,13 @@ def starting_model(
             raise ErosError("model: it has no name to find a tokenizer by. Pass one as processing_class.")
         model = wrap(given, tokenizer or AutoTokenizer.from_pretrained(given.name_or_path))
     else:
-        name = given or args.model_name_or_path
-        is_chat = is_chat_model(name, args.model_revision)
+        source = given or args.model_name_or_path
+        is_chat = is_chat_model(source, args.model_revision)
         options = _chat_options(args, frozen=args.use_peft or has_peft_config) if is_chat else {}
         try:
-            model = load_model(name, tokenizer=tokenizer, revision=args.model_revision, **options)
+            model = load_model(source, tokenizer=tokenizer, revision=args.model_revision, **options)
         except ImportError as error:
-            raise ErosError(f"model {name}: it cannot be loaded as asked ({first_line(error)}).") from error
+            raise ErosError(f"model {source}: it cannot be loaded as asked ({first_line(error)}).") from error
     model.backbone.unfreeze_encoder()
     merge_adapter(model)
     set_reading(model, args.max_source_length, args.prompt)

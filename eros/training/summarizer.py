@@ -251,7 +251,7 @@ def examples_of(args: Any, table: Table, why_references: str) -> Examples:
         args.columns.find("summary", table.header, table.source, required=bool(why_references))
     except ErosError as error:
         raise ErosError(f"{error} {why_references}".strip()) from None
-    roles = {"need" if why_references else "optional": ["summary"]}
+    roles: dict[str, Any] = {"need" if why_references else "optional": ["summary"]}
     return Examples(table, args.columns, **roles, skip_blank_rows=args.skip_blank_rows)
 
 

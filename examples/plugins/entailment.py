@@ -13,7 +13,8 @@ import torch
 from sentencex import segment
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-WINDOW_WORDS, STRIDE_WORDS = 160, 120
+WINDOW_WORDS = 160
+STRIDE_WORDS = 120
 
 
 class Entailment:

@@ -17,7 +17,9 @@ class Combination(Extractor):
     _whole_texts = True
 
     def __init__(self, spec: str, parts: Sequence[tuple[Extractor, set[str]]], pronouns: bool) -> None:
-        self.spec, self.parts, self.pronouns = spec, parts, pronouns
+        self.spec = spec
+        self.parts = parts
+        self.pronouns = pronouns
         known = [labels or tagger.labels for tagger, labels in parts]
         self.labels = {label for labels in known for label in labels} if all(known) else set()
         self.cased = any(tagger.cased for tagger, _ in parts)
@@ -38,7 +40,8 @@ class Combination(Extractor):
                 for entity in entities
                 if not labels or entity.label in labels
             ]
-            kept, taken = [], set[int]()
+            kept = []
+            taken = set[int]()
             for _, start, end, label in sorted(wanted, key=lambda span: span[0]):
                 if taken.isdisjoint(range(start, end)):
                     taken.update(range(start, end))

@@ -17,7 +17,8 @@ class FunctionTagger(Extractor):
     _whole_texts = True
 
     def __init__(self, function: Callable[[list[str]], Any], spec: str | None = None) -> None:
-        self.function, self.labels = function, set(getattr(function, "labels", ()))
+        self.function = function
+        self.labels = set(getattr(function, "labels", ()))
         self.spec = spec or f"python:{getattr(function, '__name__', type(function).__name__)}"
         if hasattr(function, "fingerprint"):
             self.fingerprint = f"{self.spec} {function.fingerprint}"

@@ -15,7 +15,8 @@ _LETTERS_PER_CAPITAL = 1000
 
 def terms(text: str) -> Iterator[tuple[list[Words], int, int]]:
     """Each word or value, with its readings and offsets. A word has one reading, of one word."""
-    values, done = list(reversed(find_values(text))), 0
+    values = list(reversed(find_values(text)))
+    done = 0
     for word, start, end in scan(text):
         if values and values[-1].start < end:
             value = values.pop()
@@ -29,8 +30,10 @@ class WordIndex:
     """The other readings of its values come after the text, each as a sentence of its own."""
 
     def __init__(self, text: str) -> None:
-        words, others = list[str](), list[tuple[Words, int, int]]()
-        self._starts, self._ends = array("q"), array("q")  # A document can have millions of words.
+        words = list[str]()
+        others = list[tuple[Words, int, int]]()
+        self._starts = array("q")
+        self._ends = array("q")  # A document can have millions of words.
 
         def place(reading: Words, start: int, end: int) -> None:
             words.extend(map(sys.intern, reading))
@@ -42,7 +45,8 @@ class WordIndex:
             others += [((STOP, *other), start, end) for other in rest]
         for other in others:
             place(*other)
-        self.text, self.words = text, tuple(words)
+        self.text = text
+        self.words = tuple(words)
         self.cased = sum(map(str.isupper, text[:5000])) * _LETTERS_PER_CAPITAL >= len(text[:5000])
         self._positions = array("q", accumulate((len(word) + 1 for word in words), initial=0))
         self._joined = f" {' '.join(self.words)} "

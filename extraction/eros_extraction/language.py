@@ -14,7 +14,8 @@ def foreign_language(text: str, known: Collection[str] = ("en",)) -> str | None:
     """The ISO 639 code of its language, if that is clearly none of `known`."""
     middle = max(0, (len(text) - _CHARS_LOOKED_AT) // 2)  # A page starts and ends with menus and addresses.
     ranked = _identifier().rank(text[middle : middle + _CHARS_LOOKED_AT])
-    (language, best), ours = ranked[0], max((p for code, p in ranked if code in known), default=0)
+    language, best = ranked[0]
+    ours = max((p for code, p in ranked if code in known), default=0)
     # The identifier takes plain English for Nigerian Pidgin at times.
     return language if best > _ODDS * ours and not (language == "pcm" and "en" in known) else None
 

@@ -8,7 +8,10 @@ from markdown_it import MarkdownIt
 
 from eros_extraction.sentences import Span
 
-PARAGRAPH, HEADING, TABLE_HEADER, TABLE_ROW = "paragraph", "heading", "table header", "table row"
+PARAGRAPH = "paragraph"
+HEADING = "heading"
+TABLE_HEADER = "table header"
+TABLE_ROW = "table row"
 
 # What is indented, fenced or in tags is still text that a summary says. Only blocks are parsed: they have lines.
 _PARSER = MarkdownIt("commonmark").enable("table").disable(["code", "fence", "html_block", "reference", "inline"])
@@ -42,7 +45,8 @@ class Block:
 
 def blocks(text: str) -> Iterator[Block]:
     starts = [0, *(line_break.end() for line_break in _LINE_BREAK.finditer(text)), len(text)]
-    depth, in_header = 0, False
+    depth = 0
+    in_header = False
     for token in _PARSER.parse(_OTHER_BULLET.sub("-", text)):
         if token.tag == "li":
             depth += token.nesting

@@ -45,7 +45,8 @@ def optional_phrases(
     parser = _parser(extractor_spec) if wanted else None
     if parser is None:
         return [None] * len(entities)
-    doc, edits = parser.make_doc(text), dict[Entity, Edit]()
+    doc = parser.make_doc(text)
+    edits = dict[Entity, Edit]()
     for _, component in parser.components:  # The disabled ones too.
         doc = component(doc)
     for entity in wanted:
@@ -67,7 +68,8 @@ def _parser(extractor_spec: str) -> Any:
 
 def _phrase(span: Any, label: str) -> Any:
     """The spaCy span that goes with the entity `span`, or None."""
-    root, doc = span.root, span.doc
+    root = span.root
+    doc = span.doc
     if any(token.lower_ in _LIMITERS or token.tag_ == "JJS" for token in doc[span.sent.start : span.start]):
         return None  # "The first win since 1990" is not "the first win".
     if root.dep_ in ("amod", "compound", "nmod", "nummod"):
@@ -89,7 +91,8 @@ def _phrase(span: Any, label: str) -> Any:
 
 def _modifies_freely(span: Any, label: str) -> bool:
     """Whether it stands before a common noun that is whole without it: "a Leeds man", but not "50 miles"."""
-    noun, doc = span.root.head, span.doc
+    noun = span.root.head
+    doc = span.doc
     if noun.pos_ != "NOUN" or noun.i < span.end or noun.ent_type_ or not span[-1].whitespace_:
         return False
     if any(child.dep_ in ("cc", "conj") or not span.start <= child.i < span.end for child in span.root.children):
@@ -102,7 +105,8 @@ def _modifies_freely(span: Any, label: str) -> bool:
 
 def _without(text: str, start: int, end: int, is_aside: bool) -> Edit | None:
     """With the commas, the capital and the article that the gap leaves wrong."""
-    before, after = text[:start].rstrip(" "), text[end:]
+    before = text[:start].rstrip(" ")
+    after = text[end:]
     if not before or before[-1] in ".!?\n":
         rest = after.lstrip(", ")
         if not rest[:1].isalpha():

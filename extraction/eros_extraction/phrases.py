@@ -45,7 +45,8 @@ def locate_phrase(entity: Entity, source: WordIndex) -> Span | None:
     needed = names | set(filter(_ACTIONS.fullmatch, content))
     hits = sorted((at, word) for word in content for at in source.find((word,)))
     lead = next(at for at, (word, _) in enumerate(found) if word in content)
-    within, first = Counter[str](), 0
+    within = Counter[str]()
+    first = 0
     best: tuple[int, Span] | None = None
     for last, word in hits:
         within[word] += 1

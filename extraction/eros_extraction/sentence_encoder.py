@@ -10,7 +10,9 @@ from transformers import AutoModel, AutoTokenizer
 from eros_extraction.errors import ErosError, first_line
 from eros_extraction.pretrained import choose_device, load_pretrained
 
-_BATCH, _CPU_BATCH, _MAX_TOKENS = 32, 6, 160
+_BATCH = 32
+_CPU_BATCH = 6
+_MAX_TOKENS = 160
 
 Encode = Callable[[Sequence[str]], Tensor]
 """From texts to vectors of length 1."""
@@ -19,7 +21,8 @@ Encode = Callable[[Sequence[str]], Tensor]
 def load_sentence_encoder(name: str, device: str | None, user: str, dtype: torch.dtype = torch.float32) -> Encode:
     """`user` is what an error says needs it."""
     try:
-        tokenizer, model = AutoTokenizer.from_pretrained(name), load_pretrained(AutoModel, name, dtype=dtype)[0]
+        tokenizer = AutoTokenizer.from_pretrained(name)
+        model = load_pretrained(AutoModel, name, dtype=dtype)[0]
     except OSError as error:
         raise ErosError(f"{user} needs {name}, and cannot load it ({first_line(error)}). Check the network.") from error
     model.to(choose_device(device)).eval()

@@ -35,7 +35,8 @@ def unrounded(name: Words, index: WordIndex) -> Iterator[tuple[int, int]]:
     numbers = [word for word in amount if _NUMBER.fullmatch(word)]
     if name[: len(name) - len(amount)] not in _ROUNDING or len(numbers) != 1 or not numbers[0].isdigit():
         return
-    [text], rounded = numbers, Decimal(numbers[0])
+    [text] = numbers
+    rounded = Decimal(numbers[0])
     if len(amount) == 1 and rounded < _LEAST_BARE:
         return
     step = min(Decimal(10 ** (len(text) - len(text.rstrip("0")))), rounded * _LEEWAY)

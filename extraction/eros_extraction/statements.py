@@ -110,7 +110,8 @@ class _Reader:
         opens_list = following is not None and (following.depth > block.depth or following.kind == TABLE_HEADER)
         spans = [(start + first, start + last) for first, last in units(self.blanked[start:end])]
         for span in map(self._without_preamble, spans):
-            text, is_last = self._text(span), span[1] == spans[-1][1]
+            text = self._text(span)
+            is_last = span[1] == spans[-1][1]
             if not _WORD.search(text) or _SIGN_OFF.match(text):
                 continue
             is_title = self._is_title(block, span, opens_list and len(spans) == 1)
@@ -128,7 +129,8 @@ class _Reader:
 
     def _is_title(self, block: Block, span: Span, heads_list: bool) -> bool:
         """A heading, a line in bold, or a few words above a list."""
-        text, (start, end) = self._text(span), self._with_emphasis(span)
+        text = self._text(span)
+        start, end = self._with_emphasis(span)
         if (has_final_stop(text) and not text.endswith("?")) or len(text.split()) > _LONGEST_HEADING:
             return False
         is_line = (
@@ -187,7 +189,8 @@ def asserted_entities(
     found: list[list[Entity]] = [[] for _ in summaries]
     for (at, (offset, _)), entities in zip(lines, tag([texts[at][slice(*span)] for at, span in lines]), strict=True):
         for entity in entities:
-            start, end = offset + entity.start, offset + entity.end
+            start = offset + entity.start
+            end = offset + entity.end
             found[at].append(replace(entity, text=summaries[at][start:end], start=start, end=end))
     return found
 

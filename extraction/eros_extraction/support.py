@@ -45,10 +45,12 @@ def entity_key(text: str) -> Words:
 
 def whole_value(entity: Entity, text: str, in_summary: bool = True) -> Entity:
     """Widen an entity to the values that it cuts into, and their bound: spaCy tags "400" in "over $400"."""
-    start, end = entity.start, entity.end
+    start = entity.start
+    end = entity.end
     for first, last, *_ in asserted_values(text) if in_summary else find_values(text):
         if first < entity.end and entity.start < last:
-            start, end = min(start, first), max(end, last)
+            start = min(start, first)
+            end = max(end, last)
             before = list(scan(text[(offset := max(0, first - 30)) : first]))
             side, length = bound_before(tuple(word for word, _, _ in before))
             if side and text[offset + before[-1][2] : first].isspace():
@@ -136,11 +138,9 @@ def _readings(text: str) -> list[Words]:
 
 def _means_the_same(entity: Entity, side: int, index: WordIndex, first: int, last: int) -> bool:
     """Whether the source's words from `first` up to `last`, which equal the entity's, mean there what it does."""
-    before, name, after = (
-        index.words[max(0, first - LONGEST_BOUND) : first],
-        index.words[first:last],
-        index.words[last : last + 2],
-    )
+    before = index.words[max(0, first - LONGEST_BOUND) : first]
+    name = index.words[first:last]
+    after = index.words[last : last + 2]
     if side * bound_before(before[:-1] if before and _CURRENCY.fullmatch(before[-1]) else before)[0] < 0:
         return False
     if name[-1].lstrip("-")[:1].isdigit():

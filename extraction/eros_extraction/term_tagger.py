@@ -22,7 +22,8 @@ class TermTagger(Extractor):
     _whole_texts = True
 
     def __init__(self, name: str) -> None:
-        self.spec, self.terms = f"terms:{name}", _read_terms(Path(name).expanduser())
+        self.spec = f"terms:{name}"
+        self.terms = _read_terms(Path(name).expanduser())
         self.labels = set(self.terms.values())
         self.fingerprint = f"terms {hashlib.sha256(repr(self.terms).encode()).hexdigest()}"
         self._lengths = sorted({len(term) for term in self.terms})

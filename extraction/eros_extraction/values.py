@@ -43,9 +43,11 @@ _MONTH = (
     r"|july?|aug(?:ust)?|sep(?:tember|t)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
 _MONTH_NAMES = "january february march april may june july august september october november december".split()
-_DAY, _YEAR = r"(?P<day>[0-3]?[0-9])(?:st|nd|rd|th)?", r"(?P<year>[12][0-9]{3})"
+_DAY = r"(?P<day>[0-3]?[0-9])(?:st|nd|rd|th)?"
+_YEAR = r"(?P<year>[12][0-9]{3})"
 _GAP = r"(?:[^\S\n]+|[^\S\n]*\n[^\S\n]*)"  # A line may wrap within a value, but no paragraph ends there.
-_START, _END = rf"(?<!{WORD_CHARACTER}|[0-9][.,])", rf"(?!{WORD_CHARACTER}|[.,][0-9])"
+_START = rf"(?<!{WORD_CHARACTER}|[0-9][.,])"
+_END = rf"(?!{WORD_CHARACTER}|[.,][0-9])"
 _FLAGS = regex.VERBOSE | regex.IGNORECASE | regex.VERSION1
 
 _DATE = regex.compile(
@@ -164,6 +166,7 @@ def _amounts(text: str, position: int, end: int) -> Iterator[_Amount]:
         if isinstance(number, Decimal):
             number *= Decimal("0.5" if match["half"] else 1) * (-1 if match["sign"] else 1)
         currency = (match["currency"] or "").lower()
-        scale, position = (match["scale"] or "").lower(), match.end()
+        scale = (match["scale"] or "").lower()
+        position = match.end()
         currency = CURRENCIES.get(currency, currency)
         yield _Amount(match.start(), position, number, scale, currency, bool(match["percent"]))

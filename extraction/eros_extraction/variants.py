@@ -87,7 +87,8 @@ def without_bound(name: Words) -> tuple[int, Words]:
     while any(word.lstrip("-")[:1].isdigit() for word in name):
         if not (bound := max((b for b in _BOUNDS if name[: len(b)] == b), key=len, default=None)):
             break
-        side, name = side or _BOUNDS[bound], name[len(bound) :]
+        side = side or _BOUNDS[bound]
+        name = name[len(bound) :]
     return side, name
 
 
@@ -107,7 +108,8 @@ def _clock_times(name: str) -> Iterator[Words]:
     """ "4 pm", "4:00 PM", "4.00pm" and "16:00" are one time."""
     if not (time := _CLOCK.fullmatch(name) or _DAY_CLOCK.fullmatch(name)):
         return
-    hour, minutes = int(time["hour"]) % 12, (time["minutes"] or "").ljust(2, "0")
+    hour = int(time["hour"]) % 12
+    minutes = (time["minutes"] or "").ljust(2, "0")
     half = time.groupdict().get("half", "pm")
     spellings = [f"{hour or 12}{mark}{minutes} {half}" for mark in ":."]
     spellings += [f"{hour or 12} {half}"] * (minutes == "00") + [f"{hour + 12}:{minutes}"] * (half == "pm")

@@ -51,7 +51,8 @@ _SPELLINGS = {
 
 def scan(text: str) -> Iterator[tuple[str, int, int]]:
     """Each normalized word with its offsets, without its possessive, and `STOP` between two sentences."""
-    starts, previous_end = [start for start, _ in reversed(sentence_spans(text))], None
+    starts = [start for start, _ in reversed(sentence_spans(text))]
+    previous_end = None
     for match in _WORD.finditer(text):
         opens_sentence = False
         while starts and starts[-1] <= match.start():

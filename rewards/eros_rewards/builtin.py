@@ -80,7 +80,8 @@ def src_p(
     for source, summary, in_source, mentions in zip(
         prompts, completions, source_entities, completion_entities, strict=True
     ):
-        check, unique = SupportedEntityCheck(source), distinct(mentions)
+        check = SupportedEntityCheck(source)
+        unique = distinct(mentions)
         scale = prose_score(summary, mentions, in_source)
         charges = [(wrong.end, -scale / len(unique)) for wrong in check(summary, unique)]
         scores.append(Credited((check.score(summary, unique) or 0.0) * scale, charges))

@@ -63,7 +63,8 @@ def load_rewards(
         specs = [specs]
     if not specs:
         raise ErosError("rewards: the list is empty. Name at least one, as in --rewards rouge_l src_p.")
-    rewards, seen = [], Counter[str]()
+    rewards = []
+    seen = Counter[str]()
     for spec in specs:
         reward = _load(spec, entity_beta, device)
         seen[reward.name] += 1
@@ -84,16 +85,19 @@ def _load(spec: RewardSpec, entity_beta: float, device: str | None) -> Reward:
         or not isinstance(spec.get("args", {}), Mapping)
     ):
         raise ErosError(f"rewards: cannot read {spec!r}. {_FORMS}")
-    target, args = spec["name"], dict(spec.get("args", {}))
+    target = spec["name"]
+    args = dict(spec.get("args", {}))
     if target == "entity":
         args.setdefault("beta", entity_beta)
     if target in ("claims", "word_order"):
         args.setdefault("device", device)
     if isinstance(target, str):
-        name, target = target.rpartition(":")[2], find_reward(target)
+        name = target.rpartition(":")[2]
+        target = find_reward(target)
     else:
         name = getattr(getattr(target, "func", target), "__name__", type(target).__name__)
-    retries, timeout = spec.get("retries", 0), spec.get("timeout")
+    retries = spec.get("retries", 0)
+    timeout = spec.get("timeout")
     if type(retries) is not int or retries < 0:
         raise ErosError(f"reward {name}: retries is {retries!r}. Give a whole number, 0 or more.")
     if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < math.inf):

@@ -33,11 +33,13 @@ class _AnyScript(Tokenizer):
 def rouge(kind: str, summary: str, reference: str) -> float:
     """F1 from 0 to 1. `kind` is `rouge1`, `rouge2`, `rougeL` or `rougeLsum`."""
     if kind == "rougeL":
-        ours, theirs = stems(summary), stems(reference)
+        ours = stems(summary)
+        theirs = stems(reference)
         common = _longest_common_subsequence(ours, theirs)
         return fmeasure(common / len(ours), common / len(theirs)) if common else 0.0
     if kind == "rougeLsum":
-        summary, reference = _sentence_a_line(summary), _sentence_a_line(reference)
+        summary = _sentence_a_line(summary)
+        reference = _sentence_a_line(reference)
     return float(RougeScorer([kind], tokenizer=_AnyScript()).score(reference, summary)[kind].fmeasure)
 
 

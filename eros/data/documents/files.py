@@ -66,7 +66,8 @@ def document_of(data: bytes, kind: str, source: str, encoding: str | None = None
     """Raises ErosError if it is too large, is not of that kind, or has no text."""
     if len(data) > most_bytes(kind):
         raise too_large(source, most_bytes(kind))
-    text, page_starts = "", tuple[int, ...]()
+    text = ""
+    page_starts = tuple[int, ...]()
     # Each reader is imported when it is needed, to keep the start quick.
     if data.strip() and (kind == "pdf" or data.startswith(b"%PDF-")):
         from eros.data.documents.pdfs import pdf_text

@@ -7,7 +7,8 @@ import pypdfium2
 _ACCENTS = dict(
     zip("`´ˆ˜¯˘˙¨˚˝ˇ¸˛", "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328", strict=True)
 )
-_SMALLER, _RAISED_BY = 0.85, 0.15
+_SMALLER = 0.85
+_RAISED_BY = 0.15
 """Of the height of the character before."""
 
 
@@ -20,7 +21,8 @@ def page_characters(page: pypdfium2.PdfTextPage) -> str:
             letters = (near for near in (at + 1, at - 1) if 0 <= near < len(text) and characters[near].isalpha())
             if (under := next((near for near in letters if _stands_over(page, at, near)), None)) is not None:
                 letter = text[under].replace("ı", "i")  # TeX takes the dot off to make room.
-                text[at], text[under] = "", unicodedata.normalize("NFC", letter + _ACCENTS[character])
+                text[at] = ""
+                text[under] = unicodedata.normalize("NFC", letter + _ACCENTS[character])
         elif character.isdigit() and at and characters[at - 1].isalnum() and _is_raised(page, at):
             text[at] = f"^{character}"
     # A character beyond 16 bits can come as two halves.
@@ -29,7 +31,8 @@ def page_characters(page: pypdfium2.PdfTextPage) -> str:
 
 def _stands_over(page: pypdfium2.PdfTextPage, accent: int, letter: int) -> bool:
     """It does not in "it´s", where it is an apostrophe."""
-    (left, _, right, _), (start, _, end, _) = page.get_charbox(accent), page.get_charbox(letter, loose=True)
+    left, _, right, _ = page.get_charbox(accent)
+    start, _, end, _ = page.get_charbox(letter, loose=True)
     return start < (left + right) / 2 < end
 
 

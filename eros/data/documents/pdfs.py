@@ -44,7 +44,8 @@ def pdf_text(data: bytes, source: str) -> tuple[str, tuple[int, ...]]:
     text = _mended_words(_paragraphs(_without_running_lines(list(pages))))
     text = _LIGATURE.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
     parts = [_CONTROL.sub("", part) for part in text.split(_NEW_PAGE)]
-    text, marks = "".join(parts), accumulate(map(len, parts[:-1]))
+    text = "".join(parts)
+    marks = accumulate(map(len, parts[:-1]))
     return text, tuple(max(text.rfind(" ", 0, mark), text.rfind("\n", 0, mark)) + 1 for mark in marks)
 
 
@@ -101,7 +102,8 @@ def _mended_words(text: str) -> str:
     words = set(re.findall(r"\w+", lowered)) | set(re.findall(r"\b\w+-\w+", lowered))
 
     def mended(match: re.Match[str]) -> str:
-        first, second = match[1].lower(), match[2].lower()
+        first = match[1].lower()
+        second = match[2].lower()
         belongs = f"{first}-{second}" in words or not match[2][0].islower() or {first, second} <= words
         return match[1] + ("-" if belongs and first + second not in words else "") + match[2]
 

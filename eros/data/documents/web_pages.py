@@ -33,7 +33,10 @@ _JUMP = re.compile(r"(?:back|return|go) to (?:the )?top|skip to (?:main )?(?:con
 _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.I)
 _FOLDED = re.compile(r"accordion|collaps|panel|faq|answer", re.I)
 _MOST_SPANNED = 20
-_PARAGRAPH, _LINE, _CELL, _EMPTY = "\0p", "\0l", "\0c", "\0e"
+_PARAGRAPH = "\0p"
+_LINE = "\0l"
+_CELL = "\0c"
+_EMPTY = "\0e"
 """Stand for breaks until the page's own white space is collapsed. The parser lets no NUL through."""
 
 
@@ -70,7 +73,8 @@ def _parsed(html: str) -> Node:
 
 
 def _main_text(page: Node) -> str:
-    size, waiting = _prose(page), page.select("body > *")
+    size = _prose(page)
+    waiting = page.select("body > *")
     while waiting:
         if _is_furniture(tag := waiting.pop(), size):
             tag.extract()
@@ -110,7 +114,8 @@ def _keep_columns(table: Element) -> None:
         return
     covered: dict[int, int] = {}  # For each column, the first row that no cell from above reaches.
     for number, row in enumerate(rows):
-        column, last_end = 0, 0
+        column = 0
+        last_end = 0
         for cell in row.select("td,th"):
             while covered.get(column, 0) > number:
                 column += 1
@@ -119,7 +124,8 @@ def _keep_columns(table: Element) -> None:
             spans = (re.fullmatch("[1-9][0-9]{0,3}", cell.attr(name) or "") for name in ("colspan", "rowspan"))
             width, height = (min(int(span[0]), _MOST_SPANNED) if span else 1 for span in spans)
             covered |= dict.fromkeys(range(column, column + width), number + height)
-            column, last_end = column + width, column + 1
+            last_end = column + 1
+            column = column + width
 
 
 def _is_furniture(tag: Element, page_size: int) -> bool:
@@ -130,7 +136,8 @@ def _is_furniture(tag: Element, page_size: int) -> bool:
 
 
 def _looks_like_furniture(tag: Element) -> bool:
-    kind, names = tag.tag, f"{tag.attr('class', '')} {tag.attr('id', '')}"
+    kind = tag.tag
+    names = f"{tag.attr('class', '')} {tag.attr('id', '')}"
     if kind in ("nav", "dialog", "search") or tag.attr("role") in _ROLES or _BANNER.search(names):
         return True
     about_consent = _ABOUT_CONSENT.search(names) and not tag.matches(_IN_TEXT) and _paragraphs(tag) <= 3

@@ -57,7 +57,9 @@ class BiasPlan:
 
 class EntityBiasLogitsProcessor(LogitsProcessor):
     def __init__(self, model: SpanCopyModel, plans: Sequence[BiasPlan], max_new_tokens: int) -> None:
-        self.vocabulary, self.last_step, device = model.vocabulary, max_new_tokens, model.device
+        self.vocabulary = model.vocabulary
+        self.last_step = max_new_tokens
+        device = model.device
         self.required = padded_twice([plan.required for plan in plans]).to(device)
         self.favored = padded([plan.favored for plan in plans]).to(device)
         self.banned = padded([sorted(plan.banned) for plan in plans]).to(device)
@@ -75,7 +77,8 @@ class EntityBiasLogitsProcessor(LogitsProcessor):
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """From the actions so far [N, T] and the next one's log-probabilities [N, V + E] to new ones."""
-        size, end = self.vocabulary.size, self.vocabulary.end_id
+        size = self.vocabulary.size
+        end = self.vocabulary.end_id
         row = torch.arange(len(self.words), device=scores.device).repeat_interleave(len(scores) // len(self.words))
         input_ids = torch.where(input_ids == PAD, input_ids[:, :1], input_ids)  # A forced step spells nothing more.
         scores = scores.masked_fill(_marked(self.banned[row], scores), IMPOSSIBLE)
@@ -102,8 +105,11 @@ class EntityBiasLogitsProcessor(LogitsProcessor):
         return scores.masked_fill(too_long & ~wanted, IMPOSSIBLE).log_softmax(-1)
 
     def _keep_to_length(self, input_ids: Tensor, scores: Tensor, row: Tensor, stopped: Tensor) -> None:
-        size, end, wanted = self.vocabulary.size, self.vocabulary.end_id, self.words[row]
-        copied, tokens = input_ids >= size, input_ids.clamp(max=size - 1)
+        size = self.vocabulary.size
+        end = self.vocabulary.end_id
+        wanted = self.words[row]
+        copied = input_ids >= size
+        tokens = input_ids.clamp(max=size - 1)
         in_copies = self.copy_words[row].gather(1, (input_ids - size).clamp(0, self.copy_words.shape[1] - 1))
         share = torch.where(copied, in_copies, self.starts_word[tokens]).sum(1) / wanted
         scores[:, :size] += (_OVERRUN * (share - 1).clamp(min=0) * ~stopped).unsqueeze(1) * self.ends_sentence

@@ -32,7 +32,8 @@ class WordFilter:
     def __init__(self, document: str, ordinary: Sequence[str]) -> None:
         """`ordinary` are the sorted words that may open a sentence with a capital, whatever the source says."""
         found = list(scan(document))
-        self._ordinary, self._source = ordinary, f" {' '.join(word for word, _, _ in found)} "
+        self._ordinary = ordinary
+        self._source = f" {' '.join(word for word, _, _ in found)} "
         self._known = {"i", *(word for word, _, _ in found)}
         self._spellings = sorted({document[start:end].casefold() for _, start, end in found})
         self._banned: set[Words] = set()
@@ -107,7 +108,10 @@ class SupportedEntityLogitsProcessor(LogitsProcessor):
     """Masks banned actions after the softmax, without renormalizing, so a beam that needed one falls behind."""
 
     def __init__(self, model: SpanCopyModel, rewrites: Sequence[Rewrite], beams: int) -> None:
-        self.vocabulary, self.opening, self.rewrites, self.beams = model.vocabulary, len(model.opening), rewrites, beams
+        self.vocabulary = model.vocabulary
+        self.opening = len(model.opening)
+        self.rewrites = rewrites
+        self.beams = beams
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """From the actions so far [N, T] and the next one's scores [N, V + E] to new ones. N is rows times beams."""
@@ -123,7 +127,8 @@ class SupportedEntityLogitsProcessor(LogitsProcessor):
     def _allowed(self, rewrite: Rewrite, taken: list[int], likeliest: list[int]) -> list[int]:
         if len(taken) < len(rewrite.prefix):
             return [rewrite.prefix[len(taken)]]
-        vocabulary, actions = self.vocabulary, []
+        vocabulary = self.vocabulary
+        actions = []
         width = vocabulary.size + len(rewrite.names)
         if any(action >= width for action in taken):
             return []  # A beam that was given up, and has been filled with anything.

@@ -55,7 +55,8 @@ class MergeWaysLogitsProcessor(LogitsProcessor):
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         if input_ids.shape[1] < len(self.opening):
             return scores
-        size, per_document = self.vocabulary.size, len(input_ids) // len(self.spellings)
+        size = self.vocabulary.size
+        per_document = len(input_ids) // len(self.spellings)
         beams = [(at // per_document, tuple(tokens)) for at, tokens in enumerate(input_ids.tolist())]
         ways = [self._ways_to(beam) for beam in beams]
         free = [own.get((), Way(-math.inf, tokens)) for own, (_, tokens) in zip(ways, beams, strict=True)]
@@ -97,7 +98,9 @@ class MergeWaysLogitsProcessor(LogitsProcessor):
 
     def _followed(self, beam: Beam, token: int) -> Ways:
         """The ways of a beam of the last step, once `token` has come next."""
-        size, before, scores = self.vocabulary.size, self._ways[beam], self._last_scores[self._last_rows[beam]]
+        size = self.vocabulary.size
+        before = self._ways[beam]
+        scores = self._last_scores[self._last_rows[beam]]
         copies = [(owed[1:], way) for owed, way in before.items() if owed[:1] == (token,)]
         spelled = []
         if (free := before.get(())) and token < size:

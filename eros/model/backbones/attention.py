@@ -19,7 +19,8 @@ def empty_cache() -> EncoderDecoderCache:
 
 def keys_and_values(decoder: Any, states: Tensor) -> DynamicCache:
     """Those of `states` [B, S, D]. A blank step leaves them behind, whatever the layers of the decoder."""
-    cache, blank = empty_cache(), states.new_zeros(len(states), 1, states.shape[-1])
+    cache = empty_cache()
+    blank = states.new_zeros(len(states), 1, states.shape[-1])
     mask = blank.new_ones(1, 1, 1, 1, dtype=torch.bool) if takes_boolean_mask(decoder) else None
     decoder(inputs_embeds=blank, attention_mask=mask, encoder_hidden_states=states, cache=cache, use_cache=True)
     return cache.cross_attention_cache
@@ -33,13 +34,15 @@ def cross_attention_cache(
     All the real tokens go as one row, with gradients. Where that would save nothing, or the decoder would drop a cache,
     `cache` is returned as it is.
     """
-    mask, tokens = memory.mask, memory.tokens or int(memory.mask.sum())
+    mask = memory.mask
+    tokens = memory.tokens or int(memory.mask.sum())
     drops_it = decoder.training and (
         getattr(decoder, "gradient_checkpointing", False) or getattr(decoder, "layerdrop", 0)
     )
     if drops_it or (not torch.is_grad_enabled() and tokens >= len(documents) * mask.shape[1]):
         return cache
-    cache, real = empty_cache() if cache is None else cache, mask.flatten().nonzero_static(size=tokens)[:, 0]
+    cache = empty_cache() if cache is None else cache
+    real = mask.flatten().nonzero_static(size=tokens)[:, 0]
     packed = keys_and_values(decoder, memory.last_hidden_state.flatten(0, 1).index_select(0, real)[None])
     # Padding points at the token before it, and is masked.
     places = (mask.flatten().cumsum(0) - 1).view_as(mask)[documents]

@@ -40,7 +40,8 @@ class CausalBackbone(Backbone):
 
     def __init__(self, pretrained: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
         super().__init__(pretrained)
-        name, generation = self.config.name_or_path, self.generation_config
+        name = self.config.name_or_path
+        generation = self.generation_config
         if not tokenizer.chat_template:
             raise ErosError(f"model {name}: it has no chat template. Use its instruction-tuned version.")
         named = generation.eos_token_id if isinstance(generation.eos_token_id, list) else [generation.eos_token_id]
@@ -92,7 +93,8 @@ class CausalBackbone(Backbone):
     @torch.no_grad()
     def verify(self, ids: Tensor) -> None:
         """Beside a longer row, so that the padding is tested too."""
-        half, rows = ids.shape[1] // 2, torch.zeros(1, dtype=torch.long, device=ids.device)
+        half = ids.shape[1] // 2
+        rows = torch.zeros(1, dtype=torch.long, device=ids.device)
         sources = _memory([ids[0, :half], ids[0]])
         try:
             own = self.eval().pretrained(input_ids=ids).logits[0, half:].float()
@@ -128,7 +130,8 @@ class CausalBackbone(Backbone):
         return self.pretrained.get_decoder()(**inputs, cache=cache, use_cache=True).last_hidden_state
 
     def logits(self, hidden: Tensor) -> Tensor:
-        config, logits = self.decoder_config, output_logits(self.pretrained.get_output_embeddings(), hidden).float()
+        config = self.decoder_config
+        logits = output_logits(self.pretrained.get_output_embeddings(), hidden).float()
         if (scale := (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)) != 1:
             logits = scale * logits  # Cohere's and Granite's.
         return self._capped(logits)

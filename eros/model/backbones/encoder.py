@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from eros.data.batches import PAD
+from eros.data.batches import PAD, moved
 from eros.model.backbones.segments import PACKED_FAMILIES, Segments, packs, takes_boolean_mask
 from eros.terminal import log
 
@@ -24,10 +24,12 @@ def encode_rows(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
         return [states for row in rows for states in encode_together(encoder, [row])]
     # One look-up for all, since the gradient of each is as large as the whole table. PEGASUS scales outside it.
     table = encoder.embed_tokens(torch.cat(rows)) * getattr(encoder, "embed_scale", 1.0)
-    waiting, states = list(table.split(list(map(len, rows)))), []
+    waiting = list(table.split(list(map(len, rows))))
+    states = []
     while waiting:
         fitting = sum(total <= _TOKENS_PACKED for total in accumulate(map(len, waiting))) if packs(encoder) else 1
-        group, waiting = waiting[: fitting or 1], waiting[fitting or 1 :]
+        group = waiting[: fitting or 1]
+        waiting = waiting[fitting or 1 :]
         lengths = list(map(len, group))
         options = {"segments": Segments(lengths)} if len(group) > 1 else {}
         found = encoder(inputs_embeds=pad_sequence(group, batch_first=True), **options).last_hidden_state
@@ -70,7 +72,7 @@ class StateCache:
                 self.room -= states.nbytes
         for key in keys:
             self.states.move_to_end(key)
-        found = [self.states[key].to(rows[0].device, non_blocking=True) for key in keys]
+        found = [moved(self.states[key], rows[0].device) for key in keys]
         self._make_room(keep=len(keys))
         return found
 

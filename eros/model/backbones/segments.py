@@ -106,7 +106,8 @@ def _unmasked(
     query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any], kept: int, bias: Tensor | None = None
 ) -> Tensor:
     """From [R, H, T, d] to [R, T, H, d]. The fused kernel stays with MKL, where two matmuls by oneDNN are faster."""
-    rate, scale = options["dropout"], options["scaling"]
+    rate = options["dropout"]
+    scale = options["scaling"]
     large = torch.is_grad_enabled() and not rate and query[..., 0].numel() * key.shape[2] > kept
     if large or not uses_onednn():
         return scaled_dot_product_attention(query, key, value, bias, dropout_p=rate, scale=scale).transpose(1, 2)

@@ -34,7 +34,8 @@ class Seq2SeqBackbone(Backbone):
 
     def __init__(self, pretrained: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
         super().__init__(pretrained)
-        generation, end = self.generation_config, self.generation_config.eos_token_id
+        generation = self.generation_config
+        end = self.generation_config.eos_token_id
         self.vocabulary = Vocabulary(tokenizer, self.vocab_size, end[0] if isinstance(end, list) else end)
         if generation.decoder_start_token_id is None:
             generation.decoder_start_token_id = tokenizer.pad_token_id
@@ -101,7 +102,9 @@ class Seq2SeqBackbone(Backbone):
 
     def attend(self, memory: Memory, documents: Tensor, cache: Cache | None = None) -> tuple[Memory, Cache | None]:
         """Cross-attention keys and values are computed once a document, however many summaries it gets."""
-        decoder, states, mask = self.pretrained.get_decoder(), memory.last_hidden_state, memory.mask
+        decoder = self.pretrained.get_decoder()
+        states = memory.last_hidden_state
+        mask = memory.mask
         if self.sharded:
             return memory.rows(documents), cache
         if not packs(decoder):
@@ -127,7 +130,8 @@ class Seq2SeqBackbone(Backbone):
         """Ready-made. Or transformers would ask the device whether either has any padding."""
         if sources is None or not takes_boolean_mask(self.pretrained):
             return {"encoder_attention_mask": sources}
-        count, seen = inputs.shape[1], 0 if cache is None else cache.get_seq_length()
+        count = inputs.shape[1]
+        seen = 0 if cache is None else cache.get_seq_length()
         width = seen + count if cache is None else cache.get_mask_sizes(count, 0)[0]
         own = torch.arange(width, device=inputs.device) <= (torch.arange(count, device=inputs.device) + seen)[:, None]
         return {"encoder_attention_mask": sources[:, None, None], "attention_mask": own[None, None]}

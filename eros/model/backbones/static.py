@@ -14,7 +14,9 @@ from eros.model.backbones.segments import takes_boolean_mask
 from eros.model.memory import Memory
 from eros_extraction.errors import ErosError
 
-_FEWEST_TOKENS, _FEWEST_ENTITIES, _SHORTEST_NAMES = 256, 64, 32
+_FEWEST_TOKENS = 256
+_FEWEST_ENTITIES = 64
+_SHORTEST_NAMES = 32
 _BY_ENTITY = ("present", "entity_keys", "entity_inputs", "spellings", "relevance")
 
 
@@ -24,7 +26,9 @@ class StaticInputs:
     def __init__(self, backbone: Backbone) -> None:
         if not takes_boolean_mask(backbone.pretrained):
             raise ErosError("cache_implementation static is for BART, T5 and PEGASUS. Leave it out.")
-        self.backbone, self._buffers, self._caches = backbone, dict[Any, Tensor](), dict[Any, Cache]()
+        self.backbone = backbone
+        self._buffers = dict[Any, Tensor]()
+        self._caches = dict[Any, Cache]()
 
     def attend(self, memory: Memory, group: int, length: int) -> tuple[Memory, Cache]:
         """For `group` summaries of each source, side by side, of `length` tokens. They share its keys and values."""
@@ -38,7 +42,8 @@ class StaticInputs:
             fields["spellings"] = _widened(fields["spellings"], _SHORTEST_NAMES, dim=3, value=PAD)
         cross = keys_and_values(self.backbone.pretrained.get_decoder(), states)
         for at, layer in enumerate(cross.layers):
-            layer.keys, layer.values = self._held(f"keys {at}", layer.keys), self._held(f"values {at}", layer.values)
+            layer.keys = self._held(f"keys {at}", layer.keys)
+            layer.values = self._held(f"values {at}", layer.values)
         new = Cache(layers=[StaticLayer(length) for _ in cross.layers])
         own = self._caches.setdefault((len(states) * group, length), new)
         own.reset()

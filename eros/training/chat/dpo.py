@@ -10,7 +10,7 @@ from peft import LoraConfig
 from transformers import PreTrainedTokenizerBase
 
 from eros.model.lora import has_adapter
-from eros.training.chat.options import check_options, trl_arguments
+from eros.training.chat.options import check_options, fitting_batches, trl_arguments
 from eros.training.dpo.config import DPOConfig
 from eros.training.dpo.pairs import SHOWN, Pairs
 from eros.training.inputs import Rows, read_inputs
@@ -39,11 +39,12 @@ class ChatDPOTrainer(RunMixin, trl.DPOTrainer):
         self.pairs = Pairs(args, model, train_table, eval_table, processing_class, peft_config, reward_funcs)
         task = self.pairs.task
         loss = {"beta": args.beta, "loss_type": args.loss_type, "loss_weights": args.loss_weights}
+        sizes = fitting_batches(task, args.per_device_train_batch_size, summaries=2)
         super().__init__(
             task,
             "DPO",
             SHOWN,
-            **trl_arguments(task, trl.DPOConfig, max_length=None, **loss),
+            **trl_arguments(task, trl.DPOConfig, max_length=None, **loss, **sizes),
             ref_model=None if has_adapter(task.model) else deepcopy(task.model.backbone.pretrained),
             # TRL wants a row now. The pairs come with `train`, which knows whether a checkpoint has them.
             train_dataset=Dataset.from_list([{"prompt": "a", "chosen": " b", "rejected": " c"}]),

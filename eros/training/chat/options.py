@@ -9,6 +9,7 @@ from transformers import TrainingArguments
 from eros.model.loader import is_chat_model
 from eros.training.config import RunConfig, check_type
 from eros.training.inputs import refuse_arguments
+from eros.training.micro_batches import token_budget
 from eros_extraction.errors import ErosError, first_line
 
 _NO_MEANING = {
@@ -32,6 +33,7 @@ _SET_BY_EROS = {
     "the pairs are made later": "precompute_ref_log_probs precompute_ref_batch_size",
 }
 _ALIASES = {"beta": "kl_coef", "epsilon": "cliprange", "max_completion_length": "max_target_length"}
+_ROWS_MEASURED = 128
 _HELD_BACK = ("eval_strategy", "eval_on_start", "load_best_model_at_end")
 """TRL would tie them to a data set of its own, and to the saving schedule. `RunMixin` sets them for the loop."""
 
@@ -82,3 +84,14 @@ def trl_arguments(task: Any, config: type, **stage: Any) -> dict[str, Any]:
     model = task.model
     tokenizer = model.vocabulary.tokenizer
     return {"model": model.backbone.pretrained, "args": theirs, "processing_class": tokenizer, "eval_dataset": None}
+
+
+def fitting_batches(task: Any, rows: int, summaries: int = 1) -> dict[str, int]:
+    """TRL's sizes for a batch of `rows`, each of a document and that many `summaries`, if all were the longest."""
+    args = task.args
+    sources = (row.source.ids for row in task.train_dataset[:_ROWS_MEASURED])
+    longest = summaries * (max(map(len, sources)) + task.model.max_target_length)
+    most = max(1, token_budget(args, task.model) // longest)
+    size = max(size for size in range(1, most + 1) if rows % size == 0) if most < rows else rows
+    steps = args.gradient_accumulation_steps * rows // size
+    return {"per_device_train_batch_size": size, "gradient_accumulation_steps": steps}

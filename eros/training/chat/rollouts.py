@@ -23,7 +23,7 @@ from eros.evaluation.metrics import Scores, means
 from eros.generation.summary import expand_copies
 from eros.model.lora import has_adapter
 from eros.terminal import log
-from eros.training.chat.options import check_options, trl_arguments
+from eros.training.chat.options import check_options, fitting_batches, trl_arguments
 from eros.training.inputs import Rows, read_inputs
 from eros.training.ppo import checkpoints
 from eros.training.ppo.config import PPOConfig
@@ -102,7 +102,7 @@ class ChatRollouts(TrainerCallback):
         arguments = trl_arguments(
             self.task,
             self.config,
-            per_device_train_batch_size=rollouts // args.gradient_accumulation_steps,
+            **fitting_batches(self.task, rollouts // args.gradient_accumulation_steps),
             num_generations=args.num_generations,
             max_completion_length=self.task.model.max_target_length,
             temperature=args.temperature,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 import trl
 from datasets import Dataset
 from peft import LoraConfig
@@ -14,6 +15,7 @@ from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 from eros.data.batches import TargetBatch
 from eros.training.chat.options import check_options, trl_arguments
 from eros.training.inputs import Rows, read_inputs
+from eros.training.micro_batches import Splittable
 from eros.training.mixin import RunMixin
 from eros.training.sft.config import SFTConfig
 from eros.training.sft.losses import entity_penalty, sft_loss
@@ -53,7 +55,7 @@ class ChatSFTTrainer(RunMixin, trl.SFTTrainer):
             "SFT",
             SHOWN,
             **trl_arguments(task, trl.SFTConfig, dataset_kwargs={"skip_prepare_dataset": True}),
-            data_collator=self._collate,
+            data_collator=Splittable(self._collate, self._tokens),
             train_dataset=Dataset.from_dict({"row": range(len(task.train_dataset))}),
             **options,
         )
@@ -62,19 +64,17 @@ class ChatSFTTrainer(RunMixin, trl.SFTTrainer):
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         config = self.run_config
-        inputs = dict(inputs)
-        targets = inputs.pop("targets")
+        targets = inputs["targets"]
+        tokens, rows = inputs["counts"] if num_items_in_batch is None else num_items_in_batch
+        inputs = {name: value for name, value in inputs.items() if name not in ("targets", "counts", "whole")}
         outputs = []
         # TRL hands back only the loss, and the penalty needs each token's log-probability.
         with model.register_forward_hook(lambda _, __, output: outputs.append(output)):
-            ce = super().compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
+            ce = super().compute_loss(model, inputs, num_items_in_batch=tokens * self.accelerator.num_processes)
         labeled = outputs[0].log_probs[outputs[0].label_mask.bool()]
         log_probs = labeled.new_zeros(targets.trained.shape).masked_scatter(targets.trained, labeled)
         penalties = entity_penalty(log_probs, targets.place_starts, targets.place_ends, config.tp_reduction)
-        if config.tp_reduction == "token":  # The count is of all ranks, whose gradients are then averaged.
-            tp = penalties.sum() * self.accelerator.num_processes / num_items_in_batch
-        else:
-            tp = penalties.mean() / self.current_gradient_accumulation_steps
+        tp = penalties.sum() / (tokens if config.tp_reduction == "token" else rows)
         terms = {"loss/ce": ce, "loss/tp": tp}
         self.terms.add(terms)
         loss = sft_loss(ce, tp, None, config.ce_weight, 0)
@@ -90,7 +90,10 @@ class ChatSFTTrainer(RunMixin, trl.SFTTrainer):
             examples.append({"input_ids": request + reply, "labels": [_IGNORED] * len(request) + labels[: len(reply)]})
         pad_id = self.processing_class.pad_token_id
         collator = DataCollatorForLanguageModeling(pad_id, pad_to_multiple_of=self.args.pad_to_multiple_of)
-        return collator(examples) | {"targets": targets}
+        return collator(examples) | {"targets": targets, "counts": torch.tensor([targets.trained.sum(), len(rows)])}
+
+    def _tokens(self, numbered: dict[str, int]) -> int:
+        return self.task.tokens(self.task.train_dataset[numbered["row"]])
 
     def start_stage(self, checkpoint: Path | None) -> None:
         if checkpoint:

@@ -23,7 +23,8 @@ def fit_calibration(
     if not rows:
         return start
     features = [torch.tensor([claim.features() for claim in claims], dtype=torch.float64) for claims, _ in rows]
-    padded, signs = pad_sequence(features, batch_first=True), torch.tensor([2.0 * label - 1 for _, label in rows])
+    padded = pad_sequence(features, batch_first=True)
+    signs = torch.tensor([2.0 * label - 1 for _, label in rows])
     shares = len(rows) / 2 / (signs[:, None] == signs).sum(1)
     prior, least = (torch.tensor(astuple(weights), dtype=torch.float64) for weights in (start, _LEAST))
     free = torch.tensor([field.name not in fixed for field in fields(start)])

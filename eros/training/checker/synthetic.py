@@ -31,7 +31,8 @@ def with_synthetic_errors(
     rows: Sequence[LabeledSummary], extractor: Extractor, count: int, seed: int
 ) -> list[LabeledSummary]:
     """Each true summary without a false partner gains up to `count`. A bare document gives as many of its sentences."""
-    rng, paired = random.Random(seed), {true for true, _ in pairs_of(rows)}
+    rng = random.Random(seed)
+    paired = {true for true, _ in pairs_of(rows)}
     kept = [row for at, row in enumerate(rows) if row.faithful is False or at in paired]
     lone = [(row, count) for at, row in enumerate(rows) if row.faithful and at not in paired]
     for row in (row for row in rows if row.faithful is None):
@@ -42,7 +43,8 @@ def with_synthetic_errors(
     in_summaries = summary_entities(extractor, [row.example.prediction or "" for row, _ in lone])
     in_documents = cached_entities(extractor, [row.example.document * bool(count) for row, _ in lone])
     for number, ((row, wanted), own, others) in enumerate(zip(lone, in_summaries, in_documents, strict=True)):
-        text, pair = row.example.prediction or "", f"synthetic {number}"
+        text = row.example.prediction or ""
+        pair = f"synthetic {number}"
         edits = [
             _swapped(text, own),
             _replaced(text, own, others, rng),

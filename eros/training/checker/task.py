@@ -78,6 +78,9 @@ class CheckerTask:
         sizes = [len(part) for group in groups for part in group]
         return {"inputs": self.model.collate(inputs), "sizes": sizes, "counts": torch.tensor(len(groups))}
 
+    def tokens(self, group: ClaimGroup) -> int:
+        return sum(len(self.model.tokenize(*pair)[0]["input_ids"]) for pair in group.true + group.false)
+
     def predict(self, trainer: Any, model: EntailmentModel, rows: Rows | None, **options: Any) -> PredictionOutput:
         refuse_arguments("a checker's validation", options)
         labeled = trainer.eval_dataset if rows is None else self._rows_to_score(table_of(rows, "the given rows"))
@@ -161,7 +164,8 @@ def _starting_model(args: CheckerConfig) -> EntailmentModel:
     is_spec = not name or name.startswith(("nli:", "minicheck:"))
     is_spec = is_spec or (folder_for(name, SETTINGS_FILE) / SETTINGS_FILE).exists()
     model = load_entailment_model(name if is_spec else f"nli:{name}")
-    args.model_name_or_path, settings = name.removeprefix("nli:"), model.settings
+    args.model_name_or_path = name.removeprefix("nli:")
+    settings = model.settings
     settings.sentence_encoder = args.sentence_encoder or settings.sentence_encoder
     if args.name_penalty is not None:
         settings.name_penalty = args.name_penalty

@@ -10,6 +10,7 @@ from eros.training.checker.config import CheckerConfig
 from eros.training.checker.losses import label_loss, pair_loss
 from eros.training.checker.task import CheckerTask
 from eros.training.inputs import Rows, read_inputs
+from eros.training.micro_batches import Splittable
 from eros.training.mixin import Callbacks, ComputeMetrics, RunMixin
 
 _SHOWN = ("loss", "loss/pair", "eval_balanced_accuracy", "eval_auc", "eval_threshold")
@@ -40,7 +41,7 @@ class CheckerTrainer(RunMixin):
         **options: Any,
     ) -> None:
         task = CheckerTask(*read_inputs(args or CheckerConfig(), None, train_dataset, eval_dataset))
-        options = {"data_collator": task.collate} | options
+        options["data_collator"] = Splittable(options.get("data_collator") or task.collate, task.tokens)
         super().__init__(
             task, "Checker", _SHOWN, callbacks, compute_metrics, optimizers, optimizer_cls_and_kwargs, **options
         )

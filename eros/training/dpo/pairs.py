@@ -25,6 +25,7 @@ from eros.training.callbacks import derived_seed
 from eros.training.dpo import storage
 from eros.training.dpo.config import DPOConfig
 from eros.training.dpo.storage import CANDIDATES, Pair
+from eros.training.micro_batches import summary_tokens
 from eros.training.precision import autocast
 from eros.training.records import stored_option
 from eros.training.rewards import RewardTask
@@ -100,6 +101,10 @@ class Pairs:
             torch.tensor([pair.reference for pair in pairs]).T,
         )
         return {"pairs": batch, "counts": torch.tensor([len(pairs), (batch.actions[: len(pairs)] != PAD).sum()])}
+
+    def tokens(self, pair: Pair) -> int:
+        source = self.documents[pair.row].source
+        return summary_tokens(self.args, len(source.ids), len(pair.chosen) + len(pair.rejected))
 
     def _stored(self, model: SpanCopyModel, state: TrainerState, checkpoint: Path) -> list[Pair]:
         """Those of an earlier format are brought up to date."""

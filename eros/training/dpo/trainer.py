@@ -12,6 +12,7 @@ from eros.training.dpo.config import DPOConfig
 from eros.training.dpo.losses import dpo_loss
 from eros.training.dpo.pairs import SHOWN, Pairs
 from eros.training.inputs import Rows, read_inputs
+from eros.training.micro_batches import Splittable
 from eros.training.mixin import Callbacks, ComputeMetrics, RunMixin
 from eros.training.start import Model, by_family, refuse_chat
 from eros_extraction.pretrained import switch_off_dropout
@@ -49,7 +50,8 @@ class DPOTrainer(RunMixin):
         refuse_chat(args, model, instead="ChatDPOTrainer")
         self.pairs = Pairs(args, model, train_table, eval_table, processing_class, peft_config, reward_funcs)
         task = self.pairs.task
-        options = {"data_collator": self.pairs.collate, "processing_class": task.model.vocabulary.tokenizer} | options
+        options["data_collator"] = Splittable(options.get("data_collator") or self.pairs.collate, self.pairs.tokens)
+        options["processing_class"] = task.model.vocabulary.tokenizer
         super().__init__(
             task, "DPO", SHOWN, callbacks, compute_metrics, optimizers, optimizer_cls_and_kwargs, **options
         )

@@ -25,13 +25,16 @@ class LabeledSentence(NamedTuple):
 
 def label_sentences(model: EEPD, texts: Sequence[Labeled]) -> list[LabeledSentence]:
     """Warns of the entities that no span can be: too long, across two sentences, or part of a word."""
-    settings, labeled, lost = model.settings, [], []
+    settings = model.settings
+    labeled = []
+    lost = []
     for text in each(texts, "Tokenizing"):
         sentences = [LabeledSentence(sentence, []) for sentence in model.reader(text.text)]
         words = [(at, n, span) for at, item in enumerate(sentences) for n, span in enumerate(item.sentence.words)]
         starts, ends = ({span[side]: (at, n) for at, n, span in words} for side in (0, 1))
         for entity in text.entities:
-            first, last = starts.get(entity.start), ends.get(entity.end)
+            first = starts.get(entity.start)
+            last = ends.get(entity.end)
             if first and last and first[0] == last[0] and last[1] - first[1] < settings.max_span_words:
                 kind = NONE + 1 + settings.labels.index(entity.label)
                 sentences[first[0]].spans.append((first[1], last[1] - first[1], kind))

@@ -32,7 +32,8 @@ def grpo(scores: Tensor, group_size: int) -> Tensor:
 def group_statistics(values: Tensor, group_size: int) -> tuple[Tensor, Tensor]:
     """The mean and the standard deviation of each value's [B, K] group, leaving out NaN."""
     groups = values.view(-1, group_size, values.shape[1])
-    mean, count = groups.nanmean(1, keepdim=True), (~groups.isnan()).sum(1, keepdim=True)
+    mean = groups.nanmean(1, keepdim=True)
+    count = (~groups.isnan()).sum(1, keepdim=True)
     std = (((groups - mean) ** 2).nansum(1, keepdim=True) / (count - 1)).sqrt()
     return mean.expand_as(groups).flatten(0, 1), std.expand_as(groups).flatten(0, 1)
 

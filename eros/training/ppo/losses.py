@@ -9,14 +9,16 @@ from eros.training.ppo.trajectory import Trajectory
 
 def policy_loss(ratio: Tensor, advantages: Tensor, cliprange: float) -> tuple[Tensor, Tensor]:
     """max(−A·ratio, −A·clip(ratio, 1 ± ε))."""
-    free, clipped = -advantages * ratio, -advantages * ratio.clamp(1 - cliprange, 1 + cliprange)
+    free = -advantages * ratio
+    clipped = -advantages * ratio.clamp(1 - cliprange, 1 + cliprange)
     return torch.maximum(free, clipped), clipped > free
 
 
 def value_loss(values: Tensor, old_values: Tensor, returns: Tensor, cliprange: float) -> tuple[Tensor, Tensor]:
     """½·max((V − R)², (clip(V, V_old ± ε) − R)²)."""
     near = values.clamp(old_values - cliprange, old_values + cliprange)
-    free, clipped = (values - returns) ** 2, (near - returns) ** 2
+    free = (values - returns) ** 2
+    clipped = (near - returns) ** 2
     return 0.5 * torch.maximum(free, clipped), clipped > free
 
 

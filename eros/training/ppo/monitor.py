@@ -17,8 +17,8 @@ from eros.training.summarizer import SHOWN as SHOWN_OF_SUMMARIES
 from eros.training.summarizer import Sample
 from eros_extraction.support import distinct
 
-SHOWN = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length", "eval_reward")
-SHOWN += SHOWN_OF_SUMMARIES
+_SHOWN_OF_STEPS = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length")
+SHOWN = (*_SHOWN_OF_STEPS, "eval_reward", *SHOWN_OF_SUMMARIES)
 KL_PER_ACTION = 0.5
 ENTITY_SHARE = 0.5
 SAMPLES_TO_VARY = 64
@@ -82,7 +82,8 @@ class PPOMonitor(TrainerCallback):
             self.cuts.report()
 
     def check(self, history: Sequence[Mapping[str, float]]) -> None:
-        early, recent = _first_steps(history), _first_steps(reversed(history))
+        early = _first_steps(history)
+        recent = _first_steps(reversed(history))
         step = recent[0]["step"]
         actions = fmean(logs.get("completions/mean_length", 0) for logs in recent)
         kl = fmean(logs.get("objective/kl", 0) for logs in recent)

@@ -6,7 +6,7 @@ and every logged number are those that one process would have.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from eros import distributed
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores
 from eros.generation.sampler import StaticSteps, sample_rollouts
+from eros.training.micro_batches import by_tokens, summary_tokens, token_budget
 from eros.training.ppo.policy import Policy, Reference
 from eros.training.ppo.scores import summary_scores, varied_groups
 from eros.training.ppo.trajectory import Trajectory
@@ -37,6 +38,11 @@ def split(rows: Tensor, parts: int) -> Sequence[Tensor]:
     return rows.tensor_split(min(parts, len(rows)))
 
 
+def by_document(rows: Tensor, group: int) -> Sequence[Tensor]:
+    """Sorted `rows`, in a part for each document."""
+    return rows.split((rows // group).unique(return_counts=True)[1].tolist())
+
+
 @dataclass(frozen=True)
 class Rollouts:
     documents: list[Prepared]
@@ -45,6 +51,17 @@ class Rollouts:
     """One for each row of `trajectory`."""
     metrics: list[Scores]
     """What plugins gave to `log_metric`."""
+
+    def collate(self, args: Any, groups: Sequence[Tensor]) -> dict[str, Any]:
+        """The policy's inputs for those rows of `trajectory`, which come by document."""
+        rows = torch.cat(list(groups)).sort().values
+        sources, about = sources_of(self.documents, rows // args.num_generations, args.device)
+        return {"sources": sources, "documents": about, "trajectory": self.trajectory[rows].to(args.device)}
+
+    def tokens(self, args: Any, rows: Tensor) -> int:
+        """Of those `rows`, which are about one document."""
+        source = self.documents[int(rows[0]) // args.num_generations].source
+        return summary_tokens(args, len(source.ids), int(self.trajectory.mask[rows].sum()))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -98,8 +115,6 @@ class RolloutSampler:
         static = None
         if args.cache_implementation == "static" and len(documents) == args.per_device_train_batch_size:
             static = self._static = self._static or StaticSteps(model)  # Other sizes would compile anew.
-        # Parts no larger than an update's, so that the same options bound the memory of both.
-        parts = split(rows, args.num_mini_batches * args.gradient_accumulation_steps)
         queued = []
         with autocast(args):
             sources, about = sources_of(documents, rows // group, model.device)
@@ -107,9 +122,13 @@ class RolloutSampler:
                 model, sources, about, noise.flatten(0, 1), args.temperature, policy.value_head, static
             )
             trajectory = Trajectory(*sampled, *torch.zeros(3, *sampled[0].shape, device=model.device)).to("cpu")
+            drafts = Rollouts(documents, trajectory, [], [])
+            groups = rows.view(-1, group)
+            fitting = by_tokens([drafts.tokens(args, own) for own in groups], token_budget(args, model))
+            parts = [groups[sorted(numbers)].flatten() for numbers in fitting]
             for part in parts:
                 sources, about = sources_of(documents, part // group, model.device)
-                actions = trajectory[part].actions.to(model.device, non_blocking=True)
+                actions = trajectory[part].to(model.device).actions
                 queued.append(self.reference.log_probs(model, sources, actions, about))
         # The host tags and rewards while a GPU is still at the reference's pass.
         completions = self.task.completions([documents[at // group] for at in rows], trajectory.actions)

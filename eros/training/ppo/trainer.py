@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from eros.training.best import saved_step, validations
 from eros.training.callbacks import derived_seed
 from eros.training.checkpoints import failures_explained, load_part
 from eros.training.inputs import Rows, read_inputs, refuse_arguments
+from eros.training.micro_batches import Splittable
 from eros.training.mixin import Callbacks, ComputeMetrics, RunMixin
 from eros.training.ppo import checkpoints
 from eros.training.ppo.advantages import adapted_kl_coef, gae, grpo, kl_shaped_rewards, leave_one_out, rloo, whiten
@@ -30,10 +32,10 @@ from eros.training.ppo.config import PPOConfig
 from eros.training.ppo.losses import loss_terms
 from eros.training.ppo.monitor import SHOWN, PPOMonitor
 from eros.training.ppo.policy import Policy
-from eros.training.ppo.rollouts import Rollouts, RolloutSampler, shuffled_rows, split
+from eros.training.ppo.rollouts import Rollouts, RolloutSampler, by_document, shuffled_rows, split
 from eros.training.ppo.scores import credit, penalized, summary_scores
 from eros.training.ppo.trajectory import Trajectory, trajectory_logs
-from eros.training.rewards import RewardTask, sources_of
+from eros.training.rewards import RewardTask
 from eros.training.start import Model, by_family, refuse_chat, weights_fingerprint
 from eros_rewards.plugin import RewardSpec
 
@@ -50,6 +52,8 @@ class PPOTrainer(RunMixin):
     """
 
     task: RewardTask
+    model_wrapped: Any
+    lr_scheduler: Any
 
     def __init__(
         self,
@@ -165,11 +169,10 @@ class PPOTrainer(RunMixin):
         ranks = distributed.world_size()
         actions = int(rollouts.trajectory.mask[minibatch].sum()) / ranks
         turns = min(args.gradient_accumulation_steps, math.ceil(len(minibatch) / ranks))
+        collate = Splittable(partial(rollouts.collate, args), partial(rollouts.tokens, args))
         for turn, part in enumerate(minibatch.tensor_split(ranks)[distributed.rank()].tensor_split(turns), start=1):
             rows = part if len(part) else minibatch[:1]  # A rank without rows runs one of no weight, or others wait.
-            sources, about = sources_of(rollouts.documents, rows // args.num_generations, args.device)
-            old = rollouts.trajectory[rows].to(args.device, non_blocking=True)
-            inputs = {"sources": sources, "documents": about, "trajectory": old}
+            inputs = collate(by_document(rows, args.num_generations))
             self.accelerator.sync_gradients = turn == turns
             syncs = turn == turns or self.is_deepspeed_enabled
             with nullcontext() if syncs else self.accelerator.no_sync(self.model_wrapped):
@@ -251,7 +254,7 @@ class PPOTrainer(RunMixin):
             self.model_wrapped, self.optimizer = self.accelerator.prepare(self.policy, self.optimizer)
         else:
             self.lr_scheduler = None  # A second run needs a new one.
-        self.lr_scheduler: Any = self.create_scheduler(steps) or self.lr_scheduler
+        self.lr_scheduler = self.create_scheduler(steps) or self.lr_scheduler
         self.callback_handler.optimizer = self.optimizer
         self.callback_handler.lr_scheduler = self.lr_scheduler
         self.policy.zero_grad()  # An abandoned step may have left gradients.

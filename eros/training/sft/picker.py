@@ -26,13 +26,20 @@ _CANDIDATES = 30
 def fit_picker(examples: Examples | Sequence[Example], ratio: float) -> Picker:
     """It picks `ratio` times the words that references have, for a document of that length."""
     every = math.ceil(len(examples) / MAX_ROWS)
-    parts, labels, weights, lengths, offset = [], [], [], [], 0
+    parts = []
+    labels = []
+    weights = []
+    lengths = []
+    offset = 0
     used_by = np.zeros(BUCKETS)
     for example in islice(examples, 0, None, every):
-        found, reference = sentences(example.document), example.summary or ""
-        part, words = features(example.document, found), max(1, int(found.lengths.sum()))
+        found = sentences(example.document)
+        reference = example.summary or ""
+        part = features(example.document, found)
+        words = max(1, int(found.lengths.sum()))
         parts.append(part._replace(rows=part.rows + offset))
-        texts, shares = [example.document[start:end] for start, end in found.spans], overlaps(found, reference)
+        texts = [example.document[start:end] for start, end in found.spans]
+        shares = overlaps(found, reference)
         labels.append((shares + best_for_rouge(texts, shares, reference)) / 2)
         used_by[word_codes(reference)] += 1
         weights.append(_WEIGHT_OF_A_ROW * found.lengths / words)
@@ -58,14 +65,17 @@ def best_for_rouge(texts: Sequence[str], shares: NDArray[np.float64], reference:
         return Counter([*(words := stems(text)), *pairwise(words)])
 
     left = {at: grams(texts[at]) for at in np.argsort(-shares, kind="stable")[:_CANDIDATES]}
-    unmatched, taken = grams(reference), np.zeros(len(texts))
-    matched, size = 0, max(1, unmatched.total())
+    unmatched = grams(reference)
+    taken = np.zeros(len(texts))
+    matched = 0
+    size = max(1, unmatched.total())
     while left:
         then = {at: (matched + (own & unmatched).total(), size + own.total()) for at, own in left.items()}
         best = max(then, key=lambda at: then[at][0] / then[at][1])
         if then[best][0] / then[best][1] <= matched / size:
             break
-        (matched, size), taken[best] = then[best], 1
+        matched, size = then[best]
+        taken[best] = 1
         unmatched -= left.pop(best)
     return taken
 

@@ -22,6 +22,7 @@ from eros.evaluation.metrics import Scores
 from eros.model.absent_names import AbsentNames
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import in_batches, log
+from eros.training.micro_batches import summary_tokens
 from eros.training.precision import autocast
 from eros.training.records import stored_option
 from eros.training.sft.config import SFTConfig
@@ -83,6 +84,9 @@ class SFTTask(SummarizerTask):
             penalty = penalty + args.unlikelihood_weight * terms["loss/unlikelihood"]
         loss = sft_loss(terms["loss/ce"], penalty, terms.get("loss/relevance"), args.ce_weight, args.relevance_weight)
         return loss, terms
+
+    def tokens(self, row: Any) -> int:
+        return summary_tokens(self.args, len(row.source.ids), len(row.target.actions))
 
     def keep_defaults_of(self, checkpoint: Path) -> bool:
         """A run keeps the defaults that it began with. Returns whether that has changed `train_dataset`."""

@@ -8,6 +8,7 @@ from torch import nn
 from transformers import PreTrainedTokenizerBase, set_seed
 
 from eros.training.inputs import Rows, read_inputs
+from eros.training.micro_batches import Splittable
 from eros.training.mixin import Callbacks, ComputeMetrics, RunMixin
 from eros.training.search import initial_model
 from eros.training.sft.config import SFTConfig
@@ -61,7 +62,8 @@ class SFTTrainer(RunMixin):
         args, train_table, eval_table = read_inputs(args, model, train_dataset, eval_dataset)
         refuse_chat(args, model, instead="ChatSFTTrainer")
         task = SFTTask(args, model, train_table, eval_table, processing_class, peft_config)
-        options = {"data_collator": collate, "processing_class": task.model.vocabulary.tokenizer} | options
+        options["data_collator"] = Splittable(options.get("data_collator") or collate, task.tokens)
+        options["processing_class"] = task.model.vocabulary.tokenizer
         super().__init__(
             task, "SFT", SHOWN, callbacks, compute_metrics, optimizers, optimizer_cls_and_kwargs, **options
         )

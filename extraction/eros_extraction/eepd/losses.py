@@ -31,7 +31,8 @@ def contrastive_loss(vectors: Tensor, classes: Tensor, temperature: float = TEMP
     An entity's term is the mean, over the others of its label, of −log softmax(cosine / temperature) among all
     other entities. One that is alone in its label has none.
     """
-    vectors, classes = normalize(vectors[classes != NONE], dim=1), classes[classes != NONE]
+    vectors = normalize(vectors[classes != NONE], dim=1)
+    classes = classes[classes != NONE]
     itself = torch.eye(len(classes), dtype=torch.bool, device=classes.device)
     log_shares = (vectors @ vectors.T / temperature).masked_fill(itself, -1e9).log_softmax(1)
     alike = (classes[:, None] == classes) & ~itself

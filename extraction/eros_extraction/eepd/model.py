@@ -59,12 +59,15 @@ class SpanHead(nn.Module):
 
     def __init__(self, hidden_size: int, settings: Settings) -> None:
         super().__init__()
-        width, labels = settings.width, len(settings.labels)
+        width = settings.width
+        labels = len(settings.labels)
         # A linear layer over [first; last; length] is the sum of these three, and each word is projected only once.
-        self.first, self.last = nn.Linear(hidden_size, width), nn.Linear(hidden_size, width)
+        self.first = nn.Linear(hidden_size, width)
+        self.last = nn.Linear(hidden_size, width)
         self.length = nn.Embedding(settings.max_span_words, width)
         self.mix = nn.Sequential(nn.LayerNorm(width), nn.GELU(), nn.Linear(width, width), nn.GELU())
-        self.label, self.entity = nn.Linear(width, 1 + labels), nn.Linear(width, 1)
+        self.label = nn.Linear(width, 1 + labels)
+        self.entity = nn.Linear(width, 1)
         # Nearly all spans are no entity. Starting from there spares the encoder the shock of learning it.
         nn.init.normal_(self.length.weight, std=0.1)
         nn.init.constant_(self.entity.bias, math.log(_SHARE_OF_ENTITIES))
@@ -85,7 +88,8 @@ class SpanHead(nn.Module):
 class EEPD(nn.Module):
     def __init__(self, backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: Settings) -> None:
         super().__init__()
-        self.backbone, self.settings = backbone, settings
+        self.backbone = backbone
+        self.settings = settings
         self.head = SpanHead(backbone.config.hidden_size, settings)
         positions = getattr(backbone.config, "max_position_embeddings", None)
         self.reader = SentenceReader(tokenizer, positions)

@@ -41,7 +41,8 @@ class SentenceReader:
 
     def __call__(self, text: str) -> Iterator[Sentence]:
         for words in words_by_sentence(text, self.max_words):
-            ids, tokens = list(self.opening), []
+            ids = list(self.opening)
+            tokens = []
             for start, end in words:
                 first = len(ids)
                 ids += self._word_ids(text[start:end])

@@ -27,7 +27,8 @@ class EEPDTagger(Extractor):
         folder = folder_for(name, storage.SETTINGS_FILE)
         self.model = storage.load(folder).to(choose_device(device))
         set_kernels(self.model, use_kernels)
-        self.spec, self.fingerprint = f"eepd:{name}", f"eepd {storage.fingerprint(folder)}"
+        self.spec = f"eepd:{name}"
+        self.fingerprint = f"eepd {storage.fingerprint(folder)}"
         self.labels = set(self.model.settings.labels)
 
     def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:
@@ -58,6 +59,7 @@ def find(model: EEPD, texts: Sequence[str], threshold: float) -> list[list[Found
             if taken.isdisjoint(covered):
                 taken |= covered
                 row, sentence = batch[at]
-                start, end = sentence.words[first][0], sentence.words[first + extent][1]
+                start = sentence.words[first][0]
+                end = sentence.words[first + extent][1]
                 found[row].append(Found(start, end, model.settings.labels[label], sureness))
     return [sorted(spans) for spans in found]

@@ -30,5 +30,6 @@ def keywords(source: str) -> dict[str, float]:
 
 def keyword_recall(summary: str, source: str) -> float | None:
     """The weighted share of the source's keywords that the summary has."""
-    weights, said = keywords(source), set(stems(summary))
+    weights = keywords(source)
+    said = set(stems(summary))
     return sum(weight for stem, weight in weights.items() if stem in said) / sum(weights.values()) if weights else None

@@ -7,15 +7,20 @@ from eros_rewards.rouge import tokens
 
 def density(summary: str, source: str) -> float | None:
     """The mean, over its words, of the length of the shared run that each is in. Runs are matched greedily."""
-    ours, theirs, places = tokens(summary), tokens(source), defaultdict(list)
+    ours = tokens(summary)
+    theirs = tokens(source)
+    places = defaultdict(list)
     for at, word in enumerate(theirs):
         places[word].append(at)
-    start, total = 0, 0
+    start = 0
+    total = 0
     while start < len(ours):
-        length, ends = 0, places.get(ours[start], [])
+        length = 0
+        ends = places.get(ours[start], [])
         while start + length < len(ours):
             if not (ends := [at + 1 for at in ends if theirs[at : at + 1] == [ours[start + length]]]):
                 break
             length += 1
-        start, total = start + max(1, length), total + length**2
+        start = start + max(1, length)
+        total = total + length**2
     return total / len(ours) if ours else None

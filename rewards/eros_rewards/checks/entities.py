@@ -7,7 +7,9 @@ from eros_extraction.entity import Entity
 from eros_extraction.support import distinct, exact_places, locate, supports
 from eros_rewards.checks.finding import Finding
 
-UNSUPPORTED, MISSING, EXCLUDED = "unsupported entity", "missing entity", "excluded entity"
+UNSUPPORTED = "unsupported entity"
+MISSING = "missing entity"
+EXCLUDED = "excluded entity"
 
 
 @dataclass(frozen=True)

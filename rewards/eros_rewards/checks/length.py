@@ -8,7 +8,8 @@ from eros_extraction.sentences import has_final_stop
 from eros_rewards.checks.finding import Finding
 from eros_rewards.rouge import tokens
 
-EMPTY, UNFINISHED = "empty summary", "unfinished sentence"
+EMPTY = "empty summary"
+UNFINISHED = "unfinished sentence"
 
 
 def conciseness_score(length: int, target: int) -> float:

@@ -13,7 +13,8 @@ from eros_extraction.words import STOP, words
 from eros_rewards.checks.finding import Finding
 from eros_rewards.rouge import tokens
 
-REPEATED_NAME, REPEATED_SENTENCE = "repeated name", "repeated sentence"
+REPEATED_NAME = "repeated name"
+REPEATED_SENTENCE = "repeated sentence"
 
 _LIST_WORDS = {"and", "or", "the", STOP}
 _NAME_WORD = regex.compile(r"\b\p{Lu}[\p{L}\p{N}]+")
@@ -23,10 +24,12 @@ class RepeatedNameCheck:
     """Finds a mention whose sentence has had all its capitalized words before it, or that has one of them twice."""
 
     def __call__(self, summary: str, entities: Sequence[Entity]) -> list[Finding]:
-        starts, findings = [start for start, _ in sentence_spans(summary)], []
+        starts = [start for start, _ in sentence_spans(summary)]
+        findings = []
         for mention in entities:
             before = summary[max((at for at in starts if at <= mention.start), default=0) : mention.start]
-            own, earlier = _NAME_WORD.findall(mention.text), _NAME_WORD.findall(before.rpartition("\n")[2])
+            own = _NAME_WORD.findall(mention.text)
+            earlier = _NAME_WORD.findall(before.rpartition("\n")[2])
             if own and (len(set(own)) < len(own) or set(own) <= set(earlier)):
                 findings.append(Finding(REPEATED_NAME, mention.text, mention.start, mention.end))
         return findings
@@ -48,7 +51,9 @@ class RepeatedSentenceCheck:
 
     def __call__(self, summary: str, entities: Sequence[Entity] = ()) -> list[Finding]:
         allowed = Counter(pair for sentence in self.source for pair in pairwise(sentence))
-        said, kept, findings = Counter[tuple[str, str]](), list[list[str]](), []
+        said = Counter[tuple[str, str]]()
+        kept = list[list[str]]()
+        findings = []
         for start, end in self.split(summary):
             pairs = list(pairwise(sentence := tokens(summary[start:end])))
             spent = sum(said[pair] >= max(1, allowed[pair]) for pair in pairs)

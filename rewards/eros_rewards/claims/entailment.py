@@ -34,6 +34,7 @@ from eros_extraction.sentence_encoder import load_sentence_encoder
 from eros_extraction.sentences import Span
 from eros_extraction.versioned import read_versioned, write_versioned
 from eros_rewards.claims.calibration import Calibration
+from eros_rewards.claims.deberta import project_positions_once
 from eros_rewards.claims.evidence import EvidenceIndex
 from eros_rewards.claims.retrieval import Retrieve, Retriever, by_words
 from eros_rewards.claims.scorer import ClaimScorer, Entails, Judgement, Views
@@ -97,7 +98,8 @@ class EntailmentModel(nn.Module):
 
     def __init__(self, name: str, settings: Settings, dtype: Any = torch.float32) -> None:
         super().__init__()
-        self.settings, self.tokenizer = settings, AutoTokenizer.from_pretrained(name, padding_side="right")
+        self.settings = settings
+        self.tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
         self.generative = settings.kind == "minicheck" and AutoConfig.from_pretrained(name).is_encoder_decoder
         auto_class = AutoModelForSeq2SeqLM if self.generative else AutoModelForSequenceClassification
         self.backbone, loaded = load_pretrained(auto_class, name, dtype=dtype)
@@ -241,7 +243,9 @@ def load_claim_scorer(
     # bf16 moves a probability by about 0.01. int8 moves it by up to 0.8.
     model = load_entailment_model(str(checker) if checker else None, fastest_dtype(target)).to(target)
     set_kernels(model, use_kernels)
-    entails, views = partial(model.judgements, batch_size=batch_size), _chunks(model) if kind in _CHUNK_TOKENS else None
+    project_positions_once(model.backbone)
+    entails = partial(model.judgements, batch_size=batch_size)
+    views = _chunks(model) if kind in _CHUNK_TOKENS else None
     own = model.settings
     return ClaimScorer(
         entails, threshold or own.threshold, known, own.name_penalty, views, own.retriever(target), own.calibration

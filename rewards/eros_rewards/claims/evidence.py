@@ -18,7 +18,8 @@ _SHORTLIST = 40
 
 class EvidenceIndex:
     def __init__(self, document: str) -> None:
-        self.document, self.spans = document, units(document)
+        self.document = document
+        self.spans = units(document)
         self._stems = [set(stems(document[start:end])) for start, end in self.spans]
         self._postings: dict[str, list[int]] = defaultdict(list)
         for at, found in enumerate(self._stems):
@@ -46,7 +47,8 @@ class EvidenceIndex:
         for stem, weight in weights.items():
             for at in self._postings[stem]:
                 totals[at] += weight
-        shortlist, chosen = sorted(totals, key=lambda at: (-totals[at], at))[:_SHORTLIST], list[int]()
+        shortlist = sorted(totals, key=lambda at: (-totals[at], at))[:_SHORTLIST]
+        chosen = list[int]()
 
         def take(at: int) -> None:
             nonlocal chars
@@ -74,7 +76,8 @@ class EvidenceIndex:
 
     def parts(self, size: int = PASSAGE_CHARS, length: Callable[[str], int] = len) -> list[list[Span]]:
         """The whole document, as runs of sentences of at most `size` in all."""
-        runs, room = list[list[Span]](), 0
+        runs = list[list[Span]]()
+        room = 0
         for start, end in self.spans:
             needed = length(self.document[start:end])
             if needed > room or not runs:

@@ -37,7 +37,8 @@ def words_at_fault(summary: str, question: Question, quote: str) -> list[Span]:
 
 def differing_words(quote: str, claim: str) -> list[Span]:
     """The quote's words that the claim replaces, and its negations, modals and exceptions that the claim leaves out."""
-    theirs, ours = list(_WORD.finditer(quote)), [word.casefold() for word in _WORD.findall(claim)]
+    theirs = list(_WORD.finditer(quote))
+    ours = [word.casefold() for word in _WORD.findall(claim)]
     folded = [word[0].casefold() for word in theirs]
     changes = SequenceMatcher(None, folded, ours, autojunk=False).get_opcodes()
     replaced = {

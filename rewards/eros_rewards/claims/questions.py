@@ -41,10 +41,13 @@ def questions(
     document: str, summary: str, entities: Sequence[Entity], languages: Collection[str], retrieve: Retrieve = by_words
 ) -> list[Question]:
     source_language = foreign_language(document, languages)
-    named, asked = _entities_and_values(summary, entities), []
-    subject, previous = None, ""
+    named = _entities_and_values(summary, entities)
+    asked = []
+    subject = None
+    previous = ""
     for statement in statements(summary):
-        (start, _), own = statement.span, [e for e in named if statement.span[0] <= e.start < statement.span[1]]
+        start, _ = statement.span
+        own = [e for e in named if statement.span[0] <= e.start < statement.span[1]]
         hypothesis = _with_referent(statement.text, subject, previous)
         if not refers_back(statement.text):
             subject = next((entity for entity in own[:1] if _is_subject(entity, summary, start)), None)

@@ -64,14 +64,16 @@ class Retriever:
 
 class _Document:
     def __init__(self, document: str, encode: Encode) -> None:
-        self.document, self.spans = document, evidence_index(document).spans
+        self.document = document
+        self.spans = evidence_index(document).spans
         self.texts = [document[start:end] for start, end in self.spans]
         self.vectors = encode(self.texts)
         self._labels = {document.rfind("\n", 0, start) + 1: document[start:end] for start, end in turns(document)}
 
     def companions(self, at: int) -> list[int]:
         """A list item's lead-in; and the rest of a long sentence, a question's answer, or the exception to a rule."""
-        found, text = [], self.texts[at]
+        found = []
+        text = self.texts[at]
         for before in range(at - 1, max(-1, at - _LONGEST_LIST), -1):
             if not _ITEM.match(self.texts[before + 1]):
                 break
@@ -84,7 +86,8 @@ class _Document:
 
     def passage(self, spans: Sequence[Span]) -> str:
         """Their text, in the document's order. A sentence from within a turn gets its speaker."""
-        parts, last_line = [], None
+        parts = []
+        last_line = None
         for start, end in sorted(spans):
             line = self.document.rfind("\n", 0, start) + 1 if self._labels else 0
             if line != last_line and line in self._labels and self.document[line:start].strip():

@@ -23,8 +23,11 @@ from eros_rewards.claims.questions import Question, questions, refers_back
 from eros_rewards.claims.retrieval import Retrieve, by_words
 from eros_rewards.rouge import stems
 
-SUPPORTED, UNSUPPORTED, UNVERIFIED = "supported", "unsupported", "unverified"
-CONTRADICTED, NOT_FOUND = "contradicted", "not_found"
+SUPPORTED = "supported"
+UNSUPPORTED = "unsupported"
+UNVERIFIED = "unverified"
+CONTRADICTED = "contradicted"
+NOT_FOUND = "not_found"
 FAILED_CLAIM = "failed claim"
 EVIDENCE_SHOWN = 3
 
@@ -113,16 +116,19 @@ def can_stay(claims: Sequence[Claim]) -> list[bool]:
 def failing_spans(summary: str, claims: Sequence[Claim]) -> list[Span]:
     """What to take out so that only the claims that can stay are left. A line that has none left goes whole."""
     kept = can_stay(claims)
-    staying, spans = list(compress(claims, kept)), list[Span]()
+    staying = list(compress(claims, kept))
+    spans = list[Span]()
     for claim in (claim for claim, stays in zip(claims, kept, strict=True) if not stays):
         line = summary.rfind("\n", 0, claim.start) + 1, summary.find("\n", claim.end) + 1 or len(summary)
         beside = [other for other in claims if other.start < line[1] and line[0] < other.end]
         if not any(other in staying for other in beside):
             start, end = line
         elif claim != beside[-1]:
-            start, end = claim.start, beside[beside.index(claim) + 1].start
+            start = claim.start
+            end = beside[beside.index(claim) + 1].start
         else:
-            start, end = max(other.end for other in beside if other in staying), len(summary[: line[1]].rstrip())
+            start = max(other.end for other in beside if other in staying)
+            end = len(summary[: line[1]].rstrip())
         while spans and start <= spans[-1][1]:
             start = min(start, spans.pop()[0])
         spans.append((start, end))
@@ -216,11 +222,13 @@ class ClaimScorer:
         quoted = sorted(question.evidence, key=lambda span: span not in view) if view else question.evidence
         problem = reason = None
         if not judged:
-            score, reason = 0.0, question.unverifiable or "the checker gave no answer"
+            score = 0.0
+            reason = question.unverifiable or "the checker gave no answer"
         elif question.absent:
             score, quoted = self._absence(document, question.absent, best.supported, view)
             if quoted:
-                problem, reason = CONTRADICTED, "the source mentions it"
+                problem = CONTRADICTED
+                reason = "the source mentions it"
         else:
             lacking = list(dict.fromkeys(entity.text for entity in question.lacking))
             signals = self._signals(document, question, best.supported)

@@ -42,7 +42,9 @@ class ServedJudge:
     """It asks about `batch_size` claims at a time. An answer counts as certain, unless the server gives `logprobs`."""
 
     def __init__(self, model: str, batch_size: int) -> None:
-        self.model, self.batch_size, self.address = model, batch_size, os.environ.get("OPENAI_BASE_URL")
+        self.model = model
+        self.batch_size = batch_size
+        self.address = os.environ.get("OPENAI_BASE_URL")
         if not model:
             raise ErosError("checker llm: names no model. Write llm:MODEL, as the server calls it.")
         if not self.address:  # The library would send the documents to OpenAI, whoever was meant.
@@ -51,7 +53,8 @@ class ServedJudge:
             import openai
         except ImportError as error:
             raise ErosError(f"checker llm:{model} needs the package openai. Run `pip install openai`.") from error
-        self._errors, key = openai, os.environ.get("OPENAI_API_KEY") or "none"
+        self._errors = openai
+        key = os.environ.get("OPENAI_API_KEY") or "none"
         self._client = openai.OpenAI(base_url=self.address, api_key=key, max_retries=_RETRIES)
         self._options: dict[str, Any] = {"temperature": 0, "logprobs": True, "top_logprobs": 5}
 
@@ -85,7 +88,8 @@ class ServedJudge:
 def _judgement(choice: Any) -> Judgement | None:
     if not (answer := _ANSWER.match(choice.message.content or "")):
         return None
-    said, shares = answer[1].lower(), defaultdict[str, float](float)
+    said = answer[1].lower()
+    shares = defaultdict[str, float](float)
     first = choice.logprobs.content[0] if choice.logprobs and choice.logprobs.content else None
     for other in first.top_logprobs if first and first.token.strip().lower() == said else ():
         shares[other.token.strip().lower()] += math.exp(other.logprob)
