@@ -1,4 +1,4 @@
-"""Which library multiplies fp32 matrices on a CPU. Only commands choose: it is a setting of the whole process."""
+"""Which libraries do the arithmetic. Only commands choose: these are settings of the whole process."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ def choose_matmul_backend() -> None:
     torch hands fp32 matmuls to oneDNN only when allowed to round them to bf16, which oneDNN does only with Intel's
     AMX. A trial confirms that nothing is rounded.
     """
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It builds a graph for each new shape, and batches vary in theirs.
     cpu = torch.cpu.get_capabilities()
     setting = _ONEDNN.matmul
     if "AMD" not in str(cpu.get("cpu_name")) or cpu.get("amx_bf16") or torch.accelerator.is_available():

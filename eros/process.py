@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from eros.terminal import log, show_messages
 from eros_extraction.errors import ErosError
 
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_MAX = -4
+_M_MMAP_THRESHOLD = -3
+_HUGE_PAGE = 2**21
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def as_command() -> Iterator[None]:
     show_messages()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    _keep_freed_memory()
+    _return_freed_memory()
     try:
         yield
         sys.stdout.flush()
@@ -50,9 +50,8 @@ def quiet_libraries() -> None:
         enable_progress_bars()
 
 
-def _keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, which must then zero fresh pages for the next one."""
+def _return_freed_memory() -> None:
+    """In glibc's heap, tensors of changing sizes leave holes, and a run grows without end. Mapped ones leave none."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then asks for huge pages, which are quick to map anew.
     if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _HUGE_PAGE)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from eros.data.chat import answer_in
 from eros.data.columns import Columns
 from eros.data.entity_cache import cached_entities, summary_entities
 from eros.generation.summary import trace
@@ -24,7 +25,13 @@ def load_reward(
 ) -> Callable[..., list[float | None]]:
     """A reward, named as in `PPOConfig.rewards`, as a function for the `reward_funcs` of `trl.GRPOTrainer`.
 
-    The source is the data's document column, or else the prompt. Chats are read as their text.
+    The source is the data's document column, or else the prompt. A model's thinking is not scored.
+
+    Args:
+        spec: A built-in's name, `NAME=WEIGHT`, `file.py:function` or a function.
+        extractor: Tags the texts, for a reward that needs entities.
+        document_column: Default: one with a usual name.
+        summary_column: Likewise.
     """
     [reward] = load_rewards([spec])
     columns = Columns(document_column, summary_column)
@@ -36,7 +43,7 @@ def load_reward(
         summary = "references" if "references" in header and not summary_column else None
         summary = summary or columns.find("summary", header, "the data", required=reward.needs_references)
         sources = list(map(_text, kwargs[document] if document else prompts))
-        texts = list(map(_text, completions))
+        texts = [answer_in(_text(completion)) for completion in completions]
         references = list(map(_text, kwargs[summary])) if summary else [None] * len(texts)
         inputs = kwargs | {"prompts": sources, "completions": texts, "references": references}
         if tagger:

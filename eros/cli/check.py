@@ -10,7 +10,7 @@ from eros.cli.job import Job, join_processes, leave_to_the_first
 from eros.cli.marks import claim_lines
 from eros.cli.output import emit, emit_as_it_is, emit_figures
 from eros.data.examples import Example, examples_of
-from eros.data.labeled_summaries import labeled_summaries
+from eros.data.labeled_summaries import LabeledSummary, labeled_summaries
 from eros.evaluation.agreement import agreement
 from eros.generation.summary import Summary
 from eros.report.summaries import Report
@@ -29,11 +29,14 @@ def check(args: Namespace) -> None:
         examples = [row.example for row in labeled] or examples_of(
             table, columns_of(args), need=["prediction"], skip_blank_rows=args.skip_blank_rows
         )
-    job = Job(args, examples, needing_all=["html", "score"])
-    if any("verdict" not in row for row in job.earlier):
-        raise ErosError(f"{args.output} has rows without a verdict. Name another file to write.")
+    with Job(args, examples, needing_all=["html", "score"]) as job:
+        _run(args, job, labeled)
+
+
+def _run(args: Namespace, job: Job, labeled: Sequence[LabeledSummary]) -> None:
     from eros import distributed  # It takes seconds, which a bad file's error need not wait for.
 
+    examples = job.examples
     join_processes(args)
     with distributed.synchronized_errors():
         checker = load_checker(args, args.extractor)

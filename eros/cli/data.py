@@ -50,6 +50,8 @@ def keep_supported(args: Namespace) -> None:
         rows = [example.row for example in supported_rows(examples, load_extractor(args.extractor), args.matching)]
     else:
         column = columns_of(args).find("summary", table.header, table.source, required=True)
+        if args.drop == "sentences" and column == columns_of(args).match("document", table.header):
+            raise ErosError(f"--drop sentences cannot shorten a reply within {column!r}. Use --drop rows.")
         kept = supported_references(examples, load_checker(args, args.extractor), args.drop == "sentences")
         rows = [e.row if text == e.summary else {**e.row, str(column): text} for e, text in kept]
         figures["shortened"] = sum(text != example.summary for example, text in kept)

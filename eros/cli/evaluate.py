@@ -30,7 +30,7 @@ from eros_rewards.plugin import Reward, load_rewards
 
 _OTHER_FIELDS = (
     "id prediction entities faithful verdict score claims rows rows_without_entities empty_summaries "
-    "unfaithful_summaries"
+    "unfaithful_summaries truncated source_truncated"
 ).split()
 
 

@@ -6,21 +6,27 @@ import math
 import os
 import sys
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from eros.cli.job_record import JobRecord, other_text
 from eros.cli.output import emit
 from eros.data.examples import Example
 from eros.data.tables import json_line
 from eros.generation.summary import Summary
-from eros.terminal import log
+from eros.locks import holding
+from eros.terminal import log, speaks
+from eros_extraction.entity import Entity
 from eros_extraction.errors import ErosError
-from eros_extraction.text import read_bytes
+from eros_extraction.support import supports
 
 Results = Iterator[tuple[Example, Summary]]
+Work = Callable[[Sequence[Example]], Results]
+_OTHER_FORMATS = (".gz", ".bz2", ".xz", ".zst", ".zip", ".csv", ".tsv", ".xlsx", ".parquet")
 _ROWS_PER_TURN = 64
 _WAIT_SECONDS = 6 * 3600
 """For the slowest process's share."""
@@ -49,34 +55,87 @@ def leave_to_the_first() -> None:
         sys.exit(0)
 
 
-class Job:
-    """`earlier` are the rows that `--resume` found in `--output`, and `left` the examples that it lacks."""
+class Job(ExitStack):
+    """`earlier` has the outcomes of the rows that `--resume` found in `--output`, and `left` the other examples.
+
+    Used as a context, it keeps other jobs from that file.
+    """
 
     def __init__(self, args: Namespace, examples: Sequence[Example], needing_all: Sequence[str]) -> None:
         """`needing_all` are the flags whose result would be partial in a resumed job."""
+        super().__init__()
+        self.args = args
         self.path: Path | None = args.output
+        self.examples = examples
+        self.left = list(examples)
+        self.earlier: list[dict[str, Any]] = []
+        self._whole_bytes: int | None = None
+        self._record: JobRecord | None = None
         if args.resume and not self.path:
             raise ErosError("--resume goes on with the file of --output. Name that.")
         if args.resume and (flag := next((name for name in needing_all if getattr(args, name)), None)):
             raise ErosError(f"--{flag} needs every row, and --resume leaves out those that are done. Keep one.")
-        data = read_bytes(self.path) if self.path and self.path.is_file() else b""
-        if data and not args.resume:
-            raise ErosError(f"{self.path} is not empty. Add --resume to go on with it, or name another file.")
-        lines = data.splitlines(keepends=True)
-        torn = lines.pop() if lines and not lines[-1].endswith((b"\n", b"\r")) else b""
-        self.earlier = [self._row(line, number) for number, line in enumerate(lines, 1) if line.strip()]
-        if not _OPENING.startswith(torn[: len(_OPENING)]) or (torn.endswith(b"}") and not lines):
-            self._row(torn, len(lines) + 1)
-        self._whole_bytes = len(data) - len(torn) if torn else None
-        done = Counter(json_line(row["id"]) for row in self.earlier)
-        self.left = []
-        for example in examples:
-            done[key := json_line(example.id)] -= 1
-            self.left += [example] * (done[key] < 0)
-        if strange := next(iter(+done), None):
-            raise ErosError(f"{self.path} has the id {strange}, which the input lacks. Name another file to write.")
-        if self.earlier:
-            log.info(f"{len(self.earlier)} rows are in {self.path} already, and {len(self.left)} are left.")
+        if self.path and self.path.suffix.lower() in _OTHER_FORMATS:
+            raise ErosError(f"--output writes plain JSON Lines, as they come. End the name {self.path} in .jsonl.")
+
+    def __enter__(self) -> Self:
+        if self.path and (self.path.is_file() or not self.path.exists()):  # A pipe has no past.
+            with ExitStack() as stack:
+                if speaks():
+                    taken = f"another job is writing {self.path}. Stop it, or name another file."
+                    stack.enter_context(holding(self.path.with_name(f".{self.path.name}.lock"), taken))
+                self._record = JobRecord(self.args, self.examples)
+                if self.path.exists() and self.path.stat().st_size:
+                    self._take_up(self.path, self._record)
+                self.push(stack.pop_all())
+        return self
+
+    def _take_up(self, path: Path, record: JobRecord) -> None:
+        if not self.args.resume:
+            raise ErosError(f"{path} is not empty. Add --resume to go on with it, or name another file.")
+        by_id = defaultdict[str, deque[Example]](deque)
+        for example in self.examples:
+            by_id[json_line(example.id)].append(example)
+        done = Counter[str]()
+        for row in self._rows(path):
+            key = json_line(row["id"])
+            if not by_id[key]:
+                raise ErosError(f"{path} has the id {key}, which the input lacks. Name another file to write.")
+            example = by_id[key].popleft()
+            if not record.path.exists():
+                self._refuse_if_unlike(path, row, example)
+            done[key] += 1
+            outcome = {name: row[name] for name in ("id", "verdict", "faithful", "unmet") if name in row}
+            self.earlier.append(outcome | {"entities": [found for found in row["entities"] if not found["supported"]]})
+        if record.path.exists():
+            record.refuse_changes(done)
+        elif self.earlier:
+            log.warning(f"without {record.path}, eros cannot tell whether the model and the options are the same.")
+        left = {id(example) for waiting in by_id.values() for example in waiting}
+        self.left = [example for example in self.examples if id(example) in left]
+        log.info(f"{len(self.earlier)} rows are in {path} already, and {len(self.left)} are left.")
+
+    def _refuse_if_unlike(self, path: Path, row: dict[str, Any], example: Example) -> None:
+        """Without a record, by what the row itself shows."""
+        is_check = self.args.run[1] == "check"
+        if ("verdict" in row) != (is_check or self.args.verify):
+            raise ErosError(f"{path} was made by another command, or with another --verify. Name another file.")
+        named = [Entity(e["text"], e["label"], e["start"], e["end"]) for e in row["entities"] if e["supported"]]
+        quotes = [quote for claim in row.get("claims", ()) for quote in claim["evidence"]]
+        is_same = all(supports(example.document, entity) for entity in named)
+        is_same &= all(example.document[quote["start"] : quote["end"]] == quote["text"] for quote in quotes)
+        if not is_same or (is_check and row["prediction"] != example.prediction):
+            raise other_text(path, json_line(example.id))
+
+    def _rows(self, path: Path) -> Iterator[dict[str, Any]]:
+        """But for a last line that a stopped job left unfinished."""
+        with path.open("rb") as file:
+            for number, line in enumerate(file, start=1):
+                is_ours = _OPENING.startswith(line[: len(_OPENING)]) and (number > 1 or not line.endswith(b"}"))
+                if not line.endswith(b"\n") and is_ours:
+                    self._whole_bytes = file.tell() - len(line)
+                elif line.strip():
+                    yield self._row(line, number)
 
     def _row(self, line: bytes, number: int) -> dict[str, Any]:
         try:
@@ -92,6 +151,9 @@ class Job:
         if self.path is None:
             emit(line)
             return
+        if self._record:
+            self._record.write()
+            self._record = None
         if self._whole_bytes is not None:  # The job was stopped in the middle of a line.
             os.truncate(self.path, self._whole_bytes)
             self._whole_bytes = None
@@ -99,13 +161,19 @@ class Job:
         with self.path.open("a", encoding="utf-8", newline="\n") as file:
             file.write(line + "\n")
 
-    def results(self, work: Callable[[Sequence[Example]], Results]) -> Results:
-        """Each process does `work` on its share, and the first yields all, in order. `work` may leave rows out."""
+    def results(self, work: Work, seed: int | None = None) -> Results:
+        """Each process does `work` on its share, and the first yields all, in order. `work` may leave rows out.
+
+        `seed` is for work that samples.
+        """
         from eros import distributed
 
         ranks = distributed.world_size()
         places = {id(example): at for at, example in enumerate(self.left)}
-        stream = work(mine) if (mine := self.left[distributed.rank() :: ranks]) else iter(())
+        if seed is not None:
+            stream = self._seeded(work, seed, places, distributed.rank(), ranks)
+        else:
+            stream = work(mine) if (mine := self.left[distributed.rank() :: ranks]) else iter(())
         if ranks == 1:
             yield from stream
             return
@@ -120,3 +188,13 @@ class Job:
             if distributed.is_main_process():
                 yield from ((self.left[at], summary) for at, summary in waiting if at <= reached)
             waiting = [pair for pair in waiting if pair[0] > reached]
+
+    def _seeded(self, work: Work, seed: int, left: Container[int], rank: int, ranks: int) -> Results:
+        """In runs of rows that each have a seed. A resumed job does the unfinished one again, and so samples alike."""
+        from transformers import set_seed
+
+        for start in range(rank * _ROWS_PER_TURN, len(self.examples), ranks * _ROWS_PER_TURN):
+            rows = self.examples[start : start + _ROWS_PER_TURN]
+            if any(id(example) in left for example in rows):
+                set_seed((seed + start) % 2**32)
+                yield from ((example, summary) for example, summary in work(rows) if id(example) in left)

@@ -34,7 +34,7 @@ LOADING = {
 GENERATING = (*DECODING, *LOADING, "do_sample", "faithful", "candidates")
 _METAVARS = {int: "N", float: "X", str: "NAME"}
 _VERIFY_AND_SCORE = "report the share of supported claims; a model also writes as `summarize --verify` does"
-_FORMATS = ("text", "markdown", "html", "pdf", "docx", "csv", "tsv", "json", "jsonl", "parquet", "xlsx")
+_FORMATS = "text markdown html pdf docx vtt srt eml csv tsv json jsonl parquet xlsx".split()
 
 
 def build_parser() -> ArgumentParser:

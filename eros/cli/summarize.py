@@ -17,6 +17,8 @@ from eros.terminal import each, log, one_line, printable, some
 from eros.topics.file import read_topics
 from eros_extraction.errors import ErosError
 
+_NO_SUMMARY: dict[str, Any] = {"prediction": None, "entities": [], "source_truncated": False, "truncated": False}
+
 
 def summarize(args: Namespace) -> None:
     check_page(args.html)
@@ -26,8 +28,13 @@ def summarize(args: Namespace) -> None:
     asked = read_topics(args.topics) if args.topics else None
     batch = Batch(args.files, args, written=args.html)
     check_outputs([args.html, args.sheet, args.output], [*batch.names, args.topics or ""])
-    job = Job(args, batch.examples, needing_all=["html", "sheet"])
     args.json = args.json or bool(args.output)
+    with Job(args, batch.examples, needing_all=["html", "sheet"]) as job:
+        _run(args, batch, job, asked)
+    batch.close()
+
+
+def _run(args: Namespace, batch: Batch, job: Job, asked: Any) -> None:
     # These take seconds, which a file that cannot be read need not wait for.
     from eros.cli.topics import Topics
 
@@ -39,7 +46,6 @@ def summarize(args: Namespace) -> None:
         for example in each(job.left, "Searching"):
             _emit(args, batch, job, example, None, "", topics)
         topics.save()
-    batch.close()
 
 
 def _check_topic_flags(args: Namespace) -> None:
@@ -60,10 +66,14 @@ def _emit(
     """`text` is the summary as a terminal shows it."""
     from eros.cli.topics import emit_topics
 
-    found = topics(example, summary) if topics else []
+    try:
+        found = topics(example, summary) if topics else []
+    except ErosError as error:
+        batch.fail(error)
+        return
     several = len(batch.examples) + batch.failures > 1
     if args.json:
-        fields = {"prediction": None, "entities": []} if summary is None else summary.to_dict()
+        fields = _NO_SUMMARY if summary is None else summary.to_dict()
         job.write(example, fields | ({"topics": [part.to_dict() for part in found]} if topics else {}))
         return
     if several:
@@ -105,7 +115,8 @@ def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
     faults = _Faults()
     for row in job.earlier:
         faults.add(row["id"], row)
-    for example, summary in job.results(work):
+    seed = 42 if args.seed is None else args.seed
+    for example, summary in job.results(work, seed if decoding.applied_to(summarizer.model).do_sample else None):
         text = marked(summary, colors(summarizer.extractor.labels)) if marks else printable(summary)
         claims = claim_lines(summary) if marks and args.verify else []
         _emit(args, batch, job, example, summary, "\n".join([text, *claims]), topics)

@@ -1,5 +1,6 @@
 """A chat model's tokens: the turn that asks for a summary, and the part of the reply that is the summary."""
 
+import json
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,7 +17,8 @@ DEFAULT_PROMPT = (
 TEMPLATE_OPTIONS = {"enable_thinking": False}
 """Thinking would use up `max_target_length`. A template that has no such switch ignores it."""
 
-_THOUGHT = regex.compile(r".*</think>", regex.DOTALL)
+_THINKING = ("<think>", "[THINK]", "<|channel|>analysis")
+_THOUGHT = regex.compile(r".*(?:</think>|\[/THINK\]|<\|channel\|>final<\|message\|>)|analysis.*assistantfinal", regex.S)
 _PREAMBLE = regex.compile(
     r"""\s*+(?:(?:sure|certainly|of\ course|okay)[!,.]\s*+)?(?:
         (?:here(?:['’]s|\ is|\ are)|below\ is|the\ following\ is)\b[^\n:.]*\bsummar[^\n:.]*(?::|\.?[ ]*\n)
@@ -33,6 +35,31 @@ def render(tokenizer: PreTrainedTokenizerBase, *turns: str) -> str:
     return tokenizer.apply_chat_template(messages, **options)
 
 
+def reply_opening(tokenizer: PreTrainedTokenizerBase) -> str:
+    """What the template puts between its opening of the model's turn and an answer, such as a channel's name."""
+    asked = render(tokenizer, "a")
+    answered = render(tokenizer, "a", DOCUMENT).partition(DOCUMENT)[0]
+    opening = answered.removeprefix(asked) if answered.startswith(asked) else ""
+    if (asked + opening).rstrip().endswith("<think>"):
+        return f"{opening}</think>\n\n"
+    return opening if opening.strip() else ""
+
+
+def answer_at_once(tokenizer: PreTrainedTokenizerBase) -> None:
+    """Add `reply_opening` to the template. It is saved with the model, so that every program asks in the same way."""
+    if opening := reply_opening(tokenizer):
+        added = "{% if add_generation_prompt %}{{- " + json.dumps(opening, ensure_ascii=False) + " }}{%- endif %}"
+        template = tokenizer.get_chat_template()
+        tokenizer.chat_template = template.removesuffix("\n") + added
+
+
+def answer_in(reply: str) -> str:
+    """Without the thinking. A reply that never stops thinking has none."""
+    if thought := _THOUGHT.match(reply):
+        return reply[thought.end() :].lstrip()
+    return "" if reply.lstrip().startswith(_THINKING) else reply
+
+
 def end_of_turn(tokenizer: PreTrainedTokenizerBase, ends: Sequence[int]) -> int:
     """The token that the template ends a reply with. A model's config can name only the end of a text."""
     after = tokenizer.encode(render(tokenizer, "a", DOCUMENT).rpartition(DOCUMENT)[2], add_special_tokens=False)
@@ -46,7 +73,10 @@ class ChatVocabulary(Vocabulary):
     def __init__(self, tokenizer: PreTrainedTokenizerBase, size: int, ends: Sequence[int]) -> None:
         super().__init__(tokenizer, size, ends[0])
         self._ends = set(ends)
-        self._thinks_first = render(tokenizer, "a").rstrip().endswith("<think>")
+
+    @cached_property
+    def _thinks_first(self) -> bool:
+        return render(self.tokenizer, "a").rstrip().endswith("<think>")
 
     def message(self, prompt: str, document: str) -> str:
         """The user's turn. The document goes in place of `{document}`, or else after the prompt."""
@@ -71,7 +101,7 @@ class ChatVocabulary(Vocabulary):
         closing = [self.end_id] * (end is not None)
         text = self._spelling(reply)
         start = thought.end() if (thought := _THOUGHT.match(text)) else 0
-        if not thought and not closing and (self._thinks_first or text.lstrip().startswith("<think>")):
+        if not thought and not closing and (self._thinks_first or text.lstrip().startswith(_THINKING)):
             return []
         if preamble := _PREAMBLE.match(text, start):
             start = preamble.end()

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from eros_extraction.errors import ErosError
 
+CHAT_NAMES = ("messages", "conversations")
+"""Of a column that holds both the request and the reply."""
 USUAL_NAMES = {
     "document": (
         "document",
@@ -18,6 +20,7 @@ USUAL_NAMES = {
         "body",
         "prompt",
         "input",
+        *CHAT_NAMES,
         "source",
         "context",
     ),
@@ -59,6 +62,8 @@ class Columns:
             for name in header:
                 if plain(name) == wanted:
                     return name
+        if role == "summary" and not chosen and (document := self.match("document", header)):
+            return document if plain(document) in CHAT_NAMES else None
         return None
 
     def find(self, role: str, header: Sequence[str], source: str, required: bool) -> str | None:

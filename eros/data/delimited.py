@@ -2,9 +2,10 @@
 
 import csv
 import io
+import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, zip_longest
 
@@ -14,6 +15,12 @@ from eros_extraction.errors import ErosError
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20
+FORMULA = re.compile(r"'*\s*(?![+-]?[\d.,]+\Z)[=+\-@＝＋－＠]")
+"""A cell that a spreadsheet would run. It is written after an apostrophe, and read without."""
+_ESCAPED = re.compile(rf"\A'(?={FORMULA.pattern})")
+_PROSE = re.compile(r"[.!?]\s*\Z|(?:\S+\s+){4}")
+_LONGEST_CELL = 30_000_000
+"""Above what a document may have. An unclosed quote would otherwise take in a file of any size."""
 
 Lines = Callable[[], Iterator[str]]
 Records = Iterator[tuple[str, list[str]]]
@@ -23,33 +30,54 @@ Warn = Callable[[str], None]
 
 def parse_delimited(lines: Lines, source: str, columns: Columns, warn: Warn) -> Rows:
     """Each row with its place."""
-    csv.field_size_limit(2**31 - 1)
-    delimiter, header_line = _find_header(lines(), columns)
+    csv.field_size_limit(_LONGEST_CELL)
+    delimiter, header_line = _find_header(lines, columns)
     if any(line.strip(_DELIMITERS + " \n") for line in islice(lines(), header_line - 1)):
         warn(f"{source}: the header is on line {header_line}; what stands above it is not read.")
     records = _records(lambda: islice(lines(), header_line - 1, None), header_line, delimiter, source)
+    records = ((place, [_ESCAPED.sub("", cell) for cell in cells]) for place, cells in records)
     return _named(
         records, source, warn, f"Put double quotes around a cell that contains {delimiter!r}, or name the column."
     )
 
 
 def parse_workbook(data: bytes, source: str, columns: Columns, warn: Warn) -> Rows:
-    """Of the first sheet that has anything."""
+    """Of the first visible sheet that has anything."""
     import openpyxl  # It takes a while.
     from openpyxl.utils.escape import unescape
 
     with unzipping(data, source, "a workbook"), warnings.catch_warnings(action="ignore"):  # Of styles that it drops.
         sheets = {}
         for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()
-            rows = (["" if cell is None else unescape(str(cell)) for cell in row] for row in sheet.values)
-            sheets[sheet.title] = [(f"row {at}", row) for at, row in enumerate(rows, start=1) if any(row)]
+            if sheet.sheet_state == "visible":
+                sheet.reset_dimensions()
+                rows = (["" if c is None else unescape(str(c)) for c in _trimmed(row)] for row in sheet.values)
+                sheets[sheet.title] = [(f"row {at}", row) for at, row in enumerate(rows, start=1) if any(row)]
     title, *others = [name for name in sheets if sheets[name]] or [""]
     records = sheets.get(title, [])
-    top = max(range(min(len(records), _HEADER_WITHIN)), key=lambda at: _rank(records[at][1], columns), default=0)
+    top = _header_among([cells for _, cells in records[:_HEADER_WITHIN]], columns)
     if top or others:
         warn(f"{source}: only the sheet {title!r} is read, from its header in {records[top][0]}.")
     return _named(iter(records[top:]), source, warn, "Name the column.")
+
+
+def _trimmed(row: Sequence[object]) -> Sequence[object]:
+    """Without its empty end. One formatted cell can make a row 16,384 wide."""
+    filled = (at for at, cell in enumerate(row, start=1) if cell is not None)
+    return row[: max(islice(filled, len(row) - row.count(None)), default=0)]
+
+
+def _header_among(records: Sequence[list[str]], columns: Columns) -> int:
+    """The first record with a known name and a cell for each column below it. A later row may have more such words."""
+    ranks = [_rank(cells, columns) for cells in records]
+    widths = [max((at for at, cell in enumerate(cells, start=1) if cell.strip()), default=0) for cells in records]
+    best = max(range(len(records)), key=ranks.__getitem__, default=0)
+    for at, cells in enumerate(records[:best]):
+        # A line such as "Source,Acme" above the header has its known name first.
+        is_note = not _rank(cells[1:], columns)[0] and not any(_PROSE.search(cell) for cell in records[best])
+        if ranks[at][0] and widths[at] >= widths[best] and not is_note:
+            return at
+    return best
 
 
 def _rank(cells: list[str], columns: Columns) -> tuple[int, int]:
@@ -79,16 +107,22 @@ def _named(records: Records, source: str, warn: Warn, mend: str) -> Rows:
         yield place, {name: cell for name, cell in zip_longest(header, cells, fillvalue="") if name}
 
 
-def _find_header(lines: Iterator[str], columns: Columns) -> tuple[str, int]:
-    """Its delimiter and its line."""
-    candidates = [((0, 0), -1, ",")]
-    for number, line in enumerate(islice(lines, _HEADER_WITHIN), start=1):
-        for delimiter in _DELIMITERS * (not line.startswith("sep=")):
-            with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                candidates.append((_rank(cells, columns), -number, delimiter))
-    _, line_before_zero, delimiter = max(candidates, key=lambda candidate: candidate[:2])
-    return delimiter, -line_before_zero
+def _find_header(lines: Lines, columns: Columns) -> tuple[str, int]:
+    """Its delimiter and its line. A line within a quoted cell is none."""
+    candidates = [((0, 0), -1, ",", 1)]
+    for delimiter in _DELIMITERS:
+        reader = csv.reader(islice(lines(), 100 * _HEADER_WITHIN), delimiter=delimiter, skipinitialspace=True)
+        starts = [1]
+        records = []
+        with suppress(csv.Error):
+            for cells in islice(reader, _HEADER_WITHIN):
+                records.append([] if cells[:1] and cells[0].startswith("sep=") else cells)
+                starts.append(reader.line_num + 1)
+        if records:
+            at = _header_among(records, columns)
+            candidates.append((_rank(records[at], columns), -starts[at], delimiter, starts[at]))
+    # A header with a known name and several cells is not outdone by a later line that another delimiter splits.
+    return max(candidates, key=lambda found: (min(found[0][0], 1), found[0][1], found[1], found[0][0]))[2:]
 
 
 def _records(lines: Lines, first: int, delimiter: str, source: str) -> Records:

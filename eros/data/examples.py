@@ -4,16 +4,17 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice, starmap
 from typing import Any
 
-from eros.data.columns import Columns
-from eros.data.tables import Row, Table
+from eros.data.columns import Columns, plain
+from eros.data.tables import Row, Table, load_cell
 from eros.terminal import log, one_line, some
 from eros_extraction.errors import ErosError
 
 _ROWS_MEASURED = 20
+_REPLYING = ("assistant", "gpt", "model", "bot")
 MAX_CHARACTERS = 20_000_000
 
 
@@ -52,7 +53,7 @@ class Examples:
         documents: bool = True,
     ) -> None:
         self._table = table
-        self._columns = columns
+        self._columns = columns = _past_instruction(table, columns)
         self._optional = optional
         self._skip = skip_blank_rows
         self._takes_several = "summary" in want
@@ -61,6 +62,9 @@ class Examples:
             for role in (*["document"] * documents, *need, *want, *optional)
             if (name := columns.find(role, table.header, table.source, required=role == "document" or role in need))
         }
+        self._chat_column = columns.match("document", table.header)
+        if self._chat_column != columns.match("summary", table.header):
+            self._chat_column = None
         self._id_column = columns.find("id", table.header, table.source, required=False)
         self._skipped: dict[int, str] = {}
         content = hashlib.sha256()
@@ -123,7 +127,8 @@ class Examples:
         texts = dict[str, Any]()
         blank = []
         for role, name in self._names.items():
-            listed = cell_texts(row.get(name), origin, name)
+            cell = _side_of_chat(row.get(name), role) if name == self._chat_column else row.get(name)
+            listed = cell_texts(cell, origin, name)
             text = texts[role] = self._one(role, listed, origin)
             if role == "summary" and len(listed) > 1:
                 texts["references"] = tuple(listed)
@@ -146,6 +151,39 @@ class Examples:
         return texts[0] if texts else None
 
 
+def _past_instruction(table: Table, columns: Columns) -> Columns:
+    """Beside `input` or `context`, a `prompt` is the instruction, unless it differs by row and has more text."""
+    chosen = columns.match("document", table.header)
+    if columns.document or not chosen or plain(chosen) != "prompt":
+        return columns
+    other = columns.match("document", [name for name in table.header if name != chosen])
+    rows = [row for _, row in islice(table.rows, _ROWS_MEASURED)]
+    prompts, others = ([str(row.get(name or "") or "") for row in rows] for name in (chosen, other))
+    is_instruction = len(set(prompts)) == 1 < len(set(others)) or sum(map(len, others)) > sum(map(len, prompts))
+    return replace(columns, document=other) if other and is_instruction else columns
+
+
+def _turns(cell: Any) -> list[tuple[str, Any]] | None:
+    """The role and content of each, if it is a chat as TRL or ShareGPT has it. The system's turn is left out."""
+    for role, content in (("role", "content"), ("from", "value")):
+        if isinstance(cell, list) and all(isinstance(turn, dict) and {role, content} <= set(turn) for turn in cell):
+            return [(turn[role], _plain_content(turn[content])) for turn in cell if turn[role] != "system"]
+    return None
+
+
+def _plain_content(content: Any) -> Any:
+    in_parts = isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content)
+    return "\n\n".join(str(part["text"]) for part in content) if in_parts else content
+
+
+def _side_of_chat(cell: Any, role: str) -> Any:
+    """The last reply is the summary, and all before it is the document."""
+    if (turns := _turns(load_cell(cell))) is None:
+        return None if role == "summary" else cell
+    asked = len(turns) - (bool(turns) and turns[-1][0] in _REPLYING)
+    return [content for _, content in (turns[asked:] if role == "summary" else turns[:asked])]
+
+
 def examples_of(table: Table, columns: Columns, *roles: Any, **options: Any) -> list[Example]:
     """All of `Examples`, in memory."""
     return list(Examples(table, columns, *roles, **options))
@@ -162,11 +200,11 @@ def _id(cell: Any) -> str | int | None:
 
 
 def cell_texts(cell: Any, origin: str, column: str) -> list[str]:
-    """A cell is one text, a list of them, or a chat as TRL has it, whose system turn is no part of the text."""
+    """A cell is one text, a list of them, or a chat."""
     if not isinstance(cell, list):
         return [] if is_missing(cell) else [_text(cell, origin, column)]
-    if all(isinstance(turn, dict) and "role" in turn and "content" in turn for turn in cell):
-        cell = [turn["content"] for turn in cell if turn["role"] != "system"]
+    if turns := _turns(cell):
+        cell = [content for _, content in turns]
     return [text for item in cell if not is_missing(item) and (text := _text(item, origin, column)).strip()]
 
 

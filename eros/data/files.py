@@ -44,12 +44,12 @@ def lines_in(text: str) -> Callable[[], Iterator[str]]:
 
 
 @contextmanager
-def unzipping(data: bytes, source: str, kind: str) -> Iterator[None]:
+def unzipping(data: bytes, source: str, kind: str, most: int = MAX_BYTES_HELD // 4) -> Iterator[None]:
     """Around the reading of an Office file, whose readers raise whatever a damaged part leads them to."""
     try:
         parts = ZipFile(io.BytesIO(data)).infolist()
-        if sum(part.file_size for part in parts if "/media/" not in part.filename) > MAX_BYTES_HELD // 4:
-            raise too_large(f"{source}, unpacked", MAX_BYTES_HELD // 4)
+        if sum(part.file_size for part in parts if "/media/" not in part.filename) > most:
+            raise too_large(f"{source}, unpacked", most)
         yield
     except ErosError:
         raise

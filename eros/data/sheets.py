@@ -9,6 +9,7 @@ import openpyxl
 from openpyxl.styles import Alignment, Font
 
 from eros.data.columns import Columns
+from eros.data.delimited import FORMULA
 from eros.data.files import replacing
 from eros.data.tables import Table, read_table
 from eros.terminal import printable
@@ -22,14 +23,16 @@ _NOT_TAKEN_AS_TEXT = re.compile(r"\s*[=+\-@'＝＋－＠]|[\t\n]|(?:(?=.*\d).{1,
 def write_sheet(path: Path, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """A last cell that is too long for a spreadsheet goes on in further columns. The first is a code of ours."""
     rows = [[*map(_showable, row[:-1]), *_in_pieces(_showable(row[-1]))] for row in rows]
-    header = [*header, *(f"{header[-1]}, part {n + 2}" for n in range(max(map(len, rows)) - len(header)))]
+    further = range(2, max(map(len, rows)) - len(header) + 2)
+    header = [*map(_showable, header), *(f"{header[-1]}, part {number}" for number in further)]
     with replacing(path) as scratch:
         if path.suffix.lower() == ".xlsx":
             _workbook([header, *rows]).save(scratch)
             return
         # Excel needs the byte-order mark to read UTF-8.
         with scratch.open("w", encoding="utf-8-sig", newline="") as file:
-            csv.writer(file).writerows([header, *([code, *map(_as_text, cells)] for code, *cells in rows)])
+            titles = [f"'{title}" if FORMULA.match(title) else title for title in header]
+            csv.writer(file).writerows([titles, *([code, *map(_as_text, cells)] for code, *cells in rows)])
 
 
 def read_sheet(path: Path, first_column: str) -> Table:

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from functools import cache
@@ -14,7 +13,7 @@ import pyarrow.dataset
 import pyarrow.parquet
 
 from eros.data.columns import Columns
-from eros.data.delimited import parse_delimited, parse_workbook
+from eros.data.delimited import FORMULA, parse_delimited, parse_workbook
 from eros.data.files import format_of, line_reader, lines_in, replacing
 from eros.data.json_rows import parse_json
 from eros.terminal import log
@@ -23,7 +22,6 @@ from eros_extraction.text import decode_text, read_bytes
 
 WRITTEN_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 TABLE_FORMATS = (*WRITTEN_FORMATS, ".xlsx")
-_FORMULA = re.compile(r"\s*(?![+-]?[\d.,]+\Z)[=+\-@＝＋－＠]")
 
 Row = dict[str, Any]
 
@@ -79,7 +77,11 @@ def parse_table(data: bytes, kind: str, source: str, columns: Columns, encoding:
 
 
 def table_of(rows: Iterable[Mapping[str, Any]], source: str) -> Table:
-    """A table from a `datasets.Dataset` or a list of dicts."""
+    """A table from a `datasets.Dataset`, a pandas `DataFrame` or a list of dicts."""
+    frame: Any = rows
+    if hasattr(frame, "notna"):
+        records = frame.astype(object).where(frame.notna(), None).to_dict("records")
+        rows = [{str(k): v.tolist() if hasattr(v, "tolist") else v for k, v in row.items()} for row in records]
     kept = rows if isinstance(rows, Sized) else list(rows)  # A stream need not give the same rows twice.
     return Table(source, lambda: _numbered(kept, source))
 
@@ -153,16 +155,14 @@ def _as_text(path: Path, header: Sequence[str], rows: Sequence[Row]) -> Iterator
     """In CSV, only an apostrophe keeps a spreadsheet from running a cell."""
     marked = 0
     for cells in [header, *([row.get(name) for name in header] for row in rows)]:
-        formulas = [isinstance(cell, str) and bool(_FORMULA.match(cell)) for cell in cells]
+        formulas = [isinstance(cell, str) and bool(FORMULA.match(cell)) for cell in cells]
         marked += sum(formulas)
         yield [
             f"'{c}" if f else json_line(c) if isinstance(c, list | dict) else c
             for c, f in zip(cells, formulas, strict=True)
         ]
     if marked:
-        log.warning(
-            f"{path}: {marked} cells begin like a formula, so each got an apostrophe. .jsonl keeps them as they are."
-        )
+        log.warning(f"{path}: {marked} cells begin like a formula, so each got an apostrophe, which eros reads past.")
 
 
 def writable_format(path: Path) -> str:

@@ -50,6 +50,8 @@ class TracedText(str):
     claims: list[Claim] | None = None
     """None unless it was verified or checked."""
     provenance: Provenance | None = None
+    source_truncated: bool | None = None
+    """Whether a part of its document was not read. None unless a `Summarizer` or a `Checker` gave it."""
 
     def __new__(
         cls, text: str, entities: Iterable[TracedEntity] = (), truncated: bool = False, unmet: Sequence[str] = ()
@@ -73,6 +75,10 @@ class TracedText(str):
     def to_dict(self) -> dict[str, Any]:
         """The fields that `eros summarize --json` prints after `id`."""
         fields: dict[str, Any] = {"prediction": str(self), "entities": [asdict(entity) for entity in self.entities]}
+        if self.source_truncated is not None:
+            fields["source_truncated"] = self.source_truncated
+        if self.provenance and self.provenance.read is not None:  # A model wrote it.
+            fields["truncated"] = self.truncated
         fields |= {} if self.faithful is None else {"faithful": self.faithful}
         if self.claims is not None:
             fields |= {"verdict": self.verdict, "score": self.score, "claims": list(map(asdict, self.claims))}

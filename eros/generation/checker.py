@@ -81,6 +81,7 @@ class Checker:
                 summary = given[at] if given else Summary(text, trace(text, entities, document))
                 summary.claims = with_pages(claims, examples[at].page_starts)
                 summary.provenance = summary.provenance or Provenance(examples[at].id, document)
+                summary.source_truncated = bool(summary.source_truncated)  # A checker reads all of a document.
                 reasons = (
                     [claim.reason for claim in claims if claim.verdict == UNVERIFIED]
                     if claims

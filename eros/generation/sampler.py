@@ -19,6 +19,7 @@ from eros.model.spellings import attached_after
 from eros_extraction.errors import ErosError
 
 ValueHead = Callable[[Tensor], Tensor] | None
+_MOST_SHAPES = 128
 
 
 class StaticSteps:
@@ -27,6 +28,8 @@ class StaticSteps:
     def __init__(self, model: SpanCopyModel) -> None:
         self.inputs = StaticInputs(model.backbone)
         compiles = model.device.type == "cuda"
+        # Beyond its limit, which is 8 at first, torch would run a new shape uncompiled.
+        torch.compiler.config.recompile_limit = max(torch.compiler.config.recompile_limit, _MOST_SHAPES)
         self.step = torch.compile(sample_step, mode="reduce-overhead", dynamic=False) if compiles else sample_step
 
 

@@ -104,7 +104,8 @@ class Summarizer:
             raise ErosError("the ctranslate2 backend runs in int8. Leave dtype out.")
         if dtype not in DTYPES:
             raise ErosError(f"dtype is {dtype!r}. Set it to one of {', '.join(DTYPES)}.")
-        target = choose_device(device)
+        # CTranslate2's wheel can want another cuBLAS than torch's, so it takes a GPU only when asked.
+        target = choose_device(device or ("cpu" if backend == "ctranslate2" else None))
         model = load_model(name, dtype, revision=revision)
         merge_adapter(model)
         set_reading(model, max_source_length, prompt)
@@ -188,6 +189,7 @@ class Summarizer:
                 example = completion.row.example
                 summary = completion.summary
                 summary.provenance = self._provenance(completion)
+                summary.source_truncated = completion.row.source.tokens_cut > 0
                 summary.unmet = [finding.text for finding in completion.found(MISSING, EXCLUDED)]
                 if summary.unmet:
                     log.warning(f"{example.origin}: could not steer the summary as asked for {summary.unmet}.")

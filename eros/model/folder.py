@@ -34,7 +34,8 @@ _WEIGHTS = (HEAD_FILE, PICKER_FILE, eepd.HEAD_FILE, ADAPTER_FILE, UNMERGED_FILE,
 _SHARDS = ("model-*-of-*.safetensors", "model.safetensors.index.json")
 _CONFIGS = ("adapter_config.json", "config.json", "generation_config.json")
 _TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
-MODEL_PATTERNS = (*SETTINGS_FILES, *_WEIGHTS, *_SHARDS, *_CONFIGS, *_TOKENIZER)
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+MODEL_PATTERNS = (*SETTINGS_FILES, *_WEIGHTS, *_SHARDS, *_CONFIGS, *_TOKENIZER, *PROCESSOR_FILES)
 """The files that make a folder a model. Another model's must not stay beside them."""
 RUN_FILES = (METRICS_FILE, SAMPLES_FILE, RESULTS_FILE, VALUE_HEAD_FILE, CARD_FILE, CONFIG_FILE)
 EXPORT_TITLE = "A summarizer, exported by eros"

@@ -1,5 +1,6 @@
 """The one loader of models: a folder that eros wrote, or any plain encoder-decoder or chat model."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ from peft.utils import CONFIG_NAME as ADAPTER_CONFIG
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.utils import cached_file
 
 from eros.data.chat import DOCUMENT
 from eros.model.backbones.causal import CausalBackbone
 from eros.model.backbones.seq2seq import Seq2SeqBackbone
-from eros.model.folder import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE
+from eros.model.folder import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE, PROCESSOR_FILES
 from eros.model.guard import backbone_config, is_guarded
 from eros.model.lora import merge_adapter
 from eros.model.settings import SETTINGS_FILE, Settings
@@ -105,8 +107,13 @@ def wrap(
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ErosError(f"model {config.name_or_path}: it has no usable tokenizer. Save a tokenizer.json beside it.")
     backbone = family(pretrained, tokenizer)
+    if backbone.unused_modules():
+        backbone.processor_files = _processor_files(tokenizer.name_or_path)
+    is_plain = settings is None
     settings = settings or backbone.first_settings()
     generation = backbone.generation_config
+    if is_plain:  # A stock minimum makes a model write on past its end, and what it adds is invented.
+        generation.min_length = generation.min_new_tokens = None
     # One way to state each length. A forced end token would hide that a summary was cut off.
     default_length = min(DEFAULT_TARGET_LENGTH, settings.max_source_length)
     generation.max_new_tokens = generation.max_new_tokens or (generation.max_length or default_length + 1) - 1
@@ -214,9 +221,18 @@ def _family(config: PreTrainedConfig) -> type[Seq2SeqBackbone | CausalBackbone]:
 
 def _load_pretrained(name: str, options: dict[str, Any], revision: str | None = None) -> PreTrainedModel:
     config = backbone_config(name, revision)
-    pretrained, loaded = load_pretrained(_family(config).auto_class, name, config=config, revision=revision, **options)
+    auto_class = _family(config).auto_class(config)
+    pretrained, loaded = load_pretrained(auto_class, name, config=config, revision=revision, **options)
     refuse_missing_weights(loaded, unless="embed_positions")  # PEGASUS computes its position table.
     return pretrained
+
+
+def _processor_files(source: str) -> dict[str, bytes]:
+    files = {}
+    for name in PROCESSOR_FILES:
+        with suppress(OSError):
+            files[name] = Path(cached_file(source, name)).read_bytes()
+    return files
 
 
 def _check_length(option: str, value: int | None, least: int, most: int | None, limit: str) -> None:

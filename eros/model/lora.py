@@ -1,5 +1,6 @@
 """LoRA on the backbone. The copy head stays outside peft, and is trained and saved whole."""
 
+import warnings
 from copy import deepcopy
 from pathlib import Path
 
@@ -39,6 +40,8 @@ def add_adapter(model: SpanCopyModel, config: LoraConfig, decoder_only: bool) ->
         if config.exclude_modules:
             raise ErosError("peft_config: freeze_encoder sets exclude_modules itself. Narrow target_modules instead.")
         config.exclude_modules = model.backbone.encoder_modules
+    elif not config.exclude_modules:
+        config.exclude_modules = model.backbone.unused_modules() or None
     model.backbone.pretrained = with_adapter(model.backbone.pretrained, config)
 
 
@@ -47,7 +50,9 @@ def with_adapter(backbone: nn.Module, config: LoraConfig) -> PeftModel:
     config.target_modules = config.target_modules or "all-linear"
     _check_targets(backbone, config)
     try:
-        adapted = get_peft_model(backbone, config)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*tie_word_embeddings")  # LoRA on tied embeddings is refused below.
+            adapted = get_peft_model(backbone, config)
     except ValueError as error:
         raise ErosError(
             f"lora_target_modules: {first_line(error)}. Leave it out to adapt every linear layer."

@@ -88,6 +88,8 @@ def _write_trained_parts(model: SpanCopyModel, folder: Path) -> None:
     else:
         model.backbone.pretrained.save_pretrained(folder)
     model.vocabulary.tokenizer.save_pretrained(folder)
+    for name, content in model.backbone.processor_files.items():
+        (folder / name).write_bytes(content)
     if model.head is not None:
         save_file(model.head.state_dict(), folder / HEAD_FILE)
 

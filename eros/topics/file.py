@@ -1,5 +1,7 @@
 """A YAML file of topics."""
 
+import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,22 @@ from eros_extraction.text import read_text
 
 _SHIPPED = {"privacy": Path(__file__).with_name("privacy.yaml")}
 _FORM = "Under `topics:`, give each name a list of `examples`, and optionally a `title` and a list of `keywords`."
+_CLAUSE_NUMBER = re.compile(r"(?<=\S )#(?=\d)")
+_HASH = "\ue000"
+"""Stands for the # of "clause #4", with which YAML would begin a comment."""
+
+
+class _Loader(yaml.BaseLoader):
+    """Every value stays a text, and no key may come twice."""
+
+    def construct_scalar(self, node: Any) -> str:
+        return str(super().construct_scalar(node)).replace(_HASH, "#")
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        keys = Counter(str(key.value) for key, _ in node.value)
+        if repeated := [key for key, count in keys.items() if count > 1]:
+            raise yaml.YAMLError(f"{repeated[0]!r} is given twice")
+        return super().construct_mapping(node, deep)
 
 
 @dataclass(frozen=True)
@@ -26,7 +44,7 @@ def read_topics(name: str) -> tuple[list[Topic], list[str]]:
     """The topics, and examples of sentences that are on none of them."""
     path = _SHIPPED.get(name, Path(name).expanduser())
     try:
-        given = yaml.load(read_text(path), yaml.BaseLoader)  # Every value stays a text.
+        given = yaml.load(_CLAUSE_NUMBER.sub(_HASH, read_text(path)), _Loader)
     except (yaml.YAMLError, RecursionError) as error:
         raise ErosError(f"{path}: broken YAML ({' '.join(str(error).split()):.200}). Mend it.") from error
     _check_keys(given, {"topics", "other"}, str(path))
@@ -39,9 +57,10 @@ def read_topics(name: str) -> tuple[list[Topic], list[str]]:
         _check_keys(fields, {"title", "examples", "keywords"}, place)
         if not (examples := _texts(fields, "examples", place)):
             raise ErosError(f"{place}: it has no examples. {_FORM}")
-        topics.append(
-            Topic(key, " ".join(_texts(fields, "title", place)) or key, examples, _texts(fields, "keywords", place))
-        )
+        keywords = _texts(fields, "keywords", place)
+        if isinstance(fields.get("keywords"), str):
+            keywords = [word.strip() for word in re.split("[,;\n]", fields["keywords"]) if word.strip()]
+        topics.append(Topic(key, " ".join(_texts(fields, "title", place)) or key, examples, keywords))
     return topics, _texts(given, "other", str(path))
 
 

@@ -3,6 +3,7 @@
 N is the sentences, K the topics.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -13,17 +14,27 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from eros.data.examples import Example
-from eros.terminal import log
 from eros.topics.file import Topic
-from eros.topics.quotes import Quote, quote_at
+from eros.topics.quotes import Quote, quote_at, unwrapped
+from eros_extraction.errors import ErosError
 from eros_extraction.language import foreign_language
 from eros_extraction.sentence_encoder import Encode, load_sentence_encoder
-from eros_extraction.sentences import lines_and_sentences
+from eros_extraction.sentences import has_final_stop, lines_and_sentences
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 QUOTES = 3
 THRESHOLD = 0.45
 _MIN_WORDS = 6
+_MIN_WORDS_WITH_A_STOP = 3
+_LEAST_LIKENESS = 0.5
+_DETAIL = 0.1
+_REPEAT = 0.15
+"""Among sentences on a topic, each kind of detail counts for one, and its likeness to an earlier quote against it."""
+_SPECIFIC = re.compile(
+    r"(?P<party>(?<=[a-z,] )(?!(?:Privacy|Policy|Services?|Sites?|Web\w*|Personal|Data|Information)\b)[A-Z][a-z]{2,})"
+    r"|(?P<period>\b(?:\d+|one|two|three|six|thirty|ninety)\W+(?:hour|day|week|month|year)s?\b)"
+    r"|(?P<data>\b(?:IP address|e-?mail address|location|phone number|credit card|payment|health|biometric|contacts))"
+)
 # A logistic regression, fitted for `ENCODER` as docs/results.md says. No weight is of one topic, so they serve any.
 _BIAS = -0.16
 _WEIGHTS = {"nearest": 0.47, "center": 6.98, "rival": -3.9, "other": -3.75, "neighbors": 6.63, "keywords": 0.87}
@@ -59,24 +70,29 @@ class TopicSearch:
     def __call__(self, example: Example) -> list[TopicSummary]:
         """Each topic's best quotes, in the document's order."""
         if language := foreign_language(example.document, {"en"}):
-            log.warning(f"{example.origin}: it seems to be in {language}, and topics are found in English only.")
-        spans = lines_and_sentences(example.document)
-        scores = self._scores([example.document[start:end] for start, end in spans])
+            raise ErosError(f"{example.origin}: it is in {language}, and topics are found in English. Translate it.")
+        spans = lines_and_sentences(unwrapped(example.document))
+        texts = [example.document[start:end] for start, end in spans]
+        vectors = self._encode(texts)
+        scores = self._scores(texts, vectors)
+        details = _DETAIL * torch.tensor([len({found.lastgroup for found in _SPECIFIC.finditer(t)}) for t in texts])
         found = []
         for topic, column in zip(self.topics, scores.T, strict=True):
             quotes: list[Quote] = []
-            for at in column.argsort(descending=True, stable=True).tolist():
-                if column[at] < THRESHOLD or len(quotes) == QUOTES:
-                    break
+            worth = (column + details).masked_fill(column < THRESHOLD, -math.inf)
+            repeats = torch.zeros_like(worth)
+            while len(quotes) < QUOTES and worth.isfinite().any():
+                at = int((worth - _REPEAT * repeats).argmax())
+                worth[at] = -math.inf
                 new = quote_at(example, spans, at)
                 if all((new.end <= old.start or old.end <= new.start) and new.text != old.text for old in quotes):
                     quotes.append(new)
+                    repeats = repeats.maximum(vectors @ vectors[at])
             found.append(TopicSummary(topic, sorted(quotes, key=lambda quote: quote.start)))
         return found
 
-    def _scores(self, texts: Sequence[str]) -> Tensor:
+    def _scores(self, texts: Sequence[str], vectors: Tensor) -> Tensor:
         """[N, K]: how likely each is to stand in a passage on the topic. A heading or a question gets 0."""
-        vectors = self._encode(texts)
         usual = torch.full((len(texts), 1), _USUAL_LIKENESS)
         nearest = torch.stack([(vectors @ examples.T).amax(1) for examples in self._examples], dim=1)
         other = usual if self._other is None else (vectors @ self._other.T).amax(1, keepdim=True)
@@ -94,5 +110,11 @@ class TopicSearch:
             "keywords": torch.tensor(hits).clamp(max=2),
         }
         logits = sum((weight * features[name] for name, weight in _WEIGHTS.items()), torch.tensor(_BIAS))
-        says = torch.tensor([len(text.split()) >= _MIN_WORDS and not text.endswith("?") for text in texts])
-        return logits.sigmoid() * says[:, None]
+        # With few rivals, the regression alone finds a topic in any text of its field.
+        is_like = (nearest >= _LEAST_LIKENESS) | (features["keywords"] > 0)
+        return logits.sigmoid() * torch.tensor(list(map(_says_something, texts)))[:, None] * is_like
+
+
+def _says_something(text: str) -> bool:
+    fewest = _MIN_WORDS_WITH_A_STOP if has_final_stop(text) and not text.istitle() else _MIN_WORDS
+    return len(text.split()) >= fewest and not text.endswith("?")

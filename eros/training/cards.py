@@ -85,7 +85,7 @@ def _plain_snippet(model: SpanCopyModel) -> str:
 
 
 def _loading(model: SpanCopyModel) -> str:
-    return _LOADING.format(auto=model.backbone.auto_class.__name__)
+    return _LOADING.format(auto=model.backbone.auto_class(model.backbone.config).__name__)
 
 
 def _fenced(code: str) -> str:

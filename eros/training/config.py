@@ -185,6 +185,8 @@ class RunConfig(Seq2SeqTrainingArguments):
             raise ErosError("lr_scheduler_type: schedules that watch a metric are not offered. Try linear.")
 
     def _refuse_idle_options(self) -> None:
+        if not self.use_peft and (name := next(filter(self.is_set, GROUPS["LoRA"].split()), None)):
+            raise ErosError(f"{name} has no effect without use_peft. Add that, or leave it out.")
         accepted = {*self.options(), *_HARMLESS}
         for f in fields(self):
             if f.init and f.name not in accepted and f.default is not MISSING and getattr(self, f.name) != f.default:

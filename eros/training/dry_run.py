@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
 import torch
 from transformers import TrainerCallback, TrainerControl
 
@@ -87,6 +88,8 @@ class Forecast:
 def _peak_memory(device: torch.device) -> int:
     if device.type != "cpu":
         return torch.accelerator.max_memory_allocated(device)
-    import resource  # Only Unix has it.
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

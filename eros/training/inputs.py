@@ -13,8 +13,7 @@ from trl import ModelConfig, get_peft_config
 
 from eros import distributed
 from eros.data.tables import Table, read_dataset, read_table, table_of
-from eros.terminal import log
-from eros.training.config import RunConfig
+from eros.training.config import GROUPS, RunConfig
 from eros.training.run_folder import check_output_dir
 from eros.training.shards import check_launcher
 from eros_extraction.errors import ErosError, first_line
@@ -26,7 +25,6 @@ _INSTEAD = {
     "compute_loss_func": "Override compute_loss.",
     "preprocess_logits_for_metrics": "Use compute_metrics, which gets predictions and no logits.",
 }
-_LORA_OPTIONS = ("lora_r", "lora_alpha", "lora_dropout", "lora_target_modules", "use_rslora")
 
 
 def read_inputs(
@@ -73,7 +71,7 @@ def _resolve_validation(args: RunConfig, has_data: bool) -> None:
             raise ErosError("eval_strategy needs validation data. Give validation_file, or leave it out.")
     if args.eval_strategy == "no" and (args.early_stopping_patience or args.save_strategy == "best"):
         name = "early_stopping_patience" if args.early_stopping_patience else "save_strategy best"
-        log.warning(f"{name} has no effect without validation. Give validation_file.")
+        raise ErosError(f"{name} has no effect without validation. Give validation_file, or leave it out.")
     if args.save_strategy == "best":  # Each new best is saved under any strategy.
         args.save_strategy = SaveStrategy.NO
 
@@ -87,10 +85,8 @@ def _check_trackers(args: RunConfig) -> None:
 
 
 def lora_config(args: RunConfig) -> LoraConfig | None:
-    options = {name: getattr(args, name) for name in _LORA_OPTIONS}
+    options = {name: getattr(args, name) for name in GROUPS["LoRA"].split()}
     if not args.use_peft:
-        if any(value != getattr(RunConfig, name) for name, value in options.items()):
-            log.warning("the LoRA options have no effect without use_peft, so all weights are trained.")
         return None
     config = get_peft_config(ModelConfig(use_peft=True, lora_task_type=None, **options))
     # TRL turns a list of one name into a bare text, which peft then reads as a regular expression.

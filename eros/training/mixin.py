@@ -29,7 +29,13 @@ from eros.training.dry_run import dry_run
 from eros.training.inputs import Rows, check_best_metric, refuse_arguments
 from eros.training.loss_terms import LossTerms
 from eros.training.micro_batches import MicroBatches
-from eros.training.optimizer import complete_optimizer, parameter_groups
+from eros.training.optimizer import (
+    complete_optimizer,
+    impose_settings,
+    keep_unnamed_settings,
+    parameter_groups,
+    settings_of,
+)
 from eros.training.precision import settle_precision
 from eros.training.run_folder import locked, plan_start
 from eros.training.saver import Saver
@@ -83,6 +89,7 @@ class RunMixin(Trainer):
         self.own_model_init = model_init
         self._steps = Steps(task.args, self._begin)
         self._logged_step = 0
+        self._optimizer_settings: list[dict[str, Any]] = []
         self._wandb: WandbFolderCallback | None = None
 
         arguments = {"model": task.model, "args": task.args, "train_dataset": task.train_dataset} | arguments
@@ -370,6 +377,9 @@ class RunMixin(Trainer):
         self.micro_batches.accumulated.clear()
         if checkpoint:
             checkpoints.check_resumable(checkpoint, self.is_deepspeed_enabled)
+            for name, value in keep_unnamed_settings(self.run_config, checkpoint).items():
+                setattr(self.run_config, name, value)
+                setattr(self.args, name, value)
         self.start_stage(checkpoint)
         if checkpoint:
             self._load_weights(checkpoint)
@@ -381,6 +391,7 @@ class RunMixin(Trainer):
             self.whole.before_sharding()
         self.optimizer = self.create_optimizer() or self.optimizer  # An override may set it, return it, or do both.
         complete_optimizer(self.optimizer, self._trained_module)
+        self._optimizer_settings = settings_of(self.optimizer)
 
     @contextmanager
     def _loop_arguments(self) -> Iterator[None]:
@@ -455,6 +466,8 @@ class RunMixin(Trainer):
         if checkpoint and not self.is_deepspeed_enabled:
             load = partial(shards.load_optimizer_state, self.optimizer)
             checkpoints.load_part(Path(checkpoint), OPTIMIZER_NAME, load)
+        if checkpoint:
+            impose_settings(self.optimizer, self.lr_scheduler, self._optimizer_settings)
 
 
 def _forget_accelerator(args: Any) -> None:

@@ -1,7 +1,8 @@
 """The optimizer, with a learning rate of their own for the heads, which start from nothing."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -9,8 +10,11 @@ from torch.optim import Optimizer
 
 from eros.terminal import log
 from eros.training.config import RunConfig
+from eros.training.records import stored_option
 from eros_extraction.errors import ErosError
 from eros_extraction.pretrained import pretrained_in
+
+_SETTINGS = ("learning_rate", "head_learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
 
 
 def parameter_groups(model: nn.Module, decayed: Collection[str], args: RunConfig, lr: float) -> list[dict[str, Any]]:
@@ -43,3 +47,32 @@ def complete_optimizer(optimizer: Optimizer, model: nn.Module) -> None:
     if missing := [weights for weights in added if weights.requires_grad and weights not in held]:
         optimizer.param_groups[0]["params"] += missing
         log.warning(f"the optimizer lacks {len(missing)} tensors of the heads or adapters. They join its first group.")
+
+
+def keep_unnamed_settings(args: RunConfig, checkpoint: Path) -> dict[str, Any]:
+    """The checkpoint's own values, for the optimizer's options that the resumed run leaves open."""
+    open_names = [name for name in _SETTINGS if not args.is_set(name)]
+    if args.is_set("learning_rate") and args.learning_rate != stored_option(checkpoint, "learning_rate"):
+        open_names = [name for name in open_names if name != "head_learning_rate"]  # It follows the new rate.
+    return {name: value for name in open_names if (value := stored_option(checkpoint, name)) is not None}
+
+
+def settings_of(optimizer: Optimizer) -> list[dict[str, Any]]:
+    """Each group's, before a checkpoint's replace them."""
+    return [
+        {name: group[name] for name in ("weight_decay", "betas", "eps") if name in group}
+        | {"initial_lr": group.get("initial_lr", group["lr"])}
+        for group in optimizer.param_groups
+    ]
+
+
+def impose_settings(optimizer: Optimizer, scheduler: Any, settings: Sequence[dict[str, Any]]) -> None:
+    """Loading a checkpoint brings back its learning rate too. The run goes on with its own, on the same schedule."""
+    for group, own in zip(optimizer.param_groups, settings, strict=True):
+        if (earlier := group.get("initial_lr")) and earlier != own["initial_lr"]:
+            group["lr"] *= own["initial_lr"] / earlier
+        group.update(own)
+    if "base_lrs" in (state := scheduler.state_dict()):
+        state["base_lrs"] = [own["initial_lr"] for own in settings]
+        state["_last_lr"] = [group["lr"] for group in optimizer.param_groups]
+        scheduler.load_state_dict(state)

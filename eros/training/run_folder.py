@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from transformers.trainer import SCHEDULER_NAME, TRAINER_STATE_NAME
 
 from eros import distributed
 from eros.data.files import check_writable
+from eros.locks import holding
 from eros.model.folder import (
     CONFIG_FILE,
     METRICS_FILE,
@@ -42,18 +42,15 @@ def check_output_dir(args: RunConfig, model_is_read: bool) -> None:
 
 @contextmanager
 def locked(args: RunConfig) -> Iterator[None]:
-    """Keeps a second run out of `output_dir`. The system lifts the lock if this one is killed."""
+    """Keeps a second run out of `output_dir`."""
     folder = Path(args.output_dir)
     with ExitStack() as stack:
         with distributed.synchronized_errors():
             if distributed.is_main_process() and not args.dry_run:
                 if not folder.exists():
                     stack.callback(_remove_if_empty, folder)
-                try:
-                    stack.enter_context(FileLock(folder / _LOCK_FILE, blocking=False))
-                except Timeout:
-                    raise ErosError(f"another run is using output_dir {folder}. Stop it, or choose another.") from None
-                stack.callback(remove, folder / _LOCK_FILE)
+                taken = f"another run is using output_dir {folder}. Stop it, or choose another."
+                stack.enter_context(holding(folder / _LOCK_FILE, taken))
         yield
 
 

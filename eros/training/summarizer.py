@@ -228,6 +228,8 @@ class SummarizerTask:
     def _starting_model(self, given: Model | None) -> SpanCopyModel:
         model = starting_model(self.args, given, self._tokenizer, self._peft_config is not None)
         self._adapt(model)
+        for name in model.backbone.unused_modules():  # Or other ranks would wait for their gradients.
+            model.backbone.pretrained.get_submodule(name).requires_grad_(False)
         if config := self._peft_config or lora_config(self.args):
             add_adapter(model, config, decoder_only=self.args.freeze_encoder)
         if self.args.freeze_encoder:

@@ -1,8 +1,10 @@
 """Entities from a list of terms: one a line, with an optional label after a tab."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from eros_extraction.entity import Extractor
@@ -14,6 +16,12 @@ DEFAULT_LABEL = "TERM"
 # A term can hold a comma, as "Acme, Inc." and "1,3-butadiene" do. So a comma or a semicolon counts only right before a
 # word in capitals, or between quoted cells.
 _BEFORE_LABEL = re.compile(r'\s*\t\s*|[,;](?="?[A-Z][A-Z_]+"?$)|(?<=")[,;](?=")')
+_LISTED = re.compile(r"(?:;|(?<!\d),|,(?!\d))(?!\s*(?:Inc|Ltd|LLC|LLP|PLC|Co|Corp|Jr|Sr|(?:[A-Z]\.){2})(?![a-z]))")
+"""A comma that more likely parts two cells."""
+_COMMENT = re.compile(r"#+ |[-=]{3,}\Z")
+_TITLE = re.compile(r'.*:|"?(?:terms?|names?|text|entity|entities|keywords?|pattern)"?(?:\s*[\t,;].*)?', re.IGNORECASE)
+
+log = logging.getLogger("eros")
 
 
 class TermTagger(Extractor):
@@ -43,16 +51,31 @@ class TermTagger(Extractor):
 
 
 def _read_terms(path: Path) -> dict[tuple[str, ...], str]:
+    lines = [(number, line.strip().rstrip(",;")) for number, line in enumerate(read_text(path).split("\n"), start=1)]
+    lines = _below_title(path, [(number, line) for number, line in lines if line and not _COMMENT.match(line)])
+    rows = {number: _BEFORE_LABEL.split(line) for number, line in lines}
+    listing = [number for number, cells in rows.items() if len(cells) == 1 and _LISTED.search(cells[0])]
     terms: dict[tuple[str, ...], str] = {}
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if not (cells := line.strip().rstrip(",;")):
-            continue
-        term, *labels = (cell.strip('"') for cell in _BEFORE_LABEL.split(cells))
-        if not words(term) or len(labels) > 1:
-            raise ErosError(f"{path}, line {number}: found {line!r:.60}. Write a term, or a term, a tab and its label.")
+    for number, line in lines:
+        term, *labels = (cell.strip('"') for cell in rows[number])
+        in_columns = number in listing and (2 * len(listing) >= len(lines) or len(_LISTED.findall(term)) > 1)
+        if not words(term) or len(labels) > 1 or (in_columns and not line.startswith('"')):
+            raise ErosError(
+                f"{path}, line {number}: found {line!r:.60}. Write a term, or a term, a tab and its label. "
+                "Put double quotes around a term with a comma."
+            )
         label = "".join(labels) or DEFAULT_LABEL
         if (earlier := terms.setdefault(words(term), label)) != label:
             raise ErosError(f"{path}, line {number}: {term!r} has the label {earlier!r} already. Keep one.")
     if not terms:
         raise ErosError(f"{path}: it holds no terms. Write one a line.")
     return terms
+
+
+def _below_title(path: Path, lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """A title names columns, ends in a colon, or is the only line that a blank one sets apart."""
+    gaps = [later - earlier > 1 for (earlier, _), (later, _) in pairwise(lines)]
+    if len(lines) < 2 or not (_TITLE.fullmatch(lines[0][1]) or (gaps[0] and gaps[1:] and not any(gaps[1:]))):
+        return lines
+    log.warning(f"{path}, line {lines[0][0]}: {lines[0][1]!r:.60} is taken for a title. If it is a term, move it down.")
+    return lines[1:]

@@ -19,7 +19,7 @@ _KINDS = {
     **dict.fromkeys([".txt", ".text"], "text"),
     **dict.fromkeys([".md", ".markdown", ".mdown", ".mdx"], "markdown"),
     **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
-    **{ending: ending[1:] for ending in (".pdf", ".docx", *TABLE_FORMATS)},
+    **{ending: ending[1:] for ending in (".pdf", ".docx", ".vtt", ".srt", ".eml", *TABLE_FORMATS)},
 }
 _NOT_READ = ".doc .epub .mht .mhtml .ods .odt .pages .pptx .rtf .webarchive .xls".split()
 _PARTS_OF_PAGES = ".css .gif .ico .jpeg .jpg .js .png .svg .ttf .webp .woff .woff2".split()
@@ -41,7 +41,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def kind_by_name(path: Path) -> str | None:
-    """`text`, `markdown`, `html`, `pdf`, `docx` or a table's ending; None if only the content can tell."""
+    """`text`, `markdown`, `html`, or the ending of another format; None if only the content can tell."""
     if (ending := format_of(path)) in _NOT_READ:
         raise ErosError(f"{path}: eros does not read {ending} files. Save it as PDF, DOCX, HTML, text or CSV.")
     return _KINDS.get(ending)
@@ -53,6 +53,8 @@ def kind_by_content(data: bytes) -> str:
     if data.startswith(b"PK\3\4"):
         return "xlsx" if b"xl/workbook" in data else "docx"
     start = data[:100_000].decode("ascii", "ignore").replace("\0", "")  # Enough of any encoding to see its marks.
+    if start.startswith("WEBVTT"):
+        return "vtt"
     return "html" if _PAGE.match(start) else "jsonl" if _ROWS.match(start) else "text"
 
 
@@ -87,6 +89,10 @@ def _text(data: bytes, kind: str, source: str, encoding: str | None) -> str:
         from eros.data.documents.word import word_text
 
         return word_text(data, source)
+    if kind == "eml":
+        from eros.data.documents.messages import mail_text
+
+        return mail_text(data, source, encoding)
     text = decode_text(data, source, encoding)
     if len(_NOT_IN_TEXT.findall(text, 0, 10_000)) > max(1, min(len(text), 10_000) / 50):
         raise ErosError(f"{source}: this is a binary file, not text. Give text, Markdown, HTML, PDF or a table.")
@@ -94,6 +100,10 @@ def _text(data: bytes, kind: str, source: str, encoding: str | None) -> str:
         from eros.data.documents.web_pages import page_text
 
         return page_text(text, source)
+    if kind in ("vtt", "srt"):
+        from eros.data.documents.messages import transcript_text
+
+        return transcript_text(text, kind, source)
     if kind == "markdown":
         from eros.data.documents.markdown import markdown_text
 

@@ -10,7 +10,7 @@ import yaml
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from eros.data.documents.web_pages import markup_text
+from eros.data.documents.html_text import markup_text
 from eros_extraction.errors import ErosError
 
 _MOST_LEVELS = 200

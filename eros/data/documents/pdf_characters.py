@@ -12,7 +12,8 @@ _RAISED_BY = 0.15
 """Of the height of the character before."""
 
 
-def page_characters(page: pypdfium2.PdfTextPage) -> str:
+def page_characters(page: pypdfium2.PdfTextPage) -> list[str]:
+    """What each of them reads as."""
     codes = (pypdfium2.raw.FPDFText_GetUnicode(page, at) for at in range(page.count_chars()))
     characters = [chr(code) if code <= 0x10FFFF else "\ufffd" for code in codes]
     text = characters.copy()
@@ -25,8 +26,7 @@ def page_characters(page: pypdfium2.PdfTextPage) -> str:
                 text[under] = unicodedata.normalize("NFC", letter + _ACCENTS[character])
         elif character.isdigit() and at and characters[at - 1].isalnum() and _is_raised(page, at):
             text[at] = f"^{character}"
-    # A character beyond 16 bits can come as two halves.
-    return "".join(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
 
 
 def _stands_over(page: pypdfium2.PdfTextPage, accent: int, letter: int) -> bool:

@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 import pypdfium2
 
 from eros.data.documents.pdf_characters import page_characters
+from eros.data.documents.pdf_layout import Layout
 from eros.terminal import log, some
 from eros_extraction.errors import ErosError, first_line
 from eros_extraction.sentences import has_final_stop
@@ -23,7 +24,7 @@ _LIGATURE = re.compile(r"[\ufb00-\ufb06]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe]")
 _NEW_PAGE = "\x01"
 """Stands after a page's first word, which may be the rest of the last page's last."""
-_LIST_ITEM = re.compile(r"[•◦▪●○■–*-]\s|\(?(?:\d{1,2}|[a-z])[.)]\s")
+_LIST_ITEM = re.compile(r"[•◦▪●○■☒☐–*-]\s|\(?(?:\d{1,2}|[a-z])[.)]\s")
 
 
 def pdf_text(data: bytes, source: str) -> tuple[str, tuple[int, ...]]:
@@ -32,6 +33,7 @@ def pdf_text(data: bytes, source: str) -> tuple[str, tuple[int, ...]]:
         with closing(pypdfium2.PdfDocument(data)) as document:
             if len(document) > MAX_PAGES:
                 raise ErosError(f"{source}: it has {len(document)} pages, and eros reads {MAX_PAGES}. Split it.")
+            document.init_forms()
             pages, scans = zip(*map(_read_page, document), strict=True) if len(document) else ((), ())
     except pypdfium2.PdfiumError as error:
         mend = "Save it without its password" if "password" in str(error) else "Save it again"
@@ -52,7 +54,10 @@ def pdf_text(data: bytes, source: str) -> tuple[str, tuple[int, ...]]:
 def _read_page(page: pypdfium2.PdfPage) -> tuple[list[str], bool]:
     """Its lines, and whether it is a scan."""
     with closing(page):
-        text = _AFTER_SUPERSCRIPT.sub(r"\1", page_characters(page.get_textpage())).replace(_NEW_PAGE, "")
+        characters = page.get_textpage()
+        text = Layout(page, characters, page_characters(characters)).as_seen()
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # A character can come in halves.
+        text = _AFTER_SUPERSCRIPT.sub(r"\1", text).replace(_NEW_PAGE, "")
         pictures = page.get_objects(filter=[pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])
         scan = sum(map(str.isalpha, text)) < _MIN_LETTERS and next(pictures, None) is not None
     return [" ".join(line.split()) for line in text.splitlines() if line.strip()], scan

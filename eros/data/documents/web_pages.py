@@ -1,51 +1,38 @@
-"""A saved web page to the text that a reader came for: no menus, scripts or banners."""
+"""A saved web page to the text that a reader came for: no menus, scripts or banners.
+
+What is in doubt stays: a lost clause can reverse what a page says, and a stray banner cannot.
+"""
 
 import re
-from itertools import islice
 
-from turbohtml import Element, Node, Text, parse
+from turbohtml import Element, Node
 
+from eros.data.documents.html_text import HEADINGS, parsed, text_of
 from eros.terminal import log
 
-_NEVER_TEXT = (
-    "audio,canvas,datalist,del,iframe,noscript,object,s,script,select,strike,style,svg,template,textarea,title,video"
-)
 _MAIN = "main,[role=main]"
 _IN_TEXT = f":is(article,section,{_MAIN}) *"
-_HEADINGS = "h1,h2,h3,h4,h5,h6"
-_BLOCKS = (
-    f"{_HEADINGS},address,article,aside,blockquote,caption,center,dd,details,div,dl,dt,fieldset,figcaption,figure,"
-    "footer,form,header,hr,legend,li,main,ol,p,pre,section,summary,table,tr,ul"
-)
-_ROLES = "alertdialog banner complementary contentinfo dialog menu menubar navigation search toolbar".split()
-_BANNER = re.compile(
-    r"(?:cookie|consent|gdpr)[-_]?(?:banner|bar|popup|modal)|onetrust-consent|sr-only|visually-?hidden", re.I
-)
+_ROLES = "alertdialog dialog menu menubar navigation search toolbar".split()
+_SIDE_ROLES = ("banner", "complementary", "contentinfo")
+_BANNER = re.compile(r"(?:cookie|consent|gdpr)[-_]?(?:banner|bar|popup|modal)|onetrust-consent", re.I)
+_FOR_SCREEN_READERS = re.compile(r"sr-only|visually-?hidden", re.I)
+_SENTENCE = re.compile(r"\S \S+ \S*\w[)”]?[.:。](?: |\Z)")
+_COPYRIGHT = re.compile(r"©|copyright|all rights reserved", re.I)
 _ABOUT_CONSENT = re.compile(r"cookie|consent|gdpr", re.I)
 _ACCEPT = re.compile(r"\s*(?:i )?(?:accept|agree|allow|got it|ok|understand|reject|decline)\b", re.I)
-_STRUCK = re.compile(r"text-decoration[\w-]*\s*:[^;]{0,99}line-through", re.I)
-_RAISED = re.compile(r"(?!(?:st|nd|rd|th)\s*\Z)[\w+−-]")
-"""A superscript that would join what is before it. The "st" of "1st" should."""
 _MENU = re.compile(
     r"(?:^|[-_\s])(?:nav|navbar|navigation|menu|breadcrumbs?|sidebar|footer|toc|skip|share|social)(?:$|[-_\s])", re.I
 )
 _JUMP = re.compile(r"(?:back|return|go) to (?:the )?top|skip to (?:main )?(?:content|navigation)", re.I)
 _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.I)
 _FOLDED = re.compile(r"accordion|collaps|panel|faq|answer", re.I)
-_MOST_SPANNED = 20
-_PARAGRAPH = "\0p"
-_LINE = "\0l"
-_CELL = "\0c"
-_EMPTY = "\0e"
-"""Stand for breaks until the page's own white space is collapsed. The parser lets no NUL through."""
 
 
 def page_text(html: str, source: str) -> str:
-    """Paragraphs between blank lines, and a table's row as one, with `|` between its cells."""
-    page = _parsed(html)
+    page = parsed(html)
     hidden = max((_prose(tag) for tag in page.select("[hidden],[style]") if _hides_paragraphs(tag)), default=0)
     if hidden > len(text := _main_text(page)):
-        page = _parsed(html)
+        page = parsed(html)
         for tag in page.select(f"[hidden],[style],{_MAIN}"):
             if _hides_paragraphs(tag) or tag.matches(_MAIN):
                 kept = {name: value for name in ("class", "id") if (value := tag.attr(name))}
@@ -57,21 +44,6 @@ def page_text(html: str, source: str) -> str:
     return text
 
 
-def markup_text(html: str) -> str:
-    """As `page_text`, for markup that has no site around it."""
-    return _text(_parsed(html))
-
-
-def _parsed(html: str) -> Node:
-    page = parse(html, positions=False, scripting=True, allow_declarative_shadow_roots=False).remove(_NEVER_TEXT)
-    for struck in page.find_all(style=_STRUCK):
-        struck.extract()
-    for raised in page.select("sup"):
-        if _RAISED.match(raised.text):
-            raised.insert(0, Text("^"))
-    return page
-
-
 def _main_text(page: Node) -> str:
     size = _prose(page)
     waiting = page.select("body > *")
@@ -80,57 +52,16 @@ def _main_text(page: Node) -> str:
             tag.extract()
         else:
             waiting += [child for child in tag if isinstance(child, Element)]
-    mains = page.select(f":is({_MAIN}):not(:is({_MAIN}) *)")
-    return "\n\n".join(filter(None, (_text(main.extract()) for main in mains))) or _text(page)
-
-
-def _text(root: Node) -> str:
-    for table in root.select("table"):
-        _keep_columns(table)
-    for pre in root.select("pre:not(pre *)"):
-        pre.set_text(pre.text.replace("\n", _LINE))
-    # A cell with a few paragraphs is one entry of its row. One with many lays out a whole page.
-    inner = root.select(f":is(td,th) :is({_BLOCKS},br):not(tr,{_HEADINGS})")
-    in_entries = {tag for tag in inner if tag.parent is not None and not _has_many_children(tag.parent)}
-    for tag in root.select(f"{_BLOCKS},br,td,th"):
-        edge = " " if tag in in_entries else {"br": _LINE, "td": _CELL, "th": _CELL}.get(tag.tag, _PARAGRAPH)
-        tag.insert_before(Text(edge))
-        tag.insert_after(Text(edge))
-    paragraphs = []
-    for paragraph in root.text.split(_PARAGRAPH):
-        rows = (" | ".join(filter(str.strip, line.split(_CELL))) for line in paragraph.split(_LINE))
-        lines = (" ".join(row.replace(_EMPTY, "").split()) for row in rows)
-        paragraphs.append("\n".join(line for line in lines if line.strip("| ")))
-    return "\n\n".join(filter(None, paragraphs))
-
-
-def _has_many_children(tag: Node) -> bool:
-    return next(islice(tag, 9, None), None) is not None
-
-
-def _keep_columns(table: Element) -> None:
-    """Gives a place to each cell that is empty or spanned, unless the table only lays out a page."""
-    if table.select_one(f"table,{_HEADINGS}") or len(rows := table.select("tr")) < 2:
-        return
-    covered: dict[int, int] = {}  # For each column, the first row that no cell from above reaches.
-    for number, row in enumerate(rows):
-        column = 0
-        last_end = 0
-        for cell in row.select("td,th"):
-            while covered.get(column, 0) > number:
-                column += 1
-            cell.insert_before(Text((_CELL + _EMPTY) * (column - last_end)))
-            cell.append(Text(_EMPTY))
-            spans = (re.fullmatch("[1-9][0-9]{0,3}", cell.attr(name) or "") for name in ("colspan", "rowspan"))
-            width, height = (min(int(span[0]), _MOST_SPANNED) if span else 1 for span in spans)
-            covered |= dict.fromkeys(range(column, column + width), number + height)
-            last_end = column + 1
-            column = column + width
+    if any(main.text.strip() for main in page.select(_MAIN)):
+        for tag in page.select(f":is(body, body :has({_MAIN})):not({_MAIN}, :is({_MAIN}) *) > *"):
+            if not (tag.matches(_MAIN) or tag.select_one(_MAIN) or _has_a_sentence(tag)):
+                tag.extract()
+    return text_of(page)
 
 
 def _is_furniture(tag: Element, page_size: int) -> bool:
     if tag.tag == "form":  # Some sites put the whole page in one.
-        return _prose(tag) < page_size / 2
+        return _prose(tag) < page_size / 2 and not any(p.text.strip().endswith(".") for p in tag.select("p"))
     # A wrapper can carry any class or state, and an unclosed tag takes in all that follows it.
     return _looks_like_furniture(tag) and not tag.find("article") and not (tag.find("h1") and _paragraphs(tag) > 3)
 
@@ -140,27 +71,50 @@ def _looks_like_furniture(tag: Element) -> bool:
     names = f"{tag.attr('class', '')} {tag.attr('id', '')}"
     if kind in ("nav", "dialog", "search") or tag.attr("role") in _ROLES or _BANNER.search(names):
         return True
-    about_consent = _ABOUT_CONSENT.search(names) and not tag.matches(_IN_TEXT) and _paragraphs(tag) <= 3
-    if about_consent and any(_ACCEPT.match(control.text) for control in tag.select("a,button")):
+    if _FOR_SCREEN_READERS.search(names):  # In a table, that is the word for an icon.
+        return not tag.matches(":is(td,th) *")
+    if _ABOUT_CONSENT.search(names) and _asks_for_consent(tag):
         return True
-    if kind in ("header", "footer", "aside") and not tag.matches(_IN_TEXT):
-        return not (kind == "header" and tag.find("p"))
     if kind == "a" and _JUMP.fullmatch(tag.text.strip()):
         return True
     if kind == "button":  # One that unfolds a section is that section's heading.
-        return not tag.matches(f":is({_HEADINGS},dt) *, {_IN_TEXT}[aria-controls]")
+        unfolds = tag.matches(f":is({HEADINGS},dt,td,th) *, [aria-controls], [aria-expanded], :has(+ * p)")
+        return not (unfolds or _FOLDED.search(names) or len(tag.text.split()) > 2 or tag.matches("p *"))
     if _is_hidden(tag):
-        return not (
-            tag.matches("[role=tabpanel],[role=region],[hidden=until-found],[aria-labelledby]") or _FOLDED.search(names)
-        )
+        is_panel = tag.matches("[role=tabpanel],[role=region],[hidden=until-found],[aria-labelledby],button + *")
+        return not (is_panel or _FOLDED.search(names))
+    if kind in ("header", "footer", "aside") or tag.attr("role") in _SIDE_ROLES:
+        has_title = kind == "header" and tag.find("p")
+        return not (tag.matches(_IN_TEXT) or has_title or _has_a_sentence(tag))
+    if tag.matches(f":is(footer,[role=contentinfo]):not({_IN_TEXT}) :is(div,p,section,ul):not(p *)"):
+        return not (_has_a_sentence(tag) or _is_introduced(tag))
     if _MENU.search(names):
-        return _share_in_links(tag, "") > 0.5 or (
-            "footer" in names and not tag.matches(_IN_TEXT) and _paragraphs(tag) <= 3
-        )
-    if kind in ("ul", "ol") and len(tag.find_all("a", limit=3)) == 3:
+        is_footer = "footer" in names and not tag.matches(_IN_TEXT) and _paragraphs(tag) <= 3
+        return (is_footer or _share_in_links(tag, "") > 0.5) and not (_has_a_sentence(tag) or _is_introduced(tag))
+    if kind in ("ul", "ol") and len(tag.find_all("a", limit=3)) == 3 and not _is_introduced(tag):
         # A list of other sites can be the list of those who get the data. One of this page's parts is not.
         return _share_in_links(tag, "#" if tag.matches(_IN_TEXT) else "(?!https?:|mailto:|//)") > 0.9
     return False
+
+
+def _asks_for_consent(tag: Element) -> bool:
+    """As a banner does. A policy's section on cookies has a heading, or the link within a sentence."""
+    if tag.matches(_IN_TEXT) or _paragraphs(tag) > 3 or tag.select_one(HEADINGS):
+        return False
+    return any(_ACCEPT.match(control.text) for control in tag.select("button,a:not(p *)"))
+
+
+def _has_a_sentence(tag: Element) -> bool:
+    """Of its own, and neither a link's text nor a copyright line."""
+    blocks = [tag, *tag.select("p,li,dd,td,div")]
+    texts = (" ".join(block.text.split()) for block in blocks if not block.select_one("p,li,div") and _prose(block) > 9)
+    return any(_SENTENCE.search(text) and not _COPYRIGHT.search(text) for text in texts)
+
+
+def _is_introduced(tag: Element) -> bool:
+    """Whether it goes on from a sentence, such as "We sell it to:"."""
+    before = next((text for node in tag.previous_siblings if (text := node.text.strip())), "")
+    return before.endswith(":") and len(before.split()) > 2
 
 
 def _is_hidden(tag: Element) -> bool:

@@ -42,7 +42,7 @@ def cross_attention_cache(
     if drops_it or (not torch.is_grad_enabled() and tokens >= len(documents) * mask.shape[1]):
         return cache
     cache = empty_cache() if cache is None else cache
-    real = mask.flatten().nonzero_static(size=tokens)[:, 0]
+    real = mask.flatten().byte().argsort(descending=True, stable=True)[:tokens]  # `nonzero` would wait for the device.
     packed = keys_and_values(decoder, memory.last_hidden_state.flatten(0, 1).index_select(0, real)[None])
     # Padding points at the token before it, and is masked.
     places = (mask.flatten().cumsum(0) - 1).view_as(mask)[documents]

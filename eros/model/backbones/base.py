@@ -22,7 +22,6 @@ from eros.model.settings import Settings
 class Backbone(nn.Module, ABC):
     """`pretrained` is the transformers model, or a `PeftModel` around it. A family is built on it and its tokenizer."""
 
-    auto_class: ClassVar[Any]
     peft_task_type: ClassVar[str]
     encoder_modules: ClassVar[str]
     """A regular expression for the names of the modules that `freeze_encoder` freezes."""
@@ -37,6 +36,8 @@ class Backbone(nn.Module, ABC):
         self.pretrained = pretrained
         self.state_cache: Any = None
         """Holds the encoder's states while it is frozen."""
+        self.processor_files: dict[str, bytes] = {}
+        """Of a model that also reads pictures. Other programs need them to load it."""
         self.sharded = False
         """Ranks then gather each layer's weights together, so a pass must call every layer once, whatever its rows."""
 
@@ -79,6 +80,11 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def accepts(config: PreTrainedConfig) -> bool:
         """Whether a model is of this family."""
+
+    @classmethod
+    @abstractmethod
+    def auto_class(cls, config: PreTrainedConfig) -> Any:
+        """The class of transformers that loads it."""
 
     @abstractmethod
     def first_settings(self) -> Settings:
@@ -157,6 +163,13 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def teacher_forcing(self) -> AbstractContextManager[None]:
         """Entered around a pass that scores whole summaries."""
+
+    def unused_modules(self) -> list[str]:
+        """The names of those that text never passes through, such as a vision tower's."""
+        if self.config.is_encoder_decoder or self.decoder_config is self.config:
+            return []
+        used = {*self.pretrained.get_decoder().modules(), self.pretrained.get_output_embeddings()}
+        return [name for name, part in self.pretrained.named_modules() if used.isdisjoint(part.modules())]
 
     def _capped(self, logits: Tensor) -> Tensor:
         """As Gemma's are."""

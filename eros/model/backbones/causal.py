@@ -1,6 +1,7 @@
 """Decoder-only chat models. A source is the chat up to the reply, and its keys and values stand in for an encoder's."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from jinja2 import TemplateError
@@ -8,8 +9,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     Cache,
     DynamicCache,
     GenerationConfig,
@@ -19,7 +22,7 @@ from transformers import (
 )
 
 from eros.data.batches import PAD, SourceBatch
-from eros.data.chat import DEFAULT_PROMPT, DOCUMENT, ChatVocabulary, end_of_turn, render
+from eros.data.chat import DEFAULT_PROMPT, DOCUMENT, ChatVocabulary, answer_at_once, end_of_turn, render
 from eros.data.windows import MAX_SOURCE_LENGTH
 from eros.model.backbones.base import Backbone
 from eros.model.backbones.embeddings import output_logits
@@ -32,7 +35,6 @@ _TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
 class CausalBackbone(Backbone):
-    auto_class = AutoModelForCausalLM
     peft_task_type = "CAUSAL_LM"
     is_chat = True
 
@@ -59,10 +61,16 @@ class CausalBackbone(Backbone):
     @staticmethod
     def accepts(config: PreTrainedConfig) -> bool:
         is_encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
-        return type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and not is_encoder
+        writes = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        return writes and not is_encoder
+
+    @classmethod
+    def auto_class(cls, config: PreTrainedConfig) -> Any:
+        return AutoModelForCausalLM if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else AutoModelForImageTextToText
 
     def first_settings(self) -> Settings:
         """A chat model comes set to sample, and at any length. A summary should be the likeliest one."""
+        answer_at_once(self.vocabulary.tokenizer)
         tokens = {name: value for name, value in vars(self.generation_config).items() if name in _TOKENS}
         length = min(_DEFAULT_TARGET_LENGTH, self.target_limit(self.window))
         self.pretrained.generation_config = GenerationConfig(max_new_tokens=length, **tokens)
@@ -81,6 +89,14 @@ class CausalBackbone(Backbone):
     @property
     def source_limit(self) -> int:
         return self.window
+
+    @property
+    def position_limit(self) -> int | None:
+        """Past its original length, LongRoPE changes all positions at once, which a cache and a batch do not follow."""
+        rope = getattr(self.decoder_config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            return rope.get("original_max_position_embeddings") or self.decoder_config.original_max_position_embeddings
+        return super().position_limit
 
     def target_limit(self, source_length: int) -> int:
         return (self.position_limit or 2 * MAX_SOURCE_LENGTH) - source_length

@@ -28,7 +28,6 @@ _T5_WINDOW = 512
 
 
 class Seq2SeqBackbone(Backbone):
-    auto_class = AutoModelForSeq2SeqLM
     peft_task_type = "SEQ_2_SEQ_LM"
     encoder_modules = r"(.*\.)?encoder\..*"
 
@@ -47,6 +46,10 @@ class Seq2SeqBackbone(Backbone):
     @staticmethod
     def accepts(config: PreTrainedConfig) -> bool:
         return config.is_encoder_decoder
+
+    @classmethod
+    def auto_class(cls, config: PreTrainedConfig) -> Any:
+        return AutoModelForSeq2SeqLM
 
     def first_settings(self) -> Settings:
         """A T5 lists each task's prefix and decoding, which fills in what the generation config leaves open."""

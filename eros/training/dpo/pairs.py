@@ -1,5 +1,6 @@
 """Makes the pairs that DPO trains on, for either family."""
 
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -135,7 +136,7 @@ class Pairs:
     def _make(self, model: SpanCopyModel, state: TrainerState, count: int) -> list[Pair]:
         """Of the first `count` documents, a share on each rank."""
         own = list[Pair]()
-        cuts = Truncation(f"given summaries are cut at max_target_length {self.args.max_target_length}")
+        cuts = Truncation("given summaries are cut at max_target_length, or at the most that the model can write")
         with distributed.synchronized_errors():
             for rows in in_batches(distributed.shard(count), self.args.per_device_train_batch_size, "Making pairs"):
                 found = self._given(model, rows, cuts) if self.columns else self._sampled(model, state, rows)
@@ -174,15 +175,24 @@ class Pairs:
             yield Pair(row, completions[best].actions, completions[worst].actions, [])
 
     def _given(self, model: SpanCopyModel, rows: Sequence[int], cuts: Truncation) -> Iterator[Pair]:
-        limit = model.actions_within(model.max_target_length)
+        """The length that the model writes by default does not cut them. Pairs often differ only near their end."""
+        longest = model.max_target_length if self.args.is_set("max_target_length") else model.target_limit
+        limit = model.actions_within(longest or sys.maxsize)
         for at in rows:
             row = self.documents[at]
             actions = []
+            lost = 0
             for column in self.columns:
                 text = "".join(cell_texts(row.example.row[column], row.example.origin, column)).strip()
                 target = align_target(model.vocabulary, text, [], row.source, limit)
                 cuts.count(row.example.origin, target.tokens_cut, 0)
+                lost += target.tokens_cut
                 actions.append(list(map(int, target.actions)))
+            if lost and actions[0] == actions[1] and len({str(row.example.row[name]) for name in self.columns}) > 1:
+                raise ErosError(
+                    f"{row.example.origin}: its two summaries differ only after the {longest} tokens that they are cut "
+                    "at. Raise max_target_length, or shorten them."
+                )
             yield Pair(at, actions[0], actions[1], [])
 
 

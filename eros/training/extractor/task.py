@@ -1,6 +1,7 @@
 """The extractor's task: labeled sentences to train on, and a threshold at each validation."""
 
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -58,7 +59,7 @@ class ExtractorTask:
         args = self.args
         set_seed(args.seed)
         refuse_missing_folder(args.model_name_or_path)
-        name = str(Path(args.model_name_or_path).expanduser())
+        name = os.path.expanduser(args.model_name_or_path)
         settings = Settings(self.labels, args.max_span_words, binary_head=args.binary_weight > 0)
         try:
             model = EEPD(storage.load_encoder(name), AutoTokenizer.from_pretrained(name), settings)

@@ -31,6 +31,7 @@ from eros.training.sft.picker import fit_picker
 from eros.training.start import Model
 from eros.training.summarizer import SHOWN as SHOWN_OF_SUMMARIES
 from eros.training.summarizer import Sample, SummarizerTask, examples_of
+from eros_extraction.errors import ErosError
 
 SHOWN = ("loss", "loss/ce", "loss/tp", "eval_loss", *SHOWN_OF_SUMMARIES)
 _WHY_REFERENCES = "SFT learns from references."
@@ -57,7 +58,7 @@ class SFTTask(SummarizerTask):
         peft_config: LoraConfig | None,
     ) -> None:
         if args.copy_head == "none" and args.relevance_weight:
-            log.warning("relevance_weight has no effect with copy_head none.")
+            raise ErosError("relevance_weight has no effect with copy_head none. Leave one out.")
         train = examples_of(args, train_table, _WHY_REFERENCES)
         super().__init__(args, model, train, eval_table, tokenizer, peft_config, _WHY_REFERENCES)
 

@@ -1,6 +1,7 @@
 """The models that say whether a passage supports a claim: NLI models, MiniCheck's, FactCG's and eros's own."""
 
 import logging
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache, partial
@@ -190,7 +191,7 @@ def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> Entai
             model.backbone = PeftModel.from_pretrained(model.backbone, SHIPPED).merge_and_unload().requires_grad_()
             return model.to(dtype).eval()
         if kind in ("nli", *_CHUNK_TOKENS):
-            _refuse_unreadable(kind, AutoConfig.from_pretrained(name := str(Path(name).expanduser())))
+            _refuse_unreadable(kind, AutoConfig.from_pretrained(name := os.path.expanduser(name)))
             settings = Settings(kind, _BASE_THRESHOLD if spec == f"nli:{BASE_MODEL}" else 0.5)
             return EntailmentModel(name, settings, dtype).eval()
         folder = folder_for(spec, SETTINGS_FILE)

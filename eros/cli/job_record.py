@@ -1,0 +1,77 @@
+"""What a job's `--output` was made from, kept in a hidden file beside it, so that `--resume` mixes no two jobs."""
+
+import hashlib
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from eros.data.examples import Example
+from eros.data.files import replacing
+from eros.data.tables import json_line
+from eros_extraction.entity import folder_stamp
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.versioned import read_versioned, write_versioned
+
+FORMAT_VERSION = 1
+_CHANGE_NO_ROW = {"files", "file", "source", "summary", "output", "resume", "json", "html", "sheet", "strict", "marks"}
+_CHANGE_NO_ROW |= {"score", "device", "batch_size", "use_kernels", "skip_blank_rows", "default_split"}
+_NAME_FILES = ("model", "checker", "extractor", "topics")
+
+
+class JobRecord:
+    def __init__(self, args: Namespace, examples: Sequence[Example]) -> None:
+        self.output = args.output
+        self.path = args.output.with_name(f".{args.output.name}.job.json")
+        given = {name: value for name, value in vars(args).items() if value is not None and value is not False}
+        self.options = {name: json_line(given[name]) for name in given.keys() - _CHANGE_NO_ROW if given[name] != []}
+        self.files = {name: _content(given[name]) for name in _NAME_FILES if given.get(name)}
+        self.rows = [[json_line(example.id), _digest([example.document, example.prediction])] for example in examples]
+
+    def write(self) -> None:
+        with replacing(self.path) as scratch:
+            write_versioned(scratch, FORMAT_VERSION, {"options": self.options, "files": self.files, "rows": self.rows})
+
+    def refuse_changes(self, done: Counter[str]) -> None:
+        """Raises ErosError unless the rows that are `done`, by their ids, would come out the same now."""
+        try:
+            earlier = read_versioned(self.path, FORMAT_VERSION)
+            options = dict(earlier["options"])
+            changed = [name for name in sorted(options | self.options) if options.get(name) != self.options.get(name)]
+            changed += [name for name in self.files if earlier["files"].get(name) != self.files[name]]
+            then = _first(earlier["rows"], done)
+        except ErosError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ErosError(f"{self.path}: it is damaged ({first_line(error)}). Name another file to write.") from error
+        if changed:
+            what = "command" if changed[0] == "run" else f"--{changed[0].replace('_', '-')}"
+            raise ErosError(f"{self.output} was made with another {what}. Give what it had, or name another file.")
+        if other := next(iter(_first(self.rows, done) - then), None):
+            raise other_text(self.output, other[0])
+
+
+def other_text(output: Path, row_id: str) -> ErosError:
+    return ErosError(f"{output}: the input's row with the id {row_id} is not the text that it was. Name another file.")
+
+
+def _first(rows: Sequence[Sequence[str]], done: Counter[str]) -> Counter[tuple[str, str]]:
+    """An id can stand for several rows, of which the first are done."""
+    left = done.copy()
+    found = Counter[tuple[str, str]]()
+    for row_id, digest in rows:
+        left[row_id] -= 1
+        found[row_id, digest] += left[row_id] >= 0
+    return found
+
+
+def _content(spec: str) -> str:
+    """Of the files and folders that it names, so that a model which was trained again is another."""
+    paths = [Path(name).expanduser() for part in spec.split("+") for name in (part, *part.split(":")) if name]
+    stamps = [path.read_bytes().hex() if path.is_file() else folder_stamp(str(path)) for path in paths if path.exists()]
+    return _digest(stamps)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json_line(value).encode()).hexdigest()[:16]

@@ -1,0 +1,129 @@
+"""HTML to the text that it shows."""
+
+import re
+from itertools import islice
+
+from turbohtml import Element, Node, Text, parse
+
+from eros.data.documents.numbering import spelled
+
+_NEVER_TEXT = (
+    "audio,canvas,datalist,del,iframe,noscript,object,s,script,select,strike,style,svg,template,textarea,title,video"
+)
+HEADINGS = "h1,h2,h3,h4,h5,h6"
+_BLOCKS = (
+    f"{HEADINGS},address,article,aside,blockquote,caption,center,dd,details,div,dl,dt,fieldset,figcaption,figure,"
+    "footer,form,header,hr,legend,li,main,ol,p,pre,section,summary,table,tr,ul"
+)
+_STRUCK = re.compile(r"text-decoration[\w-]*\s*:[^;]{0,99}line-through", re.I)
+_RAISED = re.compile(r"(?!(?:st|nd|rd|th)\s*\Z)[\w+−-]")
+"""A superscript that would join what is before it. The "st" of "1st" should."""
+_MOST_SPANNED = 20
+_PARAGRAPH = "\0p"
+_LINE = "\0l"
+_CELL = "\0c"
+_EMPTY = "\0e"
+"""Stand for breaks until the page's own white space is collapsed. The parser lets no NUL through."""
+_LIST_STYLES = {"lower-alpha": "a", "lower-latin": "a", "upper-alpha": "A", "upper-latin": "A"}
+_LIST_STYLES |= {"lower-roman": "i", "upper-roman": "I"}
+_OWN_NUMBER = re.compile(r"\s*(?:\(\w{1,4}\)|\d+[.)]|\d+(?:\.\d+)+\.?)\s")
+_MOST_WORDS_IN_A_LINE = 3
+"""A longer description is of a picture, and stands for no word of the sentence."""
+
+
+def markup_text(html: str) -> str:
+    """For markup that has no site around it."""
+    return text_of(parsed(html))
+
+
+def parsed(html: str) -> Node:
+    page = parse(html, positions=False, scripting=True, allow_declarative_shadow_roots=False)
+    _spell_out_pictures(page)
+    page.remove(_NEVER_TEXT)
+    for struck in page.find_all(style=_STRUCK):
+        struck.extract()
+    for raised in page.select("sup"):
+        if _RAISED.match(raised.text):
+            raised.insert(0, Text("^"))
+    return page
+
+
+def text_of(root: Node) -> str:
+    """Paragraphs between blank lines, and a table's row as one, with `|` between its cells. It changes `root`."""
+    for items in root.select("ol"):
+        _number(items)
+    for table in root.select("table"):
+        _keep_columns(table)
+    for pre in root.select("pre:not(pre *)"):
+        pre.set_text(pre.text.replace("\n", _LINE))
+    # A cell with a few paragraphs is one entry of its row. One with many lays out a whole page.
+    inner = root.select(f":is(td,th) :is({_BLOCKS},br):not(tr,{HEADINGS})")
+    in_entries = {tag for tag in inner if tag.parent is not None and not _has_many_children(tag.parent)}
+    for tag in root.select(f"{_BLOCKS},br,td,th"):
+        edge = " " if tag in in_entries else {"br": _LINE, "td": _CELL, "th": _CELL}.get(tag.tag, _PARAGRAPH)
+        tag.insert_before(Text(edge))
+        tag.insert_after(Text(edge))
+    paragraphs = []
+    for paragraph in root.text.split(_PARAGRAPH):
+        rows = (" | ".join(filter(str.strip, line.split(_CELL))) for line in paragraph.split(_LINE))
+        lines = (" ".join(row.replace(_EMPTY, "").split()) for row in rows)
+        paragraphs.append("\n".join(line for line in lines if line.strip("| ")))
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def _has_many_children(tag: Node) -> bool:
+    return next(islice(tag, 9, None), None) is not None
+
+
+def _keep_columns(table: Element) -> None:
+    """Gives a place to each cell that is empty or spanned, unless the table only lays out a page."""
+    if table.select_one(f"table,{HEADINGS}") or len(rows := table.select("tr")) < 2:
+        return
+    covered: dict[int, int] = {}  # For each column, the first row that no cell from above reaches.
+    for number, row in enumerate(rows):
+        column = 0
+        last_end = 0
+        for cell in row.select("td,th"):
+            while covered.get(column, 0) > number:
+                column += 1
+            cell.insert_before(Text((_CELL + _EMPTY) * (column - last_end)))
+            cell.append(Text(_EMPTY))
+            spans = (re.fullmatch("[1-9][0-9]{0,3}", cell.attr(name) or "") for name in ("colspan", "rowspan"))
+            width, height = (min(int(span[0]), _MOST_SPANNED) if span else 1 for span in spans)
+            covered |= dict.fromkeys(range(column, column + width), number + height)
+            last_end = column + 1
+            column = column + width
+
+
+def _spell_out_pictures(page: Node) -> None:
+    """A tick in a table is a picture, an icon or a box, and says what no word beside it does."""
+    for box in page.select("input[type=checkbox i],input[type=radio i]"):
+        box.insert_before(Text("☒ " if "checked" in box.attrs else "☐ "))
+    for picture in page.select(":is(td,th,li,dd,p) :is(img,svg,i,span,[role=img])"):
+        if picture.tag == "svg" or not (picture.text.strip() or picture.matches("svg *")):
+            names = (picture.attr(name) for name in ("alt", "aria-label", "title"))
+            label = next(filter(None, names), None) or "".join(title.text for title in picture.select("title"))
+            in_line = len(label.split()) <= _MOST_WORDS_IN_A_LINE and not picture.matches("a *, button *")
+            if label and (in_line or picture.matches(":is(td,th) *")):
+                picture.insert_before(Text(f" {label} "))
+
+
+def _number(items: Element) -> None:
+    """Other clauses refer to an item by its number."""
+    css = items.attr("style") or ""
+    if re.search(r"list-style[\w-]*\s*:\s*none", css):
+        return
+    style = next((mark for name, mark in _LIST_STYLES.items() if name in css), items.attr("type") or "1")
+    own = [item for item in items if isinstance(item, Element) and item.tag == "li"]
+    step = -1 if "reversed" in items.attrs else 1
+    number = _whole_number(items.attr("start"), len(own) if step < 0 else 1)
+    for item in own:
+        number = _whole_number(item.attr("value"), number)
+        first = next((node for node in item.descendants if isinstance(node, Text) and node.text.strip()), None)
+        if first is not None and not _OWN_NUMBER.match(item.text):
+            first.insert_before(Text(f"{spelled(number, style)}. "))
+        number += step
+
+
+def _whole_number(text: str | None, otherwise: int) -> int:
+    return int(text) if text and re.fullmatch(r"-?[0-9]{1,9}", text) else otherwise

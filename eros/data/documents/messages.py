@@ -1,0 +1,66 @@
+"""Subtitles and mail, as the words that were said or written."""
+
+import email
+import email.policy
+import html
+import io
+from itertools import groupby
+from typing import Any
+
+import webvtt
+from webvtt.errors import MalformedCaptionError, MalformedFileError
+
+from eros.data.documents.html_text import markup_text
+from eros.terminal import log, some
+from eros_extraction.errors import ErosError, first_line
+from eros_extraction.text import decode_text
+
+_HEADERS = ("From", "To", "Cc", "Date", "Subject")
+
+
+def transcript_text(text: str, kind: str, source: str) -> str:
+    """A line for each turn, after its speaker's name if the cues have one. `kind` is `vtt` or `srt`."""
+    try:
+        cues = webvtt.from_buffer(io.StringIO(text.lstrip()), format=kind)
+    except (MalformedFileError, MalformedCaptionError, ValueError, IndexError) as error:
+        raise ErosError(f"{source}: cannot read it as subtitles ({first_line(error)}). Give --format text.") from error
+    if len(cues) < sum("-->" in line for line in text.splitlines()):
+        log.warning(f"{source}: some cues are empty or have broken times, and are not read.")
+    turns = []
+    for voice, own in groupby(cues, key=lambda cue: cue.voice):
+        # Rolling captions show each line twice.
+        lines = [line for line, _ in groupby(line.strip() for cue in own for line in cue.text.splitlines()) if line]
+        turns.append(html.unescape(f"{voice}: " * bool(voice) + _joined(lines)))
+    return "\n".join(turns)
+
+
+def _joined(lines: list[str]) -> str:
+    """Some programs write the speaker into each cue, as in "Ann Lee: Hello"."""
+
+    def speaker(line: str) -> str:
+        name, colon, _ = line.partition(": ")
+        return name + colon if colon and name.istitle() and len(name.split()) <= 3 else ""
+
+    text = current = ""
+    for line in lines:
+        name = speaker(line)
+        text += f"\n{line}" if name not in ("", current) else f" {line.removeprefix(name)}"
+        current = name or current
+    return text.strip()
+
+
+def mail_text(data: bytes, source: str, encoding: str | None) -> str:
+    """Its sender, readers, date and subject, and then its body."""
+    try:
+        message: Any = email.message_from_bytes(data, policy=email.policy.default)
+        head = "\n".join(f"{name}: {message[name]}" for name in _HEADERS if message[name])
+        body = message.get_body(("plain", "html"))
+        attached = [part.get_filename() or part.get_content_type() for part in message.iter_attachments()]
+    except (ValueError, LookupError, AttributeError, TypeError, RecursionError) as error:
+        raise ErosError(f"{source}: cannot read it as mail ({first_line(error)}). Give --format text.") from error
+    if attached:
+        log.warning(f"{source}: its attachments are not read ({some(attached)}). Save them as files.")
+    if body is None:
+        return head
+    text = decode_text(body.get_payload(decode=True) or b"", source, encoding or body.get_content_charset())
+    return f"{head}\n\n{markup_text(text) if body.get_content_subtype() == 'html' else text}".strip()

@@ -1,0 +1,154 @@
+"""What a PDF page shows beyond its characters' order: margin numbers, struck words, a form's entries and bullets."""
+
+import ctypes
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import pypdfium2
+from numpy.typing import NDArray
+from pypdfium2 import raw
+
+Box = tuple[float, float, float, float]
+"""Left, bottom, right and top."""
+
+_EDGE_NUMBER = re.compile(r"^ *(\d{1,4})(?=\s)|(?<= )(\d{1,4}) *(?=\r|\Z)", re.MULTILINE)
+_LONE_BULLET = re.compile(r"^ *([•◦▪●○■]) *(?=\r|\Z)", re.MULTILINE)
+_THICKEST_STROKE = 3.0
+_FEWEST_NUMBERS = 3
+
+
+class Layout:
+    """`text` has an entry for each of the page's characters, which the methods change."""
+
+    def __init__(self, page: pypdfium2.PdfPage, characters: pypdfium2.PdfTextPage, text: list[str]) -> None:
+        self.page = page
+        self.characters = characters
+        self.text = text
+        self.original = "".join(entry[-1:] or " " for entry in text)
+        self.shown = np.array([bool(entry.strip()) for entry in text], bool)
+
+    def as_seen(self) -> str:
+        for box in self._strokes():
+            self._strike(box)
+        for start, end in self._margin_numbers():
+            self._remove(range(start, end))
+        for bullet in _LONE_BULLET.finditer(self.original):  # Some programs draw a page's bullets after its text.
+            self._remove([bullet.start(1)])
+            self._put_before(f"{bullet[1]} ", tuple(self.boxes[bullet.start(1)]))
+        for entry, box, is_tick in self._entries():
+            if not (is_tick and self._put_before(f"{entry} ", box)):
+                self._put_after_label(f" {entry}", box)
+        return "".join(self.text)
+
+    @cached_property
+    def boxes(self) -> NDArray[np.float64]:
+        return np.array([self.characters.get_charbox(at, loose=True) for at in range(len(self.text))]).reshape(-1, 4)
+
+    def _remove(self, places: Iterable[int]) -> None:
+        for at in places:
+            self.shown[at] = False
+            self.text[at] = ""
+
+    def _strokes(self) -> Iterator[Box]:
+        for path in self.page.get_objects(filter=[raw.FPDF_PAGEOBJ_PATH], max_depth=1):
+            left, bottom, right, top = path.get_bounds()
+            if top - bottom < _THICKEST_STROKE < right - left:
+                yield left, bottom, right, top
+        for note in self._annotations(raw.FPDF_ANNOT_STRIKEOUT):
+            for number in range(raw.FPDFAnnot_CountAttachmentPoints(note)):
+                raw.FPDFAnnot_GetAttachmentPoints(note, number, quad := raw.FS_QUADPOINTSF())
+                yield min(quad.x1, quad.x3), min(quad.y1, quad.y3), max(quad.x2, quad.x4), max(quad.y1, quad.y3)
+
+    def _strike(self, stroke: Box) -> None:
+        """A line through the middle of words, and about as long. An underline is lower, and a rule is longer."""
+        left, bottom, right, top = self.boxes.T
+        height = (stroke[1] + stroke[3]) / 2
+        middle = (left + right) / 2
+        crossed = (bottom + 0.3 * (top - bottom) < height) & (height < bottom + 0.7 * (top - bottom))
+        struck = np.flatnonzero(self.shown & crossed & (stroke[0] < middle) & (middle < stroke[2]))
+        if len(struck) and right[struck].max() - left[struck].min() > 0.7 * (stroke[2] - stroke[0]):
+            self._remove(struck)
+
+    def _margin_numbers(self) -> list[tuple[int, int]]:
+        """They count up evenly, outside the text's column, beside sentences that run on. A table's rows do not."""
+        numbers = [found.span(found.lastindex or 0) for found in _EDGE_NUMBER.finditer(self.original)]
+        words = np.flatnonzero(self.shown & np.array([mark.isalpha() for mark in self.original], bool))
+        if len(numbers) < _FEWEST_NUMBERS or not len(words):
+            return []
+        heights = self.boxes[[start for start, _ in numbers], 1]
+        beside = words[(heights.min() - 1 <= self.boxes[words, 1]) & (self.boxes[words, 1] <= heights.max() + 1)]
+        left = self.boxes[beside, 0].min(initial=np.inf)
+        right = self.boxes[beside, 2].max(initial=-np.inf)
+        margins = (
+            [(start, end) for start, end in numbers if self.boxes[end - 1, 2] < left],
+            [(start, end) for start, end in numbers if self.boxes[start, 0] > right],
+        )
+        return [number for margin in margins if self._counts_lines(margin) for number in margin]
+
+    def _counts_lines(self, numbers: list[tuple[int, int]]) -> bool:
+        steps = Counter(int(self.original[slice(*b)]) - int(self.original[slice(*a)]) for a, b in pairwise(numbers))
+        if len(numbers) < _FEWEST_NUMBERS or max(steps[1], steps[2], steps[5], steps[10]) < 0.7 * steps.total():
+            return False
+        lines = [re.findall(r"[^\W\d]+", line) for line in self.original.splitlines()]
+        running_on = [words for words in lines if len(words) > 4 and words[0].islower()]
+        return len(running_on) >= max(1, len(numbers) // 8)
+
+    def _entries(self) -> Iterator[tuple[str, Box, bool]]:
+        """What was filled in or typed onto the page, where, and whether it is a box to tick."""
+        form = self.page.formenv.raw if self.page.formenv else None
+        for note in self._annotations(raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_FREETEXT):
+            if raw.FPDFAnnot_GetFlags(note) & raw.FPDF_ANNOT_FLAG_HIDDEN:
+                continue
+            raw.FPDFAnnot_GetRect(note, rect := raw.FS_RECTF())
+            box = rect.left, min(rect.bottom, rect.top), rect.right, max(rect.bottom, rect.top)
+            kind = raw.FPDFAnnot_GetFormFieldType(form, note)
+            if kind in (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON):
+                yield "☒" if raw.FPDFAnnot_IsChecked(form, note) else "☐", box, True
+            elif raw.FPDFAnnot_GetSubtype(note) == raw.FPDF_ANNOT_FREETEXT:
+                yield _string(raw.FPDFAnnot_GetStringValue, note, b"Contents"), box, False
+            elif kind != raw.FPDF_FORMFIELD_PUSHBUTTON:
+                yield _string(raw.FPDFAnnot_GetFormFieldValue, form, note), box, False
+
+    def _annotations(self, *kinds: int) -> Iterator[object]:
+        for number in range(raw.FPDFPage_GetAnnotCount(self.page)):
+            note = raw.FPDFPage_GetAnnot(self.page, number)
+            try:
+                if raw.FPDFAnnot_GetSubtype(note) in kinds:
+                    yield note
+            finally:
+                raw.FPDFPage_CloseAnnot(note)
+
+    def _level_with(self, box: Box) -> NDArray[np.bool_]:
+        middle = (self.boxes[:, 1] + self.boxes[:, 3]) / 2
+        return self.shown & (box[1] <= middle) & (middle <= box[3])
+
+    def _put_before(self, mark: str, box: Box) -> bool:
+        """Before the words to its right. Returns whether there are any."""
+        after = np.flatnonzero(self._level_with(box) & (self.boxes[:, 0] >= box[2] - 1))
+        if len(after):
+            at = after[self.boxes[after, 0].argmin()]
+            self.text[at] = mark + self.text[at]
+        return bool(len(after))
+
+    def _put_after_label(self, entry: str, box: Box) -> None:
+        """The label is to its left, or else the nearest above it."""
+        _, bottom, right, _ = self.boxes.T
+        before = np.flatnonzero(self._level_with(box) & (right <= box[0] + 1))
+        above = np.flatnonzero(self.shown & (bottom > box[1]) & (right <= box[2] + 1))
+        if not len(before) and len(above):
+            before = above[bottom[above] < bottom[above].min() + 2]
+        if len(before):
+            self.text[before[right[before].argmax()]] += entry
+        else:
+            self.text[-1:] = ["".join(self.text[-1:]) + f"\r\n{entry}"]
+
+
+def _string(read: Callable[..., int], *source: object) -> str:
+    size = read(*source, None, 0)
+    buffer = ctypes.create_string_buffer(size)
+    read(*source, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), size)
+    return " ".join(buffer.raw.decode("utf-16-le", "replace").rstrip("\0").split())

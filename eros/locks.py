@@ -1,0 +1,26 @@
+"""Keeps two commands from writing the same thing. The system lifts the lock of one that is killed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from eros_extraction.errors import ErosError
+
+
+@contextmanager
+def holding(path: Path, when_taken: str) -> Iterator[None]:
+    """Raises ErosError with the message `when_taken` if another process holds the lock file `path`."""
+    lock = FileLock(path, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise ErosError(when_taken) from None
+    try:
+        yield
+    finally:
+        # Elsewhere the file must go while it is held. Windows refuses that, and there it goes on release.
+        with suppress(PermissionError):
+            path.unlink(missing_ok=True)
+        lock.release()
