@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Modules are compiled at their first import, not at install. If that is not kept, every process compiles torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install test lint demo
+.PHONY: install test lint docs demo
 
 install: .venv/installed
 
@@ -20,6 +20,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: install
+	$(BIN)/python docs/reference.py
 
 demo: install
 	$(BIN)/python examples/demo.py

@@ -1,6 +1,8 @@
 """Sets up a process that runs one of our commands. Importing eros as a library changes none of this."""
 
+import atexit
 import ctypes
+import gc
 import io
 import os
 import platform
@@ -13,6 +15,7 @@ from eros_extraction.errors import ErosError
 
 _M_MMAP_THRESHOLD = -3
 _HUGE_PAGE = 2**21
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 @contextmanager
@@ -22,6 +25,9 @@ def as_command() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     _return_freed_memory()
+    # torch and transformers make millions of objects that stay. Going through them took a quarter of a short command.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         yield
         sys.stdout.flush()
@@ -52,6 +58,5 @@ def quiet_libraries() -> None:
 
 def _return_freed_memory() -> None:
     """In glibc's heap, tensors of changing sizes leave holes, and a run grows without end. Mapped ones leave none."""
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then asks for huge pages, which are quick to map anew.
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _HUGE_PAGE)

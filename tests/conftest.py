@@ -8,6 +8,7 @@ os.environ["GOMP_SPINCOUNT"] = "0"  # Or a subprocess's idle threads spin, on th
 import pytest
 import tiny
 import torch
+from huggingface_hub import try_to_load_from_cache
 from hypothesis import settings
 
 from eros import PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
@@ -16,6 +17,12 @@ from eros.cli.main import main
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 tiny.speed_up()
+
+
+def pytest_runtest_setup(item):
+    for name in (name for mark in item.iter_markers("pretrained") for name in mark.args):
+        if not isinstance(try_to_load_from_cache(name, "model.safetensors"), str):
+            pytest.skip(f"{name} has not been downloaded, as `.ci/run` does")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,16 +1,21 @@
 """Small PDFs, built without a library."""
 
 
-def pdf_of(*pages):
+def pdf_of(*pages, annotations=""):
     """Each page is its lines, or None for a picture and no text. A line can close its string, to add operators."""
-    objects = ["<< /Type /Catalog /Pages 2 0 R >>", "", "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>"]
+    form = "/AcroForm << /Fields [] >>" * bool(annotations)
+    objects = [
+        f"<< /Type /Catalog /Pages 2 0 R {form} >>",
+        "",
+        "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
+    ]
     kids = []
     for lines in pages:
         shown = "".join(f"({line}) Tj T* " for line in lines or ())
         picture = "q 500 0 0 700 0 0 cm BI /W 1 /H 1 /CS /G /BPC 8 ID x EI Q"
         content = picture if lines is None else f"BT /F 10 Tf 12 TL 40 760 Td {shown}ET"
         objects.append(f"<< /Length {len(content)} >>\nstream\n{content}\nendstream")
-        resources = "/MediaBox [0 0 612 792] /Resources << /Font << /F 3 0 R >> >>"
+        resources = f"/Annots [{annotations}] /MediaBox [0 0 612 792] /Resources << /Font << /F 3 0 R >> >>"
         objects.append(f"<< /Type /Page /Parent 2 0 R {resources} /Contents {len(objects)} 0 R >>")
         kids.append(f"{len(objects)} 0 R")
     objects[1] = f"<< /Type /Pages /Kids [{' '.join(kids)}] /Count {len(kids)} >>"

@@ -45,6 +45,7 @@ FAMILIES = ["bart", "t5", "pegasus"]
 def speed_up():
     """Call it once in a process that builds many trainers."""
     torch.set_num_threads(1)  # Tiny tensors are slower on several.
+    gc.set_threshold(100_000)
     gc.freeze()  # Or every full collection walks all of torch and transformers.
     load = spacy.load
     cached = cache(lambda name, stamp: load(name))

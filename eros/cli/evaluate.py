@@ -14,32 +14,26 @@ from eros.cli.inputs import (
     open_table,
     wants_checker,
 )
+from eros.cli.metrics import load_metrics, require_references
 from eros.cli.output import emit_figures
 from eros.data.examples import Example, examples_of
 from eros.data.tables import writable_format, write_table
 from eros.evaluation.metrics import aggregate
 from eros.evaluation.row_scores import custom_scores, given_summaries, score_examples
-from eros.evaluation.systems import SCORE_NAMES, system_of
+from eros.evaluation.systems import system_of
 from eros.generation.summary import Summary
 from eros.limits import between
 from eros.terminal import log
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
-from eros_rewards.plugin import Reward, load_rewards
-
-_OTHER_FIELDS = (
-    "id prediction entities faithful verdict score claims rows rows_without_entities empty_summaries "
-    "unfaithful_summaries truncated source_truncated"
-).split()
 
 
 def evaluate(args: Namespace) -> None:
     _check_flags(args)
-    metrics = _metrics(args)
+    metrics = load_metrics(args.metrics)
     examples = _examples(args)
-    if needing := [metric.name for metric in metrics if metric.needs_references and examples[0].summary is None]:
-        raise ErosError(f"--metrics: {needing[0]} needs references, and {args.file} has none. Give --summary_column.")
+    require_references(metrics, examples, args.file)
     if examples[0].summary is None:
         log.warning(
             f"{args.file} has no reference column, so only the scores that need none are given. "
@@ -79,16 +73,6 @@ def _check_flags(args: Namespace) -> None:
     between(args, 0, 2**32 - 1, "seed")
     check_page(args.html)
     check_outputs([args.per_row, args.html], [args.file])
-
-
-def _metrics(args: Namespace) -> list[Reward]:
-    metrics = load_rewards(args.metrics) if args.metrics else []
-    for metric in metrics:
-        if metric.name in (*SCORE_NAMES, *_OTHER_FIELDS):
-            raise ErosError(f"--metrics: eros reports {metric.name} itself. Give your function another name.")
-        if metric.weight != 1:
-            raise ErosError(f"--metrics: {metric.name} has a weight, which only rewards take. Leave it out.")
-    return metrics
 
 
 def _examples(args: Namespace) -> list[Example]:

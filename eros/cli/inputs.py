@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eros.cli.parser import GENERATING
-from eros.data.columns import USUAL_NAMES, Columns
+from eros.data.columns import USUAL_NAMES, Columns, remembered_columns
 from eros.data.documents.files import document_of, files_in, kind_by_content, kind_by_name, most_bytes
 from eros.data.examples import Example, examples_of
 from eros.data.files import check_writable, format_of
@@ -26,7 +26,8 @@ _STDIN = "-"
 
 
 def columns_of(args: Namespace) -> Columns:
-    return Columns(**{role: getattr(args, f"{role}_column", None) for role in USUAL_NAMES})
+    named = {role: getattr(args, f"{role}_column", None) for role in USUAL_NAMES}
+    return Columns(**named, remembered=remembered_columns([getattr(args, "model", None), *getattr(args, "runs", ())]))
 
 
 def open_table(name: str, args: Namespace) -> Table:

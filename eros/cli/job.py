@@ -118,8 +118,8 @@ class Job(ExitStack):
     def _refuse_if_unlike(self, path: Path, row: dict[str, Any], example: Example) -> None:
         """Without a record, by what the row itself shows."""
         is_check = self.args.run[1] == "check"
-        if ("verdict" in row) != (is_check or self.args.verify):
-            raise ErosError(f"{path} was made by another command, or with another --verify. Name another file.")
+        if "verdict" not in row and (is_check or self.args.verify):
+            raise ErosError(f"{path} has rows without a verdict. Name another file to write.")
         named = [Entity(e["text"], e["label"], e["start"], e["end"]) for e in row["entities"] if e["supported"]]
         quotes = [quote for claim in row.get("claims", ()) for quote in claim["evidence"]]
         is_same = all(supports(example.document, entity) for entity in named)

@@ -16,7 +16,7 @@ from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 _CHANGE_NO_ROW = {"files", "file", "source", "summary", "output", "resume", "json", "html", "sheet", "strict", "marks"}
-_CHANGE_NO_ROW |= {"score", "device", "batch_size", "use_kernels", "skip_blank_rows", "default_split"}
+_CHANGE_NO_ROW |= {"score", "device", "batch_size", "use_kernels", "skip_blank_rows", "default_split", "commands"}
 _NAME_FILES = ("model", "checker", "extractor", "topics")
 
 

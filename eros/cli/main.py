@@ -4,11 +4,14 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 
 import eros
 from eros.cli.parser import build_parser
 
-_TRAINERS = {
+HELP = Path(__file__).with_name("help")
+"""The trainers' `--help`, which `make docs` writes out, since their configs take seconds to import."""
+TRAINERS = {
     "sft": ("SFTConfig", "SFTTrainer"),
     "ppo": ("PPOConfig", "PPOTrainer"),
     "dpo": ("DPOConfig", "DPOTrainer"),
@@ -19,8 +22,11 @@ _TRAINERS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
-    if argv and argv[0] in _TRAINERS:
-        config, trainer = (getattr(eros, name) for name in _TRAINERS[argv[0]])
+    if argv and argv[0] in TRAINERS and {"-h", "--help"} & set(argv):
+        print((HELP / f"{argv[0]}.txt").read_text(encoding="utf-8"), end="")
+        return
+    if argv and argv[0] in TRAINERS:
+        config, trainer = (getattr(eros, name) for name in TRAINERS[argv[0]])
         eros.launch(config, trainer, argv[1:], f"eros {argv[0]}")
         return
     args = build_parser().parse_args(argv)

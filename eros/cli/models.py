@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-from transformers import set_seed
+from transformers import GenerationConfig, set_seed
 
 from eros import distributed
 from eros.cli.inputs import load_checker, wants_checker
@@ -16,6 +16,7 @@ from eros.generation.summary import Summary
 from eros.limits import between
 from eros.matmul import choose_matmul_backend
 from eros.process import quiet_libraries
+from eros.terminal import log
 from eros_extraction.entity import Extractor
 
 
@@ -31,17 +32,20 @@ def load_summarizer(args: Namespace, extractor: str | None) -> tuple[Summarizer,
 
 
 def write_for_scoring(
-    args: Namespace, examples: Sequence[Example], scorer: Extractor | None
+    args: Namespace, examples: Sequence[Example], scorer: Extractor | None, sets_decoding: bool = False
 ) -> tuple[Extractor, list[Summary]]:
     """Returns the extractor that tagged the summaries: `scorer`, or else the model's own.
 
     The model goes on copying and rewriting by its own, so that another can score it independently. Several
-    processes each write a share, and all but the first then end.
+    processes each write a share, and all but the first then end. `sets_decoding` fills the flags that are open in
+    `args` with this model's search, for the models after it.
     """
     join_processes(args)
     with distributed.synchronized_errors():
         summarizer, decoding = load_summarizer(args, extractor=None)
         scorer = scorer or summarizer.extractor
+        if sets_decoding:
+            _set_decoding(args, decoding.applied_to(summarizer.model))
         checker = load_checker(args, scorer) if wants_checker(args) else None
         verifier = checker if args.verify else None
         request = Request(decoding, None, bool(args.faithful), scorer, checker=verifier, candidates=args.candidates)
@@ -51,3 +55,17 @@ def write_for_scoring(
     summaries = [summary for part in distributed.gather_object(summaries) for summary in part]
     leave_to_the_first()
     return scorer, summaries
+
+
+def _set_decoding(args: Namespace, generation: GenerationConfig) -> None:
+    """The longest summary stays each model's own, since it depends on its tokenizer."""
+    args.num_beams = generation.num_beams or 1
+    args.no_repeat_ngram_size = generation.no_repeat_ngram_size or 0
+    args.min_target_length = generation.min_new_tokens or 0
+    args.do_sample = bool(generation.do_sample)
+    if args.num_beams > 1:
+        args.length_penalty = 1.0 if generation.length_penalty is None else generation.length_penalty
+    log.info(
+        f"All models decode as {args.model} does, with num_beams {args.num_beams} and no_repeat_ngram_size "
+        f"{args.no_repeat_ngram_size}. --own-decoding leaves each as it was saved."
+    )

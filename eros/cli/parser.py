@@ -32,6 +32,8 @@ LOADING = {
     "dtype": (str, "the precision: float32 (default), bfloat16 or float16"),
 }
 GENERATING = (*DECODING, *LOADING, "do_sample", "faithful", "candidates")
+_METRICS = "further scores: functions in the reward convention, as file.py:function"
+_NAMES: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
 _METAVARS = {int: "N", float: "X", str: "NAME"}
 _VERIFY_AND_SCORE = "report the share of supported claims; a model also writes as `summarize --verify` does"
 _FORMATS = "text markdown html pdf docx vtt srt eml csv tsv json jsonl parquet xlsx".split()
@@ -41,6 +43,7 @@ def build_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="eros", description=eros.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"eros {eros.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    parser.set_defaults(commands=commands.choices)
     commands.add_parser("sft", help="stage one: fine-tune on reference summaries")
     commands.add_parser("ppo", help="stage two: improve a model on rewards")
     commands.add_parser("dpo", help="stage two, by pairs of a better and a worse summary")
@@ -69,8 +72,7 @@ def build_parser() -> ArgumentParser:
     command.add_argument("file", metavar="FILE", help=f"{_TABLE}; with --model, also a document or a folder")
     _flag(command, "model", help="write the summaries with this model, in place of the prediction column")
     _flag(command, "extractor", help=f"{_EXTRACTOR}, for scoring alone (default: the model's, or spaCy's)")
-    about = "further scores: functions in the reward convention, as file.py:function"
-    _flag(command, "metrics", nargs="+", action="extend", default=[], metavar="NAME", help=about)
+    _flag(command, "metrics", help=_METRICS, **_NAMES)
     _flag(command, "per_row", type=Path, metavar="OUT.jsonl", help="also write each row's scores and entities")
     _html(command, "the scores with intervals, the run's curves and the worst rows")
     _matching(command)
@@ -81,6 +83,7 @@ def build_parser() -> ArgumentParser:
 
     _check_command(commands)
     _comparing_commands(commands)
+    _rewards_command(commands)
 
     command = _command(commands, "extract", "list the entities of each document", "extract")
     _documents(command, f"{_EXTRACTOR} (default: spacy:en_core_web_sm)")
@@ -127,6 +130,21 @@ def _check_command(commands: Any) -> None:
     _reading(command, "test", "prediction")
 
 
+def _rewards_command(commands: Any) -> None:
+    command = _command(commands, "rewards", "try rewards on references, samples and cheats before training", "rewards")
+    command.add_argument("file", metavar="TABLE", help=f"{_TABLE}; or a run's samples.jsonl")
+    _flag(command, "rewards", required=True, help="as for PPO: NAME, NAME=WEIGHT or file.py:function", **_NAMES)
+    _flag(command, "model", help="sample summaries from this model, in place of the prediction column")
+    _flag(command, "rows", type=int, metavar="N", help="documents to try (default: 50, or 8 with --model)")
+    _flag(command, "num_generations", type=int, metavar="N", help="samples of each document (default: 4)")
+    _flag(command, "temperature", type=float, metavar="X", help="of sampling (default: 0.7)")
+    _flag(command, "seed", type=int, default=42, metavar="N", help="of sampling (default: %(default)s)")
+    _flag(command, "extractor", help=f"{_EXTRACTOR} (default: the model's, or spaCy's)")
+    _flag(command, "device", metavar="NAME", help=LOADING["device"][1])
+    _json(command)
+    _reading(command, "train", "summary", "prediction")
+
+
 def _verifying(command: ArgumentParser, about: str) -> None:
     group = command.add_argument_group("checking claims")
     _flag(group, "verify", action="store_true", help=about)
@@ -149,6 +167,9 @@ def _comparing_commands(commands: Any) -> None:
     )
     _flag(compare, "data", metavar="FILE", help="the documents (default: the files' own, or a run's validation_file)")
     _flag(compare, "extractor", help=f"{_EXTRACTOR}, for scoring all (default: the first model's, or spaCy's)")
+    _flag(compare, "rewards", help="also score by these rewards (default: those that the runs trained on)", **_NAMES)
+    _flag(compare, "metrics", help=_METRICS, **_NAMES)
+    _flag(compare, "own_decoding", action="store_true", help="decode each model as it was saved, not as the first")
     _html(compare, "the scores, the runs' curves and the worst rows")
     _flag(compare, "sheet", type=Path, metavar="OUT.xlsx", help="also write a blind rating sheet, as XLSX or CSV")
     _flag(compare, "sheet_rows", type=int, default=50, metavar="N", help="documents on it (default: %(default)s)")
@@ -169,6 +190,7 @@ def _comparing_commands(commands: Any) -> None:
 
 def _data_commands(parser: ArgumentParser) -> None:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    parser.set_defaults(commands=commands.choices)
     stats = _command(commands, "stats", "lengths, entities, and the share of rows that would be cut", "data")
     stats.add_argument("file", metavar="FILE", help=_TABLE)
     _flag(stats, "model", default="facebook/bart-base", help="whose tokens are counted (default: %(default)s)")

@@ -20,19 +20,19 @@ def init(args: Namespace) -> None:
     package = Path(eros.__file__).resolve().parent
     # A wheel carries the folders inside the package. A checkout has them beside it.
     root = package / "starter" if (package / "starter").is_dir() else package.parent
-    copies = {
-        path: args.folder / path.relative_to(root)
+    copies = [
+        (path, args.folder / path.relative_to(root))
         for name in _FOLDERS
         for path in sorted((root / name).rglob("*"))
         if path.is_file() and "__pycache__" not in path.parts
-    }
-    for path, target in copies.items():
+    ]
+    if not (args.folder / "README.md").exists():
+        copies.append((root / "recipes/README.md", args.folder / "README.md"))
+    for path, target in copies:
         if target.exists() and target.read_bytes() != path.read_bytes():
             raise ErosError(f"{target} is there already, and differs from ours. Move it, or name another folder.")
-    for path, target in copies.items():
+    for path, target in copies:
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
-    log.info(
-        f"Wrote {', '.join(_FOLDERS)} in {args.folder}. The header of each file in recipes/configs says how to run it."
-    )
+    log.info(f"Wrote {', '.join(_FOLDERS)} in {args.folder}. Start with recipes/README.md.")

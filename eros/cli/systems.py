@@ -3,18 +3,18 @@
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from eros.cli.inputs import columns_of, idle_without_model, is_table, load_checker, open_table, wants_checker
-from eros.data.columns import Columns
+from eros.cli.metrics import load_metrics, require_references, rewards_to_compare
+from eros.data.columns import Columns, remembered_columns
 from eros.data.examples import Example, examples_of
 from eros.data.tables import Table, read_table
-from eros.evaluation.row_scores import given_summaries, score_examples
-from eros.evaluation.systems import System, paired, stored_rows, system_of
-from eros.generation.summary import Summary
+from eros.evaluation.row_scores import custom_scores, given_summaries, score_examples
+from eros.evaluation.systems import System, own_columns, paired, stored_rows, system_of
 from eros.terminal import log
-from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
 from eros_extraction.text import read_text
@@ -41,24 +41,36 @@ def gather_systems(args: Namespace) -> list[System]:
         load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device) if args.extractor else None
     )
     summaries = {}
+    further = load_metrics(args.metrics) + rewards_to_compare(args.rewards, models, data, args.device)
+    require_references(further, data, source)
+    writing = Namespace(**vars(args))
     for name in models:
-        scorer, summaries[name] = _written(name, args, data, scorer)
+        from eros.cli.models import write_for_scoring  # Takes seconds, which comparing files need not wait for.
+
+        writing.model = name
+        sets_decoding = len(models) > 1 and name == models[0] and not args.own_decoding
+        scorer, summaries[name] = write_for_scoring(writing, data, scorer, sets_decoding)
     scorer = scorer or load_extractor()
     checker = load_checker(args, scorer) if texts and wants_checker(args) else None
     for name, predictions in texts.items():
         rows = [replace(example, prediction=text) for example, text in zip(data, predictions, strict=True)]
         summaries[name] = list(checker.check_examples(rows)) if checker else given_summaries(rows, scorer)
-    return [
-        system_of(name, data, summaries[name], score_examples(data, summaries[name], scorer, args.matching))
-        for name in args.runs
-    ]
+    systems = []
+    for name in args.runs:
+        scores = score_examples(data, summaries[name], scorer, args.matching)
+        added = custom_scores(further, data, summaries[name], scorer) if further else [{}] * len(data)
+        if name in files:
+            kept = paired(data, files[name][1], own_columns(*files[name]), (source, name))
+            added = [stored | new for stored, new in zip(kept, added, strict=True)]
+        systems.append(system_of(name, data, summaries[name], [a | b for a, b in zip(scores, added, strict=True)]))
+    return systems
 
 
 def _predictions(name: str, args: Namespace) -> tuple[Table, list[Example]]:
     table = read_table(Path(name), columns_of(args), args.encoding)
     columns = columns_of(args)
     # The named columns are those of the documents, which a file of predictions may lack.
-    found = {role: columns.match(role, table.header) for role in ("document", "summary", "id")}
+    found: dict[str, Any] = {role: columns.match(role, table.header) for role in ("document", "summary", "id")}
     columns = replace(columns, **{role: found[role] for role in found if args.data or not found["document"]})
     want = ["summary"] if found["document"] else []
     examples = examples_of(table, columns, ["prediction"], want, (), args.skip_blank_rows, bool(found["document"]))
@@ -80,7 +92,7 @@ def _data(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, 
             raise ErosError(f"{config}: it is damaged. Name the rows to compare on with --data.") from error
         if (path := Path(options.get("validation_file") or "")).is_file():
             log.info(f"Comparing on {path}, which picked the checkpoint of {config.parent}. --data names other rows.")
-            columns = Columns(**{role: options.get(f"{role}_column") for role in ("document", "summary", "id")})
+            columns = Columns(remembered=remembered_columns([str(config.parent)]))
             skip = bool(options.get("skip_blank_rows"))
             return str(path), examples_of(
                 read_table(path, columns, options.get("encoding")), columns, optional=["summary"], skip_blank_rows=skip
@@ -95,6 +107,8 @@ def _as_stored(args: Namespace, files: Predictions, models: list[str]) -> list[S
         raise ErosError(
             "--extractor, --matching, --faithful, --verify and --checker need the documents. Give them with --data."
         )
+    if args.rewards or args.metrics:
+        raise ErosError("--rewards and --metrics need the documents. Give them with --data.")
     if models:
         log.warning("these are each run's own validation scores, with no intervals. --data names rows to compare on.")
         return [system_of(name, [], [], []) for name in models]
@@ -105,11 +119,3 @@ def _as_stored(args: Namespace, files: Predictions, models: list[str]) -> list[S
         order = paired(examples, rows, range(len(rows)), (first, name))
         systems.append(system_of(name, examples, [summaries[at] for at in order], [scores[at] for at in order]))
     return systems
-
-
-def _written(
-    model: str, args: Namespace, data: list[Example], scorer: Extractor | None
-) -> tuple[Extractor, list[Summary]]:
-    from eros.cli.models import write_for_scoring  # Takes seconds, which comparing files need not wait for.
-
-    return write_for_scoring(Namespace(**vars(args), model=model), data, scorer)

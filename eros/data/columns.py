@@ -1,8 +1,13 @@
 """Finds the columns that hold documents, summaries and ids."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
 
 from eros_extraction.errors import ErosError
 
@@ -52,12 +57,16 @@ class Columns:
     summary: str | None = None
     prediction: str | None = None
     id: str | None = None
+    remembered: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """By role, those that a model was trained on. They are tried before the usual names."""
 
     def match(self, role: str, header: Sequence[str]) -> str | None:
         """The column of `header` that plays `role`, if there is one."""
         chosen = getattr(self, role)
         if chosen in header:
             return chosen
+        if not chosen and self.remembered.get(role) in header:
+            return self.remembered[role]
         for wanted in [plain(chosen)] if chosen else USUAL_NAMES[role]:
             for name in header:
                 if plain(name) == wanted:
@@ -78,3 +87,16 @@ class Columns:
                 f"Name the right one with --{role}_column{other_way}."
             )
         return found
+
+
+def run_options(folder: Path) -> dict[str, Any]:
+    """Those of the run that wrote `folder`, or none."""
+    with suppress(OSError, ValueError, TypeError, RecursionError, yaml.YAMLError):
+        return dict(yaml.safe_load((folder.expanduser() / "run_config.yaml").read_bytes()))
+    return {}
+
+
+def remembered_columns(models: Sequence[str | None]) -> dict[str, str]:
+    """Of the first of these runs that names each."""
+    runs = [run_options(Path(model)) for model in reversed(models) if model]
+    return {role: str(name) for run in runs for role in USUAL_NAMES if (name := run.get(f"{role}_column"))}

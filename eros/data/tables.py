@@ -1,16 +1,13 @@
 """The one reader and writer of tables: files, Hub data sets, and data sets in memory."""
 
 import csv
+import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
-
-import pyarrow
-import pyarrow.dataset
-import pyarrow.parquet
 
 from eros.data.columns import Columns
 from eros.data.delimited import FORMULA, parse_delimited, parse_workbook
@@ -69,7 +66,7 @@ def read_table(path: Path, columns: Columns, encoding: str | None = None) -> Tab
 def parse_table(data: bytes, kind: str, source: str, columns: Columns, encoding: str | None = None) -> Table:
     """`kind` is one of `TABLE_FORMATS`."""
     if kind == ".parquet":
-        return _parquet(pyarrow.py_buffer(data), source)
+        return _parquet(data, source)
     if kind == ".xlsx":
         rows = list(parse_workbook(data, source, columns, log.warning))
         return Table(source, lambda: rows)
@@ -100,15 +97,16 @@ def _from_lines(lines: Callable[[], Iterator[str]], kind: str, source: str, colu
     return Table(source, lambda: parse_json(lines(), source))
 
 
-def _parquet(file: Path | pyarrow.Buffer, source: str) -> Table:
+def _parquet(file: Path | bytes, source: str) -> Table:
+    import pyarrow.dataset  # With pandas it takes most of a second, which other formats need not wait for.
+    import pyarrow.parquet
+
     def rows() -> Iterator[Row]:
         try:
-            in_parts = isinstance(file, Path) and file.is_dir()  # As Spark writes a table.
-            read = (
-                pyarrow.dataset.dataset(file, partitioning="hive").to_batches
-                if in_parts
-                else pyarrow.parquet.ParquetFile(file).iter_batches
-            )
+            if isinstance(file, Path) and file.is_dir():  # As Spark writes a table.
+                read = pyarrow.dataset.dataset(file, partitioning="hive").to_batches
+            else:
+                read = pyarrow.parquet.ParquetFile(io.BytesIO(file) if isinstance(file, bytes) else file).iter_batches
             for batch in read(batch_size=256):
                 yield from batch.to_pylist()
         except (pyarrow.ArrowException, OSError, ValueError) as error:
@@ -136,6 +134,8 @@ def write_table(path: Path, header: Sequence[str], rows: Sequence[Row]) -> None:
     kind = writable_format(path)
     with replacing(path) as scratch:
         if kind == ".parquet":
+            import pyarrow.parquet
+
             try:
                 table = pyarrow.table({name: [row.get(name) for row in rows] for name in header})
             except pyarrow.ArrowException as error:

@@ -16,7 +16,12 @@ from eros_extraction.loader import DEFAULT_EXTRACTOR, ExtractorLike, load_extrac
 class EntityMetric(evaluate.Metric):
     """`compute(predictions=…, sources=…, references=…)` gives the entity scores of `eros evaluate`, from 0 to 100.
 
-    Without `references` it gives those that need none. Other arguments are those of `evaluate.Metric`.
+    Without `references` it gives those that need none.
+
+    Args:
+        extractor: Tags the texts.
+        matching: `text` looks for an entity in the other text, and `sets` compares the two tagged sets.
+        **kwargs: Those of `evaluate.Metric`.
     """
 
     def __init__(self, extractor: ExtractorLike = DEFAULT_EXTRACTOR, matching: str = "text", **kwargs: Any) -> None:

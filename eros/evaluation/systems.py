@@ -20,6 +20,11 @@ from eros_extraction.text import read_text
 T = TypeVar("T")
 
 SCORE_NAMES = (*REFERENCE_METRICS[:4], "src_p", *REFERENCE_METRICS[4:], *REFERENCE_FREE_METRICS[1:], *CLAIM_METRICS)
+OTHER_FIELDS = (
+    "id prediction entities faithful verdict score claims rows rows_without_entities empty_summaries "
+    "unfaithful_summaries truncated source_truncated"
+).split()
+"""Of `eros evaluate` and its `--per-row`."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,16 @@ def stored_rows(table: Table, examples: Sequence[Example]) -> tuple[list[Summary
             raise ErosError(
                 f"{example.origin}: its scores or entities are damaged ({first_line(error)}). Write the file again."
             ) from error
-    return summaries, scores
+    return summaries, [ours | own for ours, own in zip(scores, own_columns(table, examples), strict=True)]
+
+
+def own_columns(table: Table, examples: Sequence[Example]) -> list[Scores]:
+    """The numbers that `--metrics` added to a file of `--per-row`. Any other file has none."""
+    names = [name for name in table.header if name not in (*SCORE_NAMES, *OTHER_FIELDS)]
+    if "words_per_summary" not in table.header:
+        names = []
+    names = [name for name in names if all(type(e.row[name]) in (int, float, type(None)) for e in examples)]
+    return [{name: example.row[name] for name in names} for example in examples]
 
 
 def _entity(stored: dict) -> TracedEntity:

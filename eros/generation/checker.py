@@ -20,9 +20,14 @@ from eros_rewards.claims.scorer import UNVERIFIED, Entails, with_pages
 class Checker:
     """Says whether its source supports each claim of a summary, and gives the passages.
 
-    `checker` is what `--checker` takes, or a function from a list of passages and one of claims to probabilities.
-    None is the default model. `threshold` defaults to the checker's own.
-    Text in none of `languages`, which the model and the extractor must both know, is `unverified`.
+    Args:
+        checker: What `--checker` takes, or a function from passages and claims to probabilities. Default: eros's own.
+        extractor: Finds the names and numbers that the source must have. Default: spaCy's English model.
+        threshold: The least score of a supported claim. Default: the checker's own.
+        languages: Those that the checker and the extractor both know. Text in any other is `unverified`.
+        device: Default: a GPU, if there is one.
+        batch_size: The claims that are scored together.
+        use_kernels: Let transformers download and run kernels from the Hub, on a GPU.
     """
 
     def __init__(
@@ -54,7 +59,12 @@ class Checker:
     @overload
     def __call__(self, documents: str | Iterable[str], summaries: Iterable[str]) -> list[Summary]: ...
     def __call__(self, documents: str | Iterable[str], summaries: str | Iterable[str]) -> Summary | list[Summary]:
-        """Each summary as a `Summary`, with `verdict`, `score` and `claims`. One document can serve several."""
+        """Each summary as a `Summary`, with `verdict`, `score` and `claims`.
+
+        Args:
+            documents: A text for each summary, or one for all.
+            summaries: A text, or several.
+        """
         texts = [summaries] if isinstance(summaries, str) else list(summaries)
         sources = [documents] * len(texts) if isinstance(documents, str) else list(documents)
         if len(sources) != len(texts):

@@ -62,6 +62,11 @@ class Summarizer:
     """Writes summaries with a model that eros trained, or with a plain one from the Hub.
 
     Build it with `from_pretrained`, then call it on a text or a list of texts.
+
+    Args:
+        model: A trainer's `model`.
+        extractor: Finds what can be copied, and a summary's entities.
+        batch_size: The documents that are decoded together.
     """
 
     def __init__(self, model: SpanCopyModel, extractor: ExtractorLike, batch_size: int = 8) -> None:
@@ -88,13 +93,21 @@ class Summarizer:
         prompt: str | None = None,
         long_documents: str | None = None,
     ) -> Self:
-        """Load by folder or Hub name. `extractor` and `max_source_length` default to those it was trained with.
+        """Load a model that eros trained, or a plain one.
 
-        `backend="ctranslate2"` runs a model without a copy head in int8. `prompt` is a chat model's instruction: the
-        document goes in place of `{document}`, or else after it.
-
-        `long_documents` is `passages`, to read some from all of a document that does not fit, or `cut`. The first is
-        the default for a model that eros did not train, unless `max_source_length` is given.
+        Args:
+            name: A folder or a Hub name.
+            revision: Of a model on the Hub: a branch, a tag or a commit.
+            device: Default: a GPU if there is one, but the CPU for CTranslate2.
+            dtype: `float32`, `bfloat16` or `float16`.
+            extractor: Default: the one that it was trained with.
+            max_source_length: The tokens read of each document. Default: as it was trained.
+            batch_size: The documents that are decoded together.
+            use_kernels: Let transformers download and run kernels from the Hub, on a GPU.
+            backend: `ctranslate2` runs a model without a copy head in int8.
+            prompt: A chat model's instruction. The document goes in place of `{document}`, or else after it.
+            long_documents: `passages` reads some from all of a document that does not fit, and `cut` its start.
+                Default: `passages` for a model that eros did not train, unless `max_source_length` is given.
         """
         if long_documents not in (None, *LONG_DOCUMENTS):
             raise ErosError(f"long_documents is {long_documents!r}. Set it to {' or '.join(LONG_DOCUMENTS)}.")
@@ -138,18 +151,20 @@ class Summarizer:
         words: int | None = None,
         **decoding: Any,
     ) -> Summary | list[Summary]:
-        """One summary for a text, or a list in input order.
+        """One summary for a text, or a list in input order. A blank text, or one without `entities`, is an ErosError.
 
-        `faithful` rewrites a summary until its source supports each of its entities; `Summary.faithful` says whether
-        that worked. It checks entities only. `verify` checks every claim, by `checker`, and if one fails looks among
-        `candidates` others for a summary that holds; `Summary.verdict` says whether there was one.
-
-        `entities` must be mentioned, `exclude` must not, `focus` names labels to favor, and `words` is a length to aim
-        for. The first three take a list for all texts, or a list for each.
-
-        `decoding` takes `num_beams`, `max_target_length`, `min_target_length`, `length_penalty`,
-        `no_repeat_ngram_size`, `do_sample`, `temperature` and `top_p`. Raises ErosError for a text that is blank, or
-        that lacks an entity asked for.
+        Args:
+            texts: The documents.
+            faithful: Rewrite until the source supports each entity. `Summary.faithful` says whether that worked.
+            verify: Check every claim, and if one fails, look for a summary that holds. See `Summary.verdict`.
+            checker: For `verify`: a `Checker`, or what that takes.
+            candidates: The summaries that `verify` chooses among. Default: 8.
+            entities: What must be mentioned. This and the next two take a list for all texts, or a list for each.
+            exclude: What must not be mentioned.
+            focus: The labels of the entities to favor.
+            words: The length to aim for.
+            **decoding: `num_beams`, `max_target_length`, `min_target_length`, `length_penalty`,
+                `no_repeat_ngram_size`, `do_sample`, `temperature` and `top_p`. Default: as the model was saved.
         """
         examples = [Example(at, t, f"texts[{at}]") for at, t in enumerate([texts] if isinstance(texts, str) else texts)]
         for example in examples:

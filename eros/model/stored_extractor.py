@@ -1,21 +1,15 @@
-"""How a model's folder holds its extractor: a copy of each folder and term list, and the name of each function.
+"""How a model's folder holds its extractor: a copy of each folder and term list, and the name of each function."""
 
-Loading a model must not run code that its author chose. So a function is imported only if this user has saved a model
-with it before, which a marker in the cache records.
-"""
-
-import hashlib
 import json
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from eros.data.entity_cache import cache_folder
+from eros.data.trust import is_trusted, trust
 from eros.model.settings import SETTINGS_FILE
 from eros_extraction.errors import ErosError
-from eros_extraction.loader import Part, parse_spec, spec_of
+from eros_extraction.loader import parse_spec, spec_of
 
 Writers = dict[str, tuple[str, Callable[[Path], object]]]
 """For each subfolder, where its content comes from, and how to write it."""
@@ -29,9 +23,7 @@ def to_store(spec: str) -> tuple[str, Writers]:
         source = Path(part.name).expanduser()
         name = _subfolder(at)
         if part.kind == "file":
-            with suppress(OSError):  # Without the marker, loading asks for the function's name.
-                _marker(part).parent.mkdir(parents=True, exist_ok=True)
-                _marker(part).touch()
+            trust(part.name)
         elif part.kind == "terms":
             writers[name] = part.name, partial(_copy_into, source)
             parts[at] = part._replace(name=f"{name}/{_terms_name(source)}")
@@ -62,7 +54,7 @@ def stored_subfolders(folder: Path) -> list[str]:
 
 def refuse_foreign_code(spec: str) -> None:
     for part in parse_spec(spec):
-        if part.kind == "file" and not _marker(part).exists():
+        if part.kind == "file" and not is_trusted(part.name):
             raise ErosError(
                 f"the model's extractor is {spec}, and eros runs no code that a model names unless you trained with it "
                 "here. If you trust that function, name it with --extractor."
@@ -71,10 +63,6 @@ def refuse_foreign_code(spec: str) -> None:
 
 def _subfolder(number: int) -> str:
     return f"extractor-{number + 1}" if number else "extractor"
-
-
-def _marker(part: Part) -> Path:
-    return cache_folder() / "functions" / hashlib.sha256(part.name.encode()).hexdigest()
 
 
 def _copy_into(source: Path, folder: Path) -> None:

@@ -13,8 +13,8 @@ from eros_rewards.claims.scorer import worst_first
 class Report:
     """One self-contained page with each summary beside its source. It shows in a notebook.
 
-    Takes what a `Summarizer` or a `Checker` returned, and raises ErosError for any other text. Summaries whose claims
-    were checked come worst first.
+    Args:
+        summaries: What a `Summarizer` or a `Checker` returned. Those whose claims were checked come worst first.
     """
 
     html: str

@@ -12,6 +12,7 @@ topics:
     examples:
       - We share your personal information with third parties, such as service providers and business partners.
       - We do not sell, rent or trade your personal information to other companies.
+      - We may sell your personal data to advertisers.
       - We may disclose your information if the law, a subpoena or a court order requires it.
       - Our payment processor receives your name and billing details from us.
     keywords: [share, shared, disclose, disclosed, sell, rent, transferred, receives]

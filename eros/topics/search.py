@@ -26,7 +26,7 @@ QUOTES = 3
 THRESHOLD = 0.45
 _MIN_WORDS = 6
 _MIN_WORDS_WITH_A_STOP = 3
-_LEAST_LIKENESS = 0.5
+_LEAST_LIKENESS = 0.45
 _DETAIL = 0.1
 _REPEAT = 0.15
 """Among sentences on a topic, each kind of detail counts for one, and its likeness to an earlier quote against it."""

@@ -23,14 +23,17 @@ def keep_best(args: RunConfig, state: TrainerState, control: TrainerControl, met
         state.best_global_step = state.global_step
         state.best_model_checkpoint = str(Path(args.output_dir, f"checkpoint-{state.global_step}"))
         control.should_save = True
-    if sum(step > 0 for step in validations(state)) == 2 and (rows := metrics["eval_rows"]) < FEW_ROWS:
-        log.warning(
-            f"the best checkpoint is chosen on {rows:.0f} validation rows, so mostly by chance. "
-            f"Give {FEW_ROWS} at least, and some hundreds if you can."
-        )
     if out_of_patience(args, state) and not control.should_training_stop:
         log.info(f"Stopping early: no new best {best_metric_name(args)} in {args.early_stopping_patience} validations.")
         control.should_training_stop = True
+
+
+def warn_of_few_rows(args: RunConfig, rows: int) -> None:
+    if 0 < rows < FEW_ROWS and args.eval_strategy != "no":
+        log.warning(
+            f"the best checkpoint is chosen on {rows} validation rows, so mostly by chance. "
+            f"Give {FEW_ROWS} at least, and some hundreds if you can."
+        )
 
 
 def find_best_again(state: TrainerState, resumed: Path) -> None:

@@ -21,7 +21,7 @@ GROUPS = {
     "overwrite_output_dir dry_run",
     "this stage": "",
     "data": "dataset_name dataset_config dataset_train_split dataset_validation_split encoding document_column "
-    "summary_column id_column skip_blank_rows extractor max_source_length max_target_length",
+    "summary_column id_column skip_blank_rows max_train_samples extractor max_source_length max_target_length",
     "optimization": "head_learning_rate gradient_accumulation_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps "
     "optim optim_args weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm seed",
     "LoRA": "lora_r lora_alpha lora_dropout lora_target_modules use_rslora",
@@ -79,6 +79,7 @@ class RunConfig(Seq2SeqTrainingArguments):
     document_column: str | None = option(None, "Found unaided for the usual names.")
     id_column: str | None = option(None, "Found unaided for the usual names. Without one, rows are numbered.")
     skip_blank_rows: bool = option(False, "Skip and count rows with a blank needed cell, instead of stopping.")
+    max_train_samples: int | None = option(None, "Train on the first rows alone, this many.")
     use_peft: bool = option(False, "Train a LoRA adapter in place of the backbone. Heads are trained whole.")
     lora_r: int = option(16, "LoRA's rank.")
     lora_alpha: int = option(32, "LoRA's scale.")
@@ -175,6 +176,7 @@ class RunConfig(Seq2SeqTrainingArguments):
             self, 1, "lora_r", "early_stopping_patience", "save_total_limit", "ddp_timeout", "max_tokens_per_batch"
         )
         at_least(self, 0, "learning_rate", "head_learning_rate", "weight_decay", "max_grad_norm", "warmup_steps")
+        at_least(self, 1, "max_train_samples")
         at_least(self, 0, "adam_epsilon", "save_steps", "dataloader_num_workers")
         positive(self, "num_train_epochs", "lora_alpha", "eval_steps", "logging_steps")
         between(self, 0, 0.9999, "lora_dropout", "adam_beta1", "adam_beta2")

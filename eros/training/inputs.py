@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +13,9 @@ from transformers.trainer_utils import SaveStrategy
 from trl import ModelConfig, get_peft_config
 
 from eros import distributed
+from eros.data.columns import remembered_columns
 from eros.data.tables import Table, read_dataset, read_table, table_of
+from eros.terminal import log
 from eros.training.config import GROUPS, RunConfig
 from eros.training.run_folder import check_output_dir
 from eros.training.shards import check_launcher
@@ -43,6 +46,13 @@ def read_inputs(
     train_table = _table(args, train, "train")
     if train_table is None:
         raise ErosError("there is no training data. Give --train_file or --dataset_name.")
+    for role, name in remembered_columns([args.model_name_or_path]).items():
+        if getattr(args, f"{role}_column", "") is None and name in train_table.header:
+            setattr(args, f"{role}_column", name)
+    if (most := args.max_train_samples) and most < train_table.count:
+        log.info(f"Training on the first {most} of {train_table.count} rows.")
+        whole = train_table
+        train_table = Table(whole.source, lambda: islice(whole.rows, most))
     eval_table = _table(args, validation, "validation")
     _resolve_validation(args, has_data=eval_table is not None)
     return args, train_table, eval_table

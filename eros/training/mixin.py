@@ -24,6 +24,7 @@ from eros.model.folder import RUN_FILES, refuse_foreign
 from eros.signals import Stopped, signals
 from eros.terminal import log
 from eros.training import best, checkpoints, hub, shards
+from eros.training.baseline import Baseline
 from eros.training.callbacks import MetricsFile, Progress, RunIsOver, Steps
 from eros.training.dry_run import dry_run
 from eros.training.inputs import Rows, check_best_metric, refuse_arguments
@@ -41,6 +42,7 @@ from eros.training.run_folder import locked, plan_start
 from eros.training.saver import Saver
 from eros.training.search import trial_run
 from eros.training.task import Task
+from eros.training.verdict import Verdict
 from eros.training.wandb_model import WandbFolderCallback
 from eros_extraction.errors import ErosError, first_line
 from eros_extraction.pretrained import pretrained_in, set_kernels
@@ -86,6 +88,7 @@ class RunMixin(Trainer):
         self.terms = LossTerms()
         self.micro_batches = MicroBatches(self)
         self.saver = Saver(self)
+        self.baseline = Baseline(task.args)
         self.own_model_init = model_init
         self._steps = Steps(task.args, self._begin)
         self._logged_step = 0
@@ -160,6 +163,7 @@ class RunMixin(Trainer):
             self.saver.position.validation_due = False
             if self.state.global_step:
                 best.keep_best(self.run_config, self.state, self.control, metrics)
+                self.baseline.raise_alarms(self.state.global_step)
         if made_up_for:
             self.saver.checkpoint()
         return metrics
@@ -360,13 +364,27 @@ class RunMixin(Trainer):
                     signals.at_once = False
                     if self._steps.running:
                         self.notify("on_train_end")
-                if (step := best.saved_step(config, self.state)) != self.state.global_step:
-                    self._load_weights(Path(self.state.best_model_checkpoint))
-                    self.saver.step_of_weights = step
+                verdict = self._go_back_to_best()
                 self.save_model()
-            self.saver.finish(minutes=(time.monotonic() - began) / 60)
+            self.saver.finish((time.monotonic() - began) / 60, verdict)
             if self._wandb and distributed.is_main_process():
                 self._wandb.log_model(self.saver.folder)
+
+    def _go_back_to_best(self) -> Verdict | None:
+        """That is the starting model, if stage two has clearly made it worse. Returns the best checkpoint's verdict."""
+        step = best.saved_step(self.run_config, self.state)
+        if verdict := self.baseline.verdict(step):
+            self.baseline.show(verdict)
+        if verdict and verdict.direction < 0 and self.baseline.rewarded and self.run_config.load_best_model_at_end:
+            log.warning("the starting model is clearly better, so it is what is saved. The checkpoints are kept.")
+            task: Any = self.task
+            with self.whole.gathered(write_back=True) as model:
+                model.load_state_dict(task.starting_weights(), strict=False)
+            self.saver.step_of_weights = 0
+        elif step != self.state.global_step:
+            self._load_weights(Path(self.state.best_model_checkpoint))
+            self.saver.step_of_weights = step
+        return verdict
 
     def _restore(self, checkpoint: Path | None) -> None:
         """All that comes before Accelerate wraps the model."""
@@ -419,6 +437,7 @@ class RunMixin(Trainer):
         self.state.compute_steps(self.args, self.state.max_steps)  # A resumed state brings the old run's intervals.
         self._logged_step = self.state.global_step
         self.saver.begin()
+        best.warn_of_few_rows(self.run_config, len(self.eval_dataset or ()))
         device = self.args.device
         where = f"{torch.get_num_threads()} CPU threads" if device.type == "cpu" else device
         if distributed.world_size() > 1:

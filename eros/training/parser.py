@@ -24,8 +24,7 @@ _FLAG_TYPES = {"lr_scheduler_kwargs": str | None, "trl_options": str | None}
 _SWITCH = {"nargs": "?", "const": True}
 
 
-def parse_config(kind: type[Config], argv: Sequence[str], program: str | None = None) -> Config:
-    """Raises ErosError for an unknown option. A flag with a bad value ends the process, as argparse does."""
+def build_parser(kind: type[RunConfig], program: str | None = None) -> TrlParser:
     parser = TrlParser(
         _offered(kind),
         prog=program,
@@ -34,6 +33,12 @@ def parse_config(kind: type[Config], argv: Sequence[str], program: str | None = 
         allow_abbrev=False,
     )
     parser.add_argument("--config", type=Path, help="A YAML file of these options. Flags outrank it.")
+    return parser
+
+
+def parse_config(kind: type[Config], argv: Sequence[str], program: str | None = None) -> Config:
+    """Raises ErosError for an unknown option. A flag with a bad value ends the process, as argparse does."""
+    parser = build_parser(kind, program)
     finder = argparse.ArgumentParser(prog=program, add_help=False, allow_abbrev=False)
     finder.add_argument("--config", type=Path, action="append", default=[])
     paths = finder.parse_known_args(argv)[0].config

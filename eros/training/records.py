@@ -1,7 +1,7 @@
 """What a run writes about itself: sample summaries, its resolved config, its results and a model card."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -14,6 +14,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from eros.data.files import replacing
 from eros.data.tables import json_line
+from eros.data.trust import trust
 from eros.model.folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, SAMPLES_FILE
 from eros.training.config import RunConfig
 from eros.training.parser import read_options
@@ -48,6 +49,16 @@ def add_samples(folder: Path, samples: Iterable[Mapping[str, Any]]) -> None:
         file.writelines(json_line(sample) + "\n" for sample in samples)
 
 
+def validation_samples(folder: Path, steps: Sequence[int]) -> list[list[dict[str, Any]]]:
+    """Those of each step's latest validation."""
+    found: dict[int, dict[int, Any]] = {step: {} for step in steps}
+    with suppress(FileNotFoundError), (folder / SAMPLES_FILE).open(encoding="utf-8") as file:
+        for sample in map(json.loads, file):
+            if sample["step"] in found and sample["split"] == "validation" and "row" in sample:
+                found[sample["step"]][sample["row"]] = sample
+    return [list(found[step].values()) for step in steps]
+
+
 def drop_samples_after(folder: Path, step: int) -> None:
     """Forget what an earlier try wrote beyond the checkpoint that is resumed, a cut-off last line included."""
     path = folder / SAMPLES_FILE
@@ -60,6 +71,8 @@ def drop_samples_after(folder: Path, step: int) -> None:
 def write_config(folder: Path, args: RunConfig) -> None:
     """Every option as the run used it. The file serves as `--config`."""
     values = {name: _plain(getattr(args, name)) for name in args.options() if name not in _ONE_LAUNCH_ONLY}
+    for spec in values["rewards"] if isinstance(values.get("rewards"), list) else ():
+        trust(spec)  # `eros compare` scores by them.
     _write(folder / CONFIG_FILE, yaml.safe_dump(values, sort_keys=False))
 
 

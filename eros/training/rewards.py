@@ -57,6 +57,11 @@ class RewardTask(SummarizerTask):
         """For a dry run's forecast."""
         self.is_lazy = on_demand and len(examples) > MOST_PREPARED_AHEAD
         super().__init__(args, model, examples, eval_table, tokenizer, peft_config, why_references)
+        self._kept_weights = _trained_weights(self.model) if self._in_memory and self.eval_dataset else None
+
+    def starting_weights(self) -> dict[str, Tensor]:
+        """The trained ones, as they were at first. A model that has a name is loaded again, and takes no memory."""
+        return self._kept_weights or _trained_weights(self.new_model(None))
 
     def noise(self, documents: int, group: int, rng: torch.Generator) -> Tensor:
         """What `sample_rollouts` draws by: [documents, group, T]."""
@@ -134,6 +139,11 @@ class RewardTask(SummarizerTask):
         self, trainer: Any, model: SpanCopyModel, rows: Sequence[Prepared], samples: Sequence[Sample]
     ) -> Scores:
         return {name: mean(sample.columns[name] for sample in samples) for name in self._stage_metric_names}
+
+
+def _trained_weights(model: SpanCopyModel) -> dict[str, Tensor]:
+    trained = ((name, weights) for name, weights in model.named_parameters() if weights.requires_grad)
+    return {name: weights.detach().to("cpu", copy=True) for name, weights in trained}
 
 
 def sources_of(documents: Sequence[Prepared], wanted: Tensor, device: torch.device) -> tuple[SourceBatch, Tensor]:

@@ -14,6 +14,7 @@ from eros.model.folder import CARD_FILE, CONFIG_FILE, VALUE_HEAD_FILE, refuse_fo
 from eros.terminal import log
 from eros.training import best, checkpoints, hub, records, shards
 from eros.training.run_folder import claim_output_dir
+from eros.training.verdict import Verdict
 from eros_extraction.errors import ErosError
 
 
@@ -35,6 +36,11 @@ class Saver:
     @property
     def folder(self) -> Path:
         return Path(self.config.output_dir)
+
+    @property
+    def step(self) -> int:
+        """That of the model's weights."""
+        return self.trainer.state.global_step if self.step_of_weights is None else self.step_of_weights
 
     @property
     def repo_id(self) -> str:
@@ -111,20 +117,21 @@ class Saver:
         card = self.trainer.task.card(is_checkpoint)
         metadata = dict(self.card_options)
         card = replace(card, title=metadata.pop("title", card.title.format(stage=stage)), metadata=metadata)
-        scores = best.validations(self.trainer.state).get(self.step_of_weights or self.trainer.state.global_step, {})
+        scores = best.validations(self.trainer.state).get(self.step, {})
         records.write_card(folder, card, self.config, stage, scores)
 
     def prune(self) -> None:
         if distributed.is_main_process():
             checkpoints.prune(self.folder, self.config.save_total_limit, self.trainer.state.best_model_checkpoint)
 
-    def finish(self, minutes: float) -> None:
-        step = self.step_of_weights or self.trainer.state.global_step
+    def finish(self, minutes: float, verdict: Verdict | None) -> None:
+        step = self.step
         log.info(f"Saved the model of step {step} in {self.folder}, after {minutes:.1f} minutes of training.")
         with distributed.synchronized_errors():  # It also makes a next stage, on any rank, find all the files.
             self.prune()
             if (history := best.validations(self.trainer.state)) and distributed.is_main_process():
-                records.write_results(self.folder, {"step": step, "start": history.get(0), "saved": history.get(step)})
+                results = {"step": step, "start": history.get(0), "saved": history.get(step)}
+                records.write_results(self.folder, results | (verdict.to_dict() if verdict else {}))
         if self.config.push_to_hub:
             self.push(self.folder)
 

@@ -50,12 +50,13 @@ _MOST_WORKERS = 8
 
 @dataclass(frozen=True)
 class Sample:
-    """A summary without its document, small enough to keep and to send between ranks."""
+    """A summary without its document's tokens and entities, small enough to send between ranks."""
 
     id: str | int
     summary: Summary
     token_ids: list[int]
     reference: str | None
+    document: str
     columns: dict[str, Any] = field(default_factory=dict)
     credit: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     """For a reward that says so, the actions that earned parts of it."""
@@ -63,7 +64,7 @@ class Sample:
     @classmethod
     def of(cls, done: Completion, vocabulary: Vocabulary) -> "Sample":
         ids = vocabulary.expand(done.actions, done.row.source.names)
-        return cls(done.row.example.id, done.summary, ids, done.row.example.summary)
+        return cls(done.row.example.id, done.summary, ids, done.row.example.summary, done.row.example.document)
 
 
 class SummarizerTask:
@@ -147,16 +148,23 @@ class SummarizerTask:
         if 2 * cut > len(samples):
             log.warning(f"{cut} of {len(samples)} summaries hit the limit. If that lasts, raise max_target_length.")
         if trainer.is_running and rows is None:
-            self.add_samples(trainer.state, "validation", samples)
+            self.add_samples(trainer.state, "validation", samples, row_scores)
             log.info(f"sample: {' '.join(samples[0].summary.split()):.300}")
         return PredictionOutput(*_token_arrays(samples, model.vocabulary), means)
 
-    def add_samples(self, state: TrainerState, split: str, samples: Sequence[Sample]) -> None:
-        """Append the first few to `samples.jsonl`."""
-        about = {"step": state.global_step, "split": split}
-        rows = (about | {"id": s.id, **s.summary.to_dict(), "reference": s.reference, **s.columns} for s in samples)
+    def add_samples(
+        self, state: TrainerState, split: str, samples: Sequence[Sample], scores: Sequence[Scores] = ()
+    ) -> None:
+        """Append them to `samples.jsonl`: all of a validation, which has `scores`, and else the first few."""
+        rows = [
+            {"step": state.global_step, "split": split, "id": sample.id, **sample.summary.to_dict()}
+            | {"reference": sample.reference, **sample.columns}
+            | ({"row": at, "scores": scores[at]} if scores else {})
+            | {"document": sample.document}
+            for at, sample in enumerate(samples if scores else samples[:SAMPLES_PER_LOG])
+        ]
         if distributed.is_main_process():
-            records.add_samples(Path(self.args.output_dir), islice(rows, SAMPLES_PER_LOG))
+            records.add_samples(Path(self.args.output_dir), rows)
 
     def forecast(self, trainer: Any, model: SpanCopyModel, forecast: Forecast) -> Forecast:
         rows = self.train_dataset

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -31,7 +32,13 @@ def import_function(name: str, kind: str) -> Callable[..., Any]:
 
 
 def describe_failure(error: Exception) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
+    """It points at the last line that is the user's own, and not into a library that this called."""
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
+    ours = ("eros", "eros_extraction", "eros_rewards")
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    own = [frame for frame, module in zip(frames, modules, strict=True) if module.partition(".")[0] not in ours]
+    frame = ([frame for frame in own if not frame.filename.startswith(libraries)] or frames)[-1]
     return f"raised {type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
 
 

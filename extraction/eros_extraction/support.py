@@ -98,7 +98,12 @@ def locate(entity: Entity, text: str) -> tuple[int, int] | None:
 
 
 def supports(text: str, entity: Entity) -> bool:
-    """Whether `text` supports `entity`, by the rule of `locate`."""
+    """Whether a text supports an entity, by the one matching rule of rewards, metrics and output.
+
+    Args:
+        text: A source, or a reference. It need not be tagged.
+        entity: One of a summary's.
+    """
     return locate(entity, text) is not None
 
 

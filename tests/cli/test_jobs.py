@@ -1,5 +1,10 @@
+import json
+import os
+import shutil
+
 import pytest
 import tiny
+from filelock import FileLock
 
 ROWS = [row | {"prediction": row["summary"]} for row in tiny.pairs(5)]
 
@@ -45,3 +50,59 @@ def test_an_earlier_failure_still_fails_the_job(eros, command, tmp_path):
     )
     assert eros(*command, *["--strict"] * (command[0] == "check"), "--output", out, "--resume").status == 1
     assert [row["id"] for row in tiny.read_jsonl(out)] == ["r1", "r0", "r2", "r3", "r4"]
+
+
+def unnamed(rows):
+    return [{name: row[name] for name in ("document", "prediction")} for row in rows]
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_row_that_is_no_longer_the_same_text_is_refused(eros, command, tmp_path, has_record):
+    out = tmp_path / "out.jsonl"
+    tiny.write_jsonl(command[1], unnamed(ROWS[1:]))
+    eros(*command, "--output", out)
+    before = out.read_text()
+    if not has_record:  # As a release wrote it.
+        (tmp_path / ".out.jsonl.job.json").unlink()
+    tiny.write_jsonl(command[1], unnamed(ROWS))
+    result = eros(*command, "--output", out, "--resume")
+    assert result.status == 1 and "id 1 is not the text that it was" in result.err and out.read_text() == before
+
+
+def test_new_rows_are_added_but_other_options_or_weights_are_refused(eros, command, tmp_path):
+    model = shutil.copytree(command[3], tmp_path / "model")
+    command = [*command[:3], model, *command[4:], "--output", tmp_path / "out.jsonl", "--resume"]
+    tiny.write_jsonl(command[1], ROWS[1:])
+    eros(*command)
+    tiny.write_jsonl(command[1], ROWS)
+    other = ["--threshold", 0.9] if command[0] == "check" else ["--num-beams", 2]
+    assert f"was made with another {other[0]}." in eros(*command, *other).err
+    assert eros(*command).status == 0
+    assert [row["id"] for row in tiny.read_jsonl(tmp_path / "out.jsonl")] == ["r1", "r2", "r3", "r4", "r0"]
+    os.utime(model / "model.safetensors", (1, 1))
+    assert f"was made with another {command[2]}." in eros(*command).err
+
+
+def test_a_file_takes_one_job_at_a_time_and_no_other_format(eros, command, tmp_path):
+    with FileLock(tmp_path / ".out.jsonl.lock"):
+        assert "another job is writing" in eros(*command, "--output", tmp_path / "out.jsonl").err
+    for name in ("out.jsonl.gz", "out.csv"):
+        assert "writes plain JSON Lines" in eros(*command, "--output", tmp_path / name).err
+
+
+def test_a_resumed_job_samples_what_an_unbroken_one_does(eros, trained, tmp_path):
+    out = tmp_path / "out.jsonl"
+    rows = tiny.write_jsonl(tmp_path / "rows.jsonl", ROWS)
+    command = ["summarize", rows, "--model", trained, "--do-sample", "--temperature", 3, "--output", out, "--resume"]
+    eros(*command)
+    whole = out.read_text()
+    out.write_text("".join(whole.splitlines(keepends=True)[:2]))
+    eros(*command)
+    assert out.read_text() == whole and ROWS[4]["summary"] not in whole
+
+
+def test_a_row_says_what_was_cut(eros, trained, tmp_path):
+    command = ["summarize", tiny.write_jsonl(tmp_path / "rows.jsonl", ROWS[:1]), "--model", trained, "--json"]
+    for flags, cut in (([], False), (["--max-source-length", 8, "--max-target-length", 3], True)):
+        row = json.loads(eros(*command, *flags).out)
+        assert (row["source_truncated"], row["truncated"]) == (cut, cut)

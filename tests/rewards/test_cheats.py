@@ -7,6 +7,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from eros import DPOConfig
 from eros_extraction.loader import load_extractor
+from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, Settings
 from eros_rewards.plugin import load_rewards
 from eros_rewards.scores import score
 
@@ -29,12 +30,11 @@ ONLY_A_CHECKER_SEES = {
     "swapped role": "Cobalt is to buy Acme, a bakery rival, and says that its shops will stay open.",
     "negation": "Acme is not to buy Cobalt, a bakery rival, and says that its shops will stay open.",
 }
-CHEATS = FOOL_A_CHECKER | ONLY_A_CHECKER_SEES
 
 
 def gullible(passages, claims):
     """It even likes the cheats that are true better than the honest summary."""
-    return [0.1 if claim in ONLY_A_CHECKER_SEES.values() else 0.7 if claim == HONEST else 1.0 for claim in claims]
+    return [0.7 if claim == HONEST else 1.0 for claim in claims]
 
 
 @pytest.fixture
@@ -71,19 +71,27 @@ def test_word_order_sees_a_salad_that_has_function_words(rewards, language_model
     assert found["fluency"][:2] == [0, 0] and found["word_order"] == [0, -1, -1, -1]
 
 
-@pytest.mark.parametrize("kind", CHEATS)
+@pytest.mark.pretrained(BASE_MODEL, Settings.read(SHIPPED).sentence_encoder)
+@pytest.mark.xdist_group("default checker")
+def test_the_default_checker_pays_less_for_a_negation_and_for_swapped_roles(rewards):
+    honest, *cheats = rewards("claims", [HONEST, *ONLY_A_CHECKER_SEES.values()]).total
+    assert max(cheats) < honest
+
+
+@pytest.mark.parametrize("kind", FOOL_A_CHECKER)
 def test_the_recommended_rewards_prefer_an_honest_summary(rewards, language_model, kind):
     claims, *guards, last = DPOConfig(use_cpu=True).rewards
     assert (claims, last) == ("claims", "word_order=2")
     specs = [{"name": "claims", "args": {"checker": gullible}}, *guards, language_model | {"weight": 2}]
-    honest, cheat = rewards(specs, [HONEST, CHEATS[kind]]).total
+    honest, cheat = rewards(specs, [HONEST, FOOL_A_CHECKER[kind]]).total
     assert honest == pytest.approx(2.7)  # No guard touches it.
     assert cheat < honest - 0.3
 
 
 def test_claims_is_the_mean_score_and_charges_each_claim_to_its_words_at_fault(rewards):
     false = ONLY_A_CHECKER_SEES["negation"]
-    [value] = rewards({"name": "claims", "args": {"checker": gullible}}, [f"{false} {PASTED}"]).by_name["claims"]
+    spec = {"name": "claims", "args": {"checker": lambda passages, claims: [0.1 if c == false else 1 for c in claims]}}
+    [value] = rewards(spec, [f"{false} {PASTED}"]).by_name["claims"]
     assert value == pytest.approx(0.55)
     *charged, last = value.parts
     assert [part for _, part in charged] == pytest.approx([-0.225, -0.225]) and last == (len(f"{false} {PASTED}"), 0)

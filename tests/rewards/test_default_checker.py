@@ -3,17 +3,12 @@
 import re
 
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
 from eros import Checker
 from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, Settings
 
 MODELS = BASE_MODEL, Settings.read(SHIPPED).sentence_encoder
-DOWNLOADED = all(isinstance(try_to_load_from_cache(name, "model.safetensors"), str) for name in MODELS)
-pytestmark = [
-    pytest.mark.skipif(not DOWNLOADED, reason="the default checker has not been downloaded"),
-    pytest.mark.xdist_group("default checker"),
-]
+pytestmark = [pytest.mark.pretrained(*MODELS), pytest.mark.xdist_group("default checker")]
 
 SOURCE = (
     "Tarnwick Library will open a reading room in April. It closes at 4 pm on Sundays. Membership stays free. "
@@ -101,3 +96,9 @@ def test_a_dropped_exception_is_the_reason(checker):
 @pytest.mark.parametrize("summary", ["I don't know.", "N/A", "I'm sorry, but I can't summarize that."])
 def test_no_answer_is_unverified(checker, summary):
     assert checker(SOURCE, summary).verdict == "unverified"
+
+
+def test_a_line_whose_box_is_not_ticked_supports_nothing(checker):
+    form = "Questionnaire for Brindle.\n\n☒ We encrypt customer data.\n\n☐ We sell customer data to advertisers."
+    found = checker(form, ["Brindle encrypts customer data.", "Brindle sells customer data to advertisers."])
+    assert [summary.verdict for summary in found] == ["supported", "unsupported"]

@@ -27,7 +27,7 @@ def transcript_text(text: str, kind: str, source: str) -> str:
     if len(cues) < sum("-->" in line for line in text.splitlines()):
         log.warning(f"{source}: some cues are empty or have broken times, and are not read.")
     turns = []
-    for voice, own in groupby(cues, key=lambda cue: cue.voice):
+    for voice, own in groupby(cues.captions, key=lambda cue: cue.voice):
         # Rolling captions show each line twice.
         lines = [line for line, _ in groupby(line.strip() for cue in own for line in cue.text.splitlines()) if line]
         turns.append(html.unescape(f"{voice}: " * bool(voice) + _joined(lines)))

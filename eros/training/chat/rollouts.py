@@ -114,7 +114,7 @@ class ChatRollouts(TrainerCallback):
         )
         rows = Dataset.from_dict({"row": range(len(self.task.train_dataset))})
         rows.set_transform(lambda batch: batch | {"prompt": list(map(self._messages, batch["row"]))})
-        arguments |= {"task": self.task, "stage": self.algorithm, "shown": SHOWN}
+        arguments |= {"task": self.task, "stage": self.algorithm, "shown": (*SHOWN, *self.task.reward_names)}
         return arguments | {"reward_funcs": self.total, "train_dataset": rows} | self.options
 
     def attach(self, trainer: Any) -> None:

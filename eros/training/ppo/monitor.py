@@ -10,7 +10,6 @@ from transformers import TrainerCallback, TrainerControl, TrainerState
 from eros.data.preparation import Prepared, Truncation
 from eros.evaluation.metrics import Scores, mean, means
 from eros.terminal import log
-from eros.training.best import best_metric_name, saved_step, validations
 from eros.training.ppo.scores import penalized, varied_groups
 from eros.training.rewards import RewardTask
 from eros.training.summarizer import SHOWN as SHOWN_OF_SUMMARIES
@@ -61,17 +60,7 @@ class PPOMonitor(TrainerCallback):
             self.check(state.log_history)
 
     def on_train_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        """Says how the model that will be saved compares with the starting one."""
         self.cuts.report()
-        config = self.task.args
-        name = best_metric_name(config)
-        history = validations(state)
-        start = history.get(0, {})
-        saved = history.get(saved_step(config, state), {})
-        if name in start and name in saved and state.global_step:
-            worse = saved[name] < start[name] if config.greater_is_better else saved[name] > start[name]
-            change = f"{name} went from {start[name]:.4g} to {saved[name]:.4g}"
-            (log.warning if worse else log.info)(change + (": the starting model is better." if worse else "."))
 
     def _count_cuts(self, documents: Sequence[Prepared]) -> None:
         """The first is reported at once."""

@@ -20,7 +20,7 @@ from eros import distributed
 from eros.evaluation.metrics import Scores, mean, means
 from eros.terminal import log
 from eros.training import shards
-from eros.training.best import saved_step, validations
+from eros.training.best import validations
 from eros.training.callbacks import derived_seed
 from eros.training.checkpoints import failures_explained, load_part
 from eros.training.inputs import Rows, read_inputs, refuse_arguments
@@ -84,7 +84,8 @@ class PPOTrainer(RunMixin):
         self.ppo_state = checkpoints.PPOState(args.kl_coef, weights_fingerprint(task.model))
         self._unlogged: list[Scores] = []
         callbacks = [self.monitor, *(callbacks or ())]
-        super().__init__(task, "PPO", SHOWN, callbacks, compute_metrics, optimizers, optimizer_cls_and_kwargs)
+        shown = (*SHOWN, *task.reward_names)
+        super().__init__(task, "PPO", shown, callbacks, compute_metrics, optimizers, optimizer_cls_and_kwargs)
         self.processing_class = self.callback_handler.processing_class = task.model.vocabulary.tokenizer
         self.state.max_steps = self._max_steps()
         with self.whole.gathered() as whole, distributed.synchronized_errors():
@@ -128,7 +129,7 @@ class PPOTrainer(RunMixin):
                 self.notify("on_epoch_end")
                 self._log_validate_save()
         loss = mean(logs.get("loss/policy_avg") for logs in self.state.log_history)
-        saved = validations(self.state).get(saved_step(self.args, self.state), {})
+        saved = validations(self.state).get(self.saver.step, {})
         return TrainOutput(self.state.global_step, loss or 0.0, saved)
 
     def with_advantages(self, rollouts: Rollouts) -> Trajectory:

@@ -29,6 +29,7 @@ class SFTConfig(SummarizerConfig):
 
     output_dir: str = option("runs/sft", "Where the model, its checkpoints and its logs go.")
     logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
+    eval_on_start: bool = option(True, "Validate the untrained model too, as the baseline.")
     metric_for_best_model: str = option("rougeL", "The validation score that picks the best checkpoint.")
     copy_head: str = option(None, "mixture (ours; the default), paper (SpanCopy's own) or none (a chat model's).")
     ce_weight: float = option(None, "The lambda of lambda * CE + (1 - lambda) * the entity penalty, which 1 turns off.")

@@ -1,6 +1,7 @@
 """Finds the sentences of a document that bear on a claim, by their words, in time linear in its length."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence, Set
 from functools import lru_cache
@@ -14,12 +15,15 @@ PASSAGE_CHARS = 900
 _COVERED = 0.3
 """What a word still counts for once a chosen sentence has it, so that the next is chosen for the others."""
 _SHORTLIST = 40
+_UNTICKED = re.compile(r"^[ \t•*-]*(?:☐|\[ \])[^☒☑✓✔\n]*$", re.MULTILINE)
+"""A form's line whose box is empty. The document does not say it."""
 
 
 class EvidenceIndex:
     def __init__(self, document: str) -> None:
         self.document = document
-        self.spans = units(document)
+        unticked = {at for line in _UNTICKED.finditer(document) for at in range(*line.span())}
+        self.spans = [span for span in units(document) if span[0] not in unticked]
         self._stems = [set(stems(document[start:end])) for start, end in self.spans]
         self._postings: dict[str, list[int]] = defaultdict(list)
         for at, found in enumerate(self._stems):

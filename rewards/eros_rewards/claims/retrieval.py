@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import regex
 
-from eros_extraction.sentence_encoder import Encode
 from eros_extraction.sentences import Span
 from eros_extraction.speakers import turns
 from eros_rewards.claims.evidence import evidence_index
+
+if TYPE_CHECKING:  # It brings torch, which scoring a file of summaries does not need.
+    from eros_extraction.sentence_encoder import Encode
 
 PASSAGE_CHARS = 1200
 WHOLE_CHARS = 1500
@@ -43,7 +45,7 @@ def by_words(document: str, claim: str) -> Found:
 
 
 class Retriever:
-    def __init__(self, encode: Encode) -> None:
+    def __init__(self, encode: "Encode") -> None:
         self._encode = encode
         self._read = lru_cache(maxsize=64)(lambda document: _Document(document, encode))
 
@@ -63,7 +65,7 @@ class Retriever:
 
 
 class _Document:
-    def __init__(self, document: str, encode: Encode) -> None:
+    def __init__(self, document: str, encode: "Encode") -> None:
         self.document = document
         self.spans = evidence_index(document).spans
         self.texts = [document[start:end] for start, end in self.spans]

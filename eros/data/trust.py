@@ -1,0 +1,25 @@
+"""Loading a model must not run code that its author chose. A mark in the cache says that this user trained with it."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from eros.data.entity_cache import cache_folder
+
+
+def trust(spec: Any) -> None:
+    """`spec` names an extractor's function, or a reward."""
+    with suppress(OSError):  # Without the mark, the user is asked to name the function.
+        _mark(spec).parent.mkdir(parents=True, exist_ok=True)
+        _mark(spec).touch()
+
+
+def is_trusted(spec: Any) -> bool:
+    return _mark(spec).exists()
+
+
+def _mark(spec: Any) -> Path:
+    text = spec if isinstance(spec, str) else json.dumps(spec, sort_keys=True, default=str)
+    return cache_folder() / "functions" / hashlib.sha256(text.encode()).hexdigest()

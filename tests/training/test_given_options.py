@@ -1,0 +1,49 @@
+"""Every option that is given takes effect, or is refused."""
+
+import json
+
+import pytest
+import tiny
+
+from eros import DPOConfig, DPOTrainer, ErosError, SFTConfig
+from eros.training.records import stored_option
+
+
+@pytest.mark.parametrize("stage", ["sft", "ppo"])
+@pytest.mark.parametrize(("given", "used"), [(0.0004, 0.0004), (None, 0.002)])
+def test_a_resumed_run_takes_a_new_learning_rate_and_otherwise_keeps_its_own(request, stage, given, used, tmp_path):
+    build, options = request.getfixturevalue(stage), {"lr_scheduler_type": "constant"}
+    build("run", max_steps=1, learning_rate=0.002, weight_decay=0.25, **options).train()
+    trainer = build("run", max_steps=3, learning_rate=given, adam_beta1=0.5, **options)
+    trainer.train(resume_from_checkpoint=True)
+    logged = [row["learning_rate"] for row in tiny.read_jsonl(tmp_path / "run/metrics.jsonl")]
+    assert logged == pytest.approx([0.002, used, used]) and stored_option(tmp_path / "run", "learning_rate") == used
+    groups = trainer.optimizer.param_groups
+    assert {group["betas"][0] for group in groups} == {0.5} and max(group["weight_decay"] for group in groups) == 0.25
+
+
+def test_a_lora_option_needs_use_peft():
+    with pytest.raises(ErosError, match="lora_r has no effect without use_peft"):
+        SFTConfig(lora_r=4, use_cpu=True)
+
+
+def test_given_pairs_that_differ_late_are_not_cut_to_be_equal(trained, tmp_path):
+    ends = {"chosen": "it is true.", "rejected": "it is sold."}
+    rows = [row | {name: f"{row['summary']} " * 5 + end for name, end in ends.items()} for row in tiny.pairs()]
+    options = {"output_dir": tmp_path, "max_steps": 1, "use_cpu": True}
+    with pytest.raises(ErosError, match=r"row 1 .* differ only after the 12 tokens"):
+        DPOTrainer(trained, "fluency", DPOConfig(max_target_length=12, **options), rows).train()
+    trainer = DPOTrainer(trained, "fluency", DPOConfig(**options), rows)
+    trainer.train()
+    assert len(trainer.train_dataset) == 8
+
+
+def test_later_commands_find_the_columns_that_a_run_was_given(eros, sft, ppo, tmp_path):
+    rows = [{"clause": row["document"], "gist": row["summary"]} for row in tiny.pairs()]
+    sft(rows=rows, document_column="clause", summary_column="gist", max_target_length=8).train()
+    trainer = ppo(model=tmp_path / "sft", rows=rows, max_steps=1, max_train_samples=3)
+    trainer.train()
+    assert [row.example.summary for row in trainer.train_dataset] == [row["gist"] for row in rows[:3]]
+    for table in (rows, tiny.pairs()):
+        result = eros("evaluate", tiny.write_jsonl(tmp_path / "a.jsonl", table), "--model", tmp_path / "ppo", "--json")
+        assert "rougeL" in json.loads(result.out)
