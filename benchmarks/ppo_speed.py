@@ -3,7 +3,8 @@
     python benchmarks/ppo_speed.py --data xsum/train.jsonl --json
 
 Both get the same model, rows, lengths, reward, epochs, minibatch, threads and trained weights, in fp32. Each row gets
-one summary, of the full length, since the end token is suppressed. A step is sampling, rewarding and updating, with no
+one summary, or in the `groups` cases four, which is PPO's default. All have the full length, since the end token is
+suppressed. A step is sampling, rewarding and updating, with no
 encoder states kept from before. The two take turns, each in a new process, whose second step is timed. The fastest turn
 counts.
 """
@@ -28,12 +29,12 @@ from eros.matmul import choose_matmul_backend
 from eros.process import as_command
 from eros.terminal import log
 from eros_extraction.errors import ErosError
-from eros_extraction.pretrained import fastest_dtype
 
 SIDES = Path(__file__).with_name("speed")
 TRL = ["trl==0.11.4", "transformers==4.45.2", "accelerate==1.0.1", "peft==0.13.2", "rich", "rouge-score"]
 SETTINGS = {"source_tokens": 512, "new_tokens": 48, "epochs": 4, "minibatch": 4, "learning_rate": 1e-5}
-CASES = {"full": ("trl", "eros"), "frozen_encoder": ("trl", "eros"), "lora": ("eros",)}
+COMPARED = ("full", "frozen_encoder", "groups_full", "groups_frozen_encoder")
+GROUP = 4
 
 
 def main() -> None:
@@ -41,6 +42,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="a table of documents and summaries")
     parser.add_argument("--model", default="facebook/bart-base")
     parser.add_argument("--rows", type=int, default=8)
+    parser.add_argument("--cases", nargs="+", choices=[*COMPARED, "lora", "bf16"], default=[*COMPARED, "lora"])
     parser.add_argument("--turns", type=int, default=1)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--environment", type=Path, default=cache_folder() / "trl-0.11.4", help="made if missing")
@@ -53,12 +55,11 @@ def main() -> None:
     job["rows"] = [{"document": example.document, "summary": example.summary} for example in examples]
     pythons = {"eros": Path(sys.executable), "trl": trl_python(args.environment)}
     runs = dict[str, list[Any]]()
-    has_bf16 = fastest_dtype(torch.device("cpu")) == torch.bfloat16
-    cases = CASES | {"bf16": ("eros",)} if has_bf16 else CASES
     for _ in range(args.turns):
-        for case, sides in cases.items():
-            for side in sides:
-                runs.setdefault(f"{side}_{case}", []).append(run(pythons[side], side, job | {"case": case}))
+        for case in args.cases:
+            for side in ("trl", "eros") if case in COMPARED else ("eros",):
+                own = {"case": case.removeprefix("groups_"), "group": GROUP if case.startswith("groups") else 1}
+                runs.setdefault(f"{side}_{case}", []).append(run(pythons[side], side, job | own))
                 log.info(f"{side}, {case}: {runs[f'{side}_{case}'][-1]['seconds']:.1f} s")
     results = figures({name: min(turns, key=lambda turn: turn["seconds"]) for name, turns in runs.items()}, job)
     print(json.dumps(results, indent=None if args.json else 2))
@@ -86,7 +87,7 @@ def run(python: Path, side: str, job: dict[str, Any]) -> dict[str, Any]:
 def figures(best: dict[str, dict[str, Any]], job: dict[str, Any]) -> dict[str, Any]:
     results = dict[str, Any]()
     rate = matmul_rate(job["threads"])
-    for case in ("full", "frozen_encoder"):
+    for case in (case for case in COMPARED if f"trl_{case}" in best):
         ours = best[f"eros_{case}"]
         theirs = best[f"trl_{case}"]
         if differing := [
@@ -94,7 +95,7 @@ def figures(best: dict[str, dict[str, Any]], job: dict[str, Any]) -> dict[str, A
         ]:
             raise ErosError(f"the two did not do the same work: {differing[0]} differs in {ours} and {theirs}.")
         results[f"speedup_{case}"] = theirs["seconds"] / ours["seconds"]
-        needed = needed_flops(job, ours["source_tokens"], frozen=case != "full")
+        needed = needed_flops(job, ours["source_tokens"], "frozen" in case, GROUP if "groups" in case else 1)
         for side in (ours, theirs):
             side["matmul_share"] = needed / side["seconds"] / rate
     for name, figure in (("seconds", "seconds"), ("peak_memory_gb", "peak_gb"), ("matmul_share", "matmul_share")):
@@ -106,7 +107,8 @@ def matmul_rate(threads: int) -> float:
     """The most floating-point operations a second that one large matmul reaches."""
     torch.set_num_threads(threads)
     choose_matmul_backend()
-    left, right, out, times = *torch.randn(3, 2048, 2048), []
+    left, right, out = torch.randn(3, 2048, 2048)
+    times = []
     for _ in range(10):
         began = time.perf_counter()
         torch.mm(left, right, out=out)
@@ -114,17 +116,19 @@ def matmul_rate(threads: int) -> float:
     return 2 * 2048**3 / min(times)
 
 
-def needed_flops(job: dict[str, Any], lengths: list[int], frozen: bool) -> float:
+def needed_flops(job: dict[str, Any], lengths: list[int], frozen: bool, group: int) -> float:
     """Of the matmuls that a step cannot do without: on real tokens, for the policy, the reference and each epoch."""
     config = AutoConfig.from_pretrained(job["model"])
     tokens = job["new_tokens"]
     width = config.d_model
     sources = sum(lengths)
-    targets = tokens * len(lengths)
+    targets = tokens * len(lengths) * group
     layer = sources * (8 * width**2 + 4 * width * config.encoder_ffn_dim) + 4 * width * sum(n * n for n in lengths)
     encoder = config.encoder_layers * layer
     keys = config.decoder_layers * sources * 4 * width**2
-    layer = targets * (12 * width**2 + 4 * width * config.decoder_ffn_dim) + 4 * width * tokens * (targets + sources)
+    layer = targets * (12 * width**2 + 4 * width * config.decoder_ffn_dim) + 4 * width * tokens * (
+        targets + group * sources
+    )
     decoder = config.decoder_layers * layer
     logits = 2 * targets * width * config.vocab_size
     if frozen:  # Nothing flows back into the encoder, and the output layer shares its embeddings.

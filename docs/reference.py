@@ -44,9 +44,8 @@ def options() -> Iterator[str]:
         for field in (field for field in fields(config) if field.name in config.options()):
             default = field.default_factory() if field.default is MISSING else field.default  # type: ignore[misc]
             default = config.LATE_DEFAULTS.get(field.name, default)
-            shown = (
-                "" if default in (None, "", {}) else f"`{default}`".replace("True", "true").replace("False", "false")
-            )
+            written = str(getattr(default, "value", default)).replace("True", "true").replace("False", "false")
+            shown = "" if default in (None, "", {}) else f"`{written}`"
             rows.setdefault((field.name, shown, cell(field.metadata.get("help", ""))), []).append(stage)
     grouped = " ".join(GROUPS.values()).split()
     for title, names in GROUPS.items():

@@ -92,6 +92,7 @@ def sft(bart, extractor, tmp_path):
 
     def build(name="sft", model=bart, rows=None, validation=None, callbacks=None, **options):
         options = {"max_steps": 3, "learning_rate": 1e-2, "logging_steps": 1, "use_cpu": True} | options
+        options.setdefault("eval_on_start", False)
         args = SFTConfig(output_dir=tmp_path / name, extractor=extractor, **options)
         return SFTTrainer(model, args, rows or tiny.pairs(), validation, callbacks=callbacks)
 

@@ -70,7 +70,7 @@ def test_no_private_name_of_a_library_is_used_and_no_class_is_assigned(trees):
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     ours |= {node.attr for node in attributes if isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"}
-    ours |= {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AnnAssign)}
+    ours |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     ours |= {"_replace", "_asdict", "_fields"}  # A named tuple's are public.
     private = [node for node in attributes if node.attr.startswith("_") and not node.attr.endswith("__")]
     assert [ast.unparse(n) for n in private if n.attr not in ours or ast.unparse(n.value) == "super()"] == []

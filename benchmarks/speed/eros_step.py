@@ -39,7 +39,7 @@ def main(job: dict[str, Any], folder: str) -> None:
         output_dir=f"{folder}/run",
         max_steps=2,
         per_device_train_batch_size=len(rows),
-        num_generations=1,
+        num_generations=job["group"],
         num_ppo_epochs=job["epochs"],
         num_mini_batches=len(rows) // job["minibatch"],
         learning_rate=job["learning_rate"],

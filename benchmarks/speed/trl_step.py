@@ -15,7 +15,7 @@ from trl import AutoModelForSeq2SeqLMWithValueHead, PPOConfig, PPOTrainer, creat
 
 def main(job: dict[str, Any]) -> None:
     torch.set_num_threads(job["threads"])
-    rows = job["rows"]
+    rows = [row for row in job["rows"] for _ in range(job["group"])]
     tokenizer = AutoTokenizer.from_pretrained(job["model"])
     model = AutoModelForSeq2SeqLMWithValueHead.from_pretrained(job["model"])
     model.pretrained_model.final_logits_bias[0, tokenizer.eos_token_id] = -1e4
@@ -25,6 +25,7 @@ def main(job: dict[str, Any]) -> None:
     config = PPOConfig(
         batch_size=len(rows),
         mini_batch_size=job["minibatch"],
+        gradient_accumulation_steps=job["group"],  # An update takes the same documents as ours, with their groups.
         ppo_epochs=job["epochs"],
         learning_rate=job["learning_rate"],
         max_grad_norm=1.0,
@@ -35,7 +36,8 @@ def main(job: dict[str, Any]) -> None:
     queries = list(map(torch.tensor, encoded["input_ids"]))
     plain_sampling = {"do_sample": True, "top_k": 0, "num_beams": 1, "no_repeat_ngram_size": 0, "early_stopping": False}
 
-    for _ in range(2):
+    for epochs in (1, job["epochs"]):  # The first step only allocates.
+        config.ppo_epochs = epochs
         began = time.perf_counter()
         # Its removal of padding cuts at the first end token, with which BART starts.
         responses = trainer.generate(
@@ -52,7 +54,7 @@ def main(job: dict[str, Any]) -> None:
     result = {
         "seconds": time.perf_counter() - began,
         "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
-        "source_tokens": list(map(len, queries)),
+        "source_tokens": list(map(len, queries[:: job["group"]])),
         "actions": sum(len(response) - 2 for response in responses),  # The start token and the forced <s> are none.
         "trained_weights": sum(weights.numel() for weights in model.parameters() if weights.requires_grad),
     }

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from eros.data.examples import Example
 from eros_extraction.sentences import Span, has_final_stop
@@ -61,7 +61,8 @@ def quote_at(example: Example, spans: Sequence[Span], at: int) -> Quote:
         if _ITEM.match(line) or line[0].islower() or line.startswith("To ") or not has_final_stop(line):
             return True
         # Or by opening as a neighbor does, on a line of its own.
-        others = (other for other in (number - 1, number + 1) if 0 <= other < len(spans) and opens_line(other))
+        near = (range(number - 1, -1, -1), range(number + 1, len(spans)))
+        others = (other for side in near for other in islice(filter(opens_line, side[:_MOST_ITEMS]), 1))
         return opens_line(number) and any(text(other).split()[:2] == line.split()[:2] for other in others)
 
     def opens_line(number: int) -> bool:

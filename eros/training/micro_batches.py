@@ -65,14 +65,13 @@ class Splittable:
     tokens: Callable[[Any], int]
 
     def __call__(self, rows: Sequence[Any]) -> dict[str, Any]:
-        return {**self.collate(rows), "whole": _Whole(self, rows)}
+        return {**self.collate(rows), "whole": _Whole(rows)}
 
 
 @dataclass(frozen=True)
 class _Whole:
     """No list, which Accelerate would search for tensors."""
 
-    collator: Splittable
     rows: Sequence[Any]
 
 
@@ -111,16 +110,17 @@ class MicroBatches:
         if "whole" not in inputs:
             return step(inputs, count)
         whole = inputs["whole"]
+        collator: Splittable = self.trainer.data_collator
         accelerator = self.trainer.accelerator
         sharded = self.trainer.is_sharded
-        parts = by_tokens(list(map(whole.collator.tokens, whole.rows)), self.budget)
+        parts = by_tokens(list(map(collator.tokens, whole.rows)), self.budget)
         # Sharded ranks make each pass together. One that has fewer parts adds some of no weight.
         turns = max(distributed.gather_object(len(parts))) if sharded else len(parts)
         losses = []
         for turn in range(turns):
             part = parts[turn] if turn < len(parts) else parts[-1][-1:]
             self._rows_running = len(part)
-            batch = dict(inputs) if turns == 1 else whole.collator.collate([whole.rows[at] for at in part])
+            batch = dict(inputs) if turns == 1 else collator.collate([whole.rows[at] for at in part])
             batch.pop("whole", None)
             accelerator.sync_gradients = is_last and turn == turns - 1
             with nullcontext() if sharded or turn == turns - 1 else accelerator.no_sync(model):

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 
 from eros_extraction.entity import Extractor
@@ -18,7 +17,7 @@ DEFAULT_LABEL = "TERM"
 _BEFORE_LABEL = re.compile(r'\s*\t\s*|[,;](?="?[A-Z][A-Z_]+"?$)|(?<=")[,;](?=")')
 _LISTED = re.compile(r"(?:;|(?<!\d),|,(?!\d))(?!\s*(?:Inc|Ltd|LLC|LLP|PLC|Co|Corp|Jr|Sr|(?:[A-Z]\.){2})(?![a-z]))")
 """A comma that more likely parts two cells."""
-_COMMENT = re.compile(r"#+ |[-=]{3,}\Z")
+_COMMENT = re.compile(r"#+ ")
 _TITLE = re.compile(r'.*:|"?(?:terms?|names?|text|entity|entities|keywords?|pattern)"?(?:\s*[\t,;].*)?', re.IGNORECASE)
 
 log = logging.getLogger("eros")
@@ -73,9 +72,9 @@ def _read_terms(path: Path) -> dict[tuple[str, ...], str]:
 
 
 def _below_title(path: Path, lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
-    """A title names columns, ends in a colon, or is the only line that a blank one sets apart."""
-    gaps = [later - earlier > 1 for (earlier, _), (later, _) in pairwise(lines)]
-    if len(lines) < 2 or not (_TITLE.fullmatch(lines[0][1]) or (gaps[0] and gaps[1:] and not any(gaps[1:]))):
+    """A title names columns, ends in a colon, or is the only line without a label, and of several words."""
+    unlabeled = [line for _, line in lines if len(_BEFORE_LABEL.split(line)) == 1]
+    if len(lines) < 2 or not (_TITLE.fullmatch(first := lines[0][1]) or (unlabeled == [first] and " " in first)):
         return lines
     log.warning(f"{path}, line {lines[0][0]}: {lines[0][1]!r:.60} is taken for a title. If it is a term, move it down.")
     return lines[1:]

@@ -37,7 +37,7 @@ def test_evaluate_scores_a_model(eros, trained):
     assert (scores["rows"], scores["rougeL"], scores["src_p"], scores["entities_per_summary"]) == (7, 100, 100, 2)
     rows = tiny.read_jsonl("new/rows.jsonl")
     printed = json_lines(eros("summarize", "pairs.jsonl", "--model", trained, "--json"))
-    assert [{name: row[name] for name in ("id", "prediction", "entities")} for row in rows] == printed
+    assert [{name: row[name] for name in printed[0]} for row in rows] == printed
 
 
 def test_evaluate_gives_the_mean_of_the_rows_in_any_order(eros, extractor):

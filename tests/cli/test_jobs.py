@@ -46,7 +46,7 @@ def test_another_file_is_left_as_it_is(eros, command, tmp_path, text, flags, err
 
 def test_an_earlier_failure_still_fails_the_job(eros, command, tmp_path):
     (out := tmp_path / "out.jsonl").write_text(
-        '{"id": "r1", "prediction": "", "entities": [], "verdict": "unsupported"}\n'
+        json.dumps({"id": "r1", "prediction": ROWS[1]["summary"], "entities": [], "verdict": "unsupported"}) + "\n"
     )
     assert eros(*command, *["--strict"] * (command[0] == "check"), "--output", out, "--resume").status == 1
     assert [row["id"] for row in tiny.read_jsonl(out)] == ["r1", "r0", "r2", "r3", "r4"]
@@ -70,8 +70,9 @@ def test_a_row_that_is_no_longer_the_same_text_is_refused(eros, command, tmp_pat
 
 
 def test_new_rows_are_added_but_other_options_or_weights_are_refused(eros, command, tmp_path):
-    model = shutil.copytree(command[3], tmp_path / "model")
-    command = [*command[:3], model, *command[4:], "--output", tmp_path / "out.jsonl", "--resume"]
+    kind, colon, folder = command[3].rpartition(":")
+    model = shutil.copytree(folder, tmp_path / "model")
+    command = [*command[:3], f"{kind}{colon}{model}", *command[4:], "--output", tmp_path / "out.jsonl", "--resume"]
     tiny.write_jsonl(command[1], ROWS[1:])
     eros(*command)
     tiny.write_jsonl(command[1], ROWS)

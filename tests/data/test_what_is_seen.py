@@ -189,7 +189,7 @@ def test_cells_that_begin_like_formulas_are_written_as_text_and_read_back_as_the
     assert [document for document, _ in pairs(read_table(path, Columns()))] == cells
 
 
-@pytest.mark.parametrize("title", ["", "Drugs:\n", "term\tlabel\n", "Our drugs\n\n", "# ours\n"])
+@pytest.mark.parametrize("title", ["", "Drugs:\n", "term\tlabel\n", "# ours\n"])
 def test_a_term_lists_title_is_no_term(tmp_path, title):
     (path := tmp_path / "a.txt").write_text(f"{title}insulin\nAcme, Inc.\n1,3-butadiene")
     assert [term[0] for term in TermTagger(str(path)).terms][:2] == ["insulin", "acme"]

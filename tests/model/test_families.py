@@ -112,7 +112,7 @@ def test_a_t5_takes_its_saved_prefix_and_summarization_settings(tmp_path):
     model = load_model(tmp_path / "a")
     decoding = model.generation_config
     assert (model.settings.source_prefix, decoding.num_beams, decoding.no_repeat_ngram_size) == ("summarize: ", 2, 3)
-    assert (decoding.min_new_tokens, decoding.max_new_tokens) == (4, 199)
+    assert (decoding.min_new_tokens, decoding.max_new_tokens) == (None, 199)
     assert load_model(tiny.save_model(tmp_path / "b", "t5", prefix="tl;dr: ")).settings.source_prefix == "tl;dr: "
 
 

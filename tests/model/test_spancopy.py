@@ -145,6 +145,8 @@ def test_packed_and_shared_sources_and_chunked_logits_change_no_value_or_gradien
     monkeypatch.setattr(seq2seq, "output_logits", lambda layer, hidden: layer(hidden))
     monkeypatch.setattr(seq2seq, "sparse_lookups", nullcontext)
     model.backbone.pretrained.set_attn_implementation("eager")
+    for part in model.modules():
+        part.has_packed_attention = False
     for ours, plain in zip(quick, results(repeated, None), strict=True):
         assert (ours - plain).abs().max() <= 1e-4 * max(1, plain.abs().max())
 

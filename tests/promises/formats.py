@@ -81,7 +81,8 @@ def observe(name, root):
         output += [model.settings.name_penalty] if name == "checker2" else []
         output += list(vars(model.settings.calibration).values()) if name == "checker3" else []
     else:
-        output = [summary.to_dict() for summary in Summarizer.from_pretrained(root / name)(documents)]
+        rows = [summary.to_dict() for summary in Summarizer.from_pretrained(root / name)(documents)]
+        output = [{field: row[field] for field in ("prediction", "entities")} for row in rows]
     if name == "picker":
         output += [list(span) for words in (9, 20, 35) for span in Settings.read(root / name).picker.pick(MIXED, words)]
     resumed = trainer(name, root)

@@ -7,12 +7,12 @@ import torch
 from bs4 import BeautifulSoup
 from pdf import pdf_of
 
-from eros import Checker
+from eros import Checker, ErosError
 from eros.data.examples import Example
 from eros.data.sheets import read_sheet
 from eros.topics import search
 from eros.topics.file import read_topics
-from eros.topics.quotes import MAX_CHARS, quote_at
+from eros.topics.quotes import MAX_CHARS, quote_at, unwrapped
 from eros_extraction.sentences import lines_and_sentences
 from eros_rewards.rouge import stems
 
@@ -52,7 +52,12 @@ def quote(document, part):
     [
         ("Hello. ", "We do not SELL it, except to partners.", " Write to us."),
         ("Hello. ", "We do not SELL it. However, a buyer of our firm gets it.", " Write to us."),
-        ("Hello.\n\n", "We never do this:\n\nRent it\n\nSELL it", "\n\nLend it"),
+        ("Hello.\n\n", "We never do this:\n\nRent it\n\nSELL it\n\nLend it", "\n\nWrite to us."),
+        (
+            "",
+            "You may:\n\nAsk to SELL it.\n\nAsk to keep it. That lasts.\n\nAsk to go.",
+            "\n\nBye now.",
+        ),
         ("Hello.\n\n", "We SELL it only to:\n\n- Banks.\n\n- Shops.", "\n\nWrite to us."),
         ("We keep:\n\n- Names.\n\nWrite to us. ", "We SELL nothing.", ""),
     ],
@@ -87,7 +92,7 @@ def test_a_folder_gives_a_page_and_a_sheet_of_documents_by_topic(eros, topics, t
     rows = [list(row.values())[2:] for _, row in read_sheet(tmp_path / "a.xlsx", "number").rows]
     assert rows == [[SHARES, "not found"], ["not found", "Refunds are paid within thirty weeks."]]
     page = BeautifulSoup((tmp_path / "a.html").read_text(), "html.parser")
-    assert [cell.text for cell in page.select(".topics td")] == ["1 quoted", "not found", "not found", "1 quoted"]
+    assert [cell.text for cell in page.select(".topics td")] == [*rows[0], *rows[1]]
     assert [page.select_one(link["href"]).text for link in page.select("a.quote")] == [rows[0][0], rows[1][1]]
     assert "reading aid" in page.text and not page.select("b, i")
 
@@ -143,3 +148,24 @@ def test_the_privacy_topics_are_those_promised():
     assert [
         topic.name for topic in read_topics("privacy")[0]
     ] == "collection sharing retention choices access security".split()
+
+
+def test_a_wrapped_line_goes_on_whatever_its_case():
+    text = "IN NO EVENT UNLESS REQUIRED BY LAW OR AGREED TO IN WRITING WILL ANY\nHOLDER BE LIABLE FOR DAMAGES.\nFees\n"
+    assert unwrapped(text) == text.replace("ANY\n", "ANY ")
+
+
+def test_a_file_of_topics_is_read_as_it_was_meant(tmp_path):
+    (path := tmp_path / "a.yaml").write_text("topics:\n  end:\n    examples: [See clause #4.]\n    keywords: end, stop")
+    [topic], _ = read_topics(str(path))
+    assert (topic.examples, topic.keywords) == (["See clause #4."], ["end", "stop"])
+    path.write_text("topics:\n  fees: [Pay.]\n  fees: [Owe.]")
+    with pytest.raises(ErosError, match="'fees' is given twice"):
+        read_topics(str(path))
+
+
+def test_a_short_sentence_is_quoted_and_another_language_is_refused(eros, topics, tmp_path):
+    (tmp_path / "a.txt").write_text("Refunds are paid.")
+    (tmp_path / "b.txt").write_text("Wir geben Ihre Daten an Werbepartner weiter und speichern sie für dreißig Tage.")
+    result = eros("summarize", tmp_path / "a.txt", tmp_path / "b.txt", *topics)
+    assert "> Refunds are paid." in result.out and "b.txt: it is in de" in result.err and result.status == 1

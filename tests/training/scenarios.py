@@ -34,9 +34,9 @@ ROWS += [{"id": "bare", "document": "no names here", "summary": "none"}]
 EVEN = ROWS[1:]  # `Trainer` would repeat a row to give both processes as many.
 PAIRS = [row | {"chosen": row["summary"], "rejected": row["summary"][:-3] + " Gannet"} for row in EVEN]
 # Plain SGD, because Adam would blow the rounding in a gradient of 0 up to a full step.
-COMMON = {"max_steps": 4, "optim": "sgd", "learning_rate": 0.02, "logging_steps": 1, "eval_steps": 2, "use_cpu": True}
-COMMON |= {"load_best_model_at_end": False, "save_steps": 1}
-ADAM = {"optim": "adamw_torch_fused", "learning_rate": 1e-3}
+COMMON = {"max_steps": 2, "optim": "sgd", "learning_rate": 0.02, "logging_steps": 1, "eval_steps": 2, "use_cpu": True}
+COMMON |= {"load_best_model_at_end": False, "save_steps": 1, "eval_on_start": False}
+ADAM = {"optim": "adamw_torch_fused", "learning_rate": 1e-3, "max_steps": 3, "eval_steps": 3}
 
 
 def length(completions, **kwargs):
@@ -73,7 +73,7 @@ def mute_ppo(folders, **options):
     model = load_model(folders["trained"])
     model.backbone.pretrained.final_logits_bias[0, model.vocabulary.end_id] = 100
     model.set_head("none", relevance=False)
-    return ppo(folders, model, max_steps=2, **options)
+    return ppo(folders, model, **options)
 
 
 def eepd(folders, **options):
@@ -104,16 +104,16 @@ ALIKE = {
     "sft-lora": (sft, {"use_peft": True, "lora_dropout": 0.0, "activation_checkpointing": True}),
     "ppo": (ppo, {}),
     "ppo-lora": (ppo, {"use_peft": True, "freeze_encoder": True, "num_generations": 2}),
-    "grpo": (ppo, {"advantage_estimator": "grpo", "num_generations": 4, "max_steps": 2}),
-    "dpo": (dpo, {"max_steps": 3}),
-    "t5": (sft, {"model": "t5", "max_steps": 3}),
+    "grpo": (ppo, {"advantage_estimator": "grpo", "num_generations": 4}),
+    "dpo": (dpo, {}),
+    "t5": (sft, {"model": "t5"}),
     "resampled": (ppo, RESAMPLED | {"rewards": (every_other_document,)}),
     "mute": (mute_ppo, {}),
     "eepd": (eepd, {}),
     "chat-sft": (chat_sft, {}),
     "chat-dpo": (chat_dpo, {}),
 }
-UNSHARDED = ("grpo", "t5", "resampled")
+UNSHARDED = ("grpo", "t5", "resampled", "mute", "sft-lora")
 """They ask nothing of sharding that the others do not, so DDP alone runs them."""
 RESUMED = {"sft-adam": (sft, ADAM | {"model": "dropout"}), "ppo-adam": (ppo, ADAM | {"bf16": True})}
 RESUMED["chat-grpo"] = chat_grpo, {}

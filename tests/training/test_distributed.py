@@ -84,16 +84,16 @@ def two(request, folders, tmp_path_factory):
     return out
 
 
-def test_two_processes_end_with_the_weights_logs_and_samples_of_one(one, two):
+def test_two_processes_end_with_the_weights_logs_and_samples_of_one(folders, one, two):
     for name in ALIKE:
         if two.name.startswith("multi_cpu") or name not in SCENARIOS["UNSHARDED"]:
-            assert_alike(one, two, name)
+            assert_alike(one, two, name, folders["chat"] if "chat" in name else two / name / "checkpoint-1")
 
 
-def assert_alike(one, two, name):
+def assert_alike(one, two, name, earlier):
     assert tiny.distance(one / name, two / name) < 1e-5, name
     # Or both could have stood still. A policy that can only stop has no gradient, and rightly does.
-    moved = tiny.distance(two / name, two / name / "checkpoint-1", ignoring="value_head")
+    moved = tiny.distance(two / name, earlier, ignoring="value_head")
     assert moved < 1e-6 if name == "mute" else moved > 1e-4
     ours, theirs = (tiny.read_jsonl(folder / name / "metrics.jsonl") for folder in (one, two))
     for row, other in zip(ours, theirs, strict=True):

@@ -9,7 +9,6 @@ from eros import ErosError, Summarizer
 from eros.data.batches import PAD, SourceBatch
 from eros.generation.sampler import sample_rollouts
 from eros.model.loader import load_model
-from eros.training.ppo.monitor import PPOMonitor
 from eros.training.ppo.trainer import shuffled_rows
 
 
@@ -253,8 +252,8 @@ def test_the_data_order_visits_every_row_once_an_epoch():
 @pytest.mark.parametrize(
     ("kl", "entities", "warning"), [(2, 2.5, None), (30, 2.5, "KL is running away"), (2, 0.5, "entities are vanishing")]
 )
-def test_warns_once_when_kl_runs_away_or_entities_vanish(caplog, kl, entities, warning):
-    history, watch = [], PPOMonitor(task=None)
+def test_warns_once_when_kl_runs_away_or_entities_vanish(ppo, caplog, kl, entities, warning):
+    history, watch = [], ppo().monitor
     for step, (now_kl, now_entities) in enumerate([(0, 3)] * 3 + [(kl, entities)] * 6, start=1):
         history.append(
             {"step": step, "objective/kl": now_kl, "completions/entities": now_entities, "completions/mean_length": 20}

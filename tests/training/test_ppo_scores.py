@@ -16,7 +16,7 @@ NORMALIZED = {"num_generations": 3, "multi_objective_aggregation": "normalize_th
 
 def samples(values):
     names = [f"rewards/{reward.name}" for reward in REWARDS]
-    return [Sample(0, Summary("", []), [], None, dict(zip(names, row, strict=True))) for row in values]
+    return [Sample(0, Summary("", []), [], None, "", dict(zip(names, row, strict=True))) for row in values]
 
 
 def test_normalized_scores_are_trls_and_ignore_a_rewards_scale():

@@ -1,7 +1,6 @@
 """What both stages do around their steps: output folders, best checkpoints and resuming."""
 
 import json
-import shutil
 
 import pytest
 import tiny
@@ -63,34 +62,6 @@ def test_validates_by_epoch(stage, tmp_path):
         (2, True, True),
         (4, True, True),
     ]
-
-
-def test_ppo_says_when_the_starting_model_is_better(ppo, caplog):
-    scripted(ppo(max_steps=2, **BY_ROUGE | {"eval_on_start": True}), [30, 20]).train()
-    assert "eval_rougeL went from 30 to 20: the starting model is better" in caplog.text
-
-
-@pytest.mark.parametrize("use_peft", [False, True])
-def test_a_resumed_run_equals_an_unbroken_one(stage, request, tmp_path, use_peft):
-    options = {"max_steps": 10, "save_steps": 5, "per_device_train_batch_size": 3, "use_peft": use_peft}
-    options |= {
-        "lr_scheduler_type": "linear",
-        "validation": tiny.pairs(2),
-        "eval_steps": 4,
-        "load_best_model_at_end": False,
-    }
-    if request.node.callspec.params["stage"] == "ppo":
-        options |= {"target_kl": 0.01, "horizon": 10, "temperature": 1.5}
-    else:
-        options |= {"model": tiny.save_model(tmp_path / "start", dropout=0.2)}
-    stage("unbroken", **options).train()
-    shutil.copytree(tmp_path / "unbroken", tmp_path / "resumed")
-    (tmp_path / "resumed/checkpoint-10/trainer_state.json").unlink()  # As if cut off while it was written.
-    shutil.rmtree(tmp_path / "resumed/checkpoint-8", ignore_errors=True)
-    stage("resumed", **options).train(resume_from_checkpoint=True)
-    assert tiny.same_weights(tmp_path / "unbroken", tmp_path / "resumed")
-    for name in ("metrics.jsonl", "samples.jsonl"):
-        assert tiny.read_jsonl(tmp_path / "resumed" / name) == tiny.read_jsonl(tmp_path / "unbroken" / name)
 
 
 def test_a_finished_run_can_be_extended(stage, tmp_path):

@@ -120,7 +120,9 @@ def test_other_data_or_batches_go_on_with_a_warning(stage, tmp_path, caplog):
     stage("run", per_device_train_batch_size=3, **options).train(resume_from_checkpoint=True)
     assert "training data has changed; and a step takes 3 rows over all ranks, not 2" in caplog.text
     assert "best checkpoint is chosen from here on" in caplog.text
-    assert [row["epoch"] for row in tiny.read_jsonl(tmp_path / "run/metrics.jsonl")] == [0.25, 0.5, 0.75, 1.0]
+    rows = tiny.read_jsonl(tmp_path / "run/metrics.jsonl")
+    third = 7 / 10 if "objective/kl" in rows[0] else 3 / 4  # PPO goes on by rows, and `Trainer` by steps.
+    assert [row["epoch"] for row in rows] == [0.25, 0.5, third, 1.0]
 
 
 def test_a_run_that_is_over_stays_over(stage, tmp_path):

@@ -77,7 +77,13 @@ def test_what_would_never_be_called_is_refused(build):
         build(compute_loss_func=print)
 
 
-@pytest.mark.parametrize("options", [{"dataloader_num_workers": 1}, {"torch_compile_backend": "eager"}], ids=str)
+@pytest.mark.parametrize(
+    ("build", "options"),
+    [(stage, {"dataloader_num_workers": 1}) for stage in ("sft", "ppo", "eepd")]
+    + [(stage, {"torch_compile_backend": "eager"}) for stage in ("ppo", "eepd")],
+    indirect=["build"],
+    ids=str,
+)
 def test_trainers_own_options_change_no_result(build, options):
     theirs, plain = build(options=options), build(name="plain")
     theirs.train(), plain.train()
@@ -205,7 +211,7 @@ def test_optimizers_are_used_and_take_on_the_new_heads(build, bart, caplog):
 
 
 def test_compute_metrics_is_logged_and_can_pick_the_best_checkpoint(build):
-    values, seen = iter([9, 5, 1] if build.stage == "ppo" else [5, 1]), []
+    values, seen = iter([9, 5, 1] if build.stage != "eepd" else [5, 1]), []
     options = {"eval_steps": 1, "metric_for_best_model": "mine"}
     trainer = build(options=options, compute_metrics=lambda given: seen.append(given) or {"mine": next(values)})
     trainer.train()

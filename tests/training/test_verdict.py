@@ -3,6 +3,7 @@ import json
 import pytest
 import tiny
 
+from eros import SFTConfig
 from eros.model.loader import load_model
 from eros.training.verdict import Verdict
 
@@ -68,7 +69,13 @@ def test_a_start_that_is_clearly_better_is_what_is_saved(ppo, trained, tmp_path,
 
 
 def test_sft_is_held_against_the_untrained_model_and_keeps_every_summary(sft, tmp_path):
-    sft(validation=tiny.pairs(), max_steps=40, eval_steps=40, max_target_length=12).train()
+    sft(
+        validation=tiny.pairs(),
+        max_steps=40,
+        eval_steps=40,
+        max_target_length=12,
+        eval_on_start=SFTConfig.eval_on_start,
+    ).train()
     found = results(tmp_path / "sft")
     gain = found["saved"]["eval_rougeL"] - found["start"]["eval_rougeL"]
     assert (found["verdict"], found["differences"]["rougeL"]["mean"]) == ("better", pytest.approx(gain))

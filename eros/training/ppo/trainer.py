@@ -170,10 +170,10 @@ class PPOTrainer(RunMixin):
         ranks = distributed.world_size()
         actions = int(rollouts.trajectory.mask[minibatch].sum()) / ranks
         turns = min(args.gradient_accumulation_steps, math.ceil(len(minibatch) / ranks))
-        collate = Splittable(partial(rollouts.collate, args), partial(rollouts.tokens, args))
+        self.data_collator = Splittable(partial(rollouts.collate, args), partial(rollouts.tokens, args))
         for turn, part in enumerate(minibatch.tensor_split(ranks)[distributed.rank()].tensor_split(turns), start=1):
             rows = part if len(part) else minibatch[:1]  # A rank without rows runs one of no weight, or others wait.
-            inputs = collate(by_document(rows, args.num_generations))
+            inputs = self.data_collator(by_document(rows, args.num_generations))
             self.accelerator.sync_gradients = turn == turns
             syncs = turn == turns or self.is_deepspeed_enabled
             with nullcontext() if syncs else self.accelerator.no_sync(self.model_wrapped):
