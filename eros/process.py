@@ -14,7 +14,8 @@ from eros.terminal import log, show_messages
 from eros_extraction.errors import ErosError
 
 _M_MMAP_THRESHOLD = -3
-_HUGE_PAGE = 2**21
+_M_TRIM_THRESHOLD = -1
+_LARGEST_IN_HEAP = 32 * 2**20
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
@@ -24,7 +25,7 @@ def as_command() -> Iterator[None]:
     show_messages()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    _return_freed_memory()
+    _tune_allocator()
     # torch and transformers make millions of objects that stay. Going through them took a quarter of a short command.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
@@ -56,7 +57,12 @@ def quiet_libraries() -> None:
         enable_progress_bars()
 
 
-def _return_freed_memory() -> None:
-    """In glibc's heap, tensors of changing sizes leave holes, and a run grows without end. Mapped ones leave none."""
+def _tune_allocator() -> None:
+    """glibc's heap keeps small tensors' memory, which the kernel would have to zero anew for each.
+
+    The largest tensors are mapped instead. In the heap they would leave holes, and a run would grow without end.
+    """
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _HUGE_PAGE)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_IN_HEAP)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

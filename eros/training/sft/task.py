@@ -36,6 +36,8 @@ from eros_extraction.errors import ErosError
 SHOWN = ("loss", "loss/ce", "loss/tp", "eval_loss", *SHOWN_OF_SUMMARIES)
 _WHY_REFERENCES = "SFT learns from references."
 _MIN_DEFAULT_TARGET_LENGTH = 64
+_SCORES_PER_TOKEN = 400
+"""With dropout, a CPU keeps every attention score. This many take the memory of a token."""
 _UNRECORDED = {"ce_weight": 0.5, "tp_reduction": "mean", "repair_references": False, "unlikelihood_weight": 0.0}
 """What a checkpoint was trained with, if its config does not say."""
 
@@ -87,7 +89,10 @@ class SFTTask(SummarizerTask):
         return loss, terms
 
     def tokens(self, row: Any) -> int:
-        return summary_tokens(self.args, len(row.source.ids), len(row.target.actions))
+        source = len(row.source.ids)
+        if self.args.device.type == "cpu" and not self.model.backbone.is_chat:
+            source += source * max(row.source.windows) // _SCORES_PER_TOKEN
+        return summary_tokens(self.args, source, len(row.target.actions))
 
     def keep_defaults_of(self, checkpoint: Path) -> bool:
         """A run keeps the defaults that it began with. Returns whether that has changed `train_dataset`."""
