@@ -15,6 +15,7 @@ from eros_extraction.errors import ErosError
 
 _M_MMAP_THRESHOLD = -3
 _M_TRIM_THRESHOLD = -1
+_HUGE_PAGE = 2**21
 _LARGEST_IN_HEAP = 32 * 2**20
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
@@ -55,6 +56,12 @@ def quiet_libraries() -> None:
         disable_progress_bar()
     if HF_HUB_DISABLE_PROGRESS_BARS is None:
         enable_progress_bars()
+
+
+def return_freed_memory() -> None:
+    """Map every tensor but the smallest. That takes longer, and keeps memory flat where the heap would not."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _HUGE_PAGE)
 
 
 def _tune_allocator() -> None:

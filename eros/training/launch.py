@@ -10,7 +10,7 @@ import torch
 
 from eros import distributed
 from eros.matmul import choose_matmul_backend
-from eros.process import as_command, quiet_libraries
+from eros.process import as_command, quiet_libraries, return_freed_memory
 from eros.terminal import log
 from eros.training.config import RunConfig
 from eros.training.parser import parse_config
@@ -37,6 +37,8 @@ def launch(
         # `train` checks this too, but only after the data has been prepared.
         checkpoint, _ = plan_start(args, args.resume_from_checkpoint)
         leave_open(args, checkpoint)
+        if not hasattr(args, "rewards"):  # A supervised step's parts differ in size from one to the next.
+            return_freed_memory()
         trainer(args=args).train()
         distributed.disconnect()
 
