@@ -3,9 +3,9 @@
 import csv
 import json
 import re
+import runpy
 import shlex
 import shutil
-from dataclasses import fields
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,7 +13,6 @@ import datasets
 import pdf
 import pytest
 import tiny
-import yaml
 from transformers import AutoModelForTokenClassification, GPT2Config, GPT2LMHeadModel
 
 from eros import CheckerConfig, DPOConfig, ExtractorConfig, ExtractorTrainer, PPOConfig, SFTConfig
@@ -151,7 +150,8 @@ def test_the_examples_run(page, files, eros, tmp_path, monkeypatch):
     for language, block in blocks(page):
         if language == "python":
             if "Trainer(" in block:
-                shutil.rmtree("runs")
+                for name in ("sft", "ppo") * ("runs/search" not in block):
+                    shutil.rmtree(f"runs/{name}")
             exec(block, python_names(monkeypatch))
         elif language == "yaml" and block.startswith("topics:"):
             Path("example.yaml").write_text(block)
@@ -179,21 +179,19 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_the_options_page_has_every_option_with_its_default_and_every_flag():
-    page = (ROOT / "docs/options.md").read_text(encoding="utf-8")
-    stated = {}
-    for names, values in re.findall(r"^\| (`[a-z][^|]*)\| ([^|]*)\|", page, re.MULTILINE):
-        names = re.findall(r"`(\w+)`", names)
-        stated |= zip(names, yaml.safe_load(f"[{values}]") or [...] * len(names), strict=True)
-    defaults = [(f.name, f.default) for kind in CONFIGS.values() for f in fields(kind) if f.name in kind.options()]
-    assert set(stated) == set(dict(defaults))
-    assert [(name, value) for name, value in defaults if stated[name] not in (..., value)] == []
-    flags = {flag.replace("_", "-") for line in PROMISED for flag in re.findall(r" (--[\w-]+)", line)}
-    assert {flag for flag in flags if f"`{flag}`" not in page} == {"--version"}
+def test_the_reference_and_the_trainers_help_are_what_make_docs_writes(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    written = runpy.run_path(str(ROOT / "docs/reference.py"))["files"]()
+    for path, content in written.items():
+        assert path.read_text(encoding="utf-8").split() == content.split(), f"{path.name} is stale. Run `make docs`."
+    page = written[ROOT / "docs/reference.md"]
+    assert [name for kind in CONFIGS.values() for name in kind.options() if f"`{name}`" not in page] == []
+    flags = {flag for line in PROMISED for flag in re.findall(r" (--[\w-]+)", line)}
+    assert {flag for flag in flags if flag not in page} == {"--version"}
 
 
 def test_the_logs_page_has_every_logged_number():
-    pages = "".join((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("logs", "commands"))
+    pages = "".join((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("training", "summarizing"))
     logged = {line.split()[-1].removeprefix("eval_") for line in PROMISED if "/metrics " in line}
     assert "objective/kl" in logged
     assert [name for name in logged if re.sub(r"^rewards/.*", "rewards/NAME", name) + "`" not in pages] == []

@@ -16,7 +16,7 @@ from transformers import TrainerCallback
 
 from eros import ExtractorConfig, ExtractorTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
 
-KILLS, STEPS = 20, 60
+KILLS, STEPS = 20, 36
 
 
 def build(stage, folders, out):

@@ -27,6 +27,8 @@ class StaticInputs:
         if not takes_boolean_mask(backbone.pretrained):
             raise ErosError("cache_implementation static is for BART, T5 and PEGASUS. Leave it out.")
         self.backbone = backbone
+        self.shapes = set[tuple[torch.Size, ...]]()
+        """Those of the inputs so far. Each takes a compilation."""
         self._buffers = dict[Any, Tensor]()
         self._caches = dict[Any, Cache]()
 
@@ -48,6 +50,7 @@ class StaticInputs:
         own = self._caches.setdefault((len(states) * group, length), new)
         own.reset()
         held = {name: self._held(name, part) for name, part in fields.items()}
+        self.shapes.add(tuple(part.shape for part in held.values()))
         return Memory(**held), EncoderDecoderCache(own, cross)
 
     def _held(self, name: str, tensor: Tensor) -> Tensor:

@@ -78,7 +78,7 @@ class RolloutSampler:
         self.task = task
         self.args = task.args
         self.reference = Reference(task.model, self.args.temperature, self.args.device)
-        self._static: StaticSteps | None = None
+        self.static: StaticSteps | None = None
 
     def sample(self, policy: Policy, own: list[Prepared], rng: torch.Generator, state: TrainerState) -> Rollouts:
         """Those of all ranks, of which each gives its `own` documents."""
@@ -114,7 +114,7 @@ class RolloutSampler:
         rows = torch.arange(len(documents) * group)
         static = None
         if args.cache_implementation == "static" and len(documents) == args.per_device_train_batch_size:
-            static = self._static = self._static or StaticSteps(model)  # Other sizes would compile anew.
+            static = self.static = self.static or StaticSteps(model)  # Other sizes would compile anew.
         queued = []
         with autocast(args):
             sources, about = sources_of(documents, rows // group, model.device)
