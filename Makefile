@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Modules are compiled at their first import, not at install. If that is not kept, every process compiles torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install test lint docs demo
+.PHONY: install test test-slow lint docs demo
 
 install: .venv/installed
 
@@ -14,7 +14,10 @@ install: .venv/installed
 	touch $@
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@ import os
 from types import SimpleNamespace
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.path.dirname(__file__), os.environ.get("PYTHONPATH")]))
 os.environ["GOMP_SPINCOUNT"] = "0"  # Or a subprocess's idle threads spin, on the cores that the other tests need.
 
 import pytest

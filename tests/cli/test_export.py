@@ -28,6 +28,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.slow
 def test_the_code_in_each_card_gives_our_text(eros, sft, models, trained, trained_chat, tmp_path):
     task = {"summarization": {"prefix": "say it: "}}
     t5 = tiny.save_model(tmp_path / "t5", "t5", task_specific_params=task)

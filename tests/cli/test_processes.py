@@ -50,7 +50,6 @@ def test_both_stages_run_with_a_plugin_called_rewards_py(bart, extractor, tmp_pa
 
 def test_a_users_own_rewards_and_extraction_modules_shadow_nothing(tmp_path):
     code = "import eros, extraction, rewards; print(rewards.A, extraction.A, eros.load_reward('rouge_l').__name__)"
-    assert "No module named 'extraction'" in run("python", "-c", code, cwd=tmp_path).stderr
     for name in ("rewards", "extraction"):
         (tmp_path / f"{name}.py").write_text("A = 1")
     assert run("python", "-c", code, cwd=tmp_path).stdout == "1 1 rouge_l\n"

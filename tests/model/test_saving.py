@@ -37,6 +37,7 @@ def test_adapter_merged_and_reloaded_agree(sft, eros, models, tmp_path, family):
         assert torch.allclose(tiny.log_probs(model, tiny.pairs()), expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_lora_model_loads_the_same_in_new_processes_without_its_starting_model(sft, tmp_path):
     trainer = sft(model=tiny.save_model(tmp_path / "start"), use_peft=True, relevance_weight=0.3)
     trainer.train()

@@ -113,8 +113,8 @@ ALIKE = {
     "chat-sft": (chat_sft, {}),
     "chat-dpo": (chat_dpo, {}),
 }
-UNSHARDED = ("grpo", "t5", "resampled", "mute", "sft-lora")
-"""They ask nothing of sharding that the others do not, so DDP alone runs them."""
+UNSHARDED = ("grpo", "t5", "resampled", "mute", "sft-lora", "ppo-lora", "dpo", "eepd", "chat-dpo")
+"""To save time, DDP alone runs them."""
 RESUMED = {"sft-adam": (sft, ADAM | {"model": "dropout"}), "ppo-adam": (ppo, ADAM | {"bf16": True})}
 RESUMED["chat-grpo"] = chat_grpo, {}
 

@@ -138,6 +138,7 @@ def test_a_signal_or_a_failing_reward_on_one_rank_stops_both_and_saves(two):
         assert [path.name for path in (two / name).glob("checkpoint-*")] == ["checkpoint-1"]
 
 
+@pytest.mark.slow
 def test_a_recipe_on_two_machines_ends_on_both_when_a_reward_fails_on_one(folders, tmp_path):
     options = ["--model_name_or_path", folders["trained"], "--output_dir", tmp_path / "run", "--max_steps", 99]
     options += [
@@ -155,6 +156,7 @@ def test_a_recipe_on_two_machines_ends_on_both_when_a_reward_fails_on_one(folder
     assert len(tiny.read_jsonl(tmp_path / "run/metrics.jsonl")) == 1
 
 
+@pytest.mark.slow
 def test_evaluate_gives_seven_rows_in_order_from_two_processes(eros, trained, tmp_path):
     command = ["evaluate", tiny.write_jsonl(tmp_path / "a.jsonl", SCENARIOS["ROWS"][:7]), "--model", trained, "--json"]
     out, err, status = ended(start("multi_gpu", "-m", "eros", *command, "--per-row", tmp_path / "two.jsonl"))
@@ -172,6 +174,7 @@ def test_summarize_writes_in_order_from_two_processes_though_one_leaves_rows_out
     assert written == tiny.read_jsonl(tmp_path / "one.jsonl") and len(written) == 138
 
 
+@pytest.mark.slow
 def test_asking_for_two_processes_and_getting_one_is_said():
     _, err, _ = ended(start(None, "--cpu", "--num_processes", 2, ROOT / "recipes/sft.py"))
     assert "started one. Give it --config_file accelerate_configs/multi_cpu.yaml" in err

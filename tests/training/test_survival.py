@@ -34,7 +34,7 @@ def at_step(trainer, step, event, action):
     return trainer
 
 
-@pytest.mark.parametrize("name", ["sft", "ppo", "eepd"])
+@pytest.mark.parametrize("name", ["sft", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ppo", "eepd"))])
 def test_twenty_kills_change_nothing(name, trained, extractor, tmp_path):
     dropout, encoder = tiny.save_model(tmp_path / "start", dropout=0.1), tiny.save_encoder(tmp_path / "encoder")
     folders = {"trained": trained, "extractor": extractor, "dropout": dropout, "encoder": str(encoder)}
@@ -45,7 +45,7 @@ def test_twenty_kills_change_nothing(name, trained, extractor, tmp_path):
     # On a machine whose load varies, the run can be over before the last kills.
     assert (first, last) == (0, 0) and set(kills) <= {-9, 0} and kills.count(-9) >= 10, done.stderr
     unbroken, killed = tmp_path / "unbroken", tmp_path / "killed"
-    assert tiny.distance(unbroken, killed) == tiny.distance(unbroken / "checkpoint-60", killed / "checkpoint-60") == 0
+    assert tiny.distance(unbroken, killed) == tiny.distance(unbroken / "checkpoint-36", killed / "checkpoint-36") == 0
     assert folders_in(killed) == folders_in(unbroken)
     for log in unbroken.glob("*.jsonl"):
         assert tiny.read_jsonl(log) == tiny.read_jsonl(killed / log.name)

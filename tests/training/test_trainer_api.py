@@ -80,7 +80,8 @@ def test_what_would_never_be_called_is_refused(build):
 @pytest.mark.parametrize(
     ("build", "options"),
     [(stage, {"dataloader_num_workers": 1}) for stage in ("sft", "ppo", "eepd")]
-    + [(stage, {"torch_compile_backend": "eager"}) for stage in ("ppo", "eepd")],
+    + [("eepd", {"torch_compile_backend": "eager"})]
+    + [pytest.param(stage, {"torch_compile_backend": "eager"}, marks=pytest.mark.slow) for stage in ("sft", "ppo")],
     indirect=["build"],
     ids=str,
 )
