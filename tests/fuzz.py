@@ -35,6 +35,8 @@ SAMPLES = [
         "markdown",
         b"---\ntitle: a\n---\n# T\n\n- a\n  - *b* [c](d) <b>e</b>\n\n| a | b |\n|---|---|\n| c | ~~d~~ |\n> f",
     ),
+    ("vtt", b"WEBVTT\n\n1\n00:00:01.000 --> 00:00:02.000\n<v A>b &amp; c</v>\n"),
+    ("eml", b"Subject: a\nContent-Type: text/html; charset=utf-8\nContent-Transfer-Encoding: base64\n\nPGI+YQ==\n"),
     ("csv", b'Title\nid,document,summary\n1,"a, ""b""\nc",d\n2,e,f\n'),
     ("tsv", b'id\tdocument\tsummary\n1\t"a\td\n2\te"\tf\n'),
     ("jsonl", b'{"id": 1, "document": ["a"], "summary": "b"}\n{"document": [{"role": "user", "content": "c"}]}\n'),

@@ -54,6 +54,7 @@ def test_each_beam_goes_by_its_own_document(bart):
 
 
 @pytest.mark.parametrize("copy_head", ["none", "mixture"])
+@pytest.mark.slow
 def test_a_trained_model_writes_both_speakers_twice(sft, tmp_path, copy_head):
     sft(rows=[TALK], copy_head=copy_head, max_steps=120, logging_steps=120, generation_no_repeat_ngram_size=4).train()
     backends = ["transformers"] + ["ctranslate2"] * (copy_head == "none")

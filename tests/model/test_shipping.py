@@ -36,6 +36,7 @@ print(json.dumps({folder: [*found[folder], text(AutoModelForSeq2SeqLM, folder)] 
 """
 
 
+@pytest.mark.slow
 def test_each_kind_of_folder_gives_our_text_or_an_error_without_eros_and_our_text_with_it(sft, ppo, trained, tmp_path):
     short = {"max_steps": 1, "max_target_length": 12}
     sft("plain", copy_head="none", max_steps=60, max_target_length=12).train()

@@ -164,6 +164,7 @@ def test_evaluate_gives_seven_rows_in_order_from_two_processes(eros, trained, tm
     assert tiny.read_jsonl(tmp_path / "two.jsonl") == tiny.read_jsonl(tmp_path / "one.jsonl")
 
 
+@pytest.mark.slow
 def test_summarize_writes_in_order_from_two_processes_though_one_leaves_rows_out(eros, trained, tmp_path):
     rows = [{"id": at, "document": f"Acme sends it to {'all' if at in (1, 3) else 'Dunmore'}."} for at in range(140)]
     command = ["summarize", tiny.write_jsonl(tmp_path / "a.jsonl", rows), "--model", trained, "--entities", "Dunmore"]

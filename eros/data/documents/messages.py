@@ -62,5 +62,6 @@ def mail_text(data: bytes, source: str, encoding: str | None) -> str:
         log.warning(f"{source}: its attachments are not read ({some(attached)}). Save them as files.")
     if body is None:
         return head
-    text = decode_text(body.get_payload(decode=True) or b"", source, encoding or body.get_content_charset())
+    declared = body.get_content_charset("").replace("\0", "")
+    text = decode_text(body.get_payload(decode=True) or b"", source, encoding or declared)
     return f"{head}\n\n{markup_text(text) if body.get_content_subtype() == 'html' else text}".strip()
