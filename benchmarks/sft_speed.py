@@ -19,6 +19,7 @@ from typing import Any
 import torch
 from ppo_speed import matmul_rate
 from transformers import (
+    AutoConfig,
     AutoModelForSeq2SeqLM,
     AutoTokenizer,
     DataCollatorForSeq2Seq,
@@ -73,7 +74,7 @@ def stock(name: str, rows: list[dict[str, Any]], options: dict[str, Any]) -> flo
 def needed_flops(name: str, rows: list[dict[str, Any]]) -> float:
     """Of the matmuls of a forward and a backward pass of a BART, on real tokens."""
     tokenizer = AutoTokenizer.from_pretrained(name)
-    config = AutoModelForSeq2SeqLM.from_pretrained(name).config
+    config = AutoConfig.from_pretrained(name)
     width = config.d_model
     total = 0
     for row in rows:

@@ -51,6 +51,7 @@ class Batch:
         """`written` is the page that the command writes. One from an earlier time is not read as a document."""
         self.written = written
         self.args = args
+        self.columns = columns_of(args)
         self.want = want
         self.failures = 0
         if not names and sys.stdin.isatty():
@@ -101,8 +102,8 @@ class Batch:
             kind = kind or kind_by_content(data)
             if f".{kind}" not in TABLE_FORMATS:
                 return [document_of(data, kind, source, args.encoding)]
-            table = parse_table(data, f".{kind}", source, columns_of(args), args.encoding)
-        return examples_of(table, columns_of(args), want=self.want, skip_blank_rows=args.skip_blank_rows)
+            table = parse_table(data, f".{kind}", source, self.columns, args.encoding)
+        return examples_of(table, self.columns, want=self.want, skip_blank_rows=args.skip_blank_rows)
 
 
 def check_outputs(paths: Sequence[Path | None], read: Sequence[str]) -> None:

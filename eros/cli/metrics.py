@@ -35,11 +35,16 @@ def rewards_to_compare(
 ) -> list[Reward]:
     """Under the names that training logs. A run's own that cannot be used here is left out, with a warning."""
     rewards = load_rewards(given, device=device) if given else []
+    loaded: list[tuple[Any, float]] = []
     for run in () if given else runs:
         options = run_options(Path(run))
+        beta = options.get("entity_beta", 0.2)
         for spec in options["rewards"] if isinstance(options.get("rewards"), list) else ():
+            if (spec, beta) in loaded:
+                continue
             try:
-                reward = _stored_reward(spec, options.get("entity_beta", 0.2), examples, device)
+                reward = _stored_reward(spec, beta, examples, device)
+                loaded.append((spec, beta))
                 rewards += [reward] * all(reward.name != other.name for other in rewards)
             except ErosError as error:
                 log.warning(f"{run}: its reward {spec} is not scored. {error}")

@@ -67,8 +67,8 @@ def gather_systems(args: Namespace) -> list[System]:
 
 
 def _predictions(name: str, args: Namespace) -> tuple[Table, list[Example]]:
-    table = read_table(Path(name), columns_of(args), args.encoding)
     columns = columns_of(args)
+    table = read_table(Path(name), columns, args.encoding)
     # The named columns are those of the documents, which a file of predictions may lack.
     found: dict[str, Any] = {role: columns.match(role, table.header) for role in ("document", "summary", "id")}
     columns = replace(columns, **{role: found[role] for role in found if args.data or not found["document"]})
