@@ -1,25 +1,30 @@
 """DeBERTa's attention for weights that no longer change, with its relative positions projected once.
 
 transformers projects all 512 anew in every layer of every pass, which is a third of the work on a short passage.
-B is the rows, H the heads, T the tokens, P the relative positions, d a head's width.
+B is the rows, H the heads, T the tokens, d a head's width.
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
 
 @torch.no_grad()
 def project_positions_once(model: Any) -> None:
-    """For inference with a DeBERTa-v3 that has its final weights, precision and device. Any other is left as it is."""
+    """For a DeBERTa-v3 classifier that has its final weights, precision and device. Any other is left as it is."""
     config = model.config
     terms = set(getattr(config, "pos_att_type", None) or ())
     if config.model_type == "deberta-v2" and getattr(config, "share_att_key", False) and terms == {"c2p", "p2c"}:
         encoder = model.base_model.encoder
         for layer in encoder.layer:
             layer.attention.self = FrozenAttention(layer.attention.self, encoder.get_rel_embedding())
+        encoder.layer[-1].attention.register_forward_hook(_first_token)
+
+
+def _first_token(attention: nn.Module, inputs: Any, outputs: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
+    """A classifier reads no other, so the last feed-forward layer can leave them out."""
+    return outputs[0][:, :1], outputs[1]
 
 
 class FrozenAttention(nn.Module):
@@ -34,16 +39,21 @@ class FrozenAttention(nn.Module):
 
     def forward(self, hidden: Tensor, mask: Tensor, *unused: Any, relative_pos: Tensor, **more: Any) -> Any:
         query, key, value = (self._by_head(project(hidden)) for project in self.projections)
-        # Two of T tokens are less than T apart, and a bucket's number is no larger than its distances.
-        first = max(0, self.span - hidden.shape[1])
-        near = slice(first, 2 * self.span - first)
-        places = ((relative_pos + self.span).clamp(0, 2 * self.span - 1) - first).expand(*query.shape[:2], -1, -1)
-        bias = (query @ self.position_keys[:, :, near].mT).gather(-1, places)
-        bias += (self.position_queries[:, :, near] @ key.mT).gather(-2, places)
-        bias.masked_fill_(mask[:, :, :1] == 0, torch.finfo(bias.dtype).min)  # The first token is no padding.
-        read = scaled_dot_product_attention(query, key, value, bias, scale=self.scale)
-        return read.transpose(1, 2).flatten(2), None
+        pairs = relative_pos.flatten(0, -2)
+        falling = torch.cat([pairs[:, 0].flip(0), pairs[0, 1:]])  # The bucket of each distance, from T − 1 to 1 − T.
+        places = (falling + self.span).clamp(0, 2 * self.span - 1)
+        scores = (query * self.scale) @ key.mT
+        scores += _shifted(query @ self.position_keys[:, :, places].mT)
+        scores += _shifted(key @ self.position_queries[:, :, places.flip(0)].mT).mT
+        scores.masked_fill_(mask[:, :, :1] == 0, torch.finfo(scores.dtype).min)  # The first token is no padding.
+        return (scores.softmax(-1) @ value).transpose(1, 2).flatten(2), None
 
     def _by_head(self, states: Tensor) -> Tensor:
         """From [B, T, H·d] to [B, H, T, d]."""
         return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+
+def _shifted(by_distance: Tensor) -> Tensor:
+    """From [B, H, T, 2T − 1] to a view [B, H, T, T], as in Transformer-XL. A gather took as long as the matmuls."""
+    count, width = by_distance.shape[2:]
+    return by_distance.flatten(2)[..., count - 1 :].unfold(-1, count, max(1, width - 1))
