@@ -17,6 +17,13 @@ def test_ascii_scores_exactly_as_in_rouge_score(summary, reference, kind):
     )
 
 
+@given(st.lists(TEXTS, min_size=2, max_size=4), st.lists(TEXTS, min_size=2, max_size=4))
+def test_lsum_of_lines_scores_exactly_as_in_rouge_score(ours, theirs):
+    summary, reference = ("\n".join(f"we {line} data" for line in lines) for lines in (ours, theirs))
+    expected = RougeScorer(["rougeLsum"], use_stemmer=True).score(reference, summary)["rougeLsum"].fmeasure
+    assert rouge("rougeLsum", summary, reference) == expected
+
+
 def test_rouge_l_by_hand():
     # The longest common subsequence is "we sell data": precision 3/4, recall 3/6.
     assert rouge("rougeL", "we never sell data", "we may sell all your data") == pytest.approx(0.6)
