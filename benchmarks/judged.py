@@ -10,6 +10,7 @@ to OUT/NAME.jsonl, to be read, and a stopped run goes on from where that file en
 import argparse
 import json
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache
@@ -34,6 +35,7 @@ from eros_extraction.pretrained import fastest_dtype
 from eros_extraction.sentences import split_sentences
 from eros_extraction.support import distinct
 from eros_rewards.claims.entailment import EntailmentModel, load_entailment_model
+from eros_rewards.rouge import stems
 
 JUDGE = "nli:facebook/bart-large-mnli"
 THRESHOLD = 0.5
@@ -48,15 +50,19 @@ def judge() -> EntailmentModel:
 
 @cache
 def holds(document: str, sentence: str) -> bool:
-    return any(judge().probabilities([window], [sentence])[0] > THRESHOLD for window in windows(document))
+    words = set(stems(sentence))
+    likeliest_first = sorted(windows(document), key=lambda window: -len(words.intersection(stems(window))))
+    return any(judge().probabilities([window], [sentence])[0] > THRESHOLD for window in likeliest_first)
 
 
-def judged(document: str, summary: Summary) -> Scores:
-    verdicts = [holds(document, sentence) for sentence in split_sentences(summary)] or [False]
+def judged(example: Example, summary: Summary) -> Scores:
+    verdicts = [holds(example.document, sentence) for sentence in split_sentences(summary)] or [False]
+    wanted = Counter(stems(example.summary or ""))
     return {
         "judged_summaries": 100.0 * all(verdicts),
         "judged_claims": 100 * sum(verdicts) / len(verdicts),
         "supported_entities": len(distinct(entity for entity in summary.entities if entity.supported)),
+        "rouge1_recall": 100 * (wanted & Counter(stems(summary))).total() / max(1, wanted.total()),
     }
 
 
@@ -69,7 +75,7 @@ def scores_of(examples: Sequence[Example], model: str, options: dict[str, Any], 
             turn = examples[start : start + ROWS_PER_TURN]
             written = summarizer([example.document for example in turn], **options)
             rows = [
-                {"id": example.id, "prediction": summary, "scores": scores | judged(example.document, summary)}
+                {"id": example.id, "prediction": summary, "scores": scores | judged(example, summary)}
                 for example, summary, scores in zip(
                     turn, written, score_examples(turn, written, summarizer.extractor), strict=True
                 )
