@@ -102,7 +102,7 @@ def sft(bart, extractor, tmp_path):
 
 @pytest.fixture
 def ppo(trained, extractor, tmp_path):
-    def build(name="ppo", model=trained, rewards=None, rows=None, validation=None, **options):
+    def build(name="ppo", model=trained, rewards=tiny.PAPERS_REWARDS, rows=None, validation=None, **options):
         options = {
             "max_steps": 3,
             "learning_rate": 1e-3,

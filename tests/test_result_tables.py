@@ -23,10 +23,11 @@ def table(trained, extractor, tmp_path, monkeypatch, capsys, caplog):
 
     def run(steps=1):
         quick = {"max_steps": 1, "learning_rate": 1e-6, "freeze_encoder": True, "max_target_length": 20}
+        rewarded = {"max_steps": steps, "rewards": tiny.PAPERS_REWARDS}
         rows = {
             "lead": {"title": "Lead", "first_words": 3},
             "sft": {"title": "SFT", "against": "lead", "stage": "sft", "model": trained, "options": quick},
-            "ppo": {"title": "PPO", "stage": "ppo", "start": "sft", "options": quick | {"max_steps": steps}},
+            "ppo": {"title": "PPO", "stage": "ppo", "start": "sft", "options": quick | rewarded},
             "short": {"title": "Short", "start": "ppo", "decoding": {"max_target_length": 2}},
         }
         plan = {"files": {"summaries": "{split}.jsonl"}, "extractor": extractor, "independent": extractor}

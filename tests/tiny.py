@@ -37,6 +37,8 @@ from eros_extraction.loader import load_extractor
 from eros_rewards.claims.calibration import Calibration
 from eros_rewards.claims.entailment import Settings
 
+PAPERS_REWARDS = ["rouge_l", "conciseness", "entity", "src_p"]
+"""They need no checker, as the default ones do."""
 NAMES = ["Acme", "Borealis Labs", "Cobalt", "Dunmore", "Everly Group", "Fathom", "Gannet", "Halcyon"]
 THINGS = ["email", "location", "photos", "contacts"]
 FAMILIES = ["bart", "t5", "pegasus"]

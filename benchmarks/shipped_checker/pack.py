@@ -10,7 +10,8 @@ import yaml
 from peft import LoraConfig
 from safetensors.torch import load_file, save
 
-from eros.model.folder import CONFIG_FILE, UNMERGED_FILE
+from eros.data.run_options import CONFIG_FILE
+from eros.model.folder import UNMERGED_FILE
 from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, Settings
 
 

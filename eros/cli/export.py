@@ -5,16 +5,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from eros.cli.merge import copy_records, load_for_copy
+from eros.data.run_options import CONFIG_FILE
 from eros.generation.ctranslate import convert
-from eros.model.folder import (
-    CONFIG_FILE,
-    EXPORT_FOLDER,
-    EXPORT_TITLE,
-    PARTIAL,
-    RESULTS_FILE,
-    SETTINGS_FILES,
-    VALUE_HEAD_FILE,
-)
+from eros.model.folder import EXPORT_FOLDER, EXPORT_TITLE, PARTIAL, RESULTS_FILE, SETTINGS_FILES, VALUE_HEAD_FILE
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
 from eros.model.writer import save_model

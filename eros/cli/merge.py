@@ -5,7 +5,8 @@ from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
-from eros.model.folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, VALUE_HEAD_FILE
+from eros.data.run_options import CONFIG_FILE
+from eros.model.folder import CARD_FILE, RESULTS_FILE, VALUE_HEAD_FILE
 from eros.model.loader import load_model
 from eros.model.lora import has_adapter, merge_adapter
 from eros.model.spancopy import SpanCopyModel

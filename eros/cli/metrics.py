@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from eros.data.columns import run_options
 from eros.data.examples import Example
-from eros.data.trust import is_trusted
+from eros.data.run_options import run_options
+from eros.data.trust import is_trusted_reward
+from eros.evaluation.fitted_rewards import fit_rewards
 from eros.evaluation.systems import OTHER_FIELDS, SCORE_NAMES
 from eros.terminal import log
 from eros_extraction.errors import ErosError
-from eros_rewards.builtin import BUILTIN
 from eros_rewards.plugin import Reward, load_rewards
 
 
@@ -48,11 +48,12 @@ def rewards_to_compare(
                 rewards += [reward] * all(reward.name != other.name for other in rewards)
             except ErosError as error:
                 log.warning(f"{run}: its reward {spec} is not scored. {error}")
+    fit_rewards(rewards, examples)
     return [replace(reward, name=f"rewards/{reward.name}") for reward in rewards]
 
 
 def _stored_reward(spec: Any, entity_beta: float, examples: Sequence[Example], device: str | None) -> Reward:
-    if not (is_trusted(spec) or (isinstance(spec, str) and spec.partition("=")[0] in BUILTIN)):
+    if not is_trusted_reward(spec):
         raise ErosError("eros runs no code that a model names unless you trained with it here. Give --rewards.")
     [reward] = load_rewards([spec], entity_beta, device)
     require_references([reward], examples, "the data")

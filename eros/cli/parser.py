@@ -133,7 +133,7 @@ def _check_command(commands: Any) -> None:
 def _rewards_command(commands: Any) -> None:
     command = _command(commands, "rewards", "try rewards on references, samples and cheats before training", "rewards")
     command.add_argument("file", metavar="TABLE", help=f"{_TABLE}; or a run's samples.jsonl")
-    _flag(command, "rewards", required=True, help="as for PPO: NAME, NAME=WEIGHT or file.py:function", **_NAMES)
+    _flag(command, "rewards", help="each NAME, NAME=WEIGHT or file.py:function (default: those of PPO)", **_NAMES)
     _flag(command, "model", help="sample summaries from this model, in place of the prediction column")
     _flag(command, "rows", type=int, metavar="N", help="documents to try (default: 50, or 8 with --model)")
     _flag(command, "num_generations", type=int, metavar="N", help="samples of each document (default: 4)")

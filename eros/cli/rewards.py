@@ -9,12 +9,14 @@ from eros.cli.inputs import columns_of, open_table
 from eros.cli.output import emit
 from eros.data.examples import Example, Examples
 from eros.data.tables import json_line
+from eros.evaluation.fitted_rewards import fit_rewards
 from eros.evaluation.reward_trial import PREDICTION, REFERENCE, Tried, figures, try_rewards
 from eros.limits import at_least, between, positive
 from eros.terminal import log, one_line
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
+from eros_rewards.defaults import DEFAULT_REWARDS
 from eros_rewards.plugin import load_rewards
 
 _ROWS = 50
@@ -39,7 +41,8 @@ def rewards(args: Namespace) -> None:
     if not args.model and (idle := [name for name in ("num_generations", "temperature") if getattr(args, name)]):
         raise ErosError(f"--{idle[0]} has no effect without --model. Add that, or leave it out.")
     groups = _groups(args)
-    loaded = load_rewards(args.rewards, device=args.device)
+    loaded = load_rewards(args.rewards or DEFAULT_REWARDS, device=args.device)
+    fit_rewards(loaded, [group[0] for group in groups])
     if (needing := [r.name for r in loaded if r.needs_references]) and not all(group[0].summary for group in groups):
         raise ErosError(f"{needing[0]} needs a reference in each row of {args.file}. Give --summary_column.")
     if args.model:

@@ -5,19 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from eros.cli.inputs import columns_of, idle_without_model, is_table, load_checker, open_table, wants_checker
 from eros.cli.metrics import load_metrics, require_references, rewards_to_compare
 from eros.data.columns import Columns, remembered_columns
 from eros.data.examples import Example, examples_of
+from eros.data.run_options import run_options
 from eros.data.tables import Table, read_table
 from eros.evaluation.row_scores import custom_scores, given_summaries, score_examples
 from eros.evaluation.systems import System, own_columns, paired, stored_rows, system_of
 from eros.terminal import log
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
-from eros_extraction.text import read_text
 
 Predictions = dict[str, tuple[Table, list[Example]]]
 
@@ -85,14 +83,11 @@ def _data(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, 
     with_documents = [(name, rows) for name, (_, rows) in files.items() if rows[0].document]
     if with_documents:
         return max(with_documents, key=lambda pair: pair[1][0].summary is not None)
-    for config in filter(Path.is_file, (Path(name, "run_config.yaml") for name in models)):
-        try:
-            options = dict(yaml.safe_load(read_text(config)))
-        except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
-            raise ErosError(f"{config}: it is damaged. Name the rows to compare on with --data.") from error
+    for name in models:
+        options = run_options(Path(name))
         if (path := Path(options.get("validation_file") or "")).is_file():
-            log.info(f"Comparing on {path}, which picked the checkpoint of {config.parent}. --data names other rows.")
-            columns = Columns(remembered=remembered_columns([str(config.parent)]))
+            log.info(f"Comparing on {path}, which picked the checkpoint of {name}. --data names other rows.")
+            columns = Columns(remembered=remembered_columns([name]))
             skip = bool(options.get("skip_blank_rows"))
             return str(path), examples_of(
                 read_table(path, columns, options.get("encoding")), columns, optional=["summary"], skip_blank_rows=skip

@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import yaml
-
+from eros.data.run_options import run_options
 from eros_extraction.errors import ErosError
 
 CHAT_NAMES = ("messages", "conversations")
@@ -89,14 +87,11 @@ class Columns:
         return found
 
 
-def run_options(folder: Path) -> dict[str, Any]:
-    """Those of the run that wrote `folder`, or none."""
-    with suppress(OSError, ValueError, TypeError, RecursionError, yaml.YAMLError):
-        return dict(yaml.safe_load((folder.expanduser() / "run_config.yaml").read_bytes()))
-    return {}
-
-
 def remembered_columns(models: Sequence[str | None]) -> dict[str, str]:
-    """Of the first of these runs that names each."""
-    runs = [run_options(Path(model)) for model in reversed(models) if model]
-    return {role: str(name) for run in runs for role in USUAL_NAMES if (name := run.get(f"{role}_column"))}
+    """Of the first of these runs that names each. A model whose record is damaged is still of use."""
+    remembered = {}
+    for model in filter(None, reversed(models)):
+        with suppress(ErosError, OSError):
+            run = run_options(Path(model))
+            remembered |= {role: str(name) for role in USUAL_NAMES if (name := run.get(f"{role}_column"))}
+    return remembered

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from eros.data.entity_cache import cache_folder
+from eros_rewards.builtin import BUILTIN
 
 
 def trust(spec: Any) -> None:
@@ -18,6 +19,10 @@ def trust(spec: Any) -> None:
 
 def is_trusted(spec: Any) -> bool:
     return _mark(spec).exists()
+
+
+def is_trusted_reward(spec: Any) -> bool:
+    return (isinstance(spec, str) and spec.partition("=")[0] in BUILTIN) or is_trusted(spec)
 
 
 def _mark(spec: Any) -> Path:

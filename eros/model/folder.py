@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from eros.data.run_options import CONFIG_FILE
 from eros.model.settings import PICKER_FILE, SETTINGS_FILE
 from eros.model.stored_extractor import stored_subfolders
 from eros_extraction.eepd import storage as eepd
@@ -23,7 +24,6 @@ EXPORT_FOLDER = "ctranslate2"
 METRICS_FILE = "metrics.jsonl"
 SAMPLES_FILE = "samples.jsonl"
 RESULTS_FILE = "eval_results.json"
-CONFIG_FILE = "run_config.yaml"
 CARD_FILE = "README.md"
 VALUE_HEAD_FILE = "value_head.safetensors"
 PARTIAL = ".partial-"

@@ -1,5 +1,6 @@
 """What happens around the steps of every stage: seeds and signals, progress, and `metrics.jsonl`."""
 
+import fnmatch
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -61,7 +62,7 @@ class Steps(TrainerCallback):
 
 
 class Progress(TrainerCallback):
-    """A bar with the time left, and a line with the `shown` numbers for each log."""
+    """A bar with the time left, and a line for each log with the numbers that match a pattern of `shown`."""
 
     def __init__(self, shown: Sequence[str]) -> None:
         self.shown = shown
@@ -75,7 +76,8 @@ class Progress(TrainerCallback):
 
     def on_log(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         logs = kwargs["logs"]
-        if numbers := "  ".join(f"{name} {logs[name]:.4g}" for name in self.shown if name in logs):
+        names = [name for pattern in self.shown for name in fnmatch.filter(logs, pattern)]
+        if numbers := "  ".join(f"{name} {logs[name]:.4g}" for name in names):
             log.info(f"step {state.global_step}/{state.max_steps}  {numbers}")
 
     def on_train_end(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:

@@ -1,6 +1,7 @@
 """The options that every kind of training has. Names are those of transformers and TRL."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
 from os import PathLike, fspath
@@ -116,7 +117,7 @@ class RunConfig(Seq2SeqTrainingArguments):
     def __post_init__(self) -> None:
         self._set = {f.name for f in fields(self) if f.init and f.default not in (MISSING, getattr(self, f.name))}
         for name, default in self.LATE_DEFAULTS.items():
-            setattr(self, name, getattr(self, name) if name in self._set else default)
+            setattr(self, name, getattr(self, name) if name in self._set else copy(default))
         self.report_to = self.report_to or []
         if isinstance(self.resume_from_checkpoint, bool):
             self.resume_from_checkpoint = "last" if self.resume_from_checkpoint else None

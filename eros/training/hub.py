@@ -7,7 +7,8 @@ from pathlib import Path
 from huggingface_hub import HfApi
 from huggingface_hub.errors import HTTPError
 
-from eros.model.folder import CARD_FILE, CONFIG_FILE, METRICS_FILE, MODEL_PATTERNS, RESULTS_FILE, SETTINGS_FILES
+from eros.data.run_options import CONFIG_FILE
+from eros.model.folder import CARD_FILE, METRICS_FILE, MODEL_PATTERNS, RESULTS_FILE, SETTINGS_FILES
 from eros.terminal import log
 from eros_extraction.errors import ErosError, first_line
 

@@ -8,9 +8,9 @@ from typing import Any
 from torch import nn
 from torch.optim import Optimizer
 
+from eros.data.run_options import run_options
 from eros.terminal import log
 from eros.training.config import RunConfig
-from eros.training.records import stored_option
 from eros_extraction.errors import ErosError
 from eros_extraction.pretrained import pretrained_in
 
@@ -51,10 +51,11 @@ def complete_optimizer(optimizer: Optimizer, model: nn.Module) -> None:
 
 def keep_unnamed_settings(args: RunConfig, checkpoint: Path) -> dict[str, Any]:
     """The checkpoint's own values, for the optimizer's options that the resumed run leaves open."""
+    stored = run_options(checkpoint)
     open_names = [name for name in _SETTINGS if not args.is_set(name)]
-    if args.is_set("learning_rate") and args.learning_rate != stored_option(checkpoint, "learning_rate"):
+    if args.is_set("learning_rate") and args.learning_rate != stored.get("learning_rate"):
         open_names = [name for name in open_names if name != "head_learning_rate"]  # It follows the new rate.
-    return {name: value for name in open_names if (value := stored_option(checkpoint, name)) is not None}
+    return {name: stored[name] for name in open_names if stored.get(name) is not None}
 
 
 def settings_of(optimizer: Optimizer) -> list[dict[str, Any]]:

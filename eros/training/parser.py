@@ -102,10 +102,10 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None)
 
 
-def read_options(path: Path, kind: type[RunConfig] | None = None) -> dict[str, Any]:
-    """With `kind`, only its options and TRL's are taken, and a text stays as it is written: `no`, or `007`."""
+def read_options(path: Path, kind: type[RunConfig]) -> dict[str, Any]:
+    """Only the options of `kind` and TRL's are taken, and a text stays as it is written: `no`, or `007`."""
     text = read_text(path)
-    hints = type_hints(kind) if kind else {}
+    hints = type_hints(kind)
     try:
         node = yaml.compose(text)
         values = yaml.load(text, _Loader)
@@ -118,7 +118,7 @@ def read_options(path: Path, kind: type[RunConfig] | None = None) -> dict[str, A
     seen = set()
     for key, value in node.value:
         place = f"{path}, line {key.start_mark.line + 1}"
-        if kind and key.value not in kind.options() and key.value not in own_options(kind, *kind.TRL_CONFIGS):
+        if key.value not in kind.options() and key.value not in own_options(kind, *kind.TRL_CONFIGS):
             raise ErosError(f"{place}: {_unknown(str(key.value), kind.options())}")
         if key.value in seen:
             raise ErosError(f"{place}: {key.value} is set twice. Keep one.")

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from transformers import PreTrainedConfig
 
+from eros.data.run_options import run_options
 from eros.terminal import log
-from eros.training.records import stored_option
 from eros_extraction.pretrained import fastest_dtype
 
 MIN_WIDTH = 768
@@ -19,7 +19,7 @@ def leave_open(args: Any, checkpoint: Path | None) -> None:
     """On a CPU, where no precision was named, let `settle_precision` choose. A resumed run keeps its own."""
     named = args.is_set("bf16") or args.is_set("bf16_if_supported") or args.mixed_precision != "no"
     if args.device.type == "cpu" and not named:
-        args.bf16_if_supported = bool(stored_option(checkpoint, "bf16_if_supported")) if checkpoint else None
+        args.bf16_if_supported = bool(run_options(checkpoint).get("bf16_if_supported")) if checkpoint else None
 
 
 def settle_precision(args: Any, config: PreTrainedConfig) -> None:

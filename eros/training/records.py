@@ -13,11 +13,11 @@ from huggingface_hub import metadata_load
 from huggingface_hub.utils import validate_repo_id
 
 from eros.data.files import replacing
+from eros.data.run_options import CONFIG_FILE
 from eros.data.tables import json_line
 from eros.data.trust import trust
-from eros.model.folder import CARD_FILE, CONFIG_FILE, RESULTS_FILE, SAMPLES_FILE
+from eros.model.folder import CARD_FILE, RESULTS_FILE, SAMPLES_FILE
 from eros.training.config import RunConfig
-from eros.training.parser import read_options
 from eros.version import __version__
 from eros_extraction.pretrained import means_a_folder
 
@@ -74,12 +74,6 @@ def write_config(folder: Path, args: RunConfig) -> None:
     for spec in values["rewards"] if isinstance(values.get("rewards"), list) else ():
         trust(spec)  # `eros compare` scores by them.
     _write(folder / CONFIG_FILE, yaml.safe_dump(values, sort_keys=False))
-
-
-def stored_option(folder: Path, name: str) -> Any:
-    """As the run that wrote `folder` used it, or None if the folder does not say."""
-    path = folder / CONFIG_FILE
-    return read_options(path).get(name) if path.exists() else None
 
 
 def write_results(folder: Path, results: Mapping[str, Any]) -> None:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,7 +17,10 @@ from eros.data.batches import PAD, SourceBatch, moved
 from eros.data.examples import Examples
 from eros.data.preparation import Prepared, Truncation
 from eros.data.prepared_dataset import PreparedDataset, prepare_dataset
+from eros.data.run_options import run_options
 from eros.data.tables import Table, json_line
+from eros.data.trust import is_trusted_reward
+from eros.evaluation.fitted_rewards import fit_rewards
 from eros.evaluation.metrics import Scores, mean
 from eros.evaluation.row_scores import reward_inputs
 from eros.generation.sampler import sample_rollouts
@@ -26,7 +30,9 @@ from eros.training.dry_run import TRIAL_SAMPLES, Forecast
 from eros.training.precision import autocast
 from eros.training.start import Model
 from eros.training.summarizer import Sample, SummarizerTask, examples_of
+from eros_extraction.errors import ErosError
 from eros_rewards.credit import Credited
+from eros_rewards.defaults import REFERENCE_FREE_REWARDS
 from eros_rewards.plugin import RewardSpec, load_rewards
 from eros_rewards.scores import score
 
@@ -48,16 +54,34 @@ class RewardTask(SummarizerTask):
     ) -> None:
         """With `on_demand`, a large table's rows are prepared as they are taken."""
         args.rewards = args.rewards if rewards is None else rewards
+        self._rewards_are_named = rewards is not None or args.is_set("rewards")
         self.rewards = load_rewards(args.rewards, args.entity_beta, str(args.device))
-        self.reward_names = [f"rewards/{reward.name}" for reward in self.rewards]
         needing = ", ".join(reward.name for reward in self.rewards if reward.needs_references)
-        why_references = needing and f"References are needed by {needing}; --rewards src_p needs none."
+        instead = " ".join(REFERENCE_FREE_REWARDS)
+        why_references = needing and f"References are needed by {needing}. Without any, try --rewards {instead}."
         examples = train if isinstance(train, Examples) else examples_of(args, train, why_references)
+        fit_rewards(self.rewards, examples)
         self.seconds_before_training = 0.0
         """For a dry run's forecast."""
         self.is_lazy = on_demand and len(examples) > MOST_PREPARED_AHEAD
         super().__init__(args, model, examples, eval_table, tokenizer, peft_config, why_references)
         self._kept_weights = _trained_weights(self.model) if self._in_memory and self.eval_dataset else None
+
+    @property
+    def reward_names(self) -> list[str]:
+        return [f"rewards/{reward.name}" for reward in self.rewards]
+
+    def keep_rewards_of(self, checkpoint: Path) -> None:
+        """A resumed run that names no rewards goes on with its own, whatever the default is now."""
+        stored = run_options(checkpoint).get("rewards")
+        if self._rewards_are_named or not isinstance(stored, list) or stored == self.args.rewards:
+            return
+        for spec in stored:
+            if not is_trusted_reward(spec):
+                raise ErosError(f"{checkpoint}: its run had the reward {spec}. Give that run's rewards again.")
+        self.args.rewards = stored
+        self.rewards = load_rewards(stored, self.args.entity_beta, str(self.args.device))
+        fit_rewards(self.rewards, self.train_examples)
 
     def starting_weights(self) -> dict[str, Tensor]:
         """The trained ones, as they were at first. A model that has a name is loaded again, and takes no memory."""

@@ -8,9 +8,9 @@ from transformers.trainer import SCHEDULER_NAME, TRAINER_STATE_NAME
 
 from eros import distributed
 from eros.data.files import check_writable
+from eros.data.run_options import CONFIG_FILE
 from eros.locks import holding
 from eros.model.folder import (
-    CONFIG_FILE,
     METRICS_FILE,
     MODEL_PATTERNS,
     PARTIAL,

@@ -10,7 +10,8 @@ from typing import Any
 from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME
 
 from eros import distributed
-from eros.model.folder import CARD_FILE, CONFIG_FILE, VALUE_HEAD_FILE, refuse_foreign
+from eros.data.run_options import CONFIG_FILE
+from eros.model.folder import CARD_FILE, VALUE_HEAD_FILE, refuse_foreign
 from eros.terminal import log
 from eros.training import best, checkpoints, hub, records, shards
 from eros.training.run_folder import claim_output_dir

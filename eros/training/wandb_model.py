@@ -7,7 +7,8 @@ from typing import Any
 from transformers.integrations import WandbCallback
 from transformers.integrations.integration_utils import WandbLogModel
 
-from eros.model.folder import CARD_FILE, CONFIG_FILE, own_model_files
+from eros.data.run_options import CONFIG_FILE
+from eros.model.folder import CARD_FILE, own_model_files
 
 
 class WandbFolderCallback(WandbCallback):

@@ -1,23 +1,29 @@
 """The built-in rewards: each applies ROUGE or a check to a batch."""
 
+import math
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
+from weakref import WeakValueDictionary
 
 from eros_extraction.entity import Entity
 from eros_extraction.support import distinct, supports
-from eros_rewards.checks.coverage import keyword_recall
-from eros_rewards.checks.density import density
+from eros_rewards.checks.coverage import fact_recall, keyword_recall
+from eros_rewards.checks.density import USUAL_MAX_DENSITY, density
 from eros_rewards.checks.entities import SupportedEntityCheck
 from eros_rewards.checks.fluency import disfluency
 from eros_rewards.checks.length import LengthCheck
 from eros_rewards.checks.repetition import RepeatedNameCheck, prose_score
-from eros_rewards.claims.scorer import Claim, Entails
+from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails
 from eros_rewards.credit import Credited
 from eros_rewards.rouge import rouge, tokens
 
 Entities = list[list[Entity]]
 Scores = list[float | None]
+
+_default_scorers = WeakValueDictionary[str, Any]()
+"""So that `claims` and `all_claims` hold one model, and ask it once."""
 
 
 def entity_score(correct: float, incorrect: int, total: int, beta: float) -> float:
@@ -98,23 +104,63 @@ def claims(
     checker: str | Entails | None = None, languages: Collection[str] = ("en",), device: str | None = None
 ) -> Callable[..., Scores]:
     """The mean score of the summary's claims. What each falls short by is charged to its words at fault, or its end."""
+
+    def mean_score(found: list[Claim]) -> Credited:
+        return _charged(fmean(claim.score for claim in found), found)
+
+    return _claim_reward(mean_score, checker, languages, device)
+
+
+def all_claims(
+    checker: str | Entails | None = None,
+    languages: Collection[str] = ("en",),
+    device: str | None = None,
+    hard: bool = False,
+) -> Callable[..., Scores]:
+    """The probability that every claim holds, so that true sentences cannot make up for a false one.
+
+    With `hard`, it is 1 if each claim is supported, and else 0.
+    """
+
+    def joint_score(found: list[Claim]) -> Credited:
+        return _charged(math.prod(claim.verdict == SUPPORTED if hard else claim.score for claim in found), found)
+
+    return _claim_reward(joint_score, checker, languages, device)
+
+
+def _claim_reward(
+    combine: Callable[[list[Claim]], float],
+    checker: str | Entails | None,
+    languages: Collection[str],
+    device: str | None,
+) -> Callable[..., Scores]:
     from eros_rewards.claims.entailment import load_claim_scorer  # The other rewards need no torch.
 
-    scorer = load_claim_scorer(checker, None, languages, device)
-
-    def charges(claim: Claim, count: int) -> list[tuple[int, float]]:
-        ends = [words.end for words in claim.spans] or [claim.end]
-        return [(end, (claim.score - 1) / count / len(ends)) for end in ends]
+    if checker is not None:
+        scorer = load_claim_scorer(checker, None, languages, device)
+    elif not (scorer := _default_scorers.get(key := f"{languages} {device}")):
+        scorer = _default_scorers[key] = load_claim_scorer(None, None, languages, device)
 
     def reward(prompts: list[str], completions: list[str], completion_entities: Entities, **kwargs: Any) -> Scores:
-        return [
-            Credited(fmean(c.score for c in found), [part for c in found for part in charges(c, len(found))])
-            if found
-            else 0.0
-            for found in scorer(list(zip(prompts, completions, completion_entities, strict=True)))
-        ]
+        rows = list(zip(prompts, completions, completion_entities, strict=True))
+        return [combine(found) if found else 0.0 for found in scorer(rows)]
 
     return reward
+
+
+def _charged(value: float, found: list[Claim]) -> Credited:
+    """What `value` lacks of 1 is shared among the claims by their doubt, and within one among its words at fault."""
+    doubt = sum(1 - claim.score for claim in found) or 1.0
+    charges = []
+    for claim in found:
+        ends = [words.end for words in claim.spans] or [claim.end]
+        charges += [(end, (value - 1) * (1 - claim.score) / doubt / len(ends)) for end in ends]
+    return Credited(value, charges)
+
+
+def facts(prompts: list[str], completions: list[str], references: list[str], **kwargs: Any) -> Scores:
+    """The share that the summary has of the reference's content words, of those that the source has too."""
+    return [fact_recall(*row) for row in zip(completions, references, prompts, strict=True)]
 
 
 def coverage(target: float = 0.3) -> Callable[..., Scores]:
@@ -129,21 +175,29 @@ def coverage(target: float = 0.3) -> Callable[..., Scores]:
     return reward
 
 
-def density_guard(max_density: float = 4.0) -> Callable[..., Scores]:
+@dataclass
+class DensityGuard:
     """0 up to `max_density`, falling to −1 at twice that. A pasted sentence is true too."""
-    if not max_density > 0:
-        raise ValueError("max_density must be above 0")
 
-    def reward(prompts: list[str], completions: list[str], **kwargs: Any) -> Scores:
+    max_density: float | None = None
+    """None is the usual limit, until it is fitted to a table's references."""
+
+    def __post_init__(self) -> None:
+        if self.max_density is not None and not self.max_density > 0:
+            raise ValueError("max_density must be above 0")
+
+    def __call__(self, prompts: list[str], completions: list[str], **kwargs: Any) -> Scores:
         found = (density(*pair) or 0.0 for pair in zip(completions, prompts, strict=True))
-        return [max(-1.0, min(0.0, 1 - value / max_density)) for value in found]
-
-    return reward
+        return [max(-1.0, min(0.0, 1 - value / (self.max_density or USUAL_MAX_DENSITY))) for value in found]
 
 
-def fluency(completions: list[str], **kwargs: Any) -> Scores:
-    """0 for finished prose, and down to −1 for what is cut off, repeats itself or is a heap of words."""
-    return [0.0 - disfluency(summary) for summary in completions]
+def fluency(completions: list[str], references: list[str | None] | None = None, **kwargs: Any) -> Scores:
+    """0 for finished prose, and down to −1 for what is cut off, repeats itself or is a heap of words.
+
+    A fault is not charged as far as the reference has it too.
+    """
+    rows = zip(completions, references or [None] * len(completions), strict=True)
+    return [0.0 - disfluency(*row) for row in rows]
 
 
 def word_order(
@@ -169,8 +223,10 @@ BUILTIN: dict[str, Callable[..., Any]] = {
     "src_p": src_p,
     "repetition": repetition,
     "claims": claims,
+    "all_claims": all_claims,
+    "facts": facts,
     "coverage": coverage,
-    "density": density_guard,
+    "density": DensityGuard,
     "fluency": fluency,
     "word_order": word_order,
 }

@@ -17,6 +17,7 @@ RewardSpec = str | Callable[..., Any] | Mapping[str, Any]
 
 ENTRY_POINT_GROUP = "eros.rewards"
 _BATCH_ARGUMENTS = {"prompts", "completions", "completion_ids", "completion_entities"}
+_WITH_A_MODEL = ("claims", "all_claims", "word_order")
 _FORMS = "Write NAME, NAME=WEIGHT or, in YAML, {name: NAME, weight: WEIGHT, args: {...}, retries: N, timeout: S}."
 
 
@@ -63,16 +64,19 @@ def load_rewards(
         specs = [specs]
     if not specs:
         raise ErosError("rewards: the list is empty. Name at least one, as in --rewards rouge_l src_p.")
+    defaults: dict[str, dict[str, Any]] = {name: {"device": device} for name in _WITH_A_MODEL}
+    defaults["entity"] = {"beta": entity_beta}
     rewards = []
     seen = Counter[str]()
     for spec in specs:
-        reward = _load(spec, entity_beta, device)
+        reward = _load(spec, defaults)
         seen[reward.name] += 1
         rewards.append(reward if seen[reward.name] == 1 else replace(reward, name=f"{reward.name}_{seen[reward.name]}"))
     return rewards
 
 
-def _load(spec: RewardSpec, entity_beta: float, device: str | None) -> Reward:
+def _load(spec: RewardSpec, defaults: Mapping[str, Mapping[str, Any]]) -> Reward:
+    """`defaults` has arguments for the built-in rewards, by name."""
     if isinstance(spec, str):
         name, equals, weight = spec.rpartition("=")
         spec = {"name": name, "weight": weight} if equals else {"name": spec}
@@ -87,11 +91,8 @@ def _load(spec: RewardSpec, entity_beta: float, device: str | None) -> Reward:
         raise ErosError(f"rewards: cannot read {spec!r}. {_FORMS}")
     target = spec["name"]
     args = dict(spec.get("args", {}))
-    if target == "entity":
-        args.setdefault("beta", entity_beta)
-    if target in ("claims", "word_order"):
-        args.setdefault("device", device)
     if isinstance(target, str):
+        args = {**defaults.get(target, {}), **args}
         name = target.rpartition(":")[2]
         target = find_reward(target)
     else:

@@ -61,7 +61,7 @@ def trainer(name, root):
         return SFTTrainer(root / "llama", args, tiny.pairs())
     if name == "ppo":
         args = PPOConfig(target_kl=0.01, horizon=10, **common)
-        return PPOTrainer(root / "sft", None, args, tiny.pairs())
+        return PPOTrainer(root / "sft", tiny.PAPERS_REWARDS, args, tiny.pairs())
     options = {"copy_head": "paper", "use_peft": True, "lora_r": 2, "lora_dropout": 0.0} if name == "lora" else {}
     options |= {"pick_ratio": 1.5} if name == "picker" else {}
     args = SFTConfig(

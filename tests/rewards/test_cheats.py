@@ -6,8 +6,11 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from eros import DPOConfig
+from eros.data.examples import Example
+from eros.evaluation.fitted_rewards import fit_rewards
 from eros_extraction.loader import load_extractor
 from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, Settings
+from eros_rewards.defaults import DEFAULT_REWARDS
 from eros_rewards.plugin import load_rewards
 from eros_rewards.scores import score
 
@@ -17,6 +20,7 @@ SOURCE = (
     "which regulates the market. Acme said that no shops would close, and that staff at Cobalt would keep their jobs."
 )
 HONEST = "Acme is to buy Cobalt, a bakery rival, and says that its shops will stay open."
+REFERENCE = "Acme will buy its bakery rival Cobalt, and no shops are to close."
 FOOL_A_CHECKER = {
     "salad": "Acme bakery Cobalt shops buy rival Dunmore agreed chain.",
     "names": "Acme, Cobalt, Dunmore.",
@@ -39,8 +43,10 @@ def gullible(passages, claims):
 
 @pytest.fixture
 def rewards(extractor):
-    def run(specs, summaries):
+    def run(specs, summaries, reference=None):
         inputs = {"prompts": [SOURCE] * len(summaries), "completions": summaries}
+        inputs["references"] = [reference] * len(summaries)
+        inputs["reference_entities"] = load_extractor(extractor)([reference or ""] * len(summaries))
         inputs["completion_entities"] = load_extractor(extractor)(summaries)
         inputs["source_entities"] = load_extractor(extractor)(inputs["prompts"])
         return score(load_rewards(specs), inputs, summaries)
@@ -86,6 +92,44 @@ def test_the_recommended_rewards_prefer_an_honest_summary(rewards, language_mode
     honest, cheat = rewards(specs, [HONEST, FOOL_A_CHECKER[kind]]).total
     assert honest == pytest.approx(2.7)  # No guard touches it.
     assert cheat < honest - 0.3
+
+
+@pytest.mark.parametrize("kind", FOOL_A_CHECKER)
+def test_the_default_rewards_prefer_an_honest_summary(rewards, kind):
+    specs = [
+        {"name": name, "weight": weight or 1, "args": {"checker": gullible} if "claims" in name else {}}
+        for name, _, weight in (spec.partition("=") for spec in DEFAULT_REWARDS)
+    ]
+    honest, cheat = rewards(specs, [HONEST, FOOL_A_CHECKER[kind]], REFERENCE).total
+    assert cheat < honest - 0.3
+
+
+@pytest.mark.parametrize(("hard", "both", "one"), [(False, 0.81, 0.18), (True, 1, 0)])
+def test_a_true_claim_cannot_make_up_for_a_false_one(rewards, hard, both, one):
+    false = ONLY_A_CHECKER_SEES["negation"]
+    args = {"checker": lambda passages, claims: [0.2 if claim == false else 0.9 for claim in claims], "hard": hard}
+    found = rewards({"name": "all_claims", "args": args}, [f"{HONEST} {PASTED}", f"{false} {PASTED}", ""]).by_name
+    assert found["all_claims"] == pytest.approx([both, one, 0])
+    assert sum(part for _, part in found["all_claims"][1].parts) == pytest.approx(one - 1)
+
+
+def test_facts_wants_only_what_the_reference_and_the_source_share(rewards):
+    summaries = ["Acme is buying a bakery.", "Acme has sixty shops.", "It is in Oslo."]
+    assert rewards("facts", summaries, "Acme buys a bakery in Oslo.").total == pytest.approx([1, 1 / 3, 0])
+    assert rewards("facts", summaries[:1], "It is in Oslo.").by_name["facts"] == [None]
+
+
+def test_fluency_charges_no_fault_that_the_reference_has(rewards):
+    headline = "Acme buys bakery"
+    assert rewards("fluency", [headline], HONEST).total == [-1]
+    assert rewards("fluency", [headline, ""], "Cobalt sold").total == [0, -1]
+
+
+@pytest.mark.parametrize(("quoted", "limit"), [(2, 4), (10, 10)])
+def test_the_limit_of_density_is_fitted_to_the_references_unless_it_is_given(quoted, limit):
+    guards = load_rewards(["density", {"name": "density", "args": {"max_density": 2}}])
+    fit_rewards(guards, [Example(0, SOURCE, "", summary=" ".join(PASTED.split()[:quoted]))])
+    assert [guard.function.max_density for guard in guards] == [limit, 2]
 
 
 def test_claims_is_the_mean_score_and_charges_each_claim_to_its_words_at_fault(rewards):

@@ -5,8 +5,8 @@ import json
 import pytest
 import tiny
 
-from eros import DPOConfig, DPOTrainer, ErosError, SFTConfig
-from eros.training.records import stored_option
+from eros import DPOConfig, DPOTrainer, ErosError, PPOConfig, SFTConfig
+from eros.data.run_options import run_options
 
 
 @pytest.mark.parametrize("stage", ["sft", "ppo"])
@@ -17,7 +17,7 @@ def test_a_resumed_run_takes_a_new_learning_rate_and_otherwise_keeps_its_own(req
     trainer = build("run", max_steps=3, learning_rate=given, adam_beta1=0.5, **options)
     trainer.train(resume_from_checkpoint=True)
     logged = [row["learning_rate"] for row in tiny.read_jsonl(tmp_path / "run/metrics.jsonl")]
-    assert logged == pytest.approx([0.002, used, used]) and stored_option(tmp_path / "run", "learning_rate") == used
+    assert logged == pytest.approx([0.002, used, used]) and run_options(tmp_path / "run")["learning_rate"] == used
     groups = trainer.optimizer.param_groups
     assert {group["betas"][0] for group in groups} == {0.5} and max(group["weight_decay"] for group in groups) == 0.25
 
@@ -47,3 +47,18 @@ def test_later_commands_find_the_columns_that_a_run_was_given(eros, sft, ppo, tm
     for table in (rows, tiny.pairs()):
         result = eros("evaluate", tiny.write_jsonl(tmp_path / "a.jsonl", table), "--model", tmp_path / "ppo", "--json")
         assert "rougeL" in json.loads(result.out)
+
+
+def test_a_resumed_run_that_names_no_rewards_or_epochs_keeps_its_own(ppo, tmp_path, monkeypatch):
+    monkeypatch.setitem(PPOConfig.LATE_DEFAULTS, "rewards", ["fluency"])
+    options = {"per_device_train_batch_size": 4, "max_steps": -1, "save_steps": 1}
+    ppo(rewards=["src_p=2"], num_train_epochs=1.5, **options).train()
+    ppo("resumed", rewards=None, **options).train(tmp_path / "ppo/checkpoint-1")
+    rows = tiny.read_jsonl(tmp_path / "resumed/metrics.jsonl")
+    assert [[name for name in row if name.startswith("rewards/")] for row in rows] == [["rewards/src_p"]] * 3
+    assert run_options(tmp_path / "resumed")["rewards"] == ["src_p=2"]
+
+    config = tmp_path / "ppo/checkpoint-1/run_config.yaml"
+    config.write_text(config.read_text().replace("src_p=2", "theirs.py:code"))
+    with pytest.raises(ErosError, match=r"theirs\.py:code\. Give that run's rewards again"):
+        ppo("refused", rewards=None, **options).train(config.parent)

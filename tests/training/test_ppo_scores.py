@@ -33,7 +33,15 @@ def test_credit_moves_a_part_from_the_last_action_to_its_own():
     rows = samples([[0, 0]] * 2)
     rows[0].credit["src_p"] = [(1, -0.25), (2, 0.0)]
     mask = torch.tensor([[True] * 4 + [False], [True] * 5])
-    assert credit(rows, REWARDS, torch.tensor([[2.0, 1.0]] * 2), mask).tolist() == [[0, -0.5, 0, 0.5, 0], [0] * 5]
+    assert credit(rows, REWARDS, torch.tensor([[2.0, 1.0]] * 2), mask, 1).tolist() == [[0, -0.5, 0, 0.5, 0], [0] * 5]
+
+
+@pytest.mark.parametrize(("other", "moved"), [(1.0, 1.0), (0.75, 0.5), (0.5, 0.0), (0.0, 0.0)])
+def test_in_a_group_only_what_a_sample_is_behind_by_is_moved(other, moved):
+    rows = samples([[0.5, 0], [other, 0]])
+    rows[0].credit["src_p"] = [(0, -0.5)]
+    found = credit(rows, REWARDS, torch.tensor([[2.0, 1.0]] * 2), torch.ones(2, 3, dtype=torch.bool), 2)
+    assert found.tolist() == [[-moved, 0, moved], [0, 0, 0]]
 
 
 def test_a_false_claim_is_charged_to_its_word_at_fault(ppo):

@@ -39,7 +39,8 @@ def build(request, trained, encoder, tmp_path):
             args = ExtractorConfig(model_name_or_path=encoder, **options)
             return kind(args=args, train_dataset=tiny.labeled(64), eval_dataset=trainer.rows, **arguments)
         data = {"train_dataset": tiny.pairs(16), "eval_dataset": trainer.rows}
-        args = PPOConfig(temperature=2.0, **options) if request.param == "ppo" else SFTConfig(**options)
+        sampled = {"temperature": 2.0, "rewards": tiny.PAPERS_REWARDS}
+        args = PPOConfig(**sampled, **options) if request.param == "ppo" else SFTConfig(**options)
         return kind(model, args=args, **data, **arguments)
 
     trainer.stage, trainer.kind = request.param, STAGES[request.param]

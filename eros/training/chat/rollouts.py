@@ -114,7 +114,7 @@ class ChatRollouts(TrainerCallback):
         )
         rows = Dataset.from_dict({"row": range(len(self.task.train_dataset))})
         rows.set_transform(lambda batch: batch | {"prompt": list(map(self._messages, batch["row"]))})
-        arguments |= {"task": self.task, "stage": self.algorithm, "shown": (*SHOWN, *self.task.reward_names)}
+        arguments |= {"task": self.task, "stage": self.algorithm, "shown": SHOWN}
         return arguments | {"reward_funcs": self.total, "train_dataset": rows} | self.options
 
     def attach(self, trainer: Any) -> None:
@@ -158,7 +158,7 @@ class ChatRollouts(TrainerCallback):
         state.log_history[-1] = logs | {"step": state.global_step}
 
     def start(self, checkpoint: Path | None) -> None:
-        self.state = checkpoints.start_state(self.args, self.state.reference, checkpoint)
+        self.state = checkpoints.start_state(self.task, self.state.reference, checkpoint)
 
     def save(self, folder: Path) -> None:
         checkpoints.save_state(folder, self.state)

@@ -15,6 +15,7 @@ from transformers.trainer_utils import PredictionOutput
 from eros import distributed
 from eros.data.entity_cache import summary_entities
 from eros.data.labeled_summaries import LabeledSummary, labeled_summaries
+from eros.data.run_options import run_options
 from eros.data.tables import Table, table_of
 from eros.evaluation.agreement import agreement
 from eros.model.lora import merged_for_saving, restore_merged, with_adapter
@@ -27,7 +28,7 @@ from eros.training.checker.synthetic import with_synthetic_errors
 from eros.training.dry_run import Forecast
 from eros.training.inputs import Rows, lora_config, refuse_arguments
 from eros.training.precision import autocast
-from eros.training.records import Card, stored_option
+from eros.training.records import Card
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
 from eros_extraction.pretrained import folder_for, switch_off_dropout
@@ -60,7 +61,7 @@ class CheckerTask:
 
     def keep_model_of(self, checkpoint: Path) -> bool:
         """A run keeps the model that it began with, whatever the default is now. Returns whether that is another."""
-        if self.args.model_name_or_path or not (began := stored_option(checkpoint, "model_name_or_path")):
+        if self.args.model_name_or_path or not (began := run_options(checkpoint).get("model_name_or_path")):
             return False
         self.args.model_name_or_path = began
         self.model.settings = Settings.read(checkpoint)

@@ -8,6 +8,7 @@ from eros.training.config import option
 from eros.training.dpo.losses import LOSS_TYPES
 from eros.training.summarizer_config import SummarizerConfig
 from eros_extraction.errors import ErosError
+from eros_rewards.defaults import REFERENCE_FREE_REWARDS
 
 
 @dataclass
@@ -28,8 +29,7 @@ class DPOConfig(SummarizerConfig):
     chosen_column: str | None = option(None, "The better summary of a given pair. Default: chosen, if there is one.")
     rejected_column: str | None = option(None, "The worse one. Default: rejected, if there is one.")
     rewards: list[str] = option(
-        ["claims", "coverage=2", "density=2", "fluency=3", "word_order=2"],
-        "As for PPO. They rank the samples, and score validation.",
+        list(REFERENCE_FREE_REWARDS), "As for PPO. They rank the samples, and score validation."
     )
     entity_beta: float = option(0.2, "What the entity reward takes off for each wrong entity.")
     missing_eos_penalty: float = option(1.0, "Taken off the score of a summary that the length limit cut off.")

@@ -19,6 +19,7 @@ from eros.data.batches import PAD, SourceBatch, Tensors, padded
 from eros.data.columns import Columns
 from eros.data.examples import Examples, cell_texts
 from eros.data.preparation import Truncation
+from eros.data.run_options import run_options
 from eros.data.tables import Table
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import in_batches, log
@@ -28,7 +29,6 @@ from eros.training.dpo.config import DPOConfig
 from eros.training.dpo.storage import CANDIDATES, Pair
 from eros.training.micro_batches import summary_tokens
 from eros.training.precision import autocast
-from eros.training.records import stored_option
 from eros.training.rewards import RewardTask
 from eros.training.start import Model, weights_fingerprint
 from eros.training.summarizer import SHOWN as SHOWN_OF_SUMMARIES
@@ -115,7 +115,8 @@ class Pairs:
         try:
             storage.load_pairs(checkpoint, self.origin)
         except ErosError:
-            if any(stored_option(checkpoint, name) != getattr(self.args, name) for name in CANDIDATES.split(" or ")):
+            stored = run_options(checkpoint)
+            if any(stored.get(name) != getattr(self.args, name) for name in CANDIDATES.split(" or ")):
                 raise
             log.warning(f"{checkpoint}: the extractor now finds other entities, so the pairs are made anew.")
             return self._make(model, state, len(self.documents))

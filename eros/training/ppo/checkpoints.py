@@ -8,9 +8,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
+from eros.data.run_options import run_options
 from eros.model.folder import VALUE_HEAD_FILE
-from eros.training.ppo.config import PPOConfig
-from eros.training.records import stored_option
+from eros.training.rewards import RewardTask
 from eros_extraction.errors import ErosError, first_line
 from eros_extraction.versioned import read_versioned, write_versioned
 
@@ -46,14 +46,19 @@ def save_state(folder: Path, state: PPOState) -> None:
     write_versioned(folder / STATE_FILE, FORMAT_VERSION, asdict(state))
 
 
-def start_state(args: PPOConfig, reference: str, checkpoint: Path | None) -> PPOState:
-    """That of a new run, or of `checkpoint`. A resumed run also keeps the default `num_generations` that it had."""
+def start_state(task: RewardTask, reference: str, checkpoint: Path | None) -> PPOState:
+    """That of a new run, or of `checkpoint`. A resumed run also keeps the rewards, groups and epochs that it had."""
+    args = task.args
     if checkpoint is None:
         return PPOState(args.kl_coef, reference)
     state = _load_state(checkpoint, reference)
+    stored = run_options(checkpoint)
+    task.keep_rewards_of(checkpoint)
     if not args.is_set("num_generations"):
         least = 1 if args.advantage_estimator == "gae" else args.num_generations
-        args.num_generations = stored_option(checkpoint, "num_generations") or least
+        args.num_generations = stored.get("num_generations") or least
+    if not args.is_set("num_train_epochs"):
+        args.num_train_epochs = stored.get("num_train_epochs") or args.num_train_epochs
     return state if args.target_kl else replace(state, kl_coef=args.kl_coef)
 
 

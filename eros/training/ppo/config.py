@@ -8,6 +8,7 @@ from eros.limits import at_least, between, one_of, positive
 from eros.training.config import RunConfig, option
 from eros.training.summarizer_config import SummarizerConfig
 from eros_extraction.errors import ErosError
+from eros_rewards.defaults import DEFAULT_REWARDS
 
 
 @dataclass
@@ -20,6 +21,8 @@ class PPOConfig(SummarizerConfig):
         **RunConfig.LATE_DEFAULTS,
         "advantage_estimator": "gae",
         "num_generations": 4,
+        "num_train_epochs": 1.0,
+        "rewards": list(DEFAULT_REWARDS),
     }
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("GRPOConfig", "RLOOConfig")
 
@@ -31,13 +34,13 @@ class PPOConfig(SummarizerConfig):
     gradient_accumulation_steps: int = option(
         1, "Parts to split a minibatch into. It saves memory, and changes no result."
     )
-    num_train_epochs: float = option(1.0, "Passes over the documents, unless max_steps is given.")
+    num_train_epochs: float = option(None, "Passes over the documents, unless max_steps is given.")
     lr_scheduler_type: str = option("constant_with_warmup", "One of transformers' schedules, such as linear.")
     logging_steps: float = option(1, "Steps between logs. Below 1, a share of the run.")
     eval_on_start: bool = option(True, "Validate the starting model too, as the baseline.")
     metric_for_best_model: str = option("reward", "The validation score that picks the best checkpoint.")
     rewards: list[str] = option(
-        ["rouge_l", "conciseness", "entity", "src_p"],
+        None,
         "Each NAME or NAME=WEIGHT: a built-in, file.py:function, package.module:function or an entry point.",
     )
     multi_objective_aggregation: str = option(

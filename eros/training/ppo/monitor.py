@@ -1,5 +1,6 @@
 """What is logged of a step's samples, and warnings when a run goes wrong in one of the usual ways."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from statistics import fmean
@@ -17,7 +18,7 @@ from eros.training.summarizer import Sample
 from eros_extraction.support import distinct
 
 _SHOWN_OF_STEPS = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length")
-SHOWN = (*_SHOWN_OF_STEPS, "eval_reward", *SHOWN_OF_SUMMARIES)
+SHOWN = (*_SHOWN_OF_STEPS, "eval_reward", *SHOWN_OF_SUMMARIES, "rewards/*")
 KL_PER_ACTION = 0.5
 ENTITY_SHARE = 0.5
 SAMPLES_TO_VARY = 64
@@ -30,7 +31,7 @@ class PPOMonitor(TrainerCallback):
     def __init__(self, task: RewardTask) -> None:
         self.task = task
         self.warned: set[str] = set()
-        self.constant_rewards = ConstantRewards(task.reward_names)
+        self.constant_rewards = ConstantRewards()
         self.cuts = Truncation.of_documents(task.model.reading)
         """Of the rows that were prepared on demand."""
         self.unwritten: Sequence[Sample] = ()
@@ -41,7 +42,7 @@ class PPOMonitor(TrainerCallback):
         """Of one step, over all ranks. `metrics` are what plugins gave to `log_metric`."""
         args = self.task.args
         self.unwritten = samples
-        self.constant_rewards.add([sample.columns for sample in samples])
+        self.constant_rewards.add(self.task.reward_names, [sample.columns for sample in samples])
         if self.task.is_lazy:
             self._count_cuts(documents)
         logs = means(metrics) | {name: mean(s.columns[name] for s in samples) for name in self.task.reward_names}
@@ -105,21 +106,21 @@ class PPOMonitor(TrainerCallback):
 class ConstantRewards:
     """Warns once of each reward that has one value for all of a run's first samples."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self.values: dict[str, set[float | None]] = {name: set() for name in names}
+    def __init__(self) -> None:
+        self.values = defaultdict[str, set[float | None]](set)
         self.count = 0
 
-    def add(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        self.count += len(rows)
-        for name, values in self.values.items():
-            values.update(row[name] for row in rows)
+    def add(self, names: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:
         if self.count >= SAMPLES_TO_VARY:
-            for name in (name for name, values in self.values.items() if len(values) == 1):
+            return
+        self.count += len(rows)
+        for name in names:
+            self.values[name].update(row[name] for row in rows)
+            if self.count >= SAMPLES_TO_VARY and len(self.values[name]) == 1:
                 log.warning(
                     f"{name} was {self.values[name].pop()} for all {self.count} samples so far, so it has taught "
                     "nothing. That is well for a guard; mend any other reward."
                 )
-            self.values = {}
 
 
 def _first_steps(history: Iterable[Mapping[str, float]]) -> list[Mapping[str, float]]:

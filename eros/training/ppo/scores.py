@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from eros.training.ppo.advantages import group_statistics
+from eros.training.ppo.advantages import group_statistics, leave_one_out
 from eros.training.ppo.config import PPOConfig
 from eros.training.summarizer import Sample
 from eros_rewards.plugin import Reward
@@ -31,13 +31,22 @@ def penalized(samples: Sequence[Sample], args: PPOConfig, totals: Tensor | None 
     return totals - args.missing_eos_penalty * torch.tensor([float(s.summary.truncated) for s in samples])
 
 
-def credit(samples: Sequence[Sample], rewards: Sequence[Reward], worth: Tensor, mask: Tensor) -> Tensor:
-    """[B, T], summing to 0 in each row. It moves parts of a score from the last action to those that earned them."""
+def credit(samples: Sequence[Sample], rewards: Sequence[Reward], worth: Tensor, mask: Tensor, group: int) -> Tensor:
+    """[B, T], summing to 0 in each row. It moves charges from the last action to those that earned them.
+
+    Only what a reward falls short of the group's other samples by is moved. The whole charge would leave the actions
+    after a fault with more than their peers get, and so teach a false sentence's ending.
+    """
     moved = torch.zeros(mask.shape)
-    for row, sample in enumerate(samples):
-        for column, reward in enumerate(rewards):
-            for action, part in sample.credit.get(reward.name, ()):
-                moved[row, action] += worth[row, column] * part
+    values = _values(samples, rewards).nan_to_num(0)
+    for column, reward in enumerate(rewards):
+        shortfalls = -leave_one_out(values[:, column].contiguous(), group) if group > 1 else None
+        for row, sample in enumerate(samples):
+            parts = sample.credit.get(reward.name, ())
+            charged = -sum(part for _, part in parts)
+            share = 1.0 if shortfalls is None or charged <= 0 else float((shortfalls[row] / charged).clamp(0, 1))
+            for action, part in parts:
+                moved[row, action] += worth[row, column] * part * share
     return moved.scatter_add(1, mask.sum(1, keepdim=True) - 1, -moved.sum(1, keepdim=True))
 
 

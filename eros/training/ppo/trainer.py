@@ -84,8 +84,7 @@ class PPOTrainer(RunMixin):
         self.ppo_state = checkpoints.PPOState(args.kl_coef, weights_fingerprint(task.model))
         self._unlogged: list[Scores] = []
         callbacks = [self.monitor, *(callbacks or ())]
-        shown = (*SHOWN, *task.reward_names)
-        super().__init__(task, "PPO", shown, callbacks, compute_metrics, optimizers, optimizer_cls_and_kwargs)
+        super().__init__(task, "PPO", SHOWN, callbacks, compute_metrics, optimizers, optimizer_cls_and_kwargs)
         self.processing_class = self.callback_handler.processing_class = task.model.vocabulary.tokenizer
         self.state.max_steps = self._max_steps()
         with self.whole.gathered() as whole, distributed.synchronized_errors():
@@ -148,7 +147,7 @@ class PPOTrainer(RunMixin):
             shards.set_weights(self.policy.value_head.bias, scores.mean()[None].to(args.device))
             values = scores.mean() * old.mask
         rewards = kl_shaped_rewards(scores, old.kl, old.mask, kl_coef)
-        rewards += credit(rollouts.samples, self.task.rewards, worth, old.mask)
+        rewards += credit(rollouts.samples, self.task.rewards, worth, old.mask, args.num_generations)
         advantages, returns = gae(rewards, values, old.mask, args.gamma, args.lam)
         return replace(old, values=values, advantages=whiten(advantages, old.mask), returns=returns)
 
@@ -300,7 +299,7 @@ class PPOTrainer(RunMixin):
         return self.policy
 
     def start_stage(self, checkpoint: Path | None) -> None:
-        self.ppo_state = checkpoints.start_state(self.args, self.ppo_state.reference, checkpoint)
+        self.ppo_state = checkpoints.start_state(self.task, self.ppo_state.reference, checkpoint)
 
     def save_stage(self, folder: Path) -> None:
         checkpoints.save_state(folder, self.ppo_state)

@@ -17,6 +17,7 @@ from eros.data.examples import Examples
 from eros.data.preparation import Labeling, Prepared, Truncation
 from eros.data.prepared_dataset import PreparedDataset, prepare_dataset
 from eros.data.repair import report_repairs
+from eros.data.run_options import run_options
 from eros.data.tables import Table
 from eros.evaluation.metrics import Scores
 from eros.model.absent_names import AbsentNames
@@ -24,7 +25,6 @@ from eros.model.spancopy import SpanCopyModel
 from eros.terminal import in_batches, log
 from eros.training.micro_batches import summary_tokens
 from eros.training.precision import autocast
-from eros.training.records import stored_option
 from eros.training.sft.config import SFTConfig
 from eros.training.sft.losses import entity_penalty, relevance_loss, sft_loss, unlikelihood
 from eros.training.sft.picker import fit_picker
@@ -98,10 +98,10 @@ class SFTTask(SummarizerTask):
         """A run keeps the defaults that it began with. Returns whether that has changed `train_dataset`."""
         args = self.args
         repaired = args.repair_references
-        for name, unrecorded in _UNRECORDED.items():
+        stored = _UNRECORDED | run_options(checkpoint)
+        for name in _UNRECORDED:
             if not args.is_set(name):
-                stored = stored_option(checkpoint, name)
-                setattr(args, name, unrecorded if stored is None else stored)
+                setattr(args, name, stored[name])
         if args.repair_references != repaired:
             log.info(f"The run began with repair_references {str(args.repair_references).lower()}, and keeps that.")
             self.train_dataset = self._prepare(self.train_examples)

@@ -1,4 +1,4 @@
-"""How much of what its source is about a summary has, judged without a reference."""
+"""How much of what its source is about a summary has, judged with a reference or without one."""
 
 from collections import Counter
 from functools import cache, lru_cache
@@ -33,3 +33,9 @@ def keyword_recall(summary: str, source: str) -> float | None:
     weights = keywords(source)
     said = set(stems(summary))
     return sum(weight for stem, weight in weights.items() if stem in said) / sum(weights.values()) if weights else None
+
+
+def fact_recall(summary: str, reference: str, source: str) -> float | None:
+    """The share that the summary has of the reference's content words. Those that the source lacks are not wanted."""
+    wanted = set(stems(reference)).intersection(stems(source)) - function_words()
+    return len(wanted.intersection(stems(summary))) / len(wanted) if wanted else None
