@@ -65,6 +65,7 @@ def _set_decoding(args: Namespace, generation: GenerationConfig) -> None:
     args.do_sample = bool(generation.do_sample)
     if args.num_beams > 1:
         args.length_penalty = 1.0 if generation.length_penalty is None else generation.length_penalty
+        args.encoder_repetition_penalty = generation.encoder_repetition_penalty or 1.0
     log.info(
         f"All models decode as {args.model} does, with num_beams {args.num_beams} and no_repeat_ngram_size "
         f"{args.no_repeat_ngram_size}. --own-decoding leaves each as it was saved."

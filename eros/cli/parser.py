@@ -15,6 +15,7 @@ DECODING = {
     "min_target_length": (int, "fewest tokens in a summary"),
     "length_penalty": (float, "above 0 favors longer beams"),
     "no_repeat_ngram_size": (int, "0 allows repeats"),
+    "encoder_repetition_penalty": (float, "above 1, beams favor the source's tokens"),
     "temperature": (float, "for --do-sample"),
     "top_p": (float, "for --do-sample"),
 }

@@ -12,7 +12,15 @@ from eros.model.writer import save_model
 from eros_extraction.errors import ErosError
 
 _OUR_NAMES = {"max_new_tokens": "max_target_length", "min_new_tokens": "min_target_length"}
-_DECODING = ("num_beams", "length_penalty", "no_repeat_ngram_size", "do_sample", "temperature", "top_p")
+_DECODING = (
+    "num_beams",
+    "length_penalty",
+    "no_repeat_ngram_size",
+    "encoder_repetition_penalty",
+    "do_sample",
+    "temperature",
+    "top_p",
+)
 _PASSED_BY_AUTO = ("config", "adapter_kwargs", "_from_auto", "trust_remote_code")
 
 

@@ -15,7 +15,13 @@ from eros.model.folder import EXPORT_FOLDER
 from eros.model.settings import SETTINGS_FILE
 from eros.model.spancopy import SpanCopyModel
 from eros_extraction.errors import ErosError, first_line
-from eros_extraction.versioned import write_versioned
+from eros_extraction.versioned import read_versioned, write_versioned
+
+FORMAT_VERSION = 1
+NO_SOURCE_PREFERENCE = (
+    "CTranslate2 has no encoder_repetition_penalty, which this model was saved with. Its summaries keep less to "
+    "their source there."
+)
 
 
 def _library() -> Any:
@@ -41,7 +47,7 @@ def convert(model: SpanCopyModel, folder: Path) -> None:
             raise ErosError(
                 f"CTranslate2 cannot convert this {config.model_type} ({first_line(error):.80}). Use transformers."
             ) from error
-    write_versioned(folder / EXPORT_FOLDER / SETTINGS_FILE, 1, {})  # Marks it as whole, and as eros's.
+    write_versioned(folder / EXPORT_FOLDER / SETTINGS_FILE, FORMAT_VERSION, {})  # Marks it as whole, and as eros's.
 
 
 class CTranslate2Search:
@@ -61,8 +67,11 @@ class CTranslate2Search:
                 convert(model, folder := Path(scratch))
             place = {"device": device.type, "device_index": device.index or 0, "intra_threads": torch.get_num_threads()}
             try:
+                read_versioned(folder / EXPORT_FOLDER / SETTINGS_FILE, FORMAT_VERSION)
                 self.translator = _library().Translator(str(folder / EXPORT_FOLDER), **place)
-            except (RuntimeError, ValueError) as error:
+            except ErosError:
+                raise
+            except (RuntimeError, ValueError, KeyError, TypeError) as error:
                 raise ErosError(
                     f"{folder}: CTranslate2 cannot load it ({first_line(error)}). Export it again."
                 ) from error

@@ -114,10 +114,12 @@ class DecodingLoop:
             reviser.logits_processor(batch) for reviser in self.revisers if reviser.always_applies or reviser is current
         )
         texts = [self.rows[at].example.document for at in batch]
+        sources = [self.rows[at].source for at in batch]
         if self.search:
-            actions = self.search([self.rows[at].source for at in batch], texts, generation, count)
+            actions = self.search(sources, texts, generation, count)
         else:
-            actions = generate(self.model, memory, texts, generation, list(filter(None, rules)), count)
+            read = [torch.as_tensor(source.ids, dtype=torch.long) for source in sources]
+            actions = generate(self.model, memory, texts, generation, list(filter(None, rules)), count, read)
         if not generation.min_new_tokens and not any(reviser.keeps_repeats for reviser in self.revisers):
             actions = [
                 drop_repeated_sentences(self.model, self.rows[batch[n // count]], a) for n, a in enumerate(actions)

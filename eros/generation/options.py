@@ -22,6 +22,7 @@ class Decoding:
     min_target_length: int | None = None
     length_penalty: float | None = None
     no_repeat_ngram_size: int | None = None
+    encoder_repetition_penalty: float | None = None
     do_sample: bool | None = None
     temperature: float | None = None
     top_p: float | None = None
@@ -29,7 +30,7 @@ class Decoding:
     def __post_init__(self) -> None:
         at_least(self, 1, "num_beams", "max_target_length")
         at_least(self, 0, "min_target_length", "no_repeat_ngram_size")
-        positive(self, "temperature", "top_p")
+        positive(self, "temperature", "top_p", "encoder_repetition_penalty")
         between(self, 0, 1, "top_p")
 
     def applied_to(self, model: SpanCopyModel, words: int | None = None) -> GenerationConfig:
@@ -40,6 +41,8 @@ class Decoding:
         for name, value in vars(self).items():
             if value is not None:
                 setattr(generation, names.get(name, name), value)
+        if self.encoder_repetition_penalty:  # transformers refuses a whole number.
+            generation.encoder_repetition_penalty = float(self.encoder_repetition_penalty)
         if (generation.min_new_tokens or 0) > generation.max_new_tokens:
             if self.min_target_length:
                 raise ErosError(
@@ -56,7 +59,12 @@ class Decoding:
         if (generation.num_beams or 1) == 1:
             if self.length_penalty is not None:
                 raise ErosError("length_penalty only acts on beam search. Set num_beams above 1, or leave it out.")
-            generation.early_stopping = generation.length_penalty = None
+            if self.encoder_repetition_penalty not in (None, 1):
+                raise ErosError(
+                    "encoder_repetition_penalty only acts on beam search. Set num_beams above 1, or leave it out."
+                )
+            # Outside beam search, transformers would scale raw logits by the last of these.
+            generation.early_stopping = generation.length_penalty = generation.encoder_repetition_penalty = None
         if words is not None:
             needed = _TOKENS_PER_WORD * words + 16
             if self.max_target_length is None:

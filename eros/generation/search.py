@@ -6,7 +6,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Cache, GenerationConfig, GenerationMixin, LogitsProcessor, LogitsProcessorList, PreTrainedModel
+from torch.nn.utils.rnn import pad_sequence
+from transformers import (
+    Cache,
+    EncoderRepetitionPenaltyLogitsProcessor,
+    GenerationConfig,
+    GenerationMixin,
+    LogitsProcessor,
+    LogitsProcessorList,
+    PreTrainedModel,
+)
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
 from eros.data.batches import padded
@@ -82,6 +91,14 @@ class _OnSpelledOutText(LogitsProcessor):
         return self.rule(torch.where(right_aligned < 0, input_ids[:, :1], right_aligned), scores)
 
 
+def _source_actions(model: SpanCopyModel, memory: Memory, sources: Sequence[Tensor]) -> Tensor:
+    """[B, N]: each row's tokens, the end token, and all the copies. A short row has the end token more often."""
+    words = model.vocabulary
+    copies = torch.arange(0 if memory.spellings is None else memory.spellings.shape[1]) + words.size
+    own = [torch.cat([ids, copies, torch.tensor([words.end_id])]) for ids in sources]
+    return pad_sequence(own, batch_first=True, padding_value=words.end_id).to(model.device)
+
+
 @torch.no_grad()
 def generate(
     model: SpanCopyModel,
@@ -90,11 +107,12 @@ def generate(
     generation: GenerationConfig,
     processors: Sequence[LogitsProcessor] = (),
     num_return_sequences: int = 1,
+    sources: Sequence[Tensor] = (),
 ) -> list[list[int]]:
     """The actions of the `num_return_sequences` best beams of each row.
 
-    The last is the end token, unless the length limit came first. `documents` are the rows' texts, and `processors`
-    are rules on actions.
+    The last is the end token, unless the length limit came first. `documents` are the rows' texts, `sources` the
+    tokens that were read of them, and `processors` rules on actions.
     """
     vocabulary = model.vocabulary
     rules = list(processors)
@@ -106,12 +124,15 @@ def generate(
     if size := generation.no_repeat_ngram_size:
         blocking = NoRepeatNGramOutsideNamesLogitsProcessor(size, vocabulary.tokenizer, documents)
         rules.append(blocking if memory.entity_inputs is None else _OnSpelledOutText(blocking, model, spellings))
+    if (penalty := generation.encoder_repetition_penalty) not in (None, 1):
+        rules.append(EncoderRepetitionPenaltyLogitsProcessor(penalty, _source_actions(model, memory, sources)))
     generation = deepcopy(generation)
     generation.update(
         use_cache=True,
         decoder_start_token_id=model.opening[0],
         cache_implementation=None,
         no_repeat_ngram_size=0,
+        encoder_repetition_penalty=None,
         num_return_sequences=num_return_sequences,
         return_dict_in_generate=False,
     )

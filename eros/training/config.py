@@ -28,7 +28,7 @@ GROUPS = {
     "LoRA": "lora_r lora_alpha lora_dropout lora_target_modules use_rslora",
     "validation": "eval_strategy eval_steps eval_delay eval_on_start per_device_eval_batch_size metric_for_best_model "
     "greater_is_better early_stopping_patience load_best_model_at_end generation_num_beams generation_min_length "
-    "generation_no_repeat_ngram_size generation_length_penalty",
+    "generation_no_repeat_ngram_size generation_length_penalty generation_encoder_repetition_penalty",
     "logs, checkpoints and the Hub": "logging_strategy logging_steps logging_first_step disable_tqdm report_to "
     "run_name project save_strategy save_steps save_total_limit save_only_model push_to_hub hub_model_id "
     "hub_private_repo hub_token model_revision",
@@ -61,6 +61,8 @@ class RunConfig(Seq2SeqTrainingArguments):
     """The base of every trainer's config."""
 
     DEFAULT_LEARNING_RATE: ClassVar[float]
+    FROZEN_LEARNING_RATE: ClassVar[float | None] = None
+    """Its default with `freeze_encoder`, in the stages that have one."""
     HEAD_LEARNING_RATE_CAP: ClassVar[float]
     LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {"bf16": False, "bf16_if_supported": False}
     """Of options that are None until `__post_init__`, so that `is_set` can tell a wish for the default."""
@@ -95,7 +97,9 @@ class RunConfig(Seq2SeqTrainingArguments):
         None, "A batch runs in parts of this many tokens, with the same update. Default: to suit the device."
     )
     use_kernels: bool = option(False, "Let transformers download and run kernels from the Hub, on a GPU.")
-    learning_rate: float | None = option(None, "Default: 5e-5, or 1e-5 in PPO; ten times that with use_peft.")
+    learning_rate: float | None = option(
+        None, "Default: 5e-5, or 1e-5 in PPO; ten times that with use_peft; else 1e-4 and 3e-5 with freeze_encoder."
+    )
     head_learning_rate: float | None = option(
         None, "For the new heads. Default: ten times learning_rate, up to 1e-3, or 1e-4 in PPO."
     )
@@ -128,10 +132,7 @@ class RunConfig(Seq2SeqTrainingArguments):
                 check_type(type(self), name, value)
         self._check_ranges()
         self._refuse_idle_options()
-        if self.learning_rate is None:
-            self.learning_rate = self.DEFAULT_LEARNING_RATE * (10 if self.use_peft else 1)
-        if self.head_learning_rate is None:
-            self.head_learning_rate = self.default_head_learning_rate()
+        self.fill_learning_rates()
         distributed.fall_back_to_cpus()
         self.use_cpu |= parse_flag_from_env("ACCELERATE_USE_CPU")  # Or `Trainer` would still take a GPU.
         # The parent would tie these two to the saving schedule. eros saves at each new best instead.
@@ -166,6 +167,15 @@ class RunConfig(Seq2SeqTrainingArguments):
     def n_gpu(self) -> int:
         """One at most. `Trainer` would spread a batch over all by DataParallel, which cannot split eros's batches."""
         return min(super().n_gpu, 1)
+
+    def fill_learning_rates(self) -> None:
+        """Those that were not given."""
+        if not self.is_set("learning_rate"):
+            frozen = self.FROZEN_LEARNING_RATE if getattr(self, "freeze_encoder", False) else None
+            usual = self.DEFAULT_LEARNING_RATE
+            self.learning_rate = 10 * usual if self.use_peft else frozen or usual
+        if not self.is_set("head_learning_rate"):
+            self.head_learning_rate = self.default_head_learning_rate()
 
     def default_head_learning_rate(self) -> float:
         rate = self.learning_rate or 0.0

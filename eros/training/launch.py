@@ -13,6 +13,7 @@ from eros.matmul import choose_matmul_backend
 from eros.process import as_command, quiet_libraries, return_freed_memory
 from eros.terminal import log
 from eros.training.config import RunConfig
+from eros.training.frozen_encoder import leave_encoder_open
 from eros.training.parser import parse_config
 from eros.training.precision import leave_open
 from eros.training.run_folder import plan_start
@@ -37,6 +38,7 @@ def launch(
         # `train` checks this too, but only after the data has been prepared.
         checkpoint, _ = plan_start(args, args.resume_from_checkpoint)
         leave_open(args, checkpoint)
+        leave_encoder_open(args, checkpoint)
         if not hasattr(args, "rewards"):  # A supervised step's parts differ in size from one to the next.
             return_freed_memory()
         trainer(args=args).train()

@@ -81,6 +81,7 @@ def starting_model(
         num_beams=args.generation_num_beams,
         no_repeat_ngram_size=args.generation_no_repeat_ngram_size,
         length_penalty=args.generation_length_penalty,
+        encoder_repetition_penalty=args.generation_encoder_repetition_penalty,
         min_target_length=args.generation_min_length,
         max_target_length=args.max_target_length,
     )

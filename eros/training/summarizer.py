@@ -37,6 +37,7 @@ from eros.model.writer import needs_eros, save_model, subfolders
 from eros.terminal import log
 from eros.training import cards, records
 from eros.training.dry_run import Forecast
+from eros.training.frozen_encoder import settle_encoder
 from eros.training.inputs import Rows, lora_config, refuse_arguments
 from eros.training.precision import autocast
 from eros.training.start import Model, starting_model
@@ -236,6 +237,7 @@ class SummarizerTask:
     def _starting_model(self, given: Model | None) -> SpanCopyModel:
         model = starting_model(self.args, given, self._tokenizer, self._peft_config is not None)
         self._adapt(model)
+        settle_encoder(self.args, model)
         for name in model.backbone.unused_modules():  # Or other ranks would wait for their gradients.
             model.backbone.pretrained.get_submodule(name).requires_grad_(False)
         if config := self._peft_config or lora_config(self.args):

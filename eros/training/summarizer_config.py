@@ -1,6 +1,8 @@
 """The options that the trainers of summarizers share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 from eros.data.columns import Columns
 from eros.limits import at_least, one_of
@@ -10,6 +12,8 @@ from eros_extraction.loader import DEFAULT_EXTRACTOR, SPEC_FORMS
 
 @dataclass
 class SummarizerConfig(RunConfig):
+    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {**RunConfig.LATE_DEFAULTS, "freeze_encoder": False}
+
     model_revision: str | None = option(None, "Of a model on the Hub: a branch, a tag or a commit.")
     summary_column: str | None = option(None, "Found unaided for the usual names.")
     extractor: str | None = option(None, f"{SPEC_FORMS}. Default: the model's, or {DEFAULT_EXTRACTOR}.")
@@ -20,11 +24,16 @@ class SummarizerConfig(RunConfig):
         None, "Most tokens in a summary. Default: enough for the longest reference (SFT), or else the model's."
     )
     dataset_num_proc: int | None = option(None, "Processes that tag documents. Default: up to 8 beside a GPU, else 0.")
-    freeze_encoder: bool = option(False, "Freeze the encoder and embeddings, and encode each document once.")
+    freeze_encoder: bool = option(
+        None, "Freeze the encoder and embeddings, and encode each document once. Default: in a command, on a CPU."
+    )
     encoder_cache_gb: float = option(4.0, "Memory for a frozen encoder's states.")
     generation_num_beams: int | None = option(None, "For validation and the saved model. Default: the model's.")
     generation_no_repeat_ngram_size: int | None = option(None, "Likewise. 0 allows repeats.")
     generation_length_penalty: float | None = option(None, "Likewise. Higher favors longer beams.")
+    generation_encoder_repetition_penalty: float | None = option(
+        None, "Likewise. Above 1, beams favor the source's tokens. Default: the model's, or else in SFT 1.6."
+    )
     generation_min_length: int | None = option(None, "Likewise: the fewest tokens in a summary. Default: none.")
     prompt: str | None = option(None, "A chat model's instruction, which is saved with it. It may hold {document}.")
     dtype: str | None = option(

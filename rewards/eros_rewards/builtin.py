@@ -13,6 +13,7 @@ from eros_rewards.checks.coverage import fact_recall, keyword_recall
 from eros_rewards.checks.density import USUAL_MAX_DENSITY, density
 from eros_rewards.checks.entities import SupportedEntityCheck
 from eros_rewards.checks.fluency import disfluency
+from eros_rewards.checks.grounding import grounded_words
 from eros_rewards.checks.length import LengthCheck
 from eros_rewards.checks.repetition import RepeatedNameCheck, prose_score
 from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails
@@ -163,6 +164,18 @@ def facts(prompts: list[str], completions: list[str], references: list[str], **k
     return [fact_recall(*row) for row in zip(completions, references, prompts, strict=True)]
 
 
+def grounding(
+    prompts: list[str], completions: list[str], references: list[str | None] | None = None, **kwargs: Any
+) -> Scores:
+    """The share of content words that the source, or the reference, has near the one before. Each other is charged."""
+    scores: Scores = []
+    for source, summary, reference in zip(prompts, completions, references or [None] * len(prompts), strict=True):
+        words = grounded_words(summary, source, reference or "")
+        charges = [(start + 1, -1 / len(words)) for (start, _), holds in words if not holds]
+        scores.append(Credited(1 - len(charges) / len(words), charges) if words else 0.0)
+    return scores
+
+
 def coverage(target: float = 0.3) -> Callable[..., Scores]:
     """Rises to 1 as the summary has the share `target` of its source's keywords. The vaguest sentence is true too."""
     if not 0 < target <= 1:
@@ -225,6 +238,7 @@ BUILTIN: dict[str, Callable[..., Any]] = {
     "claims": claims,
     "all_claims": all_claims,
     "facts": facts,
+    "grounding": grounding,
     "coverage": coverage,
     "density": DensityGuard,
     "fluency": fluency,

@@ -50,3 +50,11 @@ def test_an_export_is_used_without_converting_and_goes_when_its_model_is_replace
 def test_a_copy_head_is_refused_with_the_way_to_leave_it_behind(trained):
     with pytest.raises(ErosError, match=r"cannot run a copy head\. Use the folder that `eros export` makes"):
         Summarizer.from_pretrained(trained, backend="ctranslate2")
+
+
+def test_it_says_that_it_cannot_favor_the_source(plain, caplog):
+    fast = Summarizer.from_pretrained(plain, backend="ctranslate2")
+    with pytest.raises(ErosError, match="has no encoder_repetition_penalty"):
+        fast(DOCUMENTS[0], num_beams=2, encoder_repetition_penalty=1.6)
+    fast.model.generation_config.encoder_repetition_penalty = 1.6
+    assert fast(DOCUMENTS[0], num_beams=2) and "keep less to their source" in caplog.text

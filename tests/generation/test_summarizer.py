@@ -62,6 +62,21 @@ def test_a_plain_model_writes_what_transformers_writes(models, extractor, family
     assert generate(model, model.encode(sources), [""], generation) == expected.tolist()
 
 
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_beams_favor_the_sources_tokens_as_in_transformers(models, extractor, family):
+    model = tiny.with_head(models[family], extractor, "none")
+    summarizer, options = Summarizer(model, load_extractor(extractor)), {"num_beams": 3, "max_target_length": 8}
+    generation = Decoding(encoder_repetition_penalty=3, **options).applied_to(model)
+    found = summarizer([SHORT, LONG], encoder_repetition_penalty=3, **options)
+    assert found != summarizer([SHORT, LONG], **options)
+    for text, summary in zip([SHORT, LONG], found, strict=True):
+        ids = tiny.batches(model, [{"document": text}])[0].ids
+        [expected] = model.backbone.pretrained.generate(ids, generation_config=generation)
+        assert summary == model.vocabulary.tokenizer.decode(expected, skip_special_tokens=True).strip()
+    with pytest.raises(ErosError, match="only acts on beam search"):
+        summarizer(SHORT, num_beams=1, encoder_repetition_penalty=3)
+
+
 @pytest.mark.parametrize("beams", [1, 3])
 @pytest.mark.parametrize("token", ["<s>", "<pad>", "Ġ", "Ċ"])
 def test_a_model_that_would_write_only_blanks_is_made_to_go_on(bart, extractor, token, beams):

@@ -119,6 +119,14 @@ def test_facts_wants_only_what_the_reference_and_the_source_share(rewards):
     assert rewards("facts", summaries[:1], "It is in Oslo.").by_name["facts"] == [None]
 
 
+def test_grounding_charges_each_word_that_the_source_does_not_have_near_the_one_before(rewards):
+    spliced = "Dunmore regulates shops in Oslo."
+    true, value, empty = rewards("grounding", ["Dunmore regulates the market.", spliced, "It is."]).by_name["grounding"]
+    assert (true, value, empty) == (1, 0.5, 0)
+    assert value.parts == [(spliced.index(word) + 1, -0.25) for word in ("shops", "Oslo")]
+    assert rewards("grounding", [spliced], "It has shops in Oslo.").total == [0.75]
+
+
 def test_fluency_charges_no_fault_that_the_reference_has(rewards):
     headline = "Acme buys bakery"
     assert rewards("fluency", [headline], HONEST).total == [-1]

@@ -50,7 +50,8 @@ def check_options(args: Any, model: Any, config: type, arguments: dict[str, Any]
         raise ErosError(f"model {args.model_name_or_path}: it is no chat model. Use the trainer of its stage.")
     refuse_arguments("a chat model's trainer", {name: arguments.get(name) for name in ("data_collator", "model_init")})
     for why, names in _NO_MEANING.items():
-        if given := next(filter(args.is_set, names.split()), None):
+        asked = (name for name in names.split() if args.is_set(name) and getattr(args, name) is not False)
+        if given := next(asked, None):
             raise ErosError(f"{given} has no meaning for a chat model: {why}. Leave it out.")
     args.head_learning_rate = None
     args.trl_options = dict(args.trl_options or {})

@@ -35,6 +35,7 @@ from eros.training.start import Model, weights_fingerprint
 from eros_extraction.errors import ErosError
 
 _PLAIN_SAMPLING = {"num_beams": 1, "no_repeat_ngram_size": 0, "min_new_tokens": 0, "length_penalty": 1.0}
+_PLAIN_SAMPLING |= {"encoder_repetition_penalty": 1.0}
 """Or `generate` would take these from the settings that the model is saved with."""
 
 

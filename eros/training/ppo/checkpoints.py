@@ -47,18 +47,15 @@ def save_state(folder: Path, state: PPOState) -> None:
 
 
 def start_state(task: RewardTask, reference: str, checkpoint: Path | None) -> PPOState:
-    """That of a new run, or of `checkpoint`. A resumed run also keeps the rewards, groups and epochs that it had."""
+    """That of a new run, or of `checkpoint`. A resumed run also keeps the rewards and the groups that it had."""
     args = task.args
     if checkpoint is None:
         return PPOState(args.kl_coef, reference)
     state = _load_state(checkpoint, reference)
-    stored = run_options(checkpoint)
     task.keep_rewards_of(checkpoint)
     if not args.is_set("num_generations"):
         least = 1 if args.advantage_estimator == "gae" else args.num_generations
-        args.num_generations = stored.get("num_generations") or least
-    if not args.is_set("num_train_epochs"):
-        args.num_train_epochs = stored.get("num_train_epochs") or args.num_train_epochs
+        args.num_generations = run_options(checkpoint).get("num_generations") or least
     return state if args.target_kl else replace(state, kl_coef=args.kl_coef)
 
 

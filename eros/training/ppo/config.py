@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from eros.limits import at_least, between, one_of, positive
-from eros.training.config import RunConfig, option
+from eros.training.config import option
 from eros.training.summarizer_config import SummarizerConfig
 from eros_extraction.errors import ErosError
 from eros_rewards.defaults import DEFAULT_REWARDS
@@ -16,9 +16,10 @@ class PPOConfig(SummarizerConfig):
     """Improve a summarizer by PPO on weighted rewards. A step is one batch of rollouts."""
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 1e-5
+    FROZEN_LEARNING_RATE: ClassVar[float | None] = 3e-5
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-4
     LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {
-        **RunConfig.LATE_DEFAULTS,
+        **SummarizerConfig.LATE_DEFAULTS,
         "advantage_estimator": "gae",
         "num_generations": 4,
         "num_train_epochs": 1.0,

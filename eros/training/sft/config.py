@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from eros.limits import at_least, between, one_of
 from eros.model.heads.copy import COPY_HEADS
-from eros.training.config import RunConfig, option
+from eros.training.config import option
 from eros.training.summarizer_config import SummarizerConfig
 
 
@@ -15,9 +15,12 @@ class SFTConfig(SummarizerConfig):
     """Fine-tune a copy-augmented encoder-decoder, or a chat model, on documents and reference summaries."""
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 5e-5
+    FROZEN_LEARNING_RATE: ClassVar[float | None] = 1e-4
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
     LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {
-        **RunConfig.LATE_DEFAULTS,
+        **SummarizerConfig.LATE_DEFAULTS,
+        "num_train_epochs": 2.0,
+        "warmup_steps": 0,
         "copy_head": "mixture",
         "ce_weight": 0.3,
         "tp_reduction": "token",
@@ -28,6 +31,8 @@ class SFTConfig(SummarizerConfig):
     SEARCHABLE: ClassVar[str] = "ce_weight backbone_weight unlikelihood_weight relevance_weight tp_reduction"
 
     output_dir: str = option("runs/sft", "Where the model, its checkpoints and its logs go.")
+    num_train_epochs: float = option(None, "Passes over the rows, unless max_steps is given.")
+    warmup_steps: float = option(None, "Steps of a rising rate. Below 1, a share of the run. Default: a twelfth.")
     logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
     eval_on_start: bool = option(True, "Validate the untrained model too, as the baseline.")
     metric_for_best_model: str = option("rougeL", "The validation score that picks the best checkpoint.")

@@ -1,5 +1,6 @@
 """Stage one's task, for either family: labeled references, and their loss."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -36,6 +37,8 @@ from eros_extraction.errors import ErosError
 SHOWN = ("loss", "loss/ce", "loss/tp", "eval_loss", *SHOWN_OF_SUMMARIES)
 _WHY_REFERENCES = "SFT learns from references."
 _MIN_DEFAULT_TARGET_LENGTH = 64
+_STEPS_PER_WARMUP_STEP = 12
+_ENCODER_REPETITION_PENALTY = 1.6
 _SCORES_PER_TOKEN = 400
 """With dropout, a CPU keeps every attention score. This many take the memory of a token."""
 _UNRECORDED = {"ce_weight": 0.5, "tp_reduction": "mean", "repair_references": False, "unlikelihood_weight": 0.0}
@@ -47,6 +50,11 @@ def collate(rows: Sequence[Prepared]) -> dict[str, Any]:
     targets = TargetBatch.of([row.target for row in rows if row.target])
     counts = torch.tensor([targets.trained.sum(), len(rows), (targets.relevant != PAD).sum()])
     return {"sources": SourceBatch.of([row.source for row in rows]), "targets": targets, "counts": counts}
+
+
+def _steps(args: SFTConfig, rows: int) -> int:
+    batch = args.per_device_train_batch_size * args.gradient_accumulation_steps * distributed.world_size()
+    return args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * math.ceil(rows / batch))
 
 
 class SFTTask(SummarizerTask):
@@ -62,6 +70,8 @@ class SFTTask(SummarizerTask):
         if args.copy_head == "none" and args.relevance_weight:
             raise ErosError("relevance_weight has no effect with copy_head none. Leave one out.")
         train = examples_of(args, train_table, _WHY_REFERENCES)
+        if not args.is_set("warmup_steps"):
+            args.warmup_steps = _steps(args, len(train)) // _STEPS_PER_WARMUP_STEP
         super().__init__(args, model, train, eval_table, tokenizer, peft_config, _WHY_REFERENCES)
 
     def loss(self, model: nn.Module, inputs: dict[str, Any], counts: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
@@ -102,6 +112,11 @@ class SFTTask(SummarizerTask):
         for name in _UNRECORDED:
             if not args.is_set(name):
                 setattr(args, name, stored[name])
+        if args.generation_encoder_repetition_penalty and not args.is_set(
+            name := "generation_encoder_repetition_penalty"
+        ):
+            args.generation_encoder_repetition_penalty = stored.get(name) or 1.0
+            self.model.generation_config.encoder_repetition_penalty = args.generation_encoder_repetition_penalty
         if args.repair_references != repaired:
             log.info(f"The run began with repair_references {str(args.repair_references).lower()}, and keeps that.")
             self.train_dataset = self._prepare(self.train_examples)
@@ -121,10 +136,14 @@ class SFTTask(SummarizerTask):
         if args.pick_ratio is not None:
             picker = fit_picker(self.train_examples, args.pick_ratio) if args.pick_ratio else None
             model.settings = replace(model.settings, picker=picker)
+        generation = model.generation_config
+        if (generation.num_beams or 1) > 1 and not model.backbone.is_chat:
+            generation.encoder_repetition_penalty = generation.encoder_repetition_penalty or _ENCODER_REPETITION_PENALTY
+            args.generation_encoder_repetition_penalty = generation.encoder_repetition_penalty
         if args.max_target_length is None:
             longest = max(len(model.vocabulary.tokenize(example.summary or "")[0]) for example in self.train_examples)
             wanted = max(longest + len(model.opening), _MIN_DEFAULT_TARGET_LENGTH)
-            model.generation_config.max_new_tokens = min(wanted, model.target_limit or wanted)
+            generation.max_new_tokens = min(wanted, model.target_limit or wanted)
 
     def _prepare(self, examples: Examples) -> PreparedDataset:
         model = self.model

@@ -1,0 +1,50 @@
+"""What a run chooses for itself: a frozen encoder, its learning rate, and the warm-up."""
+
+import pytest
+import tiny
+
+from eros.data.run_options import run_options
+from eros.model.loader import load_model
+from eros.training import frozen_encoder
+
+
+@pytest.fixture
+def chosen(eros, bart, extractor, tmp_path, monkeypatch):
+    monkeypatch.setattr(frozen_encoder, "MIN_WIDTH", 32)
+    common = ["--model_name_or_path", bart, "--extractor", extractor, "--max_steps", 2, "--save_steps", 1, "--use_cpu"]
+    common += ["--train_file", tiny.write_jsonl(tmp_path / "a.jsonl", tiny.pairs(2)), "--max_target_length", 12]
+
+    def train(name, *flags, stage="sft"):
+        result = eros(stage, *common, "--output_dir", tmp_path / name, *flags)
+        assert result.status == 0, result.err
+        options = run_options(tmp_path / name)
+        return options["freeze_encoder"], options["learning_rate"]
+
+    return train
+
+
+def test_a_command_freezes_a_wide_encoder_and_a_later_run_keeps_what_it_began_with(chosen, tmp_path, monkeypatch):
+    assert chosen("frozen") == (True, 1e-4)
+    assert chosen("ppo", "--rewards", "rouge_l", stage="ppo") == (True, 3e-5)
+    assert chosen("lora", "--use_peft") == (False, 5e-4)
+    assert chosen("whole", "--freeze_encoder", "false") == (False, 5e-5)
+    assert chosen("resumed", "--resume_from_checkpoint", tmp_path / "whole/checkpoint-1") == (False, 5e-5)
+    monkeypatch.setattr(frozen_encoder, "MIN_WIDTH", 33)
+    assert chosen("narrow") == (False, 5e-5)
+    assert chosen("again", "--config", tmp_path / "frozen/run_config.yaml") == (True, 1e-4)
+
+
+@pytest.mark.parametrize(("given", "warmup"), [(None, 2), (0, 0)])
+def test_a_twelfth_of_stage_one_warms_up_unless_that_is_given(sft, given, warmup):
+    trainer = sft(rows=tiny.pairs(23), max_steps=-1, per_device_train_batch_size=2, warmup_steps=given)
+    assert trainer.args.get_warmup_steps(24) == warmup
+
+
+@pytest.mark.parametrize(("beams", "given", "saved"), [(2, None, 1.6), (2, 1.0, 1.0), (1, None, None)])
+def test_a_model_that_searches_by_beams_is_saved_to_favor_its_source(sft, ppo, tmp_path, beams, given, saved):
+    options = {"max_steps": 2, "save_steps": 1, "generation_num_beams": beams}
+    sft(generation_encoder_repetition_penalty=given, **options).train()
+    sft("resumed", **options).train(tmp_path / "sft/checkpoint-1")
+    ppo(model=tmp_path / "sft", max_steps=1).train()
+    for name in ("sft", "resumed", "ppo"):
+        assert load_model(tmp_path / name).generation_config.encoder_repetition_penalty == saved
