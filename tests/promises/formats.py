@@ -2,7 +2,8 @@
 
     python tests/promises/formats.py tests/promises/stored/NAME.json sft lora ppo eepd picker checker checker2 dpo
 
-`chat` takes a file of its own. A stored file is never made again: a later release must get the same from it.
+`chat chat_grpo chat_dpo` take a file of their own. A stored file is never made again: a later release must get the
+same from it.
 """
 
 import json
@@ -59,6 +60,12 @@ def trainer(name, root):
         options = {"prompt": "say {document} now", "use_peft": True, "lora_r": 2, "lora_dropout": 0.0}
         args = SFTConfig(extractor=tiny.save_extractor(root / "tagger"), max_target_length=12, **common | options)
         return SFTTrainer(root / "llama", args, tiny.pairs())
+    if name == "chat_grpo":
+        args = PPOConfig(use_peft=True, lora_r=2, num_generations=2, temperature=2.0, **common)
+        return PPOTrainer(root / "chat", "rouge_l", args, tiny.pairs())
+    if name == "chat_dpo":
+        rows = [row | {"chosen": row["summary"], "rejected": row["document"][17:40]} for row in tiny.pairs()]
+        return DPOTrainer(root / "chat", "fluency", DPOConfig(use_peft=True, lora_r=2, **common), rows)
     if name == "ppo":
         args = PPOConfig(target_kl=0.01, horizon=10, **common)
         return PPOTrainer(root / "sft", tiny.PAPERS_REWARDS, args, tiny.pairs())
@@ -100,7 +107,7 @@ def main(out, names, made, used):
         json.dumps(json.loads(config.read_text()) | {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0})
     )
     tiny.save_chat_model(made / "llama", num_hidden_layers=1)
-    starts = ["llama"] if names == ["chat"] else ["bart", "encoder"]  # A file holds one tokenizer.
+    starts = ["llama"] if names[0] == "chat" else ["bart", "encoder"]  # A file holds one tokenizer.
     files = {name: describe(made / name, made) for name in starts}
     for name in (*starts, *names):
         if name not in files:

@@ -58,10 +58,10 @@ def test_a_stored_checkpoint_works_as_it_did(path, name, tmp_path):
         assert first_step[0, -4:].tolist() == pytest.approx(RELEASED_FIRST_STEP, abs=1e-4)
         assert [row["prediction"] for row in now["output"][:2]] == respelled["predictions"]
         assert now["logged"] == pytest.approx(respelled["logged"], rel=1e-4)
-    elif name == "chat":  # TRL's trainer takes the remaining rows in another order.
+    elif name.startswith("chat"):  # TRL's trainer takes the remaining rows in another order.
         assert now["output"] == then["output"] != []
         assert now["logged"][:2] == then["logged"][:2] and now["logged"][-5:] == pytest.approx(then["logged"][-5:])
-        moments = torch.load(tmp_path / "chat-run/checkpoint-5/optimizer.pt")["state"].values()
+        moments = torch.load(tmp_path / f"{name}-run/checkpoint-5/optimizer.pt")["state"].values()
         assert {int(state["step"]) for state in moments} == {5}
     else:
         assert now["output"] == then["output"] != []
