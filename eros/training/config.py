@@ -159,6 +159,11 @@ class RunConfig(Seq2SeqTrainingArguments):
         """Whether the option was given a value other than its field's default."""
         return name in self._set
 
+    def give(self, name: str, value: Any) -> None:
+        """Set an option as if the user had. A copy of this config is not changed."""
+        setattr(self, name, value)
+        self._set = self._set | {name}
+
     @property
     def columns(self) -> Columns:
         return Columns(document=self.document_column, id=self.id_column)

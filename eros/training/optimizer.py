@@ -15,7 +15,8 @@ from eros_extraction.errors import ErosError
 from eros_extraction.pretrained import pretrained_in
 
 _SETTINGS = ("learning_rate", "head_learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
-_SCHEDULE = ("num_train_epochs", "warmup_steps")
+_KEPT_DEFAULTS = ("num_train_epochs", "warmup_steps", "kl_coef")
+"""In the stages that can tell whether they were given."""
 
 
 def parameter_groups(model: nn.Module, decayed: Collection[str], args: RunConfig, lr: float) -> list[dict[str, Any]]:
@@ -51,10 +52,10 @@ def complete_optimizer(optimizer: Optimizer, model: nn.Module) -> None:
 
 
 def keep_unnamed_settings(args: RunConfig, checkpoint: Path) -> dict[str, Any]:
-    """The checkpoint's own values, for the optimizer's and the schedule's options that the resumed run leaves open."""
+    """The checkpoint's own values, for the optimizer's options and some others that the resumed run leaves open."""
     stored = run_options(checkpoint)
-    fitted = [name for name in _SCHEDULE if name in args.LATE_DEFAULTS]
-    open_names = [name for name in (*_SETTINGS, *fitted) if not args.is_set(name)]
+    defaults = [name for name in _KEPT_DEFAULTS if name in args.LATE_DEFAULTS]
+    open_names = [name for name in (*_SETTINGS, *defaults) if not args.is_set(name)]
     if args.is_set("learning_rate") and args.learning_rate != stored.get("learning_rate"):
         open_names = [name for name in open_names if name != "head_learning_rate"]  # It follows the new rate.
     return {name: stored[name] for name in open_names if stored.get(name) is not None}

@@ -9,6 +9,8 @@ extractor: eepd:runs/eepd
 
 max_source_length: 16384
 max_target_length: 512
+# As in the papers. The default was chosen for a small model on few rows.
+generation_encoder_repetition_penalty: 1.0
 
 ce_weight: 0.5
 tp_reduction: sum

@@ -49,14 +49,14 @@ def test_later_commands_find_the_columns_that_a_run_was_given(eros, sft, ppo, tm
         assert "rougeL" in json.loads(result.out)
 
 
-def test_a_resumed_run_that_names_no_rewards_or_epochs_keeps_its_own(ppo, tmp_path, monkeypatch):
+def test_a_resumed_run_that_names_no_rewards_or_kl_coef_keeps_its_own(ppo, tmp_path, monkeypatch):
     monkeypatch.setitem(PPOConfig.LATE_DEFAULTS, "rewards", ["fluency"])
-    options = {"per_device_train_batch_size": 4, "max_steps": -1, "save_steps": 1}
-    ppo(rewards=["src_p=2"], num_train_epochs=1.5, **options).train()
+    options = {"per_device_train_batch_size": 4, "save_steps": 1}
+    ppo(rewards=["src_p=2"], kl_coef=0.3, **options).train()
     ppo("resumed", rewards=None, **options).train(tmp_path / "ppo/checkpoint-1")
     rows = tiny.read_jsonl(tmp_path / "resumed/metrics.jsonl")
     assert [[name for name in row if name.startswith("rewards/")] for row in rows] == [["rewards/src_p"]] * 3
-    assert run_options(tmp_path / "resumed")["rewards"] == ["src_p=2"]
+    assert run_options(tmp_path / "resumed")["rewards"] == ["src_p=2"] and rows[-1]["objective/kl_coef"] == 0.3
 
     config = tmp_path / "ppo/checkpoint-1/run_config.yaml"
     config.write_text(config.read_text().replace("src_p=2", "theirs.py:code"))

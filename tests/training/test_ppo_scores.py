@@ -36,11 +36,12 @@ def test_credit_moves_a_part_from_the_last_action_to_its_own():
     assert credit(rows, REWARDS, torch.tensor([[2.0, 1.0]] * 2), mask, 1).tolist() == [[0, -0.5, 0, 0.5, 0], [0] * 5]
 
 
-def test_in_a_group_charges_are_relative_to_the_others_and_leave_the_end_no_bonus():
-    rows = samples([[0.5, 0]] * 2)
-    rows[0].credit["src_p"], rows[1].credit["src_p"] = [(0, -0.5)], [(2, -0.5)]
-    found = credit(rows, REWARDS, torch.tensor([[2.0, 1.0]] * 2), torch.ones(2, 4, dtype=torch.bool), 2)
-    assert found.tolist() == [[-0.75, 0.25, 0.25, 0.25], [0.25, 0.25, -0.75, 0.25]]
+@pytest.mark.parametrize(("other", "moved"), [(1.0, 1.0), (0.75, 0.5), (0.5, 0.0), (0.0, 0.0)])
+def test_in_a_group_only_what_a_sample_is_behind_by_is_moved(other, moved):
+    rows = samples([[0.5, 0], [other, 0]])
+    rows[0].credit["src_p"] = [(0, -0.5)]
+    found = credit(rows, REWARDS, torch.tensor([[2.0, 1.0]] * 2), torch.ones(2, 3, dtype=torch.bool), 2)
+    assert found.tolist() == [[-moved, 0, moved], [0, 0, 0]]
 
 
 def test_a_false_claim_is_charged_to_its_word_at_fault(ppo):

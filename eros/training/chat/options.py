@@ -64,7 +64,7 @@ def check_options(args: Any, model: Any, config: type, arguments: dict[str, Any]
         if ours := _ALIASES.get(name):
             if args.is_set(ours) and getattr(args, ours) != value:
                 raise ErosError(f"{name} is TRL's name for {ours}, and both are given. Keep one.")
-            setattr(args, ours, args.trl_options.pop(name))
+            args.give(ours, args.trl_options.pop(name))
 
 
 def trl_arguments(task: Any, config: type, **stage: Any) -> dict[str, Any]:

@@ -34,8 +34,14 @@ from eros.training.rewards import RewardTask
 from eros.training.start import Model, weights_fingerprint
 from eros_extraction.errors import ErosError
 
-_PLAIN_SAMPLING = {"num_beams": 1, "no_repeat_ngram_size": 0, "min_new_tokens": 0, "length_penalty": 1.0}
-_PLAIN_SAMPLING |= {"encoder_repetition_penalty": 1.0}
+_KL_COEF = 0.05
+_PLAIN_SAMPLING = {
+    "num_beams": 1,
+    "no_repeat_ngram_size": 0,
+    "min_new_tokens": 0,
+    "length_penalty": 1.0,
+    "encoder_repetition_penalty": 1.0,
+}
 """Or `generate` would take these from the settings that the model is saved with."""
 
 
@@ -186,3 +192,5 @@ def _resolve(args: PPOConfig, estimator: str) -> None:
         raise ErosError(f"gradient_accumulation_steps must divide a process's {rollouts} rollouts. Change it.")
     args.advantage_estimator = estimator
     args.num_ppo_epochs = 1
+    if not args.is_set("kl_coef"):
+        args.kl_coef = _KL_COEF

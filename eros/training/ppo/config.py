@@ -22,7 +22,7 @@ class PPOConfig(SummarizerConfig):
         **SummarizerConfig.LATE_DEFAULTS,
         "advantage_estimator": "gae",
         "num_generations": 4,
-        "num_train_epochs": 1.0,
+        "kl_coef": 0.02,
         "rewards": list(DEFAULT_REWARDS),
     }
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("GRPOConfig", "RLOOConfig")
@@ -35,7 +35,7 @@ class PPOConfig(SummarizerConfig):
     gradient_accumulation_steps: int = option(
         1, "Parts to split a minibatch into. It saves memory, and changes no result."
     )
-    num_train_epochs: float = option(None, "Passes over the documents, unless max_steps is given.")
+    num_train_epochs: float = option(1.0, "Passes over the documents, unless max_steps is given.")
     lr_scheduler_type: str = option("constant_with_warmup", "One of transformers' schedules, such as linear.")
     logging_steps: float = option(1, "Steps between logs. Below 1, a share of the run.")
     eval_on_start: bool = option(True, "Validate the starting model too, as the baseline.")
@@ -52,7 +52,7 @@ class PPOConfig(SummarizerConfig):
     missing_eos_penalty: float = option(1.0, "Taken off the score of a summary that the length limit cut off.")
     temperature: float = option(0.7, "Of sampling, and so of the policy and the reference alike.")
     cache_implementation: str | None = option(None, "static gives rollouts fixed shapes, and compiles them on a GPU.")
-    kl_coef: float = option(0.05, "The weight of the KL penalty against the starting model.")
+    kl_coef: float = option(None, "The weight of the KL penalty against the starting model. For a chat model, 0.05.")
     target_kl: float | None = option(None, "Adapt kl_coef toward this KL per summary. Default: it stays fixed.")
     horizon: int = option(10_000, "Rollouts over which kl_coef adapts.")
     gamma: float = option(1.0, "The discount.")

@@ -34,17 +34,20 @@ def penalized(samples: Sequence[Sample], args: PPOConfig, totals: Tensor | None 
 def credit(samples: Sequence[Sample], rewards: Sequence[Reward], worth: Tensor, mask: Tensor, group: int) -> Tensor:
     """[B, T], summing to 0 in each row. It moves charges from the last action to those that earned them.
 
-    In a group, each action is paid back what the other samples' actions are charged on average. A score is relative
-    to its group, so the last action would else be left with a bonus, which λ < 1 makes a reason to stop early.
+    Only what a reward falls short of the group's other samples by is moved. The whole charge would leave the actions
+    after a fault with more than their peers get, and so teach a false sentence's ending. Paying it back evenly to
+    all actions teaches the words that are never charged.
     """
     moved = torch.zeros(mask.shape)
-    for row, sample in enumerate(samples):
-        for column, reward in enumerate(rewards):
-            for action, part in sample.credit.get(reward.name, ()):
-                moved[row, action] += worth[row, column] * part
-    if group > 1:
-        charged, actions = (own - leave_one_out(own, group) for own in (moved.sum(1), mask.sum(1).float()))
-        moved -= (charged / actions)[:, None] * mask
+    values = _values(samples, rewards).nan_to_num(0)
+    for column, reward in enumerate(rewards):
+        shortfalls = -leave_one_out(values[:, column].contiguous(), group) if group > 1 else None
+        for row, sample in enumerate(samples):
+            parts = sample.credit.get(reward.name, ())
+            charged = -sum(part for _, part in parts)
+            share = 1.0 if shortfalls is None or charged <= 0 else float((shortfalls[row] / charged).clamp(0, 1))
+            for action, part in parts:
+                moved[row, action] += worth[row, column] * part * share
     return moved.scatter_add(1, mask.sum(1, keepdim=True) - 1, -moved.sum(1, keepdim=True))
 
 
