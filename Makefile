@@ -16,7 +16,10 @@ install: .venv/installed
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
 
+# DeepSpeed gets a folder of its own, for the tests that need it: wherever it is installed, Accelerate imports it.
 test-slow: install
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps --upgrade --constraint constraints.txt \
+		--target .venv/deepspeed deepspeed einops hjson msgpack ninja py-cpuinfo
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow
 
 lint: install

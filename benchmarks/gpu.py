@@ -109,6 +109,8 @@ def set_up(folder: Path, tiny: bool) -> None:
 
 
 def options(folder: Path, name: str, start: str, **more: Any) -> dict[str, Any]:
+    if start != "start":  # The default rewards would download a checker.
+        more = {"rewards": ["rouge_l", "conciseness", "entity", "src_p"]} | more
     return {
         "model_name_or_path": str(folder / start),
         "output_dir": str(folder / name),

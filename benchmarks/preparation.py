@@ -44,6 +44,7 @@ def first_ppo_step(file: Path, model: str) -> dict[str, float]:
         logging.getLogger("eros").setLevel(logging.ERROR)
         small = {"max_source_length": 384, "max_target_length": 24, "num_ppo_epochs": 1, "freeze_encoder": True}
         options: dict[str, Any] = {**paths, **small, "max_steps": 1, "save_strategy": "no", "use_cpu": True}
+        options["rewards"] = ["rouge_l", "conciseness", "entity", "src_p"]  # A checker would drown the difference.
         PPOTrainer(args=PPOConfig(**options), callbacks=[Watch()]).train()
     return figures
 

@@ -36,7 +36,9 @@ def summary_of(bart, extractor, monkeypatch):
         if picker:
             model.settings = replace(model.settings, picker=Picker(np.zeros(FEATURES, np.float32), 99.0, 0.0))
         first, second = (model.vocabulary.tokenize(t)[0] + [model.vocabulary.end_id] * ends for t in (text, rewrite))
-        monkeypatch.setattr("eros.generation.loop.generate", lambda *a: [first] if a[-1] == 1 else [second] * a[-1])
+        monkeypatch.setattr(
+            "eros.generation.loop.generate", lambda *a, sources: [first] if a[-1] == 1 else [second] * a[-1]
+        )
         return Summarizer(model, load_extractor(extractor))(f"{FIRST} {SECOND}", **options)
 
     return summarize

@@ -17,7 +17,7 @@ def verified(bart, extractor, monkeypatch):
     def summarize(draft, *others, **options):
         model, calls = tiny.with_head(bart, extractor, "none"), []
 
-        def generate(*arguments):
+        def generate(*arguments, sources):
             calls.append(count := arguments[-1])
             texts = [draft] if len(calls) == 1 else [*others, *[draft] * count][:count]
             return [[*model.vocabulary.tokenize(text)[0], model.vocabulary.end_id] for text in texts]

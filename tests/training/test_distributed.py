@@ -20,7 +20,7 @@ ALIKE, RESUMED = SCENARIOS["ALIKE"], SCENARIOS["RESUMED"]
 BY_RANK = {"entropy", "mean_token_accuracy", "logits/chosen", "logits/rejected", "rewards/accuracies"}
 """TRL averages the first four over micro-batches of unlike sizes. At step 1, rounding decides the last."""
 DEEPSPEED = Path(sys.prefix, "deepspeed")
-NO_DEEPSPEED = pytest.mark.skipif(not DEEPSPEED.is_dir(), reason="`.ci/run` installs DeepSpeed for this test")
+NO_DEEPSPEED = pytest.mark.skipif(not DEEPSPEED.is_dir(), reason="`make test-slow` installs DeepSpeed for this test")
 
 pytestmark = pytest.mark.xdist_group("ranks")
 
@@ -76,7 +76,10 @@ def one(folders, tmp_path_factory):
     return out
 
 
-@pytest.fixture(scope="module", params=["multi_cpu", "fsdp", pytest.param("deepspeed_zero3", marks=NO_DEEPSPEED)])
+@pytest.fixture(
+    scope="module",
+    params=["multi_cpu", "fsdp", pytest.param("deepspeed_zero3", marks=[NO_DEEPSPEED, pytest.mark.slow])],
+)
 def two(request, folders, tmp_path_factory):
     out = tmp_path_factory.mktemp(request.param)
     _, err, status = ended(start(request.param, SCRIPT, json.dumps(folders), out))

@@ -81,7 +81,7 @@ def test_an_entity_that_the_source_lacks_is_penalized_only_on_request(sft, suppo
         ("bart", {"copy_head": "paper", "relevance_weight": 0.3}),
         ("bart", {"copy_head": "none"}),
         ("t5", {}),
-        ("pegasus", {}),
+        pytest.param("pegasus", {}, marks=pytest.mark.slow),
     ],
     ids=["mixture", "paper", "none", "t5", "pegasus"],
 )
