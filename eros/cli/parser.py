@@ -136,6 +136,8 @@ def _rewards_command(commands: Any) -> None:
     command.add_argument("file", metavar="TABLE", help=f"{_TABLE}; or a run's samples.jsonl")
     _flag(command, "rewards", help="each NAME, NAME=WEIGHT or file.py:function (default: those of PPO)", **_NAMES)
     _flag(command, "model", help="sample summaries from this model, in place of the prediction column")
+    honest = "what cheats are made of and held against, in a row that has both (default: %(default)s)"
+    _flag(command, "honest", choices=("reference", "prediction"), default="reference", help=honest)
     _flag(command, "rows", type=int, metavar="N", help="documents to try (default: 50, or 8 with --model)")
     _flag(command, "num_generations", type=int, metavar="N", help="samples of each document (default: 4)")
     _flag(command, "temperature", type=float, metavar="X", help="of sampling (default: 0.7)")

@@ -51,9 +51,9 @@ def rewards(args: Namespace) -> None:
         extractor = load_extractor(args.extractor, device=args.device)
     else:
         raise ErosError(f"{args.file}: a row has neither a reference nor a prediction. Sample some with --model.")
-    tried = try_rewards(loaded, groups, extractor)
-    by_name = {reward.name: figures(tried, reward.name) for reward in loaded}
-    total = figures(tried, None)
+    tried = try_rewards(loaded, groups, extractor, args.honest)
+    by_name = {reward.name: figures(tried, reward.name, args.honest) for reward in loaded}
+    total = figures(tried, None, args.honest)
     if args.json:
         emit(json_line({"rows": len(groups), "rewards": by_name, "total": total}))
     else:

@@ -33,17 +33,21 @@ class Tried:
     total: float
 
 
-def try_rewards(rewards: Sequence[Reward], groups: Sequence[Sequence[Example]], extractor: Extractor) -> list[Tried]:
-    """A group is a document's rows. Cheats are made of its reference, or else of its first prediction."""
+def try_rewards(
+    rewards: Sequence[Reward], groups: Sequence[Sequence[Example]], extractor: Extractor, honest_kind: str
+) -> list[Tried]:
+    """A group is a document's rows. Cheats are made of its first text of `honest_kind`, or else of the other kind."""
     rng = random.Random(0)
     texts = list[tuple[str, int, Example]]()
     for number, group in enumerate(groups):
         first = group[0]
         texts += [(PREDICTION, number, row) for row in group if row.prediction is not None]
-        honest = first.summary or first.prediction or ""
+        honest = (honest_kind == PREDICTION and first.prediction) or first.summary or first.prediction or ""
         [own] = summary_entities(extractor, [honest])
         [in_source] = cached_entities(extractor, [first.document])
-        made = cheats(honest, own, first.document, in_source, rng) | ({REFERENCE: honest} if first.summary else {})
+        made = cheats(honest, own, first.document, in_source, rng) | (
+            {REFERENCE: first.summary} if first.summary else {}
+        )
         texts += [(kind, number, replace(first, prediction=text)) for kind, text in made.items()]
     examples = [example for _, _, example in texts]
     scores = custom_scores(rewards, examples, given_summaries(examples, extractor), extractor)
@@ -51,13 +55,13 @@ def try_rewards(rewards: Sequence[Reward], groups: Sequence[Sequence[Example]], 
     return [Tried(*text, row, total) for text, row, total in zip(texts, scores, totals, strict=True)]
 
 
-def figures(tried: Sequence[Tried], name: str | None) -> dict[str, Any]:
+def figures(tried: Sequence[Tried], name: str | None, honest_kind: str) -> dict[str, Any]:
     """Of the reward `name`, or with None of the weighted sum."""
     values = defaultdict[str, dict[int, list[float]]](lambda: defaultdict(list))
     for text in tried:
         if (value := text.total if name is None else text.values[name]) is not None:
             values[text.kind][text.group].append(value)
-    honest = {**values[PREDICTION], **values[REFERENCE]}
+    honest = values[PREDICTION] | values[REFERENCE] | values[honest_kind]
 
     def share(kind: str) -> float | None:
         return mean(own[0] >= honest[at][0] - _ROUNDING for at, own in values[kind].items() if at in honest)

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from eros_extraction.entity import Entity
 from eros_extraction.support import distinct, supports
-from eros_rewards.checks.coverage import fact_recall, keyword_recall
+from eros_rewards.checks.coverage import fact_recall, keyword_recall, reference_facts
 from eros_rewards.checks.density import USUAL_MAX_DENSITY, density
 from eros_rewards.checks.entities import SupportedEntityCheck
 from eros_rewards.checks.fluency import disfluency
@@ -167,12 +167,16 @@ def facts(prompts: list[str], completions: list[str], references: list[str], **k
 def grounding(
     prompts: list[str], completions: list[str], references: list[str | None] | None = None, **kwargs: Any
 ) -> Scores:
-    """The share of content words that the source, or the reference, has near the one before. Each other is charged."""
+    """The share of content words that the source, or the reference, has near the one before. Each other is charged.
+
+    It is a share of at least as many as the reference has facts, or a summary of two words would earn it all.
+    """
     scores: Scores = []
     for source, summary, reference in zip(prompts, completions, references or [None] * len(prompts), strict=True):
         words = grounded_words(summary, source, reference or "")
-        charges = [(start + 1, -1 / len(words)) for (start, _), holds in words if not holds]
-        scores.append(Credited(1 - len(charges) / len(words), charges) if words else 0.0)
+        whole = max(1, len(words), len(reference_facts(reference or "", source)))
+        charges = [(start + 1, -1 / whole) for (start, _), holds in words if not holds]
+        scores.append(Credited((len(words) - len(charges)) / whole, charges))
     return scores
 
 

@@ -34,6 +34,8 @@ def test_it_gives_means_the_spread_within_a_document_and_what_cheats_earn(eros, 
     assert (short["reference"], short["prediction"], short["spread"]) == (-5, -4, 2)
     assert (short["cheats"]["names"], short["cheats"]["pasted"], max(rouge["cheats"].values())) == (1, 0, 0)
     assert (found["total"]["reference"], found["total"]["spread"]) == (1 - 10, 4)
+    harder = json.loads(eros(*command, "--honest", "prediction", "--json").out)["rewards"]["rouge_l"]
+    assert (harder["reference"], harder["cheats"]["names"]) == (1, 1)  # "a b" shares no word with the reference.
     shown = eros(*command)
     assert "Best, at -4.000: [r0] a b" in shown.out and "a list of names earns as much" in shown.err
 

@@ -125,6 +125,7 @@ def test_grounding_charges_each_word_that_the_source_does_not_have_near_the_one_
     assert (true, value, empty) == (1, 0.5, 0)
     assert value.parts == [(spliced.index(word) + 1, -0.25) for word in ("shops", "Oslo")]
     assert rewards("grounding", [spliced], "It has shops in Oslo.").total == [0.75]
+    assert rewards("grounding", ["Acme.", "Acme agreed."], "Acme agreed to buy Cobalt.").total == [0.25, 0.5]
 
 
 def test_fluency_charges_no_fault_that_the_reference_has(rewards):

@@ -35,7 +35,11 @@ def keyword_recall(summary: str, source: str) -> float | None:
     return sum(weight for stem, weight in weights.items() if stem in said) / sum(weights.values()) if weights else None
 
 
+def reference_facts(reference: str, source: str) -> set[str]:
+    """The stems of the reference's content words. Those that the source lacks are not wanted."""
+    return set(stems(reference)).intersection(stems(source)) - function_words()
+
+
 def fact_recall(summary: str, reference: str, source: str) -> float | None:
-    """The share that the summary has of the reference's content words. Those that the source lacks are not wanted."""
-    wanted = set(stems(reference)).intersection(stems(source)) - function_words()
+    wanted = reference_facts(reference, source)
     return len(wanted.intersection(stems(summary))) / len(wanted) if wanted else None
