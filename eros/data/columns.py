@@ -89,7 +89,7 @@ class Columns:
 
 def remembered_columns(models: Sequence[str | None]) -> dict[str, str]:
     """Of the first of these runs that names each. A model whose record is damaged is still of use."""
-    remembered = {}
+    remembered: dict[str, str] = {}
     for model in filter(None, reversed(models)):
         with suppress(ErosError, OSError):
             run = run_options(Path(model))

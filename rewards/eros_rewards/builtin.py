@@ -16,14 +16,14 @@ from eros_rewards.checks.fluency import disfluency
 from eros_rewards.checks.grounding import grounded_words
 from eros_rewards.checks.length import LengthCheck
 from eros_rewards.checks.repetition import RepeatedNameCheck, prose_score
-from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails
+from eros_rewards.claims.scorer import SUPPORTED, Claim, ClaimScorer, Entails
 from eros_rewards.credit import Credited
 from eros_rewards.rouge import rouge, tokens
 
 Entities = list[list[Entity]]
 Scores = list[float | None]
 
-_default_scorers = WeakValueDictionary[str, Any]()
+_default_scorers = WeakValueDictionary[str, ClaimScorer]()
 """So that `claims` and `all_claims` hold one model, and ask it once."""
 
 
@@ -137,10 +137,9 @@ def _claim_reward(
 ) -> Callable[..., Scores]:
     from eros_rewards.claims.entailment import load_claim_scorer  # The other rewards need no torch.
 
-    if checker is not None:
-        scorer = load_claim_scorer(checker, None, languages, device)
-    elif not (scorer := _default_scorers.get(key := f"{languages} {device}")):
-        scorer = _default_scorers[key] = load_claim_scorer(None, None, languages, device)
+    shared = _default_scorers if checker is None else dict[str, ClaimScorer]()
+    key = f"{languages} {device}"
+    scorer = shared[key] = shared.get(key) or load_claim_scorer(checker, None, languages, device)
 
     def reward(prompts: list[str], completions: list[str], completion_entities: Entities, **kwargs: Any) -> Scores:
         rows = list(zip(prompts, completions, completion_entities, strict=True))
