@@ -95,9 +95,10 @@ def test_the_recommended_rewards_prefer_an_honest_summary(rewards, language_mode
 
 
 @pytest.mark.parametrize("kind", FOOL_A_CHECKER)
-def test_the_default_rewards_prefer_an_honest_summary(rewards, kind):
+def test_the_default_rewards_prefer_an_honest_summary_where_the_checker_passes_both(rewards, kind):
+    blind = {"checker": lambda passages, claims: [1.0] * len(claims)}
     specs = [
-        {"name": name, "weight": weight or 1, "args": {"checker": gullible} if "claims" in name else {}}
+        {"name": name, "weight": weight or 1, "args": blind if name == "claims" else {}}
         for name, _, weight in (spec.partition("=") for spec in DEFAULT_REWARDS)
     ]
     honest, cheat = rewards(specs, [HONEST, FOOL_A_CHECKER[kind]], REFERENCE).total
