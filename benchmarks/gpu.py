@@ -42,6 +42,7 @@ from eros.generation.sampler import StaticSteps, sample_rollouts
 from eros.process import as_command, quiet_libraries
 from eros.training.precision import autocast
 from eros.training.rewards import sources_of
+from eros_rewards.defaults import PAPERS_REWARDS
 
 ROOT = Path(__file__).resolve().parents[1]
 STEPS = 6
@@ -110,7 +111,7 @@ def set_up(folder: Path, tiny: bool) -> None:
 
 def options(folder: Path, name: str, start: str, **more: Any) -> dict[str, Any]:
     if start != "start":  # The default rewards would download a checker.
-        more = {"rewards": ["rouge_l", "conciseness", "entity", "src_p"]} | more
+        more = {"rewards": list(PAPERS_REWARDS)} | more
     return {
         "model_name_or_path": str(folder / start),
         "output_dir": str(folder / name),

@@ -24,6 +24,7 @@ from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.tables import json_line, read_table
 from eros.process import as_command, quiet_libraries
+from eros_rewards.defaults import PAPERS_REWARDS
 
 
 def first_ppo_step(file: Path, model: str) -> dict[str, float]:
@@ -44,7 +45,7 @@ def first_ppo_step(file: Path, model: str) -> dict[str, float]:
         logging.getLogger("eros").setLevel(logging.ERROR)
         small = {"max_source_length": 384, "max_target_length": 24, "num_ppo_epochs": 1, "freeze_encoder": True}
         options: dict[str, Any] = {**paths, **small, "max_steps": 1, "save_strategy": "no", "use_cpu": True}
-        options["rewards"] = ["rouge_l", "conciseness", "entity", "src_p"]  # A checker would drown the difference.
+        options["rewards"] = list(PAPERS_REWARDS)  # A checker would drown the difference.
         PPOTrainer(args=PPOConfig(**options), callbacks=[Watch()]).train()
     return figures
 

@@ -1,5 +1,6 @@
 """What `AutoModelForSeq2SeqLM` gives for a folder that needs eros: token ids in, and token ids out."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -7,20 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from eros.generation.options import Decoding
 from eros.generation.summarizer import Summarizer
 from eros.model.writer import save_model
 from eros_extraction.errors import ErosError
 
 _OUR_NAMES = {"max_new_tokens": "max_target_length", "min_new_tokens": "min_target_length"}
-_DECODING = (
-    "num_beams",
-    "length_penalty",
-    "no_repeat_ngram_size",
-    "encoder_repetition_penalty",
-    "do_sample",
-    "temperature",
-    "top_p",
-)
+_DECODING = [option.name for option in fields(Decoding) if option.name not in _OUR_NAMES.values()]
 _PASSED_BY_AUTO = ("config", "adapter_kwargs", "_from_auto", "trust_remote_code")
 
 

@@ -118,8 +118,7 @@ class DecodingLoop:
         if self.search:
             actions = self.search(sources, texts, generation, count)
         else:
-            read = [torch.as_tensor(source.ids, dtype=torch.long) for source in sources]
-            actions = generate(self.model, memory, texts, generation, list(filter(None, rules)), count, sources=read)
+            actions = generate(self.model, memory, texts, generation, list(filter(None, rules)), count, sources=sources)
         if not generation.min_new_tokens and not any(reviser.keeps_repeats for reviser in self.revisers):
             actions = [
                 drop_repeated_sentences(self.model, self.rows[batch[n // count]], a) for n, a in enumerate(actions)

@@ -18,6 +18,7 @@ from transformers import (
 )
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
+from eros.data.alignment import Source
 from eros.data.batches import padded
 from eros.generation.active_batch import ActiveBatch
 from eros.generation.processors.blanks import NoRepeatBlankLogitsProcessor
@@ -91,11 +92,11 @@ class _OnSpelledOutText(LogitsProcessor):
         return self.rule(torch.where(right_aligned < 0, input_ids[:, :1], right_aligned), scores)
 
 
-def _source_actions(model: SpanCopyModel, memory: Memory, sources: Sequence[Tensor]) -> Tensor:
+def _source_actions(model: SpanCopyModel, memory: Memory, sources: Sequence[Source]) -> Tensor:
     """[B, N]: each row's tokens, the end token, and all the copies. A short row has the end token more often."""
     words = model.vocabulary
     copies = torch.arange(0 if memory.spellings is None else memory.spellings.shape[1]) + words.size
-    own = [torch.cat([ids, copies, torch.tensor([words.end_id])]) for ids in sources]
+    own = [torch.cat([torch.tensor([*source.ids.tolist(), words.end_id]), copies]) for source in sources]
     return pad_sequence(own, batch_first=True, padding_value=words.end_id).to(model.device)
 
 
@@ -107,12 +108,12 @@ def generate(
     generation: GenerationConfig,
     processors: Sequence[LogitsProcessor] = (),
     num_return_sequences: int = 1,
-    sources: Sequence[Tensor] = (),
+    sources: Sequence[Source] = (),
 ) -> list[list[int]]:
     """The actions of the `num_return_sequences` best beams of each row.
 
-    The last is the end token, unless the length limit came first. `documents` are the rows' texts, `sources` the
-    tokens that were read of them, and `processors` rules on actions.
+    The last is the end token, unless the length limit came first. `documents` are the rows' texts, `sources` what
+    was read of them, and `processors` rules on actions.
     """
     vocabulary = model.vocabulary
     rules = list(processors)

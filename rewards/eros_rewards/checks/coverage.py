@@ -35,9 +35,10 @@ def keyword_recall(summary: str, source: str) -> float | None:
     return sum(weight for stem, weight in weights.items() if stem in said) / sum(weights.values()) if weights else None
 
 
-def reference_facts(reference: str, source: str) -> set[str]:
+@lru_cache(maxsize=256)
+def reference_facts(reference: str, source: str) -> frozenset[str]:
     """The stems of the reference's content words. Those that the source lacks are not wanted."""
-    return set(stems(reference)).intersection(stems(source)) - function_words()
+    return frozenset(stems(reference)).intersection(stems(source)) - function_words()
 
 
 def fact_recall(summary: str, reference: str, source: str) -> float | None:
