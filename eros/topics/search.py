@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from eros.data.examples import Example
+from eros.topics.details import details
 from eros.topics.file import Topic
 from eros.topics.quotes import Quote, quote_at, unwrapped
 from eros_extraction.errors import ErosError
@@ -30,11 +31,6 @@ _LEAST_LIKENESS = 0.45
 _DETAIL = 0.1
 _REPEAT = 0.15
 """Among sentences on a topic, each kind of detail counts for one, and its likeness to an earlier quote against it."""
-_SPECIFIC = re.compile(
-    r"(?P<party>(?<=[a-z,] )(?!(?:Privacy|Policy|Services?|Sites?|Web\w*|Personal|Data|Information)\b)[A-Z][a-z]{2,})"
-    r"|(?P<period>\b(?:\d+|one|two|three|six|thirty|ninety)\W+(?:hour|day|week|month|year)s?\b)"
-    r"|(?P<data>\b(?:IP address|e-?mail address|location|phone number|credit card|payment|health|biometric|contacts))"
-)
 # A logistic regression, fitted for `ENCODER` as docs/results.md says. No weight is of one topic, so they serve any.
 _BIAS = -0.16
 _WEIGHTS = {"nearest": 0.47, "center": 6.98, "rival": -3.9, "other": -3.75, "neighbors": 6.63, "keywords": 0.87}
@@ -75,11 +71,11 @@ class TopicSearch:
         texts = [example.document[start:end] for start, end in spans]
         vectors = self._encode(texts)
         scores = self._scores(texts, vectors)
-        details = _DETAIL * torch.tensor([len({found.lastgroup for found in _SPECIFIC.finditer(t)}) for t in texts])
+        bonus = _DETAIL * torch.tensor(details(texts))
         found = []
         for topic, column in zip(self.topics, scores.T, strict=True):
             quotes: list[Quote] = []
-            worth = (column + details).masked_fill(column < THRESHOLD, -math.inf)
+            worth = (column + bonus).masked_fill(column < THRESHOLD, -math.inf)
             repeats = torch.zeros_like(worth)
             while len(quotes) < QUOTES and worth.isfinite().any():
                 at = int((worth - _REPEAT * repeats).argmax())

@@ -11,6 +11,7 @@ from eros import Checker, ErosError
 from eros.data.examples import Example
 from eros.data.sheets import read_sheet
 from eros.topics import search
+from eros.topics.details import details
 from eros.topics.file import read_topics
 from eros.topics.quotes import MAX_CHARS, quote_at, unwrapped
 from eros_extraction.sentences import lines_and_sentences
@@ -169,3 +170,13 @@ def test_a_short_sentence_is_quoted_and_another_language_is_refused(eros, topics
     (tmp_path / "b.txt").write_text("Wir geben Ihre Daten an Werbepartner weiter und speichern sie für dreißig Tage.")
     result = eros("summarize", tmp_path / "a.txt", tmp_path / "b.txt", *topics)
     assert "> Refunds are paid." in result.out and "b.txt: it is in de" in result.err and result.status == 1
+
+
+def test_a_party_is_a_name_and_no_defined_term_or_the_authors_own():
+    sentences = [
+        "We pass it to our affiliate, Dunmore.",
+        "Our Trusted Resellers: see this Statement.",
+        "This statement holds for 90 days, and covers your location.",
+        *["So says Acme."] * 5,
+    ]
+    assert details(sentences) == [1, 0, 2, 0, 0, 0, 0, 0]
