@@ -42,11 +42,19 @@ class FrozenAttention(nn.Module):
         pairs = relative_pos.flatten(0, -2)
         falling = torch.cat([pairs[:, 0].flip(0), pairs[0, 1:]])  # The bucket of each distance, from T − 1 to 1 − T.
         places = (falling + self.span).clamp(0, 2 * self.span - 1)
-        scores = (query * self.scale) @ key.mT
-        scores += _shifted(query @ self.position_keys[:, :, places].mT)
-        scores += _shifted(key @ self.position_queries[:, :, places.flip(0)].mT).mT
-        scores.masked_fill_(mask[:, :, :1] == 0, torch.finfo(scores.dtype).min)  # The first token is no padding.
-        return (scores.softmax(-1) @ value).transpose(1, 2).flatten(2), None
+        position_keys = self.position_keys.index_select(2, places)
+        position_queries = self.position_queries.index_select(2, places.flip(0))
+        padding = (mask[:, :, :1] == 0).to(hidden.dtype) * torch.finfo(hidden.dtype).min  # The first token is none.
+
+        def attend(query: Tensor, key: Tensor, value: Tensor, padding: Tensor) -> Tensor:
+            scores = _shifted(key @ position_queries.mT).mT.contiguous()  # Thrice as fast as adding it transposed.
+            scores += _shifted(query @ position_keys.mT)
+            scores += (query * self.scale) @ key.mT
+            return scores.add_(padding).softmax(-1) @ value
+
+        rows = 1 if hidden.is_cpu else len(hidden)  # One row's scores stay in a processor's cache.
+        attended = map(attend, *(tensor.split(rows) for tensor in (query, key, value, padding)))
+        return torch.cat([part.transpose(1, 2) for part in attended]).flatten(2), None
 
     def _by_head(self, states: Tensor) -> Tensor:
         """From [B, T, H·d] to [B, H, T, d]."""
