@@ -37,7 +37,11 @@ def rewards_to_compare(
     rewards = load_rewards(given, device=device) if given else []
     loaded: list[tuple[Any, float]] = []
     for run in () if given else runs:
-        options = run_options(Path(run))
+        try:
+            options = run_options(Path(run))
+        except ErosError as error:
+            log.warning(f"{run}: its rewards are not scored. {error}")
+            continue
         beta = options.get("entity_beta", 0.2)
         for spec in options["rewards"] if isinstance(options.get("rewards"), list) else ():
             if (spec, beta) in loaded:

@@ -84,7 +84,10 @@ def _data(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, 
     if with_documents:
         return max(with_documents, key=lambda pair: pair[1][0].summary is not None)
     for name in models:
-        options = run_options(Path(name))
+        try:
+            options = run_options(Path(name))
+        except ErosError as error:
+            raise ErosError(f"{error} Name the rows to compare on with --data.") from error
         if (path := Path(options.get("validation_file") or "")).is_file():
             log.info(f"Comparing on {path}, which picked the checkpoint of {name}. --data names other rows.")
             columns = Columns(remembered=remembered_columns([name]))

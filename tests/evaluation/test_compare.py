@@ -165,3 +165,10 @@ def test_a_sheets_cells_stay_text_and_whole(eros, extractor):
     assert {row[1] for row in cells("b.xlsx")[1:]} == set(texts)
     assert {cell.data_type for row in openpyxl.load_workbook("b.xlsx").active for cell in row if cell.value} == {"s"}
     assert long.replace("\x1b", r"\x1b") in ["".join(row[6:]) for row in cells("b.xlsx")]
+
+
+def test_a_run_whose_record_is_damaged_is_compared_on_named_rows(eros, sft):
+    sft("start").train()
+    Path("start/run_config.yaml").write_text("{")
+    assert "--data" in eros("compare", "start").err
+    assert printed(eros("compare", "start", "--data", "good.jsonl", "--json"))["rows"] == 20
