@@ -21,7 +21,7 @@ FUNCTION_WORDS = set(
 _AMOUNT_LABELS = {"CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME"}
 
 
-_NEGATIONS = {"not", "no", "never", "nor", "cannot", "t", "without", "unless", "except"}
+NEGATIONS = {"not", "no", "never", "nor", "cannot", "t", "without", "unless", "except"}
 """The "t" is that of "don't"."""
 _ACTIONS = regex.compile(
     r"(?:sell|sold|rent|shar|disclos|transfer|collect|stor|keep|retain|delet|eras|remov|allow|prevent|block|enabl|disabl"
@@ -37,7 +37,7 @@ def locate_phrase(entity: Entity, source: WordIndex) -> Span | None:
     """
     found = [(word, entity.text[start:end]) for readings, start, end in terms(entity.text) for word in readings[0]]
     spelled = {word: text for word, text in found if word != STOP}
-    content = {word for word in spelled if word not in FUNCTION_WORDS | _NEGATIONS}
+    content = {word for word in spelled if word not in FUNCTION_WORDS | NEGATIONS}
     # The first word's capital may only be the sentence's.
     names = {w for w in content if not w.isalpha() or (spelled[w][0].isupper() and w != next(iter(spelled)))}
     if len(spelled) < MIN_WORDS or 2 * len(names) >= len(content) or entity.label in _AMOUNT_LABELS:
@@ -58,7 +58,7 @@ def locate_phrase(entity: Entity, source: WordIndex) -> Span | None:
             within -= Counter([hits[first][1]])
             first += 1
         stretch = source.words[max(0, hits[first][0] - lead) : last + 1]
-        agrees = bool(_NEGATIONS.intersection(stretch)) == bool(_NEGATIONS.intersection(spelled))
+        agrees = bool(NEGATIONS.intersection(stretch)) == bool(NEGATIONS.intersection(spelled))
         if agrees and len(within) >= SHARE * len(content) and needed <= set(within) and len(within) > (best or (0,))[0]:
             best = len(within), (start, end)
     return best[1] if best else None

@@ -97,8 +97,11 @@ def src_p(
 
 def repetition(completions: list[str], completion_entities: Entities, **kwargs: Any) -> Scores:
     """Minus the share of mentions that repeat a name within a sentence. To src_p, "Acme beat Acme" is flawless."""
-    rows = zip(completions, completion_entities, strict=True)
-    return [0.0 - RepeatedNameCheck().score(summary, mentions) for summary, mentions in rows]
+    scores: Scores = []
+    for summary, mentions in zip(completions, completion_entities, strict=True):
+        charges = [(again.end, -1 / len(mentions)) for again in RepeatedNameCheck()(summary, mentions)]
+        scores.append(Credited(0.0 - RepeatedNameCheck().score(summary, mentions), charges))
+    return scores
 
 
 def claims(

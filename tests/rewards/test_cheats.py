@@ -9,6 +9,7 @@ from eros import DPOConfig
 from eros.data.examples import Example
 from eros.evaluation.fitted_rewards import fit_rewards
 from eros_extraction.loader import load_extractor
+from eros_rewards.checks.grounding import grounded_words
 from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, Settings
 from eros_rewards.defaults import DEFAULT_REWARDS
 from eros_rewards.plugin import load_rewards
@@ -161,3 +162,33 @@ def test_density_falls_from_its_limit_to_twice_that(rewards):
     summaries = [" ".join(PASTED.split()[:count]) for count in (4, 6, 8, 12)]
     assert rewards("density", summaries).total == [0, -0.5, -1, -1]
     assert rewards({"name": "density", "args": {"max_density": 8}}, summaries).total == [0, 0, 0, -0.5]
+
+
+@pytest.mark.parametrize(
+    ("summary", "faults"),
+    [
+        ("Cobalt Cobalt has forty shops.", ["Cobalt has"]),
+        ("Cobalt has forty shops. Cobalt has shops.", []),
+        ("Dunmore sternly regulates the market.", ["sternly"]),
+        ("Dunmore doesn’t regulate the market.", ["regulate"]),
+        ("Acme said shops would close.", ["close"]),
+        ("Acme said no shops would close.", []),
+    ],
+)
+def test_grounding_charges_a_stutter_or_a_changed_negation_and_not_the_word_after(rewards, summary, faults):
+    [value] = rewards("grounding", [summary]).by_name["grounding"]
+    assert [offset - 1 for offset, _ in value.parts] == list(map(summary.index, faults))
+
+
+@pytest.mark.parametrize(
+    ("summary", "true"),
+    [
+        ("Ann tells Bob about her headache.", True),
+        ("Bob has a headache.", False),
+        ("Ann and Bob have a headache.", False),
+        ("Ann and Bob are off to Oslo.", True),
+    ],
+)
+def test_grounding_charges_a_speaker_for_anothers_words(summary, true):
+    chat = "Ann: I have a headache.\nBob: Shall we still go to Oslo?\nAnn: Yes, I love Oslo."
+    assert all(holds for _, holds in grounded_words(summary, chat)) == true
