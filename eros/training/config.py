@@ -66,6 +66,10 @@ class RunConfig(Seq2SeqTrainingArguments):
     HEAD_LEARNING_RATE_CAP: ClassVar[float]
     LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {"bf16": False, "bf16_if_supported": False}
     """Of options that are None until `__post_init__`, so that `is_set` can tell a wish for the default."""
+    KEPT_ON_RESUME: ClassVar[Mapping[str, Any]] = dict.fromkeys(
+        ("learning_rate", "head_learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
+    )
+    """Those that a resumed run takes from its checkpoint, each with the value of one that is too old to record it."""
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ()
     """Those whose own options a chat model's run takes too."""
     SEARCHABLE: ClassVar[str] = ""
@@ -98,7 +102,7 @@ class RunConfig(Seq2SeqTrainingArguments):
     )
     use_kernels: bool = option(False, "Let transformers download and run kernels from the Hub, on a GPU.")
     learning_rate: float | None = option(
-        None, "Default: 5e-5, or 1e-5 in PPO; ten times that with use_peft; else 1e-4 and 3e-5 with freeze_encoder."
+        None, "Default: 5e-5, or 1e-5 in PPO; ten times that with use_peft; else in SFT 1e-4 with freeze_encoder."
     )
     head_learning_rate: float | None = option(
         None, "For the new heads. Default: ten times learning_rate, up to 1e-3, or 1e-4 in PPO."

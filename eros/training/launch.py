@@ -16,6 +16,7 @@ from eros.training.config import RunConfig
 from eros.training.frozen_encoder import leave_encoder_open
 from eros.training.parser import parse_config
 from eros.training.precision import leave_open
+from eros.training.resumed_options import keep_options
 from eros.training.run_folder import plan_start
 
 
@@ -37,6 +38,8 @@ def launch(
         args = parse_config(config, sys.argv[1:] if argv is None else argv, program)
         # `train` checks this too, but only after the data has been prepared.
         checkpoint, _ = plan_start(args, args.resume_from_checkpoint)
+        if checkpoint:  # Likewise, so that no reward is loaded and no row prepared in vain.
+            keep_options(args, checkpoint)
         leave_open(args, checkpoint)
         leave_encoder_open(args, checkpoint)
         if not hasattr(args, "rewards"):  # A supervised step's parts differ in size from one to the next.

@@ -30,14 +30,9 @@ from eros.training.dry_run import dry_run
 from eros.training.inputs import Rows, check_best_metric, refuse_arguments
 from eros.training.loss_terms import LossTerms
 from eros.training.micro_batches import MicroBatches
-from eros.training.optimizer import (
-    complete_optimizer,
-    impose_settings,
-    keep_unnamed_settings,
-    parameter_groups,
-    settings_of,
-)
+from eros.training.optimizer import complete_optimizer, impose_settings, parameter_groups, settings_of
 from eros.training.precision import settle_precision
+from eros.training.resumed_options import keep_options
 from eros.training.run_folder import locked, plan_start
 from eros.training.saver import Saver
 from eros.training.search import trial_run
@@ -395,9 +390,10 @@ class RunMixin(Trainer):
         self.micro_batches.accumulated.clear()
         if checkpoint:
             checkpoints.check_resumable(checkpoint, self.is_deepspeed_enabled)
-            for name, value in keep_unnamed_settings(self.run_config, checkpoint).items():
-                setattr(self.run_config, name, value)
-                setattr(self.args, name, value)
+            changed = keep_options(self.run_config, checkpoint)
+            for name in changed.keys() & vars(self.args):
+                setattr(self.args, name, changed[name])
+            self.task.follow_options(changed)
         self.start_stage(checkpoint)
         if checkpoint:
             self._load_weights(checkpoint)

@@ -2,21 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 from torch.optim import Optimizer
 
-from eros.data.run_options import run_options
 from eros.terminal import log
 from eros.training.config import RunConfig
 from eros_extraction.errors import ErosError
 from eros_extraction.pretrained import pretrained_in
-
-_SETTINGS = ("learning_rate", "head_learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
-_KEPT_DEFAULTS = ("num_train_epochs", "warmup_steps", "kl_coef")
-"""In the stages that can tell whether they were given."""
 
 
 def parameter_groups(model: nn.Module, decayed: Collection[str], args: RunConfig, lr: float) -> list[dict[str, Any]]:
@@ -49,16 +43,6 @@ def complete_optimizer(optimizer: Optimizer, model: nn.Module) -> None:
     if missing := [weights for weights in added if weights.requires_grad and weights not in held]:
         optimizer.param_groups[0]["params"] += missing
         log.warning(f"the optimizer lacks {len(missing)} tensors of the heads or adapters. They join its first group.")
-
-
-def keep_unnamed_settings(args: RunConfig, checkpoint: Path) -> dict[str, Any]:
-    """The checkpoint's own values, for the optimizer's options and some others that the resumed run leaves open."""
-    stored = run_options(checkpoint)
-    defaults = [name for name in _KEPT_DEFAULTS if name in args.LATE_DEFAULTS]
-    open_names = [name for name in (*_SETTINGS, *defaults) if not args.is_set(name)]
-    if args.is_set("learning_rate") and args.learning_rate != stored.get("learning_rate"):
-        open_names = [name for name in open_names if name != "head_learning_rate"]  # It follows the new rate.
-    return {name: stored[name] for name in open_names if stored.get(name) is not None}
 
 
 def settings_of(optimizer: Optimizer) -> list[dict[str, Any]]:

@@ -1,10 +1,9 @@
 """The task of stage two: to sample summaries, score them by rewards, and validate by the same."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,9 +16,7 @@ from eros.data.batches import PAD, SourceBatch, moved
 from eros.data.examples import Examples
 from eros.data.preparation import Prepared, Truncation
 from eros.data.prepared_dataset import PreparedDataset, prepare_dataset
-from eros.data.run_options import run_options
 from eros.data.tables import Table, json_line
-from eros.data.trust import is_trusted_reward
 from eros.evaluation.fitted_rewards import fit_rewards
 from eros.evaluation.metrics import Scores, mean
 from eros.evaluation.row_scores import reward_inputs
@@ -30,7 +27,6 @@ from eros.training.dry_run import TRIAL_SAMPLES, Forecast
 from eros.training.precision import autocast
 from eros.training.start import Model
 from eros.training.summarizer import Sample, SummarizerTask, examples_of
-from eros_extraction.errors import ErosError
 from eros_rewards.credit import Credited
 from eros_rewards.defaults import REFERENCE_FREE_REWARDS
 from eros_rewards.plugin import RewardSpec, load_rewards
@@ -53,8 +49,8 @@ class RewardTask(SummarizerTask):
         on_demand: bool,
     ) -> None:
         """With `on_demand`, a large table's rows are prepared as they are taken."""
-        args.rewards = args.rewards if rewards is None else rewards
-        self._rewards_are_named = rewards is not None or args.is_set("rewards")
+        if rewards is not None:
+            args.give("rewards", rewards)
         self.rewards = load_rewards(args.rewards, args.entity_beta, str(args.device))
         needing = ", ".join(reward.name for reward in self.rewards if reward.needs_references)
         instead = " ".join(REFERENCE_FREE_REWARDS)
@@ -71,17 +67,10 @@ class RewardTask(SummarizerTask):
     def reward_names(self) -> list[str]:
         return [f"rewards/{reward.name}" for reward in self.rewards]
 
-    def keep_rewards_of(self, checkpoint: Path) -> None:
-        """A resumed run that names no rewards goes on with its own, whatever the default is now."""
-        stored = run_options(checkpoint).get("rewards")
-        if self._rewards_are_named or not isinstance(stored, list) or stored == self.args.rewards:
-            return
-        for spec in stored:
-            if not is_trusted_reward(spec):
-                raise ErosError(f"{checkpoint}: its run had the reward {spec}. Give that run's rewards again.")
-        self.args.rewards = stored
-        self.rewards = load_rewards(stored, self.args.entity_beta, str(self.args.device))
-        fit_rewards(self.rewards, self.train_examples)
+    def follow_options(self, changed: Collection[str]) -> None:
+        if "rewards" in changed:
+            self.rewards = load_rewards(self.args.rewards, self.args.entity_beta, str(self.args.device))
+            fit_rewards(self.rewards, self.train_examples)
 
     def starting_weights(self) -> dict[str, Tensor]:
         """The trained ones, as they were at first. A model that has a name is loaded again, and takes no memory."""

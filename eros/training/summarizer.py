@@ -41,6 +41,7 @@ from eros.training.frozen_encoder import settle_encoder
 from eros.training.inputs import Rows, lora_config, refuse_arguments
 from eros.training.precision import autocast
 from eros.training.start import Model, starting_model
+from eros.training.task import Task
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import parse_spec
 
@@ -68,7 +69,7 @@ class Sample:
         return cls(done.row.example.id, done.summary, ids, done.row.example.summary, done.row.example.document)
 
 
-class SummarizerTask:
+class SummarizerTask(Task):
     """A stage's subclass gives `_prepare`, `_stage_scores` and `_stage_metric_names`."""
 
     def __init__(

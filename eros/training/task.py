@@ -1,6 +1,6 @@
 """What a trainer needs to know of its kind of model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -28,6 +28,9 @@ class Task(Protocol):
 
     def new_model(self, given: Any) -> Any:
         """The model that training starts from. `given` is the trainer's argument `model`, if any."""
+
+    def follow_options(self, changed: Collection[str]) -> None:
+        """A resumed run has set those options back to its checkpoint's."""
 
     def predict(self, trainer: Any, model: Any, rows: Rows | None, **options: Any) -> PredictionOutput:
         """Of `rows`, or else of the validation data. Each rank does a share, and gets all."""

@@ -25,7 +25,7 @@ def chosen(eros, bart, extractor, tmp_path, monkeypatch):
 
 def test_a_command_freezes_a_wide_encoder_and_a_later_run_keeps_what_it_began_with(chosen, tmp_path, monkeypatch):
     assert chosen("frozen") == (True, 1e-4)
-    assert chosen("ppo", "--rewards", "rouge_l", stage="ppo") == (True, 3e-5)
+    assert chosen("ppo", "--rewards", "rouge_l", stage="ppo") == (True, 1e-5)
     assert chosen("lora", "--use_peft") == (False, 5e-4)
     assert chosen("whole", "--freeze_encoder", "false") == (False, 5e-5)
     assert chosen("resumed", "--resume_from_checkpoint", tmp_path / "whole/checkpoint-1") == (False, 5e-5)

@@ -165,7 +165,7 @@ class ChatRollouts(TrainerCallback):
         state.log_history[-1] = logs | {"step": state.global_step}
 
     def start(self, checkpoint: Path | None) -> None:
-        self.state = checkpoints.start_state(self.task, self.state.reference, checkpoint)
+        self.state = checkpoints.start_state(self.task.args, self.state.reference, checkpoint)
 
     def save(self, folder: Path) -> None:
         checkpoints.save_state(folder, self.state)

@@ -1,7 +1,6 @@
 """Stage one for a chat model: TRL's `SFTTrainer`, on λ·CE + (1 − λ)·TP over the summary's tokens."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -94,7 +93,3 @@ class ChatSFTTrainer(RunMixin, trl.SFTTrainer):
 
     def _tokens(self, numbered: dict[str, int]) -> int:
         return self.task.tokens(self.task.train_dataset[numbered["row"]])
-
-    def start_stage(self, checkpoint: Path | None) -> None:
-        if checkpoint:
-            self.task.keep_defaults_of(checkpoint)

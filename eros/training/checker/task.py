@@ -29,6 +29,7 @@ from eros.training.dry_run import Forecast
 from eros.training.inputs import Rows, lora_config, refuse_arguments
 from eros.training.precision import autocast
 from eros.training.records import Card
+from eros.training.task import Task
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
 from eros_extraction.pretrained import folder_for, switch_off_dropout
@@ -37,7 +38,7 @@ from eros_rewards.claims.entailment import SETTINGS_FILE, EntailmentModel, Setti
 from eros_rewards.claims.scorer import ClaimScorer, Row, overall
 
 
-class CheckerTask:
+class CheckerTask(Task):
     metric_names = ("auc", "balanced_accuracy")
 
     def __init__(self, args: CheckerConfig, train_table: Table, eval_table: Table | None) -> None:

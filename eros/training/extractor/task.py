@@ -27,6 +27,7 @@ from eros.training.extractor.config import ExtractorConfig
 from eros.training.inputs import Rows, lora_config, refuse_arguments
 from eros.training.precision import autocast
 from eros.training.records import Card
+from eros.training.task import Task
 from eros_extraction.eepd import storage
 from eros_extraction.eepd.model import EEPD, Settings
 from eros_extraction.eepd.tagger import find
@@ -36,7 +37,7 @@ from eros_extraction.errors import ErosError, first_line
 _LOWEST_THRESHOLD = 0.02
 
 
-class ExtractorTask:
+class ExtractorTask(Task):
     metric_names = ("f1", "precision", "recall")
 
     def __init__(self, args: ExtractorConfig, train_table: Table, eval_table: Table | None) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from eros.data.run_options import run_options
 from eros.model.folder import VALUE_HEAD_FILE
-from eros.training.rewards import RewardTask
+from eros.training.ppo.config import PPOConfig
 from eros_extraction.errors import ErosError, first_line
 from eros_extraction.versioned import read_versioned, write_versioned
 
@@ -46,13 +46,11 @@ def save_state(folder: Path, state: PPOState) -> None:
     write_versioned(folder / STATE_FILE, FORMAT_VERSION, asdict(state))
 
 
-def start_state(task: RewardTask, reference: str, checkpoint: Path | None) -> PPOState:
-    """That of a new run, or of `checkpoint`. A resumed run also keeps the rewards and the groups that it had."""
-    args = task.args
+def start_state(args: PPOConfig, reference: str, checkpoint: Path | None) -> PPOState:
+    """That of a new run, or of `checkpoint`. A resumed run also keeps the groups that it had."""
     if checkpoint is None:
         return PPOState(args.kl_coef, reference)
     state = _load_state(checkpoint, reference)
-    task.keep_rewards_of(checkpoint)
     if not args.is_set("num_generations"):
         least = 1 if args.advantage_estimator == "gae" else args.num_generations
         args.num_generations = run_options(checkpoint).get("num_generations") or least

@@ -16,6 +16,7 @@ from eros.training.rewards import RewardTask
 from eros.training.summarizer import SHOWN as SHOWN_OF_SUMMARIES
 from eros.training.summarizer import Sample
 from eros_extraction.support import distinct
+from eros_rewards.defaults import GUARDS
 
 _SHOWN_OF_STEPS = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length")
 SHOWN = (*_SHOWN_OF_STEPS, "eval_reward", *SHOWN_OF_SUMMARIES, "rewards/*")
@@ -116,11 +117,14 @@ class ConstantRewards:
         self.count += len(rows)
         for name in names:
             self.values[name].update(row[name] for row in rows)
-            if self.count >= SAMPLES_TO_VARY and len(self.values[name]) == 1:
+            if self.count >= SAMPLES_TO_VARY and len(self.values[name]) == 1 and not self._guards(name):
                 log.warning(
                     f"{name} was {self.values[name].pop()} for all {self.count} samples so far, so it has taught "
                     "nothing. That is well for a guard; mend any other reward."
                 )
+
+    def _guards(self, name: str) -> bool:
+        return name.removeprefix("rewards/") in GUARDS and self.values[name] == {0}
 
 
 def _first_steps(history: Iterable[Mapping[str, float]]) -> list[Mapping[str, float]]:

@@ -27,6 +27,16 @@ class SFTConfig(SummarizerConfig):
         "unlikelihood_weight": 1.0,
         "repair_references": True,
     }
+    KEPT_ON_RESUME: ClassVar[Mapping[str, Any]] = {
+        **SummarizerConfig.KEPT_ON_RESUME,
+        "num_train_epochs": None,
+        "warmup_steps": None,
+        "ce_weight": 0.5,
+        "tp_reduction": "mean",
+        "unlikelihood_weight": 0.0,
+        "repair_references": False,
+        "generation_encoder_repetition_penalty": 1.0,
+    }
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("SFTConfig",)
     SEARCHABLE: ClassVar[str] = "ce_weight backbone_weight unlikelihood_weight relevance_weight tp_reduction"
 

@@ -1,10 +1,9 @@
 """Stage one's task, for either family: labeled references, and their loss."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,12 +17,11 @@ from eros.data.examples import Examples
 from eros.data.preparation import Labeling, Prepared, Truncation
 from eros.data.prepared_dataset import PreparedDataset, prepare_dataset
 from eros.data.repair import report_repairs
-from eros.data.run_options import run_options
 from eros.data.tables import Table
 from eros.evaluation.metrics import Scores
 from eros.model.absent_names import AbsentNames
 from eros.model.spancopy import SpanCopyModel
-from eros.terminal import in_batches, log
+from eros.terminal import in_batches
 from eros.training.micro_batches import summary_tokens
 from eros.training.precision import autocast
 from eros.training.sft.config import SFTConfig
@@ -41,8 +39,6 @@ _STEPS_PER_WARMUP_STEP = 12
 _ENCODER_REPETITION_PENALTY = 1.6
 _SCORES_PER_TOKEN = 400
 """With dropout, a CPU keeps every attention score. This many take the memory of a token."""
-_UNRECORDED = {"ce_weight": 0.5, "tp_reduction": "mean", "repair_references": False, "unlikelihood_weight": 0.0}
-"""What a checkpoint was trained with, if its config does not say."""
 
 
 def collate(rows: Sequence[Prepared]) -> dict[str, Any]:
@@ -104,23 +100,11 @@ class SFTTask(SummarizerTask):
             source += source * max(row.source.windows) // _SCORES_PER_TOKEN
         return summary_tokens(self.args, source, len(row.target.actions))
 
-    def keep_defaults_of(self, checkpoint: Path) -> bool:
-        """A run keeps the defaults that it began with. Returns whether that has changed `train_dataset`."""
-        args = self.args
-        repaired = args.repair_references
-        stored = _UNRECORDED | run_options(checkpoint)
-        for name in _UNRECORDED:
-            if not args.is_set(name):
-                setattr(args, name, stored[name])
-        if args.generation_encoder_repetition_penalty and not args.is_set(
-            name := "generation_encoder_repetition_penalty"
-        ):
-            args.generation_encoder_repetition_penalty = stored.get(name) or 1.0
-            self.model.generation_config.encoder_repetition_penalty = args.generation_encoder_repetition_penalty
-        if args.repair_references != repaired:
-            log.info(f"The run began with repair_references {str(args.repair_references).lower()}, and keeps that.")
+    def follow_options(self, changed: Collection[str]) -> None:
+        if "generation_encoder_repetition_penalty" in changed:
+            self.model.generation_config.encoder_repetition_penalty = self.args.generation_encoder_repetition_penalty
+        if "repair_references" in changed:
             self.train_dataset = self._prepare(self.train_examples)
-        return args.repair_references != repaired
 
     @cached_property
     def _absent_names(self) -> AbsentNames:

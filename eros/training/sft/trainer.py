@@ -79,5 +79,5 @@ class SFTTrainer(RunMixin):
         return (loss, terms) if return_outputs else loss
 
     def start_stage(self, checkpoint: Path | None) -> None:
-        if checkpoint and self.task.keep_defaults_of(checkpoint):
+        if checkpoint:  # Its options may have had the rows prepared anew.
             self.train_dataset = self.task.train_dataset
