@@ -1,6 +1,5 @@
 """The built-in rewards: each applies ROUGE or a check to a batch."""
 
-import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from statistics import fmean
@@ -121,15 +120,16 @@ def all_claims(
     device: str | None = None,
     hard: bool = False,
 ) -> Callable[..., Scores]:
-    """The probability that every claim holds, so that true sentences cannot make up for a false one.
+    """The weakest claim's score, so that true sentences cannot make up for a false one.
 
+    A checker is calibrated by that. The scores' product would cut a summary down to one sentence.
     With `hard`, it is 1 if each claim is supported, and else 0.
     """
 
-    def joint_score(found: list[Claim]) -> Credited:
-        return _charged(math.prod(claim.verdict == SUPPORTED if hard else claim.score for claim in found), found)
+    def weakest_score(found: list[Claim]) -> Credited:
+        return _charged(min(claim.verdict == SUPPORTED if hard else claim.score for claim in found), found)
 
-    return _claim_reward(joint_score, checker, languages, device)
+    return _claim_reward(weakest_score, checker, languages, device)
 
 
 def _claim_reward(

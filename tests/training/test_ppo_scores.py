@@ -6,7 +6,6 @@ import torch
 from trl.trainer.utils import nanstd
 
 from eros import ErosError, PPOConfig, Summary
-from eros.training.ppo.advantages import without_trend
 from eros.training.ppo.monitor import ConstantRewards
 from eros.training.ppo.scores import credit, summary_scores
 from eros.training.summarizer import Sample
@@ -104,32 +103,6 @@ def test_a_best_checkpoint_chosen_on_few_rows_is_warned_of_once(sft, caplog):
 def test_options_that_compare_samples_need_a_group(options):
     with pytest.raises(ErosError, match="Set num_generations to 2 or more"):
         PPOConfig(num_generations=1, use_cpu=True, **options)
-
-
-def test_without_its_trend_a_score_keeps_only_what_the_traits_do_not_explain():
-    lengths = torch.tensor([1.0, 2, 3, 4, 11, 12, 13, 14])
-    merit = torch.tensor([1.0, -1, -1, 1, -1, 1, 1, -1])
-    traits = torch.stack([lengths, torch.ones(8)], dim=1)
-    assert without_trend(3 * lengths + merit, traits, 4).tolist() == pytest.approx(
-        merit + 3 * (2.5 + 10 * (lengths > 5))
-    )
-    assert without_trend(lengths[:4], traits[:4], 4).equal(lengths[:4])  # Too few for a line.
-
-
-@pytest.mark.parametrize("neutral", [False, True])
-def test_a_length_neutral_run_learns_nothing_from_a_reward_for_length(ppo, neutral):
-    trainer = ppo(advantage_estimator="rloo", length_neutral=neutral, missing_eos_penalty=0, max_target_length=40)
-    rollouts = trainer.sampler.sample(trainer.policy, trainer.train_dataset[:4], torch.Generator(), trainer.state)
-    for sample, actions in zip(rollouts.samples, rollouts.trajectory.mask.sum(1), strict=True):
-        sample.columns["reward"] = int(actions)
-    assert (trainer.with_advantages(rollouts).advantages.abs().max() < 1e-3) == neutral
-
-
-def test_only_the_default_rewards_are_length_neutral_unasked(ppo, monkeypatch):
-    monkeypatch.setitem(PPOConfig.LATE_DEFAULTS, "rewards", ["rouge_l"])
-    assert ppo(rewards=None, num_generations=2).args.length_neutral
-    assert not ppo(rewards=None, num_generations=1).args.length_neutral
-    assert not ppo(rewards=["rouge_l"], num_generations=2).args.length_neutral
 
 
 def test_a_built_in_guard_that_stays_at_zero_is_no_cause_for_a_warning(caplog):

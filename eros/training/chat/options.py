@@ -16,7 +16,7 @@ _NO_MEANING = {
     "it has no encoder": "freeze_encoder encoder_cache_gb",
     "it has no heads": "backbone_weight relevance_weight head_learning_rate",
     "TRL has no PPO, and so no value head": "gamma lam cliprange_value vf_coef",
-    "TRL's trainers lack it": "target_kl horizon max_resample_times length_neutral num_mini_batches",
+    "TRL's trainers lack it": "target_kl horizon max_resample_times num_mini_batches",
 }
 _SET_BY_EROS = {
     "eros loads the model": "model_init_kwargs trust_remote_code chat_template_path chat_template_kwargs eos_token "

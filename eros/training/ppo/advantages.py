@@ -18,19 +18,6 @@ def leave_one_out(scores: Tensor, group_size: int) -> Tensor:
     return (groups - (groups.sum(1, keepdim=True) - groups) / (group_size - 1)).flatten()
 
 
-def without_trend(scores: Tensor, traits: Tensor, group_size: int) -> Tensor:
-    """Scores [B] less what a line through the samples' `traits` [B, K] explains of the differences within groups.
-
-    A few thousand samples teach the easiest thing first, which is to write more or less, or to take fewer chances.
-    """
-    groups = torch.cat([traits, scores[:, None]], dim=1).double().view(-1, group_size, traits.shape[1] + 1)
-    deviations = (groups - groups.mean(1, keepdim=True)).flatten(0, 1)
-    if len(scores) - len(groups) <= 2 * traits.shape[1]:  # A line would explain most of so few by chance.
-        return scores
-    slopes = deviations[:, :-1].pinverse(1e-8) @ deviations[:, -1]
-    return scores - (deviations[:, :-1] @ slopes).to(scores.dtype)
-
-
 def rloo(scores: Tensor, kl: Tensor, group_size: int, kl_coef: float) -> Tensor:
     """A summary's advantage [B] (Ahmadian et al., 2024): its score less its KL penalty, against its group's."""
     return leave_one_out(scores - kl_coef * kl.sum(1), group_size)

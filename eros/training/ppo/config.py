@@ -23,15 +23,9 @@ class PPOConfig(SummarizerConfig):
         "advantage_estimator": "gae",
         "num_generations": 4,
         "kl_coef": 0.02,
-        "length_neutral": False,
         "rewards": list(DEFAULT_REWARDS),
     }
-    KEPT_ON_RESUME: ClassVar[Mapping[str, Any]] = {
-        **SummarizerConfig.KEPT_ON_RESUME,
-        "kl_coef": None,
-        "rewards": None,
-        "length_neutral": False,
-    }
+    KEPT_ON_RESUME: ClassVar[Mapping[str, Any]] = {**SummarizerConfig.KEPT_ON_RESUME, "kl_coef": None, "rewards": None}
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("GRPOConfig", "RLOOConfig")
 
     model_name_or_path: str = option("runs/sft", "The output_dir of stage one, or a plain Hub model.")
@@ -53,9 +47,6 @@ class PPOConfig(SummarizerConfig):
     )
     multi_objective_aggregation: str = option(
         "sum_then_normalize", "Or normalize_then_sum, which standardizes each reward within its group before weighting."
-    )
-    length_neutral: bool = option(
-        None, "Take out of the scores what a sample's length and likelihood explain. Default: with the default rewards."
     )
     max_resample_times: int = option(0, "Rounds in which groups whose samples all score alike are replaced.")
     entity_beta: float = option(0.2, "What the entity reward takes off for each wrong entity.")
@@ -84,10 +75,10 @@ class PPOConfig(SummarizerConfig):
             one_of(self, "cache_implementation", ("static", "dynamic"))
         one_of(self, "multi_objective_aggregation", ("sum_then_normalize", "normalize_then_sum"))
         if self.num_generations < 2 and (
-            self.max_resample_times or self.length_neutral or self.multi_objective_aggregation != "sum_then_normalize"
+            self.max_resample_times or self.multi_objective_aggregation != "sum_then_normalize"
         ):
             raise ErosError(
-                "normalize_then_sum, length_neutral and max_resample_times compare a document's summaries. "
+                "normalize_then_sum and max_resample_times compare a document's summaries. "
                 "Set num_generations to 2 or more."
             )
         at_least(self, 0, "max_resample_times", "entity_beta", "missing_eos_penalty", "kl_coef", "vf_coef")

@@ -27,16 +27,7 @@ from eros.training.inputs import Rows, read_inputs, refuse_arguments
 from eros.training.micro_batches import Splittable
 from eros.training.mixin import Callbacks, ComputeMetrics, RunMixin
 from eros.training.ppo import checkpoints
-from eros.training.ppo.advantages import (
-    adapted_kl_coef,
-    gae,
-    grpo,
-    kl_shaped_rewards,
-    leave_one_out,
-    rloo,
-    whiten,
-    without_trend,
-)
+from eros.training.ppo.advantages import adapted_kl_coef, gae, grpo, kl_shaped_rewards, leave_one_out, rloo, whiten
 from eros.training.ppo.config import PPOConfig
 from eros.training.ppo.losses import loss_terms
 from eros.training.ppo.monitor import SHOWN, PPOMonitor
@@ -84,8 +75,6 @@ class PPOTrainer(RunMixin):
         args, train, validation = read_inputs(args or PPOConfig(), model, train_dataset, eval_dataset)
         refuse_chat(args, model, instead="ChatGRPOTrainer")
         task = RewardTask(args, model, train, validation, processing_class, peft_config, reward_funcs, on_demand=True)
-        if not args.is_set("length_neutral"):  # A user's own rewards may be meant to change the length.
-            args.length_neutral = args.num_generations > 1 and not args.is_set("rewards")
         self.policy = Policy(task.model, args.temperature, critic=args.advantage_estimator == "gae")
         self.whole_policy = shards.WholeModel(self.policy, args.device)
         if args.num_mini_batches > args.per_device_train_batch_size * distributed.world_size() * args.num_generations:
@@ -147,9 +136,6 @@ class PPOTrainer(RunMixin):
         old = rollouts.trajectory
         kl_coef = self.ppo_state.kl_coef
         scores, worth = summary_scores(rollouts.samples, self.task.rewards, args)
-        if args.length_neutral:
-            traits = torch.stack([old.mask.sum(1), old.log_probs.sum(1)], dim=1)
-            scores = without_trend(scores, traits, args.num_generations)
         if args.advantage_estimator == "rloo":
             return replace(old, advantages=rloo(scores, old.kl, args.num_generations, kl_coef)[:, None] * old.mask)
         if args.advantage_estimator == "grpo":
