@@ -31,6 +31,7 @@ class Task(Protocol):
 
     def follow_options(self, changed: Collection[str]) -> None:
         """A resumed run has set those options back to its checkpoint's."""
+        return
 
     def predict(self, trainer: Any, model: Any, rows: Rows | None, **options: Any) -> PredictionOutput:
         """Of `rows`, or else of the validation data. Each rank does a share, and gets all."""
