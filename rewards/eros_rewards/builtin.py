@@ -99,7 +99,7 @@ def repetition(completions: list[str], completion_entities: Entities, **kwargs: 
     scores: Scores = []
     for summary, mentions in zip(completions, completion_entities, strict=True):
         charges = [(again.end, -1 / len(mentions)) for again in RepeatedNameCheck()(summary, mentions)]
-        scores.append(Credited(0.0 - RepeatedNameCheck().score(summary, mentions), charges))
+        scores.append(Credited(0.0 - len(charges) / max(1, len(mentions)), charges))
     return scores
 
 

@@ -34,10 +34,6 @@ class RepeatedNameCheck:
                 findings.append(Finding(REPEATED_NAME, mention.text, mention.start, mention.end))
         return findings
 
-    def score(self, summary: str, entities: Sequence[Entity]) -> float:
-        """The share of the mentions that are repeats."""
-        return len(self(summary, entities)) / max(1, len(entities))
-
 
 @dataclass(frozen=True)
 class RepeatedSentenceCheck:
