@@ -393,7 +393,10 @@ class RunMixin(Trainer):
             changed = keep_options(self.run_config, checkpoint)
             for name in changed.keys() & vars(self.args):
                 setattr(self.args, name, changed[name])
+            rows = self.task.train_dataset
             self.task.follow_options(changed)
+            if self.train_dataset is rows:  # They may have been prepared anew.
+                self.train_dataset: Any = self.task.train_dataset
         self.start_stage(checkpoint)
         if checkpoint:
             self._load_weights(checkpoint)

@@ -15,6 +15,8 @@ def keep_options(args: RunConfig, checkpoint: Path) -> dict[str, Any]:
     stored = {name: recorded.get(name, unrecorded) for name, unrecorded in args.KEPT_ON_RESUME.items()}
     if args.is_set("learning_rate") and args.learning_rate != stored["learning_rate"]:
         del stored["head_learning_rate"]  # It follows the new rate.
+    if not isinstance(stored.get("rewards"), list):
+        stored.pop("rewards", None)
     left_open = {name: value for name, value in stored.items() if not args.is_set(name)}
     changed = {name: value for name, value in left_open.items() if value not in (None, getattr(args, name))}
     for spec in changed.get("rewards", ()):

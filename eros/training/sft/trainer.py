@@ -1,6 +1,5 @@
 """Stage one, for an encoder-decoder."""
 
-from pathlib import Path
 from typing import Any
 
 from peft import LoraConfig
@@ -77,7 +76,3 @@ class SFTTrainer(RunMixin):
         loss, terms = self.task.loss(model, inputs, num_items_in_batch)
         self.terms.add(terms)
         return (loss, terms) if return_outputs else loss
-
-    def start_stage(self, checkpoint: Path | None) -> None:
-        if checkpoint:  # Its options may have had the rows prepared anew.
-            self.train_dataset = self.task.train_dataset
