@@ -12,7 +12,7 @@ from eros.evaluation.fitted_rewards import fit_rewards
 from eros.evaluation.systems import OTHER_FIELDS, SCORE_NAMES
 from eros.terminal import log
 from eros_extraction.errors import ErosError
-from eros_rewards.plugin import Reward, load_rewards
+from eros_rewards.plugin import Reward, listed, load_rewards
 
 
 def load_metrics(specs: Sequence[str]) -> list[Reward]:
@@ -43,7 +43,7 @@ def rewards_to_compare(
             log.warning(f"{run}: its rewards are not scored. {error}")
             continue
         beta = options.get("entity_beta", 0.2)
-        for spec in options["rewards"] if isinstance(options.get("rewards"), list) else ():
+        for spec in listed(options.get("rewards")):
             if (spec, beta) in loaded:
                 continue
             try:

@@ -62,7 +62,9 @@ class RunConfig(Seq2SeqTrainingArguments):
 
     DEFAULT_LEARNING_RATE: ClassVar[float]
     FROZEN_LEARNING_RATE: ClassVar[float | None] = None
-    """Its default with `freeze_encoder`, in the stages that have one."""
+    """Its default with `freeze_encoder`, where that is another."""
+    FREEZES_ON_A_CPU: ClassVar[bool] = False
+    """Whether the stage is tuned for a frozen encoder, so that its command may choose one."""
     HEAD_LEARNING_RATE_CAP: ClassVar[float]
     LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {"bf16": False, "bf16_if_supported": False}
     """Of options that are None until `__post_init__`, so that `is_set` can tell a wish for the default."""

@@ -12,8 +12,8 @@ MIN_WIDTH = 768
 
 
 def leave_encoder_open(args: Any, checkpoint: Path | None) -> None:
-    """Let `settle_encoder` choose, in a stage that is tuned for it. A resumed run keeps its own."""
-    if args.FROZEN_LEARNING_RATE is None or args.is_set("freeze_encoder"):
+    """Let `settle_encoder` choose. A resumed run keeps its own."""
+    if not args.FREEZES_ON_A_CPU or args.is_set("freeze_encoder"):
         return
     if checkpoint:
         args.freeze_encoder = bool(run_options(checkpoint).get("freeze_encoder"))

@@ -20,6 +20,7 @@ from eros.model.folder import CARD_FILE, RESULTS_FILE, SAMPLES_FILE
 from eros.training.config import RunConfig
 from eros.version import __version__
 from eros_extraction.pretrained import means_a_folder
+from eros_rewards.plugin import listed
 
 _ONE_LAUNCH_ONLY = (
     "resume_from_checkpoint",
@@ -71,7 +72,7 @@ def drop_samples_after(folder: Path, step: int) -> None:
 def write_config(folder: Path, args: RunConfig) -> None:
     """Every option as the run used it. The file serves as `--config`."""
     values = {name: _plain(getattr(args, name)) for name in args.options() if name not in _ONE_LAUNCH_ONLY}
-    for spec in values["rewards"] if isinstance(values.get("rewards"), list) else ():
+    for spec in listed(values.get("rewards")):
         trust(spec)  # `eros compare` scores by them.
     _write(folder / CONFIG_FILE, yaml.safe_dump(values, sort_keys=False))
 

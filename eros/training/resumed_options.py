@@ -5,8 +5,10 @@ from typing import Any
 
 from eros.data.run_options import run_options
 from eros.data.trust import is_trusted_reward
+from eros.terminal import log
 from eros.training.config import RunConfig
 from eros_extraction.errors import ErosError
+from eros_rewards.plugin import listed
 
 
 def keep_options(args: RunConfig, checkpoint: Path) -> dict[str, Any]:
@@ -15,13 +17,13 @@ def keep_options(args: RunConfig, checkpoint: Path) -> dict[str, Any]:
     stored = {name: recorded.get(name, unrecorded) for name, unrecorded in args.KEPT_ON_RESUME.items()}
     if args.is_set("learning_rate") and args.learning_rate != stored["learning_rate"]:
         del stored["head_learning_rate"]  # It follows the new rate.
-    if not isinstance(stored.get("rewards"), list):
-        stored.pop("rewards", None)
     left_open = {name: value for name, value in stored.items() if not args.is_set(name)}
     changed = {name: value for name, value in left_open.items() if value not in (None, getattr(args, name))}
-    for spec in changed.get("rewards", ()):
+    for spec in listed(changed.get("rewards")):
         if not is_trusted_reward(spec):
             raise ErosError(f"{checkpoint}: its run had the reward {spec}. Give that run's rewards again.")
     for name, value in changed.items():
         setattr(args, name, value)
+    if changed:
+        log.info(f"The run keeps its own {', '.join(f'{name} {value}' for name, value in changed.items())}.")
     return changed

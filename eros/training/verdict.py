@@ -9,6 +9,7 @@ from typing import Any
 from eros.evaluation.bootstrap import Estimate, compare
 from eros.evaluation.metrics import Scores
 from eros.terminal import one_line
+from eros_extraction.support import entity_key
 from eros_rewards.rouge import tokens
 
 Row = Mapping[str, Any]
@@ -93,7 +94,7 @@ def _scores(row: Row) -> Scores:
     return {
         **rewards,
         **{name: value for name, value in row["scores"].items() if name in _WATCHED},
-        "supported_entities": len({entity["text"].casefold() for entity in row["entities"] if entity["supported"]}),
+        "supported_entities": len({entity_key(entity["text"]) for entity in row["entities"] if entity["supported"]}),
         "repeated_pairs": 100 * (len(pairs) - len(set(pairs))) / max(1, len(pairs)),
     }
 

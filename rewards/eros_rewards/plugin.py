@@ -54,14 +54,18 @@ class Reward:
         return self.function(**{key: _copied(inputs[key]) for key in inputs if self.accepts(key)})
 
 
+def listed(specs: Sequence[RewardSpec] | RewardSpec | None) -> list[RewardSpec]:
+    """From any way to give rewards: a list, one alone, or names with their weights."""
+    if isinstance(specs, Mapping) and "name" not in specs:
+        return [{"name": name, "weight": weight} for name, weight in specs.items()]
+    return [specs] if isinstance(specs, str | Mapping) or callable(specs) else list(specs or ())
+
+
 def load_rewards(
     specs: Sequence[RewardSpec] | RewardSpec, entity_beta: float = 0.2, device: str | None = None
 ) -> list[Reward]:
     """Resolve each spec. Rewards that share a name are logged as NAME, NAME_2 and so on."""
-    if isinstance(specs, Mapping) and "name" not in specs:
-        specs = [{"name": name, "weight": weight} for name, weight in specs.items()]
-    elif isinstance(specs, str | Mapping) or callable(specs):
-        specs = [specs]
+    specs = listed(specs)
     if not specs:
         raise ErosError("rewards: the list is empty. Name at least one, as in --rewards rouge_l src_p.")
     defaults: dict[str, dict[str, Any]] = {name: {"device": device} for name in _WITH_A_MODEL}

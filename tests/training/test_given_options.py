@@ -4,6 +4,7 @@ import json
 
 import pytest
 import tiny
+from torch.utils.data import Subset
 
 from eros import DPOConfig, DPOTrainer, ErosError, PPOConfig, SFTConfig
 from eros.data.run_options import run_options
@@ -62,3 +63,27 @@ def test_a_resumed_run_that_names_no_rewards_or_kl_coef_keeps_its_own(ppo, tmp_p
     config.write_text(config.read_text().replace("src_p=2", "theirs.py:code"))
     with pytest.raises(ErosError, match=r"theirs\.py:code\. Give that run's rewards again"):
         ppo("refused", rewards=None, **options).train(config.parent)
+
+
+@pytest.mark.parametrize("rewards", ["src_p=2", {"src_p": 2}, {"name": "src_p", "weight": 2}])
+def test_rewards_that_are_no_list_are_resumed_and_compared_too(eros, ppo, tmp_path, rewards, caplog):
+    options = {"per_device_train_batch_size": 4, "save_steps": 1, "max_steps": 2}
+    ppo(rewards=rewards, **options).train()
+    with pytest.MonkeyPatch.context() as patch, caplog.at_level("INFO", "eros"):
+        patch.setitem(PPOConfig.LATE_DEFAULTS, "rewards", ["fluency"])
+        ppo("resumed", rewards=None, **options).train(tmp_path / "ppo/checkpoint-1")
+    assert f"The run keeps its own rewards {rewards}." in caplog.text
+    assert tiny.same_weights(tmp_path / "ppo", tmp_path / "resumed")
+    data = tiny.write_jsonl(tmp_path / "rows.jsonl", tiny.pairs())
+    assert "rewards/src_p" in eros("compare", tmp_path / "ppo", tmp_path / "resumed", "--data", data, "--json").out
+
+
+def test_a_resumed_trainer_trains_on_the_rows_that_were_put_in_its_place(sft, tmp_path):
+    def narrowed(name):
+        trainer = sft(name, max_steps=4, save_steps=2, per_device_train_batch_size=2)
+        trainer.train_dataset = Subset(trainer.train_dataset, range(4))
+        return trainer
+
+    narrowed("whole").train()
+    narrowed("resumed").train(tmp_path / "whole/checkpoint-2")
+    assert tiny.same_weights(tmp_path / "whole", tmp_path / "resumed")

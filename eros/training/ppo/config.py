@@ -16,7 +16,7 @@ class PPOConfig(SummarizerConfig):
     """Improve a summarizer by PPO on weighted rewards. A step is one batch of rollouts."""
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 1e-5
-    FROZEN_LEARNING_RATE: ClassVar[float | None] = 1e-5
+    FREEZES_ON_A_CPU: ClassVar[bool] = True
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-4
     LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {
         **SummarizerConfig.LATE_DEFAULTS,

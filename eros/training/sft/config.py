@@ -16,6 +16,7 @@ class SFTConfig(SummarizerConfig):
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 5e-5
     FROZEN_LEARNING_RATE: ClassVar[float | None] = 1e-4
+    FREEZES_ON_A_CPU: ClassVar[bool] = True
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
     LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {
         **SummarizerConfig.LATE_DEFAULTS,

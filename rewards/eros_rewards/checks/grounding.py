@@ -44,12 +44,16 @@ def grounded_words(summary: str, source: str, reference: str = "") -> list[tuple
         for stem, span in words:
             if stem in spoken or stem in _REPORTING:
                 continue
-            sayers = {speaker for speaker, own in spoken.items() if stem in own}
-            misattributed = not said and sayers and not subjects <= sayers
+            misattributed = not said and _is_anothers(stem, subjects, spoken)
             found.append((span, near(*said[-1:], stem) and stem not in said and not misattributed))
             if near(stem):
                 said.append(stem)
     return found
+
+
+def _is_anothers(stem: str, subjects: set[str], spoken: dict[str, set[str]]) -> bool:
+    sayers = {speaker for speaker, own in spoken.items() if stem in own}
+    return bool(sayers) and not subjects <= sayers
 
 
 @lru_cache(maxsize=64)
