@@ -19,6 +19,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,8 @@ from transformers import (
     BartTokenizer,
     DebertaV2Config,
     DebertaV2ForSequenceClassification,
+    LlamaConfig,
+    LlamaForCausalLM,
     TrainerCallback,
 )
 
@@ -50,6 +53,11 @@ BATCH = 8
 BF16_LOG_RATIO = 0.2
 """Rounding alone must not take an action out of PPO's clipping range."""
 _DEBERTA_BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
+_SMALL_LLAMA = {"hidden_size": 576, "num_hidden_layers": 30, "num_attention_heads": 9, "intermediate_size": 1536}
+_CHAT_TEMPLATE = (
+    "{% for message in messages %}<s>{{ message.role }}\n{{ message.content }}</s>{% endfor %}"
+    "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+)
 Check = dict[str, Any]
 
 
@@ -76,7 +84,7 @@ class Meter(TrainerCallback):
 
 
 def set_up(folder: Path, tiny: bool) -> None:
-    """Writes the rows, a tagger of capitalized words, and the model."""
+    """Writes the rows, a tagger of capitalized words, and the models."""
     rng = random.Random(0)
     words = ["".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=6)) for _ in range(400)]
     rows = []
@@ -107,10 +115,13 @@ def set_up(folder: Path, tiny: bool) -> None:
     labels = {"id2label": dict(enumerate(["entailment", "neutral", "contradiction"])), "vocab_size": 3000}
     DebertaV2ForSequenceClassification(DebertaV2Config(**shape, **labels)).save_pretrained(folder / "nli")
     BartTokenizer.from_pretrained(folder / "start", model_max_length=512).save_pretrained(folder / "nli")
+    shape = shape | {"intermediate_size": 64} if tiny else _SMALL_LLAMA
+    LlamaForCausalLM(LlamaConfig(**shape, vocab_size=3000, bos_token_id=0)).save_pretrained(folder / "chat")
+    BartTokenizer.from_pretrained(folder / "start", chat_template=_CHAT_TEMPLATE).save_pretrained(folder / "chat")
 
 
 def options(folder: Path, name: str, start: str, **more: Any) -> dict[str, Any]:
-    if start != "start":  # The default rewards would download a checker.
+    if start not in ("start", "chat", "nli"):  # The default rewards would download a checker.
         more = {"rewards": list(PAPERS_REWARDS)} | more
     return {
         "model_name_or_path": str(folder / start),
@@ -201,16 +212,41 @@ def static_check(folder: Path) -> Check:
     return check | {"graphs": len(ppo.sampler.static.inputs.shapes) if ppo.sampler.static else 0}
 
 
+def sft_check(folder: Path, name: str, start: str, lora: bool) -> Check:
+    sft = SFTTrainer(args=SFTConfig(**options(folder, name, start, use_peft=lora)), callbacks=[meter := Meter()])
+    rows = [json.loads(line) for line in (folder / "rows.jsonl").read_text().splitlines()[:BATCH]]
+    first = sft.evaluate(rows)["eval_loss"]
+    sft.train()
+    last = sft.evaluate(rows)["eval_loss"]
+    return {"passed": last < first, "loss": [first, last], **meter.figures("rows")}
+
+
+def grpo_check(folder: Path) -> Check:
+    args = PPOConfig(**options(folder, "chat-grpo", "chat-sft", use_peft=True))
+    PPOTrainer(args=args, callbacks=[meter := Meter()]).train()
+    moved = distance(folder / "chat-grpo", folder / "chat-sft")
+    return {"passed": 0 < moved < math.inf, "moved": moved, **meter.figures("documents")}
+
+
+def sharded_check(folder: Path, config: str) -> Check:
+    """Two steps of PPO on one rank. At the first, the policy is its own reference."""
+    if config.startswith("deepspeed") and not find_spec("deepspeed"):
+        return {"skipped": "deepspeed is not installed"}
+    file = folder / f"{config}.yaml"
+    file.write_text(json.dumps(options(folder, config, "sft", save_strategy="steps", max_steps=2)))
+    launcher = ["-m", "accelerate.commands.launch", "--config_file", str(ROOT / "accelerate_configs" / file.name)]
+    recipe = ["--num_processes", "1", str(ROOT / "recipes/ppo.py"), "--config", str(file)]
+    if status := subprocess.run([sys.executable, *launcher, *recipe]).returncode:
+        return {"passed": False, "status": status}
+    moved = distance(folder / config, folder / "sft")
+    kl = logged(folder / config, "objective/kl")[0]
+    shutil.rmtree(folder / config)
+    return {"passed": abs(kl) < BF16_LOG_RATIO and moved > 0, "first_kl": kl, "moved": moved}
+
+
 def checks(folder: Path) -> Iterator[tuple[str, Check]]:
     for suffix, lora in (("", False), ("-lora", True)):
-        args = SFTConfig(**options(folder, f"sft{suffix}", "start", use_peft=lora))
-        sft = SFTTrainer(args=args, callbacks=[meter := Meter()])
-        rows = [json.loads(line) for line in (folder / "rows.jsonl").read_text().splitlines()[:BATCH]]
-        first = sft.evaluate(rows)["eval_loss"]
-        _ = sft.train()
-        last = sft.evaluate(rows)["eval_loss"]
-        yield f"sft{suffix} in bf16", {"passed": last < first, "loss": [first, last], **meter.figures("rows")}
-        del sft
+        yield f"sft{suffix} in bf16", sft_check(folder, f"sft{suffix}", "start", lora)
         second = options(folder, f"ppo{suffix}", f"sft{suffix}", use_peft=lora)
         (ppo := WatchedPPO(args=PPOConfig(**second), callbacks=[meter := Meter()])).train()
         yield f"ppo{suffix} in bf16", ppo.ratio_check(BF16_LOG_RATIO) | meter.figures("documents")
@@ -225,6 +261,9 @@ def checks(folder: Path) -> Iterator[tuple[str, Check]]:
             f"dpo{suffix} in bf16",
             {"passed": abs(margin) < 0.05 and any(later), "first_margin": margin, **meter.figures("pairs")},
         )
+
+    yield "a chat model's sft with LoRA in bf16", sft_check(folder, "chat-sft", "chat", True)
+    yield "a chat model's grpo with LoRA in bf16", grpo_check(folder)
 
     given = options(folder, "checker", "nli", train_file=str(folder / "labeled.jsonl"))
     del given["max_target_length"]
@@ -242,15 +281,8 @@ def checks(folder: Path) -> Iterator[tuple[str, Check]]:
     for name in ("unbroken", "resumed"):
         shutil.rmtree(folder / name)
 
-    (folder / "fsdp.yaml").write_text(json.dumps(options(folder, "fsdp", "sft", save_strategy="steps", max_steps=2)))
-    launcher = ["-m", "accelerate.commands.launch", "--config_file", str(ROOT / "accelerate_configs/fsdp.yaml")]
-    recipe = ["--num_processes", "1", str(ROOT / "recipes/ppo.py"), "--config", str(folder / "fsdp.yaml")]
-    if status := subprocess.run([sys.executable, *launcher, *recipe]).returncode:
-        yield "fsdp on one rank", {"passed": False, "status": status}
-        return
-    moved = distance(folder / "fsdp", folder / "sft")
-    kl = logged(folder / "fsdp", "objective/kl")[0]
-    yield "fsdp on one rank", {"passed": abs(kl) < BF16_LOG_RATIO and moved > 0, "first_kl": kl, "moved": moved}
+    for config in ("fsdp", "deepspeed_zero2", "deepspeed_zero3"):
+        yield f"{config} on one rank", sharded_check(folder, config)
 
 
 def main() -> None:
