@@ -78,13 +78,14 @@ def _train(plan: Plan, row: Row, start: str | None) -> float:
     """Returns the processor's seconds, without tagging and without the passes of a frozen encoder."""
     options = plan.settings(row)["options"] | {
         "train_file": _filtered(plan) if row.filtered else plan.file("train", row.stage),
-        "validation_file": plan.file("validation", row.stage),
         "output_dir": plan.out / row.name,
         "overwrite_output_dir": True,
         "save_only_model": True,
         "bf16": plan.bf16,
         "use_cpu": not torch.accelerator.is_available(),
     }
+    if options.get("eval_strategy") != "no":
+        options["validation_file"] = plan.file("validation", row.stage)
     options |= {"model_name_or_path": start} if start else {}
     options |= {"extractor": _extractor(plan)} if row.stage == "sft" and "extractor" not in row.options else {}
     config, kind = _STAGES[row.stage or ""]
