@@ -5,7 +5,7 @@ from itertools import islice
 
 from turbohtml import Element, Node, Text, parse
 
-from eros.data.documents.numbering import spelled
+from eros.data.documents.numerals import spelled
 
 _NEVER_TEXT = (
     "audio,canvas,datalist,del,iframe,noscript,object,s,script,select,strike,style,svg,template,textarea,title,video"

@@ -1,6 +1,6 @@
 """`--backend ctranslate2` beside transformers' own `generate` in fp32, from text to text.
 
-    python -m benchmarks.serving xsum/test.jsonl --rows 64
+    python -m benchmarks.ctranslate_speed xsum/test.jsonl --rows 64
 
 Both cut, batch and decode alike. eros's time includes finding and tracing each summary's entities.
 """

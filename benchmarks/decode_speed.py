@@ -1,6 +1,6 @@
 """What a step of decoding with the copy head costs, beside transformers' `generate` on the plain model.
 
-    python benchmarks/decoding.py xsum/validation.jsonl
+    python benchmarks/decode_speed.py xsum/validation.jsonl
 
 Both start from encoded sources, and write the same number of tokens. They take turns, and the fastest turn counts.
 """
