@@ -15,7 +15,6 @@ from eros_extraction.errors import ErosError
 
 _M_MMAP_THRESHOLD = -3
 _M_TRIM_THRESHOLD = -1
-_HUGE_PAGE = 2**21
 _LARGEST_IN_HEAP = 32 * 2**20
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
@@ -59,9 +58,9 @@ def quiet_libraries() -> None:
 
 
 def return_freed_memory() -> None:
-    """Map every tensor but the smallest. That takes longer, and keeps memory flat where the heap would not."""
+    """Give the kernel the holes in glibc's heap. Tensors differ in size from step to step, so holes would add up."""
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _HUGE_PAGE)
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _tune_allocator() -> None:

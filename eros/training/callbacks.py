@@ -12,6 +12,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, enable_f
 from eros import distributed
 from eros.data.tables import json_line
 from eros.model.folder import METRICS_FILE
+from eros.process import return_freed_memory
 from eros.signals import signals
 from eros.terminal import log, progress_bar
 from eros.training.best import out_of_patience
@@ -56,6 +57,10 @@ class Steps(TrainerCallback):
 
     def on_pre_optimizer_step(self, *event: Any, **kwargs: Any) -> None:
         signals.at_once = False
+
+    def on_step_end(self, args: RunConfig, *event: Any, **kwargs: Any) -> None:
+        if args.device.type == "cpu":
+            return_freed_memory()
 
     def on_train_end(self, *event: Any, **kwargs: Any) -> None:
         self.running = False

@@ -10,7 +10,7 @@ import torch
 
 from eros import distributed
 from eros.matmul import choose_matmul_backend
-from eros.process import as_command, quiet_libraries, return_freed_memory
+from eros.process import as_command, quiet_libraries
 from eros.terminal import log
 from eros.training.config import RunConfig
 from eros.training.frozen_encoder import leave_encoder_open
@@ -42,8 +42,6 @@ def launch(
             keep_options(args, checkpoint)
         leave_open(args, checkpoint)
         leave_encoder_open(args, checkpoint)
-        if not hasattr(args, "rewards"):  # A supervised step's parts differ in size from one to the next.
-            return_freed_memory()
         trainer(args=args).train()
         distributed.disconnect()
 
