@@ -104,7 +104,7 @@ class RunConfig(Seq2SeqTrainingArguments):
     )
     use_kernels: bool = option(False, "Let transformers download and run kernels from the Hub, on a GPU.")
     learning_rate: float | None = option(
-        None, "Default: 5e-5, or 1e-5 in PPO; ten times that with use_peft; else in SFT 1e-4 with freeze_encoder."
+        None, "Default: 5e-5, or 1e-5 in PPO; ten times that with use_peft; else 1e-4 in frozen SFT, and in a T5's PPO."
     )
     head_learning_rate: float | None = option(
         None, "For the new heads. Default: ten times learning_rate, up to 1e-3, or 1e-4 in PPO."

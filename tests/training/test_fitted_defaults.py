@@ -48,3 +48,13 @@ def test_a_model_that_searches_by_beams_is_saved_to_favor_its_source(sft, ppo, t
     ppo(model=tmp_path / "sft", max_steps=1).train()
     for name in ("sft", "resumed", "ppo"):
         assert load_model(tmp_path / name).generation_config.encoder_repetition_penalty == saved
+
+
+@pytest.mark.parametrize(
+    ("family", "given", "used"), [("t5", None, [1e-4, 1e-4]), ("t5", 2e-6, [2e-6, 2e-5]), ("bart", None, [1e-5, 1e-4])]
+)
+def test_ppo_gives_a_t5_a_higher_learning_rate(ppo, models, family, given, used):
+    trainer = ppo(model=models[family], learning_rate=given, max_steps=1)
+    trainer.train()
+    groups = trainer.optimizer.param_groups
+    assert [groups[0]["initial_lr"], groups[-1]["initial_lr"]] == pytest.approx(used)

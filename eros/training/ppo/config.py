@@ -10,6 +10,10 @@ from eros.training.summarizer_config import SummarizerConfig
 from eros_extraction.errors import ErosError
 from eros_rewards.defaults import DEFAULT_REWARDS
 
+_T5_TYPES = ("t5", "mt5", "umt5", "longt5")
+_T5_LEARNING_RATE = 1e-4
+"""T5's weights are larger than BART's, and Adam's steps are not. At BART's rate it hardly moves."""
+
 
 @dataclass
 class PPOConfig(SummarizerConfig):
@@ -85,3 +89,10 @@ class PPOConfig(SummarizerConfig):
         at_least(self, 1, "num_generations", "num_ppo_epochs", "num_mini_batches", "horizon")
         positive(self, "temperature", "target_kl", "cliprange", "cliprange_value")
         between(self, 0, 1, "gamma", "lam")
+
+    def fit_learning_rates(self, model_type: str) -> None:
+        """Once the model is known."""
+        if model_type in _T5_TYPES and not self.is_set("learning_rate"):
+            self.learning_rate = _T5_LEARNING_RATE
+            if not self.is_set("head_learning_rate"):
+                self.head_learning_rate = self.default_head_learning_rate()
