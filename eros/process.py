@@ -57,9 +57,9 @@ def quiet_libraries() -> None:
         enable_progress_bars()
 
 
-def return_freed_memory() -> None:
+def return_freed_memory(device_type: str) -> None:
     """Give the kernel the holes in glibc's heap. Tensors differ in size from step to step, so holes would add up."""
-    if platform.libc_ver()[0] == "glibc":
+    if device_type == "cpu" and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 

@@ -20,7 +20,7 @@ from eros.process import as_command
 class Stopwatch(TrainerCallback):
     def on_step_begin(self, *arguments: Any, model: Any, **more: Any) -> None:
         if model.backbone.state_cache:
-            model.backbone.state_cache.states.clear()
+            model.backbone.state_cache.clear()
         self.began = time.perf_counter()
 
     def on_step_end(self, *arguments: Any, **more: Any) -> None:

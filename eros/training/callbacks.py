@@ -59,8 +59,7 @@ class Steps(TrainerCallback):
         signals.at_once = False
 
     def on_step_end(self, args: RunConfig, *event: Any, **kwargs: Any) -> None:
-        if args.device.type == "cpu":
-            return_freed_memory()
+        return_freed_memory(args.device.type)
 
     def on_train_end(self, *event: Any, **kwargs: Any) -> None:
         self.running = False

@@ -15,7 +15,7 @@ from eros.terminal import log
 from eros_extraction.errors import ErosError
 from eros_extraction.pretrained import pretrained_in
 
-_CPU_BYTES = 1.6e9
+_CPU_BYTES = 1.2e9
 """For activations. Larger parts are no faster there."""
 _BYTES_PER_UNIT = 128
 """What the backward pass keeps, for each token, layer and unit of the model's width."""

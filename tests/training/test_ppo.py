@@ -273,3 +273,12 @@ def test_a_resumed_run_keeps_the_group_size_that_it_began_with_unless_given_anot
         (trainer := ppo(max_steps=steps, num_generations=given)).train(resume_from_checkpoint=True)
         assert len(trainer.monitor.unwritten) == 8 * used
     assert ppo("new", num_generations=None).args.num_generations == 4
+
+
+@pytest.mark.parametrize(("steps", "kept"), [(2, 0), (3, 8)])
+def test_a_frozen_encoders_states_are_kept_only_if_their_documents_come_again(ppo, steps, kept):
+    trainer = ppo(freeze_encoder=True, per_device_train_batch_size=4, max_steps=steps)
+    trainer.train()
+    cache = trainer.model.backbone.state_cache
+    assert len(cache.states) == kept
+    assert cache.room + sum(states.nbytes for states in cache.states.values()) == trainer.args.encoder_cache_gb * 2**30

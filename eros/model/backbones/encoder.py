@@ -81,6 +81,10 @@ class StateCache:
         batches = [[row] for row in rows] if rows[0].is_cpu else [rows]
         return [states for batch in batches for states in encode_rows(encoder, batch)]
 
+    def clear(self) -> None:
+        self.room += sum(states.nbytes for states in self.states.values())
+        self.states.clear()
+
     def _make_room(self, keep: int) -> None:
         while self.room < 0 and len(self.states) > keep:
             self.room += self.states.popitem(last=False)[1].nbytes

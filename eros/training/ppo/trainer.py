@@ -18,6 +18,7 @@ from transformers.trainer_utils import TrainOutput
 
 from eros import distributed
 from eros.evaluation.metrics import Scores, mean, means
+from eros.process import return_freed_memory
 from eros.terminal import log
 from eros.training import shards
 from eros.training.best import validations
@@ -156,6 +157,7 @@ class PPOTrainer(RunMixin):
         """The epochs of minibatches. Returns the means over all of them, and `val/ratio_first`."""
         groups = torch.arange(len(rollouts.samples)).view(len(rollouts.documents), -1)
         history = list[Scores]()
+        return_freed_memory(self.args.device.type)
         for _ in range(self.args.num_ppo_epochs):
             # Groups stay together, to share an encoder pass. Sorted, most rows go to the rank that sampled them.
             shuffled = groups[torch.randperm(len(groups), generator=rng)].flatten()
@@ -228,6 +230,9 @@ class PPOTrainer(RunMixin):
         self.ppo_state.documents += documents
         self.state.global_step += 1
         self.state.epoch = self.ppo_state.documents / len(self.train_dataset)
+        is_one_pass = self.state.max_steps <= math.ceil(len(self.train_dataset) / documents)
+        if is_one_pass and self.model.backbone.state_cache:  # These documents do not come again.
+            self.model.backbone.state_cache.clear()
 
     def _log_validate_save(self) -> None:
         if self.control.should_log and self._unlogged:
