@@ -34,7 +34,7 @@ from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.tables import read_table
 from eros.matmul import choose_matmul_backend
-from eros.process import as_command, return_freed_memory
+from eros.process import as_command, map_tensors
 
 BATCH = 8
 
@@ -50,7 +50,7 @@ class Stopwatch(TrainerCallback):
 def ours(name: str, rows: list[dict[str, Any]], options: dict[str, Any]) -> float:
     with as_command():
         choose_matmul_backend()
-        return_freed_memory()
+        map_tensors()
         SFTTrainer(name, SFTConfig(**options), rows, callbacks=[watch := Stopwatch()]).train()
     return watch.ends[-1] - watch.ends[0]
 

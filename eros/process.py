@@ -15,6 +15,7 @@ from eros_extraction.errors import ErosError
 
 _M_MMAP_THRESHOLD = -3
 _M_TRIM_THRESHOLD = -1
+_HUGE_PAGE = 2**21
 _LARGEST_IN_HEAP = 32 * 2**20
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
@@ -61,6 +62,12 @@ def return_freed_memory(device_type: str) -> None:
     """Give the kernel the holes in glibc's heap. Tensors differ in size from step to step, so holes would add up."""
     if device_type == "cpu" and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def map_tensors() -> None:
+    """All but the smallest. It takes longer, and suits a step whose many parts would each leave holes in the heap."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _HUGE_PAGE)
 
 
 def _tune_allocator() -> None:

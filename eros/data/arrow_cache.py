@@ -1,4 +1,4 @@
-"""`datasets.map` into eros's cache, which is private to the user and bounded in size."""
+"""`datasets.map` into eros's cache, which is private to the user and bounded in size; or else on demand."""
 
 import os
 import tempfile
@@ -19,6 +19,20 @@ from eros_extraction.errors import ErosError, first_line
 
 DEFAULT_GIGABYTES = 20
 _ROWS_AT_ONCE = 64
+
+
+class _Transform:
+    function: Callable[..., Any]
+
+    def __call__(self, batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        return self.function(batch)
+
+
+def lazy_map(rows: datasets.Dataset, function: Callable[..., Any]) -> datasets.Dataset:
+    """`function` is set after `with_transform`, which would pickle it, and any model in it, for a fingerprint."""
+    lazy = rows.with_transform(transform := _Transform())
+    transform.function = function
+    return lazy
 
 
 def cached_map(

@@ -15,7 +15,7 @@ from datasets import Dataset, Features, List, Value, concatenate_datasets
 import eros_extraction
 from eros import distributed
 from eros.data.alignment import Candidate, Source, Target
-from eros.data.arrow_cache import cached_map, datasets_bars_off
+from eros.data.arrow_cache import cached_map, datasets_bars_off, lazy_map
 from eros.data.examples import Example, Examples
 from eros.data.preparation import Labeling, Prepared, Truncation, label, prepare
 from eros.data.repair import Repair
@@ -149,7 +149,7 @@ def prepare_dataset(
     with datasets_bars_off():
         table = Dataset.from_generator(rows, Features(_EXAMPLE), cache_dir=scratch.name, fingerprint="examples")
     if lazy:
-        return PreparedDataset(table.with_transform(preparation), cells, scratch)
+        return PreparedDataset(lazy_map(table, preparation), cells, scratch)
     count = min(distributed.world_size(), len(table))
     workers = min(workers, len(table) // count // _ROWS_PER_WORKER)
     shares = {}

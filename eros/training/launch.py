@@ -10,7 +10,7 @@ import torch
 
 from eros import distributed
 from eros.matmul import choose_matmul_backend
-from eros.process import as_command, quiet_libraries
+from eros.process import as_command, map_tensors, quiet_libraries
 from eros.terminal import log
 from eros.training.config import RunConfig
 from eros.training.frozen_encoder import leave_encoder_open
@@ -42,7 +42,10 @@ def launch(
             keep_options(args, checkpoint)
         leave_open(args, checkpoint)
         leave_encoder_open(args, checkpoint)
-        trainer(args=args).train()
+        run = trainer(args=args)
+        if not hasattr(args, "rewards") and not getattr(run.run_config, "freeze_encoder", False):
+            map_tensors()
+        run.train()
         distributed.disconnect()
 
 

@@ -10,6 +10,7 @@ from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 from eros import ChatSFTTrainer, DPOConfig, DPOTrainer, ErosError, PPOConfig, SFTConfig, SFTTrainer, Summarizer
+from eros.training.chat import rollouts
 from eros.training.parser import parse_config
 from eros.training.sft.task import collate
 
@@ -108,6 +109,33 @@ def test_stage_two_learns_its_reward_and_says_what_it_runs(stages, stage, caplog
     assert first["objective/kl"] == pytest.approx(0, abs=1e-4) and last["objective/kl"] > 0.5
     assert f"TRL has no PPO, so its {stage.upper()}Trainer" in caplog.text
     assert isinstance(trainer, getattr(trl, f"{stage.upper()}Trainer"))
+
+
+@pytest.mark.parametrize("stage", ["grpo", "rloo"])
+def test_neither_dropout_nor_reading_prompts_in_parts_changes_stage_two(stages, stage, tmp_path, monkeypatch):
+    options = {"use_peft": True, "max_steps": 2, "optim": "sgd", "learning_rate": 0.1}
+    stages[stage]("whole", lora_dropout=0.0, **options).train()
+    stages[stage]("still", **options | {"learning_rate": 0.0}).train()
+    monkeypatch.setattr(rollouts, "_CPU_PREFILL_TOKENS", 5)
+    stages[stage]("parts", lora_dropout=0.5, **options).train()
+    assert tiny.same_weights(tmp_path / "whole", tmp_path / "parts", 1e-5)
+    assert not tiny.same_weights(tmp_path / "whole", tmp_path / "still", 1e-4)
+
+
+def test_stage_two_makes_no_copy_of_a_rewards_model(stages):
+    copies = []
+
+    class Judge:
+        def __call__(self, completions, **kwargs):
+            return short(completions)
+
+        def __getstate__(self):
+            copies.append(self)
+            return {}
+
+    trainer = stages["grpo"]("run", Judge(), max_steps=1)
+    trainer.train()
+    assert logs(trainer)[0]["rewards/Judge"] < 0 and not copies
 
 
 def test_dpo_learns_to_prefer_the_chosen(stages):

@@ -18,6 +18,7 @@ from trl.models import prepare_deepspeed, prepare_fsdp
 from trl.trainer.utils import add_fused_lm_head
 
 from eros import distributed
+from eros.data.arrow_cache import lazy_map
 from eros.data.chat import TEMPLATE_OPTIONS
 from eros.evaluation.metrics import Scores, means
 from eros.generation.summary import expand_copies
@@ -43,6 +44,8 @@ _PLAIN_SAMPLING = {
     "encoder_repetition_penalty": 1.0,
 }
 """Or `generate` would take these from the settings that the model is saved with."""
+_CPU_PREFILL_TOKENS = 64
+"""TRL reads all of a step's prompts in one batch. Read whole, they would take more memory than training does."""
 
 
 class GroupSampler(Sampler[int]):
@@ -106,6 +109,7 @@ class ChatRollouts(TrainerCallback):
     def trainer_arguments(self) -> dict[str, Any]:
         args = self.args
         rollouts = args.per_device_train_batch_size * args.num_generations
+        sampling = _PLAIN_SAMPLING | {"prefill_chunk_size": _CPU_PREFILL_TOKENS if args.device.type == "cpu" else None}
         arguments = trl_arguments(
             self.task,
             self.config,
@@ -116,11 +120,12 @@ class ChatRollouts(TrainerCallback):
             cache_implementation=args.cache_implementation,
             beta=0.0,  # See `attach`.
             epsilon=args.cliprange,
+            disable_dropout=True,
             chat_template_kwargs=TEMPLATE_OPTIONS,
-            generation_kwargs=None if (args.trl_options or {}).get("use_vllm") else _PLAIN_SAMPLING,
+            generation_kwargs=None if (args.trl_options or {}).get("use_vllm") else sampling,
         )
         rows = Dataset.from_dict({"row": range(len(self.task.train_dataset))})
-        rows.set_transform(lambda batch: batch | {"prompt": list(map(self._messages, batch["row"]))})
+        rows = lazy_map(rows, lambda batch: batch | {"prompt": list(map(self._messages, batch["row"]))})
         arguments |= {"task": self.task, "stage": self.algorithm, "shown": SHOWN}
         return arguments | {"reward_funcs": self.total, "train_dataset": rows} | self.options
 
