@@ -15,8 +15,10 @@ from eros.terminal import log
 from eros_extraction.errors import ErosError
 from eros_extraction.pretrained import pretrained_in
 
-_CPU_BYTES = 1.2e9
+_CPU_BYTES = 1.6e9
 """For activations. Larger parts are no faster there."""
+_FROZEN_CPU_BYTES = 1.2e9
+"""With a frozen encoder a further part costs little, since it has no gradient of the embeddings to add."""
 _BYTES_PER_UNIT = 128
 """What the backward pass keeps, for each token, layer and unit of the model's width."""
 _TARGET_WEIGHT = 3
@@ -30,7 +32,7 @@ def token_budget(args: Any, model: nn.Module) -> int:
     """`max_tokens_per_batch`, or else the tokens whose activations take half of the memory that the weights leave."""
     if args.max_tokens_per_batch:
         return args.max_tokens_per_batch
-    room = _CPU_BYTES
+    room = _FROZEN_CPU_BYTES if getattr(args, "freeze_encoder", False) else _CPU_BYTES
     if args.device.type == "cuda" and torch.cuda.is_available():
         held = sum(weights.nbytes * (4 if weights.requires_grad else 1) for weights in model.parameters())
         total = torch.cuda.get_device_properties(args.device).total_memory

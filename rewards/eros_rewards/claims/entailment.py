@@ -241,7 +241,7 @@ def load_claim_scorer(
     if kind == "llm":
         return ClaimScorer(ServedJudge(name, batch_size), threshold or 0.5, known, views=wide_view)
     target = choose_device(device)
-    # bf16 moves a probability by about 0.01. int8 moves it by up to 0.8.
+    # bf16 moves a probability by up to 0.04. int8 moves it by up to 0.8.
     model = load_entailment_model(str(checker) if checker else None, fastest_dtype(target)).to(target)
     set_kernels(model, use_kernels)
     project_positions_once(model.backbone)
