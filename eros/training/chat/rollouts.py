@@ -109,7 +109,9 @@ class ChatRollouts(TrainerCallback):
     def trainer_arguments(self) -> dict[str, Any]:
         args = self.args
         rollouts = args.per_device_train_batch_size * args.num_generations
-        sampling = _PLAIN_SAMPLING | {"prefill_chunk_size": _CPU_PREFILL_TOKENS if args.device.type == "cpu" else None}
+        # Sharded ranks must make as many passes as each other, whatever the lengths of their prompts.
+        in_parts = args.device.type == "cpu" and distributed.world_size() == 1
+        sampling = _PLAIN_SAMPLING | {"prefill_chunk_size": _CPU_PREFILL_TOKENS if in_parts else None}
         arguments = trl_arguments(
             self.task,
             self.config,
