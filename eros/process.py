@@ -1,4 +1,4 @@
-"""Sets up a process that runs one of our commands. Importing eros as a library changes none of this."""
+"""Sets up a process that runs one of our commands. As a library, eros only calls `return_freed_memory`."""
 
 import atexit
 import ctypes

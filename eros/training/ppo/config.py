@@ -90,9 +90,7 @@ class PPOConfig(SummarizerConfig):
         positive(self, "temperature", "target_kl", "cliprange", "cliprange_value")
         between(self, 0, 1, "gamma", "lam")
 
-    def fit_learning_rates(self, model_type: str) -> None:
-        """Once the model is known."""
+    def fit_learning_rate(self, model_type: str) -> None:
+        """Once the model is known. The heads' default is at its cap already."""
         if model_type in _T5_TYPES and not self.is_set("learning_rate"):
             self.learning_rate = _T5_LEARNING_RATE
-            if not self.is_set("head_learning_rate"):
-                self.head_learning_rate = self.default_head_learning_rate()

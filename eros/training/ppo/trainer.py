@@ -76,7 +76,7 @@ class PPOTrainer(RunMixin):
         args, train, validation = read_inputs(args or PPOConfig(), model, train_dataset, eval_dataset)
         refuse_chat(args, model, instead="ChatGRPOTrainer")
         task = RewardTask(args, model, train, validation, processing_class, peft_config, reward_funcs, on_demand=True)
-        args.fit_learning_rates(task.model.backbone.config.model_type)
+        args.fit_learning_rate(task.model.backbone.config.model_type)
         self.policy = Policy(task.model, args.temperature, critic=args.advantage_estimator == "gae")
         self.whole_policy = shards.WholeModel(self.policy, args.device)
         if args.num_mini_batches > args.per_device_train_batch_size * distributed.world_size() * args.num_generations:
