@@ -8,9 +8,10 @@ from weakref import WeakValueDictionary
 
 from eros_extraction.entity import Entity
 from eros_extraction.support import distinct, supports
-from eros_rewards.checks.coverage import fact_recall, keyword_recall, reference_facts
+from eros_rewards.checks.coverage import keyword_recall
 from eros_rewards.checks.density import USUAL_MAX_DENSITY, density
 from eros_rewards.checks.entities import SupportedEntityCheck
+from eros_rewards.checks.facts import fact_recall, reference_facts
 from eros_rewards.checks.fluency import disfluency
 from eros_rewards.checks.grounding import grounded_words
 from eros_rewards.checks.length import LengthCheck
@@ -162,7 +163,7 @@ def _charged(value: float, found: list[Claim]) -> Credited:
 
 
 def facts(prompts: list[str], completions: list[str], references: list[str], **kwargs: Any) -> Scores:
-    """The share that the summary has of the reference's content words, of those that the source has too."""
+    """The share that the summary has of the reference's content words that the source has too, denied as there."""
     return [fact_recall(*row) for row in zip(completions, references, prompts, strict=True)]
 
 

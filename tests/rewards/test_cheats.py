@@ -121,6 +121,20 @@ def test_facts_wants_only_what_the_reference_and_the_source_share(rewards):
     assert rewards("facts", summaries[:1], "It is in Oslo.").by_name["facts"] == [None]
 
 
+@pytest.mark.parametrize(
+    ("summary", "reference", "share"),
+    [
+        ("Acme will not buy Cobalt.", "Acme will buy Cobalt.", 1 / 3),
+        ("Acme will buy Cobalt.", "Acme won't buy Cobalt.", 1 / 3),
+        ("Acme denies any talks or deal.", "Acme has no deal.", 1),
+        ("No shops close, but Acme buys Cobalt.", "Acme buys Cobalt.", 1),
+        ("No shops close; Acme buys Cobalt.", "Acme buys Cobalt. No shops close.", 1),
+    ],
+)
+def test_a_fact_is_not_had_by_denying_it(rewards, summary, reference, share):
+    assert rewards("facts", [summary], reference).total == pytest.approx([share])
+
+
 def test_grounding_charges_each_word_that_the_source_does_not_have_near_the_one_before(rewards):
     spliced = "Dunmore regulates shops in Oslo."
     true, value, empty = rewards("grounding", ["Dunmore regulates the market.", spliced, "It is."]).by_name["grounding"]

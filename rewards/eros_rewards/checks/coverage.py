@@ -1,4 +1,4 @@
-"""How much of what its source is about a summary has, judged with a reference or without one."""
+"""How much of what its source is about a summary has, judged without a reference."""
 
 from collections import Counter
 from functools import cache, lru_cache
@@ -33,14 +33,3 @@ def keyword_recall(summary: str, source: str) -> float | None:
     weights = keywords(source)
     said = set(stems(summary))
     return sum(weight for stem, weight in weights.items() if stem in said) / sum(weights.values()) if weights else None
-
-
-@lru_cache(maxsize=256)
-def reference_facts(reference: str, source: str) -> frozenset[str]:
-    """The stems of the reference's content words. Those that the source lacks are not wanted."""
-    return frozenset(stems(reference)).intersection(stems(source)) - function_words()
-
-
-def fact_recall(summary: str, reference: str, source: str) -> float | None:
-    wanted = reference_facts(reference, source)
-    return len(wanted.intersection(stems(summary))) / len(wanted) if wanted else None
