@@ -61,8 +61,6 @@ class RunConfig(Seq2SeqTrainingArguments):
     """The base of every trainer's config."""
 
     DEFAULT_LEARNING_RATE: ClassVar[float]
-    FROZEN_LEARNING_RATE: ClassVar[float | None] = None
-    """Its default with `freeze_encoder`, where that is another."""
     FREEZES_ON_A_CPU: ClassVar[bool] = False
     """Whether the stage is tuned for a frozen encoder, so that its command may choose one."""
     HEAD_LEARNING_RATE_CAP: ClassVar[float]
@@ -182,11 +180,12 @@ class RunConfig(Seq2SeqTrainingArguments):
     def fill_learning_rates(self) -> None:
         """Those that were not given."""
         if not self.is_set("learning_rate"):
-            frozen = self.FROZEN_LEARNING_RATE if getattr(self, "freeze_encoder", False) else None
-            usual = self.DEFAULT_LEARNING_RATE
-            self.learning_rate = 10 * usual if self.use_peft else frozen or usual
+            self.learning_rate = self.default_learning_rate()
         if not self.is_set("head_learning_rate"):
             self.head_learning_rate = self.default_head_learning_rate()
+
+    def default_learning_rate(self) -> float:
+        return self.DEFAULT_LEARNING_RATE * (10 if self.use_peft else 1)
 
     def default_head_learning_rate(self) -> float:
         rate = self.learning_rate or 0.0

@@ -9,13 +9,14 @@ from eros.model.heads.copy import COPY_HEADS
 from eros.training.config import option
 from eros.training.summarizer_config import SummarizerConfig
 
+_FROZEN_LEARNING_RATE = 1e-4
+
 
 @dataclass
 class SFTConfig(SummarizerConfig):
     """Fine-tune a copy-augmented encoder-decoder, or a chat model, on documents and reference summaries."""
 
     DEFAULT_LEARNING_RATE: ClassVar[float] = 5e-5
-    FROZEN_LEARNING_RATE: ClassVar[float | None] = 1e-4
     FREEZES_ON_A_CPU: ClassVar[bool] = True
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
     LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {
@@ -75,3 +76,6 @@ class SFTConfig(SummarizerConfig):
         one_of(self, "tp_reduction", ("token", "mean", "sum"))
         at_least(self, 0, "pick_ratio", "unlikelihood_weight")
         between(self, 0, 1, "ce_weight", "backbone_weight", "relevance_weight")
+
+    def default_learning_rate(self) -> float:
+        return _FROZEN_LEARNING_RATE if self.freeze_encoder and not self.use_peft else super().default_learning_rate()
