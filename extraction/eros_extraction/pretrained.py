@@ -59,10 +59,12 @@ def load_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[PreTrai
     """The model and its loading info. Hub kernels stay off: on CUDA, transformers would download native code."""
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()  # Or it prints a table of the pretraining head, which is rightly left behind.
+    hook = logging.set_tqdm_hook(lambda bar, arguments, settings: bar(*arguments, **settings | {"disable": True}))
     try:
         return auto_class.from_pretrained(name, use_kernels=False, output_loading_info=True, **options)
     finally:
         logging.set_verbosity(verbosity)
+        logging.set_tqdm_hook(hook)
 
 
 def set_kernels(module: Any, enabled: bool) -> None:
