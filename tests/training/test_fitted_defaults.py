@@ -1,4 +1,4 @@
-"""What a run chooses for itself: a frozen encoder, its learning rate, and the warm-up."""
+"""What a run chooses for itself: a frozen encoder, its learning rate, its epochs and the warm-up."""
 
 import pytest
 import tiny
@@ -36,8 +36,25 @@ def test_a_command_freezes_a_wide_encoder_and_a_later_run_keeps_what_it_began_wi
 
 @pytest.mark.parametrize(("given", "warmup"), [(None, 2), (0, 0)])
 def test_a_twelfth_of_stage_one_warms_up_unless_that_is_given(sft, given, warmup):
-    trainer = sft(rows=tiny.pairs(23), max_steps=-1, per_device_train_batch_size=2, warmup_steps=given)
-    assert trainer.args.get_warmup_steps(24) == warmup
+    options = {"max_steps": -1, "num_train_epochs": 2, "per_device_train_batch_size": 2, "warmup_steps": given}
+    assert sft(rows=tiny.pairs(23), **options).args.get_warmup_steps(24) == warmup
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "epochs", "warmup"),
+    [(300, {}, 2, 6), (100, {}, 6, 6), (8, {}, 12, 1), (8, {"num_train_epochs": 2}, 2, 0), (8, {"max_steps": 3}, 2, 0)],
+)
+def test_stage_one_goes_through_a_small_table_more_often(sft, caplog, rows, options, epochs, warmup):
+    caplog.set_level("INFO", "eros")
+    args = sft(rows=tiny.pairs(4) * (rows // 4), **{"max_steps": -1, "per_device_train_batch_size": 8} | options).args
+    assert (args.num_train_epochs, args.warmup_steps) == (epochs, warmup)
+    assert (f"{epochs} epochs" in caplog.text) == (epochs > 2)
+
+
+def test_a_resumed_run_keeps_its_epochs_on_a_small_table(sft, tmp_path):
+    options = {"rows": tiny.pairs(2), "max_steps": -1, "save_steps": 1}
+    sft(num_train_epochs=3, **options).train()
+    assert sft("resumed", **options).train(tmp_path / "sft/checkpoint-1").global_step == 3
 
 
 @pytest.mark.parametrize(("beams", "given", "saved"), [(2, None, 1.6), (2, 1.0, 1.0), (1, None, None)])

@@ -43,7 +43,7 @@ class SFTConfig(SummarizerConfig):
     SEARCHABLE: ClassVar[str] = "ce_weight backbone_weight unlikelihood_weight relevance_weight tp_reduction"
 
     output_dir: str = option("runs/sft", "Where the model, its checkpoints and its logs go.")
-    num_train_epochs: float = option(None, "Passes over the rows, unless max_steps is given.")
+    num_train_epochs: float = option(None, "Passes over the rows, unless max_steps is given. A small table gets more.")
     warmup_steps: float = option(None, "Steps of a rising rate. Below 1, a share of the run. Default: a twelfth.")
     logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
     eval_on_start: bool = option(True, "Validate the untrained model too, as the baseline.")

@@ -1,6 +1,5 @@
 """Stage one's task, for either family: labeled references, and their loss."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -27,6 +26,7 @@ from eros.training.precision import autocast
 from eros.training.sft.config import SFTConfig
 from eros.training.sft.losses import entity_penalty, relevance_loss, sft_loss, unlikelihood
 from eros.training.sft.picker import fit_picker
+from eros.training.sft.schedule import fit_schedule
 from eros.training.start import Model
 from eros.training.summarizer import SHOWN as SHOWN_OF_SUMMARIES
 from eros.training.summarizer import Sample, SummarizerTask, examples_of
@@ -35,7 +35,6 @@ from eros_extraction.errors import ErosError
 SHOWN = ("loss", "loss/ce", "loss/tp", "eval_loss", *SHOWN_OF_SUMMARIES)
 _WHY_REFERENCES = "SFT learns from references."
 _MIN_DEFAULT_TARGET_LENGTH = 64
-_STEPS_PER_WARMUP_STEP = 12
 _ENCODER_REPETITION_PENALTY = 1.6
 _SCORES_PER_TOKEN = 400
 """With dropout, a CPU keeps every attention score. This many take the memory of a token."""
@@ -46,11 +45,6 @@ def collate(rows: Sequence[Prepared]) -> dict[str, Any]:
     targets = TargetBatch.of([row.target for row in rows if row.target])
     counts = torch.tensor([targets.trained.sum(), len(rows), (targets.relevant != PAD).sum()])
     return {"sources": SourceBatch.of([row.source for row in rows]), "targets": targets, "counts": counts}
-
-
-def _steps(args: SFTConfig, rows: int) -> int:
-    batch = args.per_device_train_batch_size * args.gradient_accumulation_steps * distributed.world_size()
-    return args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * math.ceil(rows / batch))
 
 
 class SFTTask(SummarizerTask):
@@ -66,9 +60,8 @@ class SFTTask(SummarizerTask):
         if args.copy_head == "none" and args.relevance_weight:
             raise ErosError("relevance_weight has no effect with copy_head none. Leave one out.")
         train = examples_of(args, train_table, _WHY_REFERENCES)
-        if not args.is_set("warmup_steps"):
-            args.warmup_steps = _steps(args, len(train)) // _STEPS_PER_WARMUP_STEP
         super().__init__(args, model, train, eval_table, tokenizer, peft_config, _WHY_REFERENCES)
+        fit_schedule(args, len(train), self.model.backbone.is_chat)
 
     def loss(self, model: nn.Module, inputs: dict[str, Any], counts: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
         """A batch's share of the loss, and of each of its terms. `counts` default to the batch's own."""
