@@ -6,7 +6,7 @@ from pathlib import Path
 
 from eros.cli.merge import copy_records, load_for_copy
 from eros.data.run_options import CONFIG_FILE
-from eros.generation.ctranslate import NO_SOURCE_PREFERENCE, convert
+from eros.generation.ctranslate import convert, lacking_options
 from eros.model.folder import EXPORT_FOLDER, EXPORT_TITLE, PARTIAL, RESULTS_FILE, SETTINGS_FILES, VALUE_HEAD_FILE
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
@@ -57,7 +57,7 @@ def _add_ctranslate2(model: SpanCopyModel, folder: Path) -> list[str]:
         convert(model, folder)
     except ErosError as error:
         return [f"There is no copy for CTranslate2: {error}"]
-    return [] if model.generation_config.encoder_repetition_penalty in (None, 1) else [NO_SOURCE_PREFERENCE]
+    return list(lacking_options(model.generation_config).values())
 
 
 def _card(model: SpanCopyModel, notes: list[str]) -> records.Card:

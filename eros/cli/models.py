@@ -10,7 +10,7 @@ from eros.cli.inputs import load_checker, wants_checker
 from eros.cli.job import join_processes, leave_to_the_first
 from eros.cli.parser import DECODING, LOADING
 from eros.data.examples import Example
-from eros.generation.options import Decoding
+from eros.generation.options import Decoding, word_repetition_penalty
 from eros.generation.summarizer import Request, Summarizer
 from eros.generation.summary import Summary
 from eros.limits import between
@@ -61,6 +61,7 @@ def _set_decoding(args: Namespace, generation: GenerationConfig) -> None:
     """The longest summary stays each model's own, since it depends on its tokenizer."""
     args.num_beams = generation.num_beams or 1
     args.no_repeat_ngram_size = generation.no_repeat_ngram_size or 0
+    args.word_repetition_penalty = word_repetition_penalty(generation)
     args.min_target_length = generation.min_new_tokens or 0
     args.do_sample = bool(generation.do_sample)
     if args.num_beams > 1:

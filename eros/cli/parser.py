@@ -16,6 +16,7 @@ DECODING = {
     "length_penalty": (float, "above 0 favors longer beams"),
     "no_repeat_ngram_size": (int, "0 allows repeats"),
     "encoder_repetition_penalty": (float, "above 1, beams favor the source's tokens"),
+    "word_repetition_penalty": (float, "taken off the score of a word that its sentence has had; 0 is none"),
     "temperature": (float, "for --do-sample"),
     "top_p": (float, "for --do-sample"),
 }

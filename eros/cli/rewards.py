@@ -91,7 +91,8 @@ def _sampled(args: Namespace, groups: Sequence[Sequence[Example]]) -> tuple[Extr
     set_seed(args.seed)
     count = args.num_generations or 4
     documents = [group[0].document for group in groups for _ in range(count)]
-    texts = iter(summarizer(documents, do_sample=True, temperature=args.temperature or 0.7, no_repeat_ngram_size=0))
+    as_in_rollouts = {"do_sample": True, "no_repeat_ngram_size": 0, "word_repetition_penalty": 0}
+    texts = iter(summarizer(documents, temperature=args.temperature or 0.7, **as_in_rollouts))
     sampled = [[replace(group[0], prediction=str(next(texts))) for _ in range(count)] for group in groups]
     return summarizer.extractor, sampled
 

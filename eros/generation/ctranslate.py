@@ -18,10 +18,20 @@ from eros_extraction.errors import ErosError, first_line
 from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
-NO_SOURCE_PREFERENCE = (
-    "CTranslate2 has no encoder_repetition_penalty, which this model was saved with. Its summaries keep less to "
-    "their source there."
-)
+_LACKS = {
+    "encoder_repetition_penalty": (1, "keep less to their source"),
+    "word_repetition_penalty": (0, "repeat more words"),
+}
+"""For each option, the value that turns it off, and what summaries do without it."""
+
+
+def lacking_options(generation: GenerationConfig) -> dict[str, str]:
+    """Those that `generation` uses and CTranslate2 lacks, each with a warning."""
+    return {
+        name: f"CTranslate2 has no {name}, which this model was saved with. Its summaries {effect} there."
+        for name, (off, effect) in _LACKS.items()
+        if getattr(generation, name, None) not in (None, off)
+    }
 
 
 def _library() -> Any:

@@ -13,6 +13,11 @@ from eros_extraction.errors import ErosError
 _TOKENS_PER_WORD = 2
 
 
+def word_repetition_penalty(generation: GenerationConfig) -> float:
+    """The entry is eros's own, so a config need not have it."""
+    return getattr(generation, "word_repetition_penalty", None) or 0.0
+
+
 @dataclass(frozen=True)
 class Decoding:
     """None keeps the model's own setting."""
@@ -23,13 +28,14 @@ class Decoding:
     length_penalty: float | None = None
     no_repeat_ngram_size: int | None = None
     encoder_repetition_penalty: float | None = None
+    word_repetition_penalty: float | None = None
     do_sample: bool | None = None
     temperature: float | None = None
     top_p: float | None = None
 
     def __post_init__(self) -> None:
         at_least(self, 1, "num_beams", "max_target_length")
-        at_least(self, 0, "min_target_length", "no_repeat_ngram_size")
+        at_least(self, 0, "min_target_length", "no_repeat_ngram_size", "word_repetition_penalty")
         positive(self, "temperature", "top_p", "encoder_repetition_penalty")
         between(self, 0, 1, "top_p")
 

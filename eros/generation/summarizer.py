@@ -16,7 +16,7 @@ from eros.data.traced_text import Provenance
 from eros.generation.checker import Checker
 from eros.generation.constraint_bias import SteeringReviser
 from eros.generation.constraints import Constraints, Texts, check_constraints, constraints_for, with_requested
-from eros.generation.ctranslate import NO_SOURCE_PREFERENCE, CTranslate2Search
+from eros.generation.ctranslate import CTranslate2Search, lacking_options
 from eros.generation.faithful import FaithfulReviser
 from eros.generation.loop import DecodingLoop, Reviser, in_groups
 from eros.generation.options import Decoding
@@ -164,8 +164,8 @@ class Summarizer:
             focus: The labels of the entities to favor.
             words: The length to aim for.
             **decoding: `num_beams`, `max_target_length`, `min_target_length`, `length_penalty`,
-                `no_repeat_ngram_size`, `encoder_repetition_penalty`, `do_sample`, `temperature` and `top_p`.
-                Default: as the model was saved.
+                `no_repeat_ngram_size`, `encoder_repetition_penalty`, `word_repetition_penalty`, `do_sample`,
+                `temperature` and `top_p`. Default: as the model was saved.
         """
         examples = [Example(at, t, f"texts[{at}]") for at, t in enumerate([texts] if isinstance(texts, str) else texts)]
         for example in examples:
@@ -193,10 +193,10 @@ class Summarizer:
         if self._search and (asked or request.faithful):
             raise ErosError("the ctranslate2 backend cannot steer, or decode faithfully. Use verify, or leave it out.")
         generation = request.decoding.applied_to(model, asked[0].words if asked else None)
-        if self._search and generation.encoder_repetition_penalty not in (None, 1):
-            if request.decoding.encoder_repetition_penalty:
-                raise ErosError("the ctranslate2 backend has no encoder_repetition_penalty. Leave one out.")
-            log.warning(NO_SOURCE_PREFERENCE)
+        for name, warning in lacking_options(generation).items() if self._search else ():
+            if getattr(request.decoding, name):
+                raise ErosError(f"the ctranslate2 backend has no {name}. Leave one out.")
+            log.warning(warning)
         check_constraints(model, self.extractor.labels, asked)
         warn_if_tagger_unfit(examples, request.scoring_extractor or self.extractor)
         warn_of_lost_letters(examples, model.vocabulary)

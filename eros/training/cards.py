@@ -1,9 +1,14 @@
 """The code in a summarizer's model card: how to get eros's text from it, with eros and with transformers."""
 
 import inspect
+import sys
+
+from transformers import GenerationConfig
 
 from eros.data.chat import DOCUMENT, TEMPLATE_OPTIONS
-from eros.generation.processors import ngrams
+from eros.generation.options import word_repetition_penalty
+from eros.generation.processors.ngrams import NoRepeatNGramOutsideNamesLogitsProcessor
+from eros.generation.processors.words import RepeatedWordLogitsProcessor
 from eros.model.spancopy import SpanCopyModel
 
 _WITH_EROS = 'from eros import Summarizer\n\nsummary = Summarizer.from_pretrained("FOLDER_OR_NAME")(document)'
@@ -15,10 +20,11 @@ model = {auto}.from_pretrained("FOLDER_OR_NAME")
 _DECODING = (
     "summary = tokenizer.decode({ids}, skip_special_tokens=True, clean_up_tokenization_spaces=False){mend}.strip()"
 )
-_BLOCKING = """
+_WITH_RULES = """
+rules = LogitsProcessorList([
+{rules}])
 # transformers' own n-gram blocking can break a name.
-block = NoRepeatNGramOutsideNamesLogitsProcessor({size}, tokenizer, [{read}])
-ids = model.generate(**inputs, no_repeat_ngram_size=0, logits_processor=[{processor}])
+ids = model.generate(**inputs, no_repeat_ngram_size=0, logits_processor={processors})
 """
 
 
@@ -56,7 +62,6 @@ def _limits(model: SpanCopyModel) -> list[str]:
 
 def _plain_snippet(model: SpanCopyModel) -> str:
     prefix = model.settings.source_prefix
-    size = model.generation_config.no_repeat_ngram_size
     if model.backbone.is_chat:
         prompt = prefix if DOCUMENT in prefix else f"{prefix}\n\n{DOCUMENT}"
         options = "".join(f", {name}={value!r}" for name, value in TEMPLATE_OPTIONS.items())
@@ -65,23 +70,32 @@ def _plain_snippet(model: SpanCopyModel) -> str:
             f'inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt"{options})\n'
             "start = inputs.input_ids.shape[1]\n"
         )
-        read = "document"
-        processor = "lambda ids, scores: block(ids[:, start - 1 :], scores)"
+        processors = "[lambda ids, scores: rules(ids[:, start - 1 :], scores)]"
         ids = "ids[0, start:]"
     else:
         text = f"{prefix!r} + document" if prefix else "document"
         length = min(model.settings.max_source_length, model.backbone.window)
         reading = f'inputs = tokenizer({text}, truncation=True, max_length={length}, return_tensors="pt")\n'
-        read = "document"
-        processor = "block"
+        processors = "rules"
         ids = "ids[0]"
     has_line_breaks = not model.backbone.is_chat and "<n>" in model.vocabulary.tokenizer.get_vocab()
     decoding = _DECODING.format(ids=ids, mend='.replace("<n>", " ")' * has_line_breaks)
-    if not size:
+    if not (rules := _rules(model.generation_config)):
         return f"{_loading(model)}{reading}ids = model.generate(**inputs)\n{decoding}"
-    source = inspect.getsource(ngrams)
-    blocking = _BLOCKING.format(size=size, read=read, processor=processor)
-    return f"{source[source.index('import re') :]}\n\n{_loading(model)}{reading}{blocking}{decoding}"
+    sources = (inspect.getsource(sys.modules[rule.__module__]) for rule in rules)
+    quoted = "".join(f"{source[source.index('import re') :]}\n\n" for source in sources)
+    made = "".join(f"    {rule.__name__}({setting}, tokenizer, [document]),\n" for rule, setting in rules.items())
+    generating = _WITH_RULES.format(rules=made, processors=processors)
+    return f"{quoted}from transformers import LogitsProcessorList\n{_loading(model)}{reading}{generating}{decoding}"
+
+
+def _rules(generation: GenerationConfig) -> dict[type, float]:
+    """The processors of eros's own that it asks for, each with its setting."""
+    settings = {
+        NoRepeatNGramOutsideNamesLogitsProcessor: generation.no_repeat_ngram_size,
+        RepeatedWordLogitsProcessor: word_repetition_penalty(generation),
+    }
+    return {rule: setting for rule, setting in settings.items() if setting}
 
 
 def _loading(model: SpanCopyModel) -> str:

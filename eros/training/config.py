@@ -28,7 +28,8 @@ GROUPS = {
     "LoRA": "lora_r lora_alpha lora_dropout lora_target_modules use_rslora",
     "validation": "eval_strategy eval_steps eval_delay eval_on_start per_device_eval_batch_size metric_for_best_model "
     "greater_is_better early_stopping_patience load_best_model_at_end generation_num_beams generation_min_length "
-    "generation_no_repeat_ngram_size generation_length_penalty generation_encoder_repetition_penalty",
+    "generation_no_repeat_ngram_size generation_length_penalty generation_encoder_repetition_penalty "
+    "generation_word_repetition_penalty",
     "logs, checkpoints and the Hub": "logging_strategy logging_steps logging_first_step disable_tqdm report_to "
     "run_name project save_strategy save_steps save_total_limit save_only_model push_to_hub hub_model_id "
     "hub_private_repo hub_token model_revision",

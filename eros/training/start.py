@@ -82,11 +82,13 @@ def starting_model(
         no_repeat_ngram_size=args.generation_no_repeat_ngram_size,
         length_penalty=args.generation_length_penalty,
         encoder_repetition_penalty=args.generation_encoder_repetition_penalty,
+        word_repetition_penalty=args.generation_word_repetition_penalty,
         min_target_length=args.generation_min_length,
         max_target_length=args.max_target_length,
     )
     # Training teaches the model when to stop. A minimum from its earlier data would overrule that.
     model.generation_config.min_new_tokens = None
+    model.generation_config.update(_from_model_config=False)  # Or transformers drops eros's own entries on loading.
     model.backbone.pretrained.generation_config = decoding.applied_to(model)
     return model
 

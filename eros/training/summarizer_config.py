@@ -34,6 +34,9 @@ class SummarizerConfig(RunConfig):
     generation_encoder_repetition_penalty: float | None = option(
         None, "Likewise. Above 1, beams favor the source's tokens. Default: the model's, or else in SFT 1.6."
     )
+    generation_word_repetition_penalty: float | None = option(
+        None, "Likewise. Taken off a word that its sentence has had. Default: the model's, or else in SFT 3."
+    )
     generation_min_length: int | None = option(None, "Likewise: the fewest tokens in a summary. Default: none.")
     prompt: str | None = option(None, "A chat model's instruction, which is saved with it. It may hold {document}.")
     dtype: str | None = option(
@@ -51,9 +54,8 @@ class SummarizerConfig(RunConfig):
         one_of(self, "dtype", (None, "auto", "bfloat16", "float32"))
         one_of(self, "bnb_4bit_quant_type", ("nf4", "fp4"))
         at_least(self, 1, "generation_num_beams")
-        at_least(
-            self, 0, "dataset_num_proc", "encoder_cache_gb", "generation_no_repeat_ngram_size", "generation_min_length"
-        )
+        at_least(self, 0, "dataset_num_proc", "encoder_cache_gb", "generation_min_length")
+        at_least(self, 0, "generation_no_repeat_ngram_size", "generation_word_repetition_penalty")
 
     @property
     def columns(self) -> Columns:

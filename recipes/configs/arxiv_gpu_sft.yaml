@@ -13,6 +13,7 @@ max_source_length: 8192
 max_target_length: 384
 # As in the papers. The default was chosen for a small model on few rows.
 generation_encoder_repetition_penalty: 1.0
+generation_word_repetition_penalty: 0.0
 
 num_train_epochs: 2
 per_device_train_batch_size: 1

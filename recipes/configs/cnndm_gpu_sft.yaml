@@ -12,6 +12,7 @@ max_source_length: 1024
 max_target_length: 160
 # As in the papers. The default was chosen for a small model on few rows.
 generation_encoder_repetition_penalty: 1.0
+generation_word_repetition_penalty: 0.0
 
 num_train_epochs: 3
 per_device_train_batch_size: 8

@@ -11,6 +11,7 @@ max_source_length: 16384
 max_target_length: 512
 # As in the papers. The default was chosen for a small model on few rows.
 generation_encoder_repetition_penalty: 1.0
+generation_word_repetition_penalty: 0.0
 
 ce_weight: 0.5
 tp_reduction: sum

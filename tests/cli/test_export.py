@@ -33,6 +33,7 @@ def test_the_code_in_each_card_gives_our_text(eros, sft, models, trained, traine
     task = {"summarization": {"prefix": "say it: "}}
     t5 = tiny.save_model(tmp_path / "t5", "t5", task_specific_params=task)
     blocking = {"max_steps": 8, "max_target_length": 20, "generation_no_repeat_ngram_size": 2}
+    blocking["generation_word_repetition_penalty"] = 3.0
     sft("cut", t5, copy_head="none", max_source_length=14, generation_num_beams=2, **blocking).train()
     sft("paper", models["pegasus"], copy_head="paper", **blocking).train()
     sft("lora", trained, use_peft=True, learning_rate=1e-4, max_steps=1).train()

@@ -52,9 +52,13 @@ def test_a_copy_head_is_refused_with_the_way_to_leave_it_behind(trained):
         Summarizer.from_pretrained(trained, backend="ctranslate2")
 
 
-def test_it_says_that_it_cannot_favor_the_source(plain, caplog):
+@pytest.mark.parametrize(
+    ("name", "effect"),
+    [("encoder_repetition_penalty", "keep less to their source"), ("word_repetition_penalty", "repeat more words")],
+)
+def test_it_says_which_penalty_it_lacks(plain, caplog, name, effect):
     fast = Summarizer.from_pretrained(plain, backend="ctranslate2")
-    with pytest.raises(ErosError, match="has no encoder_repetition_penalty"):
-        fast(DOCUMENTS[0], num_beams=2, encoder_repetition_penalty=1.6)
-    fast.model.generation_config.encoder_repetition_penalty = 1.6
-    assert fast(DOCUMENTS[0], num_beams=2) and "keep less to their source" in caplog.text
+    with pytest.raises(ErosError, match=f"has no {name}"):
+        fast(DOCUMENTS[0], num_beams=2, **{name: 1.6})
+    setattr(fast.model.generation_config, name, 1.6)
+    assert fast(DOCUMENTS[0], num_beams=2) and effect in caplog.text

@@ -4,6 +4,7 @@ import pytest
 import tiny
 
 from eros.data.run_options import run_options
+from eros.generation.options import word_repetition_penalty
 from eros.model.loader import load_model
 from eros.training import frozen_encoder
 
@@ -51,20 +52,30 @@ def test_stage_one_goes_through_a_small_table_more_often(sft, caplog, rows, opti
     assert (f"{epochs} epochs" in caplog.text) == (epochs > 2)
 
 
-def test_a_resumed_run_keeps_its_epochs_on_a_small_table(sft, tmp_path):
-    options = {"rows": tiny.pairs(2), "max_steps": -1, "save_steps": 1}
-    sft(num_train_epochs=3, **options).train()
-    assert sft("resumed", **options).train(tmp_path / "sft/checkpoint-1").global_step == 3
+@pytest.mark.parametrize(("rows", "given", "steps"), [(8, None, 4), (8, 1, 2), (596, None, 298), (600, None, 150)])
+def test_stage_two_goes_through_a_small_table_twice(ppo, rows, given, steps):
+    options = {"max_steps": -1, "per_device_train_batch_size": 4, "num_train_epochs": given}
+    assert ppo(rows=tiny.pairs(4) * (rows // 4), **options).state.max_steps == steps
 
 
-@pytest.mark.parametrize(("beams", "given", "saved"), [(2, None, 1.6), (2, 1.0, 1.0), (1, None, None)])
-def test_a_model_that_searches_by_beams_is_saved_to_favor_its_source(sft, ppo, tmp_path, beams, given, saved):
+@pytest.mark.parametrize("stage", ["sft", "ppo"])
+def test_a_resumed_run_keeps_its_epochs_on_a_small_table(request, tmp_path, stage):
+    trainer = request.getfixturevalue(stage)
+    options = {"rows": tiny.pairs(2), "max_steps": -1, "save_steps": 1, "per_device_train_batch_size": 2}
+    trainer(num_train_epochs=3, **options).train()
+    assert trainer("resumed", **options).train(tmp_path / stage / "checkpoint-1").global_step == 3
+
+
+@pytest.mark.parametrize(("beams", "given", "saved"), [(2, None, (1.6, 3)), (2, 0, (1, 0)), (1, None, (None, 0))])
+def test_a_model_with_beams_is_saved_to_favor_its_source_and_not_to_repeat(sft, ppo, tmp_path, beams, given, saved):
     options = {"max_steps": 2, "save_steps": 1, "generation_num_beams": beams}
-    sft(generation_encoder_repetition_penalty=given, **options).train()
+    off = {} if given is None else {"generation_encoder_repetition_penalty": 1, "generation_word_repetition_penalty": 0}
+    sft(**off, **options).train()
     sft("resumed", **options).train(tmp_path / "sft/checkpoint-1")
     ppo(model=tmp_path / "sft", max_steps=1).train()
     for name in ("sft", "resumed", "ppo"):
-        assert load_model(tmp_path / name).generation_config.encoder_repetition_penalty == saved
+        generation = load_model(tmp_path / name).generation_config
+        assert (generation.encoder_repetition_penalty, word_repetition_penalty(generation)) == saved
 
 
 @pytest.mark.parametrize(

@@ -24,12 +24,18 @@ class PPOConfig(SummarizerConfig):
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-4
     LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {
         **SummarizerConfig.LATE_DEFAULTS,
+        "num_train_epochs": 1.0,
         "advantage_estimator": "gae",
         "num_generations": 4,
         "kl_coef": 0.02,
         "rewards": list(DEFAULT_REWARDS),
     }
-    KEPT_ON_RESUME: ClassVar[Mapping[str, Any]] = {**SummarizerConfig.KEPT_ON_RESUME, "kl_coef": None, "rewards": None}
+    KEPT_ON_RESUME: ClassVar[Mapping[str, Any]] = {
+        **SummarizerConfig.KEPT_ON_RESUME,
+        "num_train_epochs": 1.0,
+        "kl_coef": None,
+        "rewards": None,
+    }
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("GRPOConfig", "RLOOConfig")
 
     model_name_or_path: str = option("runs/sft", "The output_dir of stage one, or a plain Hub model.")
@@ -40,7 +46,7 @@ class PPOConfig(SummarizerConfig):
     gradient_accumulation_steps: int = option(
         1, "Parts to split a minibatch into. It saves memory, and changes no result."
     )
-    num_train_epochs: float = option(1.0, "Passes over the documents, unless max_steps is given.")
+    num_train_epochs: float = option(None, "Passes over the documents, unless max_steps is given. Two if few.")
     lr_scheduler_type: str = option("constant_with_warmup", "One of transformers' schedules, such as linear.")
     logging_steps: float = option(1, "Steps between logs. Below 1, a share of the run.")
     eval_on_start: bool = option(True, "Validate the starting model too, as the baseline.")

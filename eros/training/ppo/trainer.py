@@ -37,8 +37,11 @@ from eros.training.ppo.rollouts import Rollouts, RolloutSampler, by_document, sh
 from eros.training.ppo.scores import credit, penalized, summary_scores
 from eros.training.ppo.trajectory import Trajectory, trajectory_logs
 from eros.training.rewards import RewardTask
+from eros.training.schedule import fit_epochs
 from eros.training.start import Model, by_family, refuse_chat, weights_fingerprint
 from eros_rewards.plugin import RewardSpec
+
+_MOST_EPOCHS = 2
 
 
 class PPOTrainer(RunMixin):
@@ -77,6 +80,7 @@ class PPOTrainer(RunMixin):
         refuse_chat(args, model, instead="ChatGRPOTrainer")
         task = RewardTask(args, model, train, validation, processing_class, peft_config, reward_funcs, on_demand=True)
         args.fit_learning_rate(task.model.backbone.config.model_type)
+        fit_epochs(args, len(task.train_examples), _MOST_EPOCHS)
         self.policy = Policy(task.model, args.temperature, critic=args.advantage_estimator == "gae")
         self.whole_policy = shards.WholeModel(self.policy, args.device)
         if args.num_mini_batches > args.per_device_train_batch_size * distributed.world_size() * args.num_generations:

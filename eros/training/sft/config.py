@@ -38,6 +38,7 @@ class SFTConfig(SummarizerConfig):
         "unlikelihood_weight": 0.0,
         "repair_references": False,
         "generation_encoder_repetition_penalty": 1.0,
+        "generation_word_repetition_penalty": 0.0,
     }
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("SFTConfig",)
     SEARCHABLE: ClassVar[str] = "ce_weight backbone_weight unlikelihood_weight relevance_weight tp_reduction"

@@ -23,10 +23,10 @@ from eros.model.spancopy import SpanCopyModel
 from eros.terminal import in_batches
 from eros.training.micro_batches import summary_tokens
 from eros.training.precision import autocast
+from eros.training.schedule import fit_epochs, fit_warmup
 from eros.training.sft.config import SFTConfig
 from eros.training.sft.losses import entity_penalty, relevance_loss, sft_loss, unlikelihood
 from eros.training.sft.picker import fit_picker
-from eros.training.sft.schedule import fit_schedule
 from eros.training.start import Model
 from eros.training.summarizer import SHOWN as SHOWN_OF_SUMMARIES
 from eros.training.summarizer import Sample, SummarizerTask, examples_of
@@ -35,7 +35,8 @@ from eros_extraction.errors import ErosError
 SHOWN = ("loss", "loss/ce", "loss/tp", "eval_loss", *SHOWN_OF_SUMMARIES)
 _WHY_REFERENCES = "SFT learns from references."
 _MIN_DEFAULT_TARGET_LENGTH = 64
-_ENCODER_REPETITION_PENALTY = 1.6
+_MOST_EPOCHS = 12
+_BEAM_DEFAULTS = {"encoder_repetition_penalty": 1.6, "word_repetition_penalty": 3.0}
 _SCORES_PER_TOKEN = 400
 """With dropout, a CPU keeps every attention score. This many take the memory of a token."""
 
@@ -61,7 +62,9 @@ class SFTTask(SummarizerTask):
             raise ErosError("relevance_weight has no effect with copy_head none. Leave one out.")
         train = examples_of(args, train_table, _WHY_REFERENCES)
         super().__init__(args, model, train, eval_table, tokenizer, peft_config, _WHY_REFERENCES)
-        fit_schedule(args, len(train), self.model.backbone.is_chat)
+        if not self.model.backbone.is_chat:  # It can summarize already, and has not been measured with more.
+            fit_epochs(args, len(train), _MOST_EPOCHS)
+        fit_warmup(args, len(train))
 
     def loss(self, model: nn.Module, inputs: dict[str, Any], counts: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
         """A batch's share of the loss, and of each of its terms. `counts` default to the batch's own."""
@@ -94,8 +97,9 @@ class SFTTask(SummarizerTask):
         return summary_tokens(self.args, source, len(row.target.actions))
 
     def follow_options(self, changed: Collection[str]) -> None:
-        if "generation_encoder_repetition_penalty" in changed:
-            self.model.generation_config.encoder_repetition_penalty = self.args.generation_encoder_repetition_penalty
+        for name in _BEAM_DEFAULTS:
+            if f"generation_{name}" in changed:
+                setattr(self.model.generation_config, name, getattr(self.args, f"generation_{name}"))
         if "repair_references" in changed:
             self.train_dataset = self._prepare(self.train_examples)
 
@@ -115,8 +119,10 @@ class SFTTask(SummarizerTask):
             model.settings = replace(model.settings, picker=picker)
         generation = model.generation_config
         if (generation.num_beams or 1) > 1 and not model.backbone.is_chat:
-            generation.encoder_repetition_penalty = generation.encoder_repetition_penalty or _ENCODER_REPETITION_PENALTY
-            args.generation_encoder_repetition_penalty = generation.encoder_repetition_penalty
+            for name, default in _BEAM_DEFAULTS.items():
+                if getattr(generation, name, None) is None:
+                    setattr(generation, name, default)
+                setattr(args, f"generation_{name}", getattr(generation, name))
         if args.max_target_length is None:
             longest = max(len(model.vocabulary.tokenize(example.summary or "")[0]) for example in self.train_examples)
             wanted = max(longest + len(model.opening), _MIN_DEFAULT_TARGET_LENGTH)
