@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-SIZES = {"train": 240, "validation": 48, "test": 40}
+SIZES = {"train": 240, "validation": 50, "test": 40}
 
 TEXTS = yaml.safe_load(Path(__file__).with_name("templates.yaml").read_text(encoding="utf-8"))
 
