@@ -32,7 +32,8 @@ def test_it_shows_each_reward_on_samples_and_scores_only_a_few(stage, ppo, train
         scored.extend(id)
         return [len(text) for text in completions]
 
-    options = {"dry_run": True, "max_steps": -1, "per_device_train_batch_size": 2, "temperature": 3.0}
+    options = {"dry_run": True, "max_steps": -1, "num_train_epochs": 1, "per_device_train_batch_size": 2}
+    options["temperature"] = 3.0
     rows, rewards = tiny.pairs(40), [length, "fluency"]
     if stage == "ppo":
         ppo(rewards=rewards, rows=rows, **options).train()
