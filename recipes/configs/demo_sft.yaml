@@ -6,7 +6,7 @@ train_file: examples/policies/train.jsonl
 validation_file: examples/policies/validation.jsonl
 output_dir: runs/demo/sft
 
-# With all 240 rows, or more epochs, the model writes every reference, and leaves stage two nothing to show.
+# With all 240 rows the model writes every reference, and leaves stage two nothing to show.
 max_train_samples: 48
 num_train_epochs: 2
 max_target_length: 64
