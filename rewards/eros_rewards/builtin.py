@@ -17,14 +17,14 @@ from eros_rewards.checks.grounding import grounded_words
 from eros_rewards.checks.length import LengthCheck
 from eros_rewards.checks.repetition import RepeatedNameCheck, prose_score
 from eros_rewards.claims.scorer import SUPPORTED, Claim, ClaimScorer, Entails
-from eros_rewards.credit import Credited
+from eros_rewards.credit import Credited, scaled
 from eros_rewards.rouge import rouge, tokens
 
 Entities = list[list[Entity]]
 Scores = list[float | None]
 
 _default_scorers = WeakValueDictionary[str, ClaimScorer]()
-"""So that `claims` and `all_claims` hold one model, and ask it once."""
+"""So that the rewards of claims hold one model, and ask it once."""
 
 
 def entity_score(correct: float, incorrect: int, total: int, beta: float) -> float:
@@ -131,6 +131,22 @@ def all_claims(
         return _charged(min(claim.verdict == SUPPORTED if hard else claim.score for claim in found), found)
 
     return _claim_reward(weakest_score, checker, languages, device)
+
+
+def full_claims(
+    checker: str | Entails | None = None, languages: Collection[str] = ("en",), device: str | None = None
+) -> Callable[..., Scores]:
+    """`all_claims` times `conciseness`. Their sum pays a short summary for a false sentence more."""
+    truth = all_claims(checker, languages, device)
+    length = conciseness()
+
+    def reward(
+        prompts: list[str], completions: list[str], references: list[str], completion_entities: Entities, **kwargs: Any
+    ) -> Scores:
+        rows = zip(truth(prompts, completions, completion_entities), length(completions, references), strict=True)
+        return [scaled(value or 0.0, factor or 0.0) for value, factor in rows]
+
+    return reward
 
 
 def _claim_reward(
@@ -244,6 +260,7 @@ BUILTIN: dict[str, Callable[..., Any]] = {
     "repetition": repetition,
     "claims": claims,
     "all_claims": all_claims,
+    "full_claims": full_claims,
     "facts": facts,
     "grounding": grounding,
     "coverage": coverage,

@@ -13,3 +13,9 @@ class Credited(float):
         credited = super().__new__(cls, value)
         credited.parts = parts
         return credited
+
+
+def scaled(value: float, factor: float) -> Credited:
+    """With its parts, if it has any."""
+    parts = value.parts if isinstance(value, Credited) else ()
+    return Credited(value * factor, [(end, part * factor) for end, part in parts])

@@ -115,6 +115,15 @@ def test_a_true_claim_cannot_make_up_for_a_false_one(rewards, hard, both, one):
     assert sum(part for _, part in found["all_claims"][1].parts) == pytest.approx(one - 1)
 
 
+def test_full_claims_pays_a_short_summary_for_a_true_sentence_more_and_not_for_a_false_one(rewards):
+    short, true, false = "Acme will buy its rival Cobalt.", "Acme will close none.", "Acme will close all."
+    args = {"checker": lambda passages, claims: [0.3 if claim == false else 0.8 for claim in claims]}
+    summaries = [short, f"{short} {true}", f"{short} {false}", ""]
+    found = rewards({"name": "full_claims", "args": args}, summaries, REFERENCE).by_name["full_claims"]
+    assert found == pytest.approx([0.8 * 6 / 13, 0.8 * 10 / 13, 0.3 * 10 / 13, 0])
+    assert sum(part for _, part in found[2].parts) == pytest.approx((0.3 - 1) * 10 / 13)
+
+
 def test_facts_wants_only_what_the_reference_and_the_source_share(rewards):
     summaries = ["Acme is buying a bakery.", "Acme has sixty shops.", "It is in Oslo."]
     assert rewards("facts", summaries, "Acme buys a bakery in Oslo.").total == pytest.approx([1, 1 / 3, 0])
