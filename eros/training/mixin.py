@@ -35,6 +35,7 @@ from eros.training.precision import settle_precision
 from eros.training.resumed_options import keep_options
 from eros.training.run_folder import locked, plan_start
 from eros.training.saver import Saver
+from eros.training.schedule import announce_epochs
 from eros.training.search import trial_run
 from eros.training.task import Task
 from eros.training.verdict import Verdict
@@ -397,6 +398,8 @@ class RunMixin(Trainer):
             self.task.follow_options(changed)
             if self.train_dataset is rows:  # They may have been prepared anew.
                 self.train_dataset: Any = self.task.train_dataset
+        else:
+            announce_epochs(self.run_config)
         self.start_stage(checkpoint)
         if checkpoint:
             self._load_weights(checkpoint)

@@ -16,7 +16,13 @@ def fit_epochs(args: RunConfig, rows: int, most: int) -> None:
     epochs = min(math.ceil(_ROWS_TO_SEE / rows), most)
     if epochs > args.num_train_epochs and not args.is_set("num_train_epochs") and args.max_steps < 0:
         args.num_train_epochs = float(epochs)
-        log.info(f"For a table of {rows} rows the default is {epochs} epochs. --num_train_epochs sets another number.")
+
+
+def announce_epochs(args: RunConfig) -> None:
+    """If they were fitted. Only a run that starts anew knows that no checkpoint will bring its own."""
+    epochs = args.num_train_epochs
+    if not args.is_set("num_train_epochs") and epochs != args.LATE_DEFAULTS.get("num_train_epochs", epochs):
+        log.info(f"For so small a table the default is {epochs:g} epochs. --num_train_epochs sets another number.")
 
 
 def fit_warmup(args: RunConfig, rows: int) -> None:

@@ -45,11 +45,9 @@ def test_a_twelfth_of_stage_one_warms_up_unless_that_is_given(sft, given, warmup
     ("rows", "options", "epochs", "warmup"),
     [(300, {}, 2, 6), (100, {}, 6, 6), (8, {}, 12, 1), (8, {"num_train_epochs": 2}, 2, 0), (8, {"max_steps": 3}, 2, 0)],
 )
-def test_stage_one_goes_through_a_small_table_more_often(sft, caplog, rows, options, epochs, warmup):
-    caplog.set_level("INFO", "eros")
+def test_stage_one_goes_through_a_small_table_more_often(sft, rows, options, epochs, warmup):
     args = sft(rows=tiny.pairs(4) * (rows // 4), **{"max_steps": -1, "per_device_train_batch_size": 8} | options).args
     assert (args.num_train_epochs, args.warmup_steps) == (epochs, warmup)
-    assert (f"{epochs} epochs" in caplog.text) == (epochs > 2)
 
 
 @pytest.mark.parametrize(("rows", "given", "steps"), [(8, None, 4), (8, 1, 2), (596, None, 298), (600, None, 150)])
@@ -59,11 +57,15 @@ def test_stage_two_goes_through_a_small_table_twice(ppo, rows, given, steps):
 
 
 @pytest.mark.parametrize("stage", ["sft", "ppo"])
-def test_a_resumed_run_keeps_its_epochs_on_a_small_table(request, tmp_path, stage):
+def test_a_resumed_run_keeps_its_epochs_on_a_small_table(request, tmp_path, caplog, stage):
+    caplog.set_level("INFO", "eros")
     trainer = request.getfixturevalue(stage)
     options = {"rows": tiny.pairs(2), "max_steps": -1, "save_steps": 1, "per_device_train_batch_size": 2}
     trainer(num_train_epochs=3, **options).train()
     assert trainer("resumed", **options).train(tmp_path / stage / "checkpoint-1").global_step == 3
+    assert "the default is" not in caplog.text
+    steps = trainer("anew", **options).train().global_step
+    assert f"the default is {steps} epochs" in caplog.text
 
 
 @pytest.mark.parametrize(("beams", "given", "saved"), [(2, None, (1.6, 3)), (2, 0, (1, 0)), (1, None, (None, 0))])
