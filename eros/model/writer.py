@@ -81,6 +81,7 @@ def folder_moved(old: Path, new: Path) -> None:
 
 
 def _write_trained_parts(model: SpanCopyModel, folder: Path) -> None:
+    model.generation_config.update(_from_model_config=False)  # Or transformers drops eros's own entries on loading.
     if has_adapter(model):
         model.backbone.pretrained.save_pretrained(str(folder), save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # peft's empty form of a model card.

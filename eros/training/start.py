@@ -88,7 +88,6 @@ def starting_model(
     )
     # Training teaches the model when to stop. A minimum from its earlier data would overrule that.
     model.generation_config.min_new_tokens = None
-    model.generation_config.update(_from_model_config=False)  # Or transformers drops eros's own entries on loading.
     model.backbone.pretrained.generation_config = decoding.applied_to(model)
     return model
 

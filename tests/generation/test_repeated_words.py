@@ -6,6 +6,7 @@ import torch
 from eros import Summarizer
 from eros.generation.processors.words import RepeatedWordLogitsProcessor
 from eros.model.loader import load_model
+from eros.model.writer import save_model
 
 ONCE = "we share your email. we store your email."
 TWICE = "we share your email with your email."
@@ -39,3 +40,11 @@ def test_a_model_that_stutters_stops(sft, tmp_path, head):
     summarizer = Summarizer.from_pretrained(tmp_path / "sft")
     assert summarizer(ONCE) == "we share email email."
     assert summarizer(ONCE, word_repetition_penalty=50).split(".")[0].count("email") == 1
+
+
+def test_a_model_that_no_trainer_saved_keeps_its_charge(bart, tmp_path):
+    model = load_model(bart)
+    model.generation_config.update(_from_model_config=True)
+    model.generation_config.word_repetition_penalty = 2.0
+    save_model(model, tmp_path)
+    assert load_model(tmp_path).generation_config.word_repetition_penalty == 2
