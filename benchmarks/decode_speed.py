@@ -48,7 +48,7 @@ def main() -> None:
     plain = AutoModelForSeq2SeqLM.from_pretrained(args.model, use_kernels=False)
     model = load_model(args.model)
     model.set_head("mixture", relevance=True)
-    set_reading(model, 512)
+    set_reading(model, min(512, model.backbone.window))
     examples = examples_of(read_table(args.file, Columns()), Columns())[:8]
     sources = [row.source for row in prepare(examples, load_extractor(), model.vocabulary, model.reading)]
     for rows, beams, count in ((1, 1, 10), (8, 1, 4), (8, 4, 2)):
@@ -59,7 +59,7 @@ def main() -> None:
             encoded = {"encoder_outputs": BaseModelOutput(memory.last_hidden_state), "attention_mask": memory.mask}
             both = (
                 partial(plain.generate, generation_config=generation, **encoded),
-                partial(generate, model, memory, generation),
+                partial(generate, model, memory, [example.document for example in examples[:rows]], generation),
             )
             turns.append(list(map(milliseconds_a_token, both)))
         theirs, ours = map(min, zip(*turns, strict=True))

@@ -1,3 +1,4 @@
+import json
 import logging
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 import tiny
 import yaml
 
+from benchmarks import decode_speed
 from benchmarks.tables.__main__ import main
 from benchmarks.tables.broken_names import broken_names
 from benchmarks.tables.markdown import tables
@@ -98,3 +100,13 @@ def test_each_row_names_rows_and_configs_that_exist(path, tmp_path, monkeypatch)
         if row.without:
             fewer, whole = (plan.settings(each)["options"]["rewards"] for each in (row, plan.rows[row.against]))
             assert [spec.partition("=")[0] for spec in whole if spec not in fewer] == [row.without]
+
+
+def test_the_benchmark_of_decoding_runs_each_case(bart, tmp_path, monkeypatch, capsys):
+    rows = tiny.write_jsonl(tmp_path / "rows.jsonl", tiny.pairs(8))
+    monkeypatch.setattr("sys.argv", ["decode_speed", str(rows), "--model", str(bart)])
+    monkeypatch.setattr(decode_speed, "TOKENS", 4)
+    monkeypatch.setattr(decode_speed, "choose_matmul_backend", lambda: None)
+    decode_speed.main()
+    cases = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [(case["rows"], case["beams"]) for case in cases] == [(1, 1), (8, 1), (8, 4)]
