@@ -11,11 +11,20 @@ from eros.model.spancopy import SpanCopyModel
 from eros_extraction.errors import ErosError
 
 _TOKENS_PER_WORD = 2
+_CLOSING_MARKS = frozenset(".,;:!?。，！？")
 
 
 def word_repetition_penalty(generation: GenerationConfig) -> float:
     """The entry is eros's own, so a config need not have it."""
     return getattr(generation, "word_repetition_penalty", None) or 0.0
+
+
+def suppress_wordless_starts(generation: GenerationConfig, model: SpanCopyModel) -> None:
+    """A source has stops and an end too. With those favored, a search that is unsure writes "." and ends."""
+    if (generation.encoder_repetition_penalty or 1) > 1:
+        marks = (token for token, piece in enumerate(model.vocabulary.pieces) if piece.strip() in _CLOSING_MARKS)
+        tokens = {*marks, *model.opening[1:], model.vocabulary.end_id, *(generation.begin_suppress_tokens or ())}
+        generation.begin_suppress_tokens = sorted(tokens)
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,7 @@ class Decoding:
                 )
             # Outside beam search, transformers would scale raw logits by the last of these.
             generation.early_stopping = generation.length_penalty = generation.encoder_repetition_penalty = None
+        suppress_wordless_starts(generation, model)
         if words is not None:
             needed = _TOKENS_PER_WORD * words + 16
             if self.max_target_length is None:

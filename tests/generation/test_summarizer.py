@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+from functools import partial
 
 import pytest
 import tiny
@@ -87,6 +88,19 @@ def test_a_model_that_would_write_only_blanks_is_made_to_go_on(bart, extractor, 
     )
     summary = Summarizer(model, load_extractor(extractor))(SHORT, num_beams=beams, max_target_length=11)
     assert summary.split() == ["email", "email"]
+
+
+@pytest.mark.parametrize("head", ["none", "mixture", "paper"])
+@pytest.mark.parametrize("token", [".", "</s>"])
+def test_a_search_that_favors_its_source_opens_with_a_word(bart, extractor, head, token):
+    model = tiny.with_head(bart, extractor, head)
+    liked = model.vocabulary.tokenizer.convert_tokens_to_ids(token)
+    model.backbone.pretrained.final_logits_bias[0, [liked, *model.vocabulary.tokenize(" email")[0]]] = torch.tensor(
+        [100.0, 50.0]
+    )
+    write = partial(Summarizer(model, load_extractor(extractor)), SHORT, num_beams=2, max_target_length=6)
+    assert not write()[:1].isalpha()
+    assert write(encoder_repetition_penalty=1.6).startswith("email")
 
 
 def test_greedy_decoding_under_the_papers_head_takes_the_likeliest_action_of_a_full_pass(bart, extractor):

@@ -78,6 +78,7 @@ def test_a_model_with_beams_is_saved_to_favor_its_source_and_not_to_repeat(sft, 
     for name in ("sft", "resumed", "ppo"):
         generation = load_model(tmp_path / name).generation_config
         assert (generation.encoder_repetition_penalty, word_repetition_penalty(generation)) == saved
+        assert generation.eos_token_id in (generation.begin_suppress_tokens or ()) or saved != (1.6, 3)
 
 
 @pytest.mark.parametrize(

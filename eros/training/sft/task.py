@@ -18,6 +18,7 @@ from eros.data.prepared_dataset import PreparedDataset, prepare_dataset
 from eros.data.repair import report_repairs
 from eros.data.tables import Table
 from eros.evaluation.metrics import Scores
+from eros.generation.options import suppress_wordless_starts
 from eros.model.absent_names import AbsentNames
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import in_batches
@@ -123,6 +124,7 @@ class SFTTask(SummarizerTask):
                 if getattr(generation, name, None) is None:
                     setattr(generation, name, default)
                 setattr(args, f"generation_{name}", getattr(generation, name))
+            suppress_wordless_starts(generation, model)
         if args.max_target_length is None:
             longest = max(len(model.vocabulary.tokenize(example.summary or "")[0]) for example in self.train_examples)
             wanted = max(longest + len(model.opening), _MIN_DEFAULT_TARGET_LENGTH)
