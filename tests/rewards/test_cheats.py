@@ -210,6 +210,10 @@ def test_grounding_charges_a_stutter_or_a_changed_negation_and_not_the_word_afte
         ("Bob has a headache.", False),
         ("Ann and Bob have a headache.", False),
         ("Ann and Bob are off to Oslo.", True),
+        ("Ann and Bob talk about a headache.", True),
+        ("Bob talks about a headache.", False),
+        ("Ann recommends Oslo.", False),
+        ("Ann wants a headache.", False),
     ],
 )
 def test_grounding_charges_a_speaker_for_anothers_words(summary, true):

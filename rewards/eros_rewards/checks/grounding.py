@@ -19,10 +19,13 @@ from eros_rewards.rouge import stems, tokens
 _WORD = regex.compile(rf"{WORD_CHARACTER}+(?:['’]t\b)?|{UNSPACED}", regex.VERSION1)
 _REACH = 3
 """Two content words of a sentence are near each other up to this many places apart."""
-_REPORTING = frozenset(
-    stems("tell told ask think thought want suggest recommend advise explain talk discuss describe announce report")
-)
-"""A source seldom has these. Charged, they teach "A and B have a headache" in place of "A tells B about one"."""
+_CONVERSING = frozenset(stems("talk discuss"))
+"""Speakers do this with a thing together, whichever of them names it."""
+_REPORTING = _CONVERSING.union(stems("tell told ask explain describe announce report"))
+"""A source seldom has these. Charged, they teach "A and B have a headache" in place of "A tells B about one".
+
+A wish or a piece of advice is a claim. Free, "wants" and "recommends" become every sentence's verb.
+"""
 
 
 def grounded_words(summary: str, source: str, reference: str = "") -> list[tuple[Span, bool]]:
@@ -40,6 +43,8 @@ def grounded_words(summary: str, source: str, reference: str = "") -> list[tuple
     found = []
     for words in _sentences(summary):
         subjects = set(takewhile(spoken.__contains__, (stem for stem, _ in words)))
+        if len(subjects) > 1 and _CONVERSING.intersection(stem for stem, _ in words):
+            subjects = set()
         said = list[str]()
         for stem, span in words:
             if stem in spoken or stem in _REPORTING:
