@@ -1,8 +1,8 @@
 """The rewards that a run takes unless it names others. docs/results.md says how their weights were chosen."""
 
 DEFAULT_REWARDS = tuple(
-    "claims=2 all_claims=4 grounding=3 rouge_l=4 facts=6 conciseness=6 "
-    "entity src_p repetition=2 density=6 fluency=2".split()
+    "claims=2 full_claims=6 grounding=3 rouge_l=4 facts=6 conciseness=2 "
+    "entity src_p repetition=2 density=6 fluency=3".split()
 )
 REFERENCE_FREE_REWARDS = tuple("claims coverage=2 density=2 fluency=3 word_order=2".split())
 PAPERS_REWARDS = ("rouge_l", "conciseness", "entity", "src_p")
