@@ -250,7 +250,8 @@ def test_the_data_order_visits_every_row_once_an_epoch():
 
 
 @pytest.mark.parametrize(
-    ("kl", "entities", "warning"), [(2, 2.5, None), (30, 2.5, "KL is running away"), (2, 0.5, "entities are vanishing")]
+    ("kl", "entities", "warning"),
+    [(12, 2.5, None), (30, 2.5, "KL is running away"), (2, 0.5, "entities are vanishing")],
 )
 def test_warns_once_when_kl_runs_away_or_entities_vanish(ppo, caplog, kl, entities, warning):
     history, watch = [], ppo().monitor

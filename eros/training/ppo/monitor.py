@@ -20,7 +20,8 @@ from eros_rewards.defaults import GUARDS
 
 _SHOWN_OF_STEPS = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length")
 SHOWN = (*_SHOWN_OF_STEPS, "eval_reward", *SHOWN_OF_SUMMARIES, "rewards/*")
-KL_PER_ACTION = 0.5
+KL_PER_ACTION = 1.0
+"""Runs with the default rewards reach 0.6 and do well."""
 ENTITY_SHARE = 0.5
 SAMPLES_TO_VARY = 64
 _WINDOW = 3
