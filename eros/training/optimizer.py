@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
 from eros.terminal import log
 from eros.training.config import RunConfig
@@ -60,6 +61,9 @@ def impose_settings(optimizer: Optimizer, scheduler: Any, settings: Sequence[dic
         if (earlier := group.get("initial_lr")) and earlier != own["initial_lr"]:
             group["lr"] *= own["initial_lr"] / earlier
         group.update(own)
+    if isinstance(scheduler, LambdaLR):  # A finished run stored a rate of 0, and its schedule may now be longer.
+        for group, factor in zip(optimizer.param_groups, scheduler.lr_lambdas, strict=True):
+            group["lr"] = group["initial_lr"] * factor(scheduler.last_epoch)
     if "base_lrs" in (state := scheduler.state_dict()):
         state["base_lrs"] = [own["initial_lr"] for own in settings]
         state["_last_lr"] = [group["lr"] for group in optimizer.param_groups]

@@ -73,6 +73,14 @@ def test_a_finished_run_can_be_extended(stage, tmp_path):
     assert tiny.same_weights(tmp_path / "unbroken", tmp_path / "extended")
 
 
+def test_an_extended_run_takes_up_its_longer_schedule_at_once(stage, tmp_path):
+    options = {"learning_rate": 0.004, "logging_steps": 1}
+    stage("run", max_steps=2, **options).train()
+    stage("run", max_steps=4, **options).train(resume_from_checkpoint=True)
+    rates = [row["learning_rate"] for row in tiny.read_jsonl(tmp_path / "run/metrics.jsonl")]
+    assert rates == pytest.approx([0.004, 0.002, 0.002, 0.001])
+
+
 @pytest.mark.parametrize("use_peft", [False, True])
 def test_ppo_reloads_its_value_head_and_will_not_resume_without_it(ppo, tmp_path, use_peft):
     first = ppo(use_peft=use_peft, temperature=1.5)
