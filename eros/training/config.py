@@ -103,7 +103,7 @@ class RunConfig(Seq2SeqTrainingArguments):
     )
     use_kernels: bool = option(False, "Let transformers download and run kernels from the Hub, on a GPU.")
     learning_rate: float | None = option(
-        None, "Default: 5e-5, or 1e-5 in PPO; ten times that with use_peft; else 1e-4 in frozen SFT, and in a T5's PPO."
+        None, "Default: 5e-5, or 2e-5 in PPO; ten times that with use_peft or in a T5's PPO; else 1e-4 in frozen SFT."
     )
     head_learning_rate: float | None = option(
         None, "For the new heads. Default: ten times learning_rate, up to 1e-3, or 1e-4 in PPO."

@@ -13,6 +13,7 @@ rewards:
 entity_beta: 0.2
 
 learning_rate: 5.41e-6
+lr_scheduler_type: constant
 kl_coef: 0.1
 gamma: 0.99
 per_device_train_batch_size: 8

@@ -26,7 +26,7 @@ def chosen(eros, bart, extractor, tmp_path, monkeypatch):
 
 def test_a_command_freezes_a_wide_encoder_and_a_later_run_keeps_what_it_began_with(chosen, tmp_path, monkeypatch):
     assert chosen("frozen") == (True, 1e-4)
-    assert chosen("ppo", "--rewards", "rouge_l", stage="ppo") == (True, 1e-5)
+    assert chosen("ppo", "--rewards", "rouge_l", stage="ppo") == (True, 2e-5)
     assert chosen("lora", "--use_peft") == (False, 5e-4)
     assert chosen("whole", "--freeze_encoder", "false") == (False, 5e-5)
     assert chosen("resumed", "--resume_from_checkpoint", tmp_path / "whole/checkpoint-1") == (False, 5e-5)
@@ -82,7 +82,7 @@ def test_a_model_with_beams_is_saved_to_favor_its_source_and_not_to_repeat(sft, 
 
 
 @pytest.mark.parametrize(
-    ("family", "given", "used"), [("t5", None, [1e-4, 1e-4]), ("t5", 2e-6, [2e-6, 2e-5]), ("bart", None, [1e-5, 1e-4])]
+    ("family", "given", "used"), [("t5", None, [2e-4, 2e-4]), ("t5", 2e-6, [2e-6, 2e-5]), ("bart", None, [2e-5, 1e-4])]
 )
 def test_ppo_gives_a_t5_a_higher_learning_rate(ppo, models, family, given, used):
     trainer = ppo(model=models[family], learning_rate=given, max_steps=1)

@@ -23,6 +23,13 @@ def test_a_resumed_run_takes_a_new_learning_rate_and_otherwise_keeps_its_own(req
     assert {group["betas"][0] for group in groups} == {0.5} and max(group["weight_decay"] for group in groups) == 0.25
 
 
+@pytest.mark.parametrize(("given", "last_rate"), [(None, 0.002), ("linear", 0.001)])
+def test_a_resumed_ppo_run_keeps_its_schedule_unless_given_another(ppo, tmp_path, given, last_rate):
+    ppo(max_steps=1, learning_rate=0.002, lr_scheduler_type="constant_with_warmup").train()
+    ppo(max_steps=2, learning_rate=None, lr_scheduler_type=given).train(resume_from_checkpoint=True)
+    assert tiny.read_jsonl(tmp_path / "ppo/metrics.jsonl")[-1]["learning_rate"] == pytest.approx(last_rate)
+
+
 def test_a_lora_option_needs_use_peft():
     with pytest.raises(ErosError, match="lora_r has no effect without use_peft"):
         SFTConfig(lora_r=4, use_cpu=True)

@@ -11,7 +11,7 @@ from eros_extraction.errors import ErosError
 from eros_rewards.defaults import DEFAULT_REWARDS
 
 _T5_TYPES = ("t5", "mt5", "umt5", "longt5")
-_T5_LEARNING_RATE = 1e-4
+_T5_LEARNING_RATE = 2e-4
 """T5's weights are larger than BART's, and Adam's steps are not. At BART's rate it hardly moves."""
 
 
@@ -19,12 +19,13 @@ _T5_LEARNING_RATE = 1e-4
 class PPOConfig(SummarizerConfig):
     """Improve a summarizer by PPO on weighted rewards. A step is one batch of rollouts."""
 
-    DEFAULT_LEARNING_RATE: ClassVar[float] = 1e-5
+    DEFAULT_LEARNING_RATE: ClassVar[float] = 2e-5
     FREEZES_ON_A_CPU: ClassVar[bool] = True
     HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-4
     LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {
         **SummarizerConfig.LATE_DEFAULTS,
         "num_train_epochs": 1.0,
+        "lr_scheduler_type": "linear",
         "advantage_estimator": "gae",
         "num_generations": 4,
         "kl_coef": 0.02,
@@ -33,6 +34,7 @@ class PPOConfig(SummarizerConfig):
     KEPT_ON_RESUME: ClassVar[Mapping[str, Any]] = {
         **SummarizerConfig.KEPT_ON_RESUME,
         "num_train_epochs": 1.0,
+        "lr_scheduler_type": "constant_with_warmup",
         "kl_coef": None,
         "rewards": None,
     }
@@ -47,7 +49,7 @@ class PPOConfig(SummarizerConfig):
         1, "Parts to split a minibatch into. It saves memory, and changes no result."
     )
     num_train_epochs: float = option(None, "Passes over the documents, unless max_steps is given. Two if few.")
-    lr_scheduler_type: str = option("constant_with_warmup", "One of transformers' schedules, such as linear.")
+    lr_scheduler_type: str = option(None, "One of transformers' schedules. Default: linear, or the resumed run's.")
     logging_steps: float = option(1, "Steps between logs. Below 1, a share of the run.")
     eval_on_start: bool = option(True, "Validate the starting model too, as the baseline.")
     metric_for_best_model: str = option("reward", "The validation score that picks the best checkpoint.")
@@ -97,6 +99,8 @@ class PPOConfig(SummarizerConfig):
         between(self, 0, 1, "gamma", "lam")
 
     def fit_learning_rate(self, model_type: str) -> None:
-        """Once the model is known. The heads' default is at its cap already."""
+        """Once the model is known."""
         if model_type in _T5_TYPES and not self.is_set("learning_rate"):
             self.learning_rate = _T5_LEARNING_RATE
+            if not self.is_set("head_learning_rate"):
+                self.head_learning_rate = self.default_head_learning_rate()
