@@ -21,7 +21,7 @@ from eros_rewards.defaults import GUARDS
 _SHOWN_OF_STEPS = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length")
 SHOWN = (*_SHOWN_OF_STEPS, "eval_reward", *SHOWN_OF_SUMMARIES, "rewards/*")
 KL_PER_ACTION = 1.0
-"""Runs with the default rewards reach 0.6 and do well."""
+"""Runs with the default rewards reach 0.7."""
 ENTITY_SHARE = 0.5
 SAMPLES_TO_VARY = 64
 _WINDOW = 3
