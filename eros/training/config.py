@@ -178,10 +178,10 @@ class RunConfig(Seq2SeqTrainingArguments):
         """One at most. `Trainer` would spread a batch over all by DataParallel, which cannot split eros's batches."""
         return min(super().n_gpu, 1)
 
-    def fill_learning_rates(self) -> None:
-        """Those that were not given."""
+    def fill_learning_rates(self, default: float | None = None) -> None:
+        """Those that were not given. `default` is a model's own, in place of the stage's."""
         if not self.is_set("learning_rate"):
-            self.learning_rate = self.default_learning_rate()
+            self.learning_rate = default or self.default_learning_rate()
         if not self.is_set("head_learning_rate"):
             self.head_learning_rate = self.default_head_learning_rate()
 

@@ -101,6 +101,4 @@ class PPOConfig(SummarizerConfig):
     def fit_learning_rate(self, model_type: str) -> None:
         """Once the model is known."""
         if model_type in _T5_TYPES and not self.is_set("learning_rate"):
-            self.learning_rate = _T5_LEARNING_RATE
-            if not self.is_set("head_learning_rate"):
-                self.head_learning_rate = self.default_head_learning_rate()
+            self.fill_learning_rates(_T5_LEARNING_RATE)
