@@ -18,7 +18,7 @@ from eros.data.picker import text_at
 from eros.data.tables import read_table, write_table
 from eros.evaluation.data_table import supported_rows
 from eros.evaluation.systems import paired
-from eros.model.settings import Settings
+from eros.model.settings import ModelSettings
 from eros.terminal import log
 from eros_extraction.loader import load_extractor
 
@@ -110,7 +110,7 @@ def _summaries(plan: Plan, row: Row, model: str | None, examples: list[Example])
         return paired(examples, given, [e.prediction or "" for e in given], ("the test rows", row.predictions))
     if model is None:
         return [" ".join(example.document.split()[: row.first_words]) for example in examples]
-    if row.picks and (picker := Settings.read(Path(model)).picker):
+    if row.picks and (picker := ModelSettings.read(Path(model)).picker):
         return [text_at(e.document, picker.pick(e.document)) for e in examples]
     documents = max(1, _DECODED_AT_ONCE // row.decoding.get("num_beams", 1))
     summarizer = Summarizer.from_pretrained(model, dtype="bfloat16" if plan.bf16 else "float32", batch_size=documents)

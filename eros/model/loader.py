@@ -19,7 +19,7 @@ from eros.model.backbones.seq2seq import Seq2SeqBackbone
 from eros.model.folder import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE, PROCESSOR_FILES
 from eros.model.guard import backbone_config, is_guarded
 from eros.model.lora import merge_adapter
-from eros.model.settings import SETTINGS_FILE, Settings
+from eros.model.settings import SETTINGS_FILE, ModelSettings
 from eros.model.spancopy import SpanCopyModel
 from eros.model.stored_extractor import from_store, refuse_foreign_code
 from eros_extraction.entity import Extractor
@@ -98,7 +98,7 @@ def refuse_missing_folder(name: str | Path) -> None:
 
 
 def wrap(
-    pretrained: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: Settings | None = None
+    pretrained: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: ModelSettings | None = None
 ) -> SpanCopyModel:
     """A transformers model as ours. Without `settings` it has no copy head, and reads as much as it was built to."""
     config = pretrained.config
@@ -173,7 +173,7 @@ def load_weights(model: SpanCopyModel, folder: Path) -> None:
 
 
 def _load_ours(folder: Path, tokenizer: PreTrainedTokenizerBase | None, options: dict[str, Any]) -> SpanCopyModel:
-    settings = Settings.read(folder)
+    settings = ModelSettings.read(folder)
     settings = replace(settings, extractor=from_store(settings.extractor, folder))
     adapted = (folder / ADAPTER_CONFIG).exists() or (folder / ADAPTER_FILE).exists()
     if adapted and not _has_base(folder):

@@ -23,7 +23,7 @@ PICKER_FILE = "picker.safetensors"
 
 
 @dataclass(frozen=True)
-class Settings:
+class ModelSettings:
     max_source_length: int
     source_prefix: str = ""
     """T5's task, or a chat model's prompt."""

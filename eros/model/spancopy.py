@@ -18,7 +18,7 @@ from eros.data.windows import Reading
 from eros.model.backbones.base import Backbone
 from eros.model.heads.copy import COPY_HEADS, IMPOSSIBLE, Choices, CopyHead, entity_vectors
 from eros.model.memory import Memory
-from eros.model.settings import Settings
+from eros.model.settings import ModelSettings
 from eros.model.spellings import attached_after, marginal_log_probs, spelled_out, unpadded, written_from
 from eros.terminal import log
 from eros_extraction.errors import ErosError
@@ -49,7 +49,7 @@ class SpanCopyModel(nn.Module):
     after_copy: Tensor
     spacing: Tensor
 
-    def __init__(self, backbone: Backbone, settings: Settings) -> None:
+    def __init__(self, backbone: Backbone, settings: ModelSettings) -> None:
         super().__init__()
         self.backbone = backbone
         self.trained_by_eros = False

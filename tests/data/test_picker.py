@@ -16,7 +16,7 @@ from eros.data.expected_rouge import BUCKETS, rescored, word_codes
 from eros.data.picker import FEATURES, Features, Picker, picked_by_reference, sentences
 from eros.data.windows import Reading
 from eros.model.loader import load_model
-from eros.model.settings import Settings
+from eros.model.settings import ModelSettings
 from eros.training.sft import picker as fitting
 from eros_extraction.loader import load_extractor
 from eros_rewards.rouge import tokens
@@ -130,7 +130,7 @@ def test_ridge_gives_the_closed_form():
 
 
 def test_a_saved_picker_finds_the_wanted_sentence_of_new_documents(picking):
-    picker = Settings.read(picking).picker
+    picker = ModelSettings.read(picking).picker
     for row in policies(20, seed=1):
         assert texts(row["document"], picker.pick(row["document"])) == [row["summary"]]
 
@@ -166,12 +166,12 @@ def test_sft_is_taught_on_the_references_sentences_and_all_else_reads_the_picker
     second = ppo(model=tmp_path / "sft", rows=rows[-1:], max_steps=1)
     assert second.train_dataset[0].source.names == ["Fathom"]
     second.train()
-    assert repr(Settings.read(tmp_path / "ppo").picker) == repr(trainer.model.settings.picker)
+    assert repr(ModelSettings.read(tmp_path / "ppo").picker) == repr(trainer.model.settings.picker)
 
 
 def test_another_sft_keeps_the_picker_unless_told_to_drop_it(sft, picking, tmp_path):
     sft("next", model=picking, max_steps=1).train()
-    assert repr(Settings.read(tmp_path / "next").picker) == repr(Settings.read(picking).picker)
+    assert repr(ModelSettings.read(tmp_path / "next").picker) == repr(ModelSettings.read(picking).picker)
     sft("next", model=picking, max_steps=1, pick_ratio=0, overwrite_output_dir=True).train()
     assert "picker" not in json.loads((tmp_path / "next/eros.json").read_text())
     assert not (tmp_path / "next/picker.safetensors").exists()

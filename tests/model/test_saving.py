@@ -14,7 +14,7 @@ from transformers import AutoModelForSeq2SeqLM, RobertaConfig
 from eros import ErosError
 from eros.model.loader import load_model
 from eros.model.lora import has_adapter, merge_adapter
-from eros.model.settings import Settings
+from eros.model.settings import ModelSettings
 from eros_extraction import pretrained
 
 
@@ -98,7 +98,7 @@ def test_format_1_reads_field_for_field(tmp_path):
         "extractor": "hf:b",
     }
     (tmp_path / "eros.json").write_text(json.dumps({"format_version": 1} | stored))
-    assert vars(Settings.read(tmp_path)).items() >= stored.items()
+    assert vars(ModelSettings.read(tmp_path)).items() >= stored.items()
 
 
 def test_a_newer_format_asks_for_an_upgrade(trained, tmp_path):

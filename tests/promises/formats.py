@@ -27,7 +27,7 @@ from eros import (
     SFTTrainer,
     Summarizer,
 )
-from eros.model.settings import Settings
+from eros.model.settings import ModelSettings
 from eros_extraction.loader import load_extractor
 from eros_rewards.claims.entailment import load_entailment_model
 
@@ -91,7 +91,9 @@ def observe(name, root):
         rows = [summary.to_dict() for summary in Summarizer.from_pretrained(root / name)(documents)]
         output = [{field: row[field] for field in ("prediction", "entities")} for row in rows]
     if name == "picker":
-        output += [list(span) for words in (9, 20, 35) for span in Settings.read(root / name).picker.pick(MIXED, words)]
+        output += [
+            list(span) for words in (9, 20, 35) for span in ModelSettings.read(root / name).picker.pick(MIXED, words)
+        ]
     resumed = trainer(name, root)
     resumed.train(resume_from_checkpoint=root / name)
     rows = tiny.read_jsonl(root / f"{name}-run/metrics.jsonl")

@@ -16,7 +16,7 @@ from eros.data.batches import SourceBatch
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import MAX_SOURCE_LENGTH
 from eros.model.memory import Memory
-from eros.model.settings import Settings
+from eros.model.settings import ModelSettings
 
 
 class Backbone(nn.Module, ABC):
@@ -87,7 +87,7 @@ class Backbone(nn.Module, ABC):
         """The class of transformers that loads it."""
 
     @abstractmethod
-    def first_settings(self) -> Settings:
+    def first_settings(self) -> ModelSettings:
         """Those of a model that eros did not save. It also sets the generation config to summarize."""
 
     @property

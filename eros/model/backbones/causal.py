@@ -27,7 +27,7 @@ from eros.data.windows import MAX_SOURCE_LENGTH
 from eros.model.backbones.base import Backbone
 from eros.model.backbones.embeddings import output_logits
 from eros.model.memory import Memory
-from eros.model.settings import Settings
+from eros.model.settings import ModelSettings
 from eros_extraction.errors import ErosError, first_line
 
 _DEFAULT_TARGET_LENGTH = 256
@@ -68,13 +68,13 @@ class CausalBackbone(Backbone):
     def auto_class(cls, config: PreTrainedConfig) -> Any:
         return AutoModelForCausalLM if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else AutoModelForImageTextToText
 
-    def first_settings(self) -> Settings:
+    def first_settings(self) -> ModelSettings:
         """A chat model comes set to sample, and at any length. A summary should be the likeliest one."""
         answer_at_once(self.vocabulary.tokenizer)
         tokens = {name: value for name, value in vars(self.generation_config).items() if name in _TOKENS}
         length = min(_DEFAULT_TARGET_LENGTH, self.target_limit(self.window))
         self.pretrained.generation_config = GenerationConfig(max_new_tokens=length, **tokens)
-        return Settings(self.window, DEFAULT_PROMPT)
+        return ModelSettings(self.window, DEFAULT_PROMPT)
 
     @property
     def decoder_config(self) -> PreTrainedConfig:

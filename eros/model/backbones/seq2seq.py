@@ -17,7 +17,7 @@ from eros.model.backbones.embeddings import output_logits, sparse_lookups
 from eros.model.backbones.encoder import StateCache, encode_rows, encode_together, global_attention
 from eros.model.backbones.segments import Segments, allow_packing, packs, takes_boolean_mask
 from eros.model.memory import Memory
-from eros.model.settings import Settings
+from eros.model.settings import ModelSettings
 from eros_extraction.errors import ErosError
 
 _TRUSTED_TYPES = ("bart", "t5", "pegasus")
@@ -51,14 +51,14 @@ class Seq2SeqBackbone(Backbone):
     def auto_class(cls, config: PreTrainedConfig) -> Any:
         return AutoModelForSeq2SeqLM
 
-    def first_settings(self) -> Settings:
+    def first_settings(self) -> ModelSettings:
         """A T5 lists each task's prefix and decoding, which fills in what the generation config leaves open."""
         task = dict((getattr(self.config, "task_specific_params", None) or {}).get("summarization", {}))
         prefix = task.pop("prefix", "")
         for name, value in task.items() if prefix else ():
             if getattr(self.generation_config, name, value) is None:
                 setattr(self.generation_config, name, value)
-        return Settings(self.window, getattr(self.config, "prefix", None) or prefix)
+        return ModelSettings(self.window, getattr(self.config, "prefix", None) or prefix)
 
     @property
     def window(self) -> int:
