@@ -7,12 +7,13 @@ from pathlib import Path
 from eros.cli.merge import copy_records, load_for_copy
 from eros.data.run_options import CONFIG_FILE
 from eros.generation.ctranslate import convert, lacking_options
+from eros.generation.usage import only_with_eros, usage
 from eros.model.folder import EXPORT_FOLDER, EXPORT_TITLE, PARTIAL, RESULTS_FILE, SETTINGS_FILES, VALUE_HEAD_FILE
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
 from eros.model.writer import save_model
 from eros.terminal import log
-from eros.training import cards, records
+from eros.training import records
 from eros_extraction.errors import ErosError
 
 
@@ -21,7 +22,7 @@ def export(args: Namespace) -> None:
     model = load_for_copy(args)
     out = args.out.resolve()
     merge_adapter(model)
-    notes = [f"Only eros {what}." for what in cards.only_with_eros(model)]
+    notes = [f"Only eros {what}." for what in only_with_eros(model)]
     has_head = model.head is not None
     if has_head:
         notes.insert(0, _without_head(model.settings.copy_head))
@@ -64,7 +65,7 @@ def _card(model: SpanCopyModel, notes: list[str]) -> records.Card:
     return records.Card(
         title=EXPORT_TITLE,
         task="text-generation" if model.backbone.is_chat else "summarization",
-        usage=cards.usage(model, needs_eros=False),
+        usage=usage(model, needs_eros=False),
         facts={"Most tokens in a summary": model.max_target_length},
         caveat=" ".join([*notes, "A summary can still be false."]),
     )

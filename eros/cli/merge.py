@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from eros.data.run_options import CONFIG_FILE
+from eros.generation.usage import usage
 from eros.model.folder import CARD_FILE, RESULTS_FILE, VALUE_HEAD_FILE
 from eros.model.loader import load_model
 from eros.model.lora import has_adapter, merge_adapter
@@ -13,7 +14,6 @@ from eros.model.spancopy import SpanCopyModel
 from eros.model.writer import needs_eros, save_model
 from eros.process import quiet_libraries
 from eros.terminal import log
-from eros.training.cards import usage
 from eros_extraction.errors import ErosError
 
 

@@ -29,13 +29,14 @@ from eros.evaluation.row_scores import score_examples
 from eros.generation.loop import DecodingLoop, in_groups
 from eros.generation.options import Decoding
 from eros.generation.summary import Completion, Summary
+from eros.generation.usage import usage
 from eros.model.folder import PARTIAL
 from eros.model.loader import load_model, load_weights, set_extractor
 from eros.model.lora import add_adapter, has_adapter, merge_adapter
 from eros.model.spancopy import SpanCopyModel
 from eros.model.writer import needs_eros, save_model, subfolders
 from eros.terminal import log
-from eros.training import cards, records
+from eros.training import records
 from eros.training.dry_run import Forecast
 from eros.training.frozen_encoder import settle_encoder
 from eros.training.inputs import Rows, lora_config, refuse_arguments
@@ -204,7 +205,7 @@ class SummarizerTask(Task):
         return records.Card(
             title="A summarizer trained by {stage}",
             task="text-generation" if is_chat else "summarization",
-            usage=cards.usage(model, only_with_eros),
+            usage=usage(model, only_with_eros),
             facts={
                 "Copy head": model.settings.copy_head,
                 "Trained with LoRA": "yes" if has_adapter(model) else "no",
