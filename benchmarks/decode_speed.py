@@ -21,8 +21,8 @@ from eros.data.columns import Columns
 from eros.data.examples import examples_of
 from eros.data.preparation import prepare
 from eros.data.tables import read_table
+from eros.generation.beam_search import generate
 from eros.generation.options import Decoding
-from eros.generation.search import generate
 from eros.matmul import choose_matmul_backend
 from eros.model.loader import load_model, set_reading
 from eros.process import as_command, quiet_libraries

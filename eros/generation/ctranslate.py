@@ -89,7 +89,7 @@ class CTranslate2Search:
     def __call__(
         self, sources: Sequence[Source], documents: list[str], generation: GenerationConfig, count: int
     ) -> list[list[int]]:
-        """As `search.generate`: the actions of each source's `count` best.
+        """As `beam_search.generate`: the actions of each source's `count` best.
 
         CTranslate2's n-gram blocking breaks names. So it runs without, and a summary that eros's blocking would not
         allow is written again with the longest start that it does allow, and its repeated n-grams ruled out.

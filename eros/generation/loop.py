@@ -10,9 +10,9 @@ from transformers import GenerationConfig, LogitsProcessor
 
 from eros.data.batches import SourceBatch
 from eros.data.preparation import Prepared
+from eros.generation.beam_search import generate
 from eros.generation.ctranslate import CTranslate2Search
 from eros.generation.repeats import drop_repeated_sentences
-from eros.generation.search import generate
 from eros.generation.summary import Completion, expand_copies
 from eros.model.memory import Memory
 from eros.model.spancopy import SpanCopyModel

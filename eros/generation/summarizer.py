@@ -14,12 +14,12 @@ from eros.data.preparation import Prepared, Truncation, prepare
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.data.traced_text import Provenance
 from eros.generation.checker import Checker
-from eros.generation.constraint_bias import SteeringReviser
 from eros.generation.constraints import Constraints, Texts, check_constraints, constraints_for, with_requested
 from eros.generation.ctranslate import CTranslate2Search, lacking_options
 from eros.generation.faithful import FaithfulReviser
 from eros.generation.loop import DecodingLoop, Reviser, in_groups
 from eros.generation.options import Decoding
+from eros.generation.steering import SteeringReviser
 from eros.generation.summary import Completion, Summary, expand_copies, trace
 from eros.generation.verification import DEFAULT_CANDIDATES, VerifyReviser
 from eros.limits import at_least

@@ -8,8 +8,8 @@ import tiny
 import torch
 
 from eros import ErosError, Summarizer
+from eros.generation.beam_search import generate
 from eros.generation.options import Decoding
-from eros.generation.search import generate
 from eros_extraction.loader import load_extractor
 
 SHORT, LONG = "Acme collects your email.", " and ".join(tiny.NAMES * 4)

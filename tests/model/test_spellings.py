@@ -6,9 +6,9 @@ import torch
 
 from eros.data.batches import PAD, padded
 from eros.data.vocabulary import space_after
+from eros.generation.beam_search import generate
 from eros.generation.options import Decoding
 from eros.generation.sampler import sample_rollouts
-from eros.generation.search import generate
 from eros.model.loader import load_model
 from eros.model.spellings import attached_after, spelled_out, unpadded, written_from
 

@@ -37,7 +37,7 @@ Ways = dict[Tokens, Way]
 """By the tokens that are owed. The way that owes none is free to choose its next action."""
 
 
-class MergeWaysLogitsProcessor(LogitsProcessor):
+class CopyMarginalLogitsProcessor(LogitsProcessor):
     """From the scores of actions [N, V + E] to those of the next token. No copy is left to choose.
 
     `rules` act on the actions first, and see as `input_ids` those of the free way.

@@ -23,8 +23,8 @@ from eros.data.batches import padded
 from eros.generation.active_batch import ActiveBatch
 from eros.generation.options import word_repetition_penalty
 from eros.generation.processors.blanks import NoRepeatBlankLogitsProcessor
+from eros.generation.processors.copy_marginal import CopyMarginalLogitsProcessor
 from eros.generation.processors.ngrams import NoRepeatNGramOutsideNamesLogitsProcessor
-from eros.generation.processors.ways import MergeWaysLogitsProcessor
 from eros.generation.processors.words import RepeatedWordLogitsProcessor
 from eros.model.memory import Memory
 from eros.model.spancopy import SpanCopyModel
@@ -122,7 +122,7 @@ def generate(
     ways = None
     spellings = [] if memory.spellings is None else unpadded(memory.spellings)
     if model.spells_copies:
-        ways = MergeWaysLogitsProcessor(model, spellings, processors)
+        ways = CopyMarginalLogitsProcessor(model, spellings, processors)
         rules = [ways]
     if (penalty := generation.encoder_repetition_penalty) not in (None, 1):
         rules.append(EncoderRepetitionPenaltyLogitsProcessor(penalty, _source_actions(model, memory, sources)))
