@@ -9,12 +9,12 @@ from itertools import islice, starmap
 from typing import Any
 
 from eros.data.columns import Columns, plain
-from eros.data.tables import Row, Table, load_cell
+from eros.data.conversations import read_conversation
+from eros.data.tables import Row, Table
 from eros.terminal import log, one_line, some
 from eros_extraction.errors import ErosError
 
 _ROWS_MEASURED = 20
-_REPLYING = ("assistant", "gpt", "model", "bot")
 MAX_CHARACTERS = 20_000_000
 
 
@@ -163,25 +163,11 @@ def _past_instruction(table: Table, columns: Columns) -> Columns:
     return replace(columns, document=other) if other and is_instruction else columns
 
 
-def _turns(cell: Any) -> list[tuple[str, Any]] | None:
-    """The role and content of each, if it is a chat as TRL or ShareGPT has it. The system's turn is left out."""
-    for role, content in (("role", "content"), ("from", "value")):
-        if isinstance(cell, list) and all(isinstance(turn, dict) and {role, content} <= set(turn) for turn in cell):
-            return [(turn[role], _plain_content(turn[content])) for turn in cell if turn[role] != "system"]
-    return None
-
-
-def _plain_content(content: Any) -> Any:
-    in_parts = isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content)
-    return "\n\n".join(str(part["text"]) for part in content) if in_parts else content
-
-
 def _side_of_chat(cell: Any, role: str) -> Any:
     """The last reply is the summary, and all before it is the document."""
-    if (turns := _turns(load_cell(cell))) is None:
+    if (conversation := read_conversation(cell)) is None:
         return None if role == "summary" else cell
-    asked = len(turns) - (bool(turns) and turns[-1][0] in _REPLYING)
-    return [content for _, content in (turns[asked:] if role == "summary" else turns[:asked])]
+    return conversation.reply if role == "summary" else conversation.request
 
 
 def examples_of(table: Table, columns: Columns, *roles: Any, **options: Any) -> list[Example]:
@@ -201,10 +187,10 @@ def _id(cell: Any) -> str | int | None:
 
 def cell_texts(cell: Any, origin: str, column: str) -> list[str]:
     """A cell is one text, a list of them, or a chat."""
+    if conversation := read_conversation(cell):
+        cell = conversation.request + conversation.reply
     if not isinstance(cell, list):
         return [] if is_missing(cell) else [_text(cell, origin, column)]
-    if turns := _turns(cell):
-        cell = [content for _, content in turns]
     return [text for item in cell if not is_missing(item) and (text := _text(item, origin, column)).strip()]
 
 

@@ -117,3 +117,20 @@ def test_a_pair_given_as_chats_is_read_as_its_texts(dpo):
     roles = ("chosen", "rejected")
     chats = [row | {name: [{"role": "assistant", "content": row[name]}] for name in roles} for row in GIVEN]
     assert made(dpo("chats", rows=chats)) == made(dpo()) != []
+
+
+def as_conversations(row):
+    asked = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": row["document"]}]
+    return {name: [*asked, {"role": "assistant", "content": row[name]}] for name in ("chosen", "rejected")}
+
+
+@pytest.mark.parametrize("family", ["bart", "chat"])
+def test_a_model_without_a_head_trains_on_pairs_of_whole_conversations(dpo, tmp_path, request, family):
+    model = request.getfixturevalue(family)
+    rows = list(map(as_conversations, GIVEN))
+    trainer = dpo(model=model, rows=rows, validation=rows[:2], max_steps=1, max_target_length=20)
+    trainer.train()
+    assert trainer.pairs.pairs == made(dpo("flat", model=model, max_target_length=20))
+    assert [row.example.document for row in trainer.pairs.documents] == [row["document"] for row in GIVEN]
+    first_loss = next(row["loss"] for row in tiny.read_jsonl(tmp_path / "dpo/metrics.jsonl") if "loss" in row)
+    assert first_loss == pytest.approx(math.log(2), abs=1e-3)

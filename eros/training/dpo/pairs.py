@@ -17,6 +17,7 @@ from eros import distributed
 from eros.data.alignment import align_target
 from eros.data.batches import PAD, SourceBatch, Tensors, padded
 from eros.data.columns import Columns
+from eros.data.conversations import flatten_pairs
 from eros.data.examples import Examples, cell_texts
 from eros.data.preparation import Truncation
 from eros.data.run_options import run_options
@@ -69,6 +70,8 @@ class Pairs:
         self.columns = _pair_columns(args, train_table)
         train: Table | Examples = train_table
         if self.columns:
+            train_table = flatten_pairs(train_table, args.columns, *self.columns)
+            eval_table = eval_table and flatten_pairs(eval_table, args.columns, *self.columns)
             roles = replace(args.columns, summary=self.columns[0], prediction=self.columns[1])
             train = Examples(train_table, roles, ["summary", "prediction"], skip_blank_rows=args.skip_blank_rows)
         self.task = RewardTask(args, model, train, eval_table, tokenizer, peft_config, rewards, on_demand=False)
@@ -185,7 +188,7 @@ class Pairs:
             lost = 0
             for column in self.columns:
                 text = "".join(cell_texts(row.example.row[column], row.example.origin, column)).strip()
-                target = align_target(model.vocabulary, text, [], row.source, limit)
+                target = align_target(model.vocabulary, text, [], row.source, limit, model.head is not None)
                 cuts.count(row.example.origin, target.tokens_cut, 0)
                 lost += target.tokens_cut
                 actions.append(list(map(int, target.actions)))
