@@ -57,6 +57,8 @@ def test_the_wheel_holds_all_three_packages_and_runs_beside_a_users_rewards_file
     ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
     assert {path.name for path in site.iterdir() if "dist-info" not in path.name} == set(PACKAGES)
     assert (site / "eros_rewards/claims/shipped/adapter_model.safetensors").is_file()
+    recipes = {path.name for path in (ROOT / "recipes").iterdir()} - {"checker_data", "__pycache__"}
+    assert {path.name for path in (site / "eros/starter/recipes").iterdir()} == recipes
     (tmp_path / "rewards.py").write_text("raise SystemExit('the user\\'s file was imported')")
     program = f"import {', '.join(PACKAGES)}, eros.cli.main as cli; cli.main(['init', 'new']); cli.main(['sft', '-h'])"
     program += "".join(f"; print({name}.__file__)" for name in PACKAGES)

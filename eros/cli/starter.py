@@ -24,7 +24,7 @@ def init(args: Namespace) -> None:
         (path, args.folder / path.relative_to(root))
         for name in _FOLDERS
         for path in sorted((root / name).rglob("*"))
-        if path.is_file() and "__pycache__" not in path.parts
+        if path.is_file() and not {"__pycache__", "checker_data"} & set(path.relative_to(root).parts)
     ]
     if not (args.folder / "README.md").exists():
         copies.append((root / "recipes/README.md", args.folder / "README.md"))

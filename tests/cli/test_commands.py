@@ -106,6 +106,7 @@ def test_init_writes_the_starter_files_and_spares_edited_ones(eros):
     assert eros("init", "project").status == 0
     for name in ("recipes/ppo.py", "recipes/configs/demo_sft.yaml", "examples/plugins/no_repeats.py"):
         assert Path("project", name).stat().st_size
+    assert not Path("project/recipes/checker_data").exists()
     Path("project/recipes/ppo.py").write_text("mine")
     assert eros("init", "project").status == 1
     assert Path("project/recipes/ppo.py").read_text() == "mine"

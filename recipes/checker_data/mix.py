@@ -1,6 +1,6 @@
 """Writes the rows that the default checker is trained, calibrated and tested on.
 
-    python -m benchmarks.shipped_checker.mix DATA/claims runs/checker-rows
+    python -m recipes.checker_data.mix DATA/claims runs/checker-rows
 
 A document is in one of the three only. A training row is one claim, or one of a pair that differs in a claim.
 """
@@ -18,11 +18,11 @@ from typing import Any
 import regex
 import spacy
 
-from benchmarks.shipped_checker import edits
-from benchmarks.shipped_checker.briefs import briefs, chats
-from benchmarks.shipped_checker.speech import reported
 from eros_extraction.sentences import split_sentences, units
 from eros_rewards.claims.questions import questions, refers_back
+from recipes.checker_data import edits
+from recipes.checker_data.briefs import briefs, chats
+from recipes.checker_data.speech import reported
 
 Row = dict[str, Any]
 

@@ -1,6 +1,6 @@
 """How many true claims a checker fails, and how many planted errors it catches.
 
-    python -m benchmarks.shipped_checker.planted DATA/claims/assistant_summaries.jsonl [--checker nli:NAME]
+    python -m recipes.checker_data.planted DATA/claims/assistant_summaries.jsonl [--checker nli:NAME]
 
 A row's `spans` are its errors. One is caught if a claim that it lies in is not supported. The true claims are those
 of the rows without any.

@@ -2,7 +2,7 @@
 
 from spacy.tokens import Span, Token
 
-from benchmarks.shipped_checker.edits import Edit, edited
+from recipes.checker_data.edits import Edit, edited
 
 _THIRD_PERSON = {"am": " is", "'m": " is", "are": " is", "'re": " is", "have": " has", "'ve": " has", "do": " does"}
 _THIRD_PERSON |= {"'ll": " will", "'d": " would", "were": " was"}

@@ -1,6 +1,6 @@
 """A checker's figures on each set of a file that `mix` wrote, as rows of a Markdown table.
 
-    python -m benchmarks.shipped_checker.score runs/checker-rows/test.jsonl [--checker nli:NAME]
+    python -m recipes.checker_data.score runs/checker-rows/test.jsonl [--checker nli:NAME]
 
 The calibration error is of the summaries' scores in ten bins of equal width, over all the sets.
 """

@@ -1,6 +1,6 @@
 """Puts the adapter and the settings of a run of `checker_shipped.yaml` in the package, as the default checker.
 
-python -m benchmarks.shipped_checker.pack runs/checker-shipped
+python -m recipes.checker_data.pack runs/checker-shipped
 """
 
 import argparse
