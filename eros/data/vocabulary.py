@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import regex
+from tokenizers.decoders import WordPiece
 from transformers import PreTrainedTokenizerBase
 
 from eros_extraction.sentences import has_final_stop
@@ -18,11 +19,29 @@ _OPENS = regex.compile(r"(?:^|[\s\p{Ps}])\Z")
 _UNSPACED = regex.compile(rf"{UNSPACED}|[\u3000-\u303f\uff00-\uff20]")
 _WORD_CHARACTER = regex.compile(WORD_CHARACTER, regex.VERSION1)
 _PEGASUS_LINE_BREAK = "<n>"
+# A model's card repeats these patterns, so they keep to the syntax of `re`.
+_LINE_BREAKS = f" ?(?:{_PEGASUS_LINE_BREAK} ?)+"
+_SENTINEL = r" ?[<\[](?:extra_id_|mask_|unk_|unused)\d+[>\]]"
+_CHINESE = r"[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uff65\U00020000-\U0002fa1f]"
+_WORDPIECE_SPACE = rf"(?<={_CHINESE}) | (?={_CHINESE}|%)|(?<=\d\.) (?=\d)|(?<=\d,) (?=\d{{3}}(?!\d))"
 
 
 def space_after(text: str) -> str:
     """The space, or none, that goes between `text` and a copy."""
     return "" if _ATTACHES.search(text[-2:]) or _UNSPACED.match(text[-1:]) else " "
+
+
+def _substitutions(tokenizer: PreTrainedTokenizerBase) -> dict[str, str]:
+    """Return the patterns that `tokenizer.decode` wrongly leaves in a text, each with its replacement."""
+    tokens = tokenizer.get_vocab().keys() - set(tokenizer.all_special_tokens)
+    found = {}
+    if _PEGASUS_LINE_BREAK in tokenizer.get_vocab():
+        found[_LINE_BREAKS] = " "
+    if regex.search(_SENTINEL, " ".join(tokens)):  # mT5 keeps the sentinels of its pretraining as ordinary pieces.
+        found[_SENTINEL] = ""
+    if isinstance(tokenizer.backend_tokenizer.decoder, WordPiece):  # It parts Chinese characters, and "3.5%".
+        found[_WORDPIECE_SPACE] = ""
+    return found
 
 
 @dataclass(frozen=True)
@@ -43,6 +62,7 @@ class Vocabulary:
         self.end_id = end_id
         self._special = set(tokenizer.all_special_ids)
         self._line_break = tokenizer.get_vocab().get(_PEGASUS_LINE_BREAK)
+        self.substitutions = _substitutions(tokenizer)
         self._known = len(tokenizer)
         # Tokenizers drop the space that opens a text, so a piece of one is decoded behind this word.
         self._anchor = self.tokenize("a")[0]
@@ -102,8 +122,16 @@ class Vocabulary:
         return self._plain(self.tokenizer.decode(self._anchor + ordinary, clean_up_tokenization_spaces=False))
 
     def _plain(self, anchored: str) -> str:
-        text = anchored[self._anchor_length :]
-        return text if self._line_break is None else regex.sub(f" ?(?:{_PEGASUS_LINE_BREAK} ?)+", " ", text)
+        return self._substituted(anchored[self._anchor_length :])
+
+    def _substituted(self, text: str) -> str:
+        for pattern, replacement in self.substitutions.items():
+            text = regex.sub(pattern, replacement, text)
+        return text
+
+    def _joined(self, text: str, following: str) -> str:
+        """Concatenate two texts, without a space that the tokenizer has wrongly put between them."""
+        return text[:-1] + self._substituted(text[-1:] + following)
 
     def render(self, actions: Sequence[int], names: Sequence[str]) -> tuple[str, list[Copy]]:
         """The text of `actions`, and where its copies stand. A copy is its name, character for character."""
@@ -115,11 +143,11 @@ class Vocabulary:
                 run.append(action)
                 continue
             name = names[action - self.size]
-            text = (text + self.text_of(run)).lstrip()
+            text = self._joined(text, self.text_of(run)).lstrip()
             run = []
-            text += space_after(text) + name
+            text = self._joined(text, space_after(text) + name[0]) + name[1:]
             copies.append(Copy(action - self.size, len(text) - len(name), len(text)))
-        text = (text + self.text_of(run)).strip()
+        text = self._joined(text, self.text_of(run)).strip()
         return text, [copy for copy in copies if not _WORD_CHARACTER.match(text, copy.end)]  # "Indian" is no copy.
 
     def expand(self, actions: Sequence[int], names: Sequence[str]) -> list[int]:
@@ -171,8 +199,8 @@ class Vocabulary:
 
     @cached_property
     def word_starts(self) -> list[bool]:
-        """For each token, whether it begins with a space."""
-        return [piece[:1].isspace() for piece in self.pieces]
+        """For each token, whether it begins a word: with a space, or with a character of a script without spaces."""
+        return [piece[:1].isspace() or bool(regex.match(UNSPACED, piece)) for piece in self.pieces]
 
     @cached_property
     def stops(self) -> list[bool]:

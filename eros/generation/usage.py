@@ -78,8 +78,11 @@ def _plain_snippet(model: SpanCopyModel) -> str:
         reading = f'inputs = tokenizer({text}, truncation=True, max_length={length}, return_tensors="pt")\n'
         processors = "rules"
         ids = "ids[0]"
-    has_line_breaks = not model.backbone.is_chat and "<n>" in model.vocabulary.tokenizer.get_vocab()
-    decoding = _DECODING.format(ids=ids, mend='.replace("<n>", " ")' * has_line_breaks)
+    decoding = _DECODING.format(ids=ids, mend="")
+    if substitutions := model.vocabulary.substitutions:
+        decoding += "\n\nimport re\n"
+    for pattern, replacement in substitutions.items():
+        decoding += f'\nsummary = re.sub(r"{pattern}", "{replacement}", summary).strip()'
     if not (rules := _rules(model.generation_config)):
         return f"{_loading(model)}{reading}ids = model.generate(**inputs)\n{decoding}"
     sources = (inspect.getsource(sys.modules[rule.__module__]) for rule in rules)

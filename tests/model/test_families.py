@@ -3,7 +3,14 @@
 import pytest
 import tiny
 import torch
-from transformers import AutoConfig, AutoModelForSeq2SeqLM, PegasusTokenizer
+from transformers import (
+    CONFIG_MAPPING,
+    TOKENIZER_MAPPING,
+    AutoConfig,
+    AutoModelForSeq2SeqLM,
+    PegasusTokenizer,
+    TokenizersBackend,
+)
 
 from eros import ErosError, Summarizer
 from eros.data.batches import PAD
@@ -23,8 +30,8 @@ BERT = {"model_type": "bert", "vocab_size": len(WORDS), "hidden_size": 16, "num_
 BERT |= {"num_attention_heads": 2, "intermediate_size": 16}
 SCALED = BART | {"scale_embedding": True}
 RUN = {
-    **dict.fromkeys(["bart", "blenderbot", "m2m_100", "mbart", "pegasus", "plbart"], SCALED),
-    **dict.fromkeys(["blenderbot-small", "marian", "mvp"], BART),
+    **dict.fromkeys(["bart", "blenderbot", "m2m_100", "mbart", "pegasus"], SCALED),  # NLLB's type is m2m_100.
+    "mvp": BART,
     **dict.fromkeys(["t5", "mt5", "umt5"], T5),
     "led": BART | {"attention_window": 4},
     "longt5": T5 | {"encoder_attention_type": "transient-global", "local_radius": 2, "global_block_size": 4},
@@ -120,3 +127,8 @@ def test_the_line_break_of_pegasus_is_a_space():
     pieces = ["<pad>", "</s>", "<mask_1>", "<mask_2>", "<unk>", "<n>", "▁a", "b", "."]
     words = PegasusTokenizer(vocab=[(piece, 0.0) for piece in pieces], offset=2, additional_special_tokens=[])
     assert Vocabulary(words, len(words), 1).render([6, 8, 5, 7, 8, 5, 6, 5, 1], [])[0] == "a. b. a"
+
+
+@pytest.mark.parametrize("kind", sorted(RUN.keys() - {"m2m_100"}))
+def test_each_family_comes_with_a_tokenizer_that_eros_takes(kind):
+    assert issubclass(TOKENIZER_MAPPING.get(CONFIG_MAPPING[kind], None) or TokenizersBackend, TokenizersBackend)

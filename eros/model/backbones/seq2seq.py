@@ -18,6 +18,7 @@ from eros.model.backbones.encoder import StateCache, encode_rows, encode_togethe
 from eros.model.backbones.segments import Segments, allow_packing, packs, takes_boolean_mask
 from eros.model.memory import Memory
 from eros.model.settings import ModelSettings
+from eros.terminal import log
 from eros_extraction.errors import ErosError
 
 _TRUSTED_TYPES = ("bart", "t5", "pegasus")
@@ -58,7 +59,34 @@ class Seq2SeqBackbone(Backbone):
         for name, value in task.items() if prefix else ():
             if getattr(self.generation_config, name, value) is None:
                 setattr(self.generation_config, name, value)
+        self._start_with_language_code()
         return ModelSettings(self.window, getattr(self.config, "prefix", None) or prefix)
+
+    def _start_with_language_code(self) -> None:
+        """Make the decoder of mBART or NLLB start with the code of the tokenizer's `tgt_lang`, as in pretraining.
+
+        Without a `tgt_lang`, a code in the generation config stays. Otherwise the language is the source's.
+        """
+        tokenizer = self.vocabulary.tokenizer
+        if not getattr(tokenizer, "src_lang", None):
+            return
+        if not tokenizer.tgt_lang:
+            if set(self.decoder_prompt) - {tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id}:
+                return
+            log.warning(
+                f"the tokenizer has no tgt_lang, so summaries are in {tokenizer.src_lang}. For another language, "
+                "save the model with a tokenizer whose src_lang and tgt_lang name it."
+            )
+        code = tokenizer.convert_tokens_to_ids(tokenizer.tgt_lang or tokenizer.src_lang)
+        if code == tokenizer.unk_token_id:
+            raise ErosError(f"model {self.config.name_or_path}: its tokenizer's language is unknown. Mend tgt_lang.")
+        if code in self.decoder_prompt:
+            return
+        # mBART-25's texts end with the code, and its decoder starts from a target's last token.
+        if self.config.model_type == "mbart" and not self.vocabulary.source_opening:
+            self.generation_config.update(decoder_start_token_id=code, forced_bos_token_id=None)
+        else:
+            self.generation_config.update(decoder_start_token_id=tokenizer.eos_token_id, forced_bos_token_id=code)
 
     @property
     def window(self) -> int:
