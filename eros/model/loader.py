@@ -17,8 +17,8 @@ from eros.data.chat import DOCUMENT
 from eros.model.backbones.causal import CausalBackbone
 from eros.model.backbones.seq2seq import Seq2SeqBackbone
 from eros.model.folder import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE, PROCESSOR_FILES
-from eros.model.guard import backbone_config, is_guarded
-from eros.model.lora import merge_adapter
+from eros.model.guard import adapter_config, backbone_config, is_guarded
+from eros.model.lora import merge_adapter, saved_vocab_size
 from eros.model.settings import SETTINGS_FILE, ModelSettings
 from eros.model.spancopy import SpanCopyModel
 from eros.model.stored_extractor import from_store, refuse_foreign_code
@@ -104,8 +104,13 @@ def wrap(
     config = pretrained.config
     set_kernels(pretrained, False)
     family = _family(config)
-    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise ErosError(f"model {config.name_or_path}: it has no usable tokenizer. Save a tokenizer.json beside it.")
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise ErosError(f"model {config.name_or_path}: it has no tokenizer. Save its tokenizer in the same folder.")
+    if not tokenizer.is_fast:
+        raise ErosError(
+            f"model {config.name_or_path}: its {type(tokenizer).__name__} gives no character offsets, by which eros "
+            "finds names among tokens. Use another model, such as BART or T5, or mBART or mT5 for other languages."
+        )
     backbone = family(pretrained, tokenizer)
     if backbone.unused_modules():
         backbone.processor_files = _processor_files(tokenizer.name_or_path)
@@ -184,7 +189,8 @@ def _load_ours(folder: Path, tokenizer: PreTrainedTokenizerBase | None, options:
     if model.head is not None:
         model.head.load_state_dict(load_file(folder / HEAD_FILE))
     if adapted:
-        model.backbone.pretrained = PeftModel.from_pretrained(pretrained, str(folder), torch_device="cpu")
+        config = adapter_config(folder)
+        model.backbone.pretrained = PeftModel.from_pretrained(pretrained, folder, config=config, torch_device="cpu")
     return model
 
 
@@ -201,6 +207,7 @@ def _load_adapter(folder: Path, tokenizer: PreTrainedTokenizerBase | None, optio
         )
     if tokenizer is None and (folder / "tokenizer_config.json").exists():
         tokenizer = AutoTokenizer.from_pretrained(folder)
+    options = options | {"vocab_size": saved_vocab_size(folder)}
     try:
         model = load_model(config.base_model_name_or_path, tokenizer=tokenizer, revision=config.revision, **options)
     except ErosError as error:
@@ -222,8 +229,11 @@ def _family(config: PreTrainedConfig) -> type[Seq2SeqBackbone | CausalBackbone]:
 def _load_pretrained(name: str, options: dict[str, Any], revision: str | None = None) -> PreTrainedModel:
     config = backbone_config(name, revision)
     auto_class = _family(config).auto_class(config)
+    vocab_size = options.pop("vocab_size", None)
     pretrained, loaded = load_pretrained(auto_class, name, config=config, revision=revision, **options)
     refuse_missing_weights(loaded, unless="embed_positions")  # PEGASUS computes its position table.
+    if vocab_size not in (None, len(pretrained.get_input_embeddings().weight)):
+        pretrained.resize_token_embeddings(vocab_size)
     return pretrained
 
 

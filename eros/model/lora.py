@@ -4,7 +4,14 @@ import warnings
 from copy import deepcopy
 from pathlib import Path
 
-from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from peft import (
+    LoraConfig,
+    PeftModel,
+    get_peft_model,
+    get_peft_model_state_dict,
+    load_peft_weights,
+    set_peft_model_state_dict,
+)
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -23,7 +30,27 @@ def has_adapter(model: SpanCopyModel) -> bool:
 def merge_adapter(model: SpanCopyModel) -> None:
     """Fold the adapter, if there is one, into the backbone's weights."""
     if has_adapter(model):
-        model.backbone.pretrained = model.backbone.pretrained.merge_and_unload().requires_grad_(True)
+        model.backbone.pretrained = _merged(model.backbone.pretrained).requires_grad_(True)
+
+
+def _merged(adapted: PeftModel) -> nn.Module:
+    """Merge an adapter, and ignore peft's notice of an output layer with weights of its own, as Flan-T5 has."""
+    was_tied = getattr(adapted.config, "tie_word_embeddings", False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Input and output embeddings are no longer tied")
+        merged = adapted.merge_and_unload()
+    if was_tied and merged.config.is_encoder_decoder:
+        # peft has cleared the flag, which also ties the encoder's embeddings to the decoder's. Those are saved once.
+        merged.config.tie_word_embeddings = True
+    return merged
+
+
+def saved_vocab_size(folder: Path) -> int | None:
+    """Return the number of embeddings in a peft folder, or None. peft saves them if they were resized for training."""
+    for name, weights in load_peft_weights(str(folder), device="cpu").items():
+        if _EMBEDDINGS.intersection(name.split(".")) and name.endswith(".weight") and "lora_" not in name:
+            return len(weights)
+    return None
 
 
 def add_adapter(model: SpanCopyModel, config: LoraConfig, decoder_only: bool) -> None:
@@ -84,7 +111,7 @@ def merged_for_saving(backbone: nn.Module, folder: Path) -> nn.Module:
     if not isinstance(backbone, PeftModel):
         return backbone
     save_file(get_peft_model_state_dict(backbone, save_embedding_layers=False), folder / UNMERGED_FILE)
-    return deepcopy(backbone).merge_and_unload()
+    return _merged(deepcopy(backbone))
 
 
 def restore_merged(backbone: nn.Module, stored: nn.Module, folder: Path) -> None:

@@ -16,7 +16,7 @@ from eros_extraction.errors import ErosError
 from eros_extraction.loader import DEFAULT_EXTRACTOR
 from eros_extraction.versioned import read_versioned, write_versioned
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 """A field that an earlier version lacks takes its default."""
 SETTINGS_FILE = "eros.json"
 PICKER_FILE = "picker.safetensors"

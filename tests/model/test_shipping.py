@@ -8,11 +8,13 @@ import pytest
 import tiny
 import torch
 from huggingface_hub import metadata_load
-from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from eros import ErosError, Summarizer
 from eros.model.loader import load_model
+from eros.model.lora import merge_adapter
+from eros.model.writer import save_model
 
 DOCUMENTS = [row["document"] for row in tiny.pairs(3)]
 LOAD = """
@@ -23,7 +25,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, BartForConditiona
 def text(kind, folder):
     try:
         words, model = AutoTokenizer.from_pretrained(folder), kind.from_pretrained(folder)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, KeyError) as error:
         return str(error)
     ids = model.generate(**words(json.loads(sys.argv[1]), return_tensors="pt", padding=True))
     return [text.strip() for text in words.decode(ids, skip_special_tokens=True)]
@@ -52,7 +54,7 @@ def test_each_kind_of_folder_gives_our_text_or_an_error_without_eros_and_our_tex
         if folder.endswith("plain"):
             assert auto == bart == ours
         else:
-            assert "needs_import_eros" in auto and "only with eros" in bart, (auto, bart)
+            assert "eros export" in auto and "only with eros" in bart, (auto, bart)
         assert ("only with eros" if "lora" in folder[-8:] else "adapter_config.json") in peft
 
 
@@ -97,3 +99,56 @@ def test_the_card_names_the_hub_model_behind_a_folder_and_never_a_path(sft, tmp_
     (tmp_path / "start/README.md").write_text(f"---\nbase_model: {named}\n---\n")
     sft(model=start, max_steps=1).train()
     assert metadata_load(tmp_path / "sft/README.md").get("base_model") == expected
+
+
+@pytest.mark.parametrize(
+    ("family", "padding", "options"),
+    [
+        ("bart", None, {}),
+        ("t5", None, {}),  # Its table had spare rows, and shrinks.
+        ("bart", 64, {}),
+        ("bart", None, {"modules_to_save": ["lm_head"]}),
+        ("chat", None, {"modules_to_save": ["embed_tokens", "lm_head"]}),
+        ("chat", None, {"target_modules": ["embed_tokens", "lm_head"]}),
+        ("chat", None, {"trainable_token_indices": [383, 384]}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_with_added_tokens_gives_the_logits_of_peft(models, tmp_path, family, padding, options):
+    is_chat = family == "chat"
+    base = tiny.save_chat_model(tmp_path / "base") if is_chat else models[family]
+    tokenizer = AutoTokenizer.from_pretrained(base)
+    tokenizer.add_tokens(["<section>", "</section>"])
+    pretrained = (AutoModelForCausalLM if is_chat else AutoModelForSeq2SeqLM).from_pretrained(base)
+    pretrained.resize_token_embeddings(len(tokenizer), padding, mean_resizing=False)
+    options = {"target_modules": ["v" if family == "t5" else "v_proj"], "init_lora_weights": False} | options
+    adapted = get_peft_model(pretrained, LoraConfig(task_type="CAUSAL_LM" if is_chat else "SEQ_2_SEQ_LM", **options))
+    adapted.save_pretrained(tmp_path / "adapter")
+    tokenizer.save_pretrained(tmp_path / "adapter")
+    ids = tokenizer("<section> Acme shares email. </section>", return_tensors="pt").input_ids
+    inputs = {"input_ids": ids} | ({} if is_chat else {"decoder_input_ids": ids})
+    model = load_model(tmp_path / "adapter")
+    merge_adapter(model)
+    save_model(model, tmp_path / "saved")
+    for ours in (model, load_model(tmp_path / "saved")):
+        assert len(tokenizer) - 1 in ours.vocabulary.tokenize("</section>")[0]
+        assert torch.allclose(ours.backbone.pretrained(**inputs).logits, adapted.eval()(**inputs).logits, atol=1e-4)
+
+
+def test_peft_refuses_to_put_our_adapter_on_a_base_that_it_was_not_trained_on(sft, bart, trained, tmp_path):
+    sft(model=trained, use_peft=True, max_steps=1).train()
+    with pytest.raises(KeyError, match="eros export"):
+        PeftModel.from_pretrained(AutoModelForSeq2SeqLM.from_pretrained(bart), tmp_path / "sft")
+    with pytest.raises(KeyError, match="eros export"):
+        AutoModelForSeq2SeqLM.from_pretrained(bart).load_adapter(str(tmp_path / "sft"))
+
+
+def test_an_adapter_on_untied_embeddings_loads_without_a_warning(sft, tmp_path, recwarn):
+    start = tiny.save_model(tmp_path / "start", "t5")
+    flan = AutoModelForSeq2SeqLM.from_pretrained(start)
+    flan.lm_head.weight = torch.nn.Parameter(torch.randn_like(flan.lm_head.weight))
+    flan.save_pretrained(start)
+    sft(model=start, use_peft=True, max_steps=1).train()
+    merged = Summarizer.from_pretrained(tmp_path / "sft").model.backbone.pretrained
+    assert torch.equal(merged.lm_head.weight, flan.lm_head.weight)
+    assert [str(warning.message) for warning in recwarn if "tie" in str(warning.message)] == []
