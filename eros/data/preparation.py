@@ -84,7 +84,7 @@ def label(rows: Sequence[Prepared], vocabulary: Vocabulary, labeling: Labeling, 
             reference, entities = _with_stops(reference, entities)
         mended = Repaired(reference, entities)
         if labeling.repair:
-            mended = repair(reference, entities, read, extractor_spec)
+            mended = repair(reference, entities, read, row.example.document, extractor_spec)
         penalized = [entity for entity in mended.entities if not labeling.supported_only or supports(read, entity)]
         target = align_target(
             vocabulary, mended.text, penalized, row.source, labeling.max_actions, labeling.copies, mended.masked

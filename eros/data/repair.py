@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from eros.data.incidental_phrases import PREPOSITIONS, Edit, incidental_phrases
 from eros.terminal import log
 from eros_extraction.entity import Entity
-from eros_extraction.optional_phrases import Edit, optional_phrases
 from eros_extraction.support import shorter_name, supports, whole_value
+from eros_extraction.words import words
 
 CUT = "cut"
 DROPPED = "dropped"
@@ -16,8 +17,10 @@ MASKED = "masked"
 _REPORTED = {
     CUT: "names were cut down to the part that the source has",
     DROPPED: "places, dates and numbers were dropped",
-    MASKED: "entities could not be mended, and take no loss",
+    MASKED: "entities are left as they are, and take no loss",
 }
+_GRAMMAR_WORDS = {"a", "an", "the", *PREPOSITIONS}
+"""These words come and go with a dropped phrase, though any document has them."""
 _EXAMPLES = 2
 _CONTEXT = 20
 """The characters that an example shows on either side."""
@@ -48,17 +51,32 @@ class _Change(NamedTuple):
     label: str
 
 
-def repair(reference: str, entities: Sequence[Entity], source: str, extractor_spec: str) -> Repaired:
-    """Cut each unsupported name down, or drop the phrase that carries it, or else mask it."""
-    widened = [whole_value(entity, reference) for entity in entities]
-    kept = [entity for entity, whole in zip(entities, widened, strict=True) if supports(source, whole)]
-    lacking = [whole for entity, whole in zip(entities, widened, strict=True) if entity not in kept]
+def repair(reference: str, entities: Sequence[Entity], read: str, document: str, extractor_spec: str) -> Repaired:
+    """Shorten, drop or mask each entity that is not supported by `read`, the part of `document` that the model reads.
+
+    An edit never removes an entity or a word that the document has anywhere. Such an entity is masked instead.
+    """
+    widened = {entity: whole_value(entity, reference) for entity in entities}
+    kept = [entity for entity in entities if supports(read, widened[entity])]
+    unread = [widened[entity] for entity in entities if entity not in kept]
+    invented = [entity for entity in unread if not supports(document, entity)]
+    true_entities = kept + [entity for entity in unread if entity not in invented]
+    phrases = incidental_phrases(reference, invented, extractor_spec)
+    document_words = set(words(document)) - _GRAMMAR_WORDS if invented else set()
+
+    def is_harmless(edit: Edit) -> bool:
+        if any(edit.start < entity.end and entity.start < edit.end for entity in true_entities):
+            return False
+        edited = reference[: edit.start] + edit.text + reference[edit.end :]
+        return document_words.isdisjoint(Counter(words(reference)) - Counter(words(edited)))
+
     changes = []
-    for entity, phrase in zip(lacking, optional_phrases(reference, lacking, kept, extractor_spec), strict=True):
-        if part := shorter_name(entity, source):
-            changes.append(_Change(Edit(entity.start, entity.end, part), CUT, entity.label))
-        elif phrase:
-            changes.append(_Change(phrase, DROPPED, entity.label))
+    for entity in unread:
+        name = shorter_name(entity, read)
+        if name and is_harmless(shortening := Edit(entity.start, entity.end, name)):
+            changes.append(_Change(shortening, CUT, entity.label))
+        elif entity in phrases and is_harmless(phrases[entity]):
+            changes.append(_Change(phrases[entity], DROPPED, entity.label))
         else:
             changes.append(_Change(Edit(entity.start, entity.end, entity.text), MASKED, entity.label))
     return _applied(reference, kept, changes)
@@ -107,8 +125,8 @@ def report_repairs(rows: Iterable[tuple[str, Sequence[Repair]]]) -> None:
                 examples[change.kind].append(f"    {origin}: {shown}")
     if changed:
         log.info(
-            f"{changed} of {total} training references name what their source lacks, and are repaired "
-            "(--repair_references false keeps them as they are):"
+            f"{changed} of {total} training references name what their source lacks, as far as the model reads it "
+            "(--repair_references false trains on them as they are):"
         )
         for kind, what in _REPORTED.items():
             for line in [f"  {counts[kind]} {what}", *examples[kind]] if counts[kind] else ():

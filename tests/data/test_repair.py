@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import tiny
 import torch
@@ -9,14 +11,14 @@ from eros_extraction.loader import DEFAULT_EXTRACTOR
 SOURCE = "Mr Okafor said that the club, Halcyon, would stay in Leeds. Police met Jane Moss, and Ben."
 
 
-def repaired(marked, source=SOURCE, extractor=DEFAULT_EXTRACTOR):
+def repaired(marked, source=SOURCE, extractor=DEFAULT_EXTRACTOR, unread=""):
     """Entities are given as [text|LABEL]. In the result, masked ones are in brackets."""
     text, entities = "", []
     for part in marked.replace("]", "[").split("["):
         name, _, label = part.partition("|")
         entities += [Entity(name, label, len(text), len(text) + len(name))] if label else []
         text += name
-    result = repair(text, entities, source, extractor)
+    result = repair(text, entities, source, f"{source} {unread}", extractor)
     assert all(result.text[e.start : e.end] == e.text for e in [*result.entities, *result.masked])
     text = result.text
     for entity in reversed(result.masked):
@@ -47,6 +49,56 @@ def repaired(marked, source=SOURCE, extractor=DEFAULT_EXTRACTOR):
 )
 def test_a_name_is_cut_down_or_a_phrase_dropped_or_else_the_entity_masked(reference, expected):
     assert repaired(reference) == expected
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        "[California|GPE] residents may request a copy.",
+        "[California|GPE] residents received a refund.",
+        "It is for use by individuals [13 years of age|DATE] or older.",
+        "Users in [Canada|GPE] have the right to appeal.",
+        "A user in [Canada|GPE] can appeal.",
+        "A refund was paid if a customer complained on [Friday|DATE].",
+        "Customers who ordered in [March|DATE] received a refund.",
+        "The offer ran until [March|DATE].",
+        "The firm kept the data for [30 days|DATE].",
+        "The firm answered in [30 days|DATE].",
+        "The firm answered within [a week|DATE].",
+        "The firm closed on [Sundays|DATE].",
+        "The firm charges a fee in [December|DATE].",
+        "The firm offered a [30-day|DATE] trial.",
+        "The plan included [five|CARDINAL] seats.",
+        "[Three|CARDINAL] attempts were allowed.",
+        "[Up to 40|CARDINAL] jobs were lost.",
+        "Sales fell in [Europe|LOC].",
+        "A drug was approved in [Canada|GPE].",
+        "A licence was needed outside [Europe|LOC].",
+    ],
+)
+def test_a_condition_or_a_limit_is_masked_and_never_dropped(reference):
+    assert repaired(reference) == re.sub(r"\|\w+", "", reference)
+
+
+@pytest.mark.parametrize(
+    ("reference", "unread"),
+    [
+        ("A man died in [Cardiff|GPE].", "It was in Cardiff."),
+        ("A man died in [Britain|GPE].", "It was in the UK."),
+        ("[Daniel Okafor|PERSON] will stay.", "Daniel Okafor spoke."),
+        ("A man died in [Cardiff Bay|LOC].", "He was from Cardiff."),
+    ],
+)
+def test_what_the_document_has_past_the_cut_is_masked_and_never_rewritten(reference, unread):
+    masked = re.sub(r"\|\w+", "", reference)
+    assert repaired(reference) != masked
+    assert repaired(reference, unread=unread) == masked
+
+
+def test_training_keeps_a_name_that_stands_past_max_source_length(sft):
+    row = ROWS[0] | {"document": ROWS[0]["document"] + " it is kept." * 20 + " Acme Group shares it."}
+    trainer = sft(rows=[row], repair_references=True, max_source_length=32)
+    assert trainer.model.vocabulary.text_of(trainer.train_dataset[0].target.actions) == row["summary"]
 
 
 def test_without_a_parser_nothing_is_dropped(extractor):
