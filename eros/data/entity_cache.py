@@ -15,7 +15,7 @@ from eros_extraction.entity import Entity, Extractor
 from eros_extraction.statements import asserted_entities
 
 MAX_TEXTS = 1_000_000
-_VERSION = 1
+_VERSION = 2
 _BATCH = 32
 
 

@@ -13,6 +13,7 @@ from eros.data.conversations import read_conversation
 from eros.data.tables import Row, Table
 from eros.terminal import log, one_line, some
 from eros_extraction.errors import ErosError
+from eros_extraction.separators import without_sentence_markers
 
 _ROWS_MEASURED = 20
 MAX_CHARACTERS = 20_000_000
@@ -129,6 +130,8 @@ class Examples:
         for role, name in self._names.items():
             cell = _side_of_chat(row.get(name), role) if name == self._chat_column else row.get(name)
             listed = cell_texts(cell, origin, name)
+            if role == "summary":
+                listed = list(map(without_sentence_markers, listed))
             text = texts[role] = self._one(role, listed, origin)
             if role == "summary" and len(listed) > 1:
                 texts["references"] = tuple(listed)

@@ -10,6 +10,7 @@ from pathlib import Path
 import regex
 
 from eros_extraction.sentences import Span, stripped
+from eros_extraction.separators import normalize_separators
 
 PIECE_CHARS = 10_000
 MARGIN_CHARS = 300
@@ -64,13 +65,15 @@ class Extractor(ABC):
 
     def __call__(self, texts: Sequence[str]) -> list[list[Entity]]:
         """The entities of each text, in text order. Of two that overlap, the earlier stays, and then the longer."""
-        cores = [(row, *core) for row, text in enumerate(texts) for core in _cores(text, self._whole_texts)]
-        pieces = [texts[row][max(0, start - MARGIN_CHARS) : end + MARGIN_CHARS] for row, start, end in cores]
+        plain = list(map(normalize_separators, texts))
+        cores = [(row, *core) for row, text in enumerate(plain) for core in _cores(text, self._whole_texts)]
+        pieces = [plain[row][max(0, start - MARGIN_CHARS) : end + MARGIN_CHARS] for row, start, end in cores]
         found: list[list[Entity]] = [[] for _ in texts]
         for (row, core_start, core_end), spans in zip(cores, self.tag(pieces), strict=True):
             shift = max(0, core_start - MARGIN_CHARS)
             for start, end, label in sorted(spans, key=lambda span: (span[0], -span[1])):
-                entity = trimmed(texts[row], start + shift, end + shift, label)
+                start, end = stripped(plain[row], start + shift, end + shift)
+                entity = Entity(texts[row][start:end], label, start, end)
                 free_from = max(core_start, found[row][-1].end if found[row] else 0)
                 # Margins give context, and let a name run past the core. It belongs to the core it starts in.
                 if entity.text and free_from <= entity.start < core_end:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from eros_extraction.sentences import Span
+from eros_extraction.separators import normalize_separators
 from eros_extraction.values import Words, find_values
 from eros_extraction.words import STOP, scan
 
@@ -30,6 +31,7 @@ class WordIndex:
     """The other readings of its values come after the text, each as a sentence of its own."""
 
     def __init__(self, text: str) -> None:
+        text = normalize_separators(text)
         words = list[str]()
         others = list[tuple[Words, int, int]]()
         self._starts = array("q")

@@ -5,6 +5,8 @@ from itertools import pairwise
 import regex
 from sentencex import get_sentence_boundaries
 
+from eros_extraction.separators import normalize_separators
+
 Span = tuple[int, int]
 
 _ENDING = regex.compile(r"""\p{Sentence_Terminal}["'\p{Pf}\p{Pe}]*\Z""")
@@ -23,6 +25,7 @@ _SURROGATE = regex.compile(r"[\ud800-\udfff]")
 
 def sentence_spans(text: str) -> list[Span]:
     """Every sentence, without the white space around it. A blank line ends one, and a single line break does not."""
+    text = normalize_separators(text)
     found = get_sentence_boundaries("en", _SURROGATE.sub("\ufffd", text))  # Rust's strings cannot hold a surrogate.
     numbering = {sentence["end_index"] for sentence in found if _ITEM_NUMBER.fullmatch(sentence["text"])}
     edges = sorted({0, *({sentence["start_index"] for sentence in found} - numbering), len(text)})
@@ -32,6 +35,7 @@ def sentence_spans(text: str) -> list[Span]:
 
 def lines_and_sentences(text: str) -> list[Span]:
     """They go on after abbreviations that the library lacks. Stored models are fitted on its own sentences."""
+    text = normalize_separators(text)
     sentences: list[Span] = []
     for start, end in sentence_spans(text):
         sentences.append((sentences.pop()[0] if _AFTER_ABBREVIATION.match(text, start) else start, end))

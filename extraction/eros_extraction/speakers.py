@@ -5,6 +5,8 @@ from itertools import pairwise
 
 import regex
 
+from eros_extraction.separators import normalize_separators
+
 Tagged = tuple[int, int, str]
 
 _NUMBERED = regex.compile(r"#\p{L}+_?\d+#|\b(?:Speaker|SPEAKER|Person|Participant)[ _]?(?:\d+|\p{Lu})\b")
@@ -24,7 +26,7 @@ def with_speakers(text: str, spans: list[Tagged]) -> list[Tagged]:
 
 def turns(text: str) -> list[tuple[int, int]]:
     """In a transcript, the label of each turn, also one such as "#Person1#" or "project manager"."""
-    return _speakers(text, _ANY_TURN)
+    return _speakers(normalize_separators(text), _ANY_TURN)
 
 
 def _speakers(text: str, turn: regex.Pattern[str]) -> list[tuple[int, int]]:

@@ -9,6 +9,7 @@ import regex
 from eros_extraction.entity import Entity
 from eros_extraction.markup import HEADING, PARAGRAPH, TABLE_HEADER, Block, blocks, marks
 from eros_extraction.sentences import Span, has_final_stop, line_spans, stripped, units
+from eros_extraction.separators import normalize_separators
 from eros_extraction.values import find_values
 
 _FLAGS = regex.IGNORECASE | regex.VERBOSE
@@ -174,7 +175,7 @@ class _Reader:
 @lru_cache(maxsize=1024)
 def statements(summary: str) -> list[Statement]:
     """In order. Offsets count in `summary` as it is."""
-    return list(_Reader(summary).read())
+    return list(_Reader(normalize_separators(summary)).read())
 
 
 def asserted_entities(
@@ -207,5 +208,6 @@ def asserted_values(summary: str) -> list[Span]:
 def asserted_text(summary: str) -> str:
     """`summary` with a space for each character that asserts nothing of the source's matter."""
     spans = [span for s in statements(summary) if s.is_answer and not s.absent for span in (s.span, *s.lead_ins)]
+    summary = normalize_separators(summary)
     kept = {at for span in spans for at in range(*span)} - {at for span in marks(summary) for at in range(*span)}
     return "".join(character if at in kept or character.isspace() else " " for at, character in enumerate(summary))

@@ -10,6 +10,7 @@ import regex
 from eros_extraction.entity import Entity
 from eros_extraction.index import WordIndex, terms
 from eros_extraction.phrases import locate_phrase
+from eros_extraction.separators import normalize_separators
 from eros_extraction.short_forms import spelled_out, unrounded
 from eros_extraction.statements import asserted_values
 from eros_extraction.values import Words, find_values
@@ -72,10 +73,12 @@ def locate(entity: Entity, text: str) -> tuple[int, int] | None:
     That is where the entity's normalized words and values, or a stated variant of them, stand as whole words within a
     sentence. For a long phrase, most of its words close together are enough.
     """
+    entity = replace(entity, text=normalize_separators(entity.text))
     key = entity_key(entity.text)
     if not key:
         return next(exact_places(entity.text, text), None)
     index = _index(text)
+    text = index.text
     for side, reading in map(without_bound, _readings(entity.text)):
         for name in (reading, *variants(reading)):
             for first in index.find(name):
@@ -112,7 +115,8 @@ def shorter_name(entity: Entity, text: str) -> str | None:
 
     Only people and organizations have one. "Ireland" is no shorter name for "Northern Ireland".
     """
-    parts = entity.text.split()
+    text = normalize_separators(text)
+    parts = normalize_separators(entity.text).split()
     is_person = entity.label in _PERSON_LABELS
     if not (is_person or entity.label == "ORG") or not all(part[0].isupper() or is_person for part in parts):
         return None
@@ -126,7 +130,9 @@ def shorter_name(entity: Entity, text: str) -> str | None:
 
 
 def exact_places(entity: str, text: str) -> Iterator[tuple[int, int]]:
-    """Every place where `text` has exactly these characters, as whole words."""
+    """Every place where `text` has exactly these characters, as whole words. All kinds of spaces are alike."""
+    entity = normalize_separators(entity)
+    text = normalize_separators(text)
     start = text.find(entity) if entity else -1
     while start >= 0:
         end = start + len(entity)

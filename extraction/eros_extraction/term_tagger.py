@@ -8,6 +8,7 @@ from pathlib import Path
 
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
+from eros_extraction.separators import normalize_separators
 from eros_extraction.text import read_text
 from eros_extraction.words import scan, words
 
@@ -50,7 +51,8 @@ class TermTagger(Extractor):
 
 
 def _read_terms(path: Path) -> dict[tuple[str, ...], str]:
-    lines = [(number, line.strip().rstrip(",;")) for number, line in enumerate(read_text(path).split("\n"), start=1)]
+    written = map(normalize_separators, read_text(path).split("\n"))
+    lines = [(number, line.strip().rstrip(",;")) for number, line in enumerate(written, start=1)]
     lines = _below_title(path, [(number, line) for number, line in lines if line and not _COMMENT.match(line)])
     rows = {number: _BEFORE_LABEL.split(line) for number, line in lines}
     listing = [number for number, cells in rows.items() if len(cells) == 1 and _LISTED.search(cells[0])]

@@ -12,6 +12,7 @@ import regex
 from dateutil import parser as dates
 from text_to_num import alpha2digit
 
+from eros_extraction.separators import normalize_separators
 from eros_extraction.words import WORD_CHARACTER
 
 Words = tuple[str, ...]
@@ -111,6 +112,7 @@ class _Amount(NamedTuple):
 @lru_cache(maxsize=256)
 def find_values(text: str) -> list[Value]:
     """In text order, without overlaps."""
+    text = normalize_separators(text)
     values = list(_dates(text))
     edges = [0, *(edge for value in values for edge in value[:2]), len(text)]
     for start, end in zip(edges[::2], edges[1::2], strict=True):

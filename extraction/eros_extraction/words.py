@@ -7,6 +7,7 @@ from functools import lru_cache
 import regex
 
 from eros_extraction.sentences import sentence_spans
+from eros_extraction.separators import normalize_separators
 
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 """Scripts written without spaces. Each of their characters counts as a word."""
@@ -51,6 +52,7 @@ _SPELLINGS = {
 
 def scan(text: str) -> Iterator[tuple[str, int, int]]:
     """Each normalized word with its offsets, without its possessive, and `STOP` between two sentences."""
+    text = normalize_separators(text)
     starts = [start for start, _ in reversed(sentence_spans(text))]
     previous_end = None
     for match in _WORD.finditer(text):
@@ -69,7 +71,7 @@ def words(text: str) -> tuple[str, ...]:
 
 def count_words(text: str) -> int:
     """Runs between spaces. In a script that has none, each character counts."""
-    return len(_COUNTED.findall(text))
+    return len(_COUNTED.findall(normalize_separators(text)))
 
 
 @lru_cache(maxsize=100_000)

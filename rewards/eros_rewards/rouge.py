@@ -13,6 +13,7 @@ from rouge_score.scoring import fmeasure
 from rouge_score.tokenizers import Tokenizer
 
 from eros_extraction.sentences import split_sentences
+from eros_extraction.separators import normalize_separators
 from eros_extraction.words import UNSPACED, WORD_CHARACTER
 
 _TOKEN = regex.compile(rf"{WORD_CHARACTER}+|{UNSPACED}\p{{M}}*", regex.VERSION1)
@@ -21,7 +22,7 @@ _stem = lru_cache(maxsize=100_000)(PorterStemmer().stem)
 
 def tokens(text: str) -> list[str]:
     """Lower-cased words. The library's own tokenizer drops every letter outside a-z; on ASCII the two agree."""
-    return _TOKEN.findall(unicodedata.normalize("NFC", text).lower())
+    return _TOKEN.findall(unicodedata.normalize("NFC", normalize_separators(text)).lower())
 
 
 def stems(text: str) -> list[str]:
@@ -91,4 +92,5 @@ def _summary_level_lcs(ours: list[list[str]], theirs: list[list[str]]) -> float:
 
 def _sentences(text: str) -> list[list[str]]:
     """ROUGE-Lsum takes lines for sentences. Text that has lines already is left as its writer split it."""
+    text = normalize_separators(text)
     return list(map(stems, text.split("\n") if "\n" in text.strip() else split_sentences(text)))

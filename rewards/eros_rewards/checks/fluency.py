@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import regex
 
+from eros_extraction.separators import normalize_separators
 from eros_rewards.checks.coverage import function_words
 from eros_rewards.rouge import stems
 
@@ -25,6 +26,7 @@ def disfluency(summary: str, reference: str | None = None) -> float:
 
 
 def _faults(text: str) -> tuple[float, float, float]:
+    text = normalize_separators(text)
     words = stems(text)
     pairs = [pair for pair in pairwise(words) if not function_words().issuperset(pair)]
     repeated = 1 - len(set(pairs)) / len(pairs) if pairs else 0.0
