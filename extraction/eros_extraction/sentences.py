@@ -21,12 +21,26 @@ _PIECE = regex.compile(
     regex.DOTALL,
 )
 _SURROGATE = regex.compile(r"[\ud800-\udfff]")
+_FALSE_ABBREVIATION = regex.compile(
+    r"""\w(?=\ ?\.\s)(?:
+        # These are ordinary words.
+        (?<=\b(?:May|MAY|may|me|ill|miss|con|ore|arc|fed|exec|reps|OK|Ok|ok|ID|Ken|Bart))(?!\.\ \d\d?,\ \d{4})
+        # These are abbreviations before a number or a lower-case word, as in "No. 5", but not before a capital.
+      | (?<=\b(?i:no|nos|art|fig|sec|ref|id|etc|fed|med|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)
+          | \b(?:rep|gov|Al|Penn) | \d\ (?:[mgl]|mm|ft|hr|min) | \p{Ll}\ (?!M[RS]|DR|ST)\p{Lu}{2})
+        (?=\.\s+["“(]?(?![IVX]+\b)\p{Lu}\p{L}|\ \.\s+\p{L})
+    )""",
+    regex.VERBOSE,
+)
+"""Matches the last letter of a word that ends its sentence, though sentencex would take it for an abbreviation."""
 
 
 def sentence_spans(text: str) -> list[Span]:
     """Every sentence, without the white space around it. A blank line ends one, and a single line break does not."""
     text = normalize_separators(text)
-    found = get_sentence_boundaries("en", _SURROGATE.sub("\ufffd", text))  # Rust's strings cannot hold a surrogate.
+    disguised = _FALSE_ABBREVIATION.sub("é", text)  # No abbreviation of sentencex's English list ends in this letter.
+    disguised = _SURROGATE.sub("\ufffd", disguised)  # Rust's strings cannot hold a surrogate.
+    found = get_sentence_boundaries("en", disguised)
     numbering = {sentence["end_index"] for sentence in found if _ITEM_NUMBER.fullmatch(sentence["text"])}
     edges = sorted({0, *({sentence["start_index"] for sentence in found} - numbering), len(text)})
     spans = (stripped(text, start, end) for start, end in pairwise(edges))

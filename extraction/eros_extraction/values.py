@@ -43,6 +43,8 @@ _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|(?-i:May|MAY)|may(?=[\s,]+(?:\d\d?[\s,]+)?\d{4}\b)|june?"
     r"|july?|aug(?:ust)?|sep(?:tember|t)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
+_MONTH_STOP = r"(?:(?<=\b(?:jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec))\.|\.(?=\ \d\d?,\ \d{4}))?"
+"""After a month's full name, a stop ends the sentence: "in May. 20 tenants left" has no date."""
 _MONTH_NAMES = "january february march april may june july august september october november december".split()
 _DAY = r"(?P<day>[0-3]?[0-9])(?:st|nd|rd|th)?"
 _YEAR = r"(?P<year>[12][0-9]{3})"
@@ -55,9 +57,9 @@ _DATE = regex.compile(
     rf"""{_START}(?:
         (?P<numeric>[12][0-9]{{3}}(?P<mark>[-/.])[0-9]{{1,2}}(?P=mark)[0-9]{{1,2}}
                    |[0-9]{{1,2}}(?P<mark>[-/.])[0-9]{{1,2}}(?P=mark)[12][0-9]{{3}})
-      | {_DAY}(?:{_GAP}(?:of{_GAP})?|-)(?P<month>{_MONTH})(?:(?:\.?\ ?,?{_GAP}|-){_YEAR})?
-      | (?P<month>{_MONTH})\.?{_GAP}(?:the{_GAP})?{_DAY}(?:\ ?,?{_GAP}{_YEAR})?
-      | (?P<month>{_MONTH})\.?,?{_GAP}(?:of{_GAP})?{_YEAR}
+      | {_DAY}(?:{_GAP}(?:of{_GAP})?|-)(?P<month>{_MONTH})(?:(?:{_MONTH_STOP}\ ?,?{_GAP}|-){_YEAR})?
+      | (?P<month>{_MONTH}){_MONTH_STOP}{_GAP}(?:the{_GAP})?{_DAY}(?:\ ?,?{_GAP}{_YEAR})?
+      | (?P<month>{_MONTH}){_MONTH_STOP},?{_GAP}(?:of{_GAP})?{_YEAR}
     ){_END}""",
     _FLAGS,
 )
