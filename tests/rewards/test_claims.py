@@ -10,6 +10,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoModelForSequenceClassificati
 
 from eros import Checker, ErosError
 from eros_rewards.checks.density import density
+from eros_rewards.claims import entailment
 from eros_rewards.claims.entailment import load_entailment_model
 from eros_rewards.claims.evidence import PASSAGE_CHARS, EvidenceIndex
 from eros_rewards.claims.scorer import supported_part
@@ -244,3 +245,14 @@ def test_density_by_hand():
     # The runs are "we sell your" and "data": (9 + 1) / 5.
     assert density("We sell your old data", "we sell it, and we sell your name and data") == 2
     assert (density("a b c", "a b c"), density("x", "a"), density("", "a")) == (3, 0, None)
+
+
+def test_the_default_adapter_is_read_on_the_cpu_where_peft_would_take_a_gpu(tmp_path, monkeypatch):
+    base = tiny.save_nli(tmp_path / "base").removeprefix("nli:")
+    monkeypatch.setattr(entailment, "BASE_MODEL", base)
+    monkeypatch.setattr(entailment, "SHIPPED", tiny.save_shipped(tmp_path / "shipped", base, "encoder"))
+    monkeypatch.setattr("peft.peft_model.infer_device", lambda: pytest.fail("peft chose the device"))
+    merged = load_entailment_model(None).backbone.state_dict()
+    plain = load_entailment_model(f"nli:{base}").backbone.state_dict()
+    changed = {name.split(".")[-2] for name in plain if not torch.equal(plain[name], merged[name])}
+    assert changed == {"value"}

@@ -188,7 +188,9 @@ def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> Entai
     try:
         if not spec:
             model = EntailmentModel(BASE_MODEL, Settings.read(SHIPPED))
-            model.backbone = PeftModel.from_pretrained(model.backbone, SHIPPED).merge_and_unload().requires_grad_()
+            # By default peft reads an adapter onto GPU 0, where every rank would then open a CUDA context.
+            adapted = PeftModel.from_pretrained(model.backbone, SHIPPED, torch_device="cpu")
+            model.backbone = adapted.merge_and_unload().requires_grad_()
             return model.to(dtype).eval()
         if kind in ("nli", *_CHUNK_TOKENS):
             _refuse_unreadable(kind, AutoConfig.from_pretrained(name := os.path.expanduser(name)))
