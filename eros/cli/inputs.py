@@ -32,7 +32,7 @@ def columns_of(args: Namespace) -> Columns:
 
 def open_table(name: str, args: Namespace) -> Table:
     if name.startswith(_DATASET):
-        return read_dataset(name.removeprefix(_DATASET), args.dataset_config, args.split or args.default_split)
+        return read_dataset(name.removeprefix(_DATASET), args.dataset_config, args.split, args.default_split)
     if args.split or args.dataset_config:
         raise ErosError(f"--split and --dataset-config are for hf:NAME, and {name} is a file. Leave them out.")
     return read_table(Path(name), columns_of(args), args.encoding)

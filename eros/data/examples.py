@@ -10,7 +10,7 @@ from typing import Any
 
 from eros.data.columns import Columns, plain
 from eros.data.conversations import read_conversation
-from eros.data.tables import Row, Table
+from eros.data.tables import Row, Table, load_cell
 from eros.terminal import log, one_line, some
 from eros_extraction.errors import ErosError
 from eros_extraction.separators import without_sentence_markers
@@ -189,9 +189,12 @@ def _id(cell: Any) -> str | int | None:
 
 
 def cell_texts(cell: Any, origin: str, column: str) -> list[str]:
-    """A cell is one text, a list of them, or a chat."""
-    if conversation := read_conversation(cell):
+    """Return the texts in a cell, which holds one text, a list of texts or a conversation. CSV spells those out."""
+    loaded = load_cell(cell)
+    if conversation := read_conversation(loaded):
         cell = conversation.request + conversation.reply
+    elif isinstance(loaded, list) and all(isinstance(item, str | None) for item in loaded):
+        cell = loaded
     if not isinstance(cell, list):
         return [] if is_missing(cell) else [_text(cell, origin, column)]
     return [text for item in cell if not is_missing(item) and (text := _text(item, origin, column)).strip()]

@@ -1,8 +1,11 @@
 """The one reader and writer of tables: files, Hub data sets, and data sets in memory."""
 
+import ast
 import csv
 import io
 import json
+import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from functools import cache
@@ -19,6 +22,9 @@ from eros_extraction.text import decode_text, read_bytes
 
 WRITTEN_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 TABLE_FORMATS = (*WRITTEN_FORMATS, ".xlsx")
+_COLLECTION_START = re.compile(r"\s*[\[{]")
+_PRINTED_ITEM = re.compile(r"""('(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|\})(\s+(?=['"{]))?""")
+"""Matches a string or the end of a dict, and then the space before the next item if no comma comes first."""
 
 Row = dict[str, Any]
 
@@ -115,18 +121,12 @@ def _parquet(file: Path | bytes, source: str) -> Table:
     return Table(source, lambda: _numbered(rows(), source))
 
 
-def read_dataset(name: str, config: str | None, split: str) -> Table:
-    """One split of a data set on the Hub or in a folder. A split can be sliced, as in `train[:1000]`."""
-    import datasets  # Takes a second, which reading a file need not wait for.
+def read_dataset(name: str, config: str | None, split: str | None, default_split: str = "train") -> Table:
+    """Read one split of a data set on the Hub or in a folder. A split can be sliced, as in `train[:1000]`."""
+    from eros.data.dataset_splits import load_split  # `datasets` takes a second to import.
 
-    try:
-        rows = datasets.load_dataset(name, config, split=split)
-    except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
-        raise ErosError(
-            f"data set {name}: cannot load the split {split!r} ({first_line(error)}). "
-            "Check its name, its dataset_config and the split."
-        ) from error
-    return table_of(rows, f"{name} ({split})")
+    split = split or default_split
+    return table_of(load_split(name, config, split, default_split), f"{name} ({split})")
 
 
 def write_table(path: Path, header: Sequence[str], rows: Sequence[Row]) -> None:
@@ -173,9 +173,16 @@ def writable_format(path: Path) -> str:
 
 
 def load_cell(cell: Any) -> Any:
-    """A list or an object from a cell, which in CSV holds it as JSON. Any other cell is returned as it is."""
+    """Return the list or dict that a text cell spells, as JSON or as pandas saves it. Return other cells unchanged."""
+    if not isinstance(cell, str) or not _COLLECTION_START.match(cell):
+        return cell
     with suppress(ValueError, RecursionError):
-        return json.loads(cell) if isinstance(cell, str) else cell
+        return json.loads(cell)
+    # NumPy prints no commas between items, and Python would join two such strings into one.
+    with_commas = _PRINTED_ITEM.sub(lambda item: item[1] + ("," if item[2] else ""), cell.strip())
+    not_a_literal = ValueError, TypeError, SyntaxError, RecursionError, MemoryError
+    with suppress(*not_a_literal), warnings.catch_warnings(action="ignore"):  # Python warns of unknown escapes.
+        return ast.literal_eval(with_commas)
     return cell
 
 

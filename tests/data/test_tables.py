@@ -3,14 +3,16 @@ import gzip
 import io
 import json
 
+import numpy as np
 import openpyxl
 import pytest
+from datasets import Dataset, DatasetDict, load_from_disk
 from hypothesis import given
 from hypothesis import strategies as st
 
 from eros import ErosError
 from eros.data.columns import Columns
-from eros.data.examples import examples_of
+from eros.data.examples import cell_texts, examples_of
 from eros.data.tables import WRITTEN_FORMATS, read_dataset, read_table, write_table
 
 HEADER = ["id", "document", "summary"]
@@ -189,6 +191,52 @@ def test_a_data_set_is_read_by_split(tmp_path, monkeypatch):
     assert [row for _, row in read_dataset(str(tmp_path / "set"), None, "train[1:]").rows] == RECORDS[1:]
     with pytest.raises(ErosError, match="cannot load the split 'test'"):
         read_dataset(str(tmp_path / "set"), None, "test")
+
+
+def ids_in(folder, split, **options):
+    return "".join(row["id"] for _, row in read_dataset(str(folder), None, split, **options).rows)
+
+
+def test_a_folder_of_save_to_disk_has_the_rows_and_splits_that_were_saved(tmp_path):
+    parts = {"train": "abc", "train_noisy": "de", "dev": "f"}
+    saved = DatasetDict({name: Dataset.from_dict({"id": list(ids)}) for name, ids in parts.items()})
+    saved.with_format("numpy").save_to_disk(tmp_path)
+    load_from_disk(tmp_path).map(lambda row: {"id": "x"})  # This leaves cache files beside the rows.
+    assert {name: ids_in(tmp_path, name) for name in parts} == parts
+    assert ids_in(tmp_path, "train[1:]+dev") == "bcf"
+    assert ids_in(tmp_path / "dev", "train") == ids_in(tmp_path / "dev", None, default_split="test") == "f"
+    with pytest.raises(ErosError, match=r"split 'validation'.*train_noisy"):
+        ids_in(tmp_path, "validation")
+    with pytest.raises(ErosError, match="split 'validation'"):
+        ids_in(tmp_path / "train", "validation")
+    (tmp_path / "dataset_dict.json").unlink()  # As if each split had been saved by itself.
+    assert ids_in(tmp_path, "train") == "abc"
+
+
+def test_an_unwritable_cache_of_data_sets_is_named(tmp_path, monkeypatch):
+    (tmp_path / "locked").touch()
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "locked/cache")
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/train.jsonl").write_text(lines(), encoding="utf-8")
+    with pytest.raises(ErosError, match=r"cannot write to the cache .*locked/cache .* Set HF_DATASETS_CACHE"):
+        ids_in(tmp_path / "set", "train")
+
+
+PASSAGES = ['It\'s £2 million.\nIt was "paid".', "One, two} {three.", "A long one. " * 9]
+TURNS = [{"role": "user", "content": text} for text in PASSAGES]
+
+
+@pytest.mark.parametrize("listed", [PASSAGES, TURNS], ids=["texts", "turns"])
+@pytest.mark.parametrize("spell", [json.dumps, repr, lambda items: str(np.array(items, object))])
+def test_a_list_in_a_csv_cell_is_read_as_a_list(tmp_path, listed, spell):
+    write_table(tmp_path / "a.csv", ["context"], [{"context": spell(listed)}])
+    [example] = examples_of(read_table(tmp_path / "a.csv", Columns()), Columns())
+    assert example.document == "\n\n".join(PASSAGES)
+
+
+@pytest.mark.parametrize("text", ["[1]", "[Music] It's on. [Applause]", "['Tis true], he said.", '{"name": "Acme"}'])
+def test_a_text_in_brackets_stays_a_text(text):
+    assert cell_texts(text, "row 1", "document") == [text]
 
 
 @pytest.mark.parametrize(
