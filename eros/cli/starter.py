@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import eros
+from eros.data.files import replacing
 from eros.terminal import log
 from eros_extraction.errors import ErosError
 from eros_extraction.install import PIPELINE, install_english_pipeline
@@ -33,6 +34,6 @@ def init(args: Namespace) -> None:
             raise ErosError(f"{target} is there already, and differs from ours. Move it, or name another folder.")
     for path, target in copies:
         if not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, target)
+            with replacing(target) as scratch:
+                shutil.copyfile(path, scratch)
     log.info(f"Wrote {', '.join(_FOLDERS)} in {args.folder}. Start with recipes/README.md.")

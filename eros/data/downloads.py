@@ -2,11 +2,10 @@
 
 import hashlib
 import http.client
-import tempfile
 import urllib.request
 from pathlib import Path
 
-from eros.data.files import check_writable
+from eros.data.files import check_writable, replacing
 from eros.terminal import log
 from eros_extraction.errors import ErosError, first_line
 
@@ -42,13 +41,9 @@ def fetch_pd_sum(folder: Path, base_url: str = BASE_URL) -> list[Path]:
         if name not in missing and blob_sha1((folder / name).read_bytes()) != sha1:
             raise ErosError(f"{folder / name} is there already, and is not the authors' file. Name another folder.")
     downloads = {name: download(base_url, *FILES[name]) for name in missing}
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-        for number, data in enumerate(downloads.values()):
-            Path(scratch, str(number)).write_bytes(data)
-        for number, name in enumerate(downloads):
-            (folder / name).parent.mkdir(exist_ok=True)
-            Path(scratch, str(number)).rename(folder / name)
+    for name, data in downloads.items():
+        with replacing(folder / name) as scratch:
+            scratch.write_bytes(data)
     return [folder / name for name in FILES]
 
 
