@@ -8,7 +8,7 @@ from transformers import CONFIG_NAME, AutoModelForTokenClassification, AutoToken
 from transformers.utils import cached_file
 
 from eros_extraction.entity import Extractor, folder_stamp
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.pretrained import choose_device, load_pretrained, set_kernels
 
 
@@ -18,11 +18,9 @@ class HuggingFaceTagger(Extractor):
     def __init__(self, name: str, use_kernels: bool = False, device: str | None = None) -> None:
         self.spec = f"hf:{name}"
         mend = "Name a trained token-classification model, such as hf:dslim/bert-base-NER."
-        try:
+        with as_eros_error(f"extractor {self.spec}: cannot load it", mend, OSError, ValueError):
             tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True, padding_side="right")
             model, loaded = load_pretrained(AutoModelForTokenClassification, name)
-        except (OSError, ValueError) as error:
-            raise ErosError(f"extractor {self.spec}: cannot load it ({first_line(error)}). {mend}") from error
         if loaded["missing_keys"]:
             raise ErosError(f"extractor {self.spec}: the model has no tagging head. {mend}")
         # RoBERTa keeps two of its positions for padding.

@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download, is_offline_mode, snapshot_download,
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 from transformers import PreTrainedModel, logging
 
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, as_eros_error, first_line
 
 
 def means_a_folder(name: str) -> bool:
@@ -36,10 +36,8 @@ def folder_for(name: str, marker: str, revision: str | None = None) -> Path:
             f"{name}: the Hub did not say whether it has {marker} ({first_line(error.__cause__ or error)}), without "
             "which it would be another model. Try again, or set HF_HUB_OFFLINE=1 to use what is downloaded."
         ) from error
-    try:
+    with as_eros_error(f"{name}: cannot download it from the Hub", "Try again.", OSError):
         return Path(snapshot_download(name, revision=commit, ignore_patterns="checkpoint-*"))
-    except OSError as error:
-        raise ErosError(f"{name}: cannot download it from the Hub ({first_line(error)}). Try again.") from error
 
 
 def _is_absent(error: Exception, name: str, file: str, revision: str | None) -> bool:
@@ -73,10 +71,8 @@ def set_kernels(module: Any, enabled: bool) -> None:
         for child in module.children():
             set_kernels(child, enabled)
     elif module.use_kernels != enabled:
-        try:
+        with as_eros_error("use_kernels: cannot load them", "Leave it out.", OSError, ValueError):
             module.use_kernels = enabled
-        except (OSError, ValueError) as error:
-            raise ErosError(f"use_kernels: cannot load them ({first_line(error)}). Leave it out.") from error
 
 
 def pretrained_in(module: torch.nn.Module) -> Any:
@@ -97,10 +93,9 @@ def switch_off_dropout(model: torch.nn.Module) -> None:
 def choose_device(name: str | None) -> torch.device:
     if name is None:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
+    errors = RuntimeError, AssertionError, ImportError
+    with as_eros_error(f"device {name!r} cannot be used", "Try cpu, or leave it out.", *errors):
         return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ErosError(f"device {name!r} cannot be used ({first_line(error)}). Try cpu, or leave it out.") from error
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from transformers import AutoModel, AutoTokenizer
 
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import as_eros_error
 from eros_extraction.pretrained import choose_device, load_pretrained
 
 _BATCH = 32
@@ -20,11 +20,9 @@ Encode = Callable[[Sequence[str]], Tensor]
 
 def load_sentence_encoder(name: str, device: str | None, user: str, dtype: torch.dtype = torch.float32) -> Encode:
     """`user` is what an error says needs it."""
-    try:
+    with as_eros_error(f"{user} needs {name}, and cannot load it", "Check the network.", OSError):
         tokenizer = AutoTokenizer.from_pretrained(name)
         model = load_pretrained(AutoModel, name, dtype=dtype)[0]
-    except OSError as error:
-        raise ErosError(f"{user} needs {name}, and cannot load it ({first_line(error)}). Check the network.") from error
     model.to(choose_device(device)).eval()
 
     @torch.no_grad()

@@ -7,7 +7,7 @@ import spacy
 from spacy.language import Language
 
 from eros_extraction.entity import Extractor, folder_stamp
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.speakers import with_speakers
 
 _NOT_READ_BY_NER = {"tagger", "morphologizer", "parser", "senter", "attribute_ruler", "lemmatizer"}
@@ -22,14 +22,10 @@ class SpacyTagger(Extractor):
 
     def __init__(self, name: str) -> None:
         self.spec = f"spacy:{name}"
-        try:
+        command = "eros setup" if name == "en_core_web_sm" else f"python -m spacy download {name}"
+        advice = f"Run `{command}`, or name a folder that holds a pipeline."
+        with as_eros_error(f"extractor {self.spec}: spaCy cannot load it", advice, OSError, ValueError):
             self.nlp = spacy.load(name)
-        except (OSError, ValueError) as error:
-            mend = "eros setup" if name == "en_core_web_sm" else f"python -m spacy download {name}"
-            raise ErosError(
-                f"extractor {self.spec}: spaCy cannot load it ({first_line(error)}). "
-                f"Run `{mend}`, or name a folder that holds a pipeline."
-            ) from error
         if not self.nlp.pipe_names:
             raise ErosError(f"extractor {self.spec}: the pipeline is empty. Name one that tags entities.")
         _disable_unused(self.nlp)

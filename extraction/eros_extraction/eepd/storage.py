@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel
 
 from eros_extraction.eepd.model import EEPD, Settings
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import as_eros_error
 from eros_extraction.pretrained import load_pretrained, refuse_missing_weights
 from eros_extraction.versioned import read_versioned, write_versioned
 
@@ -29,18 +29,13 @@ def save(model: EEPD, folder: Path, encoder: PreTrainedModel) -> None:
 
 def load(folder: Path) -> EEPD:
     """On the CPU, in evaluation mode."""
-    try:
+    problem = f"extractor eepd:{folder}: the folder holds no whole extractor"
+    errors = OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError
+    with as_eros_error(problem, "Give the output_dir of `eros train-extractor`.", *errors):
         stored = read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION)
         stored.pop("legacy_splitting", None)
         model = EEPD(load_encoder(str(folder)), AutoTokenizer.from_pretrained(folder), Settings(**stored))
         model.head.load_state_dict(load_file(folder / HEAD_FILE))
-    except ErosError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
-        raise ErosError(
-            f"extractor eepd:{folder}: the folder holds no whole extractor ({first_line(error)}). "
-            "Give the output_dir of `eros train-extractor`."
-        ) from error
     return model.eval()
 
 

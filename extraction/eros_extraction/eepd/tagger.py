@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from eros_extraction.batching import batches_by_length
 from eros_extraction.eepd import storage
 from eros_extraction.eepd.model import EEPD, SentenceBatch
 from eros_extraction.entity import Extractor
@@ -44,11 +45,9 @@ def find(model: EEPD, texts: Sequence[str], threshold: float) -> list[list[Found
     """
     model.eval()
     found: list[list[Found]] = [[] for _ in texts]
-    waiting = [(row, sentence) for row, text in enumerate(texts) for sentence in model.reader(text)]
-    waiting.sort(key=lambda item: len(item[1].ids))
-    while waiting:
-        count = min(len(waiting), max(1, _TOKENS_PER_BATCH // len(waiting[-1][1].ids)))
-        batch = [waiting.pop() for _ in range(count)]
+    sentences = [(row, sentence) for row, text in enumerate(texts) for sentence in model.reader(text)]
+    for indices in batches_by_length([len(sentence.ids) for _, sentence in sentences], max_tokens=_TOKENS_PER_BATCH):
+        batch = [sentences[index] for index in indices]
         spans = model(SentenceBatch.of([sentence for _, sentence in batch]))
         confidence, labels = model.confidence(spans)
         order = confidence.argsort(descending=True, stable=True)[: int((confidence >= threshold).sum())]

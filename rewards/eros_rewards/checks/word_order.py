@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import as_eros_error
 from eros_extraction.pretrained import choose_device, fastest_dtype, load_pretrained, refuse_missing_weights
 
 _RUN_WORDS = 100
@@ -17,12 +17,10 @@ class WordOrder:
 
     def __init__(self, name: str, device: str | None) -> None:
         target = choose_device(device)
-        try:
+        with as_eros_error(f"cannot load {name}", "Name a causal language model", OSError, ValueError):
             self.tokenizer = AutoTokenizer.from_pretrained(name)
             model, loaded = load_pretrained(AutoModelForCausalLM, name, dtype=fastest_dtype(target))
             refuse_missing_weights(loaded, unless="embed_positions")
-        except (OSError, ValueError) as error:
-            raise ErosError(f"cannot load {name} ({first_line(error)}). Name a causal language model") from error
         self.model = model.to(target).eval()
 
     def gain(self, text: str) -> float:

@@ -21,7 +21,8 @@ from transformers import (
     PreTrainedConfig,
 )
 
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.batching import batches_by_length
+from eros_extraction.errors import as_eros_error
 from eros_extraction.plugins import import_function
 from eros_extraction.pretrained import (
     choose_device,
@@ -140,16 +141,13 @@ class EntailmentModel(nn.Module):
     @torch.no_grad()
     def judgements(self, passages: Sequence[str], claims: Sequence[str], batch_size: int = 16) -> list[Judgement]:
         self.eval()
-        waiting = [
-            (at, part) for at, pair in enumerate(zip(passages, claims, strict=True)) for part in self.tokenize(*pair)
-        ]
-        waiting.sort(key=lambda item: len(item[1]["input_ids"]))
+        pairs = enumerate(zip(passages, claims, strict=True))
+        parts = [(at, part) for at, pair in pairs for part in self.tokenize(*pair)][::-1]
+        lengths = [len(part["input_ids"]) for _, part in parts]
+        min_fill = 0.95 if self.backbone.device.type == "cpu" else 0.5  # On a CPU, padding costs more than it saves.
         best = [Judgement(0.0)] * len(claims)
-        while waiting:
-            # Only inputs of like length share a batch. On a CPU, padding costs more than batching saves.
-            shortest = len(waiting[-1][1]["input_ids"]) * (0.95 if self.backbone.device.type == "cpu" else 0.5)
-            count = sum(len(part["input_ids"]) >= shortest for _, part in waiting[-batch_size:])
-            batch = [waiting.pop() for _ in range(count)]
+        for indices in batches_by_length(lengths, max_rows=batch_size, min_fill=min_fill):
+            batch = [parts[index] for index in indices]
             found = self._logits(self.collate([part for _, part in batch])).softmax(1).tolist()
             for (at, _), shares in zip(batch, found, strict=True):
                 against = 0.0 if self.contradiction is None else shares[self.contradiction]
@@ -185,7 +183,12 @@ class EntailmentModel(nn.Module):
 def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> EntailmentModel:
     """From `nli:`, `minicheck:` or `factcg:NAME`, or what `eros train-checker` wrote. None is the default."""
     kind, _, name = (spec or "").partition(":")
-    try:
+    advice = (
+        "Write nli:NAME, minicheck:NAME, factcg:NAME, llm:MODEL or file.py:function, "
+        "or give the output_dir of `eros train-checker`."
+    )
+    errors = OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError
+    with as_eros_error(f"checker {spec or BASE_MODEL}: cannot load it", advice, *errors):
         if not spec:
             model = EntailmentModel(BASE_MODEL, Settings.read(SHIPPED))
             # By default peft reads an adapter onto GPU 0, where every rank would then open a CUDA context.
@@ -198,13 +201,6 @@ def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> Entai
             return EntailmentModel(name, settings, dtype).eval()
         folder = folder_for(spec, SETTINGS_FILE)
         return EntailmentModel(str(folder), Settings.read(folder), dtype).eval()
-    except ErosError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-        raise ErosError(
-            f"checker {spec or BASE_MODEL}: cannot load it ({first_line(error)}). Write nli:NAME, minicheck:NAME, "
-            "factcg:NAME, llm:MODEL or file.py:function, or give the output_dir of `eros train-checker`."
-        ) from error
 
 
 def _refuse_unreadable(kind: str, config: PreTrainedConfig) -> None:
