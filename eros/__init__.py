@@ -1,14 +1,9 @@
 """Train summarizers to say only what their source says, and show where it says it."""
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
-from eros import auto_hooks as auto_hooks
 from eros.version import __version__ as __version__
-
-# torch reads this when it is imported. It then asks Linux for huge pages, in which a large tensor is quick to map.
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 if TYPE_CHECKING:
     from eros.evaluation.entity_metric import EntityMetric as EntityMetric
@@ -37,7 +32,7 @@ if TYPE_CHECKING:
     from eros_extraction.errors import ErosError as ErosError
     from eros_extraction.support import supports as supports
 
-# Imported on first use, so that `eros --help` does not wait for torch.
+# Each name is imported on first use, so that `eros --help` does not wait for torch.
 _MODULES = {
     "ChatDPOTrainer": "eros.training.chat.dpo",
     "ChatGRPOTrainer": "eros.training.chat.rl",

@@ -24,6 +24,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 def as_command() -> Iterator[None]:
     """Messages go to standard error, and a fault that the user can mend ends the process without a traceback."""
     show_messages()
+    use_huge_pages()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     _tune_allocator()
@@ -44,6 +45,11 @@ def as_command() -> Iterator[None]:
     except KeyboardInterrupt:
         log.error("interrupted.")
         sys.exit(130)
+
+
+def use_huge_pages() -> None:
+    """Have torch ask Linux for huge pages, which make large tensors quick to map. Call this before the first tensor."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def quiet_libraries() -> None:

@@ -32,15 +32,8 @@ def usage(model: SpanCopyModel, needs_eros: bool) -> str:
     """In Markdown. Each snippet takes `document` and gives `summary`."""
     if not needs_eros:
         parts = ["With transformers alone:", _fenced(_plain_snippet(model)), *_limits(model), "With eros:"]
-    elif model.backbone.is_chat:
-        parts = ["This folder loads only with eros. `eros export` makes one that loads without it."]
     else:
-        generating = 'ids = model.generate(**tokenizer(document, return_tensors="pt"))\n'
-        parts = [
-            "This folder loads only with eros. `eros export` makes one that loads without it. In transformers:",
-            _fenced(f"import eros\n{_loading(model)}{generating}{_DECODING.format(ids='ids[0]', mend='')}"),
-            "Or, with each entity traced to the source:",
-        ]
+        parts = ["This folder loads only with eros. `eros export` makes one that loads without it."]
     return "\n\n".join([*parts, _fenced(_WITH_EROS)])
 
 

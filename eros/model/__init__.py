@@ -1,4 +1,1 @@
-"""SpanCopy on a pretrained encoder-decoder."""
-
-MODEL_TYPE = "only eros loads this model, and eros export makes a plain one"
-"""That of a folder which only eros loads whole. transformers quotes it in its error, where it is not registered."""
+"""SpanCopy on a pretrained model: backbones, heads, LoRA, loading and saving."""

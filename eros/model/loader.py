@@ -185,7 +185,7 @@ def _load_ours(folder: Path, tokenizer: PreTrainedTokenizerBase | None, options:
         raise FileNotFoundError(f"a LoRA model needs both {BASE_FOLDER}/ and {ADAPTER_FILE}")
     pretrained = _load_pretrained(str(folder / BASE_FOLDER if adapted else folder), options)
     pretrained.generation_config = type(pretrained.generation_config).from_pretrained(folder)
-    model = wrap(pretrained, tokenizer or AutoTokenizer.from_pretrained(folder), settings)
+    model = wrap(pretrained, tokenizer or AutoTokenizer.from_pretrained(folder, config=pretrained.config), settings)
     if model.head is not None:
         model.head.load_state_dict(load_file(folder / HEAD_FILE))
     if adapted:

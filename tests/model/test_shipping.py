@@ -1,6 +1,7 @@
 """A folder, loaded the usual way, gives eros's text or a clear error."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -32,14 +33,12 @@ def text(kind, folder):
 
 kinds = AutoModelForSeq2SeqLM, BartForConditionalGeneration, AutoPeftModelForSeq2SeqLM
 found = {folder: [text(kind, folder) for kind in kinds] for folder in sys.argv[2:]}
-assert "eros" not in sys.modules
-import eros
-print(json.dumps({folder: [*found[folder], text(AutoModelForSeq2SeqLM, folder)] for folder in found}))
+print(json.dumps(found))
 """
 
 
 @pytest.mark.slow
-def test_each_kind_of_folder_gives_our_text_or_an_error_without_eros_and_our_text_with_it(sft, ppo, trained, tmp_path):
+def test_each_kind_of_folder_gives_our_text_or_an_error_without_eros(sft, ppo, trained, tmp_path):
     short = {"max_steps": 1, "max_target_length": 12}
     sft("plain", copy_head="none", max_steps=60, max_target_length=12).train()
     sft("picker", tmp_path / "plain", copy_head="none", pick_ratio=1.5, **short).train()
@@ -48,25 +47,31 @@ def test_each_kind_of_folder_gives_our_text_or_an_error_without_eros_and_our_tex
     folders = [*(str(tmp_path / name) for name in ("plain", "picker", "lora", "lora-ppo")), trained]
     done = subprocess.run([sys.executable, "-c", LOAD, json.dumps(DOCUMENTS), *folders], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    for folder, (auto, bart, peft, with_eros) in json.loads(done.stdout).items():
+    for folder, (auto, bart, peft) in json.loads(done.stdout).items():
         ours = Summarizer.from_pretrained(folder)(DOCUMENTS)
-        assert with_eros == ours and all(ours)
+        assert all(ours)
         if folder.endswith("plain"):
             assert auto == bart == ours
         else:
-            assert "eros export" in auto and "only with eros" in bart, (auto, bart)
-        assert ("only with eros" if "lora" in folder[-8:] else "adapter_config.json") in peft
+            assert "eros export" in auto and "eros export" in bart, (auto, bart)
+        assert ("eros export" if "lora" in folder[-8:] else "adapter_config.json") in peft
 
 
-def test_the_auto_model_takes_the_usual_options_and_saves_whole(trained, tmp_path):
-    model, words = AutoModelForSeq2SeqLM.from_pretrained(trained), AutoTokenizer.from_pretrained(trained)
-    inputs = words(DOCUMENTS[0], return_tensors="pt")
-    short = words.decode(model.generate(**inputs, max_new_tokens=3, num_beams=2)[0], skip_special_tokens=True)
-    assert short == Summarizer.from_pretrained(trained)(DOCUMENTS[0], max_target_length=3, num_beams=2) != ""
-    with pytest.raises(ErosError, match="does not take top_k"):
-        model.generate(**inputs, top_k=3)
-    model.save_pretrained(tmp_path)
-    assert tiny.same_weights(tmp_path, trained)
+def test_importing_eros_changes_no_variable_and_imports_no_library():
+    code = """
+import os, sys
+variables, modules, finders = dict(os.environ), set(sys.modules), list(sys.meta_path)
+import eros
+assert (variables, finders) == (dict(os.environ), sys.meta_path)
+print(sorted({name.partition(".")[0] for name in set(sys.modules) - modules} - sys.stdlib_module_names))
+"""
+    env = {name: value for name, value in os.environ.items() if name != "THP_MEM_ALLOC_ENABLE"}
+    assert subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True).stdout == "['eros']\n"
+
+
+def test_transformers_refuses_a_model_with_a_head_and_names_the_export(trained):
+    with pytest.raises(ValueError, match="eros export"):
+        AutoModelForSeq2SeqLM.from_pretrained(trained)
 
 
 def test_a_plain_peft_folder_is_a_model(bart, extractor, tmp_path):
