@@ -7,7 +7,7 @@ from pathlib import Path
 from eros.cli.merge import copy_records, load_for_copy
 from eros.data.run_options import CONFIG_FILE
 from eros.generation.ctranslate import convert, lacking_options
-from eros.generation.usage import only_with_eros, usage
+from eros.generation.usage import copy_processors, only_with_eros, usage
 from eros.model.folder import EXPORT_FOLDER, EXPORT_TITLE, PARTIAL, RESULTS_FILE, SETTINGS_FILES, VALUE_HEAD_FILE
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
@@ -33,6 +33,7 @@ def export(args: Namespace) -> None:
         save_model(model, built, guard=False)
         # The run's scores are not those of a model without its head.
         copy_records(args.model, built, [CONFIG_FILE] if has_head else [CONFIG_FILE, RESULTS_FILE, VALUE_HEAD_FILE])
+        copy_processors(built)
         notes += _add_ctranslate2(model, built)
         records.write_export_card(built, args.model, _card(model, notes))
         out.mkdir(exist_ok=True)
@@ -65,7 +66,7 @@ def _card(model: SpanCopyModel, notes: list[str]) -> records.Card:
     return records.Card(
         title=EXPORT_TITLE,
         task="text-generation" if model.backbone.is_chat else "summarization",
-        usage=usage(model, needs_eros=False),
+        usage=usage(model, needs_eros=False, is_export=True),
         facts={"Most tokens in a summary": model.max_target_length},
         caveat=" ".join([*notes, "A summary can still be false."]),
     )

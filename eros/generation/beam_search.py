@@ -21,11 +21,9 @@ from transformers.modeling_outputs import Seq2SeqLMOutput
 from eros.data.alignment import Source
 from eros.data.batches import padded
 from eros.generation.active_batch import ActiveBatch
-from eros.generation.options import word_repetition_penalty
 from eros.generation.processors.blanks import NoRepeatBlankLogitsProcessor
 from eros.generation.processors.copy_marginal import CopyMarginalLogitsProcessor
-from eros.generation.processors.ngrams import NoRepeatNGramOutsideNamesLogitsProcessor
-from eros.generation.processors.words import RepeatedWordLogitsProcessor
+from eros.generation.processors.repetition import repetition_processors
 from eros.model.memory import Memory
 from eros.model.spancopy import SpanCopyModel
 from eros.model.spellings import Spellings, spelled_out, unpadded
@@ -126,11 +124,7 @@ def generate(
         rules = [ways]
     if (penalty := generation.encoder_repetition_penalty) not in (None, 1):
         rules.append(EncoderRepetitionPenaltyLogitsProcessor(penalty, _source_actions(model, memory, sources)))
-    on_text = list[LogitsProcessor]()  # After transformers' own, as in the code of a model's card.
-    if size := generation.no_repeat_ngram_size:
-        on_text.append(NoRepeatNGramOutsideNamesLogitsProcessor(size, vocabulary.tokenizer, documents))
-    if charge := word_repetition_penalty(generation):
-        on_text.append(RepeatedWordLogitsProcessor(charge, vocabulary.tokenizer, documents))
+    on_text = repetition_processors(generation, vocabulary.tokenizer, documents)
     rules += [rule if memory.entity_inputs is None else _OnSpelledOutText(rule, model, spellings) for rule in on_text]
     generation = deepcopy(generation)
     generation.update(

@@ -10,7 +10,7 @@ import torch
 from transformers import GenerationConfig
 
 from eros.data.alignment import Source
-from eros.generation.processors.ngrams import NoRepeatNGramOutsideNamesLogitsProcessor
+from eros.generation.processors.repetition import NoRepeatNGramOutsideNamesLogitsProcessor
 from eros.model.folder import EXPORT_FOLDER
 from eros.model.settings import SETTINGS_FILE
 from eros.model.spancopy import SpanCopyModel
@@ -114,7 +114,7 @@ class CTranslate2Search:
         seen = set()
         for end in range(size, len(actions) + 1):
             ngram = tuple(actions[end - size : end])
-            if ngram in seen and not blocking.goes_on(document, actions[: end - 1], ngram[-1]):
+            if ngram in seen and not blocking.continues_name(document, actions[: end - 1], ngram[-1]):
                 return end - 1
             seen.add(ngram)
         return None

@@ -38,11 +38,12 @@ def test_the_code_in_each_card_gives_our_text(eros, sft, models, trained, traine
     sft("paper", models["pegasus"], copy_head="paper", **blocking).train()
     sft("lora", trained, use_peft=True, learning_rate=1e-4, max_steps=1).train()
     sft("chat", trained_chat, prompt='say "{document}" now', use_peft=True, **blocking).train()
-    exported = {"head": trained, **{name: tmp_path / name for name in ("paper", "lora", "chat")}}
+    exported = {"head": trained, **{name: tmp_path / name for name in ("cut", "paper", "lora", "chat")}}
     for name, folder in exported.items():
         assert eros("export", folder, tmp_path / "out" / name).status == 0
         assert metadata_load(tmp_path / "out" / name / "README.md")["library_name"] == "transformers"
-    plain = [tmp_path / "cut", trained_chat, *(tmp_path / "out" / name for name in exported)]
+    assert "lacks eros's rules against repetition" in (tmp_path / "cut/README.md").read_text()
+    plain = [trained_chat, *(tmp_path / "out" / name for name in exported)]
     folders = list(map(str, [*plain, trained, tmp_path / "lora"]))
     command = [sys.executable, "-c", RUN_CARDS, json.dumps(DOCUMENTS), *folders]
     done = subprocess.run(command, capture_output=True, text=True)

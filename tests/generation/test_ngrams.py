@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from eros import Summarizer
-from eros.generation.processors.ngrams import NoRepeatNGramOutsideNamesLogitsProcessor
+from eros.generation.processors.repetition import NoRepeatNGramOutsideNamesLogitsProcessor
 from eros.model.loader import load_model
 from eros_extraction.loader import load_extractor
 

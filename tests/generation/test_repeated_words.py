@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from eros import Summarizer
-from eros.generation.processors.words import RepeatedWordLogitsProcessor
+from eros.generation.processors.repetition import RepeatedWordLogitsProcessor
 from eros.model.loader import load_model
 from eros.model.writer import save_model
 

@@ -11,6 +11,7 @@ import transformers as tf
 
 from eros import ErosError
 from eros.data.vocabulary import Vocabulary
+from eros.generation.usage import usage
 from eros.model.loader import load_model
 
 PIECES = [(piece, 0.0) for piece in ("<s>", "<pad>", "</s>", "<unk>")]
@@ -124,3 +125,13 @@ def test_a_tokenizer_without_offsets_is_refused_with_models_that_work(tmp_path, 
     tokenizer(tmp_path).save_pretrained(tmp_path / "model")
     with pytest.raises(ErosError, match=r"Tokenizer gives no character offsets.*Use another model"):
         load_model(tmp_path / "model")
+
+
+def test_the_code_in_a_card_leaves_out_sentinels_too(tmp_path):
+    tokenizer = tf.T5Tokenizer(vocab=[*PIECES[1:], ("▁<extra_id_0>", 0.0)], extra_ids=0)
+    allowed = tokenizer.convert_tokens_to_ids(["▁<extra_id_0>", "a"])
+    others = [token for token in range(len(tokenizer)) if token not in allowed]
+    save(tmp_path, "bart", tokenizer, forced_bos_token_id=allowed[0], suppress_tokens=others, no_repeat_ngram_size=2)
+    code = usage(load_model(tmp_path), needs_eros=False).split("```")[1].removeprefix("python")
+    exec(code.replace("FOLDER_OR_NAME", str(tmp_path)), names := {"document": DOCUMENT})
+    assert "<extra_id_0>" in tokenizer.decode(names["ids"][0]) and set(names["summary"]) == {"a"}
