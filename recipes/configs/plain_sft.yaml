@@ -1,0 +1,13 @@
+# Plain fine-tuning, with none of eros's method: the baseline that docs/results.md compares with.
+#
+#   accelerate launch recipes/sft.py --config recipes/configs/plain_sft.yaml --train_file train.csv
+output_dir: runs/plain
+
+# The loss is the cross-entropy of the references as they are written.
+copy_head: none
+ce_weight: 1
+repair_references: false
+
+# Beam search neither prefers the source's tokens nor penalizes repeated words.
+generation_encoder_repetition_penalty: 1.0
+generation_word_repetition_penalty: 0.0
