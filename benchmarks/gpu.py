@@ -1,9 +1,9 @@
-"""The checks that need a GPU, on a random model of bart-large's shape, with no network.
+"""Run the checks that need a GPU, on a random model of bart-large's shape, with no network.
 
     python benchmarks/gpu.py
 
-It prints a line of JSON for each check, and exits non-zero if one fails. `--tiny` runs the same on a small model,
-also on a CPU, which tests this script and nothing about a GPU.
+The script prints a line of JSON for each check, and exits non-zero if one fails. `--tiny` runs the same checks on a
+small model, even on a CPU. That tests this script, and nothing about a GPU.
 """
 
 import argparse
@@ -39,12 +39,10 @@ from transformers import (
 )
 
 from eros import CheckerConfig, CheckerTrainer, DPOConfig, DPOTrainer, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
-from eros.data.batches import PAD
+from eros.data.batches import PAD, SourceBatch
 from eros.data.tables import write_table
 from eros.generation.sampler import StaticSteps, sample_rollouts
 from eros.process import as_command, quiet_libraries
-from eros.training.precision import autocast
-from eros.training.rewards import sources_of
 from eros_rewards.defaults import PAPERS_REWARDS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -62,7 +60,7 @@ Check = dict[str, Any]
 
 
 class Meter(TrainerCallback):
-    """The seconds of each step, and the peak of the GPU's memory."""
+    """Record the seconds of each step, and the peak of the GPU's memory."""
 
     def __init__(self) -> None:
         self.seconds: list[float] = []
@@ -84,7 +82,7 @@ class Meter(TrainerCallback):
 
 
 def set_up(folder: Path, tiny: bool) -> None:
-    """Writes the rows, a tagger of capitalized words, and the models."""
+    """Write the rows, a tagger of capitalized words, and the models."""
     rng = random.Random(0)
     words = ["".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=6)) for _ in range(400)]
     rows = []
@@ -148,7 +146,10 @@ def distance(one: Path, other: Path) -> float:
 
 
 class WatchedPPO(PPOTrainer):
-    """Before a step's first update, each action must score as it did when sampled. The mean ratio is 1 regardless."""
+    """Record the largest |log ratio| before a step's first update, when each action must score as it did when sampled.
+
+    The logged mean ratio cannot show this, since it is 1 regardless.
+    """
 
     largest = 0.0
     _looked_at = -1
@@ -166,7 +167,7 @@ class WatchedPPO(PPOTrainer):
 
 
 def rollout_speed(trainer: PPOTrainer) -> Check:
-    """Tokens a second, of each batch in turn but the first, which compiles."""
+    """Measure each sampler's tokens a second. The first batch compiles, and is not counted."""
     model = trainer.model
     group = trainer.args.num_generations
     length = trainer.model.max_target_length
@@ -191,11 +192,11 @@ def rollout_speed(trainer: PPOTrainer) -> Check:
         tokens = []
         seconds = []
         for start in range(0, 3 * BATCH, BATCH):
-            about = torch.arange(BATCH * group) // group
-            batch = sources_of(trainer.train_dataset[start : start + BATCH], about, model.device)
+            about = torch.arange(BATCH * group, device=model.device) // group
+            sources = SourceBatch.of([row.source for row in trainer.train_dataset[start : start + BATCH]])
             began = time.perf_counter()
-            with autocast(trainer.args):
-                tokens.append(write(*batch))
+            with torch.autocast(model.device.type, torch.bfloat16):
+                tokens.append(write(sources.to(model.device), about))
             if torch.cuda.is_available():
                 torch.cuda.synchronize()
             seconds.append(time.perf_counter() - began)
@@ -204,7 +205,7 @@ def rollout_speed(trainer: PPOTrainer) -> Check:
 
 
 def static_check(folder: Path) -> Check:
-    """On a GPU, a graph is compiled for each size of sources and of entities that occurs."""
+    """Train with a static cache. On a GPU, a graph is compiled for each size of sources and of entities."""
     torch.compiler.reset()
     args = PPOConfig(**options(folder, "static", "sft", cache_implementation="static"))
     (ppo := WatchedPPO(args=args, callbacks=[meter := Meter()])).train()
@@ -229,7 +230,7 @@ def grpo_check(folder: Path) -> Check:
 
 
 def sharded_check(folder: Path, config: str) -> Check:
-    """Two steps of PPO on one rank. At the first, the policy is its own reference."""
+    """Take two steps of PPO on one rank. At the first step the policy equals the reference, so the KL must be 0."""
     if config.startswith("deepspeed") and not find_spec("deepspeed"):
         return {"skipped": "deepspeed is not installed"}
     file = folder / f"{config}.yaml"
@@ -256,7 +257,7 @@ def checks(folder: Path) -> Iterator[tuple[str, Check]]:
         del ppo
         second |= {"output_dir": str(folder / f"dpo{suffix}"), "rewards": ["rouge_l"]}
         DPOTrainer(args=DPOConfig(**second), callbacks=[meter := Meter()]).train()
-        margin, *later = logged(folder / f"dpo{suffix}", "rewards/margins")  # At first it is its own reference.
+        margin, *later = logged(folder / f"dpo{suffix}", "rewards/margins")  # The policy starts as the reference.
         yield (
             f"dpo{suffix} in bf16",
             {"passed": abs(margin) < 0.05 and any(later), "first_margin": margin, **meter.figures("pairs")},

@@ -1,1 +1,1 @@
-"""The tables of docs/results.md: each row trained, scored and compared with the row that it builds on."""
+"""Reproduce the tables of docs/results.md, by running eros's own commands."""

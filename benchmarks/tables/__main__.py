@@ -1,55 +1,39 @@
-"""Runs the rows of a table that are not done yet, and prints it in Markdown.
+"""Train and score the systems of a table that are not done yet, and print the table in Markdown.
 
     python -m benchmarks.tables xsum DATA
-    python -m benchmarks.tables cnndm DATA --split validation
+    python -m benchmarks.tables two_commands DATA --set dialogsum
 
-DATA holds the folders that the table's YAML file names, such as `xsum/`. A row is done again when its data or settings,
-or those of the row that it starts from, have changed. Several of these commands can share the work.
-On few cores, set OMP_NUM_THREADS=1.
+DATA holds a folder for each data set, such as `xsum/`. A system is run again when its data or options have changed,
+or those of the system that it starts from. Its summaries stay in OUT/NAME.SPLIT.jsonl, for reading.
 """
 
 import argparse
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from benchmarks.tables.markdown import tables
-from benchmarks.tables.plan import Plan, Row
-from benchmarks.tables.runner import ensure_scored, scores_of
-from eros.matmul import choose_matmul_backend
-from eros.process import as_command, quiet_libraries
-from eros_extraction.errors import ErosError
+from benchmarks.tables.markdown import markdown
+from benchmarks.tables.plan import TABLES, Plan
+from benchmarks.tables.runner import Runner
+from eros import ErosError
+from eros.process import as_command
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("table", help="xsum, cnndm, dialogsum, pd_sum, or a YAML file like theirs")
+    parser.add_argument("table", help=f"{', '.join(TABLES)}, or a YAML file like theirs")
     parser.add_argument("data", type=Path)
-    parser.add_argument("--out", type=Path, help="default: runs/tables/TABLE")
-    parser.add_argument("--rows", nargs="*", help="run only these; with no name, print what is done")
+    parser.add_argument("--set", help="the data set's folder in DATA (default: the table's)")
     parser.add_argument("--split", choices=("validation", "test"), default="test", help="tune on validation")
-    parser.add_argument(
-        "--bf16", action="store_true", help="faster where the hardware has it, and far slower elsewhere"
-    )
+    parser.add_argument("--systems", nargs="+", help="only these, and the systems that they are compared with")
+    parser.add_argument("--bf16", action="store_true", help="faster on hardware that has it, and far slower elsewhere")
+    parser.add_argument("--out", type=Path, help="default: runs/tables/TABLE/SET")
     args = parser.parse_args()
-    plan = Plan.read(args.table, args.data, args.out, args.bf16)
-    if unknown := set(args.rows or ()) - set(plan.rows):
-        raise ErosError(f"--rows: there is no row {min(unknown)}. Choose from {', '.join(plan.rows)}.")
-    plan.out.mkdir(parents=True, exist_ok=True)
-    quiet_libraries()
-    choose_matmul_backend()
-    for name in plan.rows if args.rows is None else args.rows:
-        run_unless_taken(plan, plan.rows[name], args.split)
-    done = {name: found for name, row in plan.rows.items() if (found := scores_of(plan, row, args.split))}
-    print(tables(plan, done))
-
-
-def run_unless_taken(plan: Plan, row: Row, split: str) -> None:
-    try:
-        with FileLock(plan.out / f"{row.name}.{split}.lock", blocking=False):
-            ensure_scored(plan, row, split)
-    except Timeout:
-        return
+    plan = Plan.read(args.table, args.set)
+    shown = [name for name, system in plan.systems.items() if system.title]
+    if unknown := set(args.systems or ()) - set(shown):
+        raise ErosError(f"--systems: the table has no {min(unknown)}. Choose from {', '.join(shown)}.")
+    out = args.out or Path("runs/tables", Path(args.table).stem, plan.set)
+    runner = Runner(plan, args.data, out, args.split, args.bf16)
+    print(markdown(plan, {name: runner.compare(name) for name in args.systems or shown}))
 
 
 if __name__ == "__main__":

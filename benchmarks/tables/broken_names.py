@@ -1,4 +1,4 @@
-"""Finds a name that a summary stutters, as in "Sun Media Media", or garbles, as in "#Pperson2#"."""
+"""Find a name that a summary stutters, as in "Sun Media Media", or garbles, as in "#Pperson2#"."""
 
 from difflib import get_close_matches
 
@@ -16,7 +16,7 @@ _LIKENESS = 0.8
 
 
 def broken_names(summary: str, document: str) -> list[str]:
-    """A garbled word is one in mid-sentence that the document lacks, and that is nearly one of its names."""
+    """Return the stuttered and the garbled names. A garbled name is nearly one of the document's, but not in it."""
     found = [stutter[0] for stutter in _STUTTER.finditer(_TOLD.sub("", summary)) if stutter[0] not in document]
     names = sorted(set(regex.findall(_NAME, document)))
     if "#Person1#" in names:

@@ -1,4 +1,4 @@
-"""The rewards that a run takes unless it names others. docs/results.md says how their weights were chosen."""
+"""The rewards that a run takes unless it names others. docs/results.md says why they were chosen."""
 
 DEFAULT_REWARDS = tuple(
     "claims=2 full_claims=6 grounding=3 rouge_l=4 facts=6 conciseness=2 "

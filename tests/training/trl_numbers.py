@@ -1,8 +1,8 @@
-"""Writes what TRL 0.11.4's `PPOTrainer` makes of fixed inputs, for the test that holds our equations equal to it.
+"""Write what TRL 0.11.4's `PPOTrainer` makes of fixed inputs, for the test that holds our equations equal to it.
 
-In the environment that `ppo_speed.py` installs:
+In the environment that `python -m benchmarks.speed` installs:
 
-    python benchmarks/speed/trl_numbers.py > tests/training/trl_numbers.json
+    python tests/training/trl_numbers.py > tests/training/trl_numbers.json
 """
 
 import json
@@ -35,7 +35,7 @@ def main() -> None:
     tensors |= {"rewards": rewards * mask, "advantages": advantages * mask, "returns": returns * mask}
     names = ("loss/policy", "loss/value", "loss/total", "policy/clipfrac", "policy/approxkl", "val/clipfrac")
     numbers = {
-        "made_by": f"benchmarks/speed/trl_numbers.py, with trl {trl.__version__} and torch {torch.__version__}",
+        "made_by": f"tests/training/trl_numbers.py, with trl {trl.__version__} and torch {torch.__version__}",
         "options": options | {"kl_coef": 0.07, "target_kl": 1.0, "horizon": 100},
         **{name: tensor.tolist() for name, tensor in tensors.items()},
         **{name: stats[name].item() for name in names},

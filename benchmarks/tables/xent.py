@@ -1,7 +1,7 @@
-"""How well the unsupported-entity flags agree with people's labels in XEnt (Cao, Dong and Cheung, 2022).
+"""Measure how well the unsupported-entity flags agree with people's labels in XEnt (Cao, Dong and Cheung, 2022).
 
     eros evaluate xent/train.jsonl --per-row rows.jsonl
-    python benchmarks/xent.py xent/train.jsonl rows.jsonl
+    python -m benchmarks.tables.xent xent/train.jsonl rows.jsonl
 
 XEnt labels each word of a name, so a tagged entity takes the worst label that it overlaps. Intrinsic errors
 are left out, and a labeled entity that the tagger missed counts as passed.
@@ -25,7 +25,7 @@ def overlap(a: Span, b: Span) -> bool:
 
 
 def by_name(labeled: list[Span], tagged: list[Span]) -> Iterator[tuple[bool, bool]]:
-    """(absent from the source, flagged) for each tagged entity with a label, and each label without one."""
+    """Yield (absent from the source, flagged) for each labeled entity, whether or not the tagger found it."""
     for entity in tagged:
         labels = {span["label"] for span in labeled if overlap(span, entity)}
         if labels & ABSENT or (labels and INTRINSIC not in labels):

@@ -1,4 +1,4 @@
-"""TRL's side of `ppo_speed.py`. It runs in an environment with TRL 0.11.4, which has no eros."""
+"""Time TRL's side of `ppo.py`, from a job on standard input. The script runs beside TRL 0.11.4, without eros."""
 
 import json
 import os
@@ -20,7 +20,7 @@ def main(job: dict[str, Any]) -> None:
     model = AutoModelForSeq2SeqLMWithValueHead.from_pretrained(job["model"])
     model.pretrained_model.final_logits_bias[0, tokenizer.eos_token_id] = -1e4
     reference = create_reference_model(model)
-    if job["case"] == "frozen_encoder":
+    if job["freeze_encoder"]:
         model.pretrained_model.get_encoder().requires_grad_(False)
     config = PPOConfig(
         batch_size=len(rows),
@@ -39,7 +39,7 @@ def main(job: dict[str, Any]) -> None:
     for epochs in (1, job["epochs"]):  # The first step only allocates.
         config.ppo_epochs = epochs
         began = time.perf_counter()
-        # Its removal of padding cuts at the first end token, with which BART starts.
+        # TRL's removal of padding cuts at the first end token, with which BART starts.
         responses = trainer.generate(
             queries,
             batch_size=len(rows),
@@ -55,7 +55,7 @@ def main(job: dict[str, Any]) -> None:
         "seconds": time.perf_counter() - began,
         "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
         "source_tokens": list(map(len, queries[:: job["group"]])),
-        "actions": sum(len(response) - 2 for response in responses),  # The start token and the forced <s> are none.
+        "actions": sum(len(response) - 2 for response in responses),  # Less the start token and the forced <s>.
         "trained_weights": sum(weights.numel() for weights in model.parameters() if weights.requires_grad),
     }
     print(json.dumps(result))

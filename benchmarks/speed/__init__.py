@@ -1,0 +1,1 @@
+"""Time eros beside other ways of doing the same work."""

@@ -1,0 +1,92 @@
+"""Time a step of eros's SFT beside one of a stock `Seq2SeqTrainer`.
+
+Both train all of one model's weights in fp32, on the same batches of 8 rows, each in a new process. eros also trains
+its copy head, with its entity penalty. The first step allocates memory, and is not timed.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from transformers import (
+    AutoConfig,
+    AutoModelForSeq2SeqLM,
+    AutoTokenizer,
+    DataCollatorForSeq2Seq,
+    PrinterCallback,
+    Seq2SeqTrainer,
+    Seq2SeqTrainingArguments,
+    TrainerCallback,
+)
+
+from benchmarks.speed.timing import Figures, first_examples, in_new_process, matmul_rate
+from eros import SFTConfig, SFTTrainer
+from eros.process import map_tensors
+
+BATCH = 8
+STEPS = 3
+
+
+def measure(file: Path, name: str = "facebook/bart-base") -> Figures:
+    examples = first_examples(file, STEPS * BATCH)
+    rows = [{"document": example.document, "summary": example.summary} for example in examples]
+    seconds = {}
+    for side, train in (("stock", _train_stock), ("eros", _train_eros)):
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"output_dir": folder, "max_steps": STEPS, "save_strategy": "no", "disable_tqdm": True}
+            options |= {"use_cpu": True, "bf16": False}
+            seconds[side] = in_new_process(train, name, rows, options, as_eros=side == "eros") / (STEPS - 1)
+    least = needed_flops(name, rows) / STEPS / matmul_rate()
+    return {
+        "speedup": seconds["stock"] / seconds["eros"],
+        "seconds_per_step": seconds,
+        "matmul_share": {side: least / taken for side, taken in seconds.items()},
+    }
+
+
+class Stopwatch(TrainerCallback):
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def on_step_end(self, *event: Any, **more: Any) -> None:
+        self.ends.append(time.perf_counter())
+
+
+def _train_eros(name: str, rows: list[dict[str, Any]], options: dict[str, Any]) -> float:
+    map_tensors()
+    watch = Stopwatch()
+    SFTTrainer(name, SFTConfig(**options, freeze_encoder=False), rows, callbacks=[watch]).train()
+    return watch.ends[-1] - watch.ends[0]
+
+
+def _train_stock(name: str, rows: list[dict[str, Any]], options: dict[str, Any]) -> float:
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForSeq2SeqLM.from_pretrained(name)
+    limit = {"truncation": True, "max_length": model.config.max_position_embeddings}
+    trainer = Seq2SeqTrainer(
+        model,
+        Seq2SeqTrainingArguments(**options),
+        DataCollatorForSeq2Seq(tokenizer, model),
+        [tokenizer(row["document"], text_target=row["summary"], **limit) for row in rows],
+        callbacks=[watch := Stopwatch()],
+    )
+    trainer.remove_callback(PrinterCallback)
+    trainer.train()
+    return watch.ends[-1] - watch.ends[0]
+
+
+def needed_flops(name: str, rows: list[dict[str, Any]]) -> float:
+    """Count the operations in the matmuls of a BART's forward and backward pass, without padding."""
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    config = AutoConfig.from_pretrained(name)
+    width = config.d_model
+    total = 0
+    for row in rows:
+        source, target = (len(tokenizer.encode(row[key], verbose=False)) for key in ("document", "summary"))
+        source = min(source, config.max_position_embeddings)
+        encoder = source * width * (8 * width + 4 * config.encoder_ffn_dim + 4 * source)
+        decoder = target * width * (12 * width + 4 * config.decoder_ffn_dim + 4 * (source + target))
+        total += config.encoder_layers * encoder + config.decoder_layers * (decoder + 4 * source * width**2)
+        total += 2 * target * width * config.vocab_size
+    return 3 * total
