@@ -1,4 +1,4 @@
-"""Checks an untrained model's claims on the bundled policies, trains both stages, and checks again: `make demo`."""
+"""Check an untrained model's claims on the bundled policies, train both stages, and check again: `make demo`."""
 
 import json
 import shlex
@@ -42,7 +42,7 @@ def read(path: str | Path) -> list[dict[str, Any]]:
 
 
 def check(policies: list[dict[str, Any]], written: list[dict[str, Any]], name: str) -> Path:
-    """Show the worst summaries claim by claim, and return the page that has them all."""
+    """Show the worst summaries claim by claim, and return the page that has all the summaries."""
     page = RUNS / f"{name}.html"
     table = RUNS / f"{name}.predictions.jsonl"
     rows = [policy | {"prediction": row["prediction"]} for policy, row in zip(policies, written, strict=True)]
@@ -66,7 +66,7 @@ def main() -> None:
     for score in SCORES:
         values = [scores[score] for scores, _ in results.values()]
         table.add_row(score, *(Text("-" if value is None else f"{value:.1f}", justify="right") for value in values))
-    # These references follow one pattern, so a summary that equals its own is true, whatever a checker says.
+    # These references follow one pattern, so a summary that equals its reference is true, whatever a checker says.
     same = (
         sum(p["summary"] == row["prediction"] for p, row in zip(policies, rows, strict=True))
         for _, rows in results.values()

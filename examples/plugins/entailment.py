@@ -18,7 +18,7 @@ STRIDE_WORDS = 120
 
 
 class Entailment:
-    """For each sentence of a summary, the probability that the best window of the document entails it; averaged."""
+    """Score each sentence by the probability that its best window of the document entails it, and take the mean."""
 
     def __init__(self, model: str = "cross-encoder/nli-MiniLM2-L6-H768", device: str = "cpu") -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(model, split_special_tokens=True)

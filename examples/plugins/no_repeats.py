@@ -9,7 +9,7 @@ from typing import Any
 
 
 def no_repeats(prompts: list[str], completions: list[str], size: int = 3, **kwargs: Any) -> list[float | None]:
-    """The share of a summary's runs of `size` words that are distinct. A summary too short to judge is left out."""
+    """Return the share of distinct n-grams of `size` words in each summary, or None for a summary that is too short."""
     scores: list[float | None] = []
     for summary in completions:
         words = summary.lower().split()

@@ -1,4 +1,4 @@
-"""Writes the sample of privacy policies beside this file. All its text is model-written, and every company invented.
+"""Write the sample of privacy policies beside this file. All its text is model-written, and every company invented.
 
 A policy is sentences from `templates.yaml`, filled at random and in varying order. Beside the facts that
 its summary gives, it names other firms, places and periods, so that a summarizer must pick the right ones.
@@ -17,7 +17,7 @@ TEXTS = yaml.safe_load(Path(__file__).with_name("templates.yaml").read_text(enco
 
 
 def policy(rng: random.Random, names: list[str]) -> dict[str, str]:
-    """One row. Its company names are taken out of `names`."""
+    """Return one row, and remove its company names from `names`."""
     slots = {
         role: f"{names.pop()} {rng.choice(TEXTS['kinds'])}"
         for role in ("company", "partner", "buyer", "rival", "auditor")

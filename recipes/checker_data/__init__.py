@@ -1,1 +1,1 @@
-"""Makes the default checker's training rows, packs its adapter, and scores it."""
+"""Build the default checker's data, pack its adapter, and score it."""

@@ -1,4 +1,4 @@
-"""Reads the model-labelled rows. People's have few short claims about long documents, and none about chats."""
+"""Read the model-labelled rows. Public sets have few short claims about long documents, and none about chats."""
 
 import json
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _CHOICE = regex.compile(r"\{([^/}]*)/([^}]*)\}")
 
 
 def briefs(data: Path) -> Iterator[tuple[str, str, str]]:
-    """A document, a true claim and a false one."""
+    """Yield a document with a true claim and a false claim."""
     for source, claims in yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text("utf-8")).items():
         name, _, wanted = source.partition(" ")
         if wanted:
@@ -25,7 +25,7 @@ def briefs(data: Path) -> Iterator[tuple[str, str, str]]:
 
 
 def chats(data: Path) -> Iterator[tuple[str, str, bool]]:
-    """A conversation, a claim, and whether it is true."""
+    """Yield a conversation, a claim, and whether the claim is true."""
     documents = _documents(data / "dialogsum" / "validation.jsonl")
     for row, faithful, claim in yaml.safe_load(Path(__file__).with_name("chats.yaml").read_text("utf-8")):
         yield documents[row].replace("#Person1#", "Alex").replace("#Person2#", "Sam"), claim, faithful

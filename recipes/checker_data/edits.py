@@ -1,4 +1,4 @@
-"""Near-identical pairs from real sentences, by their parse: one says the same in other words, and one does not."""
+"""Edit real sentences into near-identical pairs, of which one keeps the meaning and one changes it."""
 
 import random
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ import regex
 from spacy.tokens import Doc, Span, Token
 
 Edit = tuple[int, int, str]
-"""The characters of a sentence from and to, and what takes their place."""
+"""An edit has its start and end offsets in the sentence, and the text that replaces them."""
 
 EXCEPTION = regex.compile(
     r"\b(?:except(?: for)?|unless|other than|apart from|excluding|with the exception of|only (?:if|when|after)"
@@ -33,7 +33,7 @@ NUMBER = regex.compile(r"(?<![\w.,:/-])\d+(?:[.,]\d+)*(?![\w:/-]|[.,]\d)")
 
 
 def exceptions(sentence: Span, document: str) -> Iterator[list[Edit]]:
-    """Dropped, or reversed."""
+    """Yield edits that drop or reverse an exception."""
     text = sentence.text
     for found in EXCEPTION.finditer(text):
         if found[0] != "only after" and not regex.match(r" (?:that|to|as|in|when|if|where)\b", text[found.end() :]):
@@ -65,7 +65,7 @@ def quantifiers(sentence: Span, document: str) -> Iterator[list[Edit]]:
 
 
 def parties(sentence: Span, document: str) -> Iterator[list[Edit]]:
-    """Who does it and to whom it is done change places."""
+    """Yield edits that swap a verb's subject and object."""
     for verb in (token for token in sentence if token.pos_ == "VERB" and token.lemma_ not in _MUTUAL):
         objects = [child for child in verb.children if child.dep_ in ("dobj", "dative")]
         objects += [o for p in verb.children if p.lower_ in ("to", "by", "from", "against") for o in p.children]
@@ -77,14 +77,14 @@ def parties(sentence: Span, document: str) -> Iterator[list[Edit]]:
 
 
 def numbers(sentence: Span, document: str) -> Iterator[list[Edit]]:
-    """Another of the document's, of like size."""
+    """Yield edits that replace a number with another of the document's numbers, of a similar size."""
     others = sorted(set(NUMBER.findall(document)) - set(NUMBER.findall(sentence.text)))
     for found in NUMBER.finditer(sentence.text):
         yield from ([(found.start(), found.end(), other)] for other in others if abs(len(other) - len(found[0])) <= 1)
 
 
 def names(sentence: Span, document: Doc) -> Iterator[list[Edit]]:
-    """Another of the document's people or organizations, who shares no word and no initials with the claim's."""
+    """Yield edits that replace a name with another from the document, which shares no word or initials with it."""
     said = {word.lower_ for word in sentence} | {_initials(entity) for entity in sentence.ents}
     for entity in (e for e in sentence.ents if e.label_ in ("PERSON", "ORG") and e.text in document.text):
         for other in (e for e in document.ents if e.label_ == entity.label_ and regex.fullmatch(_NAME, e.text)):
@@ -93,7 +93,7 @@ def names(sentence: Span, document: Doc) -> Iterator[list[Edit]]:
 
 
 def splices(first: Span, second: Span) -> Iterator[str]:
-    """The start of one sentence and the end of another, joined at a preposition that both have."""
+    """Join the start of one sentence to the end of another, at a preposition that both have."""
     said = {token.lemma_ for token in first}
     for a in (token for token in first[5:] if token.dep_ == "prep" and token.lower_ != "of"):
         for b in (token for token in second[3:] if token.dep_ == "prep" and token.lower_ == a.lower_):
@@ -104,7 +104,7 @@ def splices(first: Span, second: Span) -> Iterator[str]:
 
 
 def pair(sentence: Span, error: list[Edit], rng: random.Random) -> tuple[str, str]:
-    """The true one and the false one. Both are reworded alike, so that an edit is no sign of an error."""
+    """Return a true and a false version of the sentence. Both are reworded, so that an edit is no sign of an error."""
     harmless = list(_harmless(sentence))
     rng.shuffle(harmless)
     chosen = list[Edit]()
@@ -123,7 +123,7 @@ def edited(text: str, edits: list[Edit]) -> str:
 
 
 def _harmless(sentence: Span) -> Iterator[Edit]:
-    """A synonym, or leaving out an aside or an opening phrase: not all that is dropped is an exception."""
+    """Yield edits that keep the meaning: a synonym, or the removal of an aside or an opening phrase."""
     text = sentence.text
     for found in regex.finditer(rf"\b(?:{'|'.join(_SYNONYM)})\b", text):
         token = sentence.char_span(found.start(), found.end(), alignment_mode="expand")[0]

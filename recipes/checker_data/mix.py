@@ -1,8 +1,8 @@
-"""Writes the rows that the default checker is trained, calibrated and tested on.
+"""Write the rows that the default checker is trained, calibrated and tested on.
 
     python -m recipes.checker_data.mix DATA/claims runs/checker-rows
 
-A document is in one of the three only. A training row is one claim, or one of a pair that differs in a claim.
+No document is in two splits. A training row is one claim, or one of a pair that differs in a claim.
 """
 
 import argparse
@@ -29,13 +29,13 @@ Row = dict[str, Any]
 SUMMEDITS = [f"summedits_{field}" for field in ("news", "podcast", "qmsumm", "ectsum", "sales_call")]
 AS_THEY_ARE = {"factcg": 360, "scifact": 320, "fm2": 160}
 RAGTRUTH = {"ragtruth_summary": (120, 620), "ragtruth_qa": (260, 260), "ragtruth_data2txt": (90, 70)}
-"""How many false claims are taken, at most, and how many true ones."""
+"""Each set gives at most this many false claims, and this many true claims."""
 PAIRS = {"defacto_train": 330, "bump": 150, "vitaminc": 260, **dict.fromkeys(SUMMEDITS, 55)}
 MADE = {edits.exceptions: 170, edits.modals: 110, edits.quantifiers: 70, edits.parties: 100, edits.numbers: 70}
 SPEECH = 170
 SPLICES = 130
 PLANTED = {edits.names: 190, edits.numbers: 140, edits.modals: 70, edits.parties: 40}
-"""Errors put into chat models' true claims. Their evidence is searched in the whole document, so that it misleads."""
+"""These errors are put into chat models' true claims. The full document is kept, so that the evidence can mislead."""
 VALIDATION = {"defacto_validation": 160, "ragtruth_summary": 60, "scifact": 70, "factcg": 50, "bump": 30}
 VALIDATION |= dict.fromkeys(SUMMEDITS, 20)
 TEST = {"defacto_validation": 200, "ragtruth_summary": 90, "scifact": 100}
@@ -43,7 +43,7 @@ MEASURE_ONLY = {"diasumfact": 300, "contractnli": 204, "summedits_samsum": 120, 
 _RUNNING_TEXT = ("wice", "fm2", "frank", "ragtruth_qa", "scifact", "factcg", "defacto_train", "bump")
 _HINTS = {edits.exceptions: edits.EXCEPTION, edits.modals: regex.compile(r" (?:may|might|must) ")}
 _HINTS |= {edits.numbers: edits.NUMBER}
-"""What a sentence must have for an edit, which saves parsing the others."""
+"""An edit applies only to a sentence that matches its hint, so other sentences need no parsing."""
 _PLAIN_SENTENCE = regex.compile(r"\p{Lu}[^\"“”\n|]{45,220}\.")
 
 
@@ -62,7 +62,7 @@ class Mix:
         return [row for row in self.all_rows(name) if _split(name, row["document"]) == split]
 
     def held_out(self, name: str, split: str, count: int) -> list[Row]:
-        """As many true as false ones, as far as there are."""
+        """Return `count` rows, half true and half false where the set has enough of each."""
         rows = self.rows(name, split)
         rare, common = sorted(([row for row in rows if row["faithful"] is label] for label in (True, False)), key=len)
         rare = rare[: count // 2]
@@ -89,7 +89,7 @@ class Mix:
             yield f"planted {error.__name__}", _paired(f"planted {error.__name__}", islice(self._planted(error), count))
 
     def _pairs(self, name: str) -> Iterator[tuple[str, str, str]]:
-        """A document, a true claim and a false one."""
+        """Yield a document with a true claim and a false claim."""
         rows = self.rows(name)
         true = dict[tuple[str, str], list[str]]()
         for row in (row for row in rows if row["faithful"]):
@@ -134,7 +134,7 @@ class Mix:
         return self.rng.sample(documents, len(documents))
 
     def _splices(self) -> Iterator[tuple[str, str, str]]:
-        """Half of the true ones join the two sentences too, with "and"."""
+        """Yield pairs whose false claim splices two sentences. Half of the true claims join the two with "and"."""
         for document in self._running_text():
             texts = [t for t in split_sentences(document)[:12] if _PLAIN_SENTENCE.fullmatch(t) and not refers_back(t)]
             pairs = list(permutations((parsed[:] for parsed in self.nlp.pipe(texts[:5])), 2))
@@ -157,7 +157,7 @@ class Mix:
                     yield document, claim, edits.edited(claim, self.rng.choice(errors))
 
     def _speech(self) -> Iterator[tuple[str, str, str]]:
-        """A few turns of two speakers, who are given first names from the news, or numbers."""
+        """Yield pairs about a few turns of two speakers, who are numbered or given first names from the news."""
         news = " ".join(sorted({row["document"] for row in self.rows("defacto_train")}))
         names = sorted(set(regex.findall(r"(?<=[a-z], said |\bMP )\p{Lu}\p{Ll}{2,}(?= \p{Lu})", news)))
         documents = {
@@ -181,7 +181,7 @@ class Mix:
 
 
 def _split(name: str, document: str) -> str:
-    """By the document's first letters, since sets share articles that they have spaced and cut differently."""
+    """Choose a document's split by its first letters, since sets share articles with different spacing and cuts."""
     if name in MEASURE_ONLY:
         return "test"
     share = hashlib.sha256(regex.sub(r"\W", "", document.lower())[:80].encode()).digest()[0] / 256
@@ -193,7 +193,7 @@ def _split(name: str, document: str) -> str:
 
 
 def _claims(row: Row) -> Iterator[Row]:
-    """A claim is false if people marked words in it."""
+    """Yield a summary's claims as rows. A claim is false if people marked words in it."""
     for question in questions(row["document"], row["prediction"], [], ("en",)):
         start, end = question.span
         is_own = not refers_back(row["prediction"][start:end]) or not row["spans"]

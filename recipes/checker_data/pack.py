@@ -1,4 +1,4 @@
-"""Puts the adapter and the settings of a run of `checker_shipped.yaml` in the package, as the default checker.
+"""Put the adapter and the settings of a run of `checker_shipped.yaml` in the package, as the default checker.
 
 python -m recipes.checker_data.pack runs/checker-shipped
 """

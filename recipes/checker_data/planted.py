@@ -1,9 +1,9 @@
-"""How many true claims a checker fails, and how many planted errors it catches.
+"""Count how many true claims a checker fails, and how many planted errors it catches.
 
     python -m recipes.checker_data.planted DATA/claims/assistant_summaries.jsonl [--checker nli:NAME]
 
-A row's `spans` are its errors. One is caught if a claim that it lies in is not supported. The true claims are those
-of the rows without any.
+A row's `spans` are its errors. An error is caught if a claim that contains it is not supported. The true claims are
+those of the rows without errors.
 """
 
 import argparse

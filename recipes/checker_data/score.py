@@ -1,4 +1,4 @@
-"""A checker's figures on each set of a file that `mix` wrote, as rows of a Markdown table.
+"""Print a checker's figures on each set of a file that `mix` wrote, as rows of a Markdown table.
 
     python -m recipes.checker_data.score runs/checker-rows/test.jsonl [--checker nli:NAME]
 

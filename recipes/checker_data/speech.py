@@ -1,4 +1,4 @@
-"""What someone says of themselves, reported of them, and of the wrong speaker."""
+"""Turn a speaker's statement about themselves into reported speech, about the right speaker or the wrong one."""
 
 from spacy.tokens import Span, Token
 
@@ -10,7 +10,7 @@ _ROLES = {"i": 0, "me": 0, "my": 0, "you": 1, "your": 1}
 
 
 def reported(sentence: Span, speaker: str, listener: str) -> str | None:
-    """With names for "I" and "you". None unless it is a statement of which one of them is the subject."""
+    """Replace "I" and "you" with names. Return None unless the sentence is a statement whose subject is the speaker."""
     subjects = [token for token in sentence.root.children if token.dep_ in ("nsubj", "nsubjpass")]
     if not subjects or subjects[0].left_edge.lower_ not in ("i", "my") or not sentence.text.endswith((".", "!")):
         return None

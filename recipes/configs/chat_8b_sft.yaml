@@ -1,4 +1,4 @@
-# Stage one for an 8B chat model, with LoRA, on GPUs of 40 GB or more. Each holds the whole model.
+# Stage one for an 8B chat model, with LoRA, on GPUs of 40 GB or more. Each GPU holds a full copy of the model.
 # Untested: neither this model nor a GPU has been tried.
 #
 #   accelerate launch --config_file accelerate_configs/multi_gpu.yaml recipes/sft.py \

@@ -1,4 +1,4 @@
-# A claim checker, from the default one, on 2 CPU cores. Its settings were chosen for the model without the adapter.
+# Fine-tune the default claim checker on 2 CPU cores. The settings were chosen for its base model, without the adapter.
 #
 #   accelerate launch recipes/checker.py --config recipes/configs/checker_cpu.yaml \
 #       --train_file defacto/train.jsonl --validation_file defacto/validation.jsonl
@@ -6,7 +6,7 @@ output_dir: runs/checker
 trained_layers: 6
 bf16_if_supported: true
 
-# One pair a pass wastes the least on padding.
+# A batch of one pair wastes no time on padding.
 num_train_epochs: 1
 per_device_train_batch_size: 1
 gradient_accumulation_steps: 8

@@ -1,10 +1,11 @@
-# The adapter of the default checker. rewards/eros_rewards/claims/shipped/README.md says how its rows are made and how it is packed.
+# The adapter of the default checker.
+# rewards/eros_rewards/claims/shipped/README.md says how its rows are made and how it is packed.
 model_name_or_path: MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli
 output_dir: runs/checker-shipped
 sentence_encoder: sentence-transformers/all-MiniLM-L6-v2
-synthetic_errors: 0 # The rows have theirs.
+synthetic_errors: 0 # The rows already include errors made by rule.
 
-# 3.6 MB in half precision.
+# This adapter takes 3.6 MB in half precision.
 use_peft: true
 lora_r: 16
 lora_alpha: 32
@@ -12,7 +13,7 @@ trained_layers: 8
 disable_dropout: true
 bf16_if_supported: true
 
-# One pair a pass wastes the least on padding.
+# A batch of one pair wastes no time on padding.
 num_train_epochs: 1
 per_device_train_batch_size: 1
 gradient_accumulation_steps: 12

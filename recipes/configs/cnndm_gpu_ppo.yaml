@@ -1,4 +1,4 @@
-# Stage two on CNN/DailyMail, from the Hub. Untuned, and not yet run on a GPU.
+# Stage two on CNN/DailyMail, from the Hub. The settings are untuned, and have not been run on a GPU.
 #
 #   accelerate launch recipes/ppo.py --config recipes/configs/cnndm_gpu_ppo.yaml
 model_name_or_path: runs/cnndm-gpu-sft

@@ -1,4 +1,4 @@
-# Stage one on CNN/DailyMail, from the Hub. Untuned, and not yet run on a GPU.
+# Stage one on CNN/DailyMail, from the Hub. The settings are untuned, and have not been run on a GPU.
 #
 #   accelerate launch recipes/sft.py --config recipes/configs/cnndm_gpu_sft.yaml
 model_name_or_path: facebook/bart-large
@@ -10,7 +10,7 @@ skip_blank_rows: true
 
 max_source_length: 1024
 max_target_length: 160
-# As in the papers. The default was chosen for a small model on few rows.
+# The papers decode without these penalties, whose defaults were chosen for a small model on few rows.
 generation_encoder_repetition_penalty: 1.0
 generation_word_repetition_penalty: 0.0
 

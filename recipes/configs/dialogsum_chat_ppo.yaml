@@ -6,7 +6,7 @@
 model_name_or_path: runs/dialogsum-chat-sft
 output_dir: runs/dialogsum-chat-ppo
 use_peft: true
-lora_target_modules: ['.*layers\.(1[89]|2\d)\..*_proj'] # The top 12 of 30 layers, so the backward pass stops there.
+lora_target_modules: ['.*layers\.(1[89]|2\d)\..*_proj'] # Only the top 12 of 30 layers, to shorten the backward pass.
 bf16_if_supported: true
 
 rewards: [claims, rouge_l=3, density]

@@ -6,7 +6,7 @@
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/dialogsum-chat-sft
 use_peft: true
-lora_target_modules: ['.*layers\.(1[89]|2\d)\..*_proj'] # The top 12 of 30 layers, so the backward pass stops there.
+lora_target_modules: ['.*layers\.(1[89]|2\d)\..*_proj'] # Only the top 12 of 30 layers, to shorten the backward pass.
 lora_dropout: 0.0
 bf16_if_supported: true
 

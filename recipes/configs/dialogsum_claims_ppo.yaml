@@ -1,5 +1,5 @@
 # Stage two by PPO on DialogSum, from the model of dialogsum_claims_sft.yaml, on 2 CPU cores.
-# It is untuned, and what it gains has not been measured.
+# The settings are untuned, and their gain has not been measured.
 #
 #   accelerate launch recipes/ppo.py --config recipes/configs/dialogsum_claims_ppo.yaml \
 #       --train_file dialogsum/train.jsonl --validation_file dialogsum/validation.jsonl

@@ -1,5 +1,5 @@
 # Stage one on DialogSum, from flan-t5-base, on 2 CPU cores.
-# It is untuned, and what it gains has not been measured.
+# The settings are untuned, and their gain has not been measured.
 #
 #   accelerate launch recipes/sft.py --config recipes/configs/dialogsum_claims_sft.yaml \
 #       --train_file dialogsum/train.jsonl --validation_file dialogsum/validation.jsonl

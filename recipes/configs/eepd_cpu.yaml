@@ -6,7 +6,7 @@ model_name_or_path: FacebookAI/roberta-base
 output_dir: runs/eepd
 freeze_embeddings: true
 
-# Three sentences in four have no entity. Each epoch takes the next part of them.
+# Three sentences in four have no entity. Each epoch trains on a different quarter of those sentences.
 empty_sentence_share: 0.25
 class_weight_power: 0.5
 num_train_epochs: 4

@@ -1,4 +1,5 @@
-# The extractor with the EROS authors' encoder and longest span. The rest is ours. Not yet run on a GPU.
+# The extractor with the EROS authors' encoder and longest span. The other settings are ours.
+# This config has not been run on a GPU.
 #
 #   accelerate launch recipes/extractor.py --config recipes/configs/eepd_gpu.yaml \
 #       --train_file spans/train.json --validation_file spans/validation.json

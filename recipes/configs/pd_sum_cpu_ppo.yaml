@@ -10,7 +10,8 @@ use_peft: true
 
 rewards: [rouge_l=4, conciseness=0.5, entity, src_p]
 kl_coef: 0.005
-# Summaries of 200 tokens: the score must reach far back, and some references are longer than the limit.
+# Summaries have about 200 tokens, so the advantage must reach far back. Some references exceed the length limit,
+# so a missing end token is penalized only lightly.
 lam: 1.0
 missing_eos_penalty: 0.2
 

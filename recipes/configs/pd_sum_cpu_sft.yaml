@@ -1,4 +1,5 @@
-# Stage one on whole privacy policies, with the extractor of eepd_cpu.yaml. Sized for about 220 policies on 2 CPU cores.
+# Stage one on privacy policies of any length, with the extractor of eepd_cpu.yaml.
+# Sized for about 220 policies on 2 CPU cores.
 # docs/results.md has the time and the scores.
 #
 #   accelerate launch recipes/sft.py --config recipes/configs/pd_sum_cpu_sft.yaml \
@@ -14,7 +15,7 @@ freeze_encoder: true
 use_peft: true
 lora_dropout: 0.0
 
-# Picked sentences are copied well enough as tokens, and leave no invention to mend: src_p is 99 without any of this.
+# The model copies picked sentences well as tokens. Its src_p is 99 without the copy head, repair and unlikelihood.
 copy_head: none
 repair_references: false
 unlikelihood_weight: 0
@@ -27,7 +28,7 @@ learning_rate: 4.0e-4
 warmup_steps: 10
 
 generation_num_beams: 1
-# Policies repeat their phrases, and blocking makes the model invent other endings for them.
+# Policies repeat their phrases, and n-gram blocking makes the model invent other endings for those phrases.
 generation_no_repeat_ngram_size: 0
 
 eval_steps: 110

@@ -1,5 +1,5 @@
-# Stage two with the EROS authors' rewards and PPO settings, from the model of pd_sum_gpu_sft.yaml. It samples, where
-# they decoded greedily. Not yet run on a GPU.
+# Stage two with the EROS authors' rewards and PPO settings, from the model of pd_sum_gpu_sft.yaml. eros samples, where
+# the authors decoded greedily. This config has not been run on a GPU.
 #
 #   accelerate launch recipes/ppo.py --config recipes/configs/pd_sum_gpu_ppo.yaml \
 #       --train_file pd_sum/train.csv --validation_file pd_sum/validation.csv

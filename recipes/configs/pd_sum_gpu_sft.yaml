@@ -1,5 +1,5 @@
-# Stage one with the EROS authors' lambda and form of the penalty, on whole policies. The rest is ours.
-# Not yet run on a GPU.
+# Stage one with the EROS authors' lambda and form of the penalty, on uncut policies. The other settings are ours.
+# This config has not been run on a GPU.
 #
 #   accelerate launch recipes/sft.py --config recipes/configs/pd_sum_gpu_sft.yaml \
 #       --train_file pd_sum/train.csv --validation_file pd_sum/validation.csv
@@ -9,7 +9,7 @@ extractor: eepd:runs/eepd
 
 max_source_length: 16384
 max_target_length: 512
-# As in the papers. The default was chosen for a small model on few rows.
+# The papers decode without these penalties, whose defaults were chosen for a small model on few rows.
 generation_encoder_repetition_penalty: 1.0
 generation_word_repetition_penalty: 0.0
 

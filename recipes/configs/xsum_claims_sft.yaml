@@ -1,5 +1,5 @@
-# Stage one on XSum, from flan-t5-base, on 2 CPU cores. It has seen XSum's training set.
-# docs/results.md has what the method gains with this model, and its scores after stage two.
+# Stage one on XSum, from flan-t5-base, on 2 CPU cores. That model has seen XSum's training set.
+# docs/results.md has the time, and the scores after stage two.
 #
 #   accelerate launch recipes/sft.py --config recipes/configs/xsum_claims_sft.yaml \
 #       --train_file xsum/train.jsonl --validation_file xsum/validation.jsonl

@@ -15,7 +15,7 @@ per_device_train_batch_size: 8
 learning_rate: 1.0e-4
 warmup_steps: 10
 
-# 100 validation rows are too few to choose a checkpoint by, so the last is kept.
+# 100 validation rows are too few to choose a checkpoint by, so the last checkpoint is kept.
 eval_steps: 125
 per_device_eval_batch_size: 25
 generation_num_beams: 1
