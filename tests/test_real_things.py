@@ -12,7 +12,7 @@ import tiny
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from eros import Summarizer
-from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, Settings
+from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, CheckerSettings
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("eros", "eros_extraction", "eros_rewards")
@@ -30,7 +30,7 @@ def test_a_pretrained_model_writes_what_transformers_does_with_no_stock_minimum(
     assert summary == tokenizer.decode(ids, skip_special_tokens=True) and len(ids) < 29
 
 
-@pytest.mark.pretrained(T5, BASE_MODEL, Settings.read(SHIPPED).sentence_encoder)
+@pytest.mark.pretrained(T5, BASE_MODEL, CheckerSettings.read(SHIPPED).sentence_encoder)
 def test_the_demos_steps_train_and_check(eros, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     rows = tiny.write_jsonl(tmp_path / "rows.jsonl", POLICIES)

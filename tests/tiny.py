@@ -35,7 +35,7 @@ from eros.model.loader import load_model, set_extractor
 from eros_extraction.entity import folder_stamp
 from eros_extraction.loader import load_extractor
 from eros_rewards.claims.calibration import Calibration
-from eros_rewards.claims.entailment import Settings
+from eros_rewards.claims.entailment import CheckerSettings
 
 PAPERS_REWARDS = ["rouge_l", "conciseness", "entity", "src_p"]
 """They need no checker, as the default ones do."""
@@ -226,7 +226,7 @@ def save_shipped(folder, base, encoder):
     """In place of the packaged adapter, which fits only the real model."""
     config = LoraConfig(r=2, target_modules=["value"], init_lora_weights=False)
     get_peft_model(AutoModelForSequenceClassification.from_pretrained(base), config).save_pretrained(folder)
-    Settings("nli", sentence_encoder=str(encoder), calibration=Calibration(contradiction=1.0)).write(folder)
+    CheckerSettings("nli", sentence_encoder=str(encoder), calibration=Calibration(contradiction=1.0)).write(folder)
     return folder
 
 

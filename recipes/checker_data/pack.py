@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save
 
 from eros.data.run_options import CONFIG_FILE
 from eros.model.folder import UNMERGED_FILE
-from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, Settings
+from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, CheckerSettings
 
 
 def main() -> None:
@@ -32,7 +32,7 @@ def main() -> None:
     )
     config.save_pretrained(SHIPPED)
     (SHIPPED / "adapter_model.safetensors").write_bytes(save({name: tensor.half() for name, tensor in weights.items()}))
-    Settings.read(run).write(SHIPPED)
+    CheckerSettings.read(run).write(SHIPPED)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import tensor
 
 from eros_extraction.eepd.losses import binary_loss, class_weights, contrastive_loss, label_loss
-from eros_extraction.eepd.model import Settings, SpanHead
+from eros_extraction.eepd.model import EEPDSettings, SpanHead
 from eros_extraction.eepd.sentences import SentenceReader, words_by_sentence
 
 
@@ -36,7 +36,7 @@ def test_the_contrastive_loss_by_hand():
 
 def test_every_span_up_to_the_longest_is_scored_once():
     tokens = tensor([[[1, 1], [2, 3], [4, 4]], [[1, 1], [-1, -1], [-1, -1]]])
-    spans = SpanHead(8, Settings(["a"], max_span_words=2, binary_head=True))(torch.randn(2, 6, 8), tokens)
+    spans = SpanHead(8, EEPDSettings(["a"], max_span_words=2, binary_head=True))(torch.randn(2, 6, 8), tokens)
     assert spans.places.tolist() == [[0, 0, 0], [0, 0, 1], [0, 1, 0], [0, 1, 1], [0, 2, 0], [1, 0, 0]]
 
 

@@ -10,7 +10,7 @@ from eros.data.examples import Example
 from eros.evaluation.fitted_rewards import fit_rewards
 from eros_extraction.loader import load_extractor
 from eros_rewards.checks.grounding import grounded_words
-from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, Settings
+from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, CheckerSettings
 from eros_rewards.defaults import DEFAULT_REWARDS
 from eros_rewards.plugin import load_rewards
 from eros_rewards.scores import score
@@ -78,7 +78,7 @@ def test_word_order_sees_a_salad_that_has_function_words(rewards, language_model
     assert found["fluency"][:2] == [0, 0] and found["word_order"] == [0, -1, -1, -1]
 
 
-@pytest.mark.pretrained(BASE_MODEL, Settings.read(SHIPPED).sentence_encoder)
+@pytest.mark.pretrained(BASE_MODEL, CheckerSettings.read(SHIPPED).sentence_encoder)
 @pytest.mark.xdist_group("default checker")
 def test_the_default_checker_pays_less_for_a_negation_and_for_swapped_roles(rewards):
     honest, *cheats = rewards("claims", [HONEST, *ONLY_A_CHECKER_SEES.values()]).total

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from eros import Checker
-from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, Settings
+from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, CheckerSettings
 
-MODELS = BASE_MODEL, Settings.read(SHIPPED).sentence_encoder
+MODELS = BASE_MODEL, CheckerSettings.read(SHIPPED).sentence_encoder
 pytestmark = [pytest.mark.pretrained(*MODELS), pytest.mark.xdist_group("default checker")]
 
 SOURCE = (

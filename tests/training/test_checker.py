@@ -122,9 +122,9 @@ def test_the_default_start_has_the_adapter_but_a_run_that_began_without_it_goes_
         common = {"max_steps": 4, "save_steps": 2, "learning_rate": 3e-3, "use_cpu": True, "extractor": extractor}
         args = CheckerConfig(output_dir=tmp_path / name, **common, **options, **start)
         CheckerTrainer(args=args, train_dataset=tiny.judged(16)).train(resumed)
-        return entailment.Settings.read(tmp_path / name)
+        return entailment.CheckerSettings.read(tmp_path / name)
 
-    assert train("new") == entailment.Settings.read(shipped)
+    assert train("new") == entailment.CheckerSettings.read(shipped)
     assert train("old", model_name_or_path=base) == train("resumed", tmp_path / "old/checkpoint-2")
     assert (
         tiny.distance(tmp_path / "old", tmp_path / "resumed") == 0 < tiny.distance(tmp_path / "old", tmp_path / "new")

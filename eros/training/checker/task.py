@@ -34,7 +34,7 @@ from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
 from eros_extraction.pretrained import folder_for, switch_off_dropout
 from eros_rewards.claims.calibration import Calibration, Signals
-from eros_rewards.claims.entailment import SETTINGS_FILE, EntailmentModel, Settings, load_entailment_model
+from eros_rewards.claims.entailment import SETTINGS_FILE, CheckerSettings, EntailmentModel, load_entailment_model
 from eros_rewards.claims.scorer import ClaimScorer, Row, overall
 
 
@@ -65,7 +65,7 @@ class CheckerTask(Task):
         if self.args.model_name_or_path or not (began := run_options(checkpoint).get("model_name_or_path")):
             return False
         self.args.model_name_or_path = began
-        self.model.settings = Settings.read(checkpoint)
+        self.model.settings = CheckerSettings.read(checkpoint)
         if self.args.use_peft:
             for ours, theirs in zip(_frozen(self.model), _frozen(_starting_model(self.args)), strict=True):
                 ours.copy_(theirs)
@@ -144,7 +144,9 @@ class CheckerTask(Task):
         _require_both_labels(rows, table)
         return rows
 
-    def _calibrate(self, settings: Settings, rows: Sequence[LabeledSummary], signals: list[Sequence[Signals]]) -> None:
+    def _calibrate(
+        self, settings: CheckerSettings, rows: Sequence[LabeledSummary], signals: list[Sequence[Signals]]
+    ) -> None:
         start = self._prior or Calibration()
         fixed = []
         if settings.name_penalty is not None:

@@ -29,7 +29,7 @@ from eros.training.precision import autocast
 from eros.training.records import Card
 from eros.training.task import Task
 from eros_extraction.eepd import storage
-from eros_extraction.eepd.model import EEPD, Settings
+from eros_extraction.eepd.model import EEPD, EEPDSettings
 from eros_extraction.eepd.tagger import find
 from eros_extraction.entity import trimmed
 from eros_extraction.errors import ErosError, first_line
@@ -61,7 +61,7 @@ class ExtractorTask(Task):
         set_seed(args.seed)
         refuse_missing_folder(args.model_name_or_path)
         name = os.path.expanduser(args.model_name_or_path)
-        settings = Settings(self.labels, args.max_span_words, binary_head=args.binary_weight > 0)
+        settings = EEPDSettings(self.labels, args.max_span_words, binary_head=args.binary_weight > 0)
         try:
             model = EEPD(storage.load_encoder(name), AutoTokenizer.from_pretrained(name), settings)
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:

@@ -22,7 +22,7 @@ _SHARE_OF_ENTITIES = 0.005
 
 
 @dataclass
-class Settings:
+class EEPDSettings:
     labels: list[str]
     max_span_words: int
     binary_head: bool
@@ -57,7 +57,7 @@ class Spans(NamedTuple):
 class SpanHead(nn.Module):
     """A span's vector comes from its two ends and its length."""
 
-    def __init__(self, hidden_size: int, settings: Settings) -> None:
+    def __init__(self, hidden_size: int, settings: EEPDSettings) -> None:
         super().__init__()
         width = settings.width
         labels = len(settings.labels)
@@ -86,7 +86,7 @@ class SpanHead(nn.Module):
 
 
 class EEPD(nn.Module):
-    def __init__(self, backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: Settings) -> None:
+    def __init__(self, backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: EEPDSettings) -> None:
         super().__init__()
         self.backbone = backbone
         self.settings = settings

@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel
 
-from eros_extraction.eepd.model import EEPD, Settings
+from eros_extraction.eepd.model import EEPD, EEPDSettings
 from eros_extraction.errors import as_eros_error
 from eros_extraction.pretrained import load_pretrained, refuse_missing_weights
 from eros_extraction.versioned import read_versioned, write_versioned
@@ -34,7 +34,7 @@ def load(folder: Path) -> EEPD:
     with as_eros_error(problem, "Give the output_dir of `eros train-extractor`.", *errors):
         stored = read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION)
         stored.pop("legacy_splitting", None)
-        model = EEPD(load_encoder(str(folder)), AutoTokenizer.from_pretrained(folder), Settings(**stored))
+        model = EEPD(load_encoder(str(folder)), AutoTokenizer.from_pretrained(folder), EEPDSettings(**stored))
         model.head.load_state_dict(load_file(folder / HEAD_FILE))
     return model.eval()
 

@@ -67,7 +67,7 @@ _MINICHECK_ANSWERS = [3, 209]
 
 
 @dataclass
-class Settings:
+class CheckerSettings:
     kind: str
     """`nli`, `minicheck` or `factcg`: how the model is asked."""
     threshold: float = 0.5
@@ -98,7 +98,7 @@ class Settings:
 class EntailmentModel(nn.Module):
     """`forward` gives the logit of "supported" for a tokenized batch, and `probabilities` takes texts."""
 
-    def __init__(self, name: str, settings: Settings, dtype: Any = torch.float32) -> None:
+    def __init__(self, name: str, settings: CheckerSettings, dtype: Any = torch.float32) -> None:
         super().__init__()
         self.settings = settings
         self.tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
@@ -190,17 +190,17 @@ def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> Entai
     errors = OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError
     with as_eros_error(f"checker {spec or BASE_MODEL}: cannot load it", advice, *errors):
         if not spec:
-            model = EntailmentModel(BASE_MODEL, Settings.read(SHIPPED))
+            model = EntailmentModel(BASE_MODEL, CheckerSettings.read(SHIPPED))
             # By default peft reads an adapter onto GPU 0, where every rank would then open a CUDA context.
             adapted = PeftModel.from_pretrained(model.backbone, SHIPPED, torch_device="cpu")
             model.backbone = adapted.merge_and_unload().requires_grad_()
             return model.to(dtype).eval()
         if kind in ("nli", *_CHUNK_TOKENS):
             _refuse_unreadable(kind, AutoConfig.from_pretrained(name := os.path.expanduser(name)))
-            settings = Settings(kind, _BASE_THRESHOLD if spec == f"nli:{BASE_MODEL}" else 0.5)
+            settings = CheckerSettings(kind, _BASE_THRESHOLD if spec == f"nli:{BASE_MODEL}" else 0.5)
             return EntailmentModel(name, settings, dtype).eval()
         folder = folder_for(spec, SETTINGS_FILE)
-        return EntailmentModel(str(folder), Settings.read(folder), dtype).eval()
+        return EntailmentModel(str(folder), CheckerSettings.read(folder), dtype).eval()
 
 
 def _refuse_unreadable(kind: str, config: PreTrainedConfig) -> None:

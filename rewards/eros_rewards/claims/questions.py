@@ -10,7 +10,7 @@ from eros_extraction.language import foreign_language
 from eros_extraction.sentences import Span
 from eros_extraction.statements import Statement, asserted_values, statements
 from eros_extraction.support import supports, whole_value
-from eros_rewards.claims.cues import out_of_context
+from eros_rewards.claims.claim_heuristics import out_of_context
 from eros_rewards.claims.retrieval import Retrieve, by_words
 
 _PRONOUN = regex.compile(r"""^["“‘'(•*_\- ]*\K(?:(?P<person>He|She)|It|(?P<own>(?P<person>His|Her)|Its))\b""")

@@ -16,7 +16,7 @@ from eros_extraction.plugins import describe_failure
 from eros_extraction.sentences import Span
 from eros_rewards.checks.finding import Finding
 from eros_rewards.claims.calibration import Calibration, Signals
-from eros_rewards.claims.cues import inventions, is_chat
+from eros_rewards.claims.claim_heuristics import inventions, is_chat
 from eros_rewards.claims.evidence import EvidenceIndex, evidence_index
 from eros_rewards.claims.faults import words_at_fault
 from eros_rewards.claims.questions import Question, questions, refers_back

@@ -1,6 +1,6 @@
 import pytest
 
-from eros_rewards.claims.cues import inventions, is_chat, out_of_context
+from eros_rewards.claims.claim_heuristics import inventions, is_chat, out_of_context
 
 RULE = "We never share your address, except where a court orders it."
 
