@@ -131,7 +131,8 @@ def test_the_code_in_a_card_leaves_out_sentinels_too(tmp_path):
     tokenizer = tf.T5Tokenizer(vocab=[*PIECES[1:], ("▁<extra_id_0>", 0.0)], extra_ids=0)
     allowed = tokenizer.convert_tokens_to_ids(["▁<extra_id_0>", "a"])
     others = [token for token in range(len(tokenizer)) if token not in allowed]
-    save(tmp_path, "bart", tokenizer, forced_bos_token_id=allowed[0], suppress_tokens=others, no_repeat_ngram_size=2)
+    generation = {"forced_bos_token_id": allowed[0], "forced_eos_token_id": None, "no_repeat_ngram_size": 3}
+    save(tmp_path, "bart", tokenizer, suppress_tokens=others, **generation)
     code = usage(load_model(tmp_path), needs_eros=False).split("```")[1].removeprefix("python")
     exec(code.replace("FOLDER_OR_NAME", str(tmp_path)), names := {"document": DOCUMENT})
     assert "<extra_id_0>" in tokenizer.decode(names["ids"][0]) and set(names["summary"]) == {"a"}
