@@ -33,7 +33,7 @@ from eros_extraction.loader import ExtractorLike, load_extractor
 from eros_extraction.pretrained import choose_device, set_kernels
 from eros_extraction.privacy import has_privacy_labels
 from eros_rewards.checks.entities import EXCLUDED, MISSING, UNSUPPORTED
-from eros_rewards.claims.scorer import Entails, with_pages
+from eros_rewards.claims.scorer import Entails
 
 DTYPES = ("float32", "bfloat16", "float16")
 LONG_DOCUMENTS = ("passages", "cut")
@@ -243,14 +243,12 @@ class Summarizer:
             revisers.append(FaithfulReviser(model, rows, generation))
         if request.checker:
             count = request.candidates or DEFAULT_CANDIDATES
-            revisers.append(verifier := VerifyReviser(model, rows, generation, request.checker.scorer, count))
+            revisers.append(VerifyReviser(model, generation, request.checker.scorer, count))
         completions = DecodingLoop(model, self.extractor, rows, generation, revisers, self._search).run(self.batch_size)
-        claims = verifier.claims(completions) if request.checker else []
         if (other := request.scoring_extractor) and other is not self.extractor:
             tagged = expand_copies(model.vocabulary, other, rows, [completion.actions for completion in completions])
-            completions = [replace(ours, summary=new.summary) for ours, new in zip(completions, tagged, strict=True)]
-        for completion, found in zip(completions, claims, strict=False):
-            completion.summary.claims = with_pages(found, completion.row.example.page_starts)
+            for completion, retagged in zip(completions, tagged, strict=True):
+                completion.summary.entities = retagged.summary.entities
         if steering:
             for at, completion in enumerate(completions):
                 steering.list_requested(at, completion)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import fmean
 from typing import Any
 from weakref import WeakValueDictionary
@@ -16,15 +17,16 @@ from eros_rewards.checks.fluency import disfluency
 from eros_rewards.checks.grounding import grounded_words
 from eros_rewards.checks.length import LengthCheck
 from eros_rewards.checks.repetition import RepeatedNameCheck, prose_score
-from eros_rewards.claims.scorer import SUPPORTED, Claim, ClaimScorer, Entails
+from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails, Row
 from eros_rewards.credit import Credited, scaled
 from eros_rewards.rouge import rouge, tokens
 
 Entities = list[list[Entity]]
 Scores = list[float | None]
+BatchScorer = Callable[[tuple[Row, ...]], list[list[Claim]]]
 
-_default_scorers = WeakValueDictionary[str, ClaimScorer]()
-"""So that the rewards of claims hold one model, and ask it once."""
+_default_scorers = WeakValueDictionary[str, BatchScorer]()
+"""Lets the claim rewards share the default checker, which remembers the claims of its last batch."""
 
 
 def entity_score(correct: float, incorrect: int, total: int, beta: float) -> float:
@@ -104,40 +106,51 @@ def repetition(completions: list[str], completion_entities: Entities, **kwargs: 
     return scores
 
 
-def claims(
-    checker: str | Entails | None = None, languages: Collection[str] = ("en",), device: str | None = None
-) -> Callable[..., Scores]:
-    """The mean score of the summary's claims. What each falls short by is charged to its words at fault, or its end."""
+@dataclass
+class MeanClaimScore:
+    """Pays the mean score of a summary's claims, and 0 if it has none. The options are those of `eros.Checker`."""
 
-    def mean_score(found: list[Claim]) -> Credited:
-        return _charged(fmean(claim.score for claim in found), found)
+    checker: str | Entails | None = None
+    languages: Collection[str] = ("en",)
+    device: str | None = None
 
-    return _claim_reward(mean_score, checker, languages, device)
+    def __post_init__(self) -> None:
+        from eros_rewards.claims.entailment import load_claim_scorer  # The other rewards need no torch.
+
+        shared = _default_scorers if self.checker is None else dict[str, BatchScorer]()
+        key = f"{self.languages} {self.device}"
+        scorer = shared.get(key) or lru_cache(1)(load_claim_scorer(self.checker, None, self.languages, self.device))
+        self.scorer = shared[key] = scorer
+
+    def __call__(
+        self, prompts: list[str], completions: list[str], completion_entities: Entities, **kwargs: Any
+    ) -> Scores:
+        rows = tuple(zip(prompts, completions, map(tuple, completion_entities), strict=True))
+        return [_credited(self.combine(claims), claims) if claims else 0.0 for claims in self.scorer(rows)]
+
+    def combine(self, claims: list[Claim]) -> float:
+        return fmean(claim.score for claim in claims)
 
 
-def all_claims(
-    checker: str | Entails | None = None,
-    languages: Collection[str] = ("en",),
-    device: str | None = None,
-    hard: bool = False,
-) -> Callable[..., Scores]:
-    """The weakest claim's score, so that true sentences cannot make up for a false one.
+@dataclass
+class WeakestClaimScore(MeanClaimScore):
+    """Pays the weakest claim's score, so that true sentences cannot make up for a false one.
 
-    A checker is calibrated by that. The scores' product would cut a summary down to one sentence.
-    With `hard`, it is 1 if each claim is supported, and else 0.
+    A checker is calibrated on that score. The product of the scores would cut a summary down to one sentence.
+    With `hard`, the reward is 1 if every claim is supported, and otherwise 0.
     """
 
-    def weakest_score(found: list[Claim]) -> Credited:
-        return _charged(min(claim.verdict == SUPPORTED if hard else claim.score for claim in found), found)
+    hard: bool = False
 
-    return _claim_reward(weakest_score, checker, languages, device)
+    def combine(self, claims: list[Claim]) -> float:
+        return min(claim.verdict == SUPPORTED if self.hard else claim.score for claim in claims)
 
 
 def full_claims(
     checker: str | Entails | None = None, languages: Collection[str] = ("en",), device: str | None = None
 ) -> Callable[..., Scores]:
-    """`all_claims` times `conciseness`. Their sum pays a short summary for a false sentence more."""
-    truth = all_claims(checker, languages, device)
+    """Build the product of `all_claims` and `conciseness`, whose sum would pay for padding with a false sentence."""
+    truth = WeakestClaimScore(checker, languages, device)
     length = conciseness()
 
     def reward(
@@ -149,33 +162,14 @@ def full_claims(
     return reward
 
 
-def _claim_reward(
-    combine: Callable[[list[Claim]], float],
-    checker: str | Entails | None,
-    languages: Collection[str],
-    device: str | None,
-) -> Callable[..., Scores]:
-    from eros_rewards.claims.entailment import load_claim_scorer  # The other rewards need no torch.
-
-    shared = _default_scorers if checker is None else dict[str, ClaimScorer]()
-    key = f"{languages} {device}"
-    scorer = shared[key] = shared.get(key) or load_claim_scorer(checker, None, languages, device)
-
-    def reward(prompts: list[str], completions: list[str], completion_entities: Entities, **kwargs: Any) -> Scores:
-        rows = list(zip(prompts, completions, completion_entities, strict=True))
-        return [combine(found) if found else 0.0 for found in scorer(rows)]
-
-    return reward
-
-
-def _charged(value: float, found: list[Claim]) -> Credited:
-    """What `value` lacks of 1 is shared among the claims by their doubt, and within one among its words at fault."""
-    doubt = sum(1 - claim.score for claim in found) or 1.0
-    charges = []
-    for claim in found:
+def _credited(value: float, claims: list[Claim]) -> Credited:
+    """Split the penalty 1 − `value` among the claims in proportion to 1 − score, then among their words at fault."""
+    doubt = sum(1 - claim.score for claim in claims) or 1.0
+    penalties = []
+    for claim in claims:
         ends = [words.end for words in claim.spans] or [claim.end]
-        charges += [(end, (value - 1) * (1 - claim.score) / doubt / len(ends)) for end in ends]
-    return Credited(value, charges)
+        penalties += [(end, (value - 1) * (1 - claim.score) / doubt / len(ends)) for end in ends]
+    return Credited(value, penalties)
 
 
 def facts(prompts: list[str], completions: list[str], references: list[str], **kwargs: Any) -> Scores:
@@ -258,8 +252,8 @@ BUILTIN: dict[str, Callable[..., Any]] = {
     "entity": entity,
     "src_p": src_p,
     "repetition": repetition,
-    "claims": claims,
-    "all_claims": all_claims,
+    "claims": MeanClaimScore,
+    "all_claims": WeakestClaimScore,
     "full_claims": full_claims,
     "facts": facts,
     "grounding": grounding,

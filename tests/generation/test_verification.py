@@ -5,6 +5,8 @@ import tiny
 
 from eros import ErosError, Summarizer
 from eros_extraction.loader import load_extractor
+from eros_rewards.claims import scorer
+from eros_rewards.claims.evidence import EvidenceIndex
 
 DOCUMENT = "this policy says that Acme collects your email and sends it to Cobalt every day."
 TRUE, FALSE = "Acme collects your email.", "Acme deletes old photos."
@@ -53,6 +55,17 @@ def test_an_empty_tiny_or_unfinished_candidate_does_not_win(verified, cheat):
 )
 def test_a_failing_sentence_is_dropped_with_what_refers_back_to_it(verified, draft):
     assert verified(draft) == (TRUE, "supported")
+
+
+def test_each_candidate_is_scored_once_and_each_claim_is_retrieved_once(verified, monkeypatch):
+    retrieved, scored = [], []
+    search, ask = EvidenceIndex.search, scorer.questions
+    monkeypatch.setattr(EvidenceIndex, "search", lambda index, claim: retrieved.append(claim) or search(index, claim))
+    monkeypatch.setattr(scorer, "questions", lambda *row: scored.append(row[1]) or ask(*row))
+    other = "Acme sells old photos."
+    assert verified(FALSE, other, f"{TRUE} {FALSE}", candidates=2) == (TRUE, "supported")
+    assert scored == [FALSE, other, f"{TRUE} {FALSE}", TRUE]
+    assert retrieved == [FALSE, other, TRUE]
 
 
 def test_no_candidate_may_break_a_constraint(verified):

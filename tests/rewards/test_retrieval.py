@@ -6,9 +6,14 @@ import pytest
 import torch
 
 from eros_extraction.entity import Entity
+from eros_rewards import builtin
+from eros_rewards.claims import entailment
 from eros_rewards.claims.calibration import Calibration
 from eros_rewards.claims.retrieval import PASSAGE_CHARS, Retriever, by_words
 from eros_rewards.claims.scorer import ClaimScorer, Judgement
+from eros_rewards.defaults import DEFAULT_REWARDS
+from eros_rewards.plugin import load_rewards
+from eros_rewards.scores import score
 
 FILLER = "".join(f"Section {at} has nothing to add here.\n" for at in range(80))
 MEANINGS = [("erase", "deleted"), ("sell", "sold")]
@@ -44,6 +49,21 @@ def test_a_sentence_from_within_a_turn_gets_its_speaker(speakers):
     document = "{0}: Hello there.\n{1}: Good morning. I sell maps.\n{0}: Good.".format(*speakers)
     found = Retriever(encode)(document, "Maps are sold.")
     assert found.nearest == f"{speakers[1]}: I sell maps." and found.passage == " ".join(document.split())
+
+
+def test_the_default_rewards_of_a_step_embed_each_claim_once(monkeypatch):
+    embedded, scored = [], []
+    retriever = Retriever(lambda texts: embedded.extend(texts) or encode(texts))
+    checker = ClaimScorer(lambda passages, claims: [0.75] * len(claims), 0.5, {"en"}, retrieve=retriever)
+    monkeypatch.setattr(entailment, "load_claim_scorer", lambda *_: lambda rows: scored.extend(rows) or checker(rows))
+    monkeypatch.setattr(builtin, "_default_scorers", {})
+    samples = ["Maps are sold. Photos get deleted.", "Maps are sold."]
+    inputs = {"prompts": ["We sell maps."] * 2, "completions": samples, "references": samples}
+    inputs |= {f"{name}_entities": [[], []] for name in ("source", "reference", "completion")}
+    values = score(load_rewards(DEFAULT_REWARDS), inputs, ["row 1", "row 2"]).by_name
+    assert values["claims"] == values["full_claims"] == [0.75, 0.75]
+    assert embedded == ["We sell maps.", "Maps are sold.", "Photos get deleted."]
+    assert [summary for _, summary, _ in scored] == samples
 
 
 def test_a_document_without_a_sentence_gives_nothing():

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import compress
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from eros_extraction.entity import Entity
 from eros_extraction.errors import ErosError
 from eros_extraction.plugins import describe_failure
 from eros_extraction.sentences import Span
-from eros_rewards.checks.finding import Finding
 from eros_rewards.claims.calibration import Calibration, Signals
 from eros_rewards.claims.claim_heuristics import inventions, is_chat
 from eros_rewards.claims.evidence import EvidenceIndex, evidence_index
@@ -28,7 +28,6 @@ UNSUPPORTED = "unsupported"
 UNVERIFIED = "unverified"
 CONTRADICTED = "contradicted"
 NOT_FOUND = "not_found"
-FAILED_CLAIM = "failed claim"
 EVIDENCE_SHOWN = 3
 
 
@@ -48,6 +47,7 @@ Row = tuple[str, str, Sequence[Entity]]
 _WORST_FIRST = UNSUPPORTED, UNVERIFIED, SUPPORTED
 _NO_TOPIC = set(stems("a an any anything the of on or and s specific details information data"))
 _PROBABILITIES_KEPT = 10_000
+_RETRIEVALS_KEPT = 1024
 _TIE_BREAK = 1e-6
 
 
@@ -166,6 +166,9 @@ class ClaimScorer:
     """Weighs the model's answers and the lacking entities. Without it or `name_penalty`, one fails its claim."""
     _known: OrderedDict[tuple[str, str], Judgement | None] = field(default_factory=OrderedDict, repr=False)
 
+    def __post_init__(self) -> None:
+        self.retrieve = lru_cache(maxsize=_RETRIEVALS_KEPT)(self.retrieve)  # Beams and samples often share a sentence.
+
     def __call__(self, rows: Sequence[Row]) -> list[list[Claim]]:
         """The claims of each document, summary, and summary's entities."""
         asked = self._ask(rows)
@@ -276,16 +279,3 @@ class ClaimScorer:
                 f"the checker returned {given!r:.80} for {len(pairs)} claims. Return a probability, 0 to 1, for each."
             )
         return found
-
-
-@dataclass(frozen=True)
-class ClaimCheck:
-    """Finds each claim that is not supported by `source`."""
-
-    scorer: ClaimScorer
-    source: str
-
-    def __call__(self, summary: str, entities: Sequence[Entity]) -> list[Finding]:
-        [claims] = self.scorer([(self.source, summary, entities)])
-        failed = [Finding(FAILED_CLAIM, c.text, c.start, c.end) for c in claims if c.verdict != SUPPORTED]
-        return failed if claims else [Finding(FAILED_CLAIM, "", 0, len(summary))]
