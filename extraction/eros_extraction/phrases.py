@@ -7,6 +7,7 @@ import regex
 from eros_extraction.entity import Entity
 from eros_extraction.index import WordIndex, terms
 from eros_extraction.sentences import Span
+from eros_extraction.word_lists import FUNCTION_WORDS, NEGATIONS
 from eros_extraction.words import STOP
 
 MIN_WORDS = 4
@@ -14,15 +15,7 @@ SHARE = 0.75
 STRETCH = 3
 """The source may take this many times the phrase's length to say it."""
 
-FUNCTION_WORDS = set(
-    "a about an and any are as at be by for from in is it its may of on or other our such that the their them "
-    "they this to us we which with you your".split()
-)
 _AMOUNT_LABELS = {"CARDINAL", "DATE", "MONEY", "ORDINAL", "PERCENT", "QUANTITY", "TIME"}
-
-
-NEGATIONS = {"not", "no", "never", "nor", "cannot", "t", "without", "unless", "except"}
-"""The "t" is that of "don't"."""
 _ACTIONS = regex.compile(
     r"(?:sell|sold|rent|shar|disclos|transfer|collect|stor|keep|retain|delet|eras|remov|allow|prevent|block|enabl|disabl"
     r"|encrypt|track)(?:e|es|s|ed|red|ing|ring)?"

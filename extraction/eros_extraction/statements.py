@@ -11,6 +11,7 @@ from eros_extraction.markup import HEADING, PARAGRAPH, TABLE_HEADER, Block, bloc
 from eros_extraction.sentences import Span, has_final_stop, line_spans, stripped, units
 from eros_extraction.separators import normalize_separators
 from eros_extraction.values import find_values
+from eros_extraction.word_lists import NEGATION
 
 _FLAGS = regex.IGNORECASE | regex.VERBOSE
 _SUMMARY = r"(?:summary|recap|overview|rundown|breakdown|points|takeaways|highlights|tl;?dr)"
@@ -51,7 +52,7 @@ _ABSENCE = regex.compile(
     _FLAGS,
 )
 _RUNS_ON = regex.compile(
-    r"\b(?:not|never|can|cannot|may|must|will|should|to|with|for|by|from|of|is|are|includes?|including|\w+n['’]t):$"
+    rf"\b(?:{NEGATION}|can|may|must|will|should|to|with|for|by|from|of|is|are|includes?|including):$"
 )
 _CELL_BORDER = regex.compile(r"(?<!\\)\|")
 _WORD = regex.compile(r"[\p{L}\p{N}]")

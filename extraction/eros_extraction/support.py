@@ -15,9 +15,9 @@ from eros_extraction.short_forms import spelled_out, unrounded
 from eros_extraction.statements import asserted_values
 from eros_extraction.values import Words, find_values
 from eros_extraction.variants import LONGEST_BOUND, bound_before, variants, within_another_place, without_bound
+from eros_extraction.word_lists import ARTICLES
 from eros_extraction.words import WORD_CHARACTER, scan
 
-_ARTICLES = {"the", "a", "an"}
 _PERSON_LABELS = {"PERSON", "PER"}
 _NAME_AFTER = regex.compile(r" \p{Lu}")
 _NAME_BEFORE = regex.compile(
@@ -36,7 +36,7 @@ _WORD_CHARACTER = regex.compile(WORD_CHARACTER, regex.VERSION1)
 
 
 def without_article(name: Words) -> Words:
-    return name[1:] if len(name) > 1 and name[0] in _ARTICLES else name
+    return name[1:] if len(name) > 1 and name[0] in ARTICLES else name
 
 
 def entity_key(text: str) -> Words:

@@ -9,12 +9,10 @@ from weakref import WeakValueDictionary
 
 from eros_extraction.entity import Entity
 from eros_extraction.support import distinct, supports
-from eros_rewards.checks.coverage import keyword_recall
+from eros_rewards.checks.content_words import fact_recall, grounded_words, keyword_recall, reference_facts
 from eros_rewards.checks.density import USUAL_MAX_DENSITY, density
 from eros_rewards.checks.entities import SupportedEntityCheck
-from eros_rewards.checks.facts import fact_recall, reference_facts
 from eros_rewards.checks.fluency import disfluency
-from eros_rewards.checks.grounding import grounded_words
 from eros_rewards.checks.length import LengthCheck
 from eros_rewards.checks.repetition import RepeatedNameCheck, prose_score
 from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails, Row

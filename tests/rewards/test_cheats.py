@@ -9,7 +9,7 @@ from eros import DPOConfig
 from eros.data.examples import Example
 from eros.evaluation.fitted_rewards import fit_rewards
 from eros_extraction.loader import load_extractor
-from eros_rewards.checks.grounding import grounded_words
+from eros_rewards.checks.content_words import grounded_words
 from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, CheckerSettings
 from eros_rewards.defaults import DEFAULT_REWARDS
 from eros_rewards.plugin import load_rewards

@@ -5,7 +5,7 @@ from itertools import pairwise
 import regex
 
 from eros_extraction.separators import normalize_separators
-from eros_rewards.checks.coverage import function_words
+from eros_rewards.checks.content_words import stop_stems
 from eros_rewards.rouge import stems
 
 _FINISHED = regex.compile(r"""\p{Sentence_Terminal}["'”’)\]]*\s*\Z""")
@@ -28,7 +28,7 @@ def disfluency(summary: str, reference: str | None = None) -> float:
 def _faults(text: str) -> tuple[float, float, float]:
     text = normalize_separators(text)
     words = stems(text)
-    pairs = [pair for pair in pairwise(words) if not function_words().issuperset(pair)]
+    pairs = [pair for pair in pairwise(words) if not stop_stems().issuperset(pair)]
     repeated = 1 - len(set(pairs)) / len(pairs) if pairs else 0.0
-    joining = sum(word in function_words() for word in words) / len(words)
+    joining = sum(word in stop_stems() for word in words) / len(words)
     return float(not _FINISHED.search(text)), repeated / _MOST_REPEATS, max(0.0, 1 - joining / _LEAST_FUNCTION_WORDS)

@@ -5,16 +5,16 @@ from collections.abc import Collection
 import regex
 
 from eros_extraction.entity import Entity
-from eros_extraction.phrases import FUNCTION_WORDS
 from eros_extraction.speakers import turns
 from eros_extraction.support import supports
+from eros_extraction.word_lists import FUNCTION_WORDS, NEGATION
 from eros_rewards.claims.evidence import evidence_index
 from eros_rewards.claims.retrieval import WHOLE_CHARS
 from eros_rewards.rouge import stems
 
 _NUMERAL = regex.compile(r"(?<![\p{L}\d])\d+(?:[.,]\d+)*")
 _CAPITALIZED = regex.compile(r"[\p{Lu}\p{Lo}]\p{L}+")
-_SWEEPING = regex.compile(r"\b(?:no|not|never|none|nothing|nobody|cannot|\w+n['’]t|all|every\w*|always)\b", regex.I)
+_SWEEPING = regex.compile(rf"\b(?:{NEGATION}|none|nothing|nobody|all|every\w*|always)\b", regex.I)
 _EXCEPTION = regex.compile(
     r"\b(?:except|unless|(?:other than|save) (?:as|for|in|to|when|where)"
     r"|without (?:[\w'’]+ ){0,4}(?:consent|permission|approval|authori[sz]ation))\b[^,;.]*",

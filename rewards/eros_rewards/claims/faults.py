@@ -5,16 +5,15 @@ from difflib import SequenceMatcher
 
 import regex
 
-from eros_extraction.phrases import FUNCTION_WORDS
 from eros_extraction.sentences import Span
 from eros_extraction.statements import asserted_text
+from eros_extraction.word_lists import FUNCTION_WORDS, NEGATION
 from eros_rewards.claims.questions import Question
 from eros_rewards.rouge import stems
 
 _WORD = regex.compile(r"[\p{Sc}\p{L}\p{N}]+(?:(?:['’]|(?<=\d)[.,](?=\d))[\p{L}\p{N}]+)*%?")
 _LOGICAL = regex.compile(
-    r"not|no|never|nor|cannot|\w+n['’]t|without|unless|except|may|might|must|will|can|could|should|always|all|only|some",
-    regex.IGNORECASE,
+    rf"{NEGATION}|nor|without|unless|except|may|might|must|will|can|could|should|always|all|only|some", regex.IGNORECASE
 )
 _PLAIN = FUNCTION_WORDS - {"may"} | set("was were been has have had do does did he she his her him but also".split())
 _BRIDGED = 2

@@ -15,6 +15,7 @@ from eros_extraction.entity import Entity
 from eros_extraction.errors import ErosError
 from eros_extraction.plugins import describe_failure
 from eros_extraction.sentences import Span
+from eros_extraction.word_lists import ARTICLES
 from eros_rewards.claims.calibration import Calibration, Signals
 from eros_rewards.claims.claim_heuristics import inventions, is_chat
 from eros_rewards.claims.evidence import EvidenceIndex, evidence_index
@@ -45,7 +46,7 @@ Views = Callable[[EvidenceIndex, Question], list[list[Span]]]
 Row = tuple[str, str, Sequence[Entity]]
 
 _WORST_FIRST = UNSUPPORTED, UNVERIFIED, SUPPORTED
-_NO_TOPIC = set(stems("a an any anything the of on or and s specific details information data"))
+_NO_TOPIC = ARTICLES.union(stems("any anything of on or and s specific details information data"))
 _PROBABILITIES_KEPT = 10_000
 _RETRIEVALS_KEPT = 1024
 _TIE_BREAK = 1e-6
