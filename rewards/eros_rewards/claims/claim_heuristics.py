@@ -9,7 +9,7 @@ from eros_extraction.speakers import turns
 from eros_extraction.support import supports
 from eros_extraction.word_lists import FUNCTION_WORDS, NEGATION
 from eros_rewards.claims.evidence import evidence_index
-from eros_rewards.claims.retrieval import WHOLE_CHARS
+from eros_rewards.claims.retrieval import SHORT_DOCUMENT_CHARS
 from eros_rewards.rouge import stems
 
 _NUMERAL = regex.compile(r"(?<![\p{L}\d])\d+(?:[.,]\d+)*")
@@ -45,7 +45,7 @@ def inventions(document: str, lacking: Collection[str]) -> tuple[int, int]:
 
 
 def is_chat(document: str) -> bool:
-    return len(document) <= WHOLE_CHARS and bool(turns(document))
+    return len(document) <= SHORT_DOCUMENT_CHARS and bool(turns(document))
 
 
 def out_of_context(document: str, before: str, claim: str, nearest: str) -> str | None:
