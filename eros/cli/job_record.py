@@ -11,7 +11,7 @@ from eros.data.examples import Example
 from eros.data.files import replacing
 from eros.data.tables import json_line
 from eros_extraction.entity import folder_stamp
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
@@ -35,16 +35,12 @@ class JobRecord:
 
     def refuse_changes(self, done: Counter[str]) -> None:
         """Raises ErosError unless the rows that are `done`, by their ids, would come out the same now."""
-        try:
+        with as_eros_error(f"{self.path}: it is damaged", "Name another file to write.", Exception):
             earlier = read_versioned(self.path, FORMAT_VERSION)
             options = dict(earlier["options"])
             changed = [name for name in sorted(options | self.options) if options.get(name) != self.options.get(name)]
             changed += [name for name in self.files if earlier["files"].get(name) != self.files[name]]
             then = _first(earlier["rows"], done)
-        except ErosError:
-            raise
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ErosError(f"{self.path}: it is damaged ({first_line(error)}). Name another file to write.") from error
         if changed:
             what = "command" if changed[0] == "run" else f"--{changed[0].replace('_', '-')}"
             raise ErosError(f"{self.output} was made with another {what}. Give what it had, or name another file.")

@@ -15,7 +15,7 @@ from filelock import FileLock
 from eros.data.entity_cache import cache_folder
 from eros.data.files import check_writable
 from eros.terminal import log, speaks
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, as_eros_error
 
 DEFAULT_GIGABYTES = 20
 _ROWS_AT_ONCE = 64
@@ -42,18 +42,17 @@ def cached_map(
     folder = _folder()
     options = {"batched": True, "batch_size": _ROWS_AT_ONCE, "features": features, "num_proc": workers or None}
     options |= {"cache_file_name": str(folder / f"{name}.arrow"), "new_fingerprint": name, "desc": "Preparing"}
-    try:
-        with FileLock(folder / f"{name}.lock"), datasets_bars_off(len(rows) <= 4 * _ROWS_AT_ONCE or not speaks()):
-            try:
-                mapped = rows.map(function, **options)
-                mapped.data.validate(full=True)
-            except (OSError, pyarrow.ArrowException):  # A file is damaged.
-                mapped = rows.map(function, load_from_cache_file=False, **options)
-    except OSError as error:
-        raise ErosError(
-            f"cannot write prepared rows to {folder} ({first_line(error)}). "
-            "Free some space, or set EROS_CACHE to another folder."
-        ) from error
+    advice = "Free some space, or set EROS_CACHE to another folder."
+    with (
+        as_eros_error(f"cannot write prepared rows to {folder}", advice, OSError),
+        FileLock(folder / f"{name}.lock"),
+        datasets_bars_off(len(rows) <= 4 * _ROWS_AT_ONCE or not speaks()),
+    ):
+        try:
+            mapped = rows.map(function, **options)
+            mapped.data.validate(full=True)
+        except (OSError, pyarrow.ArrowException):  # A file is damaged.
+            mapped = rows.map(function, load_from_cache_file=False, **options)
     _evict(folder, keep=name.partition("-")[0])
     return mapped
 

@@ -17,7 +17,7 @@ from eros.data.delimited import FORMULA, parse_delimited, parse_workbook
 from eros.data.files import format_of, line_reader, lines_in, replacing
 from eros.data.json_rows import parse_json
 from eros.terminal import log
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.text import decode_text, read_bytes
 
 WRITTEN_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
@@ -108,15 +108,14 @@ def _parquet(file: Path | bytes, source: str) -> Table:
     import pyarrow.parquet
 
     def rows() -> Iterator[Row]:
-        try:
+        failures = pyarrow.ArrowException, OSError, ValueError
+        with as_eros_error(f"{source}: cannot read it as Parquet", "Save it again.", *failures):
             if isinstance(file, Path) and file.is_dir():  # As Spark writes a table.
                 read = pyarrow.dataset.dataset(file, partitioning="hive").to_batches
             else:
                 read = pyarrow.parquet.ParquetFile(io.BytesIO(file) if isinstance(file, bytes) else file).iter_batches
             for batch in read(batch_size=256):
                 yield from batch.to_pylist()
-        except (pyarrow.ArrowException, OSError, ValueError) as error:
-            raise ErosError(f"{source}: cannot read it as Parquet ({first_line(error)}). Save it again.") from error
 
     return Table(source, lambda: _numbered(rows(), source))
 
@@ -136,10 +135,8 @@ def write_table(path: Path, header: Sequence[str], rows: Sequence[Row]) -> None:
         if kind == ".parquet":
             import pyarrow.parquet
 
-            try:
+            with as_eros_error(f"{path}: a column mixes types", "Write .jsonl.", pyarrow.ArrowException):
                 table = pyarrow.table({name: [row.get(name) for row in rows] for name in header})
-            except pyarrow.ArrowException as error:
-                raise ErosError(f"{path}: a column mixes types ({first_line(error)}). Write .jsonl.") from error
             pyarrow.parquet.write_table(table, scratch)
             return
         with scratch.open("w", encoding="utf-8", newline="") as file:

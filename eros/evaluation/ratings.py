@@ -4,6 +4,7 @@ import hashlib
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from unicodedata import normalize
 
@@ -13,7 +14,7 @@ from eros.data.sheets import read_sheet, write_sheet
 from eros.evaluation.metrics import Scores, means
 from eros.evaluation.systems import System
 from eros.terminal import log
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
@@ -68,13 +69,9 @@ def read_ratings(sheets: Sequence[Path], key: Path) -> dict[str, list[Scores]]:
 
 
 def _read_key(path: Path) -> tuple[list[str], dict[str, tuple[str, int]]]:
-    try:
+    with as_eros_error(f"{path}: the key is missing or damaged", "Name it with --key.", Exception):
         stored = read_versioned(path, FORMAT_VERSION)
         return list(stored["systems"]), {code: (item["system"], item["row"]) for code, item in stored["items"].items()}
-    except ErosError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ErosError(f"{path}: the key is missing or damaged ({first_line(error)}). Name it with --key.") from error
 
 
 def _read_filled(sheet: Path, items: dict[str, tuple[str, int]], key: Path) -> dict[str, Scores]:
@@ -101,9 +98,8 @@ def _read_filled(sheet: Path, items: dict[str, tuple[str, int]], key: Path) -> d
 def _rating(cell: str, where: str) -> float | None:
     if not cell.strip():
         return None
-    try:
-        if LOWEST <= (value := float(normalize("NFKC", cell).strip().lstrip("'").replace(",", "."))) <= HIGHEST:
-            return value
-    except ValueError:
-        pass
+    number = normalize("NFKC", cell).strip().lstrip("'").replace(",", ".")
+    with suppress(ValueError):
+        if LOWEST <= float(number) <= HIGHEST:
+            return float(number)
     raise ErosError(f"{where} is {cell!r:.40}. Write a number from {LOWEST} to {HIGHEST}, or leave it blank.")

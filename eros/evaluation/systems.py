@@ -14,7 +14,7 @@ from eros.data.traced_text import TracedEntity
 from eros.evaluation.metrics import CLAIM_METRICS, REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores
 from eros.generation.summary import Summary
 from eros.terminal import some
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.text import read_text
 
 T = TypeVar("T")
@@ -52,11 +52,9 @@ def system_of(name: str, examples: Sequence[Example], summaries: Sequence[Summar
     results = Path(name, "eval_results.json")
     table = read_table(log, Columns()) if log.is_file() and log.stat().st_size else None
     history = [row for _, row in table.rows if isinstance(row.get("step"), int)] if table else []
-    try:
+    with as_eros_error(f"{results}: it is damaged", "Copy it again, or delete it.", ValueError, AttributeError):
         stored = json.loads(read_text(results)) if results.is_file() else {}
         saved = stored.get("saved", stored) or {}  # `Trainer.save_metrics` writes the scores alone to this file.
-    except (ValueError, AttributeError) as error:
-        raise ErosError(f"{results}: it is damaged ({first_line(error)}). Copy it again, or delete it.") from error
     return System(name, rows, history, {n: saved[f"eval_{n}"] for n in SCORE_NAMES if f"eval_{n}" in saved})
 
 
@@ -87,14 +85,11 @@ def stored_rows(table: Table, examples: Sequence[Example]) -> tuple[list[Summary
     summaries = []
     scores = []
     for example in examples:
-        try:
+        problem = f"{example.origin}: its scores or entities are damaged"
+        with as_eros_error(problem, "Write the file again.", TypeError, ValueError, KeyError):
             summaries.append(Summary(example.prediction or "", map(_entity, load_cell(example.row["entities"]))))
             cells = {name: example.row[name] for name in SCORE_NAMES if name in example.row}
             scores.append({name: None if cell in (None, "") else float(cell) for name, cell in cells.items()})
-        except (TypeError, ValueError, KeyError) as error:
-            raise ErosError(
-                f"{example.origin}: its scores or entities are damaged ({first_line(error)}). Write the file again."
-            ) from error
     return summaries, [ours | own for ours, own in zip(scores, own_columns(table, examples), strict=True)]
 
 

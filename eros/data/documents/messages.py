@@ -12,7 +12,7 @@ from webvtt.errors import MalformedCaptionError, MalformedFileError
 
 from eros.data.documents.html_text import markup_text
 from eros.terminal import log, some
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import as_eros_error
 from eros_extraction.text import decode_text
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
@@ -20,10 +20,9 @@ _HEADERS = ("From", "To", "Cc", "Date", "Subject")
 
 def transcript_text(text: str, kind: str, source: str) -> str:
     """A line for each turn, after its speaker's name if the cues have one. `kind` is `vtt` or `srt`."""
-    try:
+    failures = MalformedFileError, MalformedCaptionError, ValueError, IndexError
+    with as_eros_error(f"{source}: cannot read it as subtitles", "Give --format text.", *failures):
         cues = webvtt.from_buffer(io.StringIO(text.lstrip()), format=kind)
-    except (MalformedFileError, MalformedCaptionError, ValueError, IndexError) as error:
-        raise ErosError(f"{source}: cannot read it as subtitles ({first_line(error)}). Give --format text.") from error
     if len(cues) < sum("-->" in line for line in text.splitlines()):
         log.warning(f"{source}: some cues are empty or have broken times, and are not read.")
     turns = []
@@ -51,13 +50,11 @@ def _joined(lines: list[str]) -> str:
 
 def mail_text(data: bytes, source: str, encoding: str | None) -> str:
     """Its sender, readers, date and subject, and then its body."""
-    try:
+    with as_eros_error(f"{source}: cannot read it as mail", "Give --format text.", Exception):
         message: Any = email.message_from_bytes(data, policy=email.policy.default)
         head = "\n".join(f"{name}: {message[name]}" for name in _HEADERS if message[name])
         body = message.get_body(("plain", "html"))
         attached = [part.get_filename() or part.get_content_type() for part in message.iter_attachments()]
-    except (ValueError, LookupError, AttributeError, TypeError, RecursionError) as error:
-        raise ErosError(f"{source}: cannot read it as mail ({first_line(error)}). Give --format text.") from error
     if attached:
         log.warning(f"{source}: its attachments are not read ({some(attached)}). Save them as files.")
     if body is None:
