@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from eros.generation.checker import Checker as Checker
     from eros.generation.summarizer import Summarizer as Summarizer
     from eros.generation.summary import Summary as Summary
-    from eros.report.summaries import Report as Report
+    from eros.report.page import Report as Report
     from eros.training.chat.dpo import ChatDPOTrainer as ChatDPOTrainer
     from eros.training.chat.rl import ChatGRPOTrainer as ChatGRPOTrainer
     from eros.training.chat.rl import ChatRLOOTrainer as ChatRLOOTrainer
@@ -51,7 +51,7 @@ _MODULES = {
     "ExtractorTrainer": "eros.training.extractor.trainer",
     "PPOConfig": "eros.training.ppo.config",
     "PPOTrainer": "eros.training.ppo.trainer",
-    "Report": "eros.report.summaries",
+    "Report": "eros.report.page",
     "SFTConfig": "eros.training.sft.config",
     "SFTTrainer": "eros.training.sft.trainer",
     "Summarizer": "eros.generation.summarizer",

@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eros.cli.inputs import Batch, check_outputs, check_page, columns_of, load_checker, open_table
+from eros.cli.inputs import Batch, check_outputs, check_page, columns_of, examples_in, load_checker, open_table
 from eros.cli.job import Job, join_processes, leave_to_the_first
 from eros.cli.marks import claim_lines
 from eros.cli.output import emit, emit_as_it_is, emit_figures
-from eros.data.examples import Example, examples_of
+from eros.data.examples import Example
 from eros.data.labeled_summaries import LabeledSummary, labeled_summaries
 from eros.evaluation.agreement import agreement
 from eros.generation.summary import Summary
-from eros.report.summaries import Report
+from eros.report.page import Report
 from eros.terminal import log, one_line
 from eros_extraction.errors import ErosError
 from eros_rewards.claims.scorer import SUPPORTED, UNVERIFIED, worst_first
@@ -26,9 +26,7 @@ def check(args: Namespace) -> None:
     if table is None:
         examples = [replace(_one(args.source, args), prediction=_one(args.summary, args).document)]
     else:
-        examples = [row.example for row in labeled] or examples_of(
-            table, columns_of(args), need=["prediction"], skip_blank_rows=args.skip_blank_rows
-        )
+        examples = [row.example for row in labeled] or examples_in(table, args, need=["prediction"])
     with Job(args, examples, needing_all=["html", "score"]) as job:
         _run(args, job, labeled)
 
@@ -55,17 +53,14 @@ def _run(args: Namespace, job: Job, labeled: Sequence[LabeledSummary]) -> None:
         _print(examples, summaries)
     if args.html:
         Report(summaries).save(args.html)
-        log.info(f"Wrote {args.html}.")
     log.info(f"Of {len(examples)}: {', '.join(f'{count} {name}' for name, count in sorted(verdicts.items()))}.")
     if args.strict and (failed := len(examples) - verdicts[SUPPORTED]):
         raise ErosError(f"{failed} of {len(examples)} summaries are not supported. Mend them, or leave --strict out.")
 
 
 def _check_flags(args: Namespace) -> None:
-    if [bool(name) for name in (args.file, args.source, args.summary)] not in (
-        [True, False, False],
-        [False, True, True],
-    ):
+    texts = args.source, args.summary
+    if any(texts) if args.file else not all(texts):
         raise ErosError("name a table of documents and predictions, or else both --source FILE and --summary FILE.")
     if args.score and not args.file:
         raise ErosError("--score needs a table with a `faithful` column. Name its file.")

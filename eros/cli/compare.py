@@ -3,18 +3,18 @@
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 
-from eros.cli.inputs import check_outputs, check_page, wants_checker
+from eros.cli.inputs import check_outputs, check_page, seed_of, wants_checker
 from eros.cli.output import emit
 from eros.cli.systems import gather_systems
 from eros.data.sheets import SHEET_FORMATS
 from eros.data.tables import json_line
 from eros.evaluation import bootstrap
 from eros.evaluation.bootstrap import Comparison, Estimate, Estimates
+from eros.evaluation.page import write_comparison
 from eros.evaluation.ratings import export_sheet, key_path, read_ratings
 from eros.evaluation.systems import System
-from eros.limits import at_least, between
+from eros.limits import at_least
 from eros.terminal import log
 from eros_extraction.errors import ErosError
 
@@ -23,18 +23,18 @@ def compare(args: Namespace) -> None:
     _check_flags(args)
     systems = gather_systems(args)
     if args.sheet:
-        export_sheet(args.sheet, systems, args.sheet_rows, _seed(args))
+        export_sheet(args.sheet, systems, args.sheet_rows, seed_of(args))
         log.info(f"Wrote {args.sheet}. Keep {key_path(args.sheet)} from those who rate; `eros ratings` reads both.")
-    comparison = comparison_of(systems, _seed(args), args.resamples)
+    comparison = comparison_of(systems, seed_of(args), args.resamples)
     if args.html:
         write_comparison(args.html, systems, comparison)
     _emit(comparison, args.json)
 
 
 def ratings(args: Namespace) -> None:
-    _check_resampling(args)
+    at_least(args, 100, "resamples")
     rated = read_ratings(args.sheets, args.key or key_path(args.sheets[0]))
-    _emit(bootstrap.compare(rated, _seed(args), args.resamples), args.json)
+    _emit(bootstrap.compare(rated, seed_of(args), args.resamples), args.json)
 
 
 def comparison_of(systems: Sequence[System], seed: int, resamples: int = bootstrap.RESAMPLES) -> Comparison:
@@ -44,25 +44,8 @@ def comparison_of(systems: Sequence[System], seed: int, resamples: int = bootstr
     return Comparison(0, seed, 0, recorded)
 
 
-def write_comparison(path: Path, systems: Sequence[System], comparison: Comparison) -> None:
-    from eros.evaluation.page import comparison_page
-    from eros.report.page import write_page
-
-    write_page(path, comparison_page(systems, comparison))
-    log.info(f"Wrote {path}.")
-
-
-def _seed(args: Namespace) -> int:
-    return 42 if args.seed is None else args.seed
-
-
-def _check_resampling(args: Namespace) -> None:
-    at_least(args, 100, "resamples")
-    between(args, 0, 2**32 - 1, "seed")
-
-
 def _check_flags(args: Namespace) -> None:
-    _check_resampling(args)
+    at_least(args, 100, "resamples")
     wants_checker(args)
     at_least(args, 1, "sheet_rows")
     check_page(args.html)

@@ -2,9 +2,8 @@
 
 from argparse import Namespace
 
-from eros.cli.inputs import check_outputs, columns_of, load_checker, open_table
+from eros.cli.inputs import check_outputs, columns_of, examples_in, load_checker, open_table
 from eros.cli.output import emit_figures
-from eros.data.examples import examples_of
 from eros.data.preparation import Labeling, label, prepare
 from eros.data.tables import writable_format, write_table
 from eros.data.tagger_fit import warn_if_tagger_unfit
@@ -16,8 +15,7 @@ from eros_extraction.loader import load_extractor
 
 
 def stats(args: Namespace) -> None:
-    table = open_table(args.file, args)
-    examples = examples_of(table, columns_of(args), want=["summary"], skip_blank_rows=args.skip_blank_rows)
+    examples = examples_in(open_table(args.file, args), args, want=["summary"])
     quiet_libraries()
     model = load_model(args.model)
     set_reading(model, args.max_source_length)
@@ -37,14 +35,13 @@ def stats(args: Namespace) -> None:
 def keep_supported(args: Namespace) -> None:
     writable_format(args.out)
     check_outputs([args.out], [args.file])
-    if args.checker is None and (
-        args.drop == "sentences" or args.threshold is not None or args.languages or args.device
-    ):
+    has_checker_flags = args.drop == "sentences" or args.threshold is not None or args.languages or args.device
+    if args.checker is None and has_checker_flags:
         raise ErosError("--drop sentences, --threshold, --languages and --device need --checker. Add that.")
     if args.checker is not None and args.matching != "text":
         raise ErosError("--checker matches entities against the text. Leave out --matching.")
     table = open_table(args.file, args)
-    examples = examples_of(table, columns_of(args), need=["summary"], skip_blank_rows=args.skip_blank_rows)
+    examples = examples_in(table, args, need=["summary"])
     figures = {}
     if args.checker is None:
         rows = [example.row for example in supported_rows(examples, load_extractor(args.extractor), args.matching)]

@@ -2,31 +2,32 @@
 
 from argparse import Namespace
 
-from eros.cli.compare import comparison_of, write_comparison
+from eros.cli.compare import comparison_of
 from eros.cli.inputs import (
     Batch,
     check_outputs,
     check_page,
-    columns_of,
+    examples_in,
+    extractor_of,
     idle_without_model,
     is_table,
     load_checker,
     open_table,
+    seed_of,
     wants_checker,
 )
 from eros.cli.metrics import load_metrics, require_references
 from eros.cli.output import emit_figures
-from eros.data.examples import Example, examples_of
+from eros.data.examples import Example
 from eros.data.tables import writable_format, write_table
 from eros.evaluation.metrics import aggregate
-from eros.evaluation.row_scores import custom_scores, given_summaries, score_examples
+from eros.evaluation.page import write_comparison
+from eros.evaluation.row_scores import given_summaries, score_examples
 from eros.evaluation.systems import system_of
 from eros.generation.summary import Summary
-from eros.limits import between
 from eros.terminal import log
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
-from eros_extraction.loader import load_extractor
 
 
 def evaluate(args: Namespace) -> None:
@@ -40,10 +41,7 @@ def evaluate(args: Namespace) -> None:
             "--summary_column names one."
         )
     extractor, summaries = _summaries(args, examples)
-    scores = score_examples(examples, summaries, extractor, args.matching)
-    if metrics:
-        custom = custom_scores(metrics, examples, summaries, extractor)
-        scores = [row | more for row, more in zip(scores, custom, strict=True)]
+    scores = score_examples(examples, summaries, extractor, args.matching, metrics)
     if args.per_row:
         rows = [
             {"id": example.id, **summary.to_dict(), **row}
@@ -52,7 +50,7 @@ def evaluate(args: Namespace) -> None:
         write_table(args.per_row, list(dict.fromkeys(name for row in rows for name in row)), rows)
     if args.html:
         system = system_of(args.model or args.file, examples, summaries, scores)
-        write_comparison(args.html, [system], comparison_of([system], 42 if args.seed is None else args.seed))
+        write_comparison(args.html, [system], comparison_of([system], seed_of(args)))
     failed = {"unfaithful_summaries": sum(not summary.faithful for summary in summaries)} if args.faithful else {}
     emit_figures(aggregate(scores) | failed, args.json)
 
@@ -70,7 +68,6 @@ def _check_flags(args: Namespace) -> None:
         if args.per_row.suffix.lower() in (".csv", ".tsv"):
             raise ErosError(f"--per-row writes JSON Lines. Name the file {args.per_row.with_suffix('.jsonl')}.")
         writable_format(args.per_row)
-    between(args, 0, 2**32 - 1, "seed")
     check_page(args.html)
     check_outputs([args.per_row, args.html], [args.file])
 
@@ -83,21 +80,15 @@ def _examples(args: Namespace) -> list[Example]:
         return batch.examples
     if not is_table(args.file):
         raise ErosError(f"{args.file} is no table, so it has no predictions. Write its summary with --model.")
-    table = open_table(args.file, args)
-    skip = args.skip_blank_rows
-    return examples_of(table, columns_of(args), need=["prediction"], want=["summary"], skip_blank_rows=skip)
+    return examples_in(open_table(args.file, args), args, need=["prediction"], want=["summary"])
 
 
 def _summaries(args: Namespace, examples: list[Example]) -> tuple[Extractor, list[Summary]]:
-    if not args.model:
-        extractor = load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device)
-        if not wants_checker(args):
-            return extractor, given_summaries(examples, extractor)
+    if args.model:
+        from eros.cli.models import write_for_scoring  # This takes seconds, which scoring a file need not wait for.
 
+        return write_for_scoring(args, examples, extractor_of(args) if args.extractor else None)
+    extractor = extractor_of(args)
+    if wants_checker(args):
         return extractor, list(load_checker(args, extractor).check_examples(examples))
-    from eros.cli.models import write_for_scoring  # Takes seconds, which scoring a file need not wait for.
-
-    scorer = (
-        load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device) if args.extractor else None
-    )
-    return write_for_scoring(args, examples, scorer)
+    return extractor, given_summaries(examples, extractor)

@@ -11,10 +11,12 @@ from eros.data.tables import json_line
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.spans import span_scores
 from eros.process import quiet_libraries
-from eros.terminal import each, one_line
+from eros.terminal import in_batches, one_line
 from eros_extraction.entity import Entity, Extractor
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
+
+_TEXTS_AT_ONCE = 32
 
 
 def extract(args: Namespace) -> None:
@@ -59,13 +61,5 @@ def _extractor(args: Namespace) -> Extractor:
 
 
 def _tagged(extractor: Extractor, texts: Sequence[str]) -> Iterator[list[Entity]]:
-    waiting = list[str]()
-    characters = 0
-    # About 100,000 characters at a time: enough short rows to batch well, and few long ones to wait for.
-    for at, text in enumerate(each(texts, "Extracting entities"), start=1):
-        waiting.append(text)
-        characters += len(text)
-        if at == len(texts) or characters + len(texts[at]) > 100_000 or len(waiting) == 256:
-            yield from extractor(waiting)
-            waiting = []
-            characters = 0
+    for batch in in_batches(texts, _TEXTS_AT_ONCE, "Extracting entities"):
+        yield from extractor(batch)

@@ -14,8 +14,9 @@ from eros.data.files import check_writable, format_of
 from eros.data.tables import TABLE_FORMATS, Table, parse_table, read_dataset, read_table
 from eros.process import quiet_libraries
 from eros.terminal import each, log
+from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
-from eros_extraction.loader import ExtractorLike
+from eros_extraction.loader import ExtractorLike, load_extractor
 from eros_extraction.text import read_bytes, read_stream
 
 if TYPE_CHECKING:
@@ -38,6 +39,19 @@ def open_table(name: str, args: Namespace) -> Table:
     return read_table(Path(name), columns_of(args), args.encoding)
 
 
+def examples_in(table: Table, args: Namespace, need: Sequence[str] = (), want: Sequence[str] = ()) -> list[Example]:
+    """Read the table's examples by the command's flags. `need` and `want` are roles, as `Examples` takes them."""
+    return examples_of(table, columns_of(args), need, want, skip_blank_rows=args.skip_blank_rows)
+
+
+def seed_of(args: Namespace) -> int:
+    return 42 if args.seed is None else args.seed
+
+
+def extractor_of(args: Namespace) -> Extractor:
+    return load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device)
+
+
 def is_table(name: str) -> bool:
     return name.startswith(_DATASET) or format_of(Path(name)) in TABLE_FORMATS
 
@@ -51,7 +65,6 @@ class Batch:
         """`written` is the page that the command writes. One from an earlier time is not read as a document."""
         self.written = written
         self.args = args
-        self.columns = columns_of(args)
         self.want = want
         self.failures = 0
         if not names and sys.stdin.isatty():
@@ -102,8 +115,8 @@ class Batch:
             kind = kind or kind_by_content(data)
             if f".{kind}" not in TABLE_FORMATS:
                 return [document_of(data, kind, source, args.encoding)]
-            table = parse_table(data, f".{kind}", source, self.columns, args.encoding)
-        return examples_of(table, self.columns, want=self.want, skip_blank_rows=args.skip_blank_rows)
+            table = parse_table(data, f".{kind}", source, columns_of(args), args.encoding)
+        return examples_in(table, args, want=self.want)
 
 
 def check_outputs(paths: Sequence[Path | None], read: Sequence[str]) -> None:

@@ -55,6 +55,13 @@ def leave_to_the_first() -> None:
         sys.exit(0)
 
 
+def outcome_of(row_id: str | int, row: dict[str, Any]) -> dict[str, Any]:
+    """Keep only the fields of an output row that the exit status and the closing messages depend on."""
+    unsupported = [entity["text"] for entity in row["entities"] if not entity["supported"]]
+    flags = {name: row[name] for name in ("verdict", "faithful", "unmet") if name in row}
+    return {"id": row_id, "unsupported": unsupported, **flags}
+
+
 class Job(ExitStack):
     """`earlier` has the outcomes of the rows that `--resume` found in `--output`, and `left` the other examples.
 
@@ -105,8 +112,7 @@ class Job(ExitStack):
             if not record.path.exists():
                 self._refuse_if_unlike(path, row, example)
             done[key] += 1
-            outcome = {name: row[name] for name in ("id", "verdict", "faithful", "unmet") if name in row}
-            self.earlier.append(outcome | {"entities": [found for found in row["entities"] if not found["supported"]]})
+            self.earlier.append(outcome_of(row["id"], row))
         if record.path.exists():
             record.refuse_changes(done)
         elif self.earlier:

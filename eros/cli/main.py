@@ -8,6 +8,7 @@ from pathlib import Path
 
 import eros
 from eros.cli.parser import build_parser
+from eros.limits import between
 
 HELP = Path(__file__).with_name("help")
 """The trainers' `--help`, which `make docs` writes out, since their configs take seconds to import."""
@@ -38,4 +39,6 @@ def main(argv: Sequence[str] | None = None) -> None:
                 "of the commands that do not train, only `check`, `summarize --model` and `evaluate --model` take "
                 "several processes. Run it in one."
             )
+        if "seed" in args:
+            between(args, 0, 2**32 - 1, "seed")
         getattr(import_module(f"eros.cli.{module}"), function)(args)

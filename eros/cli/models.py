@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from transformers import GenerationConfig, set_seed
 
 from eros import distributed
-from eros.cli.inputs import load_checker, wants_checker
+from eros.cli.inputs import load_checker, seed_of, wants_checker
 from eros.cli.job import join_processes, leave_to_the_first
 from eros.cli.parser import DECODING, LOADING
 from eros.data.examples import Example
 from eros.generation.options import Decoding, word_repetition_penalty
 from eros.generation.summarizer import Request, Summarizer
 from eros.generation.summary import Summary
-from eros.limits import between
 from eros.matmul import choose_matmul_backend
 from eros.process import quiet_libraries
 from eros.terminal import log
@@ -22,12 +21,11 @@ from eros_extraction.entity import Extractor
 
 def load_summarizer(args: Namespace, extractor: str | None) -> tuple[Summarizer, Decoding]:
     decoding = Decoding(**{name: getattr(args, name) for name in (*DECODING, "do_sample")})
-    between(args, 0, 2**32 - 1, "seed")
     quiet_libraries()
     choose_matmul_backend()
     given = {name: getattr(args, name) for name in LOADING if getattr(args, name) is not None}
     summarizer = Summarizer.from_pretrained(args.model, extractor=extractor, use_kernels=args.use_kernels, **given)
-    set_seed(42 if args.seed is None else args.seed)
+    set_seed(seed_of(args))
     return summarizer, decoding
 
 

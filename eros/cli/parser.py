@@ -213,7 +213,7 @@ def _data_commands(parser: ArgumentParser) -> None:
         _matching(command)
         _json(command)
         _reading(command, "train", "summary")
-    fetch = _command(commands, "fetch", "download a data set from its authors, and verify it", "fetch")
+    fetch = _command(commands, "fetch", "download a data set from its authors, and verify it", "starter")
     fetch.add_argument("name", choices=["pd-sum", "defacto"], help="privacy policies, or labeled summaries")
     fetch.add_argument("folder", type=Path, metavar="DIR")
     _flag(fetch, "base_url", metavar="URL", help="a mirror of the authors' repository")

@@ -11,7 +11,7 @@ from eros.data.examples import Example, Examples
 from eros.data.tables import json_line
 from eros.evaluation.fitted_rewards import fit_rewards
 from eros.evaluation.reward_trial import PREDICTION, REFERENCE, Tried, figures, try_rewards
-from eros.limits import at_least, between, positive
+from eros.limits import at_least, positive
 from eros.terminal import log, one_line
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
@@ -37,7 +37,6 @@ _CHEATS = {
 def rewards(args: Namespace) -> None:
     at_least(args, 1, "rows", "num_generations")
     positive(args, "temperature")
-    between(args, 0, 2**32 - 1, "seed")
     if not args.model and (idle := [name for name in ("num_generations", "temperature") if getattr(args, name)]):
         raise ErosError(f"--{idle[0]} has no effect without --model. Add that, or leave it out.")
     groups = _groups(args)

@@ -1,10 +1,12 @@
-"""`eros setup` and `eros init`: what a new installation needs."""
+"""Runs `eros setup`, `eros init` and `eros data fetch`, which give a new installation what it needs."""
 
 import shutil
 from argparse import Namespace
 from pathlib import Path
 
 import eros
+from eros.cli.output import emit
+from eros.data.downloads import CREDITS, fetch_defacto, fetch_pd_sum
 from eros.data.files import replacing
 from eros.terminal import log
 from eros_extraction.errors import ErosError
@@ -15,6 +17,13 @@ _FOLDERS = ("accelerate_configs", "examples", "recipes")
 
 def setup(args: Namespace) -> None:
     log.info(f"{PIPELINE}: {install_english_pipeline()}.")
+
+
+def fetch(args: Namespace) -> None:
+    download = fetch_defacto if args.name == "defacto" else fetch_pd_sum
+    for path in download(args.folder, args.base_url):
+        emit(str(path))
+    emit(f"\n{CREDITS[args.name]}")
 
 
 def init(args: Namespace) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from eros.cli.inputs import Batch, check_outputs, check_page, idle_without_model, load_checker, wants_checker
-from eros.cli.job import Job, Results, join_processes, leave_to_the_first
+from eros.cli.inputs import Batch, check_outputs, check_page, idle_without_model, load_checker, seed_of, wants_checker
+from eros.cli.job import Job, Results, join_processes, leave_to_the_first, outcome_of
 from eros.cli.marks import KEY, claim_lines, marked
 from eros.cli.output import emit, emit_as_it_is
 from eros.data.examples import Example
 from eros.generation.summary import Summary
 from eros.report.marks import colors
+from eros.report.page import Report
 from eros.terminal import each, log, one_line, printable, some
 from eros.topics.file import read_topics
 from eros_extraction.errors import ErosError
@@ -88,7 +89,6 @@ def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
     from eros.cli.models import load_summarizer
     from eros.generation.constraints import constraints_for
     from eros.generation.summarizer import Request
-    from eros.report.summaries import Report
 
     constraints = constraints_for(len(batch.examples), args.entities, args.exclude, args.focus, args.words)
     with distributed.synchronized_errors():
@@ -112,15 +112,13 @@ def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
         log.info(f"Entities: {KEY}")
     kept = []
     unread = batch.failures
-    faults = _Faults()
-    for row in job.earlier:
-        faults.add(row["id"], row)
-    seed = 42 if args.seed is None else args.seed
-    for example, summary in job.results(work, seed if decoding.applied_to(summarizer.model).do_sample else None):
+    outcomes = list(job.earlier)
+    seed = seed_of(args) if decoding.applied_to(summarizer.model).do_sample else None
+    for example, summary in job.results(work, seed):
         text = marked(summary, colors(summarizer.extractor.labels)) if marks else printable(summary)
         claims = claim_lines(summary) if marks and args.verify else []
         _emit(args, batch, job, example, summary, "\n".join([text, *claims]), topics)
-        faults.add(example.id, summary.to_dict())
+        outcomes.append(outcome_of(example.id, summary.to_dict()))
         kept += [summary] if args.html else []
     batch.failures = unread + sum(distributed.gather_object(batch.failures - unread))
     leave_to_the_first()
@@ -128,37 +126,22 @@ def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
         topics.save()
     elif args.html and kept:
         Report(kept).save(args.html)
-        log.info(f"Wrote {args.html}.")
-    faults.report(args.faithful)
+    _report_faults(outcomes, args.faithful)
 
 
-class _Faults:
-    """Of the rows that a job wrote, before it was resumed too."""
-
-    def __init__(self) -> None:
-        self.unsupported = list[str]()
-        self.unverified = list[str]()
-        self.unmet = 0
-        self.unfaithful = 0
-
-    def add(self, name: object, row: dict[str, Any]) -> None:
-        self.unsupported += [f"{entity['text']!r} in {name}" for entity in row["entities"] if not entity["supported"]]
-        self.unverified += [str(name)] * (row.get("verdict") not in (None, "supported"))
-        self.unmet += "unmet" in row
-        self.unfaithful += row.get("faithful") is False
-
-    def report(self, faithful: bool) -> None:
-        names = some(self.unsupported) if self.unsupported else ""
-        if names and not faithful:
-            log.warning(f"entities that their source does not support: {names}. --faithful rewrites them.")
-        if self.unfaithful:
-            raise ErosError(f"{self.unfaithful} of the summaries could not be made faithful: {names}. Check those.")
-        if self.unverified:
-            raise ErosError(
-                f"for {len(self.unverified)} of the documents, no summary was found whose claims all hold "
-                f"({some(self.unverified)}). The best is printed. Raise --candidates, or try another model."
-            )
-        if self.unmet:
-            raise ErosError(
-                f"{self.unmet} of the summaries could not be steered as asked. Raise --max-target-length, or ask less."
-            )
+def _report_faults(outcomes: Sequence[dict[str, Any]], faithful: bool) -> None:
+    """Warn of unsupported entities, and raise ErosError if a summary is not what the flags asked for."""
+    names = some(f"{entity!r} in {row['id']}" for row in outcomes for entity in row["unsupported"])
+    if names and not faithful:
+        log.warning(f"entities that their source does not support: {names}. --faithful rewrites them.")
+    if unfaithful := sum(row.get("faithful") is False for row in outcomes):
+        raise ErosError(f"{unfaithful} of the summaries could not be made faithful: {names}. Check those.")
+    if failed := [str(row["id"]) for row in outcomes if row.get("verdict") not in (None, "supported")]:
+        raise ErosError(
+            f"for {len(failed)} of the documents, no summary was found whose claims all hold ({some(failed)}). "
+            "The best is printed. Raise --candidates, or try another model."
+        )
+    if unmet := sum("unmet" in row for row in outcomes):
+        raise ErosError(
+            f"{unmet} of the summaries could not be steered as asked. Raise --max-target-length, or ask less."
+        )

@@ -5,13 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from eros.cli.inputs import columns_of, idle_without_model, is_table, load_checker, open_table, wants_checker
+from eros.cli.inputs import (
+    columns_of,
+    examples_in,
+    extractor_of,
+    idle_without_model,
+    is_table,
+    load_checker,
+    open_table,
+    wants_checker,
+)
 from eros.cli.metrics import load_metrics, require_references, rewards_to_compare
 from eros.data.columns import Columns, remembered_columns
 from eros.data.examples import Example, examples_of
 from eros.data.run_options import run_options
 from eros.data.tables import Table, read_table
-from eros.evaluation.row_scores import custom_scores, given_summaries, score_examples
+from eros.evaluation.row_scores import given_summaries, score_examples
 from eros.evaluation.systems import System, own_columns, paired, stored_rows, system_of
 from eros.terminal import log
 from eros_extraction.errors import ErosError
@@ -35,9 +44,7 @@ def gather_systems(args: Namespace) -> list[System]:
     texts = {
         name: paired(data, rows, [e.prediction for e in rows], (source, name)) for name, (_, rows) in files.items()
     }
-    scorer = (
-        load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device) if args.extractor else None
-    )
+    scorer = extractor_of(args) if args.extractor else None
     summaries = {}
     further = load_metrics(args.metrics) + rewards_to_compare(args.rewards, models, data, args.device)
     require_references(further, data, source)
@@ -55,12 +62,12 @@ def gather_systems(args: Namespace) -> list[System]:
         summaries[name] = list(checker.check_examples(rows)) if checker else given_summaries(rows, scorer)
     systems = []
     for name in args.runs:
-        scores = score_examples(data, summaries[name], scorer, args.matching)
-        added = custom_scores(further, data, summaries[name], scorer) if further else [{}] * len(data)
+        scores = score_examples(data, summaries[name], scorer, args.matching, further)
         if name in files:
-            kept = paired(data, files[name][1], own_columns(*files[name]), (source, name))
-            added = [stored | new for stored, new in zip(kept, added, strict=True)]
-        systems.append(system_of(name, data, summaries[name], [a | b for a, b in zip(scores, added, strict=True)]))
+            stored = paired(data, files[name][1], own_columns(*files[name]), (source, name))
+            for row, old in zip(scores, stored, strict=True):
+                row |= {metric: value for metric, value in old.items() if metric not in row}
+        systems.append(system_of(name, data, summaries[name], scores))
     return systems
 
 
@@ -78,8 +85,7 @@ def _predictions(name: str, args: Namespace) -> tuple[Table, list[Example]]:
 def _data(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, list[Example]]:
     """From `--data`, or a file of predictions that has documents, or the first run's validation file."""
     if args.data:
-        table = open_table(args.data, args)
-        return args.data, examples_of(table, columns_of(args), want=["summary"], skip_blank_rows=args.skip_blank_rows)
+        return args.data, examples_in(open_table(args.data, args), args, want=["summary"])
     with_documents = [(name, rows) for name, (_, rows) in files.items() if rows[0].document]
     if with_documents:
         return max(with_documents, key=lambda pair: pair[1][0].summary is not None)

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eros.cli.inputs import load_checker
+from eros.cli.inputs import extractor_of, load_checker
 from eros.cli.output import emit
 from eros.data.examples import Example
 from eros.data.sheets import write_sheet
@@ -22,7 +22,6 @@ from eros.topics.quotes import Quote
 from eros.topics.search import TopicSearch, TopicSummary
 from eros_extraction.entity import Entity, Extractor
 from eros_extraction.errors import ErosError
-from eros_extraction.loader import load_extractor
 from eros_extraction.privacy import has_privacy_labels
 
 NOT_FOUND = "not found"
@@ -37,7 +36,7 @@ class Topics:
         self.search = TopicSearch(topics, other, search.load_encoder(args.device))
         self.extractor: Extractor | None = None
         if args.extractor and not args.model:
-            self.extractor = load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device)
+            self.extractor = extractor_of(args)
             if not has_privacy_labels(self.extractor):
                 raise ErosError(f"--extractor {args.extractor} has none of PD-Sum's labels. Give eepd:DIR, or none.")
         self.writer: tuple[Summarizer, Request] | None = None
@@ -72,7 +71,6 @@ class Topics:
                     document_view(number, source, {} if summary is None else {"Summary": summary}, topics=found)
                 )
             write_page(args.html, render("topics.html", views))
-            log.info(f"Wrote {args.html}.")
         if args.sheet and self.done:
             rows = [
                 [str(number), str(example.id), *("\n\n".join(map(_shown, part.quotes)) or NOT_FOUND for part in found)]

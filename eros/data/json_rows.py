@@ -9,7 +9,7 @@ from typing import Any
 from eros_extraction.errors import ErosError
 from eros_extraction.text import MAX_BYTES_HELD, too_large
 
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 
 
 def parse_json(lines: Iterator[str], source: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -52,8 +52,9 @@ def _values_across_lines(text: str, first: int, source: str) -> Iterator[tuple[s
     line = first
     counted = 0
     at = 0
-    while (at := _skip_space(text, at)) < len(text):
-        line = line + text.count("\n", counted, at)
+    while following := _NOT_SPACE.search(text, at):
+        at = following.start()
+        line += text.count("\n", counted, at)
         counted = at
         try:
             value, at = decoder.raw_decode(text, at)
@@ -70,11 +71,6 @@ def _values_across_lines(text: str, first: int, source: str) -> Iterator[tuple[s
                 f"{source}, line {line}: JSON that is nested too deep, or has an endless number. Mend it."
             ) from error
         yield f"line {line}", value
-
-
-def _skip_space(text: str, at: int) -> int:
-    space = _SPACE.match(text, at)
-    return space.end() if space else at
 
 
 def _unwrapped(value: Any) -> list[Any] | None:

@@ -8,10 +8,8 @@ from pathlib import Path
 import openpyxl
 from openpyxl.styles import Alignment, Font
 
-from eros.data.columns import Columns
 from eros.data.delimited import FORMULA
 from eros.data.files import replacing
-from eros.data.tables import Table, read_table
 from eros.terminal import printable
 
 SHEET_FORMATS = (".xlsx", ".csv")
@@ -33,14 +31,6 @@ def write_sheet(path: Path, header: Sequence[str], rows: Sequence[Sequence[str]]
         with scratch.open("w", encoding="utf-8-sig", newline="") as file:
             titles = [f"'{title}" if FORMULA.match(title) else title for title in header]
             csv.writer(file).writerows([titles, *([code, *map(_as_text, cells)] for code, *cells in rows)])
-
-
-def read_sheet(path: Path, first_column: str) -> Table:
-    """Every cell as text. `first_column` helps to find the header under a title."""
-    table = read_table(path, Columns(id=first_column))
-    return Table(
-        table.source, lambda: [(at, {name: _text(row.get(name)) for name in table.header}) for at, row in table.rows]
-    )
 
 
 def _workbook(rows: Sequence[Sequence[str]]) -> openpyxl.Workbook:
@@ -72,7 +62,3 @@ def _in_pieces(text: str) -> list[str]:
 def _as_text(cell: str) -> str:
     """In CSV, only an apostrophe keeps a spreadsheet from running or converting a cell."""
     return f"'{cell}" if _NOT_TAKEN_AS_TEXT.match(cell) else cell
-
-
-def _text(cell: object) -> str:
-    return "" if cell is None else str(cell)

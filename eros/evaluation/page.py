@@ -1,18 +1,19 @@
 """The page of `eros evaluate --html` and `eros compare --html`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from eros.data.traced_text import Provenance
 from eros.evaluation.bootstrap import Comparison
 from eros.evaluation.systems import System
 from eros.report import curves
-from eros.report.page import render
+from eros.report.page import render, write_page
 from eros.report.views import document_view
 
 WORST_ROWS = 10
 
 
-def comparison_page(systems: Sequence[System], comparison: Comparison) -> str:
+def write_comparison(path: Path, systems: Sequence[System], comparison: Comparison) -> None:
     documents = []
     for number, at in enumerate(worst_rows(systems)):
         first = systems[0].rows[at]
@@ -21,14 +22,9 @@ def comparison_page(systems: Sequence[System], comparison: Comparison) -> str:
         own = first.summary.provenance if len(systems) == 1 else None
         provenance = own or Provenance(first.example.id, first.example.document)
         documents.append(document_view(number, provenance, summaries, first.example.summary))
-    return render(
-        "comparison.html",
-        documents,
-        comparison=comparison,
-        charts=curves.charts([system.history for system in systems]),
-        width=curves.WIDTH,
-        height=curves.HEIGHT,
-    )
+    charts = curves.charts([system.history for system in systems])
+    size = {"width": curves.WIDTH, "height": curves.HEIGHT}
+    write_page(path, render("comparison.html", documents, comparison=comparison, charts=charts, **size))
 
 
 def worst_rows(systems: Sequence[System]) -> list[int]:

@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from unicodedata import normalize
 
-from eros.data.columns import plain
+from eros.data.columns import Columns, plain
 from eros.data.files import replacing
-from eros.data.sheets import read_sheet, write_sheet
+from eros.data.sheets import write_sheet
+from eros.data.tables import read_table
 from eros.evaluation.metrics import Scores, means
 from eros.evaluation.systems import System
 from eros.terminal import log
@@ -76,20 +77,21 @@ def _read_key(path: Path) -> tuple[list[str], dict[str, tuple[str, int]]]:
 
 def _read_filled(sheet: Path, items: dict[str, tuple[str, int]], key: Path) -> dict[str, Scores]:
     """The rows that have a rating."""
-    table = read_sheet(sheet, "item")
+    table = read_table(sheet, Columns(id="item"))
     ratings = {}
     seen = set()
     columns = {plain(normalize("NFKC", name).partition("(")[0]): name for name in table.header}
     if missing := [name for name in ("item", *CRITERIA) if name not in columns]:
         raise ErosError(f"{sheet}: it has no column {missing[0]!r}. Keep the header as `eros compare` wrote it.")
     for place, row in table.rows:
-        code = row[columns["item"]].strip().lower()
+        cells = {name: "" if row.get(column) is None else str(row[column]) for name, column in columns.items()}
+        code = cells["item"].strip().lower()
         if code in seen:
             raise ErosError(f"{sheet}, {place}: {code} is there twice. Give each rater a sheet of their own.")
         if code not in items:
             raise ErosError(f"{sheet}, {place}: {key} has no item {code!r}. Name this sheet's own key with --key.")
         seen.add(code)
-        scores = {name: _rating(row[columns[name]], f"{sheet}, {place}: {name}") for name in CRITERIA}
+        scores = {name: _rating(cells[name], f"{sheet}, {place}: {name}") for name in CRITERIA}
         if any(score is not None for score in scores.values()):
             ratings[code] = scores
     return ratings

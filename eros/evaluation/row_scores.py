@@ -31,20 +31,21 @@ def given_summaries(examples: Sequence[Example], extractor: Extractor) -> list[S
 
 
 def score_examples(
-    examples: Sequence[Example], summaries: Sequence[Summary], extractor: Extractor, matching: str = "text"
+    examples: Sequence[Example],
+    summaries: Sequence[Summary],
+    extractor: Extractor,
+    matching: str = "text",
+    metrics: Sequence[Reward] = (),
 ) -> list[Scores]:
-    """The scores of each row. Documents are tagged only where `matching` compares sets."""
+    """Return each summary's built-in scores, followed by its scores by the further `metrics`."""
     rows = with_entities(_best_referenced(examples, summaries), extractor, tag_sources=matching == "sets")
-    return [
-        score_row(
-            (str(summary), summary.entities),
-            (example.document, in_document),
-            None if example.summary is None else (example.summary, in_reference),
-            matching,
-        )
-        | ({} if summary.claims is None else claim_scores(summary.claims))
-        for (example, in_document, in_reference), summary in zip(each(rows, "Scoring"), summaries, strict=True)
-    ]
+    scores = []
+    for (example, in_document, in_reference), summary in zip(each(rows, "Scoring"), summaries, strict=True):
+        reference = None if example.summary is None else (example.summary, in_reference)
+        row = score_row((str(summary), summary.entities), (example.document, in_document), reference, matching)
+        scores.append(row if summary.claims is None else row | claim_scores(summary.claims))
+    further = custom_scores(metrics, examples, summaries, extractor) if metrics else [{}] * len(scores)
+    return [row | more for row, more in zip(scores, further, strict=True)]
 
 
 def reward_inputs(

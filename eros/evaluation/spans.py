@@ -2,28 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import Any, Protocol
+from typing import Any
 
 from eros.data.labeled import Labeled
-
-
-class Spanned(Protocol):
-    @property
-    def start(self) -> int: ...
-    @property
-    def end(self) -> int: ...
-    @property
-    def label(self) -> str: ...
-
 
 Key = tuple[int, int, int, str]
 
 
-def keys(rows: Iterable[Sequence[Spanned]]) -> list[Key]:
+def keys(rows: Iterable[Sequence[Any]]) -> list[Key]:
     return [(row, span.start, span.end, span.label) for row, spans in enumerate(rows) for span in spans]
 
 
-def span_scores(texts: Sequence[Labeled], found: Sequence[Sequence[Spanned]]) -> dict[str, Any]:
+def span_scores(texts: Sequence[Labeled], found: Sequence[Sequence[Any]]) -> dict[str, Any]:
     """Micro-averaged, and the same under `labels` for each label. Every labeled span counts, however long."""
     gold = set(keys(text.entities for text in texts))
     guessed = set(keys(found))

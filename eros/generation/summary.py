@@ -7,7 +7,7 @@ from eros.data.alignment import Candidate
 from eros.data.preparation import Prepared
 from eros.data.traced_text import TracedEntity, TracedText
 from eros.data.vocabulary import Copy, Vocabulary
-from eros.report.summaries import Report
+from eros.report.page import Report
 from eros_extraction.entity import Entity, Extractor
 from eros_extraction.statements import asserted_entities
 from eros_extraction.support import locate, whole_value

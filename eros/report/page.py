@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from eros.data.files import replacing
+from eros.data.traced_text import TracedText
 from eros.report.marks import HUES, PROBLEMS, SIGNS, VERDICT_SIGNS, claim_count, colors
-from eros.report.views import DocumentView
+from eros.report.views import DocumentView, document_view
+from eros.terminal import log
+from eros_extraction.errors import ErosError
 from eros_extraction.privacy import QUESTIONS
+from eros_rewards.claims.scorer import worst_first
 
 _TEMPLATES = Environment(
     loader=PackageLoader("eros.report"),
@@ -21,6 +25,35 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+
+
+class Report:
+    """One self-contained page with each summary beside its source. It shows in a notebook.
+
+    Args:
+        summaries: What a `Summarizer` or a `Checker` returned. Those whose claims were checked come worst first.
+    """
+
+    html: str
+
+    def __init__(self, summaries: TracedText | Iterable[TracedText]) -> None:
+        documents = []
+        for number, summary in enumerate([summaries] if isinstance(summaries, str) else summaries):
+            if not isinstance(summary, TracedText) or summary.provenance is None:
+                raise ErosError(f"summaries[{number}] has no source. Pass what a Summarizer returned, unchanged.")
+            documents.append(document_view(number, summary.provenance, {"Summary": summary}))
+        if all(document.summaries[0].summary.claims is not None for document in documents):
+            documents = [documents[at] for at in worst_first([d.summaries[0].summary.claims or [] for d in documents])]
+        self.html = render("summaries.html", documents)
+
+    def save(self, path: str | Path) -> None:
+        write_page(Path(path), self.html)
+
+    def _repr_html_(self) -> str:
+        """Show the page in a frame, so that a notebook's own styles and links do not mix with the page's."""
+        style = "width: 100%; height: 38em; border: 0; resize: vertical"
+        source = escape(self.html)
+        return f'<iframe sandbox="allow-scripts" title="Summaries" style="{style}" srcdoc="{source}"></iframe>'
 
 
 def render(template: str, documents: Sequence[DocumentView], **values: Any) -> str:
@@ -45,9 +78,4 @@ def write_page(path: Path, html: str) -> None:
     with replacing(path) as scratch:
         # A file's name, which is its id, can hold bytes that are no characters.
         scratch.write_text(html, encoding="utf-8", errors="backslashreplace")
-
-
-def in_frame(html: str) -> str:
-    """For a notebook, whose own styles and links must not mix with the page's."""
-    style = "width: 100%; height: 38em; border: 0; resize: vertical"
-    return f'<iframe sandbox="allow-scripts" title="Summaries" style="{style}" srcdoc="{escape(html)}"></iframe>'
+    log.info(f"Wrote {path}.")

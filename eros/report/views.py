@@ -1,13 +1,15 @@
 """A document with its summaries, as the templates take it."""
 
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from eros.data.traced_text import Provenance, TracedText
 from eros.report.marks import Mark, failures_first, marked_claim, marked_entities, marked_quote, nested, status
-from eros.report.practices import practices
 from eros.topics.search import TopicSummary
 from eros_extraction.entity import Entity
+from eros_extraction.privacy import QUESTIONS
+from eros_extraction.sentences import Span, sentence_spans
 from eros_extraction.support import distinct
 from eros_rewards.claims.scorer import Claim
 
@@ -67,7 +69,7 @@ def document_view(
     edges = [0, *(edge for span in provenance.read or [(0, len(document))] for edge in span), len(document)]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         place(start, end, kind="unpicked" if provenance.picked else "unread")
-    rows = [(place(p.start, p.end, kind="sentence"), p.cells) for p in practices(document, provenance.privacy_entities)]
+    rows = [(place(*sentence, kind="sentence"), cells) for sentence, cells in _practices(provenance)]
     views = []
     for name, summary in summaries.items():
         own = [
@@ -90,3 +92,14 @@ def document_view(
     quoted = [(part, [place(q.start, q.end, kind="sentence") for q in part.quotes]) for part in topics]
     source = nested(document, marks.values())
     return DocumentView(provenance.id, source, views, reference, relevance, rows, labels, provenance.picked, quoted)
+
+
+def _practices(provenance: Provenance) -> Iterator[tuple[Span, list[list[Entity]]]]:
+    """Yield each sentence of a policy that names data, a means or a reason, with its entities for each question."""
+    entities = provenance.privacy_entities
+    starts = [entity.start for entity in entities]
+    for start, end in sentence_spans(provenance.document) if entities else ():
+        within = entities[bisect_left(starts, start) : bisect_left(starts, end)]
+        cells = {name: distinct(e for e in within if e.label in labels) for name, labels in QUESTIONS.items()}
+        if cells["What"] or cells["How"] or cells["Why"]:
+            yield (start, end), list(cells.values())

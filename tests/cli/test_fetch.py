@@ -16,7 +16,7 @@ FILES = {
 
 @pytest.fixture
 def fetch(eros, tmp_path, monkeypatch):
-    monkeypatch.setattr(downloads, "FILES", FILES)
+    monkeypatch.setattr(downloads, "PD_SUM_FILES", FILES)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (tmp_path / "a").mkdir()
     (tmp_path / "a/train.csv").write_bytes(b"hello\n")

@@ -8,8 +8,9 @@ from bs4 import BeautifulSoup
 from pdf import pdf_of
 
 from eros import Checker, ErosError
+from eros.data.columns import Columns
 from eros.data.examples import Example
-from eros.data.sheets import read_sheet
+from eros.data.tables import read_table
 from eros.topics import search
 from eros.topics.details import details
 from eros.topics.file import read_topics
@@ -90,7 +91,7 @@ def test_a_folder_gives_a_page_and_a_sheet_of_documents_by_topic(eros, topics, t
     (folder / "a.txt").write_text(f"<i>Hello</i>.\n\n{SHARES}")
     (folder / "b.txt").write_text("Refunds are paid within thirty weeks.")
     assert eros("summarize", folder, *topics, "--html", tmp_path / "a.html", "--sheet", tmp_path / "a.xlsx").status == 0
-    rows = [list(row.values())[2:] for _, row in read_sheet(tmp_path / "a.xlsx", "number").rows]
+    rows = [list(row.values())[2:] for _, row in read_table(tmp_path / "a.xlsx", Columns()).rows]
     assert rows == [[SHARES, "not found"], ["not found", "Refunds are paid within thirty weeks."]]
     page = BeautifulSoup((tmp_path / "a.html").read_text(), "html.parser")
     assert [cell.text for cell in page.select(".topics td")] == [*rows[0], *rows[1]]

@@ -5,8 +5,6 @@ from itertools import islice
 
 from turbohtml import Element, Node, Text, parse
 
-from eros.data.documents.numerals import spelled
-
 _NEVER_TEXT = (
     "audio,canvas,datalist,del,iframe,noscript,object,s,script,select,strike,style,svg,template,textarea,title,video"
 )
@@ -26,6 +24,9 @@ _EMPTY = "\0e"
 """Stand for breaks until the page's own white space is collapsed. The parser lets no NUL through."""
 _LIST_STYLES = {"lower-alpha": "a", "lower-latin": "a", "upper-alpha": "A", "upper-latin": "A"}
 _LIST_STYLES |= {"lower-roman": "i", "upper-roman": "I"}
+_ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
+_ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
+_LARGEST_SPELLED = 3999
 _OWN_NUMBER = re.compile(r"\s*(?:\(\w{1,4}\)|\d+[.)]|\d+(?:\.\d+)+\.?)\s")
 _MOST_WORDS_IN_A_LINE = 3
 """A longer description is of a picture, and stands for no word of the sentence."""
@@ -121,9 +122,23 @@ def _number(items: Element) -> None:
         number = _whole_number(item.attr("value"), number)
         first = next((node for node in item.descendants if isinstance(node, Text) and node.text.strip()), None)
         if first is not None and not _OWN_NUMBER.match(item.text):
-            first.insert_before(Text(f"{spelled(number, style)}. "))
+            first.insert_before(Text(f"{list_numeral(number, style)}. "))
         number += step
 
 
 def _whole_number(text: str | None, otherwise: int) -> int:
     return int(text) if text and re.fullmatch(r"-?[0-9]{1,9}", text) else otherwise
+
+
+def list_numeral(number: int, style: str) -> str:
+    """`style` is as HTML's `type`: `a`, `A`, `i` or `I`. Any other gives digits."""
+    if style not in ("a", "A", "i", "I") or not 0 < number <= _LARGEST_SPELLED:
+        return str(number)
+    if style.lower() == "a":
+        rounds, letter = divmod(number - 1, 26)
+        return chr(ord(style) + letter) * (rounds + 1)
+    text = ""
+    for letters, value in _ROMAN.items():
+        count, number = divmod(number, value)
+        text += letters * count
+    return text.upper() if style == "I" else text

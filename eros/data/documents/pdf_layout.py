@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -19,17 +20,23 @@ _EDGE_NUMBER = re.compile(r"^ *(\d{1,4})(?=\s)|(?<= )(\d{1,4}) *(?=\r|\Z)", re.M
 _LONE_BULLET = re.compile(r"^ *([•◦▪●○■]) *(?=\r|\Z)", re.MULTILINE)
 _THICKEST_STROKE = 3.0
 _FEWEST_NUMBERS = 3
+_ACCENTS = dict(
+    zip("`´ˆ˜¯˘˙¨˚˝ˇ¸˛", "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328", strict=True)
+)
+_SMALLER = 0.85
+_RAISED_BY = 0.15
+"""Of the height of the character before."""
 
 
 class Layout:
     """`text` has an entry for each of the page's characters, which the methods change."""
 
-    def __init__(self, page: pypdfium2.PdfPage, characters: pypdfium2.PdfTextPage, text: list[str]) -> None:
+    def __init__(self, page: pypdfium2.PdfPage) -> None:
         self.page = page
-        self.characters = characters
-        self.text = text
-        self.original = "".join(entry[-1:] or " " for entry in text)
-        self.shown = np.array([bool(entry.strip()) for entry in text], bool)
+        self.characters = page.get_textpage()
+        self.text = _character_texts(self.characters)
+        self.original = "".join(entry[-1:] or " " for entry in self.text)
+        self.shown = np.array([bool(entry.strip()) for entry in self.text], bool)
 
     def as_seen(self) -> str:
         for box in self._strokes():
@@ -152,3 +159,32 @@ def _string(read: Callable[..., int], *source: object) -> str:
     buffer = ctypes.create_string_buffer(size)
     read(*source, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), size)
     return " ".join(buffer.raw.decode("utf-16-le", "replace").rstrip("\0").split())
+
+
+def _character_texts(page: pypdfium2.PdfTextPage) -> list[str]:
+    """What each of them reads as."""
+    codes = (raw.FPDFText_GetUnicode(page, at) for at in range(page.count_chars()))
+    characters = [chr(code) if code <= 0x10FFFF else "\ufffd" for code in codes]
+    text = characters.copy()
+    for at, character in enumerate(characters):
+        if character in _ACCENTS:
+            letters = (near for near in (at + 1, at - 1) if 0 <= near < len(text) and characters[near].isalpha())
+            if (under := next((near for near in letters if _stands_over(page, at, near)), None)) is not None:
+                letter = text[under].replace("ı", "i")  # TeX takes the dot off to make room.
+                text[at] = ""
+                text[under] = unicodedata.normalize("NFC", letter + _ACCENTS[character])
+        elif character.isdigit() and at and characters[at - 1].isalnum() and _is_raised(page, at):
+            text[at] = f"^{character}"
+    return text
+
+
+def _stands_over(page: pypdfium2.PdfTextPage, accent: int, letter: int) -> bool:
+    """It does not in "it´s", where it is an apostrophe."""
+    left, _, right, _ = page.get_charbox(accent)
+    start, _, end, _ = page.get_charbox(letter, loose=True)
+    return start < (left + right) / 2 < end
+
+
+def _is_raised(page: pypdfium2.PdfTextPage, at: int) -> bool:
+    (_, base, _, top), (_, bottom, _, own_top) = (page.get_charbox(index, loose=True) for index in (at - 1, at))
+    return own_top - bottom < _SMALLER * (top - base) and bottom - base > _RAISED_BY * (top - base)

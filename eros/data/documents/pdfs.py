@@ -8,7 +8,6 @@ from itertools import accumulate, pairwise
 
 import pypdfium2
 
-from eros.data.documents.pdf_characters import page_characters
 from eros.data.documents.pdf_layout import Layout
 from eros.terminal import log, some
 from eros_extraction.errors import ErosError, first_line
@@ -54,8 +53,7 @@ def pdf_text(data: bytes, source: str) -> tuple[str, tuple[int, ...]]:
 def _read_page(page: pypdfium2.PdfPage) -> tuple[list[str], bool]:
     """Its lines, and whether it is a scan."""
     with closing(page):
-        characters = page.get_textpage()
-        text = Layout(page, characters, page_characters(characters)).as_seen()
+        text = Layout(page).as_seen()
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # A character can come in halves.
         text = _AFTER_SUPERSCRIPT.sub(r"\1", text).replace(_NEW_PAGE, "")
         pictures = page.get_objects(filter=[pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])
