@@ -9,6 +9,7 @@ import regex
 from transformers import PreTrainedTokenizerBase
 
 from eros.data.vocabulary import Vocabulary
+from eros_extraction.statements import preamble_length
 
 DOCUMENT = "{document}"
 DEFAULT_PROMPT = (
@@ -19,13 +20,6 @@ TEMPLATE_OPTIONS = {"enable_thinking": False}
 
 _THINKING = ("<think>", "[THINK]", "<|channel|>analysis")
 _THOUGHT = regex.compile(r".*(?:</think>|\[/THINK\]|<\|channel\|>final<\|message\|>)|analysis.*assistantfinal", regex.S)
-_PREAMBLE = regex.compile(
-    r"""\s*+(?:(?:sure|certainly|of\ course|okay)[!,.]\s*+)?(?:
-        (?:here(?:['’]s|\ is|\ are)|below\ is|the\ following\ is)\b[^\n:.]*\bsummar[^\n:.]*(?::|\.?[ ]*\n)
-        | [#*\ ]*+summary[*\ ]*[:\n]
-    )\**(?=\s*\S)""",
-    regex.IGNORECASE | regex.VERBOSE,
-)
 
 
 def render(tokenizer: PreTrainedTokenizerBase, *turns: str) -> str:
@@ -103,8 +97,7 @@ class ChatVocabulary(Vocabulary):
         start = thought.end() if (thought := _THOUGHT.match(text)) else 0
         if not thought and not closing and (self._thinks_first or text.lstrip().startswith(_THINKING)):
             return []
-        if preamble := _PREAMBLE.match(text, start):
-            start = preamble.end()
+        start += preamble_length(text[start:])
         if not start:
             return reply + closing
         start = len(text) - len(text[start:].lstrip())

@@ -17,11 +17,16 @@ _FLAGS = regex.IGNORECASE | regex.VERBOSE
 _SUMMARY = r"(?:summary|recap|overview|rundown|breakdown|points|takeaways|highlights|tl;?dr)"
 _PREAMBLE = regex.compile(
     rf"""(?:(?:sure|certainly|of\ course|okay|absolutely)(?:\ thing)?(?:[!.]$|,\ *(?=here)))?
-    (?:(?:here(?:['’]s|\ is|\ are)|below\ (?:is|are)|the\ following\ (?:is|are))\ (?:\S+\ ){{0,5}}?{_SUMMARY}\b
-        (?:(?!\b(?:how|why|that|which|who)\b)[^:])*(?::|$)
-      | (?:(?:in\ |key\ |main\ |brief\ |short\ )?{_SUMMARY}|bottom\ line|conclusion|note|answer|action\ items?)\ *:
-      | (?:key\ |main\ )?{_SUMMARY}$
-    )?\s*""",
+    (?P<introduction>
+        (?:here(?:['’]s|\ is|\ are)|below\ (?:is|are)|the\ following\ (?:is|are))\ (?:\S+\ ){{0,5}}?
+        (?:{_SUMMARY}|summari[sz]ed)\b(?:(?P<clause>\b(?:how|why|that|which|who)\b)|[^:])*(?::|$)
+      | summary(?:\ *:|$)
+    )?""",
+    _FLAGS,
+)
+_LABEL = regex.compile(
+    rf"""(?:(?:in\ |key\ |main\ |brief\ |short\ )?{_SUMMARY}|bottom\ line|conclusion|note|answer|action\ items?)\ *:
+    | (?:key\ |main\ )?{_SUMMARY}$""",
     _FLAGS,
 )
 _SIGN_OFF = regex.compile(
@@ -155,8 +160,11 @@ class _Reader:
 
     def _without_preamble(self, span: Span) -> Span:
         start, end = span
-        preamble = _PREAMBLE.match(self.blanked[start:end])
-        return start + (preamble.end() if preamble else 0), end
+        preamble = _PREAMBLE.match(self.blanked, start, end)
+        if preamble["clause"]:  # "Here is a summary of why Acme was fined" asserts the fine.
+            return preamble.start("introduction"), end
+        opening = _LABEL.match(self.blanked, start, end) or preamble
+        return stripped(self.blanked, opening.end(), end)
 
     def _with_emphasis(self, span: Span) -> Span:
         start, end = span
@@ -177,6 +185,19 @@ class _Reader:
 def statements(summary: str) -> list[Statement]:
     """In order. Offsets count in `summary` as it is."""
     return list(_Reader(normalize_separators(summary)).read())
+
+
+def preamble_length(reply: str) -> int:
+    """Return the length of a reply's opening such as "Sure! Here is a summary:", or 0 if nothing follows that."""
+    blanked = _Reader(reply).blanked
+    length = 0
+    for start, end in units(blanked):
+        preamble = _PREAMBLE.match(blanked, start, end)
+        if preamble[0]:
+            length = len(reply) - len(reply[preamble.end() :].lstrip("*"))
+        if preamble.end() < end:
+            return length
+    return 0
 
 
 def asserted_entities(

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eros_extraction.entity import Entity
-from eros_extraction.statements import asserted_entities, asserted_text, statements
+from eros_extraction.statements import asserted_entities, asserted_text, preamble_length, statements
 from eros_extraction.support import whole_value
 
 
@@ -107,3 +107,18 @@ def test_statements_are_in_order_and_blanking_keeps_every_offset(summary):
     edges = [edge for statement in statements(summary) for edge in statement.span]
     assert edges == sorted(edges) and all(0 <= edge <= len(summary) for edge in edges)
     assert all(new in (old, " ") for old, new in zip(summary, asserted_text(summary), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("preamble", "rest"),
+    [
+        ("Here is a summary.", " Acme sells.\nCobalt buys."),
+        ("Okay, here are the key points:", "\n- Acme sells."),
+        ("Summary:", " **Acme** sells."),
+        ("", "Action items:\n- Call Acme."),
+        ("Here is the summarized text that you gave:", "\n\nAcme sells."),
+        ("", "Here is a summary:"),
+    ],
+)
+def test_a_replys_preamble_ends_where_its_content_begins(preamble, rest):
+    assert preamble_length(preamble + rest) == len(preamble)
