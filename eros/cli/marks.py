@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from colorsys import hls_to_rgb
+from typing import Any
 
 from rich.color import Color, ColorSystem
 from rich.style import Style
@@ -24,7 +25,6 @@ from eros.report.marks import (
     status,
 )
 from eros.terminal import printable
-from eros_rewards.claims.scorer import Claim
 
 KEY = "  ".join(f"{sign} {name}" for name, sign in SIGNS.items())
 _VERDICT_COLORS = {"supported": "green", "unsupported": "red", "unverified": "yellow"}
@@ -39,8 +39,7 @@ def marked(summary: Summary, colors: dict[str, int]) -> str:
         text = f"[{''.join(map(text_of, node.children))} {SIGNS[node.kind]} {printable(node.label)}]"
         red, green, blue = (255 * part for part in hls_to_rgb(HUES[colors.get(node.label, 0)] / 360, 0.45, 0.75))
         alarm = node.kind == "unsupported"
-        style = Style(color=Color.from_rgb(red, green, blue), bold=alarm, reverse=alarm)
-        return style.render(text, color_system=_color_system())
+        return _styled(text, color=Color.from_rgb(red, green, blue), bold=alarm, reverse=alarm)
 
     marks = [Mark(e.start, e.end, status(e), e.label) for e in marked_entities(summary)]
     return "".join(map(text_of, nested(summary, marks)))
@@ -50,18 +49,15 @@ def claim_lines(summary: Summary) -> list[str]:
     """A count, and each claim with its score, the failures first; below it what is wrong, and the nearest passage."""
     lines = [f"  {claim_count(summary.claims)}" if summary.claims else "  The summary claims nothing."]
     for claim in failures_first(summary.claims or ()):
-        style = Style(color=_VERDICT_COLORS[claim.verdict], bold=claim.verdict != "supported")
-        head = style.render(f"{VERDICT_SIGNS[claim.verdict]} {claim.score:.2f}", color_system=_color_system())
-        notes = [_one_line([": ".join(said)])] if (said := _what_is_wrong(claim)) else []
+        head = f"{VERDICT_SIGNS[claim.verdict]} {claim.score:.2f}"
+        head = _styled(head, color=_VERDICT_COLORS[claim.verdict], bold=claim.verdict != "supported")
+        problem = ": ".join(filter(None, [(claim.problem or "").replace("_", " "), claim.reason]))
+        notes = [_one_line([problem])] if problem else []
         for found in claim.evidence[:1]:
             place = f"page {found.page}" if found.page else f"source {found.start}-{found.end}"
             notes.append(f"{place}: {_one_line(marked_quote(claim, found))}")
         lines += [f"  {head}  {_one_line(marked_claim(claim))}", *(f"          {note}" for note in notes)]
     return lines
-
-
-def _what_is_wrong(claim: Claim) -> list[str]:
-    return [part for part in (claim.problem and claim.problem.replace("_", " "), claim.reason) if part]
 
 
 def _one_line(tree: Sequence[str | Mark]) -> str:
@@ -70,11 +66,11 @@ def _one_line(tree: Sequence[str | Mark]) -> str:
     def text_of(node: str | Mark) -> str:
         if isinstance(node, str):
             return printable(re.sub(r"\s+", " ", node))
-        return Style(bold=True).render(f"«{''.join(map(text_of, node.children))}»", color_system=_color_system())
+        return _styled(f"«{''.join(map(text_of, node.children))}»", bold=True)
 
     return "".join(map(text_of, tree))
 
 
-def _color_system() -> ColorSystem | None:
+def _styled(text: str, **style: Any) -> str:
     colored = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return ColorSystem.EIGHT_BIT if colored else None
+    return Style(**style).render(text, color_system=ColorSystem.EIGHT_BIT if colored else None)

@@ -49,7 +49,8 @@ def rewards_to_compare(
             try:
                 reward = _stored_reward(spec, beta, examples, device)
                 loaded.append((spec, beta))
-                rewards += [reward] * all(reward.name != other.name for other in rewards)
+                if all(reward.name != other.name for other in rewards):
+                    rewards.append(reward)
             except ErosError as error:
                 log.warning(f"{run}: its reward {spec} is not scored. {error}")
     fit_rewards(rewards, examples)

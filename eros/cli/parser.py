@@ -23,10 +23,7 @@ DECODING = {
 LOADING = {
     "revision": (str, "of a model on the Hub: a branch, a tag or a commit"),
     "max_source_length": (int, "tokens read of each document, up to 32768"),
-    "long_documents": (
-        str,
-        "passages from all of one, or cut (default: passages, for a model that eros did not train)",
-    ),
+    "long_documents": (str, "`passages` or `cut` a long document (default: `cut` if eros trained the model)"),
     "prompt": (str, "a chat model's instruction. The document goes in place of {document}, or else after it"),
     "batch_size": (int, "documents decoded together (default: 8)"),
     "device": (str, "cpu, cuda or cuda:1, say (default: a GPU, if there is one)"),
@@ -35,7 +32,8 @@ LOADING = {
 }
 GENERATING = (*DECODING, *LOADING, "do_sample", "faithful", "candidates")
 _METRICS = "further scores: functions in the reward convention, as file.py:function"
-_NAMES: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
+_LIST: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+_NAMES = _LIST | {"metavar": "NAME"}
 _METAVARS = {int: "N", float: "X", str: "NAME"}
 _VERIFY_AND_SCORE = "report the share of supported claims; a model also writes as `summarize --verify` does"
 _FORMATS = "text markdown html pdf docx vtt srt eml csv tsv json jsonl parquet xlsx".split()
@@ -64,10 +62,9 @@ def build_parser() -> ArgumentParser:
     _generation(command)
     _verifying(command, "check every claim, and if one fails, look for a summary whose claims all hold")
     group = command.add_argument_group("steering", "Each holds for every document.")
-    lists = {"nargs": "+", "action": "extend", "default": []}
-    _flag(group, "entities", metavar="TEXT", help="what the summary must mention; the document must have it", **lists)
-    _flag(group, "exclude", metavar="TEXT", help="what it must not mention", **lists)
-    _flag(group, "focus", metavar="LABEL", help="kinds of entity to favor, such as ORG", **lists)
+    _flag(group, "entities", metavar="TEXT", help="what the summary must mention; the document must have it", **_LIST)
+    _flag(group, "exclude", metavar="TEXT", help="what it must not mention", **_LIST)
+    _flag(group, "focus", metavar="LABEL", help="kinds of entity to favor, such as ORG", **_LIST)
     _flag(group, "words", type=int, metavar="N", help="the length to aim for")
 
     command = _command(commands, "evaluate", "score a model, or a file's predictions", "evaluate")
@@ -166,9 +163,8 @@ def _checker(group: Any) -> None:
 
 def _comparing_commands(commands: Any) -> None:
     compare = _command(commands, "compare", "set runs or files of predictions side by side", "compare")
-    compare.add_argument(
-        "runs", nargs="+", metavar="RUN", help="a model, or a table with predictions; the first is the baseline"
-    )
+    about = "a model, or a table with predictions; the first is the baseline"
+    compare.add_argument("runs", nargs="+", metavar="RUN", help=about)
     _flag(compare, "data", metavar="FILE", help="the documents (default: the files' own, or a run's validation_file)")
     _flag(compare, "extractor", help=f"{_EXTRACTOR}, for scoring all (default: the first model's, or spaCy's)")
     _flag(compare, "rewards", help="also score by these rewards (default: those that the runs trained on)", **_NAMES)
@@ -186,9 +182,7 @@ def _comparing_commands(commands: Any) -> None:
     _flag(ratings, "key", type=Path, metavar="FILE", help="default: the .key.json beside the first sheet")
     _flag(ratings, "seed", type=int, metavar="N", help="for the intervals (default: 42)")
     for command in (compare, ratings):
-        _flag(
-            command, "resamples", type=int, default=10_000, metavar="N", help="of the bootstrap (default: %(default)s)"
-        )
+        _flag(command, "resamples", type=int, default=10_000, metavar="N", help="bootstrap draws (default: 10000)")
         _json(command)
 
 
@@ -252,12 +246,8 @@ def _matching(command: ArgumentParser) -> None:
 
 
 def _documents(command: ArgumentParser, extractor: str) -> None:
-    command.add_argument(
-        "files",
-        nargs="*",
-        metavar="FILE",
-        help=f"text, Markdown, HTML, PDF or Word; a folder; - for standard input; {_TABLE}",
-    )
+    about = f"text, Markdown, HTML, PDF or Word; a folder; - for standard input; {_TABLE}"
+    command.add_argument("files", nargs="*", metavar="FILE", help=about)
     _flag(command, "format", choices=_FORMATS, help="default: by the file's ending, or else its content")
     _flag(command, "extractor", help=extractor)
     _json(command)

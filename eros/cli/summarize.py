@@ -31,22 +31,17 @@ def summarize(args: Namespace) -> None:
     check_outputs([args.html, args.sheet, args.output], [*batch.names, args.topics or ""])
     args.json = args.json or bool(args.output)
     with Job(args, batch.examples, needing_all=["html", "sheet"]) as job:
-        _run(args, batch, job, asked)
+        from eros.cli.topics import Topics  # This takes seconds, which a bad file's error need not wait for.
+
+        join_processes(args)
+        topics = Topics(args, *asked) if asked else None
+        if args.model:
+            _write(args, batch, job, topics)
+        elif topics:
+            for example in each(job.left, "Searching"):
+                _emit(args, batch, job, example, None, "", topics)
+            topics.save()
     batch.close()
-
-
-def _run(args: Namespace, batch: Batch, job: Job, asked: Any) -> None:
-    # These take seconds, which a file that cannot be read need not wait for.
-    from eros.cli.topics import Topics
-
-    join_processes(args)
-    topics = Topics(args, *asked) if asked else None
-    if args.model:
-        _write(args, batch, job, topics)
-    elif topics:
-        for example in each(job.left, "Searching"):
-            _emit(args, batch, job, example, None, "", topics)
-        topics.save()
 
 
 def _check_topic_flags(args: Namespace) -> None:
@@ -97,16 +92,13 @@ def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
     request = Request(decoding, constraints, bool(args.faithful), None, batch.fail, checker, args.candidates)
 
     def work(examples: Sequence[Example]) -> Results:
-        return summarizer.summarize_examples(
-            examples, replace(request, constraints=constraints and constraints[: len(examples)])
-        )
+        own_constraints = constraints and constraints[: len(examples)]
+        return summarizer.summarize_examples(examples, replace(request, constraints=own_constraints))
 
     if topics:
-        topics.write_with(summarizer, decoding, request)
+        topics.write_with(summarizer, request)
     if args.faithful and not args.verify:
-        log.info(
-            "--faithful checks names and numbers only, so a summary can pass and be false. --verify checks claims."
-        )
+        log.info("--faithful checks only names and numbers, so a false summary can pass. --verify checks claims.")
     marks = not args.json and (sys.stdout.isatty() if args.marks is None else args.marks)
     if marks:
         log.info(f"Entities: {KEY}")
@@ -119,7 +111,8 @@ def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
         claims = claim_lines(summary) if marks and args.verify else []
         _emit(args, batch, job, example, summary, "\n".join([text, *claims]), topics)
         outcomes.append(outcome_of(example.id, summary.to_dict()))
-        kept += [summary] if args.html else []
+        if args.html:
+            kept.append(summary)
     batch.failures = unread + sum(distributed.gather_object(batch.failures - unread))
     leave_to_the_first()
     if topics:

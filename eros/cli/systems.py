@@ -98,21 +98,18 @@ def _data(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, 
             log.info(f"Comparing on {path}, which picked the checkpoint of {name}. --data names other rows.")
             columns = Columns(remembered=remembered_columns([name]))
             skip = bool(options.get("skip_blank_rows"))
-            return str(path), examples_of(
-                read_table(path, columns, options.get("encoding")), columns, optional=["summary"], skip_blank_rows=skip
-            )
+            table = read_table(path, columns, options.get("encoding"))
+            return str(path), examples_of(table, columns, optional=["summary"], skip_blank_rows=skip)
     return "", []
 
 
 def _as_stored(args: Namespace, files: Predictions, models: list[str]) -> list[System]:
     if unable := [name for name in models if files or not Path(name, "metrics.jsonl").is_file()]:
         raise ErosError(f"{unable[0]}: there are no rows to run it on. Check the path, and name them with --data.")
-    if args.extractor or args.matching != "text" or args.faithful or wants_checker(args):
-        raise ErosError(
-            "--extractor, --matching, --faithful, --verify and --checker need the documents. Give them with --data."
-        )
-    if args.rewards or args.metrics:
-        raise ErosError("--rewards and --metrics need the documents. Give them with --data.")
+    rescores = args.extractor or args.matching != "text" or args.rewards or args.metrics
+    if rescores or args.faithful or wants_checker(args):
+        flags = "--extractor, --matching, --faithful, --verify, --checker, --rewards and --metrics"
+        raise ErosError(f"{flags} need the documents. Give them with --data.")
     if models:
         log.warning("these are each run's own validation scores, with no intervals. --data names rows to compare on.")
         return [system_of(name, [], [], []) for name in models]

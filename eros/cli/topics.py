@@ -9,7 +9,6 @@ from eros.cli.output import emit
 from eros.data.examples import Example
 from eros.data.sheets import write_sheet
 from eros.data.traced_text import Provenance
-from eros.generation.options import Decoding
 from eros.generation.summarizer import Request, Summarizer
 from eros.generation.summary import Summary
 from eros.process import quiet_libraries
@@ -42,22 +41,21 @@ class Topics:
         self.writer: tuple[Summarizer, Request] | None = None
         self.done: list[tuple[Example, Summary | None, list[TopicSummary]]] = []
 
-    def write_with(self, summarizer: Summarizer, decoding: Decoding, request: Request) -> None:
+    def write_with(self, summarizer: Summarizer, request: Request) -> None:
         checker = request.checker or load_checker(self.args, summarizer.extractor)
-        self.writer = summarizer, Request(decoding, checker=checker, candidates=request.candidates)
+        self.writer = summarizer, Request(request.decoding, checker=checker, candidates=request.candidates)
 
     def __call__(self, example: Example, summary: Summary | None = None) -> list[TopicSummary]:
         found = self.search(example)
         if self.writer and (quoted := [part for part in found if part.quotes]):
             summarizer, request = self.writer
-            texts = ["\n\n".join(map(_with_lead_in, part.quotes)) for part in quoted]
-            asked = [
-                Example(example.id, t, f"{example.origin}, {p.topic.name}") for p, t in zip(quoted, texts, strict=True)
-            ]
+            texts = {part.topic.name: "\n\n".join(map(_with_lead_in, part.quotes)) for part in quoted}
+            asked = [Example(example.id, text, f"{example.origin}, {topic}") for topic, text in texts.items()]
             with no_bars():
                 for part, (_, written) in zip(quoted, summarizer.summarize_examples(asked, request), strict=True):
                     part.summary = str(written) if written.verdict == "supported" and not written.truncated else None
-        self.done += [(example, summary, found)] * bool(self.args.html or self.args.sheet)
+        if self.args.html or self.args.sheet:
+            self.done.append((example, summary, found))
         return found
 
     def save(self) -> None:
@@ -67,9 +65,8 @@ class Topics:
             for number, (example, summary, found) in enumerate(self.done):
                 source = (summary.provenance if summary else None) or Provenance(example.id, example.document)
                 source = replace(source, privacy_entities=self._quoted_entities(source, found))
-                views.append(
-                    document_view(number, source, {} if summary is None else {"Summary": summary}, topics=found)
-                )
+                summaries = {} if summary is None else {"Summary": summary}
+                views.append(document_view(number, source, summaries, topics=found))
             write_page(args.html, render("topics.html", views))
         if args.sheet and self.done:
             rows = [

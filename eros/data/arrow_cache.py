@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -59,14 +59,11 @@ def cached_map(
 
 @contextmanager
 def datasets_bars_off(off: bool = True) -> Iterator[None]:
-    changes = off and datasets.is_progress_bar_enabled()
-    if changes:
-        datasets.disable_progress_bars()
-    try:
+    with ExitStack() as stack:
+        if off and datasets.is_progress_bar_enabled():
+            datasets.disable_progress_bars()
+            stack.callback(datasets.enable_progress_bars)
         yield
-    finally:
-        if changes:
-            datasets.enable_progress_bars()
 
 
 def _folder() -> Path:

@@ -63,9 +63,8 @@ class Examples:
             for role in (*["document"] * documents, *need, *want, *optional)
             if (name := columns.find(role, table.header, table.source, required=role == "document" or role in need))
         }
-        self._chat_column = columns.match("document", table.header)
-        if self._chat_column != columns.match("summary", table.header):
-            self._chat_column = None
+        document_column = columns.match("document", table.header)
+        self._chat_column = document_column if document_column == columns.match("summary", table.header) else None
         self._id_column = columns.find("id", table.header, table.source, required=False)
         self._skipped: dict[int, str] = {}
         content = hashlib.sha256()

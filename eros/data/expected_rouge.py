@@ -46,7 +46,7 @@ def rescored(
         best = np.where(left, final, -np.inf).argmax()
         taken += np.bincount(word[sentence == best], minlength=len(known))
         left[best] = False
-        words = words - lengths[best]
+        words -= lengths[best]
     return final
 
 

@@ -33,11 +33,8 @@ def line_reader(path: Path, encoding: str | None = None) -> Callable[[], Iterato
             yield from iter(lambda: file.readline(_LONGEST_STREAMED), "")
 
     with suppress(OSError, EOFError, zlib.error, UnicodeDecodeError):  # `read_text` explains or mends each of these.
-        if (
-            path.is_file()
-            and not encoding
-            and all("\0" not in line and len(line) < _LONGEST_STREAMED for line in streamed())
-        ):
+        can_stream = path.is_file() and not encoding
+        if can_stream and all("\0" not in line and len(line) < _LONGEST_STREAMED for line in streamed()):
             return streamed
     return lines_in(read_text(path, encoding))
 

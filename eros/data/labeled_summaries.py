@@ -1,5 +1,6 @@
 """Summaries that someone has labeled as true or false to their documents."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -72,12 +73,12 @@ def _checked(table: Table, columns: Columns, skip_blank_rows: bool) -> list[Labe
 
 def pairs_of(rows: Sequence[LabeledSummary]) -> list[tuple[int, int]]:
     """The indices of each true summary and each false one of the same `pair` and document."""
-    true: dict[tuple[str, str], list[int]] = {}
+    true = defaultdict[tuple[str | None, str], list[int]](list)
     for at, row in enumerate(rows):
         if row.pair and row.faithful:
-            true.setdefault((row.pair, row.example.document), []).append(at)
+            true[row.pair, row.example.document].append(at)
     false = ((at, row) for at, row in enumerate(rows) if row.faithful is False)
-    return [(other, at) for at, row in false for other in true.get((row.pair or "", row.example.document), ())]
+    return [(other, at) for at, row in false for other in true[row.pair, row.example.document]]
 
 
 def _cell(cell: Any) -> str | None:

@@ -41,7 +41,7 @@ def choose_passages(document: str, room: int, size: Callable[[str], int], includ
         if room - left >= _LEAD_SHARE * room:
             break
         take(at)
-    heapq.heapify(waiting := [(loss(at), at) for at in range(len(spans)) if at not in chosen])
+    waiting = sorted((loss(at), at) for at in range(len(spans)) if at not in chosen)
     while waiting:  # A passage's gain only falls, so one that still leads when it is looked at again is the best.
         _, at = heapq.heappop(waiting)
         if sizes[at] <= left and waiting and (now := loss(at), at) > waiting[0]:
@@ -63,6 +63,6 @@ def _passages(document: str) -> tuple[list[Span], list[set[str]]]:
             words.append(set())
             count = 0
         spans[-1] = (spans[-1][0], end)
-        count = count + len(own)
+        count += len(own)
         words[-1].update(own)
     return spans, words

@@ -120,15 +120,13 @@ class Truncation:
     def count(self, origin: str, tokens_cut: int, mentions_cut: int) -> None:
         self.rows += 1
         if tokens_cut:
-            self.cut = self.cut + 1
+            self.cut += 1
             self.first = self.first or origin
-            self.tokens = self.tokens + tokens_cut
-            self.mentions = self.mentions + mentions_cut
+            self.tokens += tokens_cut
+            self.mentions += mentions_cut
 
     def report(self) -> None:
         if self.cut:
-            log.warning(
-                f"{self.cut} of {self.rows} {self.what}, which drops {self.tokens} tokens"
-                + (f" and {self.mentions} entity mentions" if self.mentions else "")
-                + f" ({self.first}{f'; and {self.cut - 1} more' if self.cut > 1 else ''})."
-            )
+            lost = f"{self.tokens} tokens" + (f" and {self.mentions} entity mentions" if self.mentions else "")
+            others = f"; and {self.cut - 1} more" if self.cut > 1 else ""
+            log.warning(f"{self.cut} of {self.rows} {self.what}, which drops {lost} ({self.first}{others}).")

@@ -111,23 +111,17 @@ def _applied(reference: str, kept: Sequence[Entity], changes: Sequence[_Change])
 
 
 def report_repairs(rows: Iterable[tuple[str, Sequence[Repair]]]) -> None:
-    """How many there were of each kind, with the first few. `rows` has each reference's origin and its repairs."""
-    counts = Counter[str]()
-    examples = {kind: list[str]() for kind in _REPORTED}
-    total = changed = 0
-    for origin, repairs in rows:
-        total += 1
-        changed += bool(repairs)
-        for change in repairs:
-            counts[change.kind] += 1
-            if len(examples[change.kind]) < _EXAMPLES:
-                shown = repr(change.after) if change.kind == MASKED else f"{change.before!r} is now {change.after!r}"
-                examples[change.kind].append(f"    {origin}: {shown}")
-    if changed:
+    """Log the number of repairs of each kind, with examples. `rows` has each reference's origin and its repairs."""
+    rows = list(rows)
+    if changed := sum(bool(repairs) for _, repairs in rows):
         log.info(
-            f"{changed} of {total} training references name what their source lacks, as far as the model reads it "
+            f"{changed} of {len(rows)} training references name what their source lacks, as far as the model reads it "
             "(--repair_references false trains on them as they are):"
         )
-        for kind, what in _REPORTED.items():
-            for line in [f"  {counts[kind]} {what}", *examples[kind]] if counts[kind] else ():
-                log.info(line)
+    for kind, description in _REPORTED.items():
+        found = [(origin, change) for origin, repairs in rows for change in repairs if change.kind == kind]
+        if found:
+            log.info(f"  {len(found)} {description}")
+        for origin, change in found[:_EXAMPLES]:
+            shown = repr(change.after) if kind == MASKED else f"{change.before!r} is now {change.after!r}"
+            log.info(f"    {origin}: {shown}")

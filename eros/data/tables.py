@@ -27,8 +27,6 @@ _PRINTED_ITEM = re.compile(r"""('(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|\})(\s
 """Matches a string or the end of a dict, and then the space before the next item if no comma comes first."""
 
 Row = dict[str, Any]
-
-
 Placed = tuple[str, Row]
 """A row with its place, such as `line 7`."""
 
@@ -152,12 +150,10 @@ def _as_text(path: Path, header: Sequence[str], rows: Sequence[Row]) -> Iterator
     """In CSV, only an apostrophe keeps a spreadsheet from running a cell."""
     marked = 0
     for cells in [header, *([row.get(name) for name in header] for row in rows)]:
-        formulas = [isinstance(cell, str) and bool(FORMULA.match(cell)) for cell in cells]
-        marked += sum(formulas)
-        yield [
-            f"'{c}" if f else json_line(c) if isinstance(c, list | dict) else c
-            for c, f in zip(cells, formulas, strict=True)
-        ]
+        cells = [json_line(cell) if isinstance(cell, list | dict) else cell for cell in cells]
+        formulas = [at for at, cell in enumerate(cells) if isinstance(cell, str) and FORMULA.match(cell)]
+        marked += len(formulas)
+        yield [f"'{cell}" if at in formulas else cell for at, cell in enumerate(cells)]
     if marked:
         log.warning(f"{path}: {marked} cells begin like a formula, so each got an apostrophe, which eros reads past.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from eros.data.alignment import Target
 from eros.data.entity_cache import with_entities
@@ -19,9 +20,8 @@ from eros_rewards.claims.scorer import SUPPORTED, supported_part
 
 def describe(rows: Sequence[Prepared], targets: Sequence[Target] | None, matching: str) -> Scores:
     """Means over the rows. Shares run from 0 to 100. Without `targets`, only what concerns documents."""
-    scores = [
-        _describe_row(row, targets[at] if targets else None, matching) for at, row in enumerate(each(rows, "Counting"))
-    ]
+    labeled = zip_longest(each(rows, "Counting"), targets or ())
+    scores = [_describe_row(row, target, matching) for row, target in labeled]
     return {"rows": len(rows), **means(scores)}
 
 
@@ -39,9 +39,8 @@ def supported_rows(examples: Sequence[Example], extractor: Extractor, matching: 
 def supported_references(examples: Sequence[Example], checker: Checker, shorten: bool) -> list[tuple[Example, str]]:
     """The rows whose reference's claims all hold. With `shorten`, also what holds of the others."""
     kept = []
-    for example, checked in zip(
-        examples, checker.check_examples([replace(e, prediction=e.summary) for e in examples]), strict=True
-    ):
+    references = [replace(example, prediction=example.summary) for example in examples]
+    for example, checked in zip(examples, checker.check_examples(references), strict=True):
         if checked.verdict == SUPPORTED:
             kept.append((example, str(checked)))
         elif shorten and (text := supported_part(checked, checked.claims or [])):

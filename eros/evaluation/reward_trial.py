@@ -45,9 +45,9 @@ def try_rewards(
         honest = (honest_kind == PREDICTION and first.prediction) or first.summary or first.prediction or ""
         [own] = summary_entities(extractor, [honest])
         [in_source] = cached_entities(extractor, [first.document])
-        made = cheats(honest, own, first.document, in_source, rng) | (
-            {REFERENCE: first.summary} if first.summary else {}
-        )
+        made = cheats(honest, own, first.document, in_source, rng)
+        if first.summary:
+            made[REFERENCE] = first.summary
         texts += [(kind, number, replace(first, prediction=text)) for kind, text in made.items()]
     examples = [example for _, _, example in texts]
     scores = custom_scores(rewards, examples, given_summaries(examples, extractor), extractor)

@@ -1,8 +1,10 @@
 """An extractor against labeled entities. A hit has the exact span and label. Scores run from 0 to 100."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 from typing import Any
+
+import numpy as np
 
 from eros.data.labeled import Labeled
 
@@ -27,20 +29,16 @@ def span_scores(texts: Sequence[Labeled], found: Sequence[Sequence[Any]]) -> dic
 def best_threshold(texts: Sequence[Labeled], confidences: dict[Key, float]) -> float | None:
     """The confidence to cut at for the highest F1, or None if no span is a hit."""
     gold = set(keys(text.entities for text in texts))
-    best = 0.0
-    threshold = None
-    hits = 0
-    kept = 0
-    ranked = sorted(confidences, key=confidences.__getitem__, reverse=True)
-    levels = [(level, list(spans)) for level, spans in groupby(ranked, confidences.__getitem__)]
-    for at, (level, spans) in enumerate(levels):
-        hits = hits + len(gold.intersection(spans))
-        kept = kept + len(spans)
-        if (f1 := 2 * hits / (kept + len(gold))) > best:
-            # Half-way to the next span, so that rounding in another batch changes nothing.
-            best = f1
-            threshold = (level + (levels[at + 1][0] if at + 1 < len(levels) else 0)) / 2
-    return threshold
+    found = Counter(confidences.values())
+    correct = Counter(confidence for key, confidence in confidences.items() if key in gold)
+    levels = sorted(found, reverse=True)
+    hits = np.cumsum([correct[level] for level in levels])
+    kept = np.cumsum([found[level] for level in levels])
+    if not hits.any():
+        return None
+    best = int(np.argmax(2 * hits / (kept + len(gold))))
+    # The cut is half-way to the next confidence, so that rounding in another batch changes nothing.
+    return (levels[best] + [*levels, 0][best + 1]) / 2
 
 
 def _scores(gold: set[Key], guessed: set[Key]) -> dict[str, float]:

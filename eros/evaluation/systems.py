@@ -104,9 +104,7 @@ def own_columns(table: Table, examples: Sequence[Example]) -> list[Scores]:
 
 def _entity(stored: dict) -> TracedEntity:
     entity = TracedEntity(**{f.name: stored[f.name] for f in fields(TracedEntity)})
-    if not (
-        isinstance(entity.start, int) and isinstance(entity.end, int) and isinstance(entity.text + entity.label, str)
-    ):
+    if not (isinstance(entity.start + entity.end, int) and isinstance(entity.text + entity.label, str)):
         raise TypeError(f"{stored} is no entity")
     return entity
 

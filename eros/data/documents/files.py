@@ -59,9 +59,9 @@ def kind_by_content(data: bytes) -> str:
 
 
 def most_bytes(kind: str | None) -> int:
-    return (
-        MAX_PDF_BYTES if kind in ("pdf", "docx", None) else MAX_BYTES_HELD if f".{kind}" in TABLE_FORMATS else MAX_BYTES
-    )
+    if kind in ("pdf", "docx", None):
+        return MAX_PDF_BYTES
+    return MAX_BYTES_HELD if f".{kind}" in TABLE_FORMATS else MAX_BYTES
 
 
 def document_of(data: bytes, kind: str, source: str, encoding: str | None = None) -> Example:

@@ -93,7 +93,7 @@ def _keep_columns(table: Element) -> None:
             width, height = (min(int(span[0]), _MOST_SPANNED) if span else 1 for span in spans)
             covered |= dict.fromkeys(range(column, column + width), number + height)
             last_end = column + 1
-            column = column + width
+            column += width
 
 
 def _spell_out_pictures(page: Node) -> None:
