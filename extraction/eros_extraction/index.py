@@ -64,6 +64,3 @@ class WordIndex:
     def span(self, first: int, last: int) -> Span:
         """The characters of the words from `first` up to `last`."""
         return self._starts[first], self._ends[last - 1]
-
-    def places(self, word: str) -> list[Span]:
-        return [self.span(at, at + 1) for at in self.find((word,))]

@@ -20,8 +20,10 @@ def import_function(name: str, kind: str) -> Callable[..., Any]:
     path = Path(location if location.endswith(".py") else f"{location}.py").expanduser()
     if location.endswith(".py") and not path.is_file():
         raise ErosError(f"{kind} {name}: there is no file {path.resolve()}. Check the path.")
+    folder = str(path.resolve().parent if path.is_file() else Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)  # The plugin can import its neighbors, but they shadow nothing that is installed.
     try:
-        _search_last(path.resolve().parent if path.is_file() else Path.cwd())
         module = _import_file(path.resolve()) if path.is_file() else importlib.import_module(location)
     except Exception as error:
         raise ErosError(f"{kind} {name}: importing it raised {type(error).__name__}: {error}") from error
@@ -56,9 +58,3 @@ def _import_file(path: Path) -> ModuleType:
         del sys.modules[name]
         raise
     return module
-
-
-def _search_last(folder: Path) -> None:
-    """Let a plugin import its neighbors, without letting them shadow anything installed."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))

@@ -96,7 +96,7 @@ def locate(entity: Entity, text: str) -> tuple[int, int] | None:
         places = [locate(replace(entity, text=name), text) for name in names.groups()]
         return places[0] if all(places) else None
     if entity.label in _PERSON_LABELS and len(key) == 2:
-        return _name_in_halves(key, text)
+        return _name_in_halves(key, index)
     return locate_phrase(entity, index)
 
 
@@ -169,13 +169,14 @@ def _means_the_same(entity: Entity, side: int, index: WordIndex, first: int, las
     return not within_another_place(before, name, after)
 
 
-def _name_in_halves(key: Words, text: str) -> tuple[int, int] | None:
+def _name_in_halves(key: Words, index: WordIndex) -> tuple[int, int] | None:
     """The surname's place, if the text has "Andy" and "Murray" apart and gives neither to someone else."""
-    first, last = ([at for at in _index(text).places(word) if text[at[0]].isupper()] for word in key)
-    taken = any(_NAME_AFTER.match(text, end) for _, end in first) or any(
-        _NAME_BEFORE.match(text, start) for start, _ in last
-    )
-    return last[0] if first and last and not taken else None
+    text = index.text
+    places = ([index.span(at, at + 1) for at in index.find((word,))] for word in key)
+    first_names, surnames = ([(start, end) for start, end in found if text[start].isupper()] for found in places)
+    other_surname = any(_NAME_AFTER.match(text, end) for _, end in first_names)
+    other_first_name = any(_NAME_BEFORE.match(text, start) for start, _ in surnames)
+    return surnames[0] if first_names and surnames and not (other_surname or other_first_name) else None
 
 
 def _is_whole_name(text: str, start: int, end: int, is_person: bool) -> bool:

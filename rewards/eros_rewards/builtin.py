@@ -13,10 +13,10 @@ from eros_rewards.checks.content_words import fact_recall, grounded_words, keywo
 from eros_rewards.checks.density import USUAL_MAX_DENSITY, density
 from eros_rewards.checks.entities import SupportedEntityCheck
 from eros_rewards.checks.fluency import disfluency
-from eros_rewards.checks.length import LengthCheck
-from eros_rewards.checks.repetition import RepeatedNameCheck, prose_score
+from eros_rewards.checks.length import conciseness_score
+from eros_rewards.checks.repetition import prose_score, repeated_names
 from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails, Row
-from eros_rewards.credit import Credited, scaled
+from eros_rewards.credit import Credited
 from eros_rewards.rouge import rouge, tokens
 
 Entities = list[list[Entity]]
@@ -25,11 +25,6 @@ BatchScorer = Callable[[tuple[Row, ...]], list[list[Claim]]]
 
 _default_scorers = WeakValueDictionary[str, BatchScorer]()
 """Lets the claim rewards share the default checker, which remembers the claims of its last batch."""
-
-
-def entity_score(correct: float, incorrect: int, total: int, beta: float) -> float:
-    """(correct − β·incorrect) / max(1, the reference's entity count)."""
-    return (correct - beta * incorrect) / max(1, total)
 
 
 def rouge_l(completions: list[str], references: list[str], **kwargs: Any) -> Scores:
@@ -44,10 +39,10 @@ def conciseness(target_words: int | None = None) -> Callable[..., Scores]:
 
     def to_reference(completions: list[str], references: list[str], **kwargs: Any) -> Scores:
         pairs = zip(completions, references, strict=True)
-        return [LengthCheck(len(tokens(reference))).score(summary) for summary, reference in pairs]
+        return [conciseness_score(len(tokens(summary)), len(tokens(reference))) for summary, reference in pairs]
 
     def to_target(completions: list[str], **kwargs: Any) -> Scores:
-        return [LengthCheck(target_words or 0).score(summary) for summary in completions]
+        return [conciseness_score(len(tokens(summary)), target_words or 0) for summary in completions]
 
     return to_reference if target_words is None else to_target
 
@@ -75,7 +70,7 @@ def entity(
         correct = sum(supports(summary, e) for e in wanted)
         incorrect = sum(not all(supports(text, e) for text in truth) for e in distinct(completion_entities[row]))
         earned = correct * prose_score(summary, completion_entities[row], source_entities[row])
-        scores.append(entity_score(earned, incorrect, len(wanted), beta))
+        scores.append((earned - beta * incorrect) / max(1, len(wanted)))
     return scores
 
 
@@ -99,7 +94,7 @@ def repetition(completions: list[str], completion_entities: Entities, **kwargs: 
     """Minus the share of mentions that repeat a name within a sentence. To src_p, "Acme beat Acme" is flawless."""
     scores: Scores = []
     for summary, mentions in zip(completions, completion_entities, strict=True):
-        charges = [(again.end, -1 / len(mentions)) for again in RepeatedNameCheck()(summary, mentions)]
+        charges = [(again.end, -1 / len(mentions)) for again in repeated_names(summary, mentions)]
         scores.append(Credited(0.0 - len(charges) / max(1, len(mentions)), charges))
     return scores
 
@@ -122,9 +117,9 @@ class MeanClaimScore:
 
     def __call__(
         self, prompts: list[str], completions: list[str], completion_entities: Entities, **kwargs: Any
-    ) -> Scores:
+    ) -> list[Credited]:
         rows = tuple(zip(prompts, completions, map(tuple, completion_entities), strict=True))
-        return [_credited(self.combine(claims), claims) if claims else 0.0 for claims in self.scorer(rows)]
+        return [_credited(self.combine(claims) if claims else 0.0, claims) for claims in self.scorer(rows)]
 
     def combine(self, claims: list[Claim]) -> float:
         return fmean(claim.score for claim in claims)
@@ -155,7 +150,7 @@ def full_claims(
         prompts: list[str], completions: list[str], references: list[str], completion_entities: Entities, **kwargs: Any
     ) -> Scores:
         rows = zip(truth(prompts, completions, completion_entities), length(completions, references), strict=True)
-        return [scaled(value or 0.0, factor or 0.0) for value, factor in rows]
+        return [value.scaled(factor or 0.0) for value, factor in rows]
 
     return reward
 

@@ -14,8 +14,5 @@ class Credited(float):
         credited.parts = parts
         return credited
 
-
-def scaled(value: float, factor: float) -> Credited:
-    """With its parts, if it has any."""
-    parts = value.parts if isinstance(value, Credited) else ()
-    return Credited(value * factor, [(end, part * factor) for end, part in parts])
+    def scaled(self, factor: float) -> "Credited":
+        return Credited(self * factor, [(end, part * factor) for end, part in self.parts])

@@ -6,7 +6,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cache
@@ -108,7 +108,7 @@ def _call(reward: Reward, inputs: Mapping[str, Any]) -> _Result:
     def run() -> Any:
         values = reward(inputs)
         if inspect.isawaitable(values):
-            values = asyncio.run_coroutine_threadsafe(_awaited(values, reward.timeout), _event_loop()).result()
+            values = asyncio.run_coroutine_threadsafe(asyncio.wait_for(values, reward.timeout), _event_loop()).result()
         return list(values) if inspect.isgenerator(values) else values
 
     result.values = _within(reward.timeout, run) if reward.timeout else run()
@@ -127,10 +127,6 @@ def _within(seconds: float, work: Callable[[], Any]) -> Any:
 
     threading.Thread(target=run, daemon=True).start()
     return future.result(seconds)
-
-
-async def _awaited(values: Awaitable[Any], timeout: float | None) -> Any:
-    return await asyncio.wait_for(values, timeout)
 
 
 @cache

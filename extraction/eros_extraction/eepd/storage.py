@@ -24,7 +24,7 @@ def save(model: EEPD, folder: Path, encoder: PreTrainedModel) -> None:
     encoder.save_pretrained(folder)
     model.reader.tokenizer.save_pretrained(folder)
     save_file(model.head.state_dict(), folder / HEAD_FILE)
-    write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION, asdict(model.settings) | {"legacy_splitting": False})
+    write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION, asdict(model.settings))
 
 
 def load(folder: Path) -> EEPD:

@@ -1,7 +1,7 @@
 """What every check gives."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from eros_extraction.entity import Entity
 
@@ -15,7 +15,5 @@ class Finding(NamedTuple):
     end: int
 
 
-class Check(Protocol):
-    """Built for one document or request, and called on each summary of it."""
-
-    def __call__(self, summary: str, entities: Sequence[Entity]) -> list[Finding]: ...
+Check = Callable[[str, Sequence[Entity]], list[Finding]]
+"""A check is built for one document or request, and is called on each summary with the summary's entities."""

@@ -2,13 +2,11 @@
 
 from itertools import pairwise
 
-import regex
-
+from eros_extraction.sentences import has_final_stop
 from eros_extraction.separators import normalize_separators
 from eros_rewards.checks.content_words import stop_stems
 from eros_rewards.rouge import stems
 
-_FINISHED = regex.compile(r"""\p{Sentence_Terminal}["'”’)\]]*\s*\Z""")
 _LEAST_FUNCTION_WORDS = 0.2
 _MOST_REPEATS = 0.2
 """The share of repeated word pairs at which the fault is full."""
@@ -31,4 +29,8 @@ def _faults(text: str) -> tuple[float, float, float]:
     pairs = [pair for pair in pairwise(words) if not stop_stems().issuperset(pair)]
     repeated = 1 - len(set(pairs)) / len(pairs) if pairs else 0.0
     joining = sum(word in stop_stems() for word in words) / len(words)
-    return float(not _FINISHED.search(text)), repeated / _MOST_REPEATS, max(0.0, 1 - joining / _LEAST_FUNCTION_WORDS)
+    return (
+        float(not has_final_stop(text.rstrip())),
+        repeated / _MOST_REPEATS,
+        max(0.0, 1 - joining / _LEAST_FUNCTION_WORDS),
+    )

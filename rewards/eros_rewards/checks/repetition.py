@@ -13,26 +13,23 @@ from eros_extraction.words import STOP, words
 from eros_rewards.checks.finding import Finding
 from eros_rewards.rouge import tokens
 
-REPEATED_NAME = "repeated name"
 REPEATED_SENTENCE = "repeated sentence"
 
 _LIST_WORDS = {"and", "or", "the", STOP}
 _NAME_WORD = regex.compile(r"\b\p{Lu}[\p{L}\p{N}]+")
 
 
-class RepeatedNameCheck:
-    """Finds a mention whose sentence has had all its capitalized words before it, or that has one of them twice."""
-
-    def __call__(self, summary: str, entities: Sequence[Entity]) -> list[Finding]:
-        starts = [start for start, _ in sentence_spans(summary)]
-        findings = []
-        for mention in entities:
-            before = summary[max((at for at in starts if at <= mention.start), default=0) : mention.start]
-            own = _NAME_WORD.findall(mention.text)
-            earlier = _NAME_WORD.findall(before.rpartition("\n")[2])
-            if own and (len(set(own)) < len(own) or set(own) <= set(earlier)):
-                findings.append(Finding(REPEATED_NAME, mention.text, mention.start, mention.end))
-        return findings
+def repeated_names(summary: str, entities: Sequence[Entity]) -> list[Entity]:
+    """Return each mention that has a capitalized word twice, or whose sentence has had all its capitalized words."""
+    starts = [start for start, _ in sentence_spans(summary)]
+    repeated = []
+    for mention in entities:
+        sentence_start = max((at for at in starts if at <= mention.start), default=0)
+        earlier = _NAME_WORD.findall(summary[sentence_start : mention.start].rpartition("\n")[2])
+        own = _NAME_WORD.findall(mention.text)
+        if own and (len(set(own)) < len(own) or set(own) <= set(earlier)):
+            repeated.append(mention)
+    return repeated
 
 
 @dataclass(frozen=True)

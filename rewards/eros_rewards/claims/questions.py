@@ -8,7 +8,7 @@ import regex
 from eros_extraction.entity import Entity
 from eros_extraction.language import foreign_language
 from eros_extraction.sentences import Span
-from eros_extraction.statements import Statement, asserted_values, statements
+from eros_extraction.statements import asserted_values, statements
 from eros_extraction.support import supports, whole_value
 from eros_rewards.claims.claim_heuristics import out_of_context
 from eros_rewards.claims.retrieval import Retrieve, by_words
@@ -57,10 +57,16 @@ def questions(
         shared = [entity for first, last in statement.lead_ins for entity in named if first <= entity.start < last]
         lacking = [entity for entity in shared + own if not supports(document, entity)]
         spans, passage, nearest = retrieve(document, statement.absent or hypothesis)
-        why = _unverifiable(statement, source_language or foreign_language(statement.text, languages))
-        torn = out_of_context(document, previous, statement.text, nearest) if nearest else None
+        unverifiable = None
+        if not statement.is_answer:
+            unverifiable = "it is no answer"
+        elif language := source_language or foreign_language(statement.text, languages):
+            unverifiable = f"the checker does not know the language {language!r}"
+        context = out_of_context(document, previous, statement.text, nearest) if nearest else None
         asked.append(
-            Question(statement.span, hypothesis, spans, passage, lacking, why, statement.absent, nearest, torn)
+            Question(
+                statement.span, hypothesis, spans, passage, lacking, unverifiable, statement.absent, nearest, context
+            )
         )
     return asked
 
@@ -72,12 +78,6 @@ def _entities_and_values(summary: str, entities: Sequence[Entity]) -> list[Entit
         v for v in values if v.text.lower() != "one" and all(e.end <= v.start or v.end <= e.start for e in entities)
     ]
     return sorted((whole_value(entity, summary) for entity in [*entities, *untagged]), key=lambda entity: entity.start)
-
-
-def _unverifiable(statement: Statement, language: str | None) -> str | None:
-    if not statement.is_answer:
-        return "it is no answer"
-    return language and f"the checker does not know the language {language!r}"
 
 
 def refers_back(sentence: str) -> bool:
