@@ -1,47 +1,41 @@
-"""The rows of a batch that are still being decoded, so that one long summary does not make all the others as slow."""
+"""Drops finished rows from a batch during decoding, so that one long summary does not slow down all the others."""
 
 import torch
 from torch import Tensor
 from transformers import Cache
 
-from eros.model.backbones.base import Backbone
+from eros.model.backbones.attention import select_rows
 from eros.model.memory import Memory
 
 _DROP_SHARE = 0.25
-"""Dropping rows copies the cache, which pays only when this share of them can go."""
-_STEPS_PER_LOOK = 8
-"""To count the rows that are left, the host must wait for the device. On a CPU that is free."""
-
-
-def runs_ahead(device: torch.device) -> bool:
-    """Whether the host only queues its work."""
-    return device.type != "cpu"
+"""Dropping rows copies the cache, which pays only when this share of the rows can go."""
+_STEPS_PER_COUNT = 8
+"""To count the unfinished rows, the host must wait for a GPU. On a CPU they are counted at every step."""
 
 
 class ActiveBatch:
-    """`rows` [R] are the indices of those that `memory` and `cache` still hold, and `unfinished` [R] marks the live."""
+    """Tracks the `rows` [R] of the batch that `memory` and `cache` still hold, and which of them are `unfinished`."""
 
-    def __init__(self, backbone: Backbone, memory: Memory, cache: Cache, count: int, drops: bool = True) -> None:
-        self.backbone = backbone
+    def __init__(self, memory: Memory, cache: Cache, count: int, device: torch.device, drops_rows: bool = True) -> None:
         self.memory = memory
         self.cache = cache
-        self.drops = drops
-        self.rows = torch.arange(count, device=backbone.device)
+        self.drops_rows = drops_rows
+        self.rows = torch.arange(count, device=device)
         self.unfinished = torch.ones_like(self.rows, dtype=torch.bool)
         self.steps = 0
-        self.steps_per_look = _STEPS_PER_LOOK if runs_ahead(backbone.device) else 1
+        self.steps_per_count = 1 if device.type == "cpu" else _STEPS_PER_COUNT
 
     def finish(self, ended: Tensor) -> int:
-        """Mark those of `rows` that have `ended` [R]. Returns how many are left, at most."""
+        """Mark the rows that have `ended` [R], and return an upper bound on the number of unfinished rows."""
         self.unfinished &= ~ended
         self.steps += 1
-        if self.steps % self.steps_per_look:
+        if self.steps % self.steps_per_count:
             return len(self.rows)
         left = int(self.unfinished.sum())
-        if self.drops and 0 < left <= (1 - _DROP_SHARE) * len(self.rows):
+        if self.drops_rows and 0 < left <= (1 - _DROP_SHARE) * len(self.rows):
             keep = self.unfinished.nonzero()[:, 0]
             self.rows = self.rows[keep]
             self.unfinished = self.unfinished[keep]
             self.memory = self.memory.rows(keep)
-            self.backbone.select_rows(self.cache, self.memory, keep)
+            select_rows(self.cache, keep, same_sources=self.memory.segments is not None)  # Packed sources have no rows.
         return left

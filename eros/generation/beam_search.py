@@ -24,6 +24,7 @@ from eros.generation.active_batch import ActiveBatch
 from eros.generation.processors.blanks import NoRepeatBlankLogitsProcessor
 from eros.generation.processors.copy_marginal import CopyMarginalLogitsProcessor
 from eros.generation.processors.repetition import repetition_processors
+from eros.model.backbones.attention import select_rows
 from eros.model.memory import Memory
 from eros.model.spancopy import SpanCopyModel
 from eros.model.spellings import Spellings, spelled_out, unpadded
@@ -59,9 +60,8 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
         if not cache.get_seq_length():
             rows = len(self.memory.mask)
             documents = torch.arange(rows, device=self.device).repeat_interleave(count // rows)
-            self.batch = ActiveBatch(
-                model.backbone, model.backbone.attend(self.memory, documents, cache)[0], cache, count
-            )
+            memory, _ = model.backbone.attend(self.memory, documents, cache)
+            self.batch = ActiveBatch(memory, cache, count, self.device)
         elif count > 1 and (self.generation_config.num_beams or 1) == 1:  # Beams do not show when their search is over.
             self.batch.finish(decoder_input_ids[self.batch.rows, -1] == model.vocabulary.end_id)
         log_probs, _ = model.step(decoder_input_ids[self.batch.rows], self.batch.memory, cache, count=1)
@@ -70,7 +70,7 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
         return Seq2SeqLMOutput(logits=log_probs.unsqueeze(1), cache=cache)
 
     def _reorder_cache(self, cache: Cache, beams: Tensor) -> Cache:
-        self.spancopy.backbone.reorder_beams(cache, beams)
+        select_rows(cache, beams, same_sources=True)  # A beam is only ever replaced by one of the same document.
         return cache
 
 

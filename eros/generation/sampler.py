@@ -78,7 +78,7 @@ def sample_rollouts(
             memory, cache = static.inputs.attend(memory, count // len(sources.ids), length)
         else:
             memory, _ = model.backbone.attend(memory, documents, cache := model.backbone.new_cache())
-        batch = ActiveBatch(model.backbone, memory, cache, count, drops=not static)
+        batch = ActiveBatch(memory, cache, count, model.device, drops_rows=not static)
         owed = actions.new_full((count, memory.spellings.shape[-1] if model.spells_copies else 1), PAD)
         for t in range(actions.shape[1]):
             rows = batch.rows

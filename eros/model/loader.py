@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftConfig, PeftModel
+from peft import LoraConfig, PeftConfig, PeftModel
 from peft.utils import CONFIG_NAME as ADAPTER_CONFIG
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -23,7 +23,7 @@ from eros.model.settings import SETTINGS_FILE, ModelSettings
 from eros.model.spancopy import SpanCopyModel
 from eros.model.stored_extractor import from_store, refuse_foreign_code
 from eros_extraction.entity import Extractor
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.loader import ExtractorLike, load_extractor
 from eros_extraction.pretrained import (
     folder_for,
@@ -35,7 +35,6 @@ from eros_extraction.pretrained import (
 )
 
 DEFAULT_TARGET_LENGTH = 128
-_FAMILIES = (Seq2SeqBackbone, CausalBackbone)
 
 
 def load_model(
@@ -52,28 +51,17 @@ def load_model(
     options["dtype"] = dtype
     refuse_missing_folder(name)
     folder = folder_for(str(name), SETTINGS_FILE, revision)
-    try:
-        if (
-            any((folder / part).exists() for part in (SETTINGS_FILE, HEAD_FILE))
-            or is_guarded(folder)
-            or _has_base(folder)
-        ):
-            model = _load_ours(folder, tokenizer, options).eval()
-            model.trained_by_eros = True
-            return model
-        if ((adapter := folder_for(str(name), ADAPTER_CONFIG, revision)) / ADAPTER_CONFIG).exists():
+    problem = "the folder holds no complete model" if folder.exists() else "there is no such folder or Hub model"
+    advice = "Give the output_dir of a finished run, one of its checkpoints, or a Hub name such as facebook/bart-base."
+    with as_eros_error(f"model {name}: {problem}", advice, OSError, ValueError, RuntimeError, SafetensorError):
+        if _is_saved_by_eros(folder):
+            return _load_saved(folder, tokenizer, options).eval()
+        adapter = folder_for(str(name), ADAPTER_CONFIG, revision)
+        if (adapter / ADAPTER_CONFIG).exists():
             return _load_adapter(adapter, tokenizer, options).eval()
-        name = str(folder) if folder.exists() else str(name)
-        pretrained = _load_pretrained(name, options, revision)
+        name = str(folder if folder.exists() else name)
+        pretrained = _load_pretrained(name, revision, **options)
         return wrap(pretrained, tokenizer or AutoTokenizer.from_pretrained(name, revision=revision)).eval()
-    except ErosError:
-        raise
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        what = "the folder holds no whole model" if folder.exists() else "no such folder, and no such Hub model"
-        raise ErosError(
-            f"model {name}: {what} ({first_line(error)}). Give the output_dir of a finished run, one of its "
-            "checkpoints, or a Hub name such as facebook/bart-base."
-        ) from error
 
 
 def is_chat_model(model: str | Path | torch.nn.Module, revision: str | None = None) -> bool:
@@ -82,14 +70,15 @@ def is_chat_model(model: str | Path | torch.nn.Module, revision: str | None = No
         return _family(pretrained_in(model).config).is_chat
     refuse_missing_folder(model)
     folder = folder_for(str(model), ADAPTER_CONFIG, revision)
-    try:
-        if (folder / ADAPTER_CONFIG).exists() and not _has_base(folder):
-            adapter = PeftConfig.from_pretrained(str(folder))
-            return is_chat_model(adapter.base_model_name_or_path or "", adapter.revision)
-        name = folder / BASE_FOLDER if _has_base(folder) else folder if folder.exists() else model
-        return _family(backbone_config(str(name), None if folder.exists() else revision)).is_chat
-    except (ErosError, OSError, ValueError):
-        return False
+    with suppress(OSError, ValueError):
+        if _has_base(folder):
+            return is_chat_model(folder / BASE_FOLDER)
+        if (folder / ADAPTER_CONFIG).exists():
+            adapter = LoraConfig.from_json_file(folder / ADAPTER_CONFIG)
+            return is_chat_model(adapter.get("base_model_name_or_path") or "", adapter.get("revision"))
+        config = backbone_config(str(folder)) if folder.exists() else backbone_config(str(model), revision)
+        return _family(config).is_chat
+    return False
 
 
 def refuse_missing_folder(name: str | Path) -> None:
@@ -114,12 +103,12 @@ def wrap(
     backbone = family(pretrained, tokenizer)
     if backbone.unused_modules():
         backbone.processor_files = _processor_files(tokenizer.name_or_path)
-    is_plain = settings is None
-    settings = settings or backbone.first_settings()
+    if settings is None:
+        settings = backbone.default_settings()
+        # A stock minimum length makes a model write on past its end, and what it adds is invented.
+        backbone.generation_config.min_length = backbone.generation_config.min_new_tokens = None
+    # Each length is stated once, in new tokens. A forced end token would hide that a summary was cut off.
     generation = backbone.generation_config
-    if is_plain:  # A stock minimum makes a model write on past its end, and what it adds is invented.
-        generation.min_length = generation.min_new_tokens = None
-    # One way to state each length. A forced end token would hide that a summary was cut off.
     default_length = min(DEFAULT_TARGET_LENGTH, settings.max_source_length)
     generation.max_new_tokens = generation.max_new_tokens or (generation.max_length or default_length + 1) - 1
     generation.min_new_tokens = generation.min_new_tokens or max(0, (generation.min_length or 0) - 1) or None
@@ -131,24 +120,22 @@ def wrap(
 
 
 def check_target_length(model: SpanCopyModel, value: int | None) -> None:
-    _check_length("max_target_length", value, len(model.opening), model.target_limit, "the model's limit")
+    if value is not None:
+        _check_length("max_target_length", value, len(model.opening), model.target_limit)
 
 
 def set_reading(model: SpanCopyModel, max_source_length: int | None, prompt: str | None = None) -> None:
     """None keeps what the model was saved with."""
-    old = model.settings
-    backbone = model.backbone
-    if prompt is not None and not backbone.is_chat:
-        raise ErosError(f"prompt is for chat models, and this is a {backbone.config.model_type}. Leave it out.")
+    if prompt is not None and not model.backbone.is_chat:
+        raise ErosError(f"prompt is for chat models, and this is a {model.backbone.config.model_type}. Leave it out.")
     if prompt is not None and (not prompt.strip() or prompt.count(DOCUMENT) > 1):
         raise ErosError(f"prompt is {prompt!r:.60}. Give an instruction, with {DOCUMENT} in it once at most.")
-    new = replace(old, max_source_length=max_source_length or old.max_source_length)
-    new = replace(new, source_prefix=prompt or old.source_prefix)
-    least = model.vocabulary.frame_length(new.source_prefix) + 1
-    limit = "what eros reads with this model"
-    checked = new.max_source_length if prompt and max_source_length is None else max_source_length
-    _check_length("max_source_length", checked, least, backbone.source_limit, limit)
-    model.settings = new
+    length = model.settings.max_source_length if max_source_length is None else max_source_length
+    prefix = prompt or model.settings.source_prefix
+    if prompt or max_source_length is not None:
+        least = model.vocabulary.frame_length(prefix) + 1
+        _check_length("max_source_length", length, least, model.backbone.source_limit)
+    model.settings = replace(model.settings, max_source_length=length, source_prefix=prefix)
 
 
 def set_extractor(
@@ -166,7 +153,7 @@ def load_weights(model: SpanCopyModel, folder: Path) -> None:
     """Put a checkpoint's weights into `model`, which an optimizer may already hold."""
     stored = load_model(folder, "auto")
     if (stored.settings.picker is None) != (model.settings.picker is None):
-        raise ErosError(f"{folder}: of it and this run, only one has a picker. Give the pick_ratio that it had.")
+        raise ErosError(f"{folder}: it and this run differ in having a picker. Give the pick_ratio that it had.")
     try:
         model.load_state_dict(stored.state_dict())
     except RuntimeError as error:
@@ -177,15 +164,21 @@ def load_weights(model: SpanCopyModel, folder: Path) -> None:
     model.settings = replace(model.settings, informed_head=stored.settings.informed_head)
 
 
-def _load_ours(folder: Path, tokenizer: PreTrainedTokenizerBase | None, options: dict[str, Any]) -> SpanCopyModel:
+def _is_saved_by_eros(folder: Path) -> bool:
+    """Recognize eros's folder by any of its parts, so that one which has lost a file is not taken for a plain model."""
+    return (folder / SETTINGS_FILE).exists() or (folder / HEAD_FILE).exists() or is_guarded(folder) or _has_base(folder)
+
+
+def _load_saved(folder: Path, tokenizer: PreTrainedTokenizerBase | None, options: dict[str, Any]) -> SpanCopyModel:
     settings = ModelSettings.read(folder)
     settings = replace(settings, extractor=from_store(settings.extractor, folder))
     adapted = (folder / ADAPTER_CONFIG).exists() or (folder / ADAPTER_FILE).exists()
     if adapted and not _has_base(folder):
         raise FileNotFoundError(f"a LoRA model needs both {BASE_FOLDER}/ and {ADAPTER_FILE}")
-    pretrained = _load_pretrained(str(folder / BASE_FOLDER if adapted else folder), options)
+    pretrained = _load_pretrained(str(folder / BASE_FOLDER if adapted else folder), **options)
     pretrained.generation_config = type(pretrained.generation_config).from_pretrained(folder)
     model = wrap(pretrained, tokenizer or AutoTokenizer.from_pretrained(folder, config=pretrained.config), settings)
+    model.trained_by_eros = True
     if model.head is not None:
         model.head.load_state_dict(load_file(folder / HEAD_FILE))
     if adapted:
@@ -202,9 +195,7 @@ def _load_adapter(folder: Path, tokenizer: PreTrainedTokenizerBase | None, optio
     """A folder that peft wrote, on the model that it names."""
     config = PeftConfig.from_pretrained(str(folder))
     if config.is_prompt_learning or not config.base_model_name_or_path:
-        raise ErosError(
-            f"model {folder}: eros takes an adapter that names its base model and can be merged, as LoRA's."
-        )
+        raise ErosError(f"model {folder}: eros needs an adapter that names its base and can be merged, such as LoRA.")
     if tokenizer is None and (folder / "tokenizer_config.json").exists():
         tokenizer = AutoTokenizer.from_pretrained(folder)
     options = options | {"vocab_size": saved_vocab_size(folder)}
@@ -218,20 +209,20 @@ def _load_adapter(folder: Path, tokenizer: PreTrainedTokenizerBase | None, optio
 
 
 def _family(config: PreTrainedConfig) -> type[Seq2SeqBackbone | CausalBackbone]:
-    for family in _FAMILIES:
-        if family.accepts(config):
-            return family
-    raise ErosError(
-        f"model {config.name_or_path}: it is not an encoder-decoder or a chat model. Use one, such as BART."
-    )
+    if config.is_encoder_decoder:
+        return Seq2SeqBackbone
+    if CausalBackbone.accepts(config):
+        return CausalBackbone
+    raise ErosError(f"model {config.name_or_path}: it is not an encoder-decoder or a chat model. Try BART or T5.")
 
 
-def _load_pretrained(name: str, options: dict[str, Any], revision: str | None = None) -> PreTrainedModel:
+def _load_pretrained(
+    name: str, revision: str | None = None, vocab_size: int | None = None, **options: Any
+) -> PreTrainedModel:
     config = backbone_config(name, revision)
     auto_class = _family(config).auto_class(config)
-    vocab_size = options.pop("vocab_size", None)
-    pretrained, loaded = load_pretrained(auto_class, name, config=config, revision=revision, **options)
-    refuse_missing_weights(loaded, unless="embed_positions")  # PEGASUS computes its position table.
+    pretrained, loading_info = load_pretrained(auto_class, name, config=config, revision=revision, **options)
+    refuse_missing_weights(loading_info, unless="embed_positions")  # PEGASUS computes its position table.
     if vocab_size not in (None, len(pretrained.get_input_embeddings().weight)):
         pretrained.resize_token_embeddings(vocab_size)
     return pretrained
@@ -245,8 +236,8 @@ def _processor_files(source: str) -> dict[str, bytes]:
     return files
 
 
-def _check_length(option: str, value: int | None, least: int, most: int | None, limit: str) -> None:
-    if value is not None and value < least:
+def _check_length(option: str, value: int, least: int, most: int | None) -> None:
+    if value < least:
         raise ErosError(f"{option} is {value}, which leaves no room for text. Set it to {least} or more.")
-    if value is not None and value > (most or value):
-        raise ErosError(f"{option} is {value}, above {limit}. Set it to {most} or less.")
+    if most and value > most:
+        raise ErosError(f"{option} is {value}, above the model's limit. Set it to {most} or less.")

@@ -18,7 +18,7 @@ from torch import nn
 
 from eros.model.folder import UNMERGED_FILE
 from eros.model.spancopy import SpanCopyModel
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, as_eros_error
 
 _EMBEDDINGS = {"lm_head", "shared", "embed_tokens"}
 
@@ -57,9 +57,7 @@ def add_adapter(model: SpanCopyModel, config: LoraConfig, decoder_only: bool) ->
     """Add a new adapter, which when switched off leaves exactly the model that was given."""
     config = deepcopy(config)
     if not isinstance(config, LoraConfig) or config.bias != "none" or config.modules_to_save:
-        raise ErosError(
-            "peft_config: pass a LoraConfig with no bias or modules_to_save. The copy head is always trained."
-        )
+        raise ErosError("peft_config: pass a LoraConfig without bias or modules_to_save. Heads are always trained.")
     if config.init_lora_weights not in (True, "gaussian"):
         raise ErosError("peft_config: this init_lora_weights changes the starting model. Use True or 'gaussian'.")
     config.task_type = model.backbone.peft_task_type
@@ -76,14 +74,10 @@ def with_adapter(backbone: nn.Module, config: LoraConfig) -> PeftModel:
     """On every linear layer, unless `config` names some."""
     config.target_modules = config.target_modules or "all-linear"
     _check_targets(backbone, config)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*tie_word_embeddings")  # LoRA on tied embeddings is refused below.
-            adapted = get_peft_model(backbone, config)
-    except ValueError as error:
-        raise ErosError(
-            f"lora_target_modules: {first_line(error)}. Leave it out to adapt every linear layer."
-        ) from error
+    advice = "Leave it out to adapt every linear layer."
+    with as_eros_error("lora_target_modules: peft refuses them", advice, ValueError), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*tie_word_embeddings")  # LoRA on tied embeddings is refused below.
+        adapted = get_peft_model(backbone, config)
     if tied := {name.rpartition(".")[2] for name in adapted.targeted_module_names} & _EMBEDDINGS:
         raise ErosError(
             f"lora_target_modules: {', '.join(sorted(tied))} holds the tied embeddings, and LoRA there corrupts "
@@ -116,12 +110,9 @@ def merged_for_saving(backbone: nn.Module, folder: Path) -> nn.Module:
 
 def restore_merged(backbone: nn.Module, stored: nn.Module, folder: Path) -> None:
     """Undo `merged_for_saving`. `stored` is the model that was loaded from `folder`."""
-    try:
+    advice = "Give the options of its run_config.yaml."
+    with as_eros_error(f"{folder}: it does not fit this run", advice, OSError, RuntimeError, SafetensorError):
         if isinstance(backbone, PeftModel):
             set_peft_model_state_dict(backbone, load_file(folder / UNMERGED_FILE))
         else:
             backbone.load_state_dict(stored.state_dict())
-    except (OSError, RuntimeError, SafetensorError) as error:
-        raise ErosError(
-            f"{folder}: it does not fit this run ({first_line(error)}). Give the options of its run_config.yaml."
-        ) from error

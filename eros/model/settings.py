@@ -1,18 +1,17 @@
 """What a model needs beside its weights: `eros.json`, and its picker if it has one."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from eros.data.expected_rouge import BUCKETS
 from eros.data.picker import FEATURES, Picker
 from eros.model.heads.copy import COPY_HEADS
-from eros_extraction.errors import ErosError
+from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.loader import DEFAULT_EXTRACTOR
 from eros_extraction.versioned import read_versioned, write_versioned
 
@@ -44,29 +43,20 @@ class ModelSettings:
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / SETTINGS_FILE
-        try:
+        with _reading(path):
             fields = read_versioned(path, FORMAT_VERSION)
             if picker := fields.get("picker"):
-                words = float(picker["words"])
-                growth = float(picker["growth"])
-                weights, rates = _picker_arrays(folder)
-                fields["picker"] = Picker(weights, words, growth, rates)
+                with _reading(folder / PICKER_FILE):
+                    arrays = load_file(folder / PICKER_FILE)
+                    weights = arrays["weights"].reshape(FEATURES)
+                    rates = arrays["word_rates"].reshape(BUCKETS) if "word_rates" in arrays else None
+                fields["picker"] = Picker(weights, float(picker["words"]), float(picker["growth"]), rates)
             settings = cls(**fields)
-        except ErosError:
-            raise
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ErosError(f"{path}: it is missing or damaged ({error!r}). Copy the model folder again.") from error
         if settings.copy_head not in COPY_HEADS:
             raise ErosError(f"{path}: copy_head is {settings.copy_head!r}. Set it to one of {', '.join(COPY_HEADS)}.")
         return settings
 
 
-def _picker_arrays(folder: Path) -> tuple[NDArray[np.float32], NDArray[np.float32] | None]:
-    try:
-        arrays = load_file(folder / PICKER_FILE)
-        rates = arrays["word_rates"].reshape(BUCKETS) if "word_rates" in arrays else None
-        return arrays["weights"].reshape(FEATURES), rates
-    except (OSError, ValueError, KeyError, SafetensorError) as error:
-        raise ErosError(
-            f"{folder / PICKER_FILE}: it is missing or damaged ({error!r}). Copy the model folder again."
-        ) from error
+def _reading(path: Path) -> AbstractContextManager[None]:
+    errors = OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError
+    return as_eros_error(f"{path}: it is missing or damaged", "Copy the model folder again.", *errors)

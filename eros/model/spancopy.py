@@ -16,6 +16,7 @@ from transformers import Cache, GenerationConfig
 from eros.data.batches import PAD, SourceBatch, padded
 from eros.data.windows import Reading
 from eros.model.backbones.base import Backbone
+from eros.model.backbones.embeddings import sparse_lookups
 from eros.model.heads.copy import COPY_HEADS, IMPOSSIBLE, Choices, CopyHead, entity_vectors
 from eros.model.memory import Memory
 from eros.model.settings import ModelSettings
@@ -177,7 +178,7 @@ class SpanCopyModel(nn.Module):
         """
         documents = torch.arange(len(actions), device=actions.device) if documents is None else documents
         previous, (row, number, position) = self._decoder_inputs(sources, actions, documents)
-        with self.backbone.teacher_forcing():
+        with sparse_lookups(self.backbone.pretrained):
             memory, cache = self.backbone.attend(self.encode(sources), documents)
             hidden = self.decode(previous, memory, cache)
         choices = self._choices(hidden, previous, memory, (row, position))

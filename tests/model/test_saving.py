@@ -85,7 +85,7 @@ def test_a_model_without_a_head_is_a_plain_transformers_model(sft, tmp_path):
 @pytest.mark.parametrize("lost", ["eros.json", "copy_head.safetensors", "model.safetensors", "config.json"])
 def test_a_folder_that_lacks_a_part_is_an_error(trained, tmp_path, lost):
     shutil.copytree(trained, tmp_path / "model", ignore=shutil.ignore_patterns(lost, "checkpoint-*"))
-    with pytest.raises(ErosError, match=r"missing or damaged|no whole model"):
+    with pytest.raises(ErosError, match=r"missing or damaged|no complete model"):
         load_model(tmp_path / "model")
 
 

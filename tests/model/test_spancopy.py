@@ -143,7 +143,7 @@ def test_packed_and_shared_sources_and_chunked_logits_change_no_value_or_gradien
     monkeypatch.undo()
     monkeypatch.setattr(seq2seq, "cross_attention_cache", lambda *arguments: None)
     monkeypatch.setattr(seq2seq, "output_logits", lambda layer, hidden: layer(hidden))
-    monkeypatch.setattr(seq2seq, "sparse_lookups", nullcontext)
+    monkeypatch.setattr(spancopy, "sparse_lookups", nullcontext)
     model.backbone.pretrained.set_attn_implementation("eager")
     for part in model.modules():
         part.has_packed_attention = False

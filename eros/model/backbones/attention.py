@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, EncoderDecoderCache
+from transformers import Cache, DynamicCache, EncoderDecoderCache
 
 from eros.model.backbones.segments import takes_boolean_mask
 from eros.model.memory import Memory
@@ -15,6 +15,13 @@ from eros.model.memory import Memory
 
 def empty_cache() -> EncoderDecoderCache:
     return EncoderDecoderCache(DynamicCache(), DynamicCache())
+
+
+def select_rows(cache: Cache, rows: Tensor, same_sources: bool) -> None:
+    """Keep `rows` of the cache, in that order. With `same_sources`, the cross-attention cache stays as it is."""
+    if same_sources and isinstance(cache, EncoderDecoderCache):
+        cache = cache.self_attention_cache
+    cache.reorder_cache(rows)
 
 
 def keys_and_values(decoder: Any, states: Tensor) -> DynamicCache:
@@ -36,10 +43,9 @@ def cross_attention_cache(
     """
     mask = memory.mask
     tokens = memory.tokens or int(memory.mask.sum())
-    drops_it = decoder.training and (
-        getattr(decoder, "gradient_checkpointing", False) or getattr(decoder, "layerdrop", 0)
-    )
-    if drops_it or (not torch.is_grad_enabled() and tokens >= len(documents) * mask.shape[1]):
+    skips_cache = getattr(decoder, "gradient_checkpointing", False) or getattr(decoder, "layerdrop", 0)
+    saves_nothing = not torch.is_grad_enabled() and tokens >= len(documents) * mask.shape[1]
+    if (decoder.training and skips_cache) or saves_nothing:
         return cache
     cache = empty_cache() if cache is None else cache
     real = mask.flatten().byte().argsort(descending=True, stable=True)[:tokens]  # `nonzero` would wait for the device.

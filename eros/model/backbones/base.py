@@ -5,7 +5,7 @@ B is the sources, R the rows being decoded, S source tokens, T positions, V the 
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
 
 import torch
@@ -15,8 +15,10 @@ from transformers import Cache, GenerationConfig, PreTrainedConfig, PreTrainedMo
 from eros.data.batches import SourceBatch
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import MAX_SOURCE_LENGTH
+from eros.model.backbones.encoder import StateCache
 from eros.model.memory import Memory
 from eros.model.settings import ModelSettings
+from eros_extraction.errors import ErosError
 
 
 class Backbone(nn.Module, ABC):
@@ -76,18 +78,13 @@ class Backbone(nn.Module, ABC):
         """The longest target that it can write after a source of that length."""
         return self.position_limit
 
-    @staticmethod
-    @abstractmethod
-    def accepts(config: PreTrainedConfig) -> bool:
-        """Whether a model is of this family."""
-
     @classmethod
     @abstractmethod
     def auto_class(cls, config: PreTrainedConfig) -> Any:
         """The class of transformers that loads it."""
 
     @abstractmethod
-    def first_settings(self) -> ModelSettings:
+    def default_settings(self) -> ModelSettings:
         """Those of a model that eros did not save. It also sets the generation config to summarize."""
 
     @property
@@ -100,9 +97,17 @@ class Backbone(nn.Module, ABC):
     def decoder_prompt(self) -> list[int]:
         """The tokens that every summary is forced to start with. They are no choice, and so no actions."""
 
-    @abstractmethod
+    @torch.no_grad()
     def verify(self, ids: Tensor) -> None:
-        """Raises ErosError unless the methods below give the model's own logits for `ids` [1, T]."""
+        """Raise ErosError unless the methods below reproduce the model's own logits for `ids` [1, T]."""
+        with suppress(AttributeError, TypeError, ValueError, RuntimeError, IndexError):
+            if self.eval()._reproduces_logits(ids):
+                return
+        examples = "Llama, Qwen, Gemma or Mistral" if self.is_chat else "BART, T5 or PEGASUS"
+        raise ErosError(f"eros cannot run {self.config.model_type} models. Use {examples}.")
+
+    @abstractmethod
+    def _reproduces_logits(self, ids: Tensor) -> bool: ...
 
     @abstractmethod
     def encode(self, sources: SourceBatch) -> Memory:
@@ -127,20 +132,19 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def new_cache(self) -> Cache: ...
 
-    @abstractmethod
-    def select_rows(self, cache: Cache, memory: Memory, rows: Tensor) -> None:
-        """Keep only those rows of `cache`."""
-
-    @abstractmethod
-    def reorder_beams(self, cache: Cache, beams: Tensor) -> None: ...
-
-    @abstractmethod
     def freeze_encoder(self, cache_gigabytes: float) -> None:
-        """Freeze it, with the embeddings that it shares, and from now on encode each document once."""
+        """Freeze the encoder and the embeddings that it shares, and from now on encode each document only once."""
+        if self.is_chat:
+            raise ErosError("freeze_encoder: a chat model has no encoder. Leave it out, and try use_peft.")
+        self.pretrained.get_encoder().requires_grad_(False)
+        self.pretrained.get_input_embeddings().requires_grad_(False)
+        self.state_cache = StateCache(cache_gigabytes)
 
-    @abstractmethod
     def unfreeze_encoder(self) -> None:
         """Undo `freeze_encoder`, if an earlier trainer called it."""
+        if self.state_cache is not None:
+            self.requires_grad_(True)
+            self.state_cache = None
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
@@ -149,8 +153,8 @@ class Backbone(nn.Module, ABC):
         autocast caches its cast of a weight only if that requires a gradient, and would recast others every step.
         """
         parts = self.pretrained.get_decoder(), self.pretrained.get_output_embeddings()
-        mixed = torch.is_autocast_enabled(self.device.type) and not torch.is_grad_enabled()
-        frozen = [weights for part in parts for weights in part.parameters() if mixed and not weights.requires_grad]
+        autocasts = torch.is_autocast_enabled(self.device.type) and not torch.is_grad_enabled()
+        frozen = [weights for part in parts for weights in part.parameters() if autocasts and not weights.requires_grad]
         for weights in frozen:
             weights.requires_grad_(True)
         try:
@@ -159,10 +163,6 @@ class Backbone(nn.Module, ABC):
             for weights in frozen:
                 weights.requires_grad_(False)
             torch.clear_autocast_cache()
-
-    @abstractmethod
-    def teacher_forcing(self) -> AbstractContextManager[None]:
-        """Entered around a pass that scores whole summaries."""
 
     def unused_modules(self) -> list[str]:
         """The names of those that text never passes through, such as a vision tower's."""

@@ -1,6 +1,5 @@
 """Decoder-only chat models. A source is the chat up to the reply, and its keys and values stand in for an encoder's."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -28,7 +27,7 @@ from eros.model.backbones.base import Backbone
 from eros.model.backbones.embeddings import output_logits
 from eros.model.memory import Memory
 from eros.model.settings import ModelSettings
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, as_eros_error
 
 _DEFAULT_TARGET_LENGTH = 256
 _TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")
@@ -48,12 +47,10 @@ class CausalBackbone(Backbone):
             raise ErosError(f"model {name}: it has no chat template. Use its instruction-tuned version.")
         named = generation.eos_token_id if isinstance(generation.eos_token_id, list) else [generation.eos_token_id]
         ends = [token for token in [*named, tokenizer.eos_token_id] if token is not None]
-        try:
+        with as_eros_error(f"model {name}: its chat template fails", "Mend the template.", TemplateError):
             if DOCUMENT not in render(tokenizer, DOCUMENT) or not ends:
                 raise TemplateError("it has no place for a message, or no end token")
             generation.eos_token_id = list(dict.fromkeys([end_of_turn(tokenizer, ends), *ends]))
-        except TemplateError as error:
-            raise ErosError(f"model {name}: its chat template fails ({first_line(error)}). Mend that.") from error
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.convert_ids_to_tokens(generation.eos_token_id[0])
         generation.pad_token_id = tokenizer.pad_token_id
         self.vocabulary = ChatVocabulary(tokenizer, self.vocab_size, generation.eos_token_id)
@@ -68,7 +65,7 @@ class CausalBackbone(Backbone):
     def auto_class(cls, config: PreTrainedConfig) -> Any:
         return AutoModelForCausalLM if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else AutoModelForImageTextToText
 
-    def first_settings(self) -> ModelSettings:
+    def default_settings(self) -> ModelSettings:
         """A chat model comes set to sample, and at any length. A summary should be the likeliest one."""
         answer_at_once(self.vocabulary.tokenizer)
         tokens = {name: value for name, value in vars(self.generation_config).items() if name in _TOKENS}
@@ -106,21 +103,15 @@ class CausalBackbone(Backbone):
         """The last token of every request, which `Source.ids` leaves to it."""
         return self.vocabulary.request("", "a")[-1:]
 
-    @torch.no_grad()
-    def verify(self, ids: Tensor) -> None:
-        """Beside a longer row, so that the padding is tested too."""
+    def _reproduces_logits(self, ids: Tensor) -> bool:
         half = ids.shape[1] // 2
-        rows = torch.zeros(1, dtype=torch.long, device=ids.device)
-        sources = _memory([ids[0, :half], ids[0]])
-        try:
-            own = self.eval().pretrained(input_ids=ids).logits[0, half:].float()
-            ours = self.logits(self.decode(ids[:, half:], *self.attend(sources, rows))[0])
-            # In half precision, the order of the sums alone moves logits by a few hundredths of their spread.
-            same = (ours - own).std() <= (1e-2 if self.pretrained.dtype == torch.float32 else 0.2) * own.std()
-        except (AttributeError, TypeError, ValueError, RuntimeError, IndexError):
-            same = False
-        if not same:
-            raise ErosError(f"eros cannot run {self.config.model_type} models. Use Llama, Qwen, Gemma or Mistral.")
+        sources = _memory([ids[0, :half], ids[0]])  # The second row is longer, so that padding is tested too.
+        memory, cache = self.attend(sources, torch.zeros(1, dtype=torch.long, device=ids.device))
+        found = self.logits(self.decode(ids[:, half:], memory, cache)[0])
+        expected = self.pretrained(input_ids=ids).logits[0, half:].float()
+        # In half precision, the order of the sums alone moves logits by a few hundredths of their spread.
+        tolerance = 1e-2 if self.pretrained.dtype == torch.float32 else 0.2
+        return bool((found - expected).std() <= tolerance * expected.std())
 
     def encode(self, sources: SourceBatch) -> Memory:
         return _memory([row[row != PAD] for row in sources.ids])
@@ -154,21 +145,6 @@ class CausalBackbone(Backbone):
 
     def new_cache(self) -> Cache:
         return DynamicCache(config=self.config)
-
-    def select_rows(self, cache: Cache, memory: Memory, rows: Tensor) -> None:
-        cache.reorder_cache(rows)
-
-    def reorder_beams(self, cache: Cache, beams: Tensor) -> None:
-        cache.reorder_cache(beams)
-
-    def freeze_encoder(self, cache_gigabytes: float) -> None:
-        raise ErosError("freeze_encoder: a chat model has no encoder. Leave it out, and try use_peft.")
-
-    def unfreeze_encoder(self) -> None:
-        pass
-
-    def teacher_forcing(self) -> AbstractContextManager[None]:
-        return nullcontext()
 
 
 def _memory(rows: list[Tensor]) -> Memory:

@@ -14,11 +14,12 @@ _FEW_ROWS = range(4, 33)
 
 def output_logits(layer: nn.Linear, hidden: Tensor) -> Tensor:
     """`layer(hidden)`, for [N, D]. For the few rows of a decoding step, oneDNN can take half of MKL's time."""
-    plain = hidden.is_cpu and hidden.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    plain = plain and not torch.compiler.is_compiling()
-    if plain and not torch.is_grad_enabled() and len(hidden) in _FEW_ROWS and torch.backends.mkldnn.is_available():
+    is_fp32_on_cpu = hidden.is_cpu and hidden.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if not is_fp32_on_cpu or torch.compiler.is_compiling():
+        return layer(hidden)
+    if not torch.is_grad_enabled() and len(hidden) in _FEW_ROWS and torch.backends.mkldnn.is_available():
         return linear(hidden.to_mkldnn(), layer.weight, layer.bias).to_dense()
-    if plain and torch.is_grad_enabled() and layer.weight.requires_grad and layer.bias is None:
+    if torch.is_grad_enabled() and layer.weight.requires_grad and layer.bias is None:
         return _Logits.apply(hidden, layer.weight)
     return layer(hidden)
 
@@ -44,7 +45,8 @@ def sparse_lookups(backbone: PreTrainedModel) -> Iterator[None]:
     Use it only in a pass through the output layer too: where that shares the table, the sum is dense all the same.
     """
     table = backbone.get_output_embeddings().weight
-    lookups = [part.embed_tokens for part in (backbone.get_encoder(), backbone.get_decoder())]
+    parts = (backbone.get_encoder(), backbone.get_decoder()) if backbone.config.is_encoder_decoder else ()
+    lookups = [part.embed_tokens for part in parts]
     shared = [lookup for lookup in lookups if lookup.weight is table and table.is_cpu and not lookup.sparse]
     for lookup in shared:
         lookup.sparse = True

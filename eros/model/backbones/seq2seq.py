@@ -1,6 +1,5 @@
 """Encoder-decoders: BART, T5, PEGASUS, and any other whose parts give its own logits when called as here."""
 
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -13,8 +12,8 @@ from eros.data.batches import PAD, SourceBatch
 from eros.data.vocabulary import Vocabulary
 from eros.model.backbones.attention import cross_attention_cache, empty_cache
 from eros.model.backbones.base import Backbone
-from eros.model.backbones.embeddings import output_logits, sparse_lookups
-from eros.model.backbones.encoder import StateCache, encode_rows, encode_together, global_attention
+from eros.model.backbones.embeddings import output_logits
+from eros.model.backbones.encoder import encode_rows, encode_together, global_attention
 from eros.model.backbones.segments import Segments, allow_packing, packs, takes_boolean_mask
 from eros.model.memory import Memory
 from eros.model.settings import ModelSettings
@@ -34,8 +33,14 @@ class Seq2SeqBackbone(Backbone):
 
     def __init__(self, pretrained: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
         super().__init__(pretrained)
+        if getattr(self.config, "attention_type", None) == "block_sparse":
+            raise ErosError(
+                f"eros cannot run {self.config.model_type} with block-sparse attention, whose result depends on the "
+                'padding and on earlier inputs. Use LED or LongT5, or set "attention_type": "original_full" in its '
+                "config.json."
+            )
         generation = self.generation_config
-        end = self.generation_config.eos_token_id
+        end = generation.eos_token_id
         self.vocabulary = Vocabulary(tokenizer, self.vocab_size, end[0] if isinstance(end, list) else end)
         if generation.decoder_start_token_id is None:
             generation.decoder_start_token_id = tokenizer.pad_token_id
@@ -44,15 +49,11 @@ class Seq2SeqBackbone(Backbone):
             if isinstance(module, NewGELUActivation):  # Flan-T5's. The same function, in one operation for eight.
                 pretrained.set_submodule(name, torch.nn.GELU("tanh"))
 
-    @staticmethod
-    def accepts(config: PreTrainedConfig) -> bool:
-        return config.is_encoder_decoder
-
     @classmethod
     def auto_class(cls, config: PreTrainedConfig) -> Any:
         return AutoModelForSeq2SeqLM
 
-    def first_settings(self) -> ModelSettings:
+    def default_settings(self) -> ModelSettings:
         """A T5 lists each task's prefix and decoding, which fills in what the generation config leaves open."""
         task = dict((getattr(self.config, "task_specific_params", None) or {}).get("summarization", {}))
         prefix = task.pop("prefix", "")
@@ -99,26 +100,13 @@ class Seq2SeqBackbone(Backbone):
         forced = self.generation_config.forced_bos_token_id  # BART starts from its end token, and must write <s>.
         return [self.generation_config.decoder_start_token_id] + ([] if forced is None else [forced])
 
-    @torch.no_grad()
-    def verify(self, ids: Tensor) -> None:
+    def _reproduces_logits(self, ids: Tensor) -> bool:
         if self.config.model_type in _TRUSTED_TYPES:
-            return
-        if getattr(self.config, "attention_type", None) == "block_sparse":
-            raise ErosError(
-                f"eros cannot run {self.config.model_type} with block-sparse attention, whose result depends on the "
-                'padding and on earlier inputs. Use LED or LongT5, or set "attention_type": "original_full" in its '
-                "config.json."
-            )
-        try:
-            inputs = {"input_ids": ids, "decoder_input_ids": ids, **global_attention(self.config, ids)}
-            own = self.eval().pretrained(**inputs).logits[0].float()
-            states = encode_rows(self.pretrained.get_encoder(), list(ids))[0][None]
-            ours = self.logits(self.decode(self.embed(ids), Memory(states), None)[0])
-            same = torch.allclose(ours, own, atol=1e-2, rtol=1e-2)
-        except (AttributeError, TypeError, ValueError, RuntimeError, IndexError):
-            same = False
-        if not same:
-            raise ErosError(f"eros cannot run {self.config.model_type} models. Use BART, T5 or PEGASUS.")
+            return True
+        expected = self.pretrained(input_ids=ids, decoder_input_ids=ids, **global_attention(self.config, ids)).logits
+        [states] = encode_rows(self.pretrained.get_encoder(), list(ids))
+        found = self.logits(self.decode(self.embed(ids), Memory(states[None]), None)[0])
+        return torch.allclose(found, expected[0].float(), atol=1e-2, rtol=1e-2)
 
     def encode(self, sources: SourceBatch) -> Memory:
         sizes = [[size for size in row if size != PAD] for row in sources.windows.tolist()]
@@ -176,23 +164,3 @@ class Seq2SeqBackbone(Backbone):
 
     def new_cache(self) -> Cache:
         return empty_cache()
-
-    def select_rows(self, cache: Cache, memory: Memory, rows: Tensor) -> None:
-        (cache.self_attention_cache if memory.segments else cache).batch_select_indices(rows)
-
-    def reorder_beams(self, cache: Cache, beams: Tensor) -> None:
-        # A document's beams all attend to the same source, so the cross-attention cache can stay as it is.
-        cache.self_attention_cache.reorder_cache(beams)
-
-    def freeze_encoder(self, cache_gigabytes: float) -> None:
-        self.pretrained.get_encoder().requires_grad_(False)
-        self.pretrained.get_input_embeddings().requires_grad_(False)
-        self.state_cache = StateCache(cache_gigabytes)
-
-    def unfreeze_encoder(self) -> None:
-        if self.state_cache is not None:
-            self.requires_grad_(True)
-            self.state_cache = None
-
-    def teacher_forcing(self) -> AbstractContextManager[None]:
-        return sparse_lookups(self.pretrained)
