@@ -1,4 +1,4 @@
-"""Which libraries do the arithmetic. Only commands choose: these are settings of the whole process."""
+"""Chooses the libraries that do the arithmetic. Only commands call this, since it affects the whole process."""
 
 from typing import Any
 
@@ -8,12 +8,12 @@ _ONEDNN: Any = torch.backends.mkldnn
 
 
 def choose_matmul_backend() -> None:
-    """On AMD's CPUs, torch's default, MKL, leaves AVX-512 unused, and oneDNN is up to twice as fast.
+    """Switch to oneDNN on AMD's CPUs, where it is up to twice as fast as MKL, which leaves AVX-512 unused there.
 
     torch hands fp32 matmuls to oneDNN only when allowed to round them to bf16, which oneDNN does only with Intel's
     AMX. A trial confirms that nothing is rounded.
     """
-    torch.backends.cuda.enable_cudnn_sdp(False)  # It builds a graph for each new shape, and batches vary in theirs.
+    torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN builds a graph for each new shape, and our shapes vary.
     cpu = torch.cpu.get_capabilities()
     setting = _ONEDNN.matmul
     if "AMD" not in str(cpu.get("cpu_name")) or cpu.get("amx_bf16") or torch.accelerator.is_available():
@@ -29,6 +29,6 @@ def uses_onednn() -> bool:
 
 
 def matmul_is_exact() -> bool:
-    """Whether a matmul with the identity keeps all the digits of fp32."""
+    """Return whether a matmul with the identity keeps all the digits of fp32."""
     matrix = torch.linspace(1, 2, 256**2).view(256, 256)
     return torch.equal(matrix @ torch.eye(256), matrix)

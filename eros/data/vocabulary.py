@@ -1,4 +1,4 @@
-"""The action space. An action below `size` is a token; `size + j` copies the source's entity j."""
+"""Defines the action space. An action below `size` is a token, and `size + j` copies the source's entity j."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ from transformers import PreTrainedTokenizerBase
 from eros_extraction.sentences import has_final_stop
 from eros_extraction.words import UNSPACED, WORD_CHARACTER
 
-# What a name follows without a space: the start, white space, an opening bracket or quote, a currency sign,
+# A name follows these without a space: the start, white space, an opening bracket or quote, a currency sign,
 # a mark that ends no word, or a hyphen or slash that is itself attached.
 _ATTACHES = regex.compile(r"""(?:^|[\s\p{Ps}\p{Pi}\p{Sc}@¿¡]|(?<!\w)#|(?:^|[\s\p{Ps}])["']|\S[-/–—])\Z""")
-_OPENS = regex.compile(r"(?:^|[\s\p{Ps}])\Z")
+_ENDS_IN_GAP = regex.compile(r"(?:^|[\s\p{Ps}])\Z")
 _UNSPACED = regex.compile(rf"{UNSPACED}|[\u3000-\u303f\uff00-\uff20]")
 _WORD_CHARACTER = regex.compile(WORD_CHARACTER, regex.VERSION1)
 _PEGASUS_LINE_BREAK = "<n>"
@@ -27,7 +27,7 @@ _WORDPIECE_SPACE = rf"(?<={_CHINESE}) | (?={_CHINESE}|%)|(?<=\d\.) (?=\d)|(?<=\d
 
 
 def space_after(text: str) -> str:
-    """The space, or none, that goes between `text` and a copy."""
+    """Return the space, or the empty string, that goes between `text` and a copy."""
     return "" if _ATTACHES.search(text[-2:]) or _UNSPACED.match(text[-1:]) else " "
 
 
@@ -46,7 +46,7 @@ def _substitutions(tokenizer: PreTrainedTokenizerBase) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Copy:
-    """Entity number `slot` stands in a rendered text from `start` to `end`."""
+    """Says that entity number `slot` stands in a rendered text from `start` to `end`."""
 
     slot: int
     start: int
@@ -54,7 +54,7 @@ class Copy:
 
 
 class Vocabulary:
-    """A tokenizer, seen from a model that has `size` token logits."""
+    """Converts between text and actions, for a model that has `size` token logits."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, size: int, end_id: int) -> None:
         self.tokenizer = tokenizer
@@ -64,7 +64,7 @@ class Vocabulary:
         self._line_break = tokenizer.get_vocab().get(_PEGASUS_LINE_BREAK)
         self.substitutions = _substitutions(tokenizer)
         self._known = len(tokenizer)
-        # Tokenizers drop the space that opens a text, so a piece of one is decoded behind this word.
+        # Tokenizers drop a text's leading space, so tokens from mid-text are decoded behind this word.
         self._anchor = self.tokenize("a")[0]
         self._anchor_length = len(tokenizer.decode(self._anchor))
         self._starts_spaced = self.text_of(self._anchor).startswith(" ")
@@ -74,7 +74,7 @@ class Vocabulary:
         self.source_closing: list[int] = wrapped["input_ids"][inner[-1] + 1 :]
 
     def tokenize(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-        """Ids and character offsets, with no special tokens added and none read out of the text."""
+        """Return ids and character offsets. No special token is added, and none is read out of the text."""
         encoding = self.tokenizer(
             text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True, verbose=False
         )
@@ -94,7 +94,7 @@ class Vocabulary:
         return ids, offsets
 
     def spellings(self, name: str) -> list[list[int]]:
-        """The tokens of a name after a space, and where it is attached to what comes before it."""
+        """Return the tokens of a name after a space, and its tokens where no space comes before it."""
         attached = self.tokenize(name)[0]
         if self._starts_spaced:
             bracket = self.tokenize("(")[0]
@@ -104,24 +104,22 @@ class Vocabulary:
         return [self.tokenize(" " + name)[0], attached]
 
     def attaches(self, tokens: Sequence[int]) -> bool:
-        """Whether a copy after the decoder's inputs `tokens` is spelled without a space."""
-        after_opening = self.spacing[tokens[-2:][0]][0]
-        return self.spacing[tokens[-1]][1 if after_opening else 2]
+        """Return whether a copy after the decoder's inputs `tokens` is spelled without a space."""
+        follows_gap = self.spacing[tokens[-2:][0]][0]
+        return self.spacing[tokens[-1]][1 if follows_gap else 2]
 
     def frame_length(self, prefix: str) -> int:
-        """The tokens that a source has beside its document's."""
+        """Return how many tokens a source has beside its document's: the prefix and the special tokens."""
         return len(self.source_opening + self.tokenize(prefix)[0] + self.source_closing)
 
     def summary_in(self, actions: list[int]) -> list[int]:
-        """Those of the generated `actions` that are the summary."""
+        """Return the part of the generated `actions` that is the summary. Only a chat model writes anything else."""
         return actions
 
     def text_of(self, tokens: Sequence[int]) -> str:
-        """The text of tokens from the middle of a sequence, with its leading space and no special tokens."""
+        """Decode tokens from the middle of a sequence, with their leading space and without special tokens."""
         ordinary = [t for t in tokens if t == self._line_break or (t < self._known and t not in self._special)]
-        return self._plain(self.tokenizer.decode(self._anchor + ordinary, clean_up_tokenization_spaces=False))
-
-    def _plain(self, anchored: str) -> str:
+        anchored = self.tokenizer.decode(self._anchor + ordinary, clean_up_tokenization_spaces=False)
         return self._substituted(anchored[self._anchor_length :])
 
     def _substituted(self, text: str) -> str:
@@ -134,7 +132,7 @@ class Vocabulary:
         return text[:-1] + self._substituted(text[-1:] + following)
 
     def render(self, actions: Sequence[int], names: Sequence[str]) -> tuple[str, list[Copy]]:
-        """The text of `actions`, and where its copies stand. A copy is its name, character for character."""
+        """Return the text of `actions`, and where its copies stand. A copy is its name, character for character."""
         text = ""
         copies = []
         run = []
@@ -151,7 +149,7 @@ class Vocabulary:
         return text, [copy for copy in copies if not _WORD_CHARACTER.match(text, copy.end)]  # "Indian" is no copy.
 
     def expand(self, actions: Sequence[int], names: Sequence[str]) -> list[int]:
-        """Real tokens for `actions`: each copy becomes its spelling, spaced as `render` spaces it."""
+        """Replace each copy in `actions` by its tokens, spaced as `render` spaces it."""
         tokens: list[int] = []
         for action in actions:
             if action < self.size:
@@ -161,59 +159,58 @@ class Vocabulary:
         return tokens
 
     def action_at(self, actions: Sequence[int], names: Sequence[str], character: int) -> int:
-        """Which of `actions` writes that character of their text."""
+        """Return the index of the action that writes the given character of the rendered text."""
         lengths = range(1, len(actions) + 1)
         return bisect_right(lengths, character, key=lambda n: len(self.render(actions[:n], names)[0]))
 
     @cached_property
     def ordinary_words(self) -> list[str]:
-        """The lower-case words that are one token, sorted: a fair list of a language's common words."""
-        return sorted(
-            {piece[1:] for piece in self.pieces if piece[:1] == " " and piece[1:].isalpha() and piece.islower()}
-        )
+        """Return the sorted lower-case words that are one token, which serve as a language's common words."""
+        words = {piece[1:] for piece in self.pieces if piece.startswith(" ")}
+        return sorted(word for word in words if word.isalpha() and word.islower())
 
     @cached_property
     def word_continuations(self) -> frozenset[int]:
-        """The tokens that would run into a name copied before them: word pieces with no space, and empty ones."""
+        """Return the tokens that would run into a name copied before them: word pieces, and empty tokens."""
         runs_on = (not piece or _WORD_CHARACTER.match(piece) for piece in self.pieces)
         return frozenset(token for token, marked in enumerate(runs_on) if marked and token != self.end_id)
 
     @cached_property
     def spacing(self) -> list[tuple[bool, bool, bool]]:
-        """`space_after` as a table, which a device can read.
+        """Return `space_after` as a table, which a device can read.
 
-        For each token: whether it leaves an opening, as a space or a bracket does; whether a copy attaches to it where
-        it follows an opening; and whether one does where it follows a word.
+        Each token has three flags: it ends in a space or an opening bracket; a copy attaches to it where it follows
+        such a token; and a copy attaches to it where it follows a word.
         """
 
         def attaches(before: str, piece: str) -> bool:
             # A token that is part of a character mostly ends an opening quote, or is of a script without spaces.
             return piece[-1] == "\ufffd" or not space_after(before + piece) if piece else not self._starts_spaced
 
-        return [(bool(_OPENS.search(piece)), attaches(" ", piece), attaches("a", piece)) for piece in self.pieces]
+        return [(bool(_ENDS_IN_GAP.search(text)), attaches(" ", text), attaches("a", text)) for text in self.pieces]
 
     @cached_property
     def blanks(self) -> frozenset[int]:
-        """The tokens that spell only white space, or nothing. The end token is not among them."""
+        """Return the tokens that spell only white space or nothing, apart from the end token."""
         return frozenset(token for token, piece in enumerate(self.pieces) if not piece.strip()) - {self.end_id}
 
     @cached_property
     def word_starts(self) -> list[bool]:
-        """For each token, whether it begins a word: with a space, or with a character of a script without spaces."""
+        """Return for each token whether it begins a word: with a space, or in a script that has no spaces."""
         return [piece[:1].isspace() or bool(regex.match(UNSPACED, piece)) for piece in self.pieces]
 
     @cached_property
     def stops(self) -> list[bool]:
-        """For each token, whether it can end a sentence."""
+        """Return for each token whether it can end a sentence."""
         return [has_final_stop(piece) and not piece[0].isspace() for piece in self.pieces]
 
     @cached_property
     def pieces(self) -> list[str]:
-        """Each token's text in the middle of a sequence. That of a special token is empty."""
+        """Return each token's text in the middle of a sequence. A special token's text is empty."""
         known = min(self.size, self._known)
         texts = self.tokenizer.decode(
             [[*self._anchor, token] for token in range(known)],
             skip_special_tokens=True,
             clean_up_tokenization_spaces=False,
         )
-        return list(map(self._plain, texts)) + [""] * (self.size - known)
+        return [self._substituted(text[self._anchor_length :]) for text in texts] + [""] * (self.size - known)

@@ -1,7 +1,4 @@
-"""The tokens with which a model could begin a name or a number that its source lacks.
-
-B is the rows, V the vocabulary.
-"""
+"""Finds the tokens with which a model could begin a name or a number that its source lacks."""
 
 import regex
 import torch
@@ -15,7 +12,7 @@ _NAME_START = regex.compile(r"[\p{Lu}\p{Nd}\p{Sc}]")
 
 
 class AbsentNames:
-    """A token counts as in the source in any case and spacing, and "two" as "2"."""
+    """Counts a token as in the source whatever its case and spacing, and takes "two" and "2" to be the same."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         pieces = [piece.strip() for piece in vocabulary.pieces]
@@ -27,7 +24,7 @@ class AbsentNames:
         self._filler = vocabulary.end_id
 
     def __call__(self, sources: SourceBatch) -> Tensor:
-        """[B, V]"""
+        """Return a mask [rows, vocabulary] of the tokens that begin a name or a number, and that the source lacks."""
         tokens = torch.cat([sources.ids, sources.spellings.flatten(1).to(sources.ids.device)], dim=1)
         kinds = self._kinds.to(tokens.device)
         are_names = self._are_names.to(tokens.device)

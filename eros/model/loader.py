@@ -1,4 +1,4 @@
-"""The one loader of models: a folder that eros wrote, or any plain encoder-decoder or chat model."""
+"""Loads every model: a folder that eros wrote, a peft adapter, or a plain encoder-decoder or chat model."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -44,10 +44,7 @@ def load_model(
     revision: str | None = None,
     **options: Any,
 ) -> SpanCopyModel:
-    """Load onto the CPU, in evaluation mode. An adapter stays apart from the weights it adapts.
-
-    `options` go to transformers' `from_pretrained`.
-    """
+    """Load a model onto the CPU, in evaluation mode, with any adapter unmerged. `options` go to `from_pretrained`."""
     options["dtype"] = dtype
     refuse_missing_folder(name)
     folder = folder_for(str(name), SETTINGS_FILE, revision)
@@ -65,7 +62,7 @@ def load_model(
 
 
 def is_chat_model(model: str | Path | torch.nn.Module, revision: str | None = None) -> bool:
-    """By its config alone. One that cannot be read is none, and `load_model` then says what is wrong."""
+    """Return whether the config is a chat model's. An unreadable config is not, and `load_model` then explains why."""
     if isinstance(model, torch.nn.Module):
         return _family(pretrained_in(model).config).is_chat
     refuse_missing_folder(model)
@@ -89,7 +86,7 @@ def refuse_missing_folder(name: str | Path) -> None:
 def wrap(
     pretrained: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: ModelSettings | None = None
 ) -> SpanCopyModel:
-    """A transformers model as ours. Without `settings` it has no copy head, and reads as much as it was built to."""
+    """Wrap a transformers model. Without `settings` it gets no copy head, and reads as much as it was built to."""
     config = pretrained.config
     set_kernels(pretrained, False)
     family = _family(config)
@@ -115,7 +112,8 @@ def wrap(
     generation.max_length = generation.min_length = generation.forced_eos_token_id = None
     generation.num_return_sequences = None
     model = SpanCopyModel(backbone, settings)
-    backbone.verify(torch.tensor([model.opening + model.vocabulary.tokenize("A short test.")[0]], device=model.device))
+    test_ids = model.opening + model.vocabulary.tokenize("A short test.")[0]
+    backbone.verify(torch.tensor([test_ids], device=model.device))
     return model
 
 
@@ -125,7 +123,7 @@ def check_target_length(model: SpanCopyModel, value: int | None) -> None:
 
 
 def set_reading(model: SpanCopyModel, max_source_length: int | None, prompt: str | None = None) -> None:
-    """None keeps what the model was saved with."""
+    """Set how many tokens the model reads, and a chat model's prompt. None keeps the saved value."""
     if prompt is not None and not model.backbone.is_chat:
         raise ErosError(f"prompt is for chat models, and this is a {model.backbone.config.model_type}. Leave it out.")
     if prompt is not None and (not prompt.strip() or prompt.count(DOCUMENT) > 1):
@@ -141,7 +139,7 @@ def set_reading(model: SpanCopyModel, max_source_length: int | None, prompt: str
 def set_extractor(
     model: SpanCopyModel, given: ExtractorLike | None, use_kernels: bool = False, device: str | None = None
 ) -> Extractor:
-    """Load `given`, which becomes the model's extractor, or else the one that the model was saved with."""
+    """Load the `given` extractor and make it the model's, or else load the one that the model was saved with."""
     if not given:
         refuse_foreign_code(model.settings.extractor)
     extractor = load_extractor(given or model.settings.extractor, use_kernels=use_kernels, device=device)
@@ -192,7 +190,7 @@ def _has_base(folder: Path) -> bool:
 
 
 def _load_adapter(folder: Path, tokenizer: PreTrainedTokenizerBase | None, options: dict[str, Any]) -> SpanCopyModel:
-    """A folder that peft wrote, on the model that it names."""
+    """Load a folder that peft wrote, on top of the base model that it names."""
     config = PeftConfig.from_pretrained(str(folder))
     if config.is_prompt_learning or not config.base_model_name_or_path:
         raise ErosError(f"model {folder}: eros needs an adapter that names its base and can be merged, such as LoRA.")

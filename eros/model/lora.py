@@ -1,4 +1,4 @@
-"""LoRA on the backbone. The copy head stays outside peft, and is trained and saved whole."""
+"""Puts LoRA on the backbone. The copy head stays outside peft, and all its weights are trained and saved."""
 
 import warnings
 from copy import deepcopy
@@ -54,7 +54,7 @@ def saved_vocab_size(folder: Path) -> int | None:
 
 
 def add_adapter(model: SpanCopyModel, config: LoraConfig, decoder_only: bool) -> None:
-    """Add a new adapter, which when switched off leaves exactly the model that was given."""
+    """Add a new adapter. With the adapter switched off, the model is exactly as it was given."""
     config = deepcopy(config)
     if not isinstance(config, LoraConfig) or config.bias != "none" or config.modules_to_save:
         raise ErosError("peft_config: pass a LoraConfig without bias or modules_to_save. Heads are always trained.")
@@ -71,7 +71,7 @@ def add_adapter(model: SpanCopyModel, config: LoraConfig, decoder_only: bool) ->
 
 
 def with_adapter(backbone: nn.Module, config: LoraConfig) -> PeftModel:
-    """On every linear layer, unless `config` names some."""
+    """Return `backbone` with LoRA on the layers that `config` names, or else on every linear layer."""
     config.target_modules = config.target_modules or "all-linear"
     _check_targets(backbone, config)
     advice = "Leave it out to adapt every linear layer."
@@ -87,7 +87,7 @@ def with_adapter(backbone: nn.Module, config: LoraConfig) -> PeftModel:
 
 
 def _check_targets(backbone: nn.Module, config: LoraConfig) -> None:
-    """peft passes over a misspelled name in silence, as long as another one matches."""
+    """Refuse a misspelled layer, which peft would skip in silence as long as another name matches."""
     if isinstance(config.target_modules, str):
         return
     modules = dict(backbone.named_modules())
@@ -101,7 +101,7 @@ def _check_targets(backbone: nn.Module, config: LoraConfig) -> None:
 
 
 def merged_for_saving(backbone: nn.Module, folder: Path) -> nn.Module:
-    """A copy with any adapter merged. The adapter is written to `folder` too, for a run to resume from."""
+    """Return a copy with any adapter merged, and write the adapter to `folder` for a run to resume from."""
     if not isinstance(backbone, PeftModel):
         return backbone
     save_file(get_peft_model_state_dict(backbone, save_embedding_layers=False), folder / UNMERGED_FILE)

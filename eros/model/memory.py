@@ -1,4 +1,4 @@
-"""The encoded sources. B is the rows, S source tokens, E copy candidates, D the model's width."""
+"""Defines the encoded sources. B is the rows, S source tokens, E copy candidates, D the model's width."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +9,14 @@ from transformers.utils import ModelOutput
 
 @dataclass
 class Memory(ModelOutput):
-    """All that the decoder needs of the sources."""
+    """Holds all that the decoder needs of the sources."""
 
     last_hidden_state: Tensor
     """[B, S, D]"""
     mask: Any = None
     """[B, S]"""
     present: Any = None
-    """[B, E]: False for a padded slot. This and the rest are None without a copy head."""
+    """[B, E]: False for a padded slot. This field and the next four are None without a copy head."""
     entity_keys: Any = None
     """[B, E, D]"""
     entity_inputs: Any = None
@@ -26,11 +26,11 @@ class Memory(ModelOutput):
     relevance: Any = None
     """[B, E]: the logit of Global Relevance."""
     segments: Any = None
-    """If set, the states are those of all sources in one row, [1, N, D], and there is no mask."""
+    """If the sources are packed, this divides them. The states are then one row, [1, N, D], and there is no mask."""
     tokens: Any = None
-    """N, the sum of the mask, if the host knows it without waiting for the device."""
+    """This is N, the sum of the mask, if the host knows it without waiting for the device."""
 
     def rows(self, index: Tensor | list[int]) -> "Memory":
         shared = {"last_hidden_state": self.last_hidden_state} if self.segments else {}
-        own = {name: value[index] for name, value in self.items() if name not in (*shared, "tokens")}
-        return Memory(**own, **shared)
+        selected = {name: value[index] for name, value in self.items() if name not in (*shared, "tokens")}
+        return Memory(**selected, **shared)

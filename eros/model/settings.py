@@ -1,4 +1,4 @@
-"""What a model needs beside its weights: `eros.json`, and its picker if it has one."""
+"""Reads and writes what a model needs beside its weights: `eros.json`, and its picker if it has one."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -25,13 +25,13 @@ PICKER_FILE = "picker.safetensors"
 class ModelSettings:
     max_source_length: int
     source_prefix: str = ""
-    """T5's task, or a chat model's prompt."""
+    """This is T5's task prefix, or a chat model's prompt."""
     copy_head: str = "none"
     relevance: bool = False
     extractor: str = DEFAULT_EXTRACTOR
     picker: Picker | None = None
     informed_head: bool = False
-    """Whether a mixture head sees the names that the model wants, and has written. Those before version 6 do not."""
+    """From version 6 on, a mixture head sees which names the backbone prefers, and which are written already."""
 
     def write(self, folder: Path) -> None:
         fields = dict(vars(self))

@@ -1,4 +1,4 @@
-"""A pretrained model whose every step writes a token or copies an entity.
+"""Defines SpanCopy: a pretrained model whose every step writes a token or copies an entity.
 
 B is the rows, S source tokens, E copy candidates, T actions, V the vocabulary, D the model's width.
 """
@@ -25,11 +25,11 @@ from eros.terminal import log
 from eros_extraction.errors import ErosError
 
 LOGITS_AT_ONCE = 2**25
-"""In fp32, each of the half-dozen tensors of this size that the head makes is 134 MB."""
+"""The head makes about six tensors of this size, and each takes 134 MB in fp32."""
 
 
 class SpanCopyOutput(NamedTuple):
-    """The given actions, scored under teacher forcing."""
+    """Holds the scores of given actions under teacher forcing."""
 
     log_probs: Tensor
     """[B, T], 0 at padding."""
@@ -38,13 +38,13 @@ class SpanCopyOutput(NamedTuple):
     relevance: Tensor | None
     """[B, E]"""
     backbone_log_probs: Tensor | None = None
-    """[B, T]: what the backbone alone gives the tokens. Only with `marginal`."""
+    """[B, T]: the tokens' log-probabilities under the backbone alone. This is set only with `marginal`."""
     negative_mass: Tensor | None = None
-    """[B, T]: the probability of all the `negatives` together, but for the action itself."""
+    """[B, T]: the total probability of the `negatives`, leaving out the action itself."""
 
 
 class SpanCopyModel(nn.Module):
-    """The backbone, with or without LoRA, and a copy head unless `settings.copy_head` is `none`."""
+    """Combines a backbone, with or without LoRA, and a copy head unless `settings.copy_head` is `none`."""
 
     head: CopyHead | None
     after_copy: Tensor
@@ -57,7 +57,7 @@ class SpanCopyModel(nn.Module):
         self.reads_passages = False
         self.settings = replace(settings, copy_head="none", relevance=False)
         self.vocabulary = backbone.vocabulary
-        self.opening = backbone.decoder_prompt
+        self.opening = backbone.decoder_prompt  # Every summary is forced to start with these tokens.
         size = backbone.vocab_size
         self.register_buffer("after_copy", torch.zeros(size, device=backbone.device), persistent=False)
         self.register_buffer("spacing", None, persistent=False)
@@ -75,23 +75,23 @@ class SpanCopyModel(nn.Module):
 
     @property
     def reading(self) -> Reading:
-        own = self.settings
+        settings = self.settings
         window = self.backbone.window
-        return Reading(own.max_source_length, window, own.source_prefix, own.picker, self.reads_passages)
+        return Reading(settings.max_source_length, window, settings.source_prefix, settings.picker, self.reads_passages)
 
     @property
     def max_target_length(self) -> int:
-        """The most steps that decoding takes, counting forced tokens and the end token."""
+        """Return the most steps that decoding takes, counting forced tokens and the end token."""
         return self.generation_config.max_new_tokens
 
     @property
     def target_limit(self) -> int | None:
-        """The most that `max_target_length` can be."""
+        """Return the largest `max_target_length` that the model's positions allow."""
         return self.backbone.target_limit(self.settings.max_source_length)
 
     @property
     def spells_copies(self) -> bool:
-        """Whether a copy takes a step for each of its tokens. All but the first are forced, and are no actions."""
+        """Return whether a copy takes a step for each of its tokens. Only the first of those steps is an action."""
         return self.head is not None and self.head.spells
 
     def actions_within(self, target_length: int) -> int:
@@ -140,7 +140,7 @@ class SpanCopyModel(nn.Module):
         )
 
     def decode(self, previous: Tensor, memory: Memory, cache: Cache | None = None) -> Tensor:
-        """From the decoder's inputs [B, T] to its states [B, T, D]. A `cache` is read and extended."""
+        """Run the decoder on its inputs [B, T], and return its states [B, T, D]. A `cache` is read and extended."""
         if memory.entity_inputs is None:
             return self.backbone.decode(self.backbone.embed(previous), memory, cache)
         size = self.vocabulary.size
@@ -153,10 +153,10 @@ class SpanCopyModel(nn.Module):
     def step(
         self, previous: Tensor, memory: Memory, cache: Cache, temperature: float = 1.0, count: int | None = None
     ) -> tuple[Tensor, Tensor]:
-        """One step of decoding: the next action's log-probabilities [B, V + E], and the state [B, D].
+        """Decode one step, and return the next action's log-probabilities [B, V + E] and the state [B, D].
 
-        `previous` [B, T] is all the decoder's inputs so far, of which the last `count` are not in `cache` yet. It may
-        be padded on the left with its first.
+        `previous` [B, T] has all the decoder's inputs so far, and the last `count` of them are not in `cache` yet.
+        A row may be padded on the left with its first token.
         """
         hidden = self.decode(previous[:, -count:] if count else previous, memory, cache)[:, -1:]
         choices = self._choices(hidden, previous, memory, (slice(None), 0))
@@ -173,8 +173,8 @@ class SpanCopyModel(nn.Module):
     ) -> SpanCopyOutput:
         """Score `actions` [R, T], which are padded with `PAD`. `documents` [R] says which source each row is about.
 
-        `marginal` is for a model that spells its copies. `actions` are then tokens alone, and each gets its probability
-        after those before it, by whatever tokens and copies they are written. `negatives` [R, V] marks tokens.
+        With `marginal`, which needs a model that spells its copies, `actions` are tokens only, and their probabilities
+        are summed over the tokens and copies that could write them. `negatives` [R, V] is a mask of tokens.
         """
         documents = torch.arange(len(actions), device=actions.device) if documents is None else documents
         previous, (row, number, position) = self._decoder_inputs(sources, actions, documents)
@@ -186,8 +186,8 @@ class SpanCopyModel(nn.Module):
         def by_action(values: Tensor) -> Tensor:
             return values.new_zeros(*actions.shape, *values.shape[1:]).index_put((row, number), values)
 
-        taken = self._taken(choices, actions[row, number], temperature, marginal, negatives, row)
-        log_probs, mass, own, copies = map(by_action, taken)
+        taken = self._score_actions(choices, actions[row, number], temperature, marginal, negatives, row)
+        log_probs, mass, backbone_log_probs, copies = map(by_action, taken)
         if marginal:
             attached = attached_after(previous, self.spacing)[:, len(self.opening) - 1 :]
             log_probs = marginal_log_probs(log_probs, copies, actions, memory.spellings, attached)
@@ -195,34 +195,34 @@ class SpanCopyModel(nn.Module):
             log_probs,
             by_action(choices.hidden),
             memory.relevance,
-            own if marginal else None,
+            backbone_log_probs if marginal else None,
             None if negatives is None else mass,
         )
 
     def _mean_embeddings(self, tokens: Tensor) -> Tensor:
-        """From [B, E, L] to [B, E, D]."""
+        """Return the mean embedding [B, E, D] of each name's `tokens` [B, E, L]."""
         real = (tokens != PAD).unsqueeze(-1)
         return (self.backbone.embed(tokens.clamp(min=0)) * real).sum(2) / real.sum(2).clamp(min=1)
 
     def _decoder_inputs(self, sources: SourceBatch, actions: Tensor, documents: Tensor) -> tuple[Tensor, Tensor]:
-        """The inputs that lead up to `actions`; and [3, N], each action's row, number and position among them."""
+        """Return the decoder's inputs for `actions`, and [3, N] each action's row, number and position in them."""
         names = unpadded(sources.spellings)
         inputs = []
         places = []
-        # The host waits here, before it has queued any work.
+        # `tolist` waits for the device, which costs little before any work is queued.
         for row, (document, *padded_row) in enumerate(torch.cat([documents[:, None], actions], dim=1).tolist()):
-            own = [action for action in padded_row if action != PAD]
+            taken = [action for action in padded_row if action != PAD]
             if self.spells_copies:
-                tokens, starts = spelled_out(self.vocabulary, self.opening, own, names[document])
+                tokens, starts = spelled_out(self.vocabulary, self.opening, taken, names[document])
             else:
-                tokens = self.opening + own
-                starts = [len(self.opening) + number for number in range(len(own))]
-            inputs.append(tokens[: starts[-1]] if own else tokens)
+                tokens = self.opening + taken
+                starts = [len(self.opening) + number for number in range(len(taken))]
+            inputs.append(tokens[: starts[-1]] if taken else tokens)
             places += [(row, number, start - 1) for number, start in enumerate(starts)]
         return padded(inputs).clamp(min=0).to(actions.device), actions.new_tensor(places).T
 
     def _choices(self, hidden: Tensor, previous: Tensor, memory: Memory, where: tuple[Any, Any]) -> Choices:
-        """`hidden` has the states of the last inputs of `previous`, and `where` picks rows and positions of it."""
+        """Gather the head's inputs at the rows and positions `where`. `hidden` covers the end of `previous`."""
         if self.head is None:
             return Choices(hidden[where])
         row = where[0]
@@ -243,7 +243,7 @@ class SpanCopyModel(nn.Module):
         return Choices(hidden[where], after_copy, o_c, gate, first_tokens, memory.present[row], relevance)
 
     def _distribution(self, o_g: Tensor, at: Choices, temperature: float) -> Tensor:
-        """From the backbone's logits to the log-probabilities [N, V + E] of the next action."""
+        """Turn the backbone's logits into the log-probabilities [N, V + E] of the next action."""
         if self.head is None:
             return (o_g if temperature == 1 else o_g / temperature).log_softmax(-1)
         with torch.autocast(self.device.type, enabled=False):
@@ -252,7 +252,7 @@ class SpanCopyModel(nn.Module):
             log_probs = self.head.log_probs(o_g, at, self.settings.informed_head)
             return log_probs if temperature == 1 else (log_probs / temperature).log_softmax(-1)
 
-    def _taken(
+    def _score_actions(
         self,
         choices: Choices,
         actions: Tensor,
@@ -261,9 +261,9 @@ class SpanCopyModel(nn.Module):
         negatives: Tensor | None,
         row: Tensor,
     ) -> list[Tensor]:
-        """The log-probabilities of `actions` [N], the negatives' mass, the backbone's own, and every copy's [N, E].
+        """Return the scores [N] of the actions, of the negatives and by the backbone alone, and of all copies [N, E].
 
-        It goes a chunk at a time. All but the last are computed again for the backward pass, and not kept.
+        The work is done in chunks. To save memory, all chunks but the last are computed again in the backward pass.
         """
 
         def chunk(rows: slice) -> tuple[Tensor, ...]:
@@ -273,13 +273,13 @@ class SpanCopyModel(nn.Module):
             size = self.vocabulary.size
             log_probs = self._distribution(o_g, part, temperature)
             taken = log_probs.gather(1, labels)[:, 0]
-            mass = own = torch.zeros_like(taken)
+            mass = by_backbone = torch.zeros_like(taken)
             if negatives is not None:
                 others = pad(negatives[row[rows]], (0, log_probs.shape[1] - size)).scatter(1, labels, False)
                 mass = (log_probs.exp() * others).sum(1)
             if marginal:
-                own = o_g.gather(1, labels)[:, 0] - o_g.logsumexp(1)
-            return taken, mass, own, log_probs[:, size:].clone()
+                by_backbone = o_g.gather(1, labels)[:, 0] - o_g.logsumexp(1)
+            return taken, mass, by_backbone, log_probs[:, size:].clone()
 
         size = len(actions) if self.backbone.sharded else max(1, LOGITS_AT_ONCE // self.vocabulary.size)
         *earlier, last = (slice(max(0, end - size), end) for end in reversed(range(len(actions), 0, -size)))

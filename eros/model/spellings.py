@@ -1,4 +1,4 @@
-"""Copies as the tokens that they spell: what the decoder reads, and the sum over all the ways to write a text.
+"""Turns copies into their tokens, and sums a text's probability over all the action sequences that write it.
 
 B is the rows, T tokens, E copy candidates, L the tokens of a name. `spellings` [B, E, 2, L] has each candidate after a
 space, and then attached to what comes before it.
@@ -15,7 +15,7 @@ from eros.data.vocabulary import Vocabulary
 from eros.model.heads.copy import IMPOSSIBLE
 
 Spellings = Sequence[Sequence[Sequence[int]]]
-"""One document's, as lists without padding."""
+"""These are one document's spellings, as lists without padding."""
 
 
 def unpadded(spellings: Tensor) -> list[Spellings]:
@@ -25,7 +25,7 @@ def unpadded(spellings: Tensor) -> list[Spellings]:
 def spelled_out(
     vocabulary: Vocabulary, opening: Sequence[int], actions: Sequence[int], spellings: Spellings
 ) -> tuple[list[int], list[int]]:
-    """The opening and then the tokens of `actions`; and for each action, how many of those come before it."""
+    """Return `opening` followed by the tokens that `actions` write, and the position at which each action starts."""
     tokens = list(opening)
     starts = []
     for action in actions:
@@ -38,13 +38,13 @@ def spelled_out(
 
 
 def attached_after(tokens: Tensor, spacing: Tensor) -> Tensor:
-    """`Vocabulary.attaches`, for a copy after each of `tokens` [B, T]. `spacing` is `Vocabulary.spacing`."""
+    """Return whether a copy after each of `tokens` [B, T] takes no space, by the table `Vocabulary.spacing`."""
     before = torch.cat([tokens[:, :1], tokens[:, :-1]], dim=1)
     return torch.where(spacing[before, 0], spacing[tokens, 1], spacing[tokens, 2])
 
 
 def written_from(tokens: Tensor, spellings: Tensor, vocabulary_size: int) -> Tensor:
-    """[B, E]: the first position by which `tokens` [B, T] have had all of a name's tokens, or T if there is none."""
+    """Return [B, E] the first position by which all of a name's tokens have occurred in `tokens` [B, T], or else T."""
     count = tokens.shape[1]
     positions = torch.arange(count, device=tokens.device).expand_as(tokens)
     first_seen = tokens.new_full((len(tokens), vocabulary_size), count).scatter_reduce(1, tokens, positions, "amin")
@@ -53,7 +53,7 @@ def written_from(tokens: Tensor, spellings: Tensor, vocabulary_size: int) -> Ten
 
 
 def marginal_log_probs(spelled: Tensor, copied: Tensor, tokens: Tensor, spellings: Tensor, attached: Tensor) -> Tensor:
-    """log p(token t | the tokens before it) [B, T], summed over all the sequences of tokens and copies that write them.
+    """Return log p(token t | earlier tokens) [B, T], summed over the sequences of tokens and copies that write them.
 
     `spelled` [B, T] and `copied` [B, T, E] are the log-probabilities of the actions at each position: of its own token,
     and of each copy. `attached` [B, T] says which spelling a copy has there. The forward algorithm gives
@@ -65,9 +65,9 @@ def marginal_log_probs(spelled: Tensor, copied: Tensor, tokens: Tensor, spelling
     longest = spellings.shape[-1]
     matched, length = _agreement(tokens, spellings, attached)
     by_length = copied.new_zeros(*tokens.shape, longest + 1)
-    whole = by_length.scatter_add(2, matched * (matched == length), copied.exp())
+    complete = by_length.scatter_add(2, matched * (matched == length), copied.exp())
     begun = by_length.scatter_add(2, matched, copied.exp()).flip(-1).cumsum(-1).flip(-1)
-    to_boundary, to_prefix = (_arriving(spelled, part[..., 1:]) for part in (whole, begun))
+    to_boundary, to_prefix = (_arriving(spelled, part[..., 1:]) for part in (complete, begun))
 
     recent = pad(spelled.new_zeros(len(tokens), 1), (0, longest - 1), value=IMPOSSIBLE)  # log a[t − 1], a[t − 2], …
     earlier = []
@@ -79,7 +79,7 @@ def marginal_log_probs(spelled: Tensor, copied: Tensor, tokens: Tensor, spelling
 
 
 def _agreement(tokens: Tensor, spellings: Tensor, attached: Tensor) -> tuple[Tensor, Tensor]:
-    """For a copy of each name at each position [B, T, E]: how many tokens it starts with rightly, and has in all."""
+    """Return, for a copy of each name at each position [B, T, E], how many of its tokens match, and its length."""
 
     def in_place(forms: Tensor) -> Tensor:
         return torch.where(attached[..., None], forms[:, None, :, 1], forms[:, None, :, 0])
@@ -93,7 +93,7 @@ def _agreement(tokens: Tensor, spellings: Tensor, attached: Tensor) -> tuple[Ten
 
 
 def _arriving(spelled: Tensor, copies: Tensor) -> Tensor:
-    """[B, T, L]: at [t, k], the log-probability of the actions at t − k that write the tokens up to t.
+    """Return [B, T, L], which has at [t, k] the log-probability of the actions at t − k that write up to token t.
 
     `copies` [B, T, L] has at [s, k] the probability of the copies at s that write k + 1 tokens.
     """

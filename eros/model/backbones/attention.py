@@ -1,6 +1,6 @@
-"""The decoder's keys and values for the sources, computed once a document, and never for padding.
+"""Computes the decoder's cross-attention keys and values once for each document, and never for padding.
 
-This serves a GPU, and any model that `packing` does not.
+This serves a GPU, and any model that `segments.py` cannot pack.
 """
 
 from typing import Any
@@ -25,7 +25,7 @@ def select_rows(cache: Cache, rows: Tensor, same_sources: bool) -> None:
 
 
 def keys_and_values(decoder: Any, states: Tensor) -> DynamicCache:
-    """Those of `states` [B, S, D]. A blank step leaves them behind, whatever the layers of the decoder."""
+    """Return the cross-attention cache for `states` [B, S, D]. One dummy step fills it, in any kind of decoder."""
     cache = empty_cache()
     blank = states.new_zeros(len(states), 1, states.shape[-1])
     mask = blank.new_ones(1, 1, 1, 1, dtype=torch.bool) if takes_boolean_mask(decoder) else None
@@ -36,10 +36,10 @@ def keys_and_values(decoder: Any, states: Tensor) -> DynamicCache:
 def cross_attention_cache(
     decoder: Any, memory: Memory, documents: Tensor, cache: EncoderDecoderCache | None = None
 ) -> EncoderDecoderCache | None:
-    """Fill `cache`, or a new one, for a decoder whose rows are about those `documents` [R] of `memory`.
+    """Fill `cache`, or a new one, for a decoder whose rows summarize the `documents` [R] of `memory`.
 
-    All the real tokens go as one row, with gradients. Where that would save nothing, or the decoder would drop a cache,
-    `cache` is returned as it is.
+    All tokens but the padding are projected as one row, with gradients. If that would save nothing, or the decoder
+    would ignore a cache, `cache` is returned unchanged.
     """
     mask = memory.mask
     tokens = memory.tokens or int(memory.mask.sum())
@@ -59,5 +59,5 @@ def cross_attention_cache(
 
 
 def _spread(packed: Tensor, places: Tensor) -> Tensor:
-    """From [1, H, N, d] to [R, H, S, d]."""
+    """Gather packed keys or values [1, H, N, d] into padded rows [R, H, S, d]."""
     return torch.index_select(packed[0], 1, places.flatten()).unflatten(1, places.shape).transpose(0, 1)

@@ -1,4 +1,4 @@
-"""What the heads, generation and training need of a pretrained model. A new family implements this.
+"""Defines what the heads, generation and training need of a pretrained model. Each family implements `Backbone`.
 
 B is the sources, R the rows being decoded, S source tokens, T positions, V the vocabulary, D the model's width.
 """
@@ -22,14 +22,14 @@ from eros_extraction.errors import ErosError
 
 
 class Backbone(nn.Module, ABC):
-    """`pretrained` is the transformers model, or a `PeftModel` around it. A family is built on it and its tokenizer."""
+    """Wraps `pretrained`, a transformers model or a `PeftModel` around one."""
 
     peft_task_type: ClassVar[str]
     encoder_modules: ClassVar[str]
-    """A regular expression for the names of the modules that `freeze_encoder` freezes."""
+    """This regular expression matches the names of the modules that `freeze_encoder` freezes."""
 
     is_chat: ClassVar[bool] = False
-    """Whether it takes a prompt, and no copy head, and is trained by TRL."""
+    """A chat model takes a prompt, has no copy head, and is trained by TRL."""
 
     vocabulary: Vocabulary
 
@@ -37,11 +37,11 @@ class Backbone(nn.Module, ABC):
         super().__init__()
         self.pretrained = pretrained
         self.state_cache: Any = None
-        """Holds the encoder's states while it is frozen."""
+        """This holds the encoder's states while the encoder is frozen."""
         self.processor_files: dict[str, bytes] = {}
-        """Of a model that also reads pictures. Other programs need them to load it."""
+        """Other programs need these files to load a model that also reads images."""
         self.sharded = False
-        """Ranks then gather each layer's weights together, so a pass must call every layer once, whatever its rows."""
+        """Under sharding, ranks gather each layer together, so a pass must call every layer exactly once."""
 
     @property
     def config(self) -> PreTrainedConfig:
@@ -61,12 +61,12 @@ class Backbone(nn.Module, ABC):
 
     @property
     def vocab_size(self) -> int:
-        """The number of logits, which can differ from the tokenizer's length."""
+        """Return the number of logits, which can differ from the tokenizer's length."""
         return self.pretrained.get_output_embeddings().weight.shape[0]
 
     @property
     def position_limit(self) -> int | None:
-        """The most tokens that the decoder can take. Relative positions, as in T5, set none."""
+        """Return the most tokens that the decoder can take, or None for relative positions, as in T5."""
         config = self.decoder_config
         return getattr(config, "max_decoder_position_embeddings", getattr(config, "max_position_embeddings", None))
 
@@ -75,27 +75,27 @@ class Backbone(nn.Module, ABC):
         return MAX_SOURCE_LENGTH
 
     def target_limit(self, source_length: int) -> int | None:
-        """The longest target that it can write after a source of that length."""
+        """Return the most tokens that the model can write after a source of `source_length` tokens."""
         return self.position_limit
 
     @classmethod
     @abstractmethod
     def auto_class(cls, config: PreTrainedConfig) -> Any:
-        """The class of transformers that loads it."""
+        """Return the transformers class that loads a model with this config."""
 
     @abstractmethod
     def default_settings(self) -> ModelSettings:
-        """Those of a model that eros did not save. It also sets the generation config to summarize."""
+        """Return the settings for a model that eros did not save, and set its generation config to summarize."""
 
     @property
     @abstractmethod
     def window(self) -> int:
-        """The most source tokens to encode at once."""
+        """Return the most source tokens to encode at once."""
 
     @property
     @abstractmethod
     def decoder_prompt(self) -> list[int]:
-        """The tokens that every summary is forced to start with. They are no choice, and so no actions."""
+        """Return the tokens that every summary is forced to start with. They do not count as actions."""
 
     @torch.no_grad()
     def verify(self, ids: Tensor) -> None:
@@ -111,23 +111,23 @@ class Backbone(nn.Module, ABC):
 
     @abstractmethod
     def encode(self, sources: SourceBatch) -> Memory:
-        """The states [B, S, D] and their mask."""
+        """Return the sources' states [B, S, D] with their mask."""
 
     @abstractmethod
     def attend(self, memory: Memory, documents: Tensor, cache: Cache | None = None) -> tuple[Memory, Cache | None]:
-        """The memory and the cache for summaries of those rows [R] of `memory`."""
+        """Return the memory and the cache for R summaries, where `documents` [R] gives each summary's source."""
 
     @abstractmethod
     def embed(self, tokens: Tensor) -> Tensor:
-        """From token ids [...] to the decoder's inputs [..., D]."""
+        """Turn token ids [...] into the decoder's inputs [..., D]."""
 
     @abstractmethod
     def decode(self, inputs: Tensor, memory: Memory, cache: Cache | None) -> Tensor:
-        """From inputs [R, T, D] to hidden states [R, T, D]. A `cache` is read and extended."""
+        """Run the decoder on inputs [R, T, D], and return its states [R, T, D]. A `cache` is read and extended."""
 
     @abstractmethod
     def logits(self, hidden: Tensor) -> Tensor:
-        """The model's own logits o_g, in fp32: from [N, D] to [N, V]."""
+        """Return the model's own logits o_g [N, V] for the states [N, D], in fp32."""
 
     @abstractmethod
     def new_cache(self) -> Cache: ...
@@ -148,9 +148,9 @@ class Backbone(nn.Module, ABC):
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
-        """Entered around a loop of decoding steps.
+        """Have autocast cast the frozen weights once for a loop of decoding steps, and not at every step.
 
-        autocast caches its cast of a weight only if that requires a gradient, and would recast others every step.
+        autocast keeps the cast of a weight only if the weight requires a gradient.
         """
         parts = self.pretrained.get_decoder(), self.pretrained.get_output_embeddings()
         autocasts = torch.is_autocast_enabled(self.device.type) and not torch.is_grad_enabled()
@@ -165,13 +165,13 @@ class Backbone(nn.Module, ABC):
             torch.clear_autocast_cache()
 
     def unused_modules(self) -> list[str]:
-        """The names of those that text never passes through, such as a vision tower's."""
+        """Return the names of the modules that text never passes through, such as a vision tower."""
         if self.config.is_encoder_decoder or self.decoder_config is self.config:
             return []
         used = {*self.pretrained.get_decoder().modules(), self.pretrained.get_output_embeddings()}
         return [name for name, part in self.pretrained.named_modules() if used.isdisjoint(part.modules())]
 
     def _capped(self, logits: Tensor) -> Tensor:
-        """As Gemma's are."""
+        """Apply the soft cap that Gemma has on its logits."""
         cap = getattr(self.decoder_config, "final_logit_softcapping", None)
         return cap * (logits / cap).tanh() if cap else logits

@@ -1,4 +1,4 @@
-"""Decoder-only chat models. A source is the chat up to the reply, and its keys and values stand in for an encoder's."""
+"""Runs decoder-only chat models. The source is the chat up to the reply, and its cache stands in for an encoder."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ from eros.model.settings import ModelSettings
 from eros_extraction.errors import ErosError, as_eros_error
 
 _DEFAULT_TARGET_LENGTH = 256
-_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")
+_SPECIAL_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
 class CausalBackbone(Backbone):
@@ -66,9 +66,9 @@ class CausalBackbone(Backbone):
         return AutoModelForCausalLM if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else AutoModelForImageTextToText
 
     def default_settings(self) -> ModelSettings:
-        """A chat model comes set to sample, and at any length. A summary should be the likeliest one."""
+        """Replace the generation config, since a chat model comes set to sample, and to write at any length."""
         answer_at_once(self.vocabulary.tokenizer)
-        tokens = {name: value for name, value in vars(self.generation_config).items() if name in _TOKENS}
+        tokens = {name: value for name, value in vars(self.generation_config).items() if name in _SPECIAL_IDS}
         length = min(_DEFAULT_TARGET_LENGTH, self.target_limit(self.window))
         self.pretrained.generation_config = GenerationConfig(max_new_tokens=length, **tokens)
         return ModelSettings(self.window, DEFAULT_PROMPT)
@@ -79,7 +79,7 @@ class CausalBackbone(Backbone):
 
     @property
     def window(self) -> int:
-        """It reads a document in one piece, and needs room to reply."""
+        """Return the model's positions less the room for a reply. A chat model reads a document in one piece."""
         positions = self.target_limit(0)
         return min(MAX_SOURCE_LENGTH, positions - min(_DEFAULT_TARGET_LENGTH, positions // 4))
 
@@ -89,7 +89,7 @@ class CausalBackbone(Backbone):
 
     @property
     def position_limit(self) -> int | None:
-        """Past its original length, LongRoPE changes all positions at once, which a cache and a batch do not follow."""
+        """Keep LongRoPE to its original length. Beyond that it changes all positions at once, which breaks a cache."""
         rope = getattr(self.decoder_config, "rope_parameters", None) or {}
         if rope.get("rope_type") == "longrope":
             return rope.get("original_max_position_embeddings") or self.decoder_config.original_max_position_embeddings
@@ -100,7 +100,7 @@ class CausalBackbone(Backbone):
 
     @property
     def decoder_prompt(self) -> list[int]:
-        """The last token of every request, which `Source.ids` leaves to it."""
+        """Return the last token of every request, which `Source.ids` leaves out."""
         return self.vocabulary.request("", "a")[-1:]
 
     def _reproduces_logits(self, ids: Tensor) -> bool:
@@ -117,19 +117,20 @@ class CausalBackbone(Backbone):
         return _memory([row[row != PAD] for row in sources.ids])
 
     def attend(self, memory: Memory, documents: Tensor, cache: Cache | None = None) -> tuple[Memory, Cache | None]:
-        """A document is read once, however many summaries it gets."""
+        """Run the model on each document once, however many summaries the document gets."""
         cache = self.new_cache() if cache is None else cache
         self._run(memory.last_hidden_state, memory.mask, cache)
         cache.reorder_cache(documents)
         return memory.rows(documents), cache
 
     def embed(self, tokens: Tensor) -> Tensor:
-        """With no copy head to mix its own inputs in, the ids can go in as they are."""
+        """Return the ids unchanged, since no copy head mixes its own inputs with their embeddings."""
         return tokens
 
     def decode(self, inputs: Tensor, memory: Memory, cache: Cache | None) -> Tensor:
         written = (cache.get_seq_length() if cache else 0) - memory.mask.shape[1] + inputs.shape[1]
-        return self._run(inputs, torch.cat([memory.mask, memory.mask.new_ones(len(inputs), written)], 1), cache)
+        mask = torch.cat([memory.mask, memory.mask.new_ones(len(inputs), written)], dim=1)
+        return self._run(inputs, mask, cache)
 
     def _run(self, ids: Tensor, mask: Tensor, cache: Cache | None) -> Tensor:
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
@@ -139,15 +140,14 @@ class CausalBackbone(Backbone):
     def logits(self, hidden: Tensor) -> Tensor:
         config = self.decoder_config
         logits = output_logits(self.pretrained.get_output_embeddings(), hidden).float()
-        if (scale := (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)) != 1:
-            logits = scale * logits  # Cohere's and Granite's.
-        return self._capped(logits)
+        scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)  # Cohere, Granite.
+        return self._capped(logits if scale == 1 else scale * logits)
 
     def new_cache(self) -> Cache:
         return DynamicCache(config=self.config)
 
 
 def _memory(rows: list[Tensor]) -> Memory:
-    """The states are the ids themselves, padded on the left."""
+    """Return a memory whose states are the token ids themselves, padded on the left."""
     ids = pad_sequence(rows, batch_first=True, padding_value=PAD, padding_side="left")
     return Memory(ids.clamp(min=0), ids != PAD)

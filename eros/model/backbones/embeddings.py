@@ -1,4 +1,4 @@
-"""The embedding table is a quarter of bart-base. Ways in which a CPU gets through it faster."""
+"""Speeds up a CPU's passes through the embedding table, which is a quarter of bart-base."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ _FEW_ROWS = range(4, 33)
 
 
 def output_logits(layer: nn.Linear, hidden: Tensor) -> Tensor:
-    """`layer(hidden)`, for [N, D]. For the few rows of a decoding step, oneDNN can take half of MKL's time."""
+    """Return `layer(hidden)` for states [N, D]. For a decoding step's few rows, oneDNN can take half of MKL's time."""
     is_fp32_on_cpu = hidden.is_cpu and hidden.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if not is_fp32_on_cpu or torch.compiler.is_compiling():
         return layer(hidden)
@@ -25,7 +25,7 @@ def output_logits(layer: nn.Linear, hidden: Tensor) -> Tensor:
 
 
 class _Logits(torch.autograd.Function):
-    """torch's own gradient for the table is a view, which autograd copies whole to add the look-ups' to it."""
+    """Avoids a copy of the table. torch's own gradient is a view, which autograd copies to add the look-ups' to it."""
 
     @staticmethod
     def forward(context: Any, hidden: Tensor, table: Tensor) -> Tensor:
@@ -40,9 +40,9 @@ class _Logits(torch.autograd.Function):
 
 @contextmanager
 def sparse_lookups(backbone: PreTrainedModel) -> Iterator[None]:
-    """Each look-up would fill a whole table with zeros for its gradient, and add that up.
+    """Give the embedding look-ups sparse gradients, since each would otherwise fill a table with zeros.
 
-    Use it only in a pass through the output layer too: where that shares the table, the sum is dense all the same.
+    Use this only in a pass through the output layer too. That layer shares the table, so the total gradient is dense.
     """
     table = backbone.get_output_embeddings().weight
     parts = (backbone.get_encoder(), backbone.get_decoder()) if backbone.config.is_encoder_decoder else ()

@@ -1,4 +1,4 @@
-"""Runs the encoder, and remembers a frozen one's states."""
+"""Runs the encoder, and caches the states of a frozen encoder."""
 
 from collections import OrderedDict
 from itertools import accumulate
@@ -13,23 +13,23 @@ from eros.model.backbones.segments import PACKED_FAMILIES, Segments, packs, take
 from eros.terminal import log
 
 _TOKENS_PACKED = 2048
-"""Beyond this, matmuls get no faster, and the states no longer fit a CPU's cache."""
+"""Beyond this many tokens, matmuls get no faster, and the states no longer fit a CPU's cache."""
 
 
 def encode_rows(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
-    """From token ids [S] to states [S, D], for each row. A CPU is spared the padding; a GPU needs the batch."""
+    """Return the states [S, D] for each row of token ids [S]. A CPU skips the padding, and a GPU takes one batch."""
     if not rows[0].is_cpu:
         return encode_together(encoder, rows)
     if encoder.config.model_type not in PACKED_FAMILIES:
         return [states for row in rows for states in encode_together(encoder, [row])]
-    # One look-up for all, since the gradient of each is as large as the whole table. PEGASUS scales outside it.
-    table = encoder.embed_tokens(torch.cat(rows)) * getattr(encoder, "embed_scale", 1.0)
-    waiting = list(table.split(list(map(len, rows))))
+    # The rows share one look-up, since each look-up's gradient is as large as the table. PEGASUS scales afterwards.
+    embedded = encoder.embed_tokens(torch.cat(rows)) * getattr(encoder, "embed_scale", 1.0)
+    waiting = list(embedded.split(list(map(len, rows))))
     states = []
     while waiting:
         fitting = sum(total <= _TOKENS_PACKED for total in accumulate(map(len, waiting))) if packs(encoder) else 1
-        group = waiting[: fitting or 1]
-        waiting = waiting[fitting or 1 :]
+        group = waiting[: max(1, fitting)]
+        waiting = waiting[len(group) :]
         lengths = list(map(len, group))
         options = {"segments": Segments(lengths)} if len(group) > 1 else {}
         found = encoder(inputs_embeds=pad_sequence(group, batch_first=True), **options).last_hidden_state
@@ -38,7 +38,7 @@ def encode_rows(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
 
 
 def encode_together(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
-    """As `encode_rows`, in one padded batch."""
+    """Return the states [S, D] for each row of token ids [S], computed in one padded batch."""
     ids = pad_sequence(rows, batch_first=True, padding_value=PAD)
     mask = (ids != PAD)[:, None, None] if takes_boolean_mask(encoder) else (ids != PAD).long()
     options = {"attention_mask": mask, **global_attention(encoder.config, ids)}
@@ -47,14 +47,14 @@ def encode_together(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
 
 
 def global_attention(config: Any, ids: Tensor) -> dict[str, Tensor]:
-    """LED summarizes with its first token attending to all the others, and they to it (Beltagy et al., 2020)."""
+    """Return LED's extra input, which gives the first token global attention (Beltagy et al., 2020)."""
     if config.model_type != "led":
         return {}
     return {"global_attention_mask": (torch.arange(ids.shape[1], device=ids.device) == 0).long().expand_as(ids)}
 
 
 class StateCache:
-    """A frozen encoder's states by window, in host memory. When it is full, the longest unused go."""
+    """Keeps a frozen encoder's states for each window in host memory, and evicts the least recently used."""
 
     def __init__(self, gigabytes: float) -> None:
         self.room = gigabytes * 2**30
@@ -66,7 +66,7 @@ class StateCache:
         keys = [row.numpy().tobytes() for row in torch.cat(rows).cpu().split(list(map(len, rows)))]
         missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in self.states}
         if missing:
-            encoder.eval()  # States that are kept must not carry one draw of dropout.
+            encoder.eval()  # Cached states must not keep one draw of dropout for the whole run.
             for key, states in zip(missing, self.encode_anew(encoder, list(missing.values())), strict=True):
                 self.states[key] = states.to("cpu", copy=True)
                 self.room -= states.nbytes

@@ -1,4 +1,4 @@
-"""Encoder-decoders: BART, T5, PEGASUS, and any other whose parts give its own logits when called as here."""
+"""Runs encoder-decoders: BART, T5, PEGASUS, and any other whose parts reproduce its logits when called as here."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ from eros.terminal import log
 from eros_extraction.errors import ErosError
 
 _TRUSTED_TYPES = ("bart", "t5", "pegasus")
-"""Any other is compared with its own forward pass when it is loaded."""
+"""A model of any other type is compared with its own forward pass when it is loaded."""
 _RELATIVE_WINDOWS = {"longt5": 4096}
 _T5_WINDOW = 512
 """Relative positions set no limit, so these are the lengths that the models were trained on."""
@@ -46,7 +46,7 @@ class Seq2SeqBackbone(Backbone):
             generation.decoder_start_token_id = tokenizer.pad_token_id
         allow_packing(pretrained)
         for name, module in list(pretrained.named_modules()):
-            if isinstance(module, NewGELUActivation):  # Flan-T5's. The same function, in one operation for eight.
+            if isinstance(module, NewGELUActivation):  # Flan-T5 computes this GELU in eight operations.
                 pretrained.set_submodule(name, torch.nn.GELU("tanh"))
 
     @classmethod
@@ -54,7 +54,7 @@ class Seq2SeqBackbone(Backbone):
         return AutoModelForSeq2SeqLM
 
     def default_settings(self) -> ModelSettings:
-        """A T5 lists each task's prefix and decoding, which fills in what the generation config leaves open."""
+        """Take a T5's prefix for summarization, and that task's options where the generation config has none."""
         task = dict((getattr(self.config, "task_specific_params", None) or {}).get("summarization", {}))
         prefix = task.pop("prefix", "")
         for name, value in task.items() if prefix else ():
@@ -114,13 +114,15 @@ class Seq2SeqBackbone(Backbone):
         encoder = self.pretrained.get_encoder()
         if self.sharded:
             joined = torch.cat(encode_together(encoder.eval() if self.state_cache else encoder, windows))
+        elif self.state_cache:
+            joined = torch.cat(self.state_cache.encode_rows(encoder, windows))
         else:
-            joined = torch.cat((self.state_cache.encode_rows if self.state_cache else encode_rows)(encoder, windows))
+            joined = torch.cat(encode_rows(encoder, windows))
         states = pad_sequence(list(joined.split(list(map(sum, sizes)))), batch_first=True)
         return Memory(states, sources.ids != PAD, tokens=len(joined))
 
     def attend(self, memory: Memory, documents: Tensor, cache: Cache | None = None) -> tuple[Memory, Cache | None]:
-        """Cross-attention keys and values are computed once a document, however many summaries it gets."""
+        """Compute the cross-attention keys and values once for each document, however many summaries it gets."""
         decoder = self.pretrained.get_decoder()
         states = memory.last_hidden_state
         mask = memory.mask
@@ -146,14 +148,15 @@ class Seq2SeqBackbone(Backbone):
         ).last_hidden_state
 
     def _masks(self, inputs: Tensor, sources: Tensor | None, cache: Cache | None) -> dict[str, Tensor | None]:
-        """Ready-made. Or transformers would ask the device whether either has any padding."""
+        """Build the attention masks. Left to transformers, each would wait for the device to look for padding."""
         if sources is None or not takes_boolean_mask(self.pretrained):
             return {"encoder_attention_mask": sources}
         count = inputs.shape[1]
         seen = 0 if cache is None else cache.get_seq_length()
         width = seen + count if cache is None else cache.get_mask_sizes(count, 0)[0]
-        own = torch.arange(width, device=inputs.device) <= (torch.arange(count, device=inputs.device) + seen)[:, None]
-        return {"encoder_attention_mask": sources[:, None, None], "attention_mask": own[None, None]}
+        positions = torch.arange(count, device=inputs.device) + seen
+        causal = torch.arange(width, device=inputs.device) <= positions[:, None]
+        return {"encoder_attention_mask": sources[:, None, None], "attention_mask": causal[None, None]}
 
     def logits(self, hidden: Tensor) -> Tensor:
         if getattr(self.config, "scale_decoder_outputs", False):

@@ -14,13 +14,13 @@ from torch.nn.functional import layer_norm, linear, logsigmoid
 from eros.data.batches import SourceBatch
 
 IMPOSSIBLE = -1e9
-"""The logit of an action that cannot be taken. At 0 results depend on the batch; at −inf entropy is NaN."""
+"""This is the logit of an action that cannot be taken. At 0, results depend on the batch. At −inf, entropy is NaN."""
 _WRITTEN = -2.0
-"""What a new head adds to the logit of a name that the summary has already."""
+"""A new head adds this to the logit of a name that the summary has already."""
 
 
 def paper_head(o_g: Tensor, o_c: Tensor, gate: Tensor, present: Tensor, relevance: Tensor | None) -> Tensor:
-    """log softmax([(1 − p)·o_g, p·gr·o_c]), with p = σ(gate) and gr = σ(relevance).
+    """Return log softmax([(1 − p)·o_g, p·gr·o_c]), with p = σ(gate) and gr = σ(relevance).
 
     `o_g` is [N, V], `gate` [N, 1], and the rest [N, E]. Returns [N, V + E].
     """
@@ -31,7 +31,7 @@ def paper_head(o_g: Tensor, o_c: Tensor, gate: Tensor, present: Tensor, relevanc
 
 
 def mixture_head(o_g: Tensor, o_c: Tensor, gate: Tensor, present: Tensor, informed: bool) -> Tensor:
-    """log [(1 − p)·softmax(o_g), p·softmax(o_c)], with p = σ(gate), or 0 where there is nothing to copy.
+    """Return log [(1 − p)·softmax(o_g), p·softmax(o_c)], with p = σ(gate), or 0 where there is nothing to copy.
 
     Shapes as in `paper_head`, and `o_g` is normalized. An `informed` gate adds log Σ exp(o_c). Since `o_c` holds the
     log-probability of each entity's first token, that is how much the model wants any of these names.
@@ -45,12 +45,12 @@ def mixture_head(o_g: Tensor, o_c: Tensor, gate: Tensor, present: Tensor, inform
 
 
 def normalized(states: Tensor) -> Tensor:
-    """States of unit variance, so that one learning rate suits BART's large ones and T5's small ones."""
+    """Scale states to unit variance, so that one learning rate suits BART's large states and T5's small ones."""
     return layer_norm(states.float(), states.shape[-1:])
 
 
 def entity_vectors(states: Tensor, sources: SourceBatch) -> Tensor:
-    """e [B, E, D]: the mean of the encoder's states over each candidate's mentions."""
+    """Return e [B, E, D], the mean of the encoder's states over each candidate's mentions."""
     slots = torch.arange(sources.spellings.shape[1], device=states.device)
     member = (sources.mention_slots.unsqueeze(1) == slots.view(1, -1, 1)).float()
     mentions = states.take_along_dim(sources.mention_positions.clamp(min=0).unsqueeze(-1), dim=1)
@@ -58,14 +58,14 @@ def entity_vectors(states: Tensor, sources: SourceBatch) -> Tensor:
 
 
 class Float32Linear(nn.Linear):
-    """FSDP and DeepSpeed hand a layer its weights in half precision."""
+    """Computes in fp32, even when FSDP or DeepSpeed hands the layer its weights in half precision."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         return linear(inputs, self.weight.float(), self.bias.float())
 
 
 class Choices(NamedTuple):
-    """All that the next action depends on, at N positions. Without a copy head, that is the hidden state alone."""
+    """Holds all that the next action depends on, at N positions. Without a copy head, only `hidden` is set."""
 
     hidden: Any
     after_copy: Any = None
@@ -77,10 +77,10 @@ class Choices(NamedTuple):
 
 
 class CopyHead(nn.Module, ABC):
-    """Q, K, the gate and, optionally, Global Relevance."""
+    """Holds Q, K, the gate and, optionally, Global Relevance."""
 
     spells: ClassVar[bool]
-    """Whether the decoder reads a copy's own tokens, as forced steps. If not, it reads the mean of their embeddings."""
+    """If true, the decoder reads a copy's tokens as forced steps. If not, it reads the mean of their embeddings."""
 
     def __init__(self, width: int, relevance: bool) -> None:
         super().__init__()
@@ -91,12 +91,12 @@ class CopyHead(nn.Module, ABC):
         self.relevance = _mlp(width, width // 4, 1) if relevance else None
 
     def entities(self, vectors: Tensor) -> tuple[Tensor, Tensor | None]:
-        """From e [B, E, D] to K(e) [B, E, D] and the logit of gr [B, E]."""
+        """Return K(e) [B, E, D] and the logit of gr [B, E], for the entity vectors e [B, E, D]."""
         vectors = normalized(vectors)
         return self.key(vectors), None if self.relevance is None else self.relevance(vectors).squeeze(-1)
 
     def forward(self, hidden: Tensor, keys: Tensor, written: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """From h [B, T, D] to o_c = Q(h)·K(e) / √D [B, T, E] and the gate's logit [B, T, 1].
+        """Return o_c = Q(h)·K(e) / √D [B, T, E] and the gate's logit [B, T, 1], for the states h [B, T, D].
 
         Where a name is `written` [B, T, E], 1 is added to each coordinate of e. Normalizing left that direction free.
         """
@@ -110,7 +110,7 @@ class CopyHead(nn.Module, ABC):
 
     @abstractmethod
     def log_probs(self, o_g: Tensor, at: Choices, informed: bool) -> Tensor:
-        """From the backbone's logits [N, V] to the log-probabilities [N, V + E] of tokens and copies."""
+        """Turn the backbone's logits [N, V] into the log-probabilities [N, V + E] of tokens and copies."""
 
 
 class PaperHead(CopyHead):
@@ -132,7 +132,7 @@ class MixtureHead(CopyHead):
 
 
 COPY_HEADS: dict[str, type[CopyHead] | None] = {"mixture": MixtureHead, "paper": PaperHead, "none": None}
-"""By the name that the option `copy_head` and `eros.json` give."""
+"""The keys are the values of the option `copy_head`, which `eros.json` stores too."""
 
 
 def _mlp(width: int, inner: int, out: int, bias: float = 0.0) -> nn.Sequential:

@@ -7,7 +7,7 @@ from eros.model.heads.copy import Float32Linear, normalized
 
 
 class ValueHead(Float32Linear):
-    """From decoder states [..., D] to values [...], in fp32. It starts at zero."""
+    """Maps decoder states [..., D] to values [...], in fp32. The values start at zero."""
 
     def __init__(self, width: int) -> None:
         super().__init__(width, 1)
