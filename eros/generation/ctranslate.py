@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from eros.generation.processors.repetition import NoRepeatNGramOutsideNamesLogit
 from eros.model.folder import EXPORT_FOLDER
 from eros.model.settings import SETTINGS_FILE
 from eros.model.spancopy import SpanCopyModel
-from eros_extraction.errors import ErosError, first_line
+from eros_extraction.errors import ErosError, as_eros_error, first_line
 from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
@@ -35,11 +36,8 @@ def lacking_options(generation: GenerationConfig) -> dict[str, str]:
 
 
 def _library() -> Any:
-    try:
-        import ctranslate2
-    except ImportError as error:
-        raise ErosError("CTranslate2 is not installed. Run `pip install ctranslate2`.") from error
-    return ctranslate2
+    with as_eros_error("CTranslate2 is not installed", "Run `pip install ctranslate2`.", ImportError):
+        return import_module("ctranslate2")
 
 
 def convert(model: SpanCopyModel, folder: Path) -> None:
@@ -76,15 +74,10 @@ class CTranslate2Search:
             if not (folder / EXPORT_FOLDER / SETTINGS_FILE).exists():
                 convert(model, folder := Path(scratch))
             place = {"device": device.type, "device_index": device.index or 0, "intra_threads": torch.get_num_threads()}
-            try:
+            errors = RuntimeError, ValueError, KeyError, TypeError
+            with as_eros_error(f"{folder}: CTranslate2 cannot load it", "Export it again.", *errors):
                 read_versioned(folder / EXPORT_FOLDER / SETTINGS_FILE, FORMAT_VERSION)
                 self.translator = _library().Translator(str(folder / EXPORT_FOLDER), **place)
-            except ErosError:
-                raise
-            except (RuntimeError, ValueError, KeyError, TypeError) as error:
-                raise ErosError(
-                    f"{folder}: CTranslate2 cannot load it ({first_line(error)}). Export it again."
-                ) from error
 
     def __call__(
         self, sources: Sequence[Source], documents: list[str], generation: GenerationConfig, count: int

@@ -30,9 +30,7 @@ class FaithfulReviser(Reviser):
         search = self.generation = deepcopy(generation)
         search.num_beams = self.num_candidates = max(MIN_BEAMS, generation.num_beams or 1)
         search.do_sample = False
-        search.temperature = None
-        search.top_p = None
-        search.top_k = None
+        search.temperature = search.top_p = search.top_k = None
         self.first: dict[int, Completion] = {}
         self.latest: dict[int, Completion] = {}
         self.filters: dict[int, WordFilter] = {}

@@ -17,6 +17,7 @@ from eros.generation.summary import Completion, expand_copies
 from eros.model.memory import Memory
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import progress_bar
+from eros_extraction.batching import batches_by_length
 from eros_extraction.entity import Extractor
 from eros_rewards.checks.finding import Check
 
@@ -31,10 +32,8 @@ class Reviser(ABC):
     max_rounds: int
     generation: GenerationConfig
     num_candidates: int = 1
-    keeps_repeats: bool = False
-    """Whether it needs a picker model's repeated sentences left in."""
-    always_applies: bool = False
-    """Whether its logits processor also shapes the first draft, and the other revisers' candidates."""
+    steers: bool = False
+    """If true, its logits processor shapes every draft and candidate, and no repeated sentence is dropped from them."""
 
     @abstractmethod
     def checks(self, at: int) -> Sequence[Check]:
@@ -77,12 +76,8 @@ class DecodingLoop:
         model = self.model.eval()
         rows = self.rows
         done = dict[int, Completion]()
-        # Rows of like length are decoded together, to save padding.
-        waiting = sorted(range(len(rows)), key=lambda at: len(rows[at].source.ids), reverse=True)
-        while waiting:
-            count = max(1, min(batch_size, batch_size * _TOKENS_PER_ROW // len(rows[waiting[0]].source.ids)))
-            batch = waiting[:count]
-            waiting = waiting[count:]
+        lengths = [len(row.source.ids) for row in rows]
+        for batch in batches_by_length(lengths, max_rows=batch_size, max_tokens=batch_size * _TOKENS_PER_ROW):
             sources = SourceBatch.of([rows[at].source for at in batch]).to(model.device)
             memory = Memory(sources.ids) if self.search else model.encode(sources)
             done |= self._decode(batch, memory)
@@ -110,16 +105,14 @@ class DecodingLoop:
     def _generate(self, batch: list[int], memory: Memory, current: Reviser | None) -> dict[int, list[list[int]]]:
         """The actions of each row's candidates: those that `current` asks for, or else its first draft."""
         generation, count = (current.generation, current.num_candidates) if current else (self.generation, 1)
-        rules = (
-            reviser.logits_processor(batch) for reviser in self.revisers if reviser.always_applies or reviser is current
-        )
+        rules = (reviser.logits_processor(batch) for reviser in self.revisers if reviser.steers or reviser is current)
         texts = [self.rows[at].example.document for at in batch]
         sources = [self.rows[at].source for at in batch]
         if self.search:
             actions = self.search(sources, texts, generation, count)
         else:
             actions = generate(self.model, memory, texts, generation, list(filter(None, rules)), count, sources=sources)
-        if not generation.min_new_tokens and not any(reviser.keeps_repeats for reviser in self.revisers):
+        if not generation.min_new_tokens and not any(reviser.steers for reviser in self.revisers):
             actions = [
                 drop_repeated_sentences(self.model, self.rows[batch[n // count]], a) for n, a in enumerate(actions)
             ]

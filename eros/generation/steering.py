@@ -20,8 +20,7 @@ class SteeringReviser(Reviser):
     """Takes each row and its constraints as `with_requested` returned them."""
 
     max_rounds = 7
-    always_applies = True
-    keeps_repeats = True  # Dropping a sentence could drop a requested entity, or miss the length.
+    steers = True  # Dropping a repeated sentence could drop a requested entity, or miss the length.
 
     def __init__(
         self,

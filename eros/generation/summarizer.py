@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self, overload
 
 from transformers import GenerationConfig
@@ -22,7 +23,7 @@ from eros.generation.options import Decoding
 from eros.generation.steering import SteeringReviser
 from eros.generation.summary import Completion, Summary, expand_copies, trace
 from eros.generation.verification import DEFAULT_CANDIDATES, VerifyReviser
-from eros.limits import at_least
+from eros.limits import at_least, one_of
 from eros.model.loader import load_model, set_extractor, set_reading
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
@@ -34,10 +35,6 @@ from eros_extraction.pretrained import choose_device, set_kernels
 from eros_extraction.privacy import has_privacy_labels
 from eros_rewards.checks.entities import EXCLUDED, MISSING, UNSUPPORTED
 from eros_rewards.claims.scorer import Entails
-
-DTYPES = ("float32", "bfloat16", "float16")
-LONG_DOCUMENTS = ("passages", "cut")
-BACKENDS = ("transformers", "ctranslate2")
 
 
 @dataclass(frozen=True)
@@ -109,14 +106,12 @@ class Summarizer:
             long_documents: `passages` reads some from all of a document that does not fit, and `cut` its start.
                 Default: `passages` for a model that eros did not train, unless `max_source_length` is given.
         """
-        if long_documents not in (None, *LONG_DOCUMENTS):
-            raise ErosError(f"long_documents is {long_documents!r}. Set it to {' or '.join(LONG_DOCUMENTS)}.")
-        if backend not in BACKENDS:
-            raise ErosError(f"backend is {backend!r}. Set it to one of {', '.join(BACKENDS)}.")
+        given = SimpleNamespace(long_documents=long_documents, backend=backend, dtype=dtype)
+        one_of(given, "long_documents", (None, "passages", "cut"))
+        one_of(given, "backend", ("transformers", "ctranslate2"))
+        one_of(given, "dtype", ("float32", "bfloat16", "float16"))
         if backend == "ctranslate2" and dtype != "float32":
             raise ErosError("the ctranslate2 backend runs in int8. Leave dtype out.")
-        if dtype not in DTYPES:
-            raise ErosError(f"dtype is {dtype!r}. Set it to one of {', '.join(DTYPES)}.")
         # CTranslate2's wheel can want another cuBLAS than torch's, so it takes a GPU only when asked.
         target = choose_device(device or ("cpu" if backend == "ctranslate2" else None))
         model = load_model(name, dtype, revision=revision)
