@@ -1,1 +1,1 @@
-"""From a model to summaries: the sampler, beam search, and the loop that generates, checks and chooses."""
+"""Turns a model's actions into summaries: the sampler, beam search, and the loop that checks and chooses."""

@@ -1,4 +1,4 @@
-"""Greedy and beam search, and sampling under processors, by transformers' own `generate` over tokens and copies."""
+"""Runs greedy search, beam search and sampling over tokens and copies, through transformers' own `generate`."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -43,7 +43,7 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
         self.generation_config = generation
 
     def prepare_inputs_for_generation(self, input_ids: Tensor, cache: Cache, **kwargs: Any) -> dict[str, Any]:
-        """The head needs all that has been written, and not only the last token."""
+        """Pass on all the tokens so far, since the head needs more than the last one."""
         return {"decoder_input_ids": input_ids, "cache": cache}
 
     def forward(
@@ -54,7 +54,7 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
         attention_mask: Any = None,
         **kwargs: Any,
     ) -> Seq2SeqLMOutput:
-        """`generate` looks here for the names of its arguments."""
+        """Decode one step. The unused parameters are there because `generate` checks this signature."""
         count = len(decoder_input_ids)
         model = self.spancopy
         if not cache.get_seq_length():
@@ -75,7 +75,7 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
 
 
 class _OnSpelledOutText(LogitsProcessor):
-    """Shows a rule the tokens that each beam's copies stand for."""
+    """Applies a processor to each beam's text, with the copies replaced by their tokens."""
 
     def __init__(self, rule: LogitsProcessor, model: SpanCopyModel, spellings: Sequence[Spellings]) -> None:
         self.rule = rule
@@ -93,11 +93,11 @@ class _OnSpelledOutText(LogitsProcessor):
 
 
 def _source_actions(model: SpanCopyModel, memory: Memory, sources: Sequence[Source]) -> Tensor:
-    """[B, N]: each row's tokens, the end token, and all the copies. A short row has the end token more often."""
-    words = model.vocabulary
-    copies = torch.arange(0 if memory.spellings is None else memory.spellings.shape[1]) + words.size
-    own = [torch.cat([torch.tensor([*source.ids.tolist(), words.end_id]), copies]) for source in sources]
-    return pad_sequence(own, batch_first=True, padding_value=words.end_id).to(model.device)
+    """Return a row [B, N] of each source's tokens, the end token and all the copies, padded with the end token."""
+    vocabulary = model.vocabulary
+    copies = torch.arange(0 if memory.spellings is None else memory.spellings.shape[1]) + vocabulary.size
+    rows = [torch.cat([torch.tensor([*source.ids.tolist(), vocabulary.end_id]), copies]) for source in sources]
+    return pad_sequence(rows, batch_first=True, padding_value=vocabulary.end_id).to(model.device)
 
 
 @torch.no_grad()
@@ -110,18 +110,18 @@ def generate(
     num_return_sequences: int = 1,
     sources: Sequence[Source] = (),
 ) -> list[list[int]]:
-    """The actions of the `num_return_sequences` best beams of each row.
+    """Return the actions of each row's `num_return_sequences` best beams.
 
-    The last is the end token, unless the length limit came first. `documents` are the rows' texts, `sources` what
-    was read of them, and `processors` rules on actions.
+    A beam's last action is the end token, unless the length limit came first. `documents` are the rows' texts,
+    `sources` are what the model read of them, and `processors` act on the scores of actions.
     """
     vocabulary = model.vocabulary
     rules = list(processors)
-    ways = None
+    marginal = None
     spellings = [] if memory.spellings is None else unpadded(memory.spellings)
     if model.spells_copies:
-        ways = CopyMarginalLogitsProcessor(model, spellings, processors)
-        rules = [ways]
+        marginal = CopyMarginalLogitsProcessor(model, spellings, processors)
+        rules = [marginal]
     if (penalty := generation.encoder_repetition_penalty) not in (None, 1):
         rules.append(EncoderRepetitionPenaltyLogitsProcessor(penalty, _source_actions(model, memory, sources)))
     on_text = repetition_processors(generation, vocabulary.tokenizer, documents)
@@ -139,11 +139,11 @@ def generate(
     adapter = _GenerationAdapter(model, generation, memory)
     with model.backbone.decoding():
         sequences = adapter.generate(
-            encoder_outputs=Memory(memory.mask[:, :1, None]),  # It only counts the rows.
+            encoder_outputs=Memory(memory.mask[:, :1, None]),  # `generate` only counts its rows.
             attention_mask=memory.mask[:, :1],  # Unused, but `generate` warns without it.
             cache=model.backbone.new_cache(),
             logits_processor=LogitsProcessorList([NoRepeatBlankLogitsProcessor(vocabulary), *rules]),
         )
     end = vocabulary.end_id
     found = [row[: row.index(end) + 1] if end in row else row for row in sequences[:, len(model.opening) :].tolist()]
-    return [ways.actions(at // num_return_sequences, row) for at, row in enumerate(found)] if ways else found
+    return [marginal.actions(at // num_return_sequences, row) for at, row in enumerate(found)] if marginal else found

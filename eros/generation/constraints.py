@@ -1,4 +1,4 @@
-"""What a user asks of one summary, checked against its document."""
+"""Checks what a user asks of a summary against its document."""
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from eros_extraction.support import exact_places, locate, supports
 from eros_rewards.checks.entities import ExcludedEntityCheck
 
 REQUESTED = "REQUESTED"
-"""The label of an entity that was asked for, and that the tagger missed."""
+"""This label goes on an entity that was asked for, and that the tagger missed."""
 
 Texts = str | Sequence[str] | Sequence[Sequence[str]]
 
@@ -36,7 +36,7 @@ class Constraints:
 def constraints_for(
     count: int, entities: Texts, exclude: Texts, focus: Texts, words: int | None
 ) -> list[Constraints] | None:
-    """One for each document, or None if nothing is asked. A list of lists has a list for each document."""
+    """Return each document's constraints, or None if nothing is asked. A nested list has a list for each document."""
     if not (entities or exclude or focus or words is not None):
         return None
     columns = []
@@ -52,7 +52,7 @@ def constraints_for(
 
 
 def check_constraints(model: SpanCopyModel, labels: Set[str], constraints: Sequence[Constraints]) -> None:
-    """Refuse what can be refused before any document is tagged. `labels` are the extractor's, if they are known."""
+    """Refuse bad constraints before any document is tagged. `labels` are the extractor's, if they are known."""
     if model.head is None and any(asked.entities or asked.focus for asked in constraints):
         raise ErosError("entities and focus act on the copy head, and this model has none. Train one with `eros sft`.")
     if labels and (unknown := {label for asked in constraints for label in asked.focus} - labels):
@@ -60,17 +60,16 @@ def check_constraints(model: SpanCopyModel, labels: Set[str], constraints: Seque
 
 
 def with_requested(model: SpanCopyModel, row: Prepared, constraints: Constraints) -> tuple[Prepared, Constraints]:
-    """The row with each requested entity among its copy candidates, and the constraints in the source's spelling.
+    """Return the row with the requested entities as copy candidates, and the constraints in the source's spelling.
 
-    A picker picks a sentence with each, and as many words as are asked for.
+    A model's picker then picks a sentence with each entity, and as many words as are asked for.
     """
     document = row.example.document
     origin = row.example.origin
     picker = model.reading.picker
-    tagged = {e.text: e for e in reversed(row.source_entities)}
-    chooses = picker or model.reading.passages
-    read = document if chooses else row.source.text(document)
-    names = row.source.names
+    tagged = {entity.text: entity for entity in reversed(row.source_entities)}
+    selects_text = picker or model.reading.passages
+    read = document if selects_text else row.source.text(document)
     requested = {}
     added = []
     needed = []
@@ -85,10 +84,11 @@ def with_requested(model: SpanCopyModel, row: Prepared, constraints: Constraints
             raise ErosError(f"entities asks for {text!r}, and exclude forbids {clashes[0].text!r}. Leave one out.")
         requested[spelling] = tagged.get(spelling) or Entity(spelling, REQUESTED, *places[0])
         mentions = [replace(requested[spelling], start=start, end=end) for start, end in places]
-        added += mentions * (spelling not in names)
+        if spelling not in row.source.names:
+            added += mentions
         first = next((c.entity for c in row.source.candidates if c.entity.text == spelling), mentions[0])
         needed.append((first.start, first.end))
-    if added or chooses:
+    if added or selects_text:
         picked = picker.pick(document, constraints.words, needed) if picker else None
         source = align_source(model.vocabulary, document, row.source_entities + added, model.reading, picked, needed)
         row = replace(row, source=source)

@@ -1,4 +1,4 @@
-"""Search by CTranslate2, in int8, for a model without a copy head."""
+"""Searches with CTranslate2, in int8, for a model without a copy head."""
 
 import shutil
 import tempfile
@@ -23,11 +23,11 @@ _LACKS = {
     "encoder_repetition_penalty": (1, "keep less to their source"),
     "word_repetition_penalty": (0, "repeat more words"),
 }
-"""For each option, the value that turns it off, and what summaries do without it."""
+"""Each option that CTranslate2 lacks has the value that turns it off, and what summaries do without it."""
 
 
 def lacking_options(generation: GenerationConfig) -> dict[str, str]:
-    """Those that `generation` uses and CTranslate2 lacks, each with a warning."""
+    """Return a warning for each option that `generation` uses and CTranslate2 lacks."""
     return {
         name: f"CTranslate2 has no {name}, which this model was saved with. Its summaries {effect} there."
         for name, (off, effect) in _LACKS.items()
@@ -55,11 +55,11 @@ def convert(model: SpanCopyModel, folder: Path) -> None:
             raise ErosError(
                 f"CTranslate2 cannot convert this {config.model_type} ({first_line(error):.80}). Use transformers."
             ) from error
-    write_versioned(folder / EXPORT_FOLDER / SETTINGS_FILE, FORMAT_VERSION, {})  # Marks it as whole, and as eros's.
+    write_versioned(folder / EXPORT_FOLDER / SETTINGS_FILE, FORMAT_VERSION, {})  # This marks it as complete.
 
 
 class CTranslate2Search:
-    """It takes the export in `folder`, or else converts the model, which takes some seconds."""
+    """Runs the export in `folder`, or else converts the model first, which takes some seconds."""
 
     def __init__(self, model: SpanCopyModel, folder: Path, device: torch.device) -> None:
         if model.head is not None:
@@ -82,10 +82,10 @@ class CTranslate2Search:
     def __call__(
         self, sources: Sequence[Source], documents: list[str], generation: GenerationConfig, count: int
     ) -> list[list[int]]:
-        """As `beam_search.generate`: the actions of each source's `count` best.
+        """Return the actions of each source's `count` best beams.
 
-        CTranslate2's n-gram blocking breaks names. So it runs without, and a summary that eros's blocking would not
-        allow is written again with the longest start that it does allow, and its repeated n-grams ruled out.
+        CTranslate2's own n-gram blocking breaks names, so it stays off. A summary that eros's blocking would not allow
+        is written again from its longest allowed start, with its repeated n-grams suppressed.
         """
         found = self._search(sources, generation, count)
         if not (size := generation.no_repeat_ngram_size):
@@ -103,7 +103,7 @@ class CTranslate2Search:
     def _first_repeat(
         self, blocking: NoRepeatNGramOutsideNamesLogitsProcessor, document: int, actions: list[int], size: int
     ) -> int | None:
-        """The place of the first token that `blocking` would have ruled out."""
+        """Return the index of the first token that `blocking` would have ruled out, or None."""
         seen = set()
         for end in range(size, len(actions) + 1):
             ngram = tuple(actions[end - size : end])

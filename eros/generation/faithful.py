@@ -1,4 +1,4 @@
-"""`--faithful`: while a summary has an unsupported entity, search again from the sentence that holds the first."""
+"""Implements `--faithful`: a summary is rewritten from the sentence that has its first unsupported entity."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -19,14 +19,14 @@ MIN_BEAMS = 4
 
 
 class FaithfulReviser(Reviser):
-    """A rewrite is taken only if it is as whole as the first draft: no name is removed by breaking off the text."""
+    """Takes a rewrite only if it is as complete as the first draft, so that no name goes by breaking off the text."""
 
     max_rounds = 6
 
     def __init__(self, model: SpanCopyModel, rows: Sequence[Prepared], generation: GenerationConfig) -> None:
         self.model = model
         self.rows = rows
-        # Whatever wrote the draft, a rewrite needs beams: one alone cannot back out of a phrase that calls for a name.
+        # Whatever wrote the draft, a rewrite needs several beams to back out of a phrase that calls for a name.
         search = self.generation = deepcopy(generation)
         search.num_beams = self.num_candidates = max(MIN_BEAMS, generation.num_beams or 1)
         search.do_sample = False
@@ -54,23 +54,25 @@ class FaithfulReviser(Reviser):
         return SupportedEntityLogitsProcessor(self.model, rewrites, self.num_candidates)
 
     def choose(self, at: int, best: Completion, candidates: Sequence[Completion]) -> Completion:
-        whole = [candidate for candidate in candidates if is_as_whole(candidate, self.first[at])]
-        # Of equals `min` takes the first, which is the likeliest.
-        self.latest[at] = min(whole, key=_unsupported, default=self.latest[at])
+        complete = [candidate for candidate in candidates if is_as_complete(candidate, self.first[at])]
+        # In a tie `min` takes the first candidate, which is the likeliest.
+        self.latest[at] = min(complete, key=_unsupported, default=self.latest[at])
         return min(best, self.latest[at], key=_unsupported)
 
     def _prefix(self, draft: Completion) -> list[int]:
-        """The actions of the sentences before the first unsupported entity. Its own is free to take another shape."""
+        """Return the actions to keep: those of the sentences before the one with the first unsupported entity."""
         fault = draft.found(UNSUPPORTED)[0].start
         start = max(start for start, _ in sentence_spans(str(draft.summary)) if start <= fault)
-        return draft.actions[: start and self.model.vocabulary.action_at(draft.actions, draft.row.source.names, start)]
+        kept = self.model.vocabulary.action_at(draft.actions, draft.row.source.names, start) if start else 0
+        return draft.actions[:kept]
 
 
 def _unsupported(completion: Completion) -> int:
     return len(completion.found(UNSUPPORTED))
 
 
-def is_as_whole(rewrite: Completion, draft: Completion) -> bool:
+def is_as_complete(rewrite: Completion, draft: Completion) -> bool:
+    """Return whether `rewrite` is no more empty, unfinished or truncated than `draft`, and obeys steering as well."""
     groups = (EMPTY,), (UNFINISHED,), (MISSING, EXCLUDED)
     no_worse = all(len(rewrite.found(*kinds)) <= len(draft.found(*kinds)) for kinds in groups)
     return no_worse and rewrite.summary.truncated <= draft.summary.truncated

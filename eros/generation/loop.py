@@ -1,4 +1,4 @@
-"""The one decoding loop: generate candidates, check them, choose one, and go round again while a check fails."""
+"""Generates candidates, checks them, chooses one, and generates again while a check fails."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ _TOKENS_PER_ROW = 2048
 
 
 class Reviser(ABC):
-    """Has a row generated again while its checks fail. `at` is the row's index among those that the loop was given."""
+    """Has a row generated again while its checks fail. `at` is the row's index among the loop's rows."""
 
     max_rounds: int
     generation: GenerationConfig
@@ -37,30 +37,30 @@ class Reviser(ABC):
 
     @abstractmethod
     def checks(self, at: int) -> Sequence[Check]:
-        """They are run on every candidate, from this reviser's turn on."""
+        """Return the checks that are run on each of the row's candidates, from this reviser's turn on."""
 
     def logits_processor(self, rows: Sequence[int]) -> LogitsProcessor | None:
         return None
 
     def before_checks(self, candidates: Sequence[Completion]) -> None:  # noqa: B027
-        """For checks that are faster on a whole batch."""
+        """Prepare what the checks need, where that is faster on a batch."""
 
     def edits(self, at: int, candidates: Sequence[Completion]) -> list[list[int]]:
-        """The actions of further candidates, made from those that have been checked."""
+        """Return the actions of further candidates, made by editing the `candidates` that have been checked."""
         return []
 
     @abstractmethod
     def revise(self, at: int, best: Completion, candidates: Sequence[Completion]) -> bool:
-        """Tighten the rule by what the last candidates got wrong. Returns whether to generate again."""
+        """Tighten the rules by what the last candidates got wrong, and return whether to generate again."""
 
     @abstractmethod
     def choose(self, at: int, best: Completion, candidates: Sequence[Completion]) -> Completion:
-        """The new best. `candidates` come likeliest first."""
+        """Return the row's new best summary. `candidates` come likeliest first."""
 
 
 @dataclass(frozen=True)
 class DecodingLoop:
-    """The revisers take their turns in order. Each one's checks still hold in the turns after it."""
+    """Gives the revisers their turns in order. Each reviser's checks still apply in the later turns."""
 
     model: SpanCopyModel
     extractor: Extractor
@@ -68,11 +68,11 @@ class DecodingLoop:
     generation: GenerationConfig
     revisers: Sequence[Reviser] = ()
     search: CTranslate2Search | None = None
-    """In place of the model's own. It takes no logits processors."""
+    """If set, CTranslate2 searches in place of transformers. It takes no logits processors."""
 
     @torch.no_grad()
     def run(self, batch_size: int) -> list[Completion]:
-        """One for each row, in order."""
+        """Return one completion for each row, in order."""
         model = self.model.eval()
         rows = self.rows
         done = dict[int, Completion]()
@@ -81,8 +81,9 @@ class DecodingLoop:
             sources = SourceBatch.of([rows[at].source for at in batch]).to(model.device)
             memory = Memory(sources.ids) if self.search else model.encode(sources)
             done |= self._decode(batch, memory)
-            for at, scores in zip(batch, [] if memory.relevance is None else memory.relevance.sigmoid(), strict=False):
-                done[at] = replace(done[at], relevance=scores[: len(rows[at].source.candidates)].tolist())
+            if memory.relevance is not None:
+                for at, scores in zip(batch, memory.relevance.sigmoid(), strict=True):
+                    done[at] = replace(done[at], relevance=scores[: len(rows[at].source.candidates)].tolist())
         return [done[at] for at in range(len(rows))]
 
     def _decode(self, batch: list[int], memory: Memory) -> dict[int, Completion]:
@@ -95,15 +96,14 @@ class DecodingLoop:
                     break
                 actions = self._generate(failing, memory.rows([batch.index(at) for at in failing]), reviser)
                 found = self._check(self._expand(actions), turn)
-                edited = self._check(
-                    self._expand({at: reviser.edits(at, [best[at], *found[at]]) for at in failing}), turn
-                )
+                edits = {at: reviser.edits(at, [best[at], *found[at]]) for at in failing}
+                edited = self._check(self._expand(edits), turn)
                 best |= {at: reviser.choose(at, best[at], found[at] + edited[at]) for at in failing}
                 failing = [at for at in failing if reviser.revise(at, best[at], found[at])]
         return best
 
     def _generate(self, batch: list[int], memory: Memory, current: Reviser | None) -> dict[int, list[list[int]]]:
-        """The actions of each row's candidates: those that `current` asks for, or else its first draft."""
+        """Return the actions of each row's candidates for the `current` reviser, or else of its first draft."""
         generation, count = (current.generation, current.num_candidates) if current else (self.generation, 1)
         rules = (reviser.logits_processor(batch) for reviser in self.revisers if reviser.steers or reviser is current)
         texts = [self.rows[at].example.document for at in batch]
@@ -112,11 +112,11 @@ class DecodingLoop:
             actions = self.search(sources, texts, generation, count)
         else:
             actions = generate(self.model, memory, texts, generation, list(filter(None, rules)), count, sources=sources)
+        groups = {at: actions[n * count : (n + 1) * count] for n, at in enumerate(batch)}
         if not generation.min_new_tokens and not any(reviser.steers for reviser in self.revisers):
-            actions = [
-                drop_repeated_sentences(self.model, self.rows[batch[n // count]], a) for n, a in enumerate(actions)
-            ]
-        return {at: actions[n * count : (n + 1) * count] for n, at in enumerate(batch)}
+            for at, group in groups.items():
+                groups[at] = [drop_repeated_sentences(self.model, self.rows[at], taken) for taken in group]
+        return groups
 
     def _expand(self, actions: dict[int, list[list[int]]]) -> dict[int, list[Completion]]:
         rows = [self.rows[at] for at, group in actions.items() for _ in group]
@@ -125,19 +125,20 @@ class DecodingLoop:
         return {at: list(islice(completions, len(group))) for at, group in actions.items()}
 
     def _check(self, candidates: dict[int, list[Completion]], turn: int) -> dict[int, list[Completion]]:
-        """With the findings of the first `turn` revisers' checks."""
+        """Return the candidates with the findings of the first `turn` revisers' checks."""
 
         def checked(at: int, candidate: Completion) -> Completion:
-            checks = (check for r in self.revisers[:turn] for check in r.checks(at))
+            checks = (check for reviser in self.revisers[:turn] for check in reviser.checks(at))
             summary = candidate.summary
-            return replace(candidate, findings=[f for check in checks for f in check(str(summary), summary.entities)])
+            findings = [finding for check in checks for finding in check(str(summary), summary.entities)]
+            return replace(candidate, findings=findings)
 
         self.revisers[turn - 1].before_checks([candidate for group in candidates.values() for candidate in group])
         return {at: [checked(at, candidate) for candidate in group] for at, group in candidates.items()}
 
 
 def in_groups(count: int, batch_size: int) -> Iterator[slice]:
-    """Runs of rows for one loop each, under a progress bar. The first are short, so that results come at once."""
+    """Yield the rows for one loop at a time, under a progress bar. Groups start small, so that results come early."""
     start = 0
     batches = 1
     with progress_bar("Summarizing", count) as bar:

@@ -1,4 +1,4 @@
-"""Decoding options on top of those that a model was saved with."""
+"""Applies decoding options on top of those that a model was saved with."""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -15,12 +15,12 @@ _CLOSING_MARKS = frozenset(".,;:!?。，！？")
 
 
 def word_repetition_penalty(generation: GenerationConfig) -> float:
-    """The entry is eros's own, so a config need not have it."""
+    """Return the penalty, or 0. The option is eros's own, so a config need not have it."""
     return getattr(generation, "word_repetition_penalty", None) or 0.0
 
 
 def suppress_wordless_starts(generation: GenerationConfig, model: SpanCopyModel) -> None:
-    """A source has stops and an end too. With those favored, a search that is unsure writes "." and ends."""
+    """Keep a summary from starting with punctuation or its end, which `encoder_repetition_penalty` would reward."""
     if (generation.encoder_repetition_penalty or 1) > 1:
         marks = (token for token, piece in enumerate(model.vocabulary.pieces) if piece.strip() in _CLOSING_MARKS)
         tokens = {*marks, *model.opening[1:], model.vocabulary.end_id, *(generation.begin_suppress_tokens or ())}
@@ -29,7 +29,7 @@ def suppress_wordless_starts(generation: GenerationConfig, model: SpanCopyModel)
 
 @dataclass(frozen=True)
 class Decoding:
-    """None keeps the model's own setting."""
+    """Holds the decoding options of one request. None keeps the model's own setting."""
 
     num_beams: int | None = None
     max_target_length: int | None = None
@@ -49,20 +49,20 @@ class Decoding:
         between(self, 0, 1, "top_p")
 
     def applied_to(self, model: SpanCopyModel, words: int | None = None) -> GenerationConfig:
-        """A copy of the model's generation config, with these options in it, and with room for `words`."""
+        """Return a copy of the model's generation config with these options, and with room for `words` words."""
         check_target_length(model, self.max_target_length)
         generation = deepcopy(model.generation_config)
         names = {"max_target_length": "max_new_tokens", "min_target_length": "min_new_tokens"}
         for name, value in vars(self).items():
             if value is not None:
                 setattr(generation, names.get(name, name), value)
-        if self.encoder_repetition_penalty:  # transformers refuses a whole number.
+        if self.encoder_repetition_penalty:  # transformers refuses an int.
             generation.encoder_repetition_penalty = float(self.encoder_repetition_penalty)
         if (generation.min_new_tokens or 0) > generation.max_new_tokens:
             if self.min_target_length:
                 raise ErosError(
                     f"min_target_length is {self.min_target_length}, above max_target_length "
-                    f"({generation.max_new_tokens}). Lower the one or raise the other."
+                    f"({generation.max_new_tokens}). Lower the minimum, or raise the maximum."
                 )
             generation.min_new_tokens = None  # The user's maximum outranks the model's minimum.
         if self.do_sample:
@@ -75,10 +75,8 @@ class Decoding:
             if self.length_penalty is not None:
                 raise ErosError("length_penalty only acts on beam search. Set num_beams above 1, or leave it out.")
             if self.encoder_repetition_penalty not in (None, 1):
-                raise ErosError(
-                    "encoder_repetition_penalty only acts on beam search. Set num_beams above 1, or leave it out."
-                )
-            # Outside beam search, transformers would scale raw logits by the last of these.
+                raise ErosError("encoder_repetition_penalty only acts on beam search. Raise num_beams, or omit it.")
+            # Outside beam search, transformers would scale raw logits by encoder_repetition_penalty.
             generation.early_stopping = generation.length_penalty = generation.encoder_repetition_penalty = None
         suppress_wordless_starts(generation, model)
         if words is not None:

@@ -1,4 +1,4 @@
-"""Leaves out what a model with a picker says twice.
+"""Drops the sentences that a model with a picker writes twice.
 
 Such a model copies sentences, and can loop when it has run out of them. N-gram blocking is no cure: it forces another
 ending on each repeat, so that "We share it with partners" comes again as "We share it with your employer".
@@ -13,7 +13,7 @@ from eros_rewards.checks.repetition import RepeatedSentenceCheck
 
 
 def drop_repeated_sentences(model: SpanCopyModel, row: Prepared, actions: list[int]) -> list[int]:
-    """The same actions if the model has no picker."""
+    """Return `actions` without the repeated sentences, or unchanged if the model has no picker."""
     if model.settings.picker is None:
         return actions
     vocabulary = model.vocabulary
@@ -25,9 +25,10 @@ def drop_repeated_sentences(model: SpanCopyModel, row: Prepared, actions: list[i
     repeated = {finding.start for finding in RepeatedSentenceCheck(picks, lambda _: spans)(text)}
     dropped = [start in repeated for start, _ in spans]
     if vocabulary.end_id not in actions and any(dropped[-2:-1]):
-        dropped[-1] = True  # The length limit came in mid-loop.
+        dropped[-1] = True  # The length limit cut off the next repeat.
     if not any(dropped):
         return actions
     edges = [0, *(vocabulary.action_at(actions, names, start) for start, _ in spans[1:]), len(actions)]
     runs = (actions[start:end] for (start, end), out in zip(pairwise(edges), dropped, strict=True) if not out)
-    return [action for run in runs for action in run] + [vocabulary.end_id] * dropped[-1]
+    kept = [action for run in runs for action in run]
+    return [*kept, vocabulary.end_id] if dropped[-1] else kept

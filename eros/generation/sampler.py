@@ -23,7 +23,7 @@ _MOST_SHAPES = 128
 
 
 class StaticSteps:
-    """Steps of fixed shapes. On a GPU each is one compiled graph, which a shape's first batch waits for."""
+    """Holds decoding steps of fixed shapes. On a GPU each shape is compiled to one graph, when it is first seen."""
 
     def __init__(self, model: SpanCopyModel) -> None:
         self.inputs = StaticInputs(model.backbone)
@@ -43,7 +43,7 @@ def sample_step(
     value_head: ValueHead,
     count: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's next action, its log-probability and its value: all [R]."""
+    """Sample each row's next action, and return the actions, their log-probabilities and the values, all [R]."""
     distribution, hidden = model.step(previous, memory, cache, temperature, count)
     chosen = inverse_cdf(distribution, noise)
     values = torch.zeros_like(noise) if value_head is None else value_head(hidden)
@@ -60,7 +60,7 @@ def sample_rollouts(
     value_head: ValueHead,
     static: StaticSteps | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """A summary of each of `documents` [R]: its actions, padded with `PAD`, and their log-probabilities and values.
+    """Sample a summary of each of `documents` [R], and return its padded actions, log-probabilities and values.
 
     `noise` [R, T] is uniform in [0, 1), one number for each step. So a summary depends neither on the others in its
     batch nor on the rank that samples it. `static` needs groups of one size, in the order of the sources.
@@ -70,31 +70,33 @@ def sample_rollouts(
     log_probs, values = torch.zeros(2, *actions.shape, device=model.device)
     opening = model.opening
     count = len(documents)
-    previous = actions.new_tensor(opening[:1] * actions.shape[1] + opening).repeat(count, 1)  # Always as wide.
+    # The decoder's inputs so far are padded on the left, so that their shape never changes.
+    previous = actions.new_tensor(opening[:1] * actions.shape[1] + opening).repeat(count, 1)
     with model.eval().backbone.decoding():
         memory = model.encode(sources)
         if static:
             length = len(opening) + actions.shape[1] - 1
             memory, cache = static.inputs.attend(memory, count // len(sources.ids), length)
         else:
-            memory, _ = model.backbone.attend(memory, documents, cache := model.backbone.new_cache())
+            cache = model.backbone.new_cache()
+            memory, _ = model.backbone.attend(memory, documents, cache)
         batch = ActiveBatch(memory, cache, count, model.device, drops_rows=not static)
-        owed = actions.new_full((count, memory.spellings.shape[-1] if model.spells_copies else 1), PAD)
+        forced = actions.new_full((count, memory.spellings.shape[-1] if model.spells_copies else 1), PAD)
         for t in range(actions.shape[1]):
             rows = batch.rows
             before = previous[batch.rows]
-            step = static.step if static and t else sample_step  # The first reads the opening, and allocates the cache.
+            step = static.step if static and t else sample_step  # The first step allocates the cache.
             chosen, log_prob, value = step(
                 model, before, batch.memory, cache, noise[rows, t], temperature, value_head, 1 if t else len(opening)
             )
-            acts = batch.unfinished & (owed[rows, 0] == PAD)
-            actions[rows, t] = chosen.masked_fill(~acts, PAD)
-            log_probs[rows, t] = log_prob * acts
-            values[rows, t] = value * acts
-            inputs = torch.where(acts[:, None], _inputs_for(model, chosen, before, batch.memory), owed[rows])
+            is_choice = batch.unfinished & (forced[rows, 0] == PAD)
+            actions[rows, t] = chosen.masked_fill(~is_choice, PAD)
+            log_probs[rows, t] = log_prob * is_choice
+            values[rows, t] = value * is_choice
+            inputs = torch.where(is_choice[:, None], _inputs_for(model, chosen, before, batch.memory), forced[rows])
             previous[rows] = torch.cat([before[:, 1:], inputs[:, :1].clamp(min=0)], dim=1)
-            owed[rows] = pad(inputs[:, 1:], (0, 1), value=PAD)
-            if not batch.finish(acts & (chosen == model.vocabulary.end_id)):
+            forced[rows] = pad(inputs[:, 1:], (0, 1), value=PAD)
+            if not batch.finish(is_choice & (chosen == model.vocabulary.end_id)):
                 break
     if not log_probs.isfinite().all():
         raise ErosError("the policy's probabilities are not finite. Lower learning_rate, or do without fp16.")
@@ -104,7 +106,7 @@ def sample_rollouts(
 
 
 def _inputs_for(model: SpanCopyModel, chosen: Tensor, previous: Tensor, memory: Memory) -> Tensor:
-    """What the decoder reads for the actions `chosen` [R], in this step and in the forced ones: [R, L], padded."""
+    """Return the decoder's inputs [R, L] for the actions `chosen` [R]: this step's, then those of the forced steps."""
     if not model.spells_copies:
         return chosen[:, None]
     slots = chosen - model.vocabulary.size
@@ -114,7 +116,8 @@ def _inputs_for(model: SpanCopyModel, chosen: Tensor, previous: Tensor, memory: 
 
 
 def inverse_cdf(log_probs: Tensor, noise: Tensor) -> Tensor:
-    """The first action [N, 1] at which the summed probabilities reach 1 − noise, which is never an impossible one."""
+    """Return the first action [N, 1] whose cumulative probability reaches 1 − noise, and never an impossible one."""
     # A GPU sums in parallel, and in fp32 its rounding could lift the sum at an action that adds nothing.
     sums = log_probs.exp().cumsum(1, dtype=torch.float64 if log_probs.is_cuda else None)
-    return torch.searchsorted(sums, (1 - noise[:, None]) * sums[:, -1:]).clamp(max=sums.shape[1] - 1)  # For NaN.
+    chosen = torch.searchsorted(sums, (1 - noise[:, None]) * sums[:, -1:])
+    return chosen.clamp(max=sums.shape[1] - 1)  # A NaN would point past the last action.

@@ -1,4 +1,4 @@
-"""Steering: decode with a bias toward a user's constraints, and with a stronger one where the text falls short."""
+"""Steers decoding by a bias toward a user's constraints, and by a stronger bias where the text falls short."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from eros_rewards.checks.finding import Check
 
 
 class SteeringReviser(Reviser):
-    """Takes each row and its constraints as `with_requested` returned them."""
+    """Steers each row by its constraints, both as `with_requested` returned them."""
 
     max_rounds = 7
     steers = True  # Dropping a repeated sentence could drop a requested entity, or miss the length.
@@ -50,7 +50,7 @@ class SteeringReviser(Reviser):
             plan.level = min(plan.level + 1, len(BIASES) - 1)
         for finding in best.found(EXCLUDED):
             first, last = (vocabulary.action_at(best.actions, names, at) for at in (finding.start, finding.end - 1))
-            # Its first action, since banning a later one would leave half a name.
+            # The mention's first action is banned, since banning a later one would leave half a name.
             plan.banned.update([action for action in best.actions[first : last + 1] if action not in needed][:1])
         return (plan.level, len(plan.banned)) != before
 
@@ -58,7 +58,7 @@ class SteeringReviser(Reviser):
         return candidates[0]
 
     def list_requested(self, at: int, completion: Completion) -> None:
-        """Add to the summary's entities the requested ones that the tagger missed there."""
+        """Add to the summary's entities the requested names that the tagger missed in the summary."""
         summary = completion.summary
         source = completion.row.source
         copies = self.model.vocabulary.render(completion.actions, source.names)[1]
@@ -74,7 +74,7 @@ class SteeringReviser(Reviser):
         copies = {size + slot: candidate.entity for slot, candidate in enumerate(row.source.candidates)}
         return BiasPlan(
             required=[[a for a, e in copies.items() if any(exact_places(name, e.text))] for name in asked.entities],
-            favored=[action for action, entity in copies.items() if entity.label in asked.focus],
+            focused=[action for action, entity in copies.items() if entity.label in asked.focus],
             banned={action for action, entity in copies.items() if ExcludedEntityCheck(asked.exclude)(entity.text)},
             words=asked.words,
             copy_words=[len(entity.text.split()) for entity in copies.values()],

@@ -1,4 +1,4 @@
-"""Documents in, summaries out."""
+"""Defines `Summarizer`, which turns documents into summaries."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -39,16 +39,18 @@ from eros_rewards.claims.scorer import Entails
 
 @dataclass(frozen=True)
 class Request:
+    """Holds what is asked of one call's summaries."""
+
     decoding: Decoding = field(default_factory=Decoding)
     constraints: Sequence[Constraints] | None = None
-    """One for each example."""
+    """There is one entry for each example."""
     faithful: bool = False
     scoring_extractor: Extractor | None = None
-    """Tags the finished summaries, in place of the extractor that finds what to copy and what to rewrite."""
+    """If set, this tags the finished summaries, in place of the extractor that finds what to copy and rewrite."""
     on_error: Callable[[ErosError], None] | None = None
-    """Takes the error of a document that lacks an entity asked for, so that the others go on."""
+    """If set, this takes the error of a document that lacks a requested entity, and the other documents go on."""
     checker: Checker | None = None
-    """With one, summaries are verified."""
+    """If set, the summaries are verified."""
     candidates: int | None = None
 
     def __post_init__(self) -> None:
@@ -61,9 +63,9 @@ class Summarizer:
     Build it with `from_pretrained`, then call it on a text or a list of texts.
 
     Args:
-        model: A trainer's `model`.
+        model: The `model` of a trainer.
         extractor: Finds what can be copied, and a summary's entities.
-        batch_size: The documents that are decoded together.
+        batch_size: The number of documents that are decoded together.
     """
 
     def __init__(self, model: SpanCopyModel, extractor: ExtractorLike, batch_size: int = 8) -> None:
@@ -94,17 +96,17 @@ class Summarizer:
 
         Args:
             name: A folder or a Hub name.
-            revision: Of a model on the Hub: a branch, a tag or a commit.
-            device: Default: a GPU if there is one, but the CPU for CTranslate2.
+            revision: The branch, tag or commit of a model on the Hub.
+            device: Where the model runs. Default: a GPU if there is one, but the CPU for CTranslate2.
             dtype: `float32`, `bfloat16` or `float16`.
-            extractor: Default: the one that it was trained with.
-            max_source_length: The tokens read of each document. Default: as it was trained.
-            batch_size: The documents that are decoded together.
+            extractor: Finds entities. Default: the extractor that the model was trained with.
+            max_source_length: The number of tokens to read of each document. Default: as in training.
+            batch_size: The number of documents that are decoded together.
             use_kernels: Let transformers download and run kernels from the Hub, on a GPU.
             backend: `ctranslate2` runs a model without a copy head in int8.
             prompt: A chat model's instruction. The document goes in place of `{document}`, or else after it.
-            long_documents: `passages` reads some from all of a document that does not fit, and `cut` its start.
-                Default: `passages` for a model that eros did not train, unless `max_source_length` is given.
+            long_documents: For a document that does not fit, `passages` reads passages from all over it, and `cut` its
+                start. Default: `passages` for a model that eros did not train, unless `max_source_length` is given.
         """
         given = SimpleNamespace(long_documents=long_documents, backend=backend, dtype=dtype)
         one_of(given, "long_documents", (None, "passages", "cut"))
@@ -146,23 +148,24 @@ class Summarizer:
         words: int | None = None,
         **decoding: Any,
     ) -> Summary | list[Summary]:
-        """One summary for a text, or a list in input order. A blank text, or one without `entities`, is an ErosError.
+        """Return a summary for a text, or a list of summaries in input order. Bad input raises ErosError.
 
         Args:
             texts: The documents.
             faithful: Rewrite until the source supports each entity. `Summary.faithful` says whether that worked.
-            verify: Check every claim, and if one fails, look for a summary that holds. See `Summary.verdict`.
-            checker: For `verify`: a `Checker`, or what that takes.
-            candidates: The summaries that `verify` chooses among. Default: 8.
-            entities: What must be mentioned. This and the next two take a list for all texts, or a list for each.
-            exclude: What must not be mentioned.
-            focus: The labels of the entities to favor.
-            words: The length to aim for.
+            verify: If a claim fails, write other candidates and return one that holds. See `Summary.verdict`.
+            checker: The `Checker` for `verify`, or a name or function to build one from.
+            candidates: The number of summaries that `verify` chooses among. Default: 8.
+            entities: The names that must be mentioned. Give one list for all texts, or a list for each text.
+            exclude: The names that must not be mentioned, given like `entities`.
+            focus: The labels of the entities to copy more often, given like `entities`.
+            words: The number of words to aim for.
             **decoding: `num_beams`, `max_target_length`, `min_target_length`, `length_penalty`,
                 `no_repeat_ngram_size`, `encoder_repetition_penalty`, `word_repetition_penalty`, `do_sample`,
                 `temperature` and `top_p`. Default: as the model was saved.
         """
-        examples = [Example(at, t, f"texts[{at}]") for at, t in enumerate([texts] if isinstance(texts, str) else texts)]
+        documents = [texts] if isinstance(texts, str) else texts
+        examples = [Example(at, text, f"texts[{at}]") for at, text in enumerate(documents)]
         for example in examples:
             if not isinstance(example.document, str) or not example.document.strip():
                 raise ErosError(f"{example.origin} is {example.document!r:.40}. Pass the text of a document.")
@@ -182,15 +185,16 @@ class Summarizer:
         return self._checkers[given]
 
     def summarize_examples(self, examples: Sequence[Example], request: Request) -> Iterator[tuple[Example, Summary]]:
-        """Yield in input order."""
+        """Yield each example with its summary, in input order."""
         model = self.model
         asked = request.constraints or []
         if self._search and (asked or request.faithful):
             raise ErosError("the ctranslate2 backend cannot steer, or decode faithfully. Use verify, or leave it out.")
         generation = request.decoding.applied_to(model, asked[0].words if asked else None)
-        for name, warning in lacking_options(generation).items() if self._search else ():
+        lacking = lacking_options(generation) if self._search else {}
+        for name, warning in lacking.items():
             if getattr(request.decoding, name):
-                raise ErosError(f"the ctranslate2 backend has no {name}. Leave one out.")
+                raise ErosError(f"the ctranslate2 backend has no {name}. Leave the option or the backend out.")
             log.warning(warning)
         check_constraints(model, self.extractor.labels, asked)
         warn_if_tagger_unfit(examples, request.scoring_extractor or self.extractor)
@@ -201,29 +205,33 @@ class Summarizer:
             copies = model.head is not None
             rows = prepare(examples[group], self.extractor, model.vocabulary, model.reading, copies, truncation)
             for completion in self._decode(rows, asked[group], generation, request):
-                example = completion.row.example
-                summary = completion.summary
-                summary.provenance = self._provenance(completion)
-                summary.source_truncated = completion.row.source.tokens_cut > 0
-                summary.unmet = [finding.text for finding in completion.found(MISSING, EXCLUDED)]
-                if summary.unmet:
-                    log.warning(f"{example.origin}: could not steer the summary as asked for {summary.unmet}.")
-                if request.faithful:
-                    summary.faithful = not (names := [finding.text for finding in completion.found(UNSUPPORTED)])
-                    if names:
-                        log.warning(
-                            f"{example.origin}: the summary is not faithful. Its source does not support {names}."
-                        )
-                if summary.verdict not in (None, "supported"):
-                    log.warning(f"{example.origin}: no candidate's claims all hold. The summary is {summary.verdict}.")
-                unfinished += [example.origin] * summary.truncated
-                yield example, summary
+                self._annotate(completion, request)
+                if completion.summary.truncated:
+                    unfinished.append(completion.row.example.origin)
+                yield completion.row.example, completion.summary
         truncation.report()
         if unfinished:
             log.warning(
                 f"{len(unfinished)} of {len(examples)} summaries stop unfinished at max_target_length "
                 f"{generation.max_new_tokens} ({some(unfinished, 2)})."
             )
+
+    def _annotate(self, completion: Completion, request: Request) -> None:
+        """Record on the summary where it comes from and where it falls short of the request, and warn of the latter."""
+        origin = completion.row.example.origin
+        summary = completion.summary
+        summary.provenance = self._provenance(completion)
+        summary.source_truncated = completion.row.source.tokens_cut > 0
+        summary.unmet = [finding.text for finding in completion.found(MISSING, EXCLUDED)]
+        if summary.unmet:
+            log.warning(f"{origin}: could not steer the summary as asked for {summary.unmet}.")
+        if request.faithful:
+            unsupported = [finding.text for finding in completion.found(UNSUPPORTED)]
+            summary.faithful = not unsupported
+            if unsupported:
+                log.warning(f"{origin}: the summary is not faithful. Its source does not support {unsupported}.")
+        if summary.verdict not in (None, "supported"):
+            log.warning(f"{origin}: no candidate's claims all hold. The summary is {summary.verdict}.")
 
     def _decode(
         self, rows: list[Prepared], asked: Sequence[Constraints], generation: GenerationConfig, request: Request

@@ -1,4 +1,4 @@
-"""A summary with each of its entities traced to the source."""
+"""Defines a summary, and traces each of its entities to the source."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -30,14 +30,14 @@ class Summary(TracedText):
 
 @dataclass(frozen=True)
 class Completion:
-    """A row, the actions generated for it, the summary that they spell, and what the checks found in that."""
+    """Holds a row, the actions generated for it, the summary that they spell, and the checks' findings."""
 
     row: Prepared
     actions: list[int]
     summary: Summary
     findings: Sequence[Finding] = ()
     relevance: Sequence[float] = ()
-    """Global Relevance of each copy candidate, if the model has it."""
+    """This is the Global Relevance of each copy candidate, if the model has it."""
 
     def found(self, *kinds: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind in kinds]
@@ -64,7 +64,7 @@ def trace(
     copies: Sequence[Copy] = (),
     candidates: Sequence[Candidate] = (),
 ) -> list[TracedEntity]:
-    """Find a summary's entities in its document. One that lies within a copy points at what was copied."""
+    """Locate a summary's entities in its document. An entity within a copy points at the text that was copied."""
     traced: list[TracedEntity] = []
     for tagged in entities:
         entity = whole_value(tagged, summary)

@@ -6,7 +6,7 @@ from functools import partial
 
 from transformers import GenerationConfig
 
-from eros.generation.faithful import is_as_whole
+from eros.generation.faithful import is_as_complete
 from eros.generation.loop import Reviser
 from eros.generation.summary import Completion
 from eros.model.spancopy import SpanCopyModel
@@ -61,7 +61,7 @@ class VerifyReviser(Reviser):
         eligible = [
             candidate
             for candidate in candidates
-            if is_as_whole(candidate, best)
+            if is_as_complete(candidate, best)
             and len(set(tokens(candidate.summary))) >= min_words
             and len(candidate.found(UNSUPPORTED)) <= len(best.found(UNSUPPORTED))
         ]

@@ -205,7 +205,7 @@ class SpanCopyModel(nn.Module):
         return (self.backbone.embed(tokens.clamp(min=0)) * real).sum(2) / real.sum(2).clamp(min=1)
 
     def _decoder_inputs(self, sources: SourceBatch, actions: Tensor, documents: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the decoder's inputs for `actions`, and [3, N] each action's row, number and position in them."""
+        """Return the decoder's inputs for `actions`, and each action's row, number and position in them [3, N]."""
         names = unpadded(sources.spellings)
         inputs = []
         places = []

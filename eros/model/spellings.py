@@ -44,7 +44,7 @@ def attached_after(tokens: Tensor, spacing: Tensor) -> Tensor:
 
 
 def written_from(tokens: Tensor, spellings: Tensor, vocabulary_size: int) -> Tensor:
-    """Return [B, E] the first position by which all of a name's tokens have occurred in `tokens` [B, T], or else T."""
+    """Return the first position [B, E] by which all of a name's tokens have occurred in `tokens` [B, T], or else T."""
     count = tokens.shape[1]
     positions = torch.arange(count, device=tokens.device).expand_as(tokens)
     first_seen = tokens.new_full((len(tokens), vocabulary_size), count).scatter_reduce(1, tokens, positions, "amin")

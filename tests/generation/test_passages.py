@@ -35,7 +35,7 @@ def test_only_an_untrained_model_reads_passages_unasked_and_says_so(bart, traine
     assert read(bart, EARLY, extractor=extractor) == EARLY
     assert "Gannet" not in read(trained) + read(bart, extractor=extractor, long_documents="cut")
     assert "Gannet" in read(trained, long_documents="passages")
-    with pytest.raises(ErosError, match="Set it to passages or cut"):
+    with pytest.raises(ErosError, match="Set it to one of passages, cut"):
         read(trained, long_documents="all")
 
 

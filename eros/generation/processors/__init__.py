@@ -1,1 +1,1 @@
-"""Rules on the next action, as transformers' `LogitsProcessor`s over tokens and copies."""
+"""Holds the rules on the next action, as transformers' `LogitsProcessor`s over tokens and copies."""

@@ -7,11 +7,11 @@ from transformers import LogitsProcessor
 from eros.data.vocabulary import Vocabulary
 
 MAX_BLANKS = 4
-"""In a row. bart-large-cnn's own 3-gram blocking allows three of a kind, so its usual output stays as it is."""
+"""This many may come in a row. bart-large-cnn's 3-gram blocking allows three, so its usual output stays as it is."""
 
 
 class NoRepeatBlankLogitsProcessor(LogitsProcessor):
-    """bart-large can write <s>, or spaces, until the length limit."""
+    """Blocks a long run of blank tokens. bart-large can write <s>, or spaces, until the length limit."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.blanks = vocabulary.blanks

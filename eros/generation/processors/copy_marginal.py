@@ -1,7 +1,7 @@
-"""Search over texts, where the model chooses among tokens and copies.
+"""Lets a search choose tokens by their marginal probability, summed over spelling and copying.
 
-A name can be spelled, copied, or partly each. A search over actions would split its probability among those ways, and
-fill its beams with one text. So the search here takes tokens, and each beam carries all the ways to write its text.
+A name can be spelled, copied, or partly each. A search over actions would split its probability among those paths, and
+fill its beams with one text. So the search takes tokens, and each beam carries all the paths that write its text.
 N is the rows times their beams, V the vocabulary, E copy candidates.
 """
 
@@ -21,26 +21,26 @@ from eros.model.spellings import Spellings
 
 Tokens = tuple[int, ...]
 Beam = tuple[int, Tokens]
-"""A document's number, and the decoder's inputs so far."""
+"""A beam is known by its document's number and the decoder's inputs so far."""
 
 
-class Way(NamedTuple):
-    """All the sequences of actions that wrote a text and still owe the same tokens of a copy."""
+class Path(NamedTuple):
+    """Stands for all the action sequences that wrote a text, and that have the same tokens of a copy left to write."""
 
     log_share: float
-    """Of the text's probability."""
+    """This is the log of the path's share of the text's probability."""
     actions: Tokens
-    """One of them, with copies wherever it can have them. Each has `PAD` in front of it for its forced steps."""
+    """This is one of the sequences, with copies wherever possible. A `PAD` before a copy stands for a forced step."""
 
 
-Ways = dict[Tokens, Way]
-"""By the tokens that are owed. The way that owes none is free to choose its next action."""
+Paths = dict[Tokens, Path]
+"""The key is the forced tokens that a path has left. The path with none is free to choose its next action."""
 
 
 class CopyMarginalLogitsProcessor(LogitsProcessor):
-    """From the scores of actions [N, V + E] to those of the next token. No copy is left to choose.
+    """Turns the scores of actions [N, V + E] into those of the next token, and masks the copies.
 
-    `rules` act on the actions first, and see as `input_ids` those of the free way.
+    `rules` act on the actions first, and get the free path's actions as `input_ids`.
     """
 
     def __init__(self, model: SpanCopyModel, spellings: Sequence[Spellings], rules: Sequence[LogitsProcessor]) -> None:
@@ -48,7 +48,7 @@ class CopyMarginalLogitsProcessor(LogitsProcessor):
         self.opening = tuple(model.opening)
         self.spellings = spellings
         self.rules = LogitsProcessorList(rules)
-        self._ways: dict[Beam, Ways] = {}
+        self._paths: dict[Beam, Paths] = {}
         self._last_rows: dict[Beam, int] = {}
         self._last_scores = np.empty((0, 0))
 
@@ -58,62 +58,64 @@ class CopyMarginalLogitsProcessor(LogitsProcessor):
         size = self.vocabulary.size
         per_document = len(input_ids) // len(self.spellings)
         beams = [(at // per_document, tuple(tokens)) for at, tokens in enumerate(input_ids.tolist())]
-        ways = [self._ways_to(beam) for beam in beams]
-        free = [own.get((), Way(-math.inf, tokens)) for own, (_, tokens) in zip(ways, beams, strict=True)]
-        scores = self.rules(input_ids.new_tensor([way.actions for way in free]), scores)
+        free = [self._paths_to(beam).get((), Path(-math.inf, beam[1])) for beam in beams]
+        scores = self.rules(input_ids.new_tensor([path.actions for path in free]), scores)
         self._last_rows = {beam: at for at, beam in enumerate(beams)}
         self._last_scores = scores.cpu().numpy()
 
-        merged = self._last_scores + np.array([[way.log_share] for way in free], np.float32)
-        for row, own, beam in zip(merged, ways, beams, strict=True):
+        merged = self._last_scores + np.array([[path.log_share] for path in free], np.float32)
+        for row, beam in zip(merged, beams, strict=True):
             firsts = [name[0] for name in self._names(beam)]
             np.logaddexp.at(row, firsts, row[size : size + len(firsts)].copy())
-            for owed in filter(None, own):
-                row[owed[0]] = np.logaddexp(row[owed[0]], own[owed].log_share)
+            for forced, path in self._paths[beam].items():
+                if forced:
+                    row[forced[0]] = np.logaddexp(row[forced[0]], path.log_share)
         merged[:, size:] = -np.inf
         return torch.from_numpy(merged).to(scores.device)
 
     def actions(self, document: int, tokens: Sequence[int]) -> list[int]:
-        """The tokens and copies that write a sequence which the search returned. A copy that it cut off is whole."""
+        """Return the tokens and copies that write a finished beam. A copy that the limit cut off is completed."""
         end = self.vocabulary.end_id
         ended = tokens[-1] == end
-        ways = self._ways_to((document, (*self.opening, *(tokens[:-1] if ended else tokens))))
-        way = ways[()] if ended and () in ways else max(ways.values())
-        return [action for action in way.actions[len(self.opening) :] if action != PAD] + [end] * ended
+        paths = self._paths_to((document, (*self.opening, *(tokens[:-1] if ended else tokens))))
+        path = paths[()] if ended and () in paths else max(paths.values())
+        actions = [action for action in path.actions[len(self.opening) :] if action != PAD]
+        return [*actions, end] if ended else actions
 
     def _names(self, beam: Beam) -> list[Sequence[int]]:
-        """The tokens that a copy of each candidate would write next."""
+        """Return the tokens that a copy of each candidate would write next."""
         document, tokens = beam
         attached = self.vocabulary.attaches(tokens)
         return [forms[attached] for forms in self.spellings[document] if forms[attached]]
 
-    def _ways_to(self, beam: Beam) -> Ways:
-        if beam not in self._ways:
+    def _paths_to(self, beam: Beam) -> Paths:
+        if beam not in self._paths:
             document, tokens = beam
             parent = document, tokens[:-1]
-            followed = self._followed(parent, tokens[-1]) if parent in self._last_rows else {}
-            # There are none at the start, or for a beam that was given up and has been filled with anything.
-            self._ways[beam] = followed or {(): Way(0.0, tokens)}
-        return self._ways[beam]
+            extended = self._extended(parent, tokens[-1]) if parent in self._last_rows else {}
+            # There is no path at the start, or for a beam that was given up and has been filled with anything.
+            self._paths[beam] = extended or {(): Path(0.0, tokens)}
+        return self._paths[beam]
 
-    def _followed(self, beam: Beam, token: int) -> Ways:
-        """The ways of a beam of the last step, once `token` has come next."""
+    def _extended(self, beam: Beam, token: int) -> Paths:
+        """Return the paths of one of the last step's beams, once it is extended by `token`."""
         size = self.vocabulary.size
-        before = self._ways[beam]
+        before = self._paths[beam]
         scores = self._last_scores[self._last_rows[beam]]
-        copies = [(owed[1:], way) for owed, way in before.items() if owed[:1] == (token,)]
+        copies = [(forced[1:], path) for forced, path in before.items() if forced[:1] == (token,)]
         spelled = []
         if (free := before.get(())) and token < size:
-            spelled.append(((), Way(free.log_share + float(scores[token]), (*free.actions, token))))
+            spelled.append(((), Path(free.log_share + float(scores[token]), (*free.actions, token))))
             for action, name in enumerate(self._names(beam), start=size):
                 if name[0] == token:
                     actions = (*free.actions, *[PAD] * (len(name) - 1), action)
-                    copies.append((tuple(name[1:]), Way(free.log_share + float(scores[action]), actions)))
-        ways: Ways = {}
-        for owed, way in sorted(copies, key=lambda item: item[1], reverse=True) + spelled:
-            if owed in ways:
-                ways[owed] = Way(float(np.logaddexp(ways[owed].log_share, way.log_share)), ways[owed].actions)
-            elif way.log_share > IMPOSSIBLE / 2:
-                ways[owed] = way
-        total = float(np.logaddexp.reduce([way.log_share for way in ways.values()]))
-        return {owed: Way(way.log_share - total, way.actions) for owed, way in ways.items()}
+                    copies.append((tuple(name[1:]), Path(free.log_share + float(scores[action]), actions)))
+        paths: Paths = {}
+        for forced, path in sorted(copies, key=lambda item: item[1], reverse=True) + spelled:
+            if forced in paths:
+                log_share = float(np.logaddexp(paths[forced].log_share, path.log_share))
+                paths[forced] = Path(log_share, paths[forced].actions)
+            elif path.log_share > IMPOSSIBLE / 2:
+                paths[forced] = path
+        total = float(np.logaddexp.reduce([path.log_share for path in paths.values()]))
+        return {forced: Path(path.log_share - total, path.actions) for forced, path in paths.items()}

@@ -16,21 +16,21 @@ from eros_extraction.values import Words
 from eros_extraction.words import STOP, scan, words
 
 _ACTIONS_TRIED = 128
-"""Of the likeliest, at each step. A beam with nothing allowed among them is given up."""
+"""This many of the likeliest actions are tried at each step. A beam with none allowed among them is given up."""
 _BEFORE_CAPITAL = regex.compile(r'[:\n]|["“]\Z')
-"""Besides a sentence's start, where an ordinary word may have a capital."""
+"""After this, as at a sentence's start, an ordinary word may have a capital."""
 _SPELLINGS_TRIED = 20
 
 
 class WordFilter:
-    """What may be written about one document.
+    """Decides which words may be written about one document.
 
-    A word with a capital or a number in it must be one of the source's. Beyond that, it learns from each entity that
+    A word with a capital or a number in it must be one of the source's. The filter also learns from each entity that
     turns out to be unsupported.
     """
 
     def __init__(self, document: str, ordinary: Sequence[str]) -> None:
-        """`ordinary` are the sorted words that may open a sentence with a capital, whatever the source says."""
+        """`ordinary` are the sorted words that may start a sentence with a capital, whatever the source says."""
         found = list(scan(document))
         self._ordinary = ordinary
         self._source = f" {' '.join(word for word, _, _ in found)} "
@@ -38,16 +38,16 @@ class WordFilter:
         self._spellings = sorted({document[start:end].casefold() for _, start, end in found})
         self._banned: set[Words] = set()
         self._bound: set[Words] = set()
-        """Runs of words that may go on only as they do in the source."""
+        """These runs of words may continue only as they do in the source."""
         self.longest = 1
-        """The most words that a rule looks at."""
+        """This is the most words that a rule looks at."""
 
     def permit(self, name: str) -> None:
-        """The matching rule accepts variants, such as "Scottish" for "Scotland", that the source does not spell."""
+        """Allow a supported name's words. They may be a variant that the source lacks, as "Scottish" for "Scotland"."""
         self._known.update(words(name))
 
     def forbid(self, names: Iterable[str]) -> None:
-        """Rule each out from the word where it leaves the source, so that no half of it is left standing.
+        """Ban each name from the word at which it leaves the source, so that no half of the name is left standing.
 
         If "two years" was ruled out earlier and "two months" comes next, "two" is bound to the source's wording.
         """
@@ -55,7 +55,7 @@ class WordFilter:
         for name in names:
             found = list(scan(name))[1:]
             if any(_is_name(word, name[start]) and word not in self._known for word, start, _ in found):
-                continue  # The first rule covers it.
+                continue  # The rule on capitals and numbers covers this name.
             key = without_article(words(name))
             ban = next((key[:n] for n in range(1, len(key)) if not self._has(key[:n])), key)
             if ban[:-1] in stems:
@@ -65,8 +65,8 @@ class WordFilter:
                 self.longest = max(self.longest, len(ban))
 
     def allows(self, text: str, new_from: int, finished: bool) -> bool:
-        """Whether the words that reach beyond `new_from` may stand. Unless `finished`, the last may still grow."""
-        text = text.rstrip("\ufffd")  # The first bytes of a character.
+        """Return whether the words that reach past `new_from` are allowed. Unless `finished`, the last may grow."""
+        text = text.rstrip("\ufffd")  # U+FFFD stands for an unfinished character.
         found = list(scan(text))
         for at, (word, start, end) in enumerate(found):
             # Two characters back, since only now may it show that "1," did not go on to "1,000".
@@ -74,13 +74,14 @@ class WordFilter:
                 continue
             before = tuple(earlier for earlier, _, _ in found[max(0, at - self.longest) : at])
             attached = at > 0 and not text[found[at - 1][2] : start].strip(" -")
-            opens = at == 0 or before[-1] == STOP or bool(_BEFORE_CAPITAL.search(text, found[at - 1][2], start))
-            free = not _is_name(word, text[start]) or (opens and _has_word(self._ordinary, text[start:end].casefold()))
+            is_initial = at == 0 or before[-1] == STOP or bool(_BEFORE_CAPITAL.search(text, found[at - 1][2], start))
+            is_ordinary = is_initial and _has_word(self._ordinary, text[start:end].casefold())
+            free = is_ordinary or not _is_name(word, text[start])
             if (free or word in self._known) and self._may_follow(before, word, attached):
                 continue
-            lists = [self._spellings, self._ordinary] if opens else [self._spellings]
-            grown = (whole for known in lists for whole in _starting_with(known, text[start:].casefold()))
-            if finished or not any(self._may_follow(before, words(whole)[0], attached) for whole in grown):
+            lists = [self._spellings, self._ordinary] if is_initial else [self._spellings]
+            grown = (longer for known in lists for longer in _starting_with(known, text[start:].casefold()))
+            if finished or not any(self._may_follow(before, words(longer)[0], attached) for longer in grown):
                 return False
         return True
 
@@ -97,7 +98,7 @@ class WordFilter:
 
 @dataclass(frozen=True)
 class Rewrite:
-    """One row's search: it writes the actions `prefix`, then goes on under `word_filter`."""
+    """Describes one row's search, which writes the actions `prefix` and then continues under `word_filter`."""
 
     word_filter: WordFilter
     prefix: list[int]
@@ -114,7 +115,7 @@ class SupportedEntityLogitsProcessor(LogitsProcessor):
         self.beams = beams
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        """From the actions so far [N, T] and the next one's scores [N, V + E] to new ones. N is rows times beams."""
+        """Mask the scores [N, V + E], given the actions so far [N, T]. N is the rows times their beams."""
         if input_ids.shape[1] < self.opening:
             return scores
         allowed = torch.zeros(scores.shape, dtype=torch.bool)
@@ -144,7 +145,7 @@ class SupportedEntityLogitsProcessor(LogitsProcessor):
 
 
 def _is_name(word: str, first_character: str) -> bool:
-    """`word` is normalized, which writes "two" as a number."""
+    """Return whether a word is capitalized or a number. `word` is normalized, which writes "two" in digits."""
     return first_character.isupper() or word[0].isdigit()
 
 
