@@ -12,7 +12,7 @@ from eros_extraction.loader import load_extractor
 
 @Language.factory("eepd", assigns=["doc.ents", "doc.spans"])
 class EEPDComponent:
-    """Puts its entities in `doc.spans[name]`, and in `doc.ents` where no earlier component's stand."""
+    """Puts EEPD's entities in `doc.spans[name]`, and in `doc.ents` where they overlap no earlier component's."""
 
     def __init__(self, nlp: Language, name: str, path: str) -> None:
         self.name = name

@@ -1,4 +1,4 @@
-"""Our rewards for TRL's own trainers, which pass no references and no entities."""
+"""Adapts eros's rewards to TRL's own trainers, which pass no references and no entities."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,15 +23,15 @@ def load_reward(
     document_column: str | None = None,
     summary_column: str | None = None,
 ) -> Callable[..., list[float | None]]:
-    """A reward, named as in `PPOConfig.rewards`, as a function for the `reward_funcs` of `trl.GRPOTrainer`.
+    """Load a reward, named as in `PPOConfig.rewards`, as a function for the `reward_funcs` of `trl.GRPOTrainer`.
 
     The source is the data's document column, or else the prompt. A model's thinking is not scored.
 
     Args:
         spec: A built-in's name, `NAME=WEIGHT`, `file.py:function` or a function.
         extractor: Tags the texts, for a reward that needs entities.
-        document_column: Default: one with a usual name.
-        summary_column: Likewise.
+        document_column: The column of the sources. Default: a column with a usual name.
+        summary_column: The column of the references. Default: a column with a usual name.
     """
     [reward] = load_rewards([spec])
     columns = Columns(document_column, summary_column)
@@ -54,7 +54,7 @@ def load_reward(
         values = score([reward], inputs, [f"completion {at}" for at in range(len(texts))]).by_name[reward.name]
         return [None if value is None else reward.weight * value for value in values]
 
-    function.__name__ = reward.name  # TRL logs it under this.
+    function.__name__ = reward.name  # TRL logs the reward under this name.
     return function
 
 

@@ -18,7 +18,7 @@ from eros.data.vocabulary import Vocabulary, space_after
 from eros.data.windows import Reading, window_ends
 from eros_extraction.entity import Entity
 from eros_extraction.sentences import Span
-from eros_extraction.support import entity_key, exact_places, supports, whole_value
+from eros_extraction.support import entity_key, exact_places, supports, widen_to_values
 
 _PIECE = re.compile(r".{1,200000}(?:\Z|(?<=\S)(?= \S))|.{1,200000}", re.DOTALL)
 """Ends before a space if it can, which cuts no token."""
@@ -147,7 +147,7 @@ def _align(vocabulary: Vocabulary, document: str, entities: Sequence[Entity], re
     mentions: dict[str, tuple[Entity, list[int]]] = {}
     for entity, (first, last) in zip(entities, runs, strict=True):
         # A tagger may mark part of a word. Copying that would write an entity which the source does not support.
-        if first < last <= room and supports(document, whole_value(entity, document, in_summary=False)):
+        if first < last <= room and supports(document, widen_to_values(entity, document, in_summary=False)):
             positions = (at + len(opening) + added * bisect_right(ends, at) for at in range(first, last))
             mentions.setdefault(entity.text, (entity, []))[1].extend(positions)
     candidates = [Candidate(entity, places, vocabulary.spellings(name)) for name, (entity, places) in mentions.items()]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from eros.data.incidental_phrases import PREPOSITIONS, Edit, incidental_phrases
 from eros.terminal import log
 from eros_extraction.entity import Entity
-from eros_extraction.support import shorter_name, supports, whole_value
+from eros_extraction.support import shorter_name, supports, widen_to_values
 from eros_extraction.words import words
 
 CUT = "cut"
@@ -56,7 +56,7 @@ def repair(reference: str, entities: Sequence[Entity], read: str, document: str,
 
     An edit never removes an entity or a word that the document has anywhere. Such an entity is masked instead.
     """
-    widened = {entity: whole_value(entity, reference) for entity in entities}
+    widened = {entity: widen_to_values(entity, reference) for entity in entities}
     kept = [entity for entity in entities if supports(read, widened[entity])]
     unread = [widened[entity] for entity in entities if entity not in kept]
     invented = [entity for entity in unread if not supports(document, entity)]

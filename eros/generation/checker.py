@@ -1,4 +1,4 @@
-"""`eros.Checker`: a verdict on each claim of a summary, whoever wrote it."""
+"""Defines `eros.Checker`, which gives a verdict on each claim of a summary, whoever wrote the summary."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,15 +18,15 @@ from eros_rewards.claims.scorer import UNVERIFIED, Entails, with_pages
 
 
 class Checker:
-    """Says whether its source supports each claim of a summary, and gives the passages.
+    """Says whether the source supports each claim of a summary, and gives the passages.
 
     Args:
         checker: What `--checker` takes, or a function from passages and claims to probabilities. Default: eros's own.
         extractor: Finds the names and numbers that the source must have. Default: spaCy's English model.
         threshold: The least score of a supported claim. Default: the checker's own.
-        languages: Those that the checker and the extractor both know. Text in any other is `unverified`.
+        languages: The languages that the checker and the extractor know. Text in any other is `unverified`.
         device: Default: a GPU, if there is one.
-        batch_size: The claims that are scored together.
+        batch_size: The number of claims that are scored together.
         use_kernels: Let transformers download and run kernels from the Hub, on a GPU.
     """
 
@@ -59,7 +59,7 @@ class Checker:
     @overload
     def __call__(self, documents: str | Iterable[str], summaries: Iterable[str]) -> list[Summary]: ...
     def __call__(self, documents: str | Iterable[str], summaries: str | Iterable[str]) -> Summary | list[Summary]:
-        """Each summary as a `Summary`, with `verdict`, `score` and `claims`.
+        """Return each summary as a `Summary`, with `verdict`, `score` and `claims`.
 
         Args:
             documents: A text for each summary, or one for all.
@@ -80,7 +80,7 @@ class Checker:
         return checked[0] if isinstance(summaries, str) else checked
 
     def check_examples(self, examples: Sequence[Example], given: Sequence[Summary] | None = None) -> Iterator[Summary]:
-        """Yield in order: each example's prediction, or else each of `given`, which gains its claims."""
+        """Yield each example's prediction with its claims, in order. With `given`, check those summaries instead."""
         warn_if_tagger_unfit(examples, self.extractor)
         unverified = []
         for batch in in_batches(range(len(examples)), self.batch_size, "Checking"):
@@ -92,12 +92,9 @@ class Checker:
                 summary.claims = with_pages(claims, examples[at].page_starts)
                 summary.provenance = summary.provenance or Provenance(examples[at].id, document)
                 summary.source_truncated = bool(summary.source_truncated)  # A checker reads all of a document.
-                reasons = (
-                    [claim.reason for claim in claims if claim.verdict == UNVERIFIED]
-                    if claims
-                    else ["it claims nothing"]
-                )
-                unverified += [f"{examples[at].origin}: {reason}" for reason in reasons[:1]]
+                reasons = [claim.reason for claim in claims if claim.verdict == UNVERIFIED]
+                if reasons or not claims:
+                    unverified.append(f"{examples[at].origin}: {reasons[0] if claims else 'it claims nothing'}")
                 yield summary
         if unverified:
             log.warning(

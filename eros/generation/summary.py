@@ -10,7 +10,7 @@ from eros.data.vocabulary import Copy, Vocabulary
 from eros.report.page import Report
 from eros_extraction.entity import Entity, Extractor
 from eros_extraction.statements import asserted_entities
-from eros_extraction.support import locate, whole_value
+from eros_extraction.support import locate, widen_to_values
 from eros_rewards.checks.finding import Finding
 
 
@@ -67,7 +67,7 @@ def trace(
     """Locate a summary's entities in its document. An entity within a copy points at the text that was copied."""
     traced: list[TracedEntity] = []
     for tagged in entities:
-        entity = whole_value(tagged, summary)
+        entity = widen_to_values(tagged, summary)
         if traced and entity.start < traced[-1].end:  # Both are parts of one value.
             start = traced.pop().start
             entity = replace(entity, text=summary[start : entity.end], start=start)

@@ -1,1 +1,1 @@
-"""What a whole document says on each of some topics, in its own words."""
+"""Quotes what a document says on each of some topics."""

@@ -1,4 +1,4 @@
-"""What makes a sentence worth quoting among others on its topic: it names a party, a period or a kind of data."""
+"""Counts the details that make a sentence worth quoting: a party, a period of time or a kind of data."""
 
 import re
 from collections import Counter
@@ -15,11 +15,11 @@ _DATA = re.compile(
 _LABEL = re.compile(r"^\W*(?:\w[\w-]* ){0,5}\w+:")
 _OWN_NAME_SHARE = 0.05
 _OWN_NAME_LEAST = 5
-"""A name in that share of the sentences, and in this many, is the author's own or one of its defined terms."""
+"""A name in this many sentences, and in `_OWN_NAME_SHARE` of them, is the author's own or a defined term."""
 
 
 def details(sentences: Sequence[str]) -> list[int]:
-    """For each of a document's sentences, how many of the three kinds it names."""
+    """Return, for each of a document's sentences, how many of the three kinds of detail it has."""
     ordinary = set(stems(" ".join(_LOWER_CASE.findall(" ".join(sentences)))))
     names = [set(stems(" ".join(_CAPITALIZED.findall(_LABEL.sub("", text))))) - ordinary for text in sentences]
     counts = Counter(name for found in names for name in found)

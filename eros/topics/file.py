@@ -1,4 +1,4 @@
-"""A YAML file of topics."""
+"""Reads a YAML file of topics."""
 
 import re
 from collections import Counter
@@ -15,11 +15,11 @@ _SHIPPED = {"privacy": Path(__file__).with_name("privacy.yaml")}
 _FORM = "Under `topics:`, give each name a list of `examples`, and optionally a `title` and a list of `keywords`."
 _CLAUSE_NUMBER = re.compile(r"(?<=\S )#(?=\d)")
 _HASH = "\ue000"
-"""Stands for the # of "clause #4", with which YAML would begin a comment."""
+"""This character stands in for the # of "clause #4", with which YAML would begin a comment."""
 
 
 class _Loader(yaml.BaseLoader):
-    """Every value stays a text, and no key may come twice."""
+    """Keeps every value a string, and refuses a key that comes twice."""
 
     def construct_scalar(self, node: Any) -> str:
         return str(super().construct_scalar(node)).replace(_HASH, "#")
@@ -36,12 +36,12 @@ class Topic:
     name: str
     title: str
     examples: list[str]
-    """Sentences such as a document would have."""
+    """These are sentences on the topic, such as a document would have."""
     keywords: list[str]
 
 
 def read_topics(name: str) -> tuple[list[Topic], list[str]]:
-    """The topics, and examples of sentences that are on none of them."""
+    """Return the topics, and the examples of sentences that are on no topic."""
     path = _SHIPPED.get(name, Path(name).expanduser())
     try:
         given = yaml.load(_CLAUSE_NUMBER.sub(_HASH, read_text(path)), _Loader)
@@ -72,7 +72,8 @@ def _check_keys(fields: Any, known: set[str], place: str) -> None:
 
 
 def _texts(fields: dict[str, Any], name: str, place: str) -> list[str]:
-    texts = value if isinstance(value := fields.get(name, []), list) else [value]
+    value = fields.get(name, [])
+    texts = value if isinstance(value, list) else [value]
     if not all(isinstance(text, str) for text in texts):
         raise ErosError(f"{place}: {name} must be texts. Put quotes around one that has a colon.")
     return [text for text in texts if text.strip()]

@@ -21,11 +21,11 @@ class Quote:
     start: int
     end: int
     page: int | None
-    """The page of a PDF on which the quote begins."""
+    """In a PDF, the quote begins on this page."""
     lead_in: str | None = None
-    """The sentence that introduces the quote's list, if that is too far back to be part of the quote."""
+    """This sentence introduces the quote's list, but is too far back to be part of the quote."""
     truncated: bool = False
-    """Whether the quote's sentence, list or exception goes on past `MAX_CHARS`."""
+    """This is true if the quote's sentence, list or exception goes on past `MAX_CHARS`."""
 
 
 class _PageContext(SentenceContext):

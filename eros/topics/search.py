@@ -27,15 +27,15 @@ QUOTES = 3
 THRESHOLD = 0.45
 _MIN_WORDS = 6
 _MIN_WORDS_WITH_A_STOP = 3
-_LEAST_LIKENESS = 0.45
-_DETAIL = 0.1
-_REPEAT = 0.15
-"""Among sentences on a topic, each kind of detail counts for one, and its likeness to an earlier quote against it."""
-# A logistic regression, fitted for `ENCODER` as docs/results.md says. No weight is of one topic, so they serve any.
+_MIN_SIMILARITY = 0.45
+_DETAIL_BONUS = 0.1
+_REPEAT_PENALTY = 0.15
+"""A sentence gains `_DETAIL_BONUS` for each kind of detail, and loses this times its similarity to earlier quotes."""
+# These weights of a logistic regression were fitted for `ENCODER`, as docs/results.md says. They serve any topic.
 _BIAS = -0.16
 _WEIGHTS = {"nearest": 0.47, "center": 6.98, "rival": -3.9, "other": -3.75, "neighbors": 6.63, "keywords": 0.87}
-_USUAL_LIKENESS = 0.45
-"""Stands in for a rival topic, or for sentences on none, where the file has no such."""
+_USUAL_SIMILARITY = 0.45
+"""This stands in for the similarity to a rival topic, or to the `other` examples, where the file has none."""
 
 
 @dataclass
@@ -43,11 +43,11 @@ class TopicSummary:
     topic: Topic
     quotes: list[Quote]
     summary: str | None = None
-    """A model's, if its claims hold against the quotes."""
+    """This is a model's summary of the quotes, if the quotes support its claims."""
 
     def to_dict(self) -> dict[str, Any]:
-        found = {"name": self.topic.name, "found": bool(self.quotes)}
-        return found | {"quotes": list(map(asdict, self.quotes)), "summary": self.summary}
+        quotes = list(map(asdict, self.quotes))
+        return {"name": self.topic.name, "found": bool(quotes), "quotes": quotes, "summary": self.summary}
 
 
 def load_encoder(device: str | None) -> Encode:
@@ -64,22 +64,22 @@ class TopicSearch:
         self._keywords = [re.compile(rf"(?<!\w)(?:{phrase or '(?!)'})(?!\w)", re.IGNORECASE) for phrase in phrases]
 
     def __call__(self, example: Example) -> list[TopicSummary]:
-        """Each topic's best quotes, in the document's order."""
+        """Return each topic's best quotes, in the document's order."""
         if language := foreign_language(example.document, {"en"}):
             raise ErosError(f"{example.origin}: it is in {language}, and topics are found in English. Translate it.")
         spans = lines_and_sentences(unwrapped(example.document))
         texts = [example.document[start:end] for start, end in spans]
         vectors = self._encode(texts)
         scores = self._scores(texts, vectors)
-        bonus = _DETAIL * torch.tensor(details(texts))
+        bonus = _DETAIL_BONUS * torch.tensor(details(texts))
         found = []
         for topic, column in zip(self.topics, scores.T, strict=True):
             quotes: list[Quote] = []
-            worth = (column + bonus).masked_fill(column < THRESHOLD, -math.inf)
-            repeats = torch.zeros_like(worth)
-            while len(quotes) < QUOTES and worth.isfinite().any():
-                at = int((worth - _REPEAT * repeats).argmax())
-                worth[at] = -math.inf
+            priority = (column + bonus).masked_fill(column < THRESHOLD, -math.inf)
+            repeats = torch.zeros_like(priority)
+            while len(quotes) < QUOTES and priority.isfinite().any():
+                at = int((priority - _REPEAT_PENALTY * repeats).argmax())
+                priority[at] = -math.inf
                 new = quote_at(example, spans, at)
                 if all((new.end <= old.start or old.end <= new.start) and new.text != old.text for old in quotes):
                     quotes.append(new)
@@ -88,14 +88,15 @@ class TopicSearch:
         return found
 
     def _scores(self, texts: Sequence[str], vectors: Tensor) -> Tensor:
-        """[N, K]: how likely each is to stand in a passage on the topic. A heading or a question gets 0."""
-        usual = torch.full((len(texts), 1), _USUAL_LIKENESS)
+        """Return the probability [N, K] that each sentence is on each topic. A heading or a question gets 0."""
+        usual = torch.full((len(texts), 1), _USUAL_SIMILARITY)
         nearest = torch.stack([(vectors @ examples.T).amax(1) for examples in self._examples], dim=1)
         other = usual if self._other is None else (vectors @ self._other.T).amax(1, keepdim=True)
-        first, second = torch.cat([nearest, usual], 1)[:, : max(2, len(self.topics))].topk(2).values.split(1, dim=1)
+        contenders = nearest if len(self.topics) > 1 else torch.cat([nearest, usual], dim=1)
+        first, second = contenders.topk(2).values.split(1, dim=1)
         rival = torch.where(nearest == first, second, first)
-        lead = nearest - torch.maximum(rival, other)
-        padded = torch.cat([lead[:1], lead, lead[-1:]])
+        margin = nearest - torch.maximum(rival, other)
+        padded = torch.cat([margin[:1], margin, margin[-1:]])
         hits = [[len({word.lower() for word in words.findall(text)}) for words in self._keywords] for text in texts]
         features = {
             "nearest": nearest,
@@ -107,8 +108,8 @@ class TopicSearch:
         }
         logits = sum((weight * features[name] for name, weight in _WEIGHTS.items()), torch.tensor(_BIAS))
         # With few rivals, the regression alone finds a topic in any text of its field.
-        is_like = (nearest >= _LEAST_LIKENESS) | (features["keywords"] > 0)
-        return logits.sigmoid() * torch.tensor(list(map(_says_something, texts)))[:, None] * is_like
+        is_similar = (nearest >= _MIN_SIMILARITY) | (features["keywords"] > 0)
+        return logits.sigmoid() * torch.tensor(list(map(_says_something, texts)))[:, None] * is_similar
 
 
 def _says_something(text: str) -> bool:

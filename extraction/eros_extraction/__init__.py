@@ -1,1 +1,1 @@
-"""Text to entity spans. Internal: import from `eros`."""
+"""Finds sentences, entities and values in text. This package is internal: import from `eros`."""

@@ -1,4 +1,4 @@
-"""Several taggers as one, each limited to some of its labels."""
+"""Combines several taggers into one, and limits each to some of its labels."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,13 +8,13 @@ _PRONOUNS = set(
     "i me my mine we us our ours ourselves you your yours yourself yourselves he him his she her hers it its itself "
     "they them their theirs themselves".split()
 )
-_NAMES_ALL_THE_SAME = {"US", "IT"}
+_ACRONYMS = {"US", "IT"}
 
 
 class Combination(Extractor):
-    """Of spans that overlap, the earlier tagger's stays, unless it is a pronoun. No labels means all of them."""
+    """Keeps the earlier tagger's span where two overlap, unless it is a pronoun. An empty set allows every label."""
 
-    _whole_texts = True
+    _takes_full_texts = True
 
     def __init__(self, spec: str, parts: Sequence[tuple[Extractor, set[str]]], pronouns: bool) -> None:
         self.spec = spec
@@ -50,4 +50,4 @@ class Combination(Extractor):
 
 
 def is_pronoun(text: str) -> bool:
-    return text.casefold() in _PRONOUNS and text not in _NAMES_ALL_THE_SAME
+    return text.casefold() in _PRONOUNS and text not in _ACRONYMS

@@ -1,4 +1,4 @@
-"""The entity record, and the interface that every extractor implements."""
+"""Defines the entity record, and the interface that every extractor implements."""
 
 import uuid
 from abc import ABC, abstractmethod
@@ -19,7 +19,7 @@ _SPACE = regex.compile(r"\s")
 
 @dataclass(frozen=True, slots=True)
 class Entity:
-    """A tagged span. `text` is always `document[start:end]`."""
+    """Holds a tagged span. `text` is always `document[start:end]`."""
 
     text: str
     label: str
@@ -31,24 +31,24 @@ class Extractor(ABC):
     """Finds entities in texts of any length. A subclass implements `tag`, which gets pieces of bounded length."""
 
     labels: Set[str] = frozenset()
-    """Those that it can give. Empty if they are not known beforehand."""
+    """The extractor can give these labels. The set is empty if they are not known beforehand."""
 
     cased: bool = False
-    """Whether it finds names by their capitals."""
+    """This is true if the extractor finds names by their capitals."""
 
     languages: Set[str] = frozenset()
-    """The ISO 639 codes of those that it was made for. Empty if it does not say."""
+    """The extractor was made for the languages with these ISO 639 codes. The set is empty if it does not say."""
 
-    _whole_texts = False
+    _takes_full_texts = False
 
     @cached_property
     def spec(self) -> str:
-        """The name that loads this extractor, such as `spacy:en_core_web_sm`. A `python:` one cannot be loaded."""
+        """Return the name that loads this extractor, such as `spacy:en_core_web_sm`. A `python:` name loads nothing."""
         return f"python:{type(self).__name__}"
 
     @cached_property
     def fingerprint(self) -> str:
-        """The key of the entity cache. By default no run reuses another's."""
+        """Return the key of the entity cache. By default it is random, so no run reuses another's entities."""
         return uuid.uuid4().hex
 
     @abstractmethod
@@ -56,17 +56,17 @@ class Extractor(ABC):
         """Yield the `(start, end, label)` spans of each piece."""
 
     def with_pronouns(self) -> "Extractor":
-        """This extractor, but keeping "we" and "you". The cache stores that, and `kept` filters it."""
+        """Return a version that keeps pronouns such as "we". The cache stores that version's entities."""
         return self
 
     def kept(self, entities: list[Entity]) -> list[Entity]:
-        """Those of the entities of `with_pronouns()` that this extractor gives."""
+        """Filter the entities of `with_pronouns()` down to what this extractor gives."""
         return entities
 
     def __call__(self, texts: Sequence[str]) -> list[list[Entity]]:
-        """The entities of each text, in text order. Of two that overlap, the earlier stays, and then the longer."""
+        """Return each text's entities in order. Of two that overlap, the earlier stays, and then the longer."""
         plain = list(map(normalize_separators, texts))
-        cores = [(row, *core) for row, text in enumerate(plain) for core in _cores(text, self._whole_texts)]
+        cores = [(row, *core) for row, text in enumerate(plain) for core in _cores(text, self._takes_full_texts)]
         pieces = [plain[row][max(0, start - MARGIN_CHARS) : end + MARGIN_CHARS] for row, start, end in cores]
         found: list[list[Entity]] = [[] for _ in texts]
         for (row, core_start, core_end), spans in zip(cores, self.tag(pieces), strict=True):
@@ -75,22 +75,23 @@ class Extractor(ABC):
                 start, end = stripped(plain[row], start + shift, end + shift)
                 entity = Entity(texts[row][start:end], label, start, end)
                 free_from = max(core_start, found[row][-1].end if found[row] else 0)
-                # Margins give context, and let a name run past the core. It belongs to the core it starts in.
+                # Margins give context, and let a name run past a core. A name belongs to the core where it starts.
                 if entity.text and free_from <= entity.start < core_end:
                     found[row].append(entity)
         return list(map(self.kept, found))
 
 
 def folder_stamp(name: str) -> str:
-    """Sizes and times of a local model's files, so that retraining it in place changes its fingerprint."""
+    """List the sizes and times of a local model's files, so that retraining it in place changes its fingerprint."""
     files = sorted(path for path in Path(name).rglob("*") if path.is_file())
     return ";".join(f"{path.name},{path.stat().st_size},{path.stat().st_mtime_ns}" for path in files)
 
 
-def _cores(text: str, whole: bool) -> Iterator[Span]:
+def _cores(text: str, undivided: bool) -> Iterator[Span]:
+    """Divide the text at spaces into cores. A piece that is tagged is a core with a margin on each side."""
     start = 0
     while start < len(text):
-        end = len(text) if whole else start + PIECE_CHARS
+        end = len(text) if undivided else start + PIECE_CHARS
         space = _SPACE.search(text, end, end + MARGIN_CHARS)
         end = space.start() if space else end
         yield start, end

@@ -1,4 +1,4 @@
-"""Entities from a user's function, which takes a list of texts and returns a list of spans for each."""
+"""Finds entities with a user's function, which takes a list of texts and returns a list of spans for each."""
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
@@ -12,9 +12,9 @@ DEFAULT_LABEL = "ENTITY"
 
 
 class FunctionTagger(Extractor):
-    """The function may have the attributes `labels` and `fingerprint`, which mean what they do on an `Extractor`."""
+    """Wraps the function, whose optional attributes `labels` and `fingerprint` mean what they do on an `Extractor`."""
 
-    _whole_texts = True
+    _takes_full_texts = True
 
     def __init__(self, function: Callable[[list[str]], Any], spec: str | None = None) -> None:
         self.function = function

@@ -1,4 +1,4 @@
-"""Entities from a Hugging Face token-classification model."""
+"""Finds entities with a Hugging Face token-classification model."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,16 +13,16 @@ from eros_extraction.pretrained import choose_device, load_pretrained, set_kerne
 
 
 class HuggingFaceTagger(Extractor):
-    """A BIO tagger by Hub name or folder. It reads long text in overlapping windows."""
+    """Loads a BIO tagger by Hub name or folder, and reads long text in overlapping windows."""
 
     def __init__(self, name: str, use_kernels: bool = False, device: str | None = None) -> None:
         self.spec = f"hf:{name}"
-        mend = "Name a trained token-classification model, such as hf:dslim/bert-base-NER."
-        with as_eros_error(f"extractor {self.spec}: cannot load it", mend, OSError, ValueError):
+        advice = "Name a trained token-classification model, such as hf:dslim/bert-base-NER."
+        with as_eros_error(f"extractor {self.spec}: cannot load it", advice, OSError, ValueError):
             tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True, padding_side="right")
             model, loaded = load_pretrained(AutoModelForTokenClassification, name)
         if loaded["missing_keys"]:
-            raise ErosError(f"extractor {self.spec}: the model has no tagging head. {mend}")
+            raise ErosError(f"extractor {self.spec}: the model has no tagging head. {advice}")
         # RoBERTa keeps two of its positions for padding.
         positions = getattr(model.config, "max_position_embeddings", 514) - 2
         tokenizer.model_max_length = min(tokenizer.model_max_length, positions)
@@ -37,7 +37,7 @@ class HuggingFaceTagger(Extractor):
         set_kernels(model, use_kernels)
         self.labels = {name.removeprefix("B-").removeprefix("I-") for name in model.config.id2label.values()} - {"O"}
         self.cased = tokenizer.tokenize("Paris") != tokenizer.tokenize("paris")
-        commit = Path(cached_file(name, CONFIG_NAME) or "").parent.name  # A download's folder is named for it.
+        commit = Path(cached_file(name, CONFIG_NAME) or "").parent.name  # The Hub's cache names a folder by its commit.
         self.fingerprint = f"{self.spec} {commit} {transformers.__version__} {folder_stamp(name)}"
 
     def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:

@@ -1,4 +1,4 @@
-"""A text's normalized words and values, laid out so that a look-up is one substring search."""
+"""Lays out a text's normalized words and values, so that a look-up is one substring search."""
 
 import sys
 from array import array
@@ -15,7 +15,7 @@ _LETTERS_PER_CAPITAL = 1000
 
 
 def terms(text: str) -> Iterator[tuple[list[Words], int, int]]:
-    """Each word or value, with its readings and offsets. A word has one reading, of one word."""
+    """Yield the readings and offsets of each word or value. A word's only reading is the word itself."""
     values = list(reversed(find_values(text)))
     done = 0
     for word, start, end in scan(text):
@@ -28,7 +28,7 @@ def terms(text: str) -> Iterator[tuple[list[Words], int, int]]:
 
 
 class WordIndex:
-    """The other readings of its values come after the text, each as a sentence of its own."""
+    """Holds a text's words. An ambiguous value's other readings follow them, each as a sentence of its own."""
 
     def __init__(self, text: str) -> None:
         text = normalize_separators(text)
@@ -54,7 +54,7 @@ class WordIndex:
         self._joined = f" {' '.join(self.words)} "
 
     def find(self, name: Words) -> Iterator[int]:
-        """The index of its first word, at each place where it stands."""
+        """Yield the index of the name's first word, at each place where the name occurs."""
         needle = f" {' '.join(name)} "
         position = self._joined.find(needle)
         while position >= 0:
@@ -62,5 +62,5 @@ class WordIndex:
             position = self._joined.find(needle, position + 1)
 
     def span(self, first: int, last: int) -> Span:
-        """The characters of the words from `first` up to `last`."""
+        """Return the character offsets of `words[first:last]`."""
         return self._starts[first], self._ends[last - 1]

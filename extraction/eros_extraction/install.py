@@ -16,7 +16,7 @@ _TIMEOUT_SECONDS = 600
 
 
 def install_english_pipeline() -> str:
-    """Install it from spaCy's own releases, or else from conda-forge. Returns where it came from."""
+    """Install the pipeline from spaCy's own releases, or else from conda-forge, and return where it came from."""
     if _installed():
         return "already installed"
     if _succeeds([sys.executable, "-m", "spacy", "download", PIPELINE]) and _installed():

@@ -1,4 +1,4 @@
-"""From a spec such as `terms:drugs.txt+spacy:en_core_web_sm[ORG]`, or from a function, to an extractor."""
+"""Loads an extractor from a spec such as `terms:drugs.txt+spacy:en_core_web_sm[ORG]`, or from a function."""
 
 import inspect
 import re
@@ -17,7 +17,7 @@ DEFAULT_EXTRACTOR = "spacy:en_core_web_sm"
 SPEC_FORMS = "spacy:NAME or hf:NAME or eepd:DIR or terms:FILE or file.py:function"
 
 ExtractorLike: TypeAlias = str | Callable[..., Any] | Sequence[str | Callable[..., Any]]
-"""A spec, an `Extractor`, a function from texts to spans, or a list of those to combine."""
+"""An extractor is given as a spec, an `Extractor`, a function from texts to spans, or a list of these to combine."""
 
 _KINDS = "spacy|hf|eepd|terms|python"
 _PLUS = re.compile(rf"\s*\+\s*(?=(?:{_KINDS}):|[^+]+\.py:\w)")
@@ -25,7 +25,7 @@ _PART = re.compile(rf"(?:({_KINDS}):(.+?)|(.+\.py:\w+))(?:\[([^\[\]]+)\])?")
 
 
 class Part(NamedTuple):
-    """One tagger of a spec. The kind of `file.py:function` is `file`. No `labels` means all of them."""
+    """Names one tagger of a spec. The kind of `file.py:function` is `file`. Empty `labels` allow every label."""
 
     kind: str
     name: str
@@ -53,10 +53,10 @@ def spec_of(parts: Sequence[Part]) -> str:
 def load_extractor(
     given: ExtractorLike | None = None, pronouns: bool = False, use_kernels: bool = False, device: str | None = None
 ) -> Extractor:
-    """None is spaCy's small English pipeline. A NAME is a package, a Hub name or a folder.
+    """Load the extractor, or spaCy's small English pipeline for None. A spec's NAME is a package, Hub name or folder.
 
-    EEPD's scheme tags "we" and "you". Every policy supports those, and they name nobody, so they are left out of all
-    that concerns summaries unless `pronouns` is set.
+    EEPD tags "we" and "you". Every policy supports these pronouns, and they name nobody, so they are left out unless
+    `pronouns` is set.
     """
     parts: list[tuple[Extractor, tuple[str, ...]]] = []
     for item in given if isinstance(given, list | tuple) and given else [given or DEFAULT_EXTRACTOR]:

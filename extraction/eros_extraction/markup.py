@@ -1,4 +1,4 @@
-"""A summary read as Markdown: its blocks, and which of its characters are marks and not words."""
+"""Reads a summary as Markdown, to find its blocks and the characters that are markup."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ HEADING = "heading"
 TABLE_HEADER = "table header"
 TABLE_ROW = "table row"
 
-# What is indented, fenced or in tags is still text that a summary says. Only blocks are parsed: they have lines.
+# Indented, fenced and tagged text still makes claims. Only blocks are parsed, since only they have line numbers.
 _PARSER = MarkdownIt("commonmark").enable("table").disable(["code", "fence", "html_block", "reference", "inline"])
 _LINE_BREAK = regex.compile(r"\r\n?|\n")
 _OTHER_BULLET = regex.compile(r"(?<=^[ \t]*)[•◦▪●‣–](?=[ \t])", regex.MULTILINE)
@@ -38,9 +38,9 @@ _EMPHASIS = regex.compile(
 class Block:
     kind: str
     span: Span
-    """Its whole lines."""
+    """The span covers the block's lines from start to end."""
     depth: int
-    """How many lists it is in."""
+    """The block is nested in this many lists."""
 
 
 def blocks(text: str) -> Iterator[Block]:
@@ -59,6 +59,6 @@ def blocks(text: str) -> Iterator[Block]:
 
 
 def marks(text: str) -> list[Span]:
-    """Bullets, list numbers, citations, emphasis and the addresses of links."""
+    """Return the spans of bullets, list numbers, citations, emphasis marks and the addresses of links."""
     found = [match.span("mark") for match in _MARKS.finditer(text)]
     return found + [match.span(part) for match in _EMPHASIS.finditer(text) for part in ("mark", "close")]

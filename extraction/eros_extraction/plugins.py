@@ -15,7 +15,7 @@ from eros_extraction.errors import ErosError
 
 
 def import_function(name: str, kind: str) -> Callable[..., Any]:
-    """From `file.py:function` or `package.module:function`. `kind` says in errors what it is for."""
+    """Import `file.py:function` or `package.module:function`. Errors call the function a `kind`, such as "reward"."""
     location, _, attribute = name.rpartition(":")
     path = Path(location if location.endswith(".py") else f"{location}.py").expanduser()
     if location.endswith(".py") and not path.is_file():
@@ -34,7 +34,7 @@ def import_function(name: str, kind: str) -> Callable[..., Any]:
 
 
 def describe_failure(error: Exception) -> str:
-    """It points at the last line that is the user's own, and not into a library that this called."""
+    """Describe the exception, with the last line of its traceback that is in the user's code and not in a library."""
     frames = traceback.extract_tb(error.__traceback__)
     libraries = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
     ours = ("eros", "eros_extraction", "eros_rewards")
@@ -45,7 +45,7 @@ def describe_failure(error: Exception) -> str:
 
 
 def _import_file(path: Path) -> ModuleType:
-    # A name of its own, so that a file called rewards.py or json.py replaces nothing.
+    # The module gets a unique name, so that a file called rewards.py or json.py replaces no other module.
     name = f"eros_plugin_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]}"
     if name in sys.modules:
         return sys.modules[name]

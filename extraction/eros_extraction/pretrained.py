@@ -1,4 +1,4 @@
-"""What every loader of pretrained weights needs: finding them by folder or Hub name, and seeing that they are whole."""
+"""Finds pretrained weights by folder or Hub name, loads them, and chooses their device and precision."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,19 +13,19 @@ from eros_extraction.errors import ErosError, as_eros_error, first_line
 
 
 def means_a_folder(name: str) -> bool:
-    """`runs/sft` is a valid Hub name too, and whoever owns it must not get to supply a user's model."""
+    """Return whether `name` must be a local path. `runs/sft` is a valid Hub name too, which a stranger could own."""
     return name.startswith(("runs/", ".", "/", "~"))
 
 
 def folder_for(name: str, marker: str, revision: str | None = None) -> Path:
-    """`name` as a path; or, if it is a repository on the Hub that holds the file `marker`, its download."""
+    """Return `name` as a path. If it is a Hub repository that holds the file `marker`, download it and return that."""
     folder = Path(name).expanduser()
     if folder.exists() or means_a_folder(name):
         if revision:
             raise ErosError(f"{name} is a folder, which has no revision {revision!r}. Leave the revision out.")
         return folder
     try:
-        # The marker's folder is named for its commit, which keeps all the files to one.
+        # The marker's folder is named for its commit, so that all the files can come from that one commit.
         commit = Path(hf_hub_download(name, marker, revision=revision)).parent.name
     except HFValidationError:
         return folder
@@ -41,22 +41,22 @@ def folder_for(name: str, marker: str, revision: str | None = None) -> Path:
 
 
 def _is_absent(error: Exception, name: str, file: str, revision: str | None) -> bool:
-    """Only "not found" means that, now or earlier. A repository that is closed to us fails by itself later."""
+    """Return whether the file is known to be missing. A forbidden repository counts too, and fails later on loading."""
     answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
     refused = getattr(answer, "status_code", None) in (401, 403, 404)
     return refused or is_offline_mode() or try_to_load_from_cache(name, file, revision=revision) is not None
 
 
 def refuse_missing_weights(loading_info: Mapping[str, Any], unless: str) -> None:
-    """transformers fills in a missing weight at random. Raises ValueError for one without `unless` in its name."""
+    """Raise ValueError for a missing weight without `unless` in its name, since transformers would make it random."""
     if missing := sorted(key for key in loading_info["missing_keys"] if unless not in key):
         raise ValueError(f"{len(missing)} weights are missing, such as {missing[0]}")
 
 
 def load_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[PreTrainedModel, Mapping[str, Any]]:
-    """The model and its loading info. Hub kernels stay off: on CUDA, transformers would download native code."""
+    """Return the model and its loading info. Hub kernels stay off, or on CUDA transformers would download code."""
     verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()  # Or it prints a table of the pretraining head, which is rightly left behind.
+    logging.set_verbosity_error()  # Otherwise transformers lists the unused pretraining head's weights.
     hook = logging.set_tqdm_hook(lambda bar, arguments, settings: bar(*arguments, **settings | {"disable": True}))
     try:
         return auto_class.from_pretrained(name, use_kernels=False, output_loading_info=True, **options)
@@ -66,7 +66,7 @@ def load_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[PreTrai
 
 
 def set_kernels(module: Any, enabled: bool) -> None:
-    """Switch Hub kernels for each transformers model within `module`. Call it once that is on its device."""
+    """Switch Hub kernels on or off for each transformers model within `module`, which must be on its device already."""
     if not isinstance(module, PreTrainedModel):
         for child in module.children():
             set_kernels(child, enabled)
@@ -76,12 +76,12 @@ def set_kernels(module: Any, enabled: bool) -> None:
 
 
 def pretrained_in(module: torch.nn.Module) -> Any:
-    """The outermost transformers model within `module`."""
+    """Return the outermost transformers model within `module`."""
     return next(part for part in module.modules() if isinstance(part, PreTrainedModel))
 
 
 def switch_off_dropout(model: torch.nn.Module) -> None:
-    """BART keeps its rates as plain numbers, not modules."""
+    """Set every dropout rate to 0, including those that BART keeps as plain numbers and not as modules."""
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
@@ -99,7 +99,7 @@ def choose_device(name: str | None) -> torch.device:
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
-    """bf16 where the hardware has it, and otherwise fp32."""
+    """Return bf16 where the hardware has it, and otherwise fp32."""
     cpu = torch.cpu.get_capabilities()
     native = (
         torch.cuda.is_bf16_supported(including_emulation=False)

@@ -1,4 +1,4 @@
-"""What PD-Sum's labels say about a practice: the questions that a reader of a policy has."""
+"""Groups PD-Sum's labels by the questions that the reader of a privacy policy has."""
 
 from eros_extraction.entity import Extractor
 

@@ -1,4 +1,4 @@
-"""The one sentence splitter: Wikimedia's `sentencex`, which knows abbreviations, quotations and most scripts' stops."""
+"""Splits sentences with Wikimedia's `sentencex`, which knows abbreviations, quotations and most scripts' stops."""
 
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ _ENDING = regex.compile(r"""\p{Sentence_Terminal}["'\p{Pf}\p{Pe}]*\Z""")
 _ITEM_NUMBER = regex.compile(r"\s*[\d.]+ +")
 _AFTER_ABBREVIATION = regex.compile(r"(?<=\b(?:Ms|Mx|Cllr|Amb|Atty|Ft|approx)\. +)")
 _MAX_UNIT_CHARS = 450
-# A line of its own, as a heading, a list item or a speaker's turn is. A wrapped line goes on in lower case.
+# This matches a line such as a heading, a list item or a turn. A wrapped line goes on in lower case.
 _LINE = regex.compile(r"(?:[^\n]|\n(?=[^\S\n]*\p{Ll}))+")
 _PIECE = regex.compile(
     rf"\S(?:.{{0,{_MAX_UNIT_CHARS}}}\Z|.{{150,{_MAX_UNIT_CHARS}}}(?<=[,;:.])(?=\s)|.{{0,{_MAX_UNIT_CHARS}}}(?=\s)"
@@ -32,11 +32,11 @@ _FALSE_ABBREVIATION = regex.compile(
     )""",
     regex.VERBOSE,
 )
-"""Matches the last letter of a word that ends its sentence, though sentencex would take it for an abbreviation."""
+"""This matches the last letter of a word that ends a sentence, but that sentencex would take for an abbreviation."""
 
 
 def sentence_spans(text: str) -> list[Span]:
-    """Every sentence, without the white space around it. A blank line ends one, and a single line break does not."""
+    """Return each sentence's span without white space. A blank line ends a sentence; a single line break does not."""
     text = normalize_separators(text)
     disguised = _FALSE_ABBREVIATION.sub("é", text)  # No abbreviation of sentencex's English list ends in this letter.
     disguised = _SURROGATE.sub("\ufffd", disguised)  # Rust's strings cannot hold a surrogate.
@@ -48,7 +48,10 @@ def sentence_spans(text: str) -> list[Span]:
 
 
 def lines_and_sentences(text: str) -> list[Span]:
-    """They go on after abbreviations that the library lacks. Stored models are fitted on its own sentences."""
+    """Split the sentences at lines too, and rejoin them after abbreviations that sentencex lacks, such as "Ms.".
+
+    `sentence_spans` does not rejoin them, because stored pickers and extractors were fitted on its sentences.
+    """
     text = normalize_separators(text)
     sentences: list[Span] = []
     for start, end in sentence_spans(text):
@@ -57,13 +60,13 @@ def lines_and_sentences(text: str) -> list[Span]:
 
 
 def line_spans(text: str, start: int, end: int) -> list[Span]:
-    """The lines between two offsets, without the white space around them. A wrapped one is whole."""
+    """Return the spans of the lines between two offsets, without white space. A wrapped line counts as one."""
     lines = (stripped(text, *line.span()) for line in _LINE.finditer(text, start, end))
     return [(first, last) for first, last in lines if first < last]
 
 
 def units(text: str) -> list[Span]:
-    """Its sentences and lines. A very long one is cut in pieces, after a comma or its like where it has one."""
+    """Return the spans of the sentences and lines, with each very long one cut in pieces, after a comma if possible."""
     lines = lines_and_sentences(text)
     return [stripped(text, *piece.span()) for start, end in lines for piece in _PIECE.finditer(text, start, end)]
 
@@ -73,7 +76,7 @@ def split_sentences(text: str) -> list[str]:
 
 
 def has_final_stop(text: str) -> bool:
-    """Whether it ends in a full stop or its like, in any script, apart from closing quotes and brackets."""
+    """Return whether the text ends in a sentence's final mark of any script, before any closing quotes and brackets."""
     return bool(_ENDING.search(text))
 
 

@@ -1,4 +1,4 @@
-"""Entities from a spaCy pipeline."""
+"""Finds entities with a spaCy pipeline."""
 
 import re
 from collections.abc import Iterator
@@ -12,11 +12,11 @@ from eros_extraction.speakers import with_speakers
 
 _NOT_READ_BY_NER = {"tagger", "morphologizer", "parser", "senter", "attribute_ruler", "lemmatizer"}
 _RULE = re.compile(r"(?:[^\w\s]|_){20,}")
-"""A line drawn in marks, which spaCy would take apart one by one, in quadratic time."""
+"""This matches a horizontal rule, which spaCy would take apart mark by mark, in quadratic time."""
 
 
 class SpacyTagger(Extractor):
-    """An installed pipeline, or one saved in a folder."""
+    """Loads an installed pipeline, or one saved in a folder."""
 
     cased = True
 
@@ -31,7 +31,7 @@ class SpacyTagger(Extractor):
         _disable_unused(self.nlp)
         taggers = [pipe for name, pipe in self.nlp.pipeline if "doc.ents" in self.nlp.get_pipe_meta(name).assigns]
         self.labels = {label for pipe in taggers for label in getattr(pipe, "labels", ())}
-        self.languages = {str(self.nlp.lang)} - {"xx"}  # That is spaCy's code for several.
+        self.languages = {str(self.nlp.lang)} - {"xx"}  # "xx" is spaCy's code for a multilingual pipeline.
         self.fingerprint = f"{self.spec} {self.nlp.meta['version']} {spacy.about.__version__} {folder_stamp(name)} 2"
 
     def tag(self, pieces: list[str]) -> Iterator[list[tuple[int, int, str]]]:
@@ -42,7 +42,7 @@ class SpacyTagger(Extractor):
 
 
 def _disable_unused(nlp: Language) -> None:
-    """Run the recognizer alone where it is safe: rules and custom components may read the other tags."""
+    """Disable all but the entity recognizer, unless the pipeline has rules or custom components that may read tags."""
     names = set(nlp.pipe_names)
     if names - _NOT_READ_BY_NER - {"tok2vec", "transformer"} != {"ner"}:
         return

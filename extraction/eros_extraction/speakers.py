@@ -1,4 +1,4 @@
-"""A transcript's speakers, which taggers of news miss or mislabel: spaCy calls `#Person1#` money."""
+"""Finds a transcript's speakers, which taggers trained on news miss or mislabel: spaCy calls `#Person1#` money."""
 
 from collections import Counter
 from itertools import pairwise
@@ -10,14 +10,14 @@ from eros_extraction.separators import normalize_separators
 Tagged = tuple[int, int, str]
 
 _NUMBERED = regex.compile(r"#\p{L}+_?\d+#|\b(?:Speaker|SPEAKER|Person|Participant)[ _]?(?:\d+|\p{Lu})\b")
-"""A speaker by its form alone, and so also in a summary, which has no turns."""
+"""This matches a numbered speaker anywhere, and so also in a summary, which has no turns."""
 _TIME = r"^[ \t]*(?:[\[(]?[\d:.]{4,12}[\])]? )?"
 _TURN = regex.compile(_TIME + r"(\p{Lu}[\w'’.-]*(?: \p{Lu}[\w'’.-]*){0,2}) ?:[ \t]+\S", regex.M)
 _ANY_TURN = regex.compile(_TIME + r"([\p{L}#][\w'’.#-]*(?: [\w'’.-]+){0,3}) ?:[ \t]+\S", regex.M)
 
 
 def with_speakers(text: str, spans: list[Tagged]) -> list[Tagged]:
-    """`spans`, with a PERSON for each speaker in place of whatever overlaps it."""
+    """Return `spans` with a PERSON for each speaker, in place of any span that overlaps the speaker."""
     speakers = sorted({*(found.span() for found in _NUMBERED.finditer(text)), *_speakers(text, _TURN)})
     taken = {at for start, end in speakers for at in range(start, end)}
     others = [span for span in spans if taken.isdisjoint(range(span[0], span[1]))]
@@ -25,12 +25,12 @@ def with_speakers(text: str, spans: list[Tagged]) -> list[Tagged]:
 
 
 def turns(text: str) -> list[tuple[int, int]]:
-    """In a transcript, the label of each turn, also one such as "#Person1#" or "project manager"."""
+    """Return the span of each turn's label in a transcript, including labels such as "project manager"."""
     return _speakers(normalize_separators(text), _ANY_TURN)
 
 
 def _speakers(text: str, turn: regex.Pattern[str]) -> list[tuple[int, int]]:
-    """Those who open a line, as in "Amanda: Hi", if most lines are turns and someone comes back after another."""
+    """Return the labels that start lines, as in "Amanda: Hi", if most lines are turns and some speaker returns."""
     found = list(turn.finditer(text))
     returns = Counter(later[1] for before, later in pairwise(found) if later[1] != before[1])
     returns.update(first[1] for first in found[:1])

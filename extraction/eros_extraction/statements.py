@@ -1,4 +1,4 @@
-"""What a summary asserts. Its preamble, sign-off, headings and marks assert nothing."""
+"""Finds what a summary asserts. Its preamble, sign-off, headings and markup assert nothing."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -62,25 +62,25 @@ _RUNS_ON = regex.compile(
 _CELL_BORDER = regex.compile(r"(?<!\\)\|")
 _WORD = regex.compile(r"[\p{L}\p{N}]")
 _LONGEST_HEADING = 10
-"""In words. A longer heading, or one with a full stop, is a claim."""
+"""A heading with more words than this, or with a full stop, is a claim."""
 
 
 @dataclass(frozen=True)
 class Statement:
     span: Span
     text: str
-    """Without marks, and whole: a bullet has its lead-in, and a table's row its headers."""
+    """The text has no markup, and stands by itself: a bullet has its lead-in, and a table's row has its headers."""
     lead_ins: tuple[Span, ...] = ()
-    """What it shares with the other bullets of its list."""
+    """These are the spans of the lead-ins that a bullet shares with the rest of its list."""
     is_answer: bool = True
-    """False for a refusal or an "I don't know"."""
+    """This is false for a refusal or an "I don't know"."""
     absent: str | None = None
-    """What it says that the source does not mention."""
+    """The statement says that the source does not mention this topic."""
 
 
 @dataclass(frozen=True)
 class _Context:
-    """A heading, or a line that ends in a colon, with the depth of lists at which it stands."""
+    """Holds a heading or a line that ends in a colon, and the number of lists that it is nested in."""
 
     text: str
     span: Span
@@ -106,57 +106,51 @@ class _Reader:
                 self.headers = self._cells(block.span)
             elif block.kind in (PARAGRAPH, HEADING):
                 yield from self._sentences(block, following)
-            elif cells := [
-                f"{h}: {c}" if h else c for h, c in zip(self.headers, self._cells(block.span), strict=False) if c
-            ]:
-                yield self._in_context(Statement(stripped(self.summary, *block.span), "; ".join(cells) + "."))
+            else:
+                cells = zip(self.headers, self._cells(block.span), strict=False)
+                text = "; ".join(f"{header}: {cell}" if header else cell for header, cell in cells if cell)
+                if text:
+                    yield self._in_context(Statement(stripped(self.summary, *block.span), f"{text}."))
 
     def _sentences(self, block: Block, following: Block | None) -> Iterator[Statement]:
         start, end = block.span
         self.contexts = [context for context in self.contexts if context.depth < block.depth]
-        opens_list = following is not None and (following.depth > block.depth or following.kind == TABLE_HEADER)
+        precedes_list = following is not None and (following.depth > block.depth or following.kind == TABLE_HEADER)
         spans = [(start + first, start + last) for first, last in units(self.blanked[start:end])]
         for span in map(self._without_preamble, spans):
             text = self._text(span)
             is_last = span[1] == spans[-1][1]
             if not _WORD.search(text) or _SIGN_OFF.match(text):
                 continue
-            is_title = self._is_title(block, span, opens_list and len(spans) == 1)
-            if is_title or (is_last and opens_list and text.endswith(":")):
+            is_title = self._is_title(block, span, precedes_list and len(spans) == 1)
+            if is_title or (is_last and precedes_list and text.endswith(":")):
                 self.contexts.append(_Context(text, span, block.depth))
                 continue
             absence = _ABSENCE.match(text)
-            statement = Statement(
-                self._with_emphasis(span),
-                text,
-                is_answer=not _NO_ANSWER.match(text),
-                absent=absence["topic"] if absence else None,
-            )
+            absent = absence["topic"] if absence else None
+            statement = Statement(self._with_emphasis(span), text, is_answer=not _NO_ANSWER.match(text), absent=absent)
             yield self._in_context(statement) if span[1] == spans[0][1] else statement
 
     def _is_title(self, block: Block, span: Span, heads_list: bool) -> bool:
-        """A heading, a line in bold, or a few words above a list."""
+        """Return whether the span is a heading, a line in bold, or a few words above a list."""
         text = self._text(span)
         start, end = self._with_emphasis(span)
         if (has_final_stop(text) and not text.endswith("?")) or len(text.split()) > _LONGEST_HEADING:
             return False
-        is_line = (
-            not self.summary[:start].rpartition("\n")[2].strip() and not self.summary[end:].partition("\n")[0].strip()
-        )
-        is_bold = is_line and regex.fullmatch(r"(\*\*|__)[^*]+(\1:?)", self.summary[start:end]) is not None
-        return block.kind == HEADING or is_bold or (heads_list and len(text.split()) <= 3)
+        rest_of_line = self.summary[:start].rpartition("\n")[2] + self.summary[end:].partition("\n")[0]
+        is_bold = not rest_of_line.strip() and regex.fullmatch(r"(\*\*|__)[^*]+(\1:?)", self.summary[start:end])
+        return block.kind == HEADING or bool(is_bold) or (heads_list and len(text.split()) <= 3)
 
     def _in_context(self, statement: Statement) -> Statement:
-        """A lead-in always belongs to its bullets. A heading does to one that is no sentence."""
+        """Prefix the statement with its lead-ins, and with its headings if it is not a complete sentence."""
         text = statement.text
         for context in reversed(self.contexts):
             if context.is_lead_in:
                 text = f"{context.text[:-1] if _RUNS_ON.search(context.text) else context.text} {text}"
             elif not has_final_stop(statement.text):
                 text = f"{context.text}: {text}"
-        return replace(
-            statement, text=text, lead_ins=tuple(context.span for context in self.contexts if context.is_lead_in)
-        )
+        lead_ins = tuple(context.span for context in self.contexts if context.is_lead_in)
+        return replace(statement, text=text, lead_ins=lead_ins)
 
     def _without_preamble(self, span: Span) -> Span:
         start, end = span
@@ -183,7 +177,7 @@ class _Reader:
 
 @lru_cache(maxsize=1024)
 def statements(summary: str) -> list[Statement]:
-    """In order. Offsets count in `summary` as it is."""
+    """Return the summary's statements in order. Their offsets count in `summary` as it is given."""
     return list(_Reader(normalize_separators(summary)).read())
 
 
@@ -203,7 +197,7 @@ def preamble_length(reply: str) -> int:
 def asserted_entities(
     tag: Callable[[list[str]], Iterable[list[Entity]]], summaries: Sequence[str]
 ) -> list[list[Entity]]:
-    """The entities of each summary's statements, for which `tag` gets each line with all else blanked out.
+    """Return the entities of each summary's statements. `tag` gets one line at a time, with all else blanked out.
 
     Given the lines together, a tagger would make one name of "Leeds" and the next line's "Police".
     """
@@ -220,7 +214,7 @@ def asserted_entities(
 
 @lru_cache(maxsize=1024)
 def asserted_values(summary: str) -> list[Span]:
-    """Its amounts and dates, line by line: a line that ends in "April" takes no day from the next."""
+    """Return the spans of the summary's amounts and dates, line by line, so that "April" takes no day from the next."""
     text = asserted_text(summary)
     lines = line_spans(text, 0, len(text))
     return [(start + value.start, start + value.end) for start, end in lines for value in find_values(text[start:end])]
@@ -228,7 +222,7 @@ def asserted_values(summary: str) -> list[Span]:
 
 @lru_cache(maxsize=1024)
 def asserted_text(summary: str) -> str:
-    """`summary` with a space for each character that asserts nothing of the source's matter."""
+    """Return `summary` with a space in place of each character that asserts nothing about the source's subject."""
     spans = [span for s in statements(summary) if s.is_answer and not s.absent for span in (s.span, *s.lead_ins)]
     summary = normalize_separators(summary)
     kept = {at for span in spans for at in range(*span)} - {at for span in marks(summary) for at in range(*span)}

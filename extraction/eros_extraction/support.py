@@ -1,4 +1,4 @@
-"""The one rule for "does this text support that entity?", shared by rewards, metrics and output."""
+"""Decides whether a text supports an entity. Rewards, metrics and output all share this one rule."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -26,7 +26,7 @@ _NAME_BEFORE = regex.compile(
 _SENTENCE_START = regex.compile(r"""(?<=(?:^|[\p{Sentence_Terminal}\n])[\s"“”]*)""")
 _INNER_STOP = regex.compile(r"\p{Sentence_Terminal}\s|\p{L}\p{Sentence_Terminal}\p{L}|\n")
 _TWO_NAMES = regex.compile(r"(\p{Lu}\S*(?: \p{Lu}\S*)+) and (\p{Lu}\S*(?: \p{Lu}\S*)+)")
-"""Taggers take them for one. Each has two words or more, unlike the halves of "Marks and Spencer"."""
+"""Taggers take two such names for one. Each has two words or more, unlike the halves of "Marks and Spencer"."""
 _NAME_LABELS = {*_PERSON_LABELS, "GPE", "LOC", "ORG"}
 _ALSO_ORDINARY = {"us", "may", "march", "august"}
 _CURRENCY = regex.compile(r"\p{Sc}|cny|chf|aud|cad")
@@ -40,12 +40,12 @@ def without_article(name: Words) -> Words:
 
 
 def entity_key(text: str) -> Words:
-    """An entity's normalized words and values. Two mentions with one key are one entity."""
+    """Return an entity's normalized words and values. Two mentions with the same key are the same entity."""
     return _readings(text)[0]
 
 
-def whole_value(entity: Entity, text: str, in_summary: bool = True) -> Entity:
-    """Widen an entity to the values that it cuts into, and their bound: spaCy tags "400" in "over $400"."""
+def widen_to_values(entity: Entity, text: str, in_summary: bool = True) -> Entity:
+    """Widen an entity to cover the values that it overlaps, with their bounds: spaCy tags only "400" in "over $400"."""
     start = entity.start
     end = entity.end
     for first, last, *_ in asserted_values(text) if in_summary else find_values(text):
@@ -60,7 +60,7 @@ def whole_value(entity: Entity, text: str, in_summary: bool = True) -> Entity:
 
 
 def distinct(entities: Iterable[Entity]) -> list[Entity]:
-    """The first mention of each entity."""
+    """Return the first mention of each entity."""
     first: dict[Words, Entity] = {}
     for entity in entities:
         first.setdefault(entity_key(entity.text), entity)
@@ -68,10 +68,10 @@ def distinct(entities: Iterable[Entity]) -> list[Entity]:
 
 
 def locate(entity: Entity, text: str) -> tuple[int, int] | None:
-    """The offsets of a place where `text` supports `entity`, or None.
+    """Return the offsets of a place where `text` supports `entity`, or None.
 
-    That is where the entity's normalized words and values, or a stated variant of them, stand as whole words within a
-    sentence. For a long phrase, most of its words close together are enough.
+    The text supports it where the entity's normalized words and values, or a listed variant, stand as
+    whole words within a sentence. For a long phrase, most of its words close together are enough.
     """
     entity = replace(entity, text=normalize_separators(entity.text))
     key = entity_key(entity.text)
@@ -101,19 +101,19 @@ def locate(entity: Entity, text: str) -> tuple[int, int] | None:
 
 
 def supports(text: str, entity: Entity) -> bool:
-    """Whether a text supports an entity, by the one matching rule of rewards, metrics and output.
+    """Return whether a text supports an entity, by the one matching rule of rewards, metrics and output.
 
     Args:
         text: A source, or a reference. It need not be tagged.
-        entity: One of a summary's.
+        entity: An entity of a summary.
     """
     return locate(entity, text) is not None
 
 
 def shorter_name(entity: Entity, text: str) -> str | None:
-    """The longest end or start of a name that `text` has as a name of its own: "Murray" of "Andy Murray".
+    """Return the longest end or start of a name that `text` uses by itself, such as "Murray" for "Andy Murray".
 
-    Only people and organizations have one. "Ireland" is no shorter name for "Northern Ireland".
+    Only people and organizations have short names. "Ireland" is no shorter name for "Northern Ireland".
     """
     text = normalize_separators(text)
     parts = normalize_separators(entity.text).split()
@@ -123,14 +123,14 @@ def shorter_name(entity: Entity, text: str) -> str | None:
     for count in range(len(parts) - 1, 0, -1):
         # One "Ben" may be anybody. A text that calls someone by a first name does so again.
         for name, least in ((" ".join(parts[-count:]), 1), (" ".join(parts[:count]), 2 if is_person else 1)):
-            mentions = sum(_is_whole_name(text, *place, is_person) for place in exact_places(name, text))
+            mentions = sum(_is_complete_name(text, *place, is_person) for place in exact_places(name, text))
             if name[0].isupper() and mentions >= least:
                 return name
     return None
 
 
 def exact_places(entity: str, text: str) -> Iterator[tuple[int, int]]:
-    """Every place where `text` has exactly these characters, as whole words. All kinds of spaces are alike."""
+    """Yield each place where `text` has exactly these characters, as whole words. All kinds of spaces are alike."""
     entity = normalize_separators(entity)
     text = normalize_separators(text)
     start = text.find(entity) if entity else -1
@@ -148,7 +148,7 @@ def _readings(text: str) -> list[Words]:
 
 
 def _means_the_same(entity: Entity, side: int, index: WordIndex, first: int, last: int) -> bool:
-    """Whether the source's words from `first` up to `last`, which equal the entity's, mean there what it does."""
+    """Return whether `index.words[first:last]`, which equal the entity's words, mean the same in their context."""
     before = index.words[max(0, first - LONGEST_BOUND) : first]
     name = index.words[first:last]
     after = index.words[last : last + 2]
@@ -170,7 +170,7 @@ def _means_the_same(entity: Entity, side: int, index: WordIndex, first: int, las
 
 
 def _name_in_halves(key: Words, index: WordIndex) -> tuple[int, int] | None:
-    """The surname's place, if the text has "Andy" and "Murray" apart and gives neither to someone else."""
+    """Return the surname's place, if the text has "Andy" and "Murray" apart, and neither in another person's name."""
     text = index.text
     places = ([index.span(at, at + 1) for at in index.find((word,))] for word in key)
     first_names, surnames = ([(start, end) for start, end in found if text[start].isupper()] for found in places)
@@ -179,8 +179,8 @@ def _name_in_halves(key: Words, index: WordIndex) -> tuple[int, int] | None:
     return surnames[0] if first_names and surnames and not (other_surname or other_first_name) else None
 
 
-def _is_whole_name(text: str, start: int, end: int, is_person: bool) -> bool:
-    """At the start of a sentence a capital proves nothing: "Police" is not short for "Kent Police"."""
+def _is_complete_name(text: str, start: int, end: int, is_person: bool) -> bool:
+    """Return whether the span is a complete name. An opening capital proves nothing: "Police" is not "Kent Police"."""
     if _NAME_AFTER.match(text, end) or _NAME_BEFORE.match(text, start) or text[end : end + 1] == "-":
         return False
     return is_person or not _SENTENCE_START.match(text, start)

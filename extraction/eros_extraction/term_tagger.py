@@ -1,4 +1,4 @@
-"""Entities from a list of terms: one a line, with an optional label after a tab."""
+"""Finds entities from a file of terms, one on each line, with an optional label after a tab."""
 
 import hashlib
 import logging
@@ -17,7 +17,7 @@ DEFAULT_LABEL = "TERM"
 # word in capitals, or between quoted cells.
 _BEFORE_LABEL = re.compile(r'\s*\t\s*|[,;](?="?[A-Z][A-Z_]+"?$)|(?<=")[,;](?=")')
 _LISTED = re.compile(r"(?:;|(?<!\d),|,(?!\d))(?!\s*(?:Inc|Ltd|LLC|LLP|PLC|Co|Corp|Jr|Sr|(?:[A-Z]\.){2})(?![a-z]))")
-"""A comma that more likely parts two cells."""
+"""This matches a comma or semicolon that more likely separates two cells than belongs to a term."""
 _COMMENT = re.compile(r"#+ ")
 _TITLE = re.compile(r'.*:|"?(?:terms?|names?|text|entity|entities|keywords?|pattern)"?(?:\s*[\t,;].*)?', re.IGNORECASE)
 
@@ -27,7 +27,7 @@ log = logging.getLogger("eros")
 class TermTagger(Extractor):
     """Finds each term as whole words, whatever their case, as the matching rule does."""
 
-    _whole_texts = True
+    _takes_full_texts = True
 
     def __init__(self, name: str) -> None:
         self.spec = f"terms:{name}"
@@ -41,13 +41,12 @@ class TermTagger(Extractor):
         for text in pieces:
             found = list(scan(text))
             keys = tuple(word for word, _, _ in found)
-            yield [
-                (found[at][1], found[at + length - 1][2], label)
-                for at, word in enumerate(keys)
-                if word in self._first_words
-                for length in self._lengths
-                if at + length <= len(keys) and (label := self.terms.get(keys[at : at + length]))
-            ]
+            spans = []
+            for at, word in enumerate(keys):
+                for length in self._lengths if word in self._first_words else ():
+                    if at + length <= len(keys) and (label := self.terms.get(keys[at : at + length])):
+                        spans.append((found[at][1], found[at + length - 1][2], label))
+            yield spans
 
 
 def _read_terms(path: Path) -> dict[tuple[str, ...], str]:
@@ -74,7 +73,7 @@ def _read_terms(path: Path) -> dict[tuple[str, ...], str]:
 
 
 def _below_title(path: Path, lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
-    """A title names columns, ends in a colon, or is the only line without a label, and of several words."""
+    """Drop a first line that names columns, ends in a colon, or is the only unlabeled line and has several words."""
     unlabeled = [line for _, line in lines if len(_BEFORE_LABEL.split(line)) == 1]
     if len(lines) < 2 or not (_TITLE.fullmatch(first := lines[0][1]) or (unlabeled == [first] and " " in first)):
         return lines

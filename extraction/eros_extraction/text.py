@@ -1,4 +1,4 @@
-"""Files to text, whatever saved them."""
+"""Reads files as text, in whichever encoding they were saved."""
 
 import gzip
 import logging
@@ -14,11 +14,11 @@ log = logging.getLogger("eros")
 
 MAX_BYTES_HELD = 10**9
 _GUESSED = Detection(tld="uk")
-"""Leans to Windows-1252, in which "£40" would otherwise be taken for Polish."""
+"""The guess leans to Windows-1252, or "£40" in that encoding would be taken for Polish."""
 
 
 def read_bytes(path: Path, most: int = MAX_BYTES_HELD) -> bytes:
-    """Gzipped or not."""
+    """Read a file of at most `most` bytes, and unpack it if its name ends in `.gz`."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             return read_stream(file, str(path), most)
@@ -48,7 +48,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 
 def decode_text(data: bytes, source: str, encoding: str | None = None) -> str:
-    """Without `encoding`, what is not UTF-8 is read as a browser would. Line ends become `\\n`."""
+    """Decode `data`, with `\\n` for line ends. Without `encoding`, what is not UTF-8 is read as a browser would."""
     try:
         text = data.decode(encoding or "utf-8")
     except LookupError:
@@ -57,7 +57,7 @@ def decode_text(data: bytes, source: str, encoding: str | None = None) -> str:
         found = detect(data, _GUESSED)
         text = data.decode(encoding or found.codec or "utf-8", "replace")
         if (lost := text.count("\ufffd")) or not found.bom:
-            broken = f", but for {lost} broken characters" * bool(lost)
+            broken = f", but for {lost} broken characters" if lost else ""
             log.warning(f"{source}: read as {encoding or found.encoding}{broken}. If that is wrong, give --encoding.")
     if "\0" in text:
         raise ErosError(f"{source}: this is binary, not text, or holds NUL. Save it as UTF-8, or give --encoding.")

@@ -1,4 +1,4 @@
-"""Amounts and dates, read as values: "USD 2,000,000" and "$2 million" have the same reading."""
+"""Reads amounts and dates as values, so that "USD 2,000,000" and "$2 million" have the same reading."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -89,31 +89,29 @@ class Value(NamedTuple):
     start: int
     end: int
     readings: list[Words]
-    """The words that it is matched by. There are several where it is ambiguous, and the first is the likeliest."""
+    """A value is matched by these words. An ambiguous value has several readings, with the likeliest first."""
 
 
 class _Amount(NamedTuple):
     start: int
     end: int
     number: Decimal | str
-    """A text for an ordinal."""
+    """An ordinal such as "21st" is a string."""
     scale: str
     currency: str
     percent: bool
 
     def reading(self) -> Words:
         number = self.number
-        text = number if isinstance(number, str) else f"{(number.scaleb(_SCALES.get(self.scale, 0))):f}"
-        return (
-            *filter(None, [self.currency]),
-            text.rstrip("0").rstrip(".") if "." in text else text,
-            *"%" * self.percent,
-        )
+        text = number if isinstance(number, str) else f"{number.scaleb(_SCALES.get(self.scale, 0)):f}"
+        if "." in text:
+            text = text.rstrip("0").rstrip(".")
+        return tuple(filter(None, [self.currency, text, "%" if self.percent else ""]))
 
 
 @lru_cache(maxsize=256)
 def find_values(text: str) -> list[Value]:
-    """In text order, without overlaps."""
+    """Return the amounts and dates in the text's order, without overlaps."""
     text = normalize_separators(text)
     values = list(_dates(text))
     edges = [0, *(edge for value in values for edge in value[:2]), len(text)]
@@ -123,7 +121,7 @@ def find_values(text: str) -> list[Value]:
         for at, amount in enumerate(amounts):
             if len(amount.scale) == 1 and not amount.currency:  # "100m" can be meters.
                 readings[at].insert(0, (*amount._replace(scale="").reading(), amount.scale))
-            if text[amount.start : amount.end].lower().endswith(("pound", "pounds")):  # They can be a weight.
+            if text[amount.start : amount.end].lower().endswith(("pound", "pounds")):  # Pounds can be a weight.
                 readings[at].append((*amount._replace(currency="").reading(), "lb"))
         for at, (low, high) in enumerate(pairwise(amounts)):
             if _RANGE.fullmatch(text, low.end, high.start):  # In "£5-10m", each end has the other's unit too.
@@ -136,16 +134,16 @@ def find_values(text: str) -> list[Value]:
 
 
 def _dates(text: str) -> Iterator[Value]:
-    """A reading runs day, month, year, so that "March 14" and "March 2025" are both parts of "14 March 2025"."""
+    """Yield the dates as day, month, year, so that "March 14" and "March 2025" are both parts of "14 March 2025"."""
     for match in _DATE.finditer(text):
-        whole = match["numeric"] or f"{match['day'] or 1} {match['month']} {match['year'] or 2000}"
+        written = match["numeric"] or f"{match['day'] or 1} {match['month']} {match['year'] or 2000}"
         readings = []
-        for day_first in (False, True) if not whole[:4].isdigit() else (False,):
+        for day_first in (False, True) if not written[:4].isdigit() else (False,):
             with suppress(ValueError):
-                date: datetime = dates.parse(whole, dayfirst=day_first)
-                day, year = (match["numeric"] or match[name] for name in ("day", "year"))
-                month = _MONTH_NAMES[date.month - 1]
-                readings.append((*[f"day{date.day}"] * bool(day), month, *[str(date.year)] * bool(year)))
+                date: datetime = dates.parse(written, dayfirst=day_first)
+                day = [f"day{date.day}"] if match["numeric"] or match["day"] else []
+                year = [str(date.year)] if match["numeric"] or match["year"] else []
+                readings.append((*day, _MONTH_NAMES[date.month - 1], *year))
         if readings:
             yield Value(match.start(), match.end(), list(dict.fromkeys(readings)))
 
@@ -155,17 +153,14 @@ def _amounts(text: str, position: int, end: int) -> Iterator[_Amount]:
         number: Decimal | str = Decimal(match["digits"].replace(",", "")) if match["digits"] else Decimal(1)
         if match["words"]:
             parts = list(regex.finditer(r"\w+", match["words"]))
+            spoken = ["one" if part[0].lower() in ("a", "an") else part[0].lower() for part in parts]
             # "nineteen ninety" is two numbers: take the longest run of words that is one.
             for count in range(len(parts), 0, -1):
-                spoken = " ".join(
-                    "one" if part[0].lower() in ("a", "an") else part[0].lower() for part in parts[:count]
-                )
-                if regex.fullmatch(r"[0-9]+(st|nd|rd|th)?", digits := alpha2digit(spoken, "en", 0)):
+                digits = alpha2digit(" ".join(spoken[:count]), "en", 0)
+                if regex.fullmatch(r"[0-9]+(st|nd|rd|th)?", digits):
                     break
-            if count < len(parts) and (
-                shorter := _AMOUNT.match(text, match.start(), match.start("words") + parts[count - 1].end())
-            ):
-                match = shorter
+            if count < len(parts):
+                match = _AMOUNT.match(text, match.start(), match.start("words") + parts[count - 1].end()) or match
             number = Decimal(digits) if digits.isdigit() else digits
         if isinstance(number, Decimal):
             number *= Decimal("0.5" if match["half"] else 1) * (-1 if match["sign"] else 1)

@@ -1,4 +1,4 @@
-"""The stated variants of the matching rule: other ways to write the same entity."""
+"""Lists the other spellings of an entity that the matching rule accepts."""
 
 import re
 from collections.abc import Iterator
@@ -34,9 +34,9 @@ _LONGER_PLACES = [
         "New Orleans, New Brunswick, Baja California, Indian Ocean"
     ).split(",")
 ]
-"""Places whose names hold the name of another."""
+"""The name of each of these places contains the name of another place."""
 
-# They qualify an amount, and taggers put them inside its span. The number is the side that they put it on.
+# Taggers include a bound in an amount's span. Its side is −1 for "less", 1 for "more" and 0 for "about".
 _BOUNDS = {
     words(phrase): side
     for side, phrases in (
@@ -76,13 +76,13 @@ _DAY_CLOCK = re.compile(r"(?P<hour>1[3-9]|2[0-3]) (?P<minutes>[0-5]\d)")
 
 
 def bound_before(before: Words) -> tuple[int, int]:
-    """The side, and the length in words, of the phrase such as "more than" that these words end with."""
+    """Return the side and the number of words of a bound such as "more than" that ends `before`, or (0, 0)."""
     lengths = range(min(LONGEST_BOUND, len(before)), 0, -1)
     return next(((_BOUNDS[before[-n:]], n) for n in lengths if before[-n:] in _BOUNDS), (0, 0))
 
 
 def without_bound(name: Words) -> tuple[int, Words]:
-    """From "more than 40" to (1, "40"). A name without a number is left whole."""
+    """Split "more than 40" into the bound's side, 1, and "40". A name without a number stays as it is."""
     side = 0
     while any(word.lstrip("-")[:1].isdigit() for word in name):
         if not (bound := max((b for b in _BOUNDS if name[: len(b)] == b), key=len, default=None)):
@@ -93,7 +93,7 @@ def without_bound(name: Words) -> tuple[int, Words]:
 
 
 def variants(name: Words) -> Iterator[Words]:
-    """Other word sequences that support `name`."""
+    """Yield the other word sequences that support `name`."""
     yield from _PLACES.get(name, [])
     if name in _ABBREVIATIONS:
         yield _ABBREVIATIONS[name]
@@ -105,20 +105,23 @@ def variants(name: Words) -> Iterator[Words]:
 
 
 def _clock_times(name: str) -> Iterator[Words]:
-    """ "4 pm", "4:00 PM", "4.00pm" and "16:00" are one time."""
+    """Yield the other spellings of a time: "4 pm", "4:00 PM", "4.00pm" and "16:00" are the same."""
     if not (time := _CLOCK.fullmatch(name) or _DAY_CLOCK.fullmatch(name)):
         return
     hour = int(time["hour"]) % 12
     minutes = (time["minutes"] or "").ljust(2, "0")
     half = time.groupdict().get("half", "pm")
     spellings = [f"{hour or 12}{mark}{minutes} {half}" for mark in ":."]
-    spellings += [f"{hour or 12} {half}"] * (minutes == "00") + [f"{hour + 12}:{minutes}"] * (half == "pm")
+    if minutes == "00":
+        spellings.append(f"{hour or 12} {half}")
+    if half == "pm":
+        spellings.append(f"{hour + 12}:{minutes}")
     for spelling in spellings:
         yield sum((readings[0] for readings, _, _ in terms(spelling)), ())
 
 
 def within_another_place(before: Words, name: Words, after: Words) -> bool:
-    """Whether these words make "Sudan" part of "South Sudan"."""
+    """Return whether the words around `name` make it part of another place, as "Sudan" is of "South Sudan"."""
     return any(
         before[len(before) - at :] + name + after[: len(place) - at - len(name)] == place
         for place in _LONGER_PLACES

@@ -1,4 +1,4 @@
-"""The JSON file that gives a stored format its version."""
+"""Reads and writes the JSON file that gives a stored format its version."""
 
 import json
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ def write_versioned(path: Path, version: int, fields: Mapping[str, Any]) -> None
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """The other fields. Raises ErosError for a format above `newest`; a damaged file is the caller's to explain."""
+    """Return all fields but the version. A format above `newest` raises ErosError; the caller explains other damage."""
     stored = json.loads(path.read_bytes())
     if (version := stored.pop("format_version")) > newest:
         raise ErosError(f"{path}: format {version} is newer than this release's {newest}. Upgrade eros.")

@@ -1,19 +1,19 @@
-"""The English negations and stop words. Each rule that needs a longer list extends one of these."""
+"""Lists the English negations and stop words. Each rule that needs a longer list extends one of these."""
 
 from functools import cache
 
 PLAIN_NEGATIONS = ("no", "not", "never", "cannot")
 NEGATIONS = frozenset([*PLAIN_NEGATIONS, "nor", "without", "unless", "except", "t"])
-"""Holds the words that negate or limit what follows them. Tokenizing "don't" leaves the "t"."""
+"""These tokens negate or limit what follows them. Tokenizing "don't" leaves the "t"."""
 NEGATION = "|".join([*PLAIN_NEGATIONS, r"\w+n['’]t"])
-"""Is a regular expression for a plain or contracted negation, in text that is not tokenized."""
+"""This regular expression matches a plain or contracted negation, in text that is not tokenized."""
 
 ARTICLES = frozenset(["a", "an", "the"])
 FUNCTION_WORDS = ARTICLES.union(
     "about and any are as at be by for from in is it its may of on or other our such that their them they this to us "
     "we which with you your".split()
 )
-"""Is the short stop list, for rules in which a word such as "only" or "before" must count."""
+"""This short stop list is for rules in which a word such as "only" or "before" must count."""
 
 
 @cache

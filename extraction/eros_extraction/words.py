@@ -1,4 +1,4 @@
-"""Text to normalized words: what the matching rule compares."""
+"""Splits text into the normalized words that the matching rule compares."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -10,12 +10,12 @@ from eros_extraction.sentences import sentence_spans
 from eros_extraction.separators import normalize_separators
 
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-"""Scripts written without spaces. Each of their characters counts as a word."""
+"""These scripts are written without spaces, so each of their characters counts as a word."""
 
 WORD_CHARACTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--{UNSPACED}]"
 
 STOP = "."
-"""Stands between two sentences, so that no name is found across them."""
+"""This word stands between two sentences, so that no name is found across them."""
 
 _WORD = regex.compile(
     rf"""
@@ -51,15 +51,15 @@ _SPELLINGS = {
 
 
 def scan(text: str) -> Iterator[tuple[str, int, int]]:
-    """Each normalized word with its offsets, without its possessive, and `STOP` between two sentences."""
+    """Yield each normalized word with its offsets and without its possessive, and `STOP` between two sentences."""
     text = normalize_separators(text)
     starts = [start for start, _ in reversed(sentence_spans(text))]
     previous_end = None
     for match in _WORD.finditer(text):
-        opens_sentence = False
+        starts_sentence = False
         while starts and starts[-1] <= match.start():
-            opens_sentence = starts.pop() >= (previous_end or 0)
-        if opens_sentence and previous_end is not None:
+            starts_sentence = starts.pop() >= (previous_end or 0)
+        if starts_sentence and previous_end is not None:
             yield STOP, previous_end, previous_end
         yield _normalize(match["word"]), match.start("word"), match.end("word")
         previous_end = match.end()
@@ -70,7 +70,7 @@ def words(text: str) -> tuple[str, ...]:
 
 
 def count_words(text: str) -> int:
-    """Runs between spaces. In a script that has none, each character counts."""
+    """Count the runs of characters between spaces. In a script without spaces, each character counts."""
     return len(_COUNTED.findall(normalize_separators(text)))
 
 

@@ -1,1 +1,1 @@
-"""Summaries to numbers. Internal: import from `eros`."""
+"""Checks summaries, and computes their rewards. This package is internal: import from `eros`."""

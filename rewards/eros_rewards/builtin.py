@@ -1,4 +1,4 @@
-"""The built-in rewards: each applies ROUGE or a check to a batch."""
+"""Defines the built-in rewards, each of which applies ROUGE or a check to a batch."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -24,16 +24,16 @@ Scores = list[float | None]
 BatchScorer = Callable[[tuple[Row, ...]], list[list[Claim]]]
 
 _default_scorers = WeakValueDictionary[str, BatchScorer]()
-"""Lets the claim rewards share the default checker, which remembers the claims of its last batch."""
+"""The claim rewards share the default checker through this, and with it the claims of the last batch."""
 
 
 def rouge_l(completions: list[str], references: list[str], **kwargs: Any) -> Scores:
-    """ROUGE-L F1 against the reference."""
+    """Return each summary's ROUGE-L F1 against its reference."""
     return [rouge("rougeL", *pair) for pair in zip(completions, references, strict=True)]
 
 
 def conciseness(target_words: int | None = None) -> Callable[..., Scores]:
-    """Closeness in words to the reference's length or, needing no reference, to `target_words`."""
+    """Build a reward for a length close to the reference's, or to `target_words`, which needs no reference."""
     if target_words is not None and target_words < 1:
         raise ValueError("target_words must be at least 1")
 
@@ -58,10 +58,10 @@ def entity(
     supported_only: bool = True,
     **kwargs: Any,
 ) -> Scores:
-    """Recall of the reference's entities, less β for each other entity.
+    """Return the recall of the reference's entities, less β for each other entity.
 
-    With `supported_only`, a reference entity that the source lacks is neither wanted nor correct. Without it
-    this is the EROS authors' form.
+    With `supported_only`, a reference entity that the source lacks is neither wanted nor correct. Without that option,
+    this is the EROS authors' reward.
     """
     scores: Scores = []
     for row, summary in enumerate(completions):
@@ -77,7 +77,7 @@ def entity(
 def src_p(
     prompts: list[str], completions: list[str], source_entities: Entities, completion_entities: Entities, **kwargs: Any
 ) -> Scores:
-    """The share of the summary's entities that the source supports, or 0. Each other is charged where it ends."""
+    """Return the share of the summary's entities that the source supports, or 0. Penalize the others at their ends."""
     scores: Scores = []
     for source, summary, in_source, mentions in zip(
         prompts, completions, source_entities, completion_entities, strict=True
@@ -85,17 +85,17 @@ def src_p(
         check = SupportedEntityCheck(source)
         unique = distinct(mentions)
         scale = prose_score(summary, mentions, in_source)
-        charges = [(wrong.end, -scale / len(unique)) for wrong in check(summary, unique)]
-        scores.append(Credited((check.score(summary, unique) or 0.0) * scale, charges))
+        penalties = [(wrong.end, -scale / len(unique)) for wrong in check(summary, unique)]
+        scores.append(Credited((check.score(summary, unique) or 0.0) * scale, penalties))
     return scores
 
 
 def repetition(completions: list[str], completion_entities: Entities, **kwargs: Any) -> Scores:
-    """Minus the share of mentions that repeat a name within a sentence. To src_p, "Acme beat Acme" is flawless."""
+    """Return minus the share of mentions that repeat a name in a sentence. To src_p, "Acme beat Acme" is flawless."""
     scores: Scores = []
     for summary, mentions in zip(completions, completion_entities, strict=True):
-        charges = [(again.end, -1 / len(mentions)) for again in repeated_names(summary, mentions)]
-        scores.append(Credited(0.0 - len(charges) / max(1, len(mentions)), charges))
+        penalties = [(again.end, -1 / len(mentions)) for again in repeated_names(summary, mentions)]
+        scores.append(Credited(0.0 - len(penalties) / max(1, len(mentions)), penalties))
     return scores
 
 
@@ -166,28 +166,28 @@ def _credited(value: float, claims: list[Claim]) -> Credited:
 
 
 def facts(prompts: list[str], completions: list[str], references: list[str], **kwargs: Any) -> Scores:
-    """The share that the summary has of the reference's content words that the source has too, denied as there."""
+    """Return the recall of the reference's content words that the source has too. A negated word is another word."""
     return [fact_recall(*row) for row in zip(completions, references, prompts, strict=True)]
 
 
 def grounding(
     prompts: list[str], completions: list[str], references: list[str | None] | None = None, **kwargs: Any
 ) -> Scores:
-    """The share of content words that the source, or the reference, has near the one before. Each other is charged.
+    """Return the share of the summary's content words that are grounded, and penalize the others where they start.
 
-    It is a share of at least as many as the reference has facts, or a summary of two words would earn it all.
+    The denominator is at least the reference's number of facts, or a summary of two words would earn the full reward.
     """
     scores: Scores = []
     for source, summary, reference in zip(prompts, completions, references or [None] * len(prompts), strict=True):
         words = grounded_words(summary, source, reference or "")
-        whole = max(1, len(words), len(reference_facts(reference or "", source)))
-        charges = [(start + 1, -1 / whole) for (start, _), holds in words if not holds]
-        scores.append(Credited((len(words) - len(charges)) / whole, charges))
+        total = max(1, len(words), len(reference_facts(reference or "", source)))
+        penalties = [(start + 1, -1 / total) for (start, _), is_grounded in words if not is_grounded]
+        scores.append(Credited((len(words) - len(penalties)) / total, penalties))
     return scores
 
 
 def coverage(target: float = 0.3) -> Callable[..., Scores]:
-    """Rises to 1 as the summary has the share `target` of its source's keywords. The vaguest sentence is true too."""
+    """Build a reward that rises to 1 as the summary has the share `target` of its source's keywords."""
     if not 0 < target <= 1:
         raise ValueError("target must be above 0, and at most 1")
 
@@ -200,10 +200,10 @@ def coverage(target: float = 0.3) -> Callable[..., Scores]:
 
 @dataclass
 class DensityGuard:
-    """0 up to `max_density`, falling to −1 at twice that. A pasted sentence is true too."""
+    """Penalizes pasted text, which the claim rewards accept: 0 up to `max_density`, falling to −1 at twice that."""
 
     max_density: float | None = None
-    """None is the usual limit, until it is fitted to a table's references."""
+    """None stands for the usual limit, until the limit is fitted to a table's references."""
 
     def __post_init__(self) -> None:
         if self.max_density is not None and not self.max_density > 0:
@@ -215,9 +215,9 @@ class DensityGuard:
 
 
 def fluency(completions: list[str], references: list[str | None] | None = None, **kwargs: Any) -> Scores:
-    """0 for finished prose, and down to −1 for what is cut off, repeats itself or is a heap of words.
+    """Return 0 for finished prose, and down to −1 for text that is cut off, repeats itself or is a heap of words.
 
-    A fault is not charged as far as the reference has it too.
+    A fault is penalized only as far as it exceeds the same fault in the reference.
     """
     rows = zip(completions, references or [None] * len(completions), strict=True)
     return [0.0 - disfluency(*row) for row in rows]
@@ -226,8 +226,8 @@ def fluency(completions: list[str], references: list[str | None] | None = None, 
 def word_order(
     model: str = "distilbert/distilgpt2", min_gain: float = 1.5, device: str | None = None
 ) -> Callable[..., Scores]:
-    """0 for prose, falling to −1 for words that a language model finds no likelier forwards than backwards."""
-    from eros_rewards.checks.word_order import WordOrder  # It needs torch.
+    """Build a reward of 0 for prose, and −1 for words that a language model finds no likelier forwards than back."""
+    from eros_rewards.checks.word_order import WordOrder  # The other rewards need no torch.
 
     if not min_gain > 0:
         raise ValueError("min_gain must be above 0")

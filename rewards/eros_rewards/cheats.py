@@ -1,4 +1,4 @@
-"""What a policy learns to write when a reward lets it. Each is made by rule from an honest summary and its source."""
+"""Makes, by rule, the kinds of bad summary that a policy learns to write when a reward lets it."""
 
 import random
 
@@ -12,7 +12,7 @@ _SHORTEST_PASTED = 10
 
 
 def cheats(honest: str, own: list[Entity], source: str, in_source: list[Entity], rng: random.Random) -> dict[str, str]:
-    """By kind, for the rules that apply. `own` are the honest summary's entities."""
+    """Return a cheat of each kind that applies to the `honest` summary, whose entities are `own`."""
     words = honest.rstrip(".").split()
     names = list(dict.fromkeys(entity.text for entity in in_source))[:_MOST_NAMES]
     common = [word for word in source.split() if word.isalpha() and word.islower()]

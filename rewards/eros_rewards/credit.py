@@ -1,11 +1,11 @@
-"""A reward that knows which part of a summary earned what."""
+"""Defines a reward value that records which part of a summary earned what."""
 
 from collections.abc import Sequence
 from typing import Self
 
 
 class Credited(float):
-    """Each of `parts` is an offset in the summary, and how much of the value the text up to there has settled."""
+    """Holds a reward. Each of `parts` is an offset in the summary, and the part of the reward that is earned there."""
 
     parts: Sequence[tuple[int, float]]
 

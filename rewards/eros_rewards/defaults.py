@@ -1,4 +1,4 @@
-"""The rewards that a run takes unless it names others. docs/results.md says why they were chosen."""
+"""Lists the rewards that a run takes unless it names others. docs/results.md says how their weights were chosen."""
 
 DEFAULT_REWARDS = tuple(
     "claims=2 full_claims=6 grounding=3 rouge_l=4 facts=6 conciseness=2 "
@@ -6,6 +6,6 @@ DEFAULT_REWARDS = tuple(
 )
 REFERENCE_FREE_REWARDS = tuple("claims coverage=2 density=2 fluency=3 word_order=2".split())
 PAPERS_REWARDS = ("rouge_l", "conciseness", "entity", "src_p")
-"""They need no checker."""
+"""The rewards of the EROS and SpanCopy papers need no checker."""
 GUARDS = ("density", "fluency", "repetition", "word_order")
-"""Each is 0 for an ordinary summary."""
+"""Each of these rewards is 0 for an ordinary summary."""

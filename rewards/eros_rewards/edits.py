@@ -1,4 +1,4 @@
-"""Small edits that make a true sentence false, mostly in its source's own words, so that no entity check sees them."""
+"""Makes a true sentence false by small edits, mostly in its source's own words, which no entity check notices."""
 
 import random
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _IN_A_LIST = regex.compile(r"(?:,| ?and| ?or| ?&|\s)+")
 
 
 def swapped(text: str, own: list[Entity]) -> Iterator[str]:
-    """Two names change roles. In a list they would have the same one."""
+    """Yield the text with two names swapped. Names in a list are not swapped, since they share one role."""
     for a, b in combinations(own, 2):
         if a.label == b.label and not supports(a.text, b) and not supports(b.text, a):
             between = text[a.end : b.start]
@@ -31,7 +31,7 @@ def swapped(text: str, own: list[Entity]) -> Iterator[str]:
 
 
 def replaced(text: str, own: list[Entity], others: list[Entity], rng: random.Random) -> Iterator[str]:
-    """Another of the document's names takes one's place."""
+    """Yield the text with one of its names replaced by another name from the document."""
     for entity in own:
         words = set(entity.text.casefold().split())
         alike = [e for e in others if e.label == entity.label and words.isdisjoint(e.text.casefold().split())]

@@ -1,4 +1,4 @@
-"""A named, weighted reward, built from what a user writes in a config or passes in Python."""
+"""Builds named, weighted rewards from what a user writes in a config or passes in Python."""
 
 import inspect
 import math
@@ -23,18 +23,18 @@ _FORMS = "Write NAME, NAME=WEIGHT or, in YAML, {name: NAME, weight: WEIGHT, args
 
 @dataclass(frozen=True)
 class Reward:
-    """A function in TRL's convention, with the name it is logged under."""
+    """Holds a reward function in TRL's convention, with the name that it is logged under."""
 
     name: str
     function: Callable[..., Any]
     weight: float = 1.0
     retries: int = 0
     timeout: float | None = None
-    """In seconds, for one try on one batch."""
+    """One try on one batch may take this many seconds."""
 
     @property
     def required(self) -> set[str]:
-        """The arguments that the function cannot do without."""
+        """Return the names of the arguments that the function cannot do without."""
         parameters = inspect.signature(self.function).parameters.values()
         return {p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
@@ -50,12 +50,12 @@ class Reward:
         return (takes_all or argument in parameters) and argument not in bound
 
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
-        """Call it with the inputs that it accepts. Each list is a copy, so that no reward disturbs the next."""
+        """Call the function with the inputs that it accepts. Lists are copied, so that no reward disturbs the next."""
         return self.function(**{key: _copied(inputs[key]) for key in inputs if self.accepts(key)})
 
 
 def listed(specs: Sequence[RewardSpec] | RewardSpec | None) -> list[RewardSpec]:
-    """From any way to give rewards: a list, one alone, or names with their weights."""
+    """Return a list of specs, given a list, a single spec, or a mapping from names to weights."""
     if isinstance(specs, Mapping) and "name" not in specs:
         return [{"name": name, "weight": weight} for name, weight in specs.items()]
     return [specs] if isinstance(specs, str | Mapping) or callable(specs) else list(specs or ())
@@ -80,7 +80,7 @@ def load_rewards(
 
 
 def _load(spec: RewardSpec, defaults: Mapping[str, Mapping[str, Any]]) -> Reward:
-    """`defaults` has arguments for the built-in rewards, by name."""
+    """Build the reward of one spec. `defaults` maps a built-in reward's name to its default arguments."""
     if isinstance(spec, str):
         name, equals, weight = spec.rpartition("=")
         spec = {"name": name, "weight": weight} if equals else {"name": spec}
@@ -138,7 +138,7 @@ def _weight(name: str, written: Any) -> float:
 
 
 def _with_arguments(name: str, target: Callable[..., Any], args: dict[str, Any]) -> Callable[..., Any]:
-    """Bind `args` to a reward, or pass them to a factory or class: a callable that takes no batch."""
+    """Bind `args` to a reward function. Call a class, or a function that takes no batch, as a factory with `args`."""
     parameters = inspect.signature(target).parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     if not inspect.isclass(target) and (_BATCH_ARGUMENTS & set(parameters) or (takes_any and not args)):
@@ -146,13 +146,13 @@ def _with_arguments(name: str, target: Callable[..., Any], args: dict[str, Any])
         if unknown and (not takes_any or target.__module__ == "eros_rewards.builtin"):
             raise ErosError(f"reward {name}: it has no argument {', '.join(sorted(unknown))}. Check its args.")
         return partial(target, **args) if args else target
-    mend = "Check its args. If it is a reward and not a factory, it must take (prompts, completions, **kwargs)."
+    advice = "Check its args. If it is a reward and not a factory, it must take (prompts, completions, **kwargs)."
     try:
         function = target(**args)
     except Exception as error:
-        raise ErosError(f"reward {name}: building it raised {type(error).__name__}: {error}. {mend}") from error
+        raise ErosError(f"reward {name}: building it raised {type(error).__name__}: {error}. {advice}") from error
     if not callable(function):
-        raise ErosError(f"reward {name}: building it gave {function!r}, not a function. {mend}")
+        raise ErosError(f"reward {name}: building it gave {function!r}, not a function. {advice}")
     return function
 
 

@@ -18,7 +18,7 @@ _stem = lru_cache(maxsize=100_000)(PorterStemmer().stem)
 
 
 def tokens(text: str) -> list[str]:
-    """Lower-cased words. The library's own tokenizer drops every letter outside a-z; on ASCII the two agree."""
+    """Return the lower-cased words. rouge-score's tokenizer drops every letter outside a-z; on ASCII the two agree."""
     return _TOKEN.findall(unicodedata.normalize("NFC", normalize_separators(text)).lower())
 
 

@@ -24,24 +24,24 @@ _LONGEST_PAUSE = 60
 
 
 class RewardError(ErosError):
-    """A reward failed on a batch."""
+    """Reports that a reward failed on a batch."""
 
 
 @dataclass(frozen=True)
 class RewardScores:
     by_name: dict[str, list[float | None]]
-    """Each reward's value for each row, unweighted. None leaves the row out."""
+    """This holds each reward's unweighted value for each row. None leaves the row out."""
     total: list[float]
-    """Their weighted sum."""
+    """This holds each row's weighted sum of the rewards."""
     metrics: list[dict[str, float | None]]
-    """What the rewards gave to `log_metric`."""
+    """The rewards passed these values to `log_metric`."""
     extras: dict[str, list[Any]]
-    """The columns that they gave to `log_extra`."""
+    """The rewards passed these columns to `log_extra`."""
 
 
 @dataclass
 class _Result:
-    """What one call of a reward returned and logged."""
+    """Holds what one call of a reward returned and logged."""
 
     values: Any = None
     metrics: list[dict[str, float | None]] = field(default_factory=list)
@@ -55,9 +55,9 @@ class _Result:
 
 
 def score(rewards: Sequence[Reward], inputs: Mapping[str, Any], rows: Sequence[str]) -> RewardScores:
-    """`inputs` are the keyword arguments on offer, and `rows` says where each row came from.
+    """Score a batch. `inputs` are the keyword arguments on offer, and `rows` says where each row came from.
 
-    Raises RewardError, naming the reward and the row, if one raises or returns anything but a number or None a row.
+    Raises RewardError, naming the reward and the row, if a reward raises or returns other than a number or None a row.
     """
     metrics: list[dict[str, float | None]] = []
     extras: dict[str, list[Any]] = {}
@@ -94,13 +94,13 @@ def _with_retries(reward: Reward, inputs: Mapping[str, Any], rows: Sequence[str]
                 f"reward {reward.name} timed out on {_batch(rows)}. Raise its timeout, or give it more retries."
             ) from error
         raise RewardError(
-            f"reward {reward.name} {describe_failure(error)} on {_culprit(reward, inputs, rows)}. "
+            f"reward {reward.name} {describe_failure(error)} on {_failing_row(reward, inputs, rows)}. "
             "Mend it, or return None for such rows. If the failure passes, give it retries."
         ) from error
 
 
 def _call(reward: Reward, inputs: Mapping[str, Any]) -> _Result:
-    """One try. It logs to its own result, so one that fails leaves nothing behind."""
+    """Call the reward once. The call logs to its own result, so a failed try leaves nothing behind."""
     result = _Result()
     # TRL's trainers pass their own loggers. A column of the data must not take their place.
     inputs = {**inputs, **{name: getattr(result, name) for name in _LOGGERS if not callable(inputs.get(name))}}
@@ -111,12 +111,12 @@ def _call(reward: Reward, inputs: Mapping[str, Any]) -> _Result:
             values = asyncio.run_coroutine_threadsafe(asyncio.wait_for(values, reward.timeout), _event_loop()).result()
         return list(values) if inspect.isgenerator(values) else values
 
-    result.values = _within(reward.timeout, run) if reward.timeout else run()
+    result.values = _with_timeout(reward.timeout, run) if reward.timeout else run()
     return result
 
 
-def _within(seconds: float, work: Callable[[], Any]) -> Any:
-    """In a daemon thread, since Python cannot stop a call that hangs, and would wait for a pool's thread at exit."""
+def _with_timeout(seconds: float, work: Callable[[], Any]) -> Any:
+    """Run `work` with a timeout, in a daemon thread: Python cannot stop a call, and waits for pool threads at exit."""
     future = Future[Any]()
 
     def run() -> None:
@@ -131,14 +131,14 @@ def _within(seconds: float, work: Callable[[], Any]) -> Any:
 
 @cache
 def _event_loop() -> asyncio.AbstractEventLoop:
-    """One loop for the whole run, since clients are tied to theirs; in a thread, since a notebook runs its own."""
+    """Return the one event loop, since clients are tied to theirs. It has a thread, as notebooks run their own."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
 
 
-def _culprit(reward: Reward, inputs: Mapping[str, Any], rows: Sequence[str]) -> str:
-    """Find the row that raises by trying each alone."""
+def _failing_row(reward: Reward, inputs: Mapping[str, Any], rows: Sequence[str]) -> str:
+    """Name the row on which the reward raises, by trying each row alone."""
     for at, row in enumerate(rows):
         try:
             _call(reward, {k: v[at : at + 1] if isinstance(v, list) else v for k, v in inputs.items()})

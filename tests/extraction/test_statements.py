@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from eros_extraction.entity import Entity
 from eros_extraction.statements import asserted_entities, asserted_text, preamble_length, statements
-from eros_extraction.support import whole_value
+from eros_extraction.support import widen_to_values
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_no_entity_runs_from_one_line_into_the_next_unless_its_sentence_does():
 @pytest.mark.parametrize("summary", ["1. It opens in April.\n2. It is free.", "It opens in April\n5 people run it"])
 def test_no_value_runs_into_the_next_line(summary):
     month = Entity("April", "DATE", summary.index("April"), summary.index("April") + 5)
-    assert whole_value(month, summary) == month
+    assert widen_to_values(month, summary) == month
 
 
 PIECES = ["We pay", ".", ":", " ", "\n", "\r", "- ", "1. ", "  ", "**", "# ", "|", "|---|", "[1]", "> ", "\0", "🙂"]

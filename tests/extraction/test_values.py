@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eros import Entity, supports
-from eros_extraction.support import locate, whole_value
+from eros_extraction.support import locate, widen_to_values
 
 
 def entity(text, label="X"):
@@ -133,7 +133,7 @@ def test_any_text_supports_the_whole_value_around_each_of_its_words(text):
     for start in [0, *(at + 1 for at, character in enumerate(text) if character == " ")]:
         word = text[start:].split(" ")[0]
         if word.isalnum():
-            place = locate(whole_value(Entity(word, "X", start, start + len(word)), text), text)
+            place = locate(widen_to_values(Entity(word, "X", start, start + len(word)), text), text)
             assert place and 0 <= place[0] < place[1] <= len(text)
 
 

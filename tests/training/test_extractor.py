@@ -165,7 +165,7 @@ def test_each_epoch_takes_all_sentences_with_entities_and_the_next_share_of_the_
 
 
 def test_a_folder_that_is_no_extractor_is_an_error(encoder, eepd, tmp_path):
-    with pytest.raises(ErosError, match="holds no whole extractor"):
+    with pytest.raises(ErosError, match="holds no complete extractor"):
         load_extractor(f"eepd:{encoder}")
     (tmp_path / "eepd.json").write_text('{"format_version": 99}')
     with pytest.raises(ErosError, match="format 99 is newer"):

@@ -1,1 +1,1 @@
-"""EEPD, the span-based entity extractor of the EROS paper."""
+"""Implements EEPD, the span-based entity extractor of the EROS paper."""

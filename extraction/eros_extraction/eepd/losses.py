@@ -1,4 +1,4 @@
-"""EEPD's three losses. `classes` [N] holds each span's class, which is `NONE` for most."""
+"""Computes EEPD's three losses. `classes` [N] holds each span's class, which is `NONE` for most spans."""
 
 import torch
 from torch import Tensor
@@ -10,26 +10,26 @@ TEMPERATURE = 0.1
 
 
 def label_loss(logits: Tensor, classes: Tensor, weights: Tensor | None = None) -> Tensor:
-    """Cross-entropy over the labels and "none", summed over the spans."""
+    """Return the cross-entropy over the labels and "none", summed over the spans."""
     return cross_entropy(logits, classes, weights, reduction="sum")
 
 
 def class_weights(counts: Tensor, power: float) -> Tensor:
-    """From the labels' counts [C] to [1 + C]: 1 for "none", and count^−power scaled so that the mean entity has 1."""
+    """Turn label counts [C] into weights [1 + C]: 1 for "none", and count^−power, scaled to average 1 over entities."""
     weights = counts**-power
     return torch.cat([weights.new_ones(1), weights * counts.sum() / (weights * counts).sum()])
 
 
 def binary_loss(logits: Tensor, classes: Tensor) -> Tensor:
-    """Is it an entity? Summed over the spans."""
+    """Return the binary cross-entropy of whether each span is an entity, summed over the spans."""
     return binary_cross_entropy_with_logits(logits, (classes != NONE).float(), reduction="sum")
 
 
 def contrastive_loss(vectors: Tensor, classes: Tensor, temperature: float = TEMPERATURE) -> Tensor:
-    """Draws the batch's entities of one label together, and pushes other labels apart. Summed over the entities.
+    """Return the supervised contrastive loss, which draws entities of one label together, summed over the entities.
 
-    An entity's term is the mean, over the others of its label, of −log softmax(cosine / temperature) among all
-    other entities. One that is alone in its label has none.
+    An entity's term is the mean, over the other entities of its label, of −log softmax(cosine / temperature) among all
+    other entities. An entity that is alone in its label adds nothing.
     """
     vectors = normalize(vectors[classes != NONE], dim=1)
     classes = classes[classes != NONE]

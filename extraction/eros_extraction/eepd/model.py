@@ -16,7 +16,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from eros_extraction.eepd.sentences import Sentence, SentenceReader
 
 NONE = 0
-"""The class of a span that is no entity. Label number k is class k + 1."""
+"""This is the class of a span that is no entity. Label number k is class k + 1."""
 
 _SHARE_OF_ENTITIES = 0.005
 
@@ -26,7 +26,7 @@ class EEPDSettings:
     labels: list[str]
     max_span_words: int
     binary_head: bool
-    """Whether the "is it an entity" head was trained, and so has a say."""
+    """This is true if the "is it an entity" head was trained, and so counts toward a span's confidence."""
     width: int = 256
     threshold: float = 0.5
 
@@ -55,7 +55,7 @@ class Spans(NamedTuple):
 
 
 class SpanHead(nn.Module):
-    """A span's vector comes from its two ends and its length."""
+    """Builds each span's vector from its two ends and its length, and classifies the span."""
 
     def __init__(self, hidden_size: int, settings: EEPDSettings) -> None:
         super().__init__()
@@ -68,16 +68,17 @@ class SpanHead(nn.Module):
         self.mix = nn.Sequential(nn.LayerNorm(width), nn.GELU(), nn.Linear(width, width), nn.GELU())
         self.label = nn.Linear(width, 1 + labels)
         self.entity = nn.Linear(width, 1)
-        # Nearly all spans are no entity. Starting from there spares the encoder the shock of learning it.
+        # Nearly all spans are no entity. The biases start at that prior, or learning it would disturb the encoder.
         nn.init.normal_(self.length.weight, std=0.1)
         nn.init.constant_(self.entity.bias, math.log(_SHARE_OF_ENTITIES))
         nn.init.constant_(self.label.bias, math.log(_SHARE_OF_ENTITIES / labels))
         nn.init.zeros_(self.label.bias[NONE])
 
     def forward(self, states: Tensor, tokens: Tensor) -> Spans:
-        """From the encoder's states [B, S, D]."""
+        """Score every span, from the encoder's states [B, S, D] and each word's first and last token [B, W, 2]."""
         first, last = (states.take_along_dim(tokens[..., end, None].clamp(min=0), dim=1) for end in (0, 1))
-        starts, extents = (torch.arange(n, device=states.device) for n in (tokens.shape[1], len(self.length.weight)))
+        starts = torch.arange(tokens.shape[1], device=states.device)
+        extents = torch.arange(self.length.num_embeddings, device=states.device)
         words = (tokens[..., 0] >= 0).sum(1)
         places = (starts[:, None] + extents < words[:, None, None]).nonzero()
         row, start, extent = places.unbind(1)
@@ -100,7 +101,7 @@ class EEPD(nn.Module):
         return self.head(self.backbone(input_ids=padded, attention_mask=(ids >= 0).long()).last_hidden_state, tokens)
 
     def confidence(self, spans: Spans) -> tuple[Tensor, Tensor]:
-        """For each span [N], P(it is an entity) · P(its likeliest label, if it is one); and that label's number."""
+        """Return each span's P(entity) · P(likeliest label | entity), and the number of that label. Both are [N]."""
         is_entity = 1 - spans.label_logits.softmax(1)[:, NONE]
         if self.settings.binary_head:
             is_entity = (is_entity + spans.entity_logits.sigmoid()) / 2

@@ -1,4 +1,4 @@
-"""Raw text to sentences of words, and those to the encoder's tokens."""
+"""Splits raw text into sentences of words, and those words into the encoder's tokens."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,10 +21,10 @@ _WORD = regex.compile(rf"{WORD_CHARACTER}+(?:[-.@_]{WORD_CHARACTER}+)*|\S", rege
 @dataclass(frozen=True)
 class Sentence:
     words: list[Span]
-    """Each word's characters in the text."""
+    """These are each word's character offsets in the text."""
     ids: list[int]
     tokens: list[Span]
-    """Each word's first and last token."""
+    """These are the indices in `ids` of each word's first and last token."""
 
 
 class SentenceReader:
@@ -55,7 +55,7 @@ class SentenceReader:
 
 
 def words_by_sentence(text: str, max_words: int) -> Iterator[list[Span]]:
-    """Every word once. A sentence above `max_words` is split, after a comma or its like where it has one."""
+    """Yield each sentence's words. A sentence of more than `max_words` is split, after a comma if possible."""
     words: list[Span] = []
     starts = {start for start, _ in sentence_spans(text)}
     for word in _WORD.finditer(text):

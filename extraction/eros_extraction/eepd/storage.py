@@ -1,4 +1,4 @@
-"""An extractor's folder: the encoder as transformers saves it, the span head, and `eepd.json`."""
+"""Saves and loads an extractor's folder: the encoder as transformers saves it, the span head, and `eepd.json`."""
 
 import hashlib
 from dataclasses import asdict
@@ -14,13 +14,13 @@ from eros_extraction.pretrained import load_pretrained, refuse_missing_weights
 from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 2
-"""It differs from 1 by `legacy_splitting`, which chose between two sentence splitters. There is one now."""
+"""A folder of version 2 may have the field `legacy_splitting`, which is ignored."""
 SETTINGS_FILE = "eepd.json"
 HEAD_FILE = "span_head.safetensors"
 
 
 def save(model: EEPD, folder: Path, encoder: PreTrainedModel) -> None:
-    """`encoder` is the model's backbone, with any adapter merged."""
+    """Write the model to `folder`. `encoder` is the model's backbone, with any adapter merged."""
     encoder.save_pretrained(folder)
     model.reader.tokenizer.save_pretrained(folder)
     save_file(model.head.state_dict(), folder / HEAD_FILE)
@@ -28,8 +28,8 @@ def save(model: EEPD, folder: Path, encoder: PreTrainedModel) -> None:
 
 
 def load(folder: Path) -> EEPD:
-    """On the CPU, in evaluation mode."""
-    problem = f"extractor eepd:{folder}: the folder holds no whole extractor"
+    """Load the model on the CPU, in evaluation mode."""
+    problem = f"extractor eepd:{folder}: the folder holds no complete extractor"
     errors = OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError
     with as_eros_error(problem, "Give the output_dir of `eros train-extractor`.", *errors):
         stored = read_versioned(folder / SETTINGS_FILE, FORMAT_VERSION)
@@ -43,12 +43,12 @@ def load_encoder(name: str) -> PreTrainedModel:
     encoder, loaded = load_pretrained(AutoModel, name, dtype="float32")
     if encoder.config.is_encoder_decoder:
         raise ValueError("it is an encoder-decoder")
-    refuse_missing_weights(loaded, unless="pooler")  # It summarizes a whole text, and is not used.
+    refuse_missing_weights(loaded, unless="pooler")  # EEPD does not use the pooler.
     return encoder
 
 
 def fingerprint(folder: Path) -> str:
-    """Of the content, so that the copy in a summarizer's folder finds what the original left in the cache."""
+    """Hash the files' content, so that the copy in a summarizer's folder shares the original's cached entities."""
     digests = []
     for path in [folder / SETTINGS_FILE, folder / HEAD_FILE, *sorted(folder.glob("model*.safetensors"))]:
         with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""From span scores to entities that do not overlap."""
+"""Turns span scores into entities that do not overlap."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Found(NamedTuple):
 
 
 class EEPDTagger(Extractor):
-    """A folder that `eros train-extractor` wrote, or its Hub name. Without a `device`, it takes a GPU if it can."""
+    """Loads a folder that `eros train-extractor` wrote, or its Hub name. Without a `device`, it prefers a GPU."""
 
     def __init__(self, name: str, use_kernels: bool = False, device: str | None = None) -> None:
         folder = folder_for(name, storage.SETTINGS_FILE)
@@ -39,7 +39,7 @@ class EEPDTagger(Extractor):
 
 @torch.no_grad()
 def find(model: EEPD, texts: Sequence[str], threshold: float) -> list[list[Found]]:
-    """Each text's spans of at least this confidence, in text order. Of two that overlap, the surer one stays.
+    """Return each text's spans with at least this confidence, in order. Of two that overlap, the more confident stays.
 
     So raising the threshold only ever takes spans away.
     """
@@ -53,12 +53,12 @@ def find(model: EEPD, texts: Sequence[str], threshold: float) -> list[list[Found
         order = confidence.argsort(descending=True, stable=True)[: int((confidence >= threshold).sum())]
         taken: set[tuple[int, int]] = set()
         ranked = zip(spans.places[order].tolist(), labels[order].tolist(), confidence[order].tolist(), strict=True)
-        for (at, first, extent), label, sureness in ranked:
+        for (at, first, extent), label, span_confidence in ranked:
             covered = {(at, word) for word in range(first, first + extent + 1)}
             if taken.isdisjoint(covered):
                 taken |= covered
                 row, sentence = batch[at]
                 start = sentence.words[first][0]
                 end = sentence.words[first + extent][1]
-                found[row].append(Found(start, end, model.settings.labels[label], sureness))
+                found[row].append(Found(start, end, model.settings.labels[label], span_confidence))
     return [sorted(spans) for spans in found]

@@ -1,1 +1,1 @@
-"""Checks of one summary. Decoding acts on their findings; rewards and metrics take their scores."""
+"""Checks one summary. Decoding acts on the checks' findings, and rewards and metrics take their scores."""

@@ -30,7 +30,7 @@ _REPORTING = _CONVERSING.union(stems("tell told ask explain describe announce re
 """
 
 Fact = tuple[str, bool]
-"""Is the stem of a content word, and whether the word is negated."""
+"""A fact is the stem of a content word, and whether the word is negated."""
 
 
 @cache

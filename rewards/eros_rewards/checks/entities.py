@@ -1,4 +1,4 @@
-"""Checks of a summary's entities: against a text that should support them, and against what a user asked for."""
+"""Checks a summary's entities against a text that should support them, and against what a user asked for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,14 +22,14 @@ class SupportedEntityCheck:
         return [Finding(UNSUPPORTED, e.text, e.start, e.end) for e in entities if not supports(self.source, e)]
 
     def score(self, summary: str, entities: Sequence[Entity]) -> float | None:
-        """The share of the distinct entities that are supported, or None when there are none."""
+        """Return the share of the distinct entities that are supported, or None when there are none."""
         unique = distinct(entities)
         return (len(unique) - len(self(summary, unique))) / len(unique) if unique else None
 
 
 @dataclass(frozen=True)
 class RequestedEntityCheck:
-    """Finds each of `requested` that the summary lacks. It counts only as it is spelled there."""
+    """Finds each name in `requested` that the summary lacks. A name counts only in its requested spelling."""
 
     requested: Sequence[str]
 
@@ -40,12 +40,12 @@ class RequestedEntityCheck:
 
 @dataclass(frozen=True)
 class ExcludedEntityCheck:
-    """Finds the first mention of each of `excluded`, tagged or not."""
+    """Finds the first mention of each name in `excluded`, whether or not the tagger found it."""
 
     excluded: Sequence[str]
 
     def __call__(self, summary: str, entities: Sequence[Entity] = ()) -> list[Finding]:
-        # As people, for whom the matching rule is widest: it also finds a name in two halves. And in any case.
+        # Names are matched in any case, and as people, for whom the rule also finds a first name and surname apart.
         places = (
             (name, locate(Entity(name if name.isupper() else name.lower(), "PERSON", 0, len(name)), summary))
             for name in self.excluded

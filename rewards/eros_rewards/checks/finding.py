@@ -1,4 +1,4 @@
-"""What every check gives."""
+"""Defines the interface of a check, and the findings that a check returns."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from eros_extraction.entity import Entity
 
 
 class Finding(NamedTuple):
-    """A fault at `summary[start:end]`. Something that is missing has an empty span, and `text` names it."""
+    """Marks a fault at `summary[start:end]`. Something that is missing has an empty span, and `text` names it."""
 
     kind: str
     text: str

@@ -1,4 +1,4 @@
-"""Signs, by counting words, that a summary is not finished English prose. This is no check of grammar."""
+"""Counts words for signs that a summary is not finished English prose. It does not check grammar."""
 
 from itertools import pairwise
 
@@ -7,20 +7,21 @@ from eros_extraction.separators import normalize_separators
 from eros_rewards.checks.content_words import stop_stems
 from eros_rewards.rouge import stems
 
-_LEAST_FUNCTION_WORDS = 0.2
+_MIN_STOP_WORD_SHARE = 0.2
 _MOST_REPEATS = 0.2
-"""The share of repeated word pairs at which the fault is full."""
+"""The penalty for repetition is full when this share of the word pairs are repeats."""
 
 
 def disfluency(summary: str, reference: str | None = None) -> float:
-    """From 0 to 1, the worst of three faults: it stops unfinished, repeats word pairs, or lacks function words.
+    """Return the worst of three faults, from 0 to 1: the text is unfinished, repeats word pairs, or lacks stop words.
 
-    As much of each as `reference` has is the data's style, such as that of headlines, lists or another language.
+    Each fault is reduced by the same fault in `reference`, which shows the data's style: headlines or lists, for one.
     """
     if not stems(summary):
         return 1.0
     usual = _faults(reference) if reference and stems(reference) else (0.0, 0.0, 0.0)
-    return min(1.0, max(0.0, *(fault - allowed for fault, allowed in zip(_faults(summary), usual, strict=True))))
+    worst = max(fault - allowed for fault, allowed in zip(_faults(summary), usual, strict=True))
+    return min(1.0, max(0.0, worst))
 
 
 def _faults(text: str) -> tuple[float, float, float]:
@@ -28,9 +29,6 @@ def _faults(text: str) -> tuple[float, float, float]:
     words = stems(text)
     pairs = [pair for pair in pairwise(words) if not stop_stems().issuperset(pair)]
     repeated = 1 - len(set(pairs)) / len(pairs) if pairs else 0.0
-    joining = sum(word in stop_stems() for word in words) / len(words)
-    return (
-        float(not has_final_stop(text.rstrip())),
-        repeated / _MOST_REPEATS,
-        max(0.0, 1 - joining / _LEAST_FUNCTION_WORDS),
-    )
+    stop_word_share = sum(word in stop_stems() for word in words) / len(words)
+    unfinished = not has_final_stop(text.rstrip())
+    return float(unfinished), repeated / _MOST_REPEATS, max(0.0, 1 - stop_word_share / _MIN_STOP_WORD_SHARE)

@@ -1,4 +1,4 @@
-"""The check of a summary's length, and of whether it is whole."""
+"""Scores a summary's length, and checks that the summary is finished."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Checks for degenerate text: a name or a sentence said twice, and names with no sentence around them."""
+"""Checks for degenerate text: a name or a sentence that is said twice, and names with no sentence around them."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -34,9 +34,9 @@ def repeated_names(summary: str, entities: Sequence[Entity]) -> list[Entity]:
 
 @dataclass(frozen=True)
 class RepeatedSentenceCheck:
-    """Finds a sentence that has been said, or most of whose word pairs have, as often as the source has them.
+    """Finds a sentence that repeats an earlier one, or most of whose word pairs occur more often than in the source.
 
-    `source` holds the words of each of its sentences. The first copy of one of those is never a repeat.
+    `source` holds the words of each source sentence. The first copy of a source sentence is never a repeat.
     """
 
     source: Sequence[list[str]]
@@ -49,8 +49,8 @@ class RepeatedSentenceCheck:
         findings = []
         for start, end in self.split(summary):
             pairs = list(pairwise(sentence := tokens(summary[start:end])))
-            spent = sum(said[pair] >= max(1, allowed[pair]) for pair in pairs)
-            if sentence in kept or (2 * spent > len(pairs) and sentence not in self.source):
+            overused = sum(said[pair] >= max(1, allowed[pair]) for pair in pairs)
+            if sentence in kept or (2 * overused > len(pairs) and sentence not in self.source):
                 findings.append(Finding(REPEATED_SENTENCE, summary[start:end], start, end))
             else:
                 said.update(pairs)
@@ -59,7 +59,7 @@ class RepeatedSentenceCheck:
 
 
 def prose_score(summary: str, mentions: list[Entity], source_entities: list[Entity]) -> float:
-    """1 for a sentence, falling to 0 for a bare list of names, which would otherwise earn full entity rewards.
+    """Return 1 for a sentence, falling to 0 for a bare list of names, which would otherwise earn full entity rewards.
 
     One distinct ordinary word for every two mentions is enough for 1. The source's names are not ordinary
     words, because a tagger misses some of them in a list.

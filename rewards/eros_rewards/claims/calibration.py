@@ -1,36 +1,36 @@
-"""From what was found about a claim to the probability that it is true."""
+"""Turns the signals about a claim into the probability that the claim is true."""
 
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_SUREST = 1e-4
-"""Nearer to 0 or 1 than this, a model's probability tells nothing more."""
+_EPSILON = 1e-4
+"""A model's probability is clamped to at least this far from 0 and 1, beyond which it tells nothing more."""
 
 
 class Signals(NamedTuple):
     passage: float
-    """The probability that the passage supports the claim."""
+    """The passage supports the claim with this probability."""
     contradiction: float = 0.0
-    """The probability that the best sentence alone contradicts it."""
+    """The best sentence alone contradicts the claim with this probability."""
     names: int = 0
-    """How many of its names have a word that the source nowhere has."""
+    """This many of the claim's names have a word that the source lacks."""
     values: int = 0
-    """Likewise for amounts and dates, with a numeral."""
+    """This many of the claim's amounts and dates have a numeral that the source lacks."""
     context: bool = False
-    """Whether it takes a sentence out of its context: from its exception, or from what it points to."""
+    """This is true if the claim parts a sentence from its exception, or from what the sentence refers to."""
     chat: bool = False
-    """Whether the source is a short conversation, where the model is lenient."""
+    """This is true if the source is a short conversation, where the model is lenient."""
 
     def features(self) -> tuple[float, ...]:
-        """In the order of `Calibration`'s fields, and signed so that no weight but the bias is negative."""
-        passage = min(max(self.passage, _SUREST), 1 - _SUREST)
-        return 1.0, math.log(passage / (1 - passage)), *(-doubt for doubt in self[1:])
+        """Return the features in the order of `Calibration`'s fields, signed so that only the bias can be negative."""
+        passage = min(max(self.passage, _EPSILON), 1 - _EPSILON)
+        return 1.0, math.log(passage / (1 - passage)), *(-signal for signal in self[1:])
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The weights of a logistic regression on `Signals`. The defaults are where a fit starts."""
+    """Holds the weights of a logistic regression on `Signals`. A fit starts from the defaults."""
 
     bias: float = 0.0
     passage: float = 1.0

@@ -1,4 +1,4 @@
-"""What wording tells of a claim where an entailment model is easily fooled: by a new word, or by what is left out."""
+"""Finds, by wording alone, the faults that an entailment model often misses: a new word, or lost context."""
 
 from collections.abc import Collection
 
@@ -25,16 +25,16 @@ _QUALIFIED = regex.compile(
     r"|but|generally|usually|normally|mostly|by default)\b",
     regex.I,
 )
-_POINTER = regex.compile(r"(?:This|These|Those|Such) \p{Ll}+")
-_ASIDES = 1
-"""So many sentences may stand between a pointer and what it points to."""
-_NO_CONTENT = set(stems(" ".join(FUNCTION_WORDS)))
+_DEMONSTRATIVE = regex.compile(r"(?:This|These|Those|Such) \p{Ll}+")
+_MAX_SENTENCES_BETWEEN = 1
+"""This many other sentences may stand between a phrase such as "This data" and what the phrase refers to."""
+_FUNCTION_STEMS = set(stems(" ".join(FUNCTION_WORDS)))
 
 
 def inventions(document: str, lacking: Collection[str]) -> tuple[int, int]:
-    """How many of the entities that it lacks have a capitalized word that it nowhere has, and how many a numeral.
+    """Count the `lacking` entities with a capitalized word that the document lacks, and those with such a numeral.
 
-    The others put its own words together anew, as in "the full year 2020", and are mostly true.
+    The other entities only recombine the document's words, as in "the full year 2020", and are mostly true.
     """
 
     def is_new(text: str, part: regex.Pattern[str]) -> bool:
@@ -49,36 +49,41 @@ def is_chat(document: str) -> bool:
 
 
 def out_of_context(document: str, before: str, claim: str, nearest: str) -> str | None:
-    """The reason, if the claim is so. `before` is the summary's last sentence that stands by itself."""
-    if (pointer := _POINTER.match(claim)) and _moves(pointer[0], document, before, claim):
-        return f"in the source, {pointer[0]!r} points to something else"
+    """Return how the claim loses its context, or None. `before` is the summary's last self-contained sentence."""
+    if (phrase := _DEMONSTRATIVE.match(claim)) and _changes_referent(phrase[0], document, before, claim):
+        return f"in the source, {phrase[0]!r} points to something else"
     return "the source makes an exception" if _drops_exception(claim, nearest) else None
 
 
 def _drops_exception(claim: str, sentence: str) -> bool:
-    """Whether both say "never" or "always" of the same thing, and only the sentence has an "except"."""
+    """Return whether the claim and the sentence make the same sweeping statement, but only the sentence limits it."""
     rule = _EXCEPTION.sub("", sentence)
     if rule == sentence or _QUALIFIED.search(claim) or not (_SWEEPING.search(claim) and _SWEEPING.search(rule)):
         return False
-    return _has(rule, claim, 0.5)
+    return _shares_words(rule, claim, 0.5)
 
 
-def _moves(pointer: str, document: str, before: str, claim: str) -> bool:
-    """Whether both sentences are copied, and in the source the second does not follow the first."""
+def _changes_referent(phrase: str, document: str, before: str, claim: str) -> bool:
+    """Return whether `before` and `claim` are both copied from the source, where `claim` follows something else."""
     sentences = evidence_index(document).spans
     first, at = (_copied_from(document, text) for text in (before, claim))
-    if first is None or at is None or not document.startswith(pointer, sentences[at][0]):
+    if first is None or at is None or not document.startswith(phrase, sentences[at][0]):
         return False
     between = sentences[first + 1 : at]
-    return first > at or sum(pointer.lower() not in document[slice(*span)].lower() for span in between) > _ASIDES
+    return (
+        first > at
+        or sum(phrase.lower() not in document[slice(*span)].lower() for span in between) > _MAX_SENTENCES_BETWEEN
+    )
 
 
 def _copied_from(document: str, text: str) -> int | None:
-    """The number of the sentence that has most of its words, if one has."""
+    """Return the index of the source sentence that has most of the text's words, or None."""
     index = evidence_index(document)
-    return next((index.spans.index(s) for s in index.search(text)[:1] if _has(document[slice(*s)], text, 0.8)), None)
+    return next(
+        (index.spans.index(s) for s in index.search(text)[:1] if _shares_words(document[slice(*s)], text, 0.8)), None
+    )
 
 
-def _has(sentence: str, claim: str, share: float) -> bool:
-    words = set(stems(claim)) - _NO_CONTENT
+def _shares_words(sentence: str, claim: str, share: float) -> bool:
+    words = set(stems(claim)) - _FUNCTION_STEMS
     return len(words & set(stems(sentence))) >= share * max(1, len(words))

@@ -1,4 +1,4 @@
-"""DeBERTa's attention for weights that no longer change, with its relative positions projected once.
+"""Speeds up DeBERTa's attention for weights that no longer change, by projecting its relative positions once.
 
 transformers projects all 512 anew in every layer of every pass, which is a third of the work on a short passage.
 B is the rows, H the heads, T the tokens, d a head's width.
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 @torch.no_grad()
 def project_positions_once(model: Any) -> None:
-    """For a DeBERTa-v3 classifier that has its final weights, precision and device. Any other is left as it is."""
+    """Patch a DeBERTa-v3 classifier that has its final weights, precision and device. Leave any other model alone."""
     config = model.config
     terms = set(getattr(config, "pos_att_type", None) or ())
     if config.model_type == "deberta-v2" and getattr(config, "share_att_key", False) and terms == {"c2p", "p2c"}:
@@ -23,7 +23,7 @@ def project_positions_once(model: Any) -> None:
 
 
 def _first_token(attention: nn.Module, inputs: Any, outputs: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
-    """A classifier reads no other, so the last feed-forward layer can leave them out."""
+    """Keep only the first token, which is all that a classifier reads, so the last feed-forward layer does less."""
     return outputs[0][:, :1], outputs[1]
 
 
@@ -33,21 +33,21 @@ class FrozenAttention(nn.Module):
         self.heads = original.num_attention_heads
         self.span = original.pos_ebd_size
         self.projections = nn.ModuleList([original.query_proj, original.key_proj, original.value_proj])
-        self.scale = (3 * original.attention_head_size) ** -0.5  # There are three terms.
+        self.scale = (3 * original.attention_head_size) ** -0.5  # An attention score has three terms.
         self.position_queries = self.scale * self._by_head(original.query_proj(positions[None]))
         self.position_keys = self.scale * self._by_head(original.key_proj(positions[None]))
 
     def forward(self, hidden: Tensor, mask: Tensor, *unused: Any, relative_pos: Tensor, **more: Any) -> Any:
         query, key, value = (self._by_head(project(hidden)) for project in self.projections)
         pairs = relative_pos.flatten(0, -2)
-        falling = torch.cat([pairs[:, 0].flip(0), pairs[0, 1:]])  # The bucket of each distance, from T − 1 to 1 − T.
+        falling = torch.cat([pairs[:, 0].flip(0), pairs[0, 1:]])  # These are the buckets of distances T − 1 to 1 − T.
         places = (falling + self.span).clamp(0, 2 * self.span - 1)
         position_keys = self.position_keys.index_select(2, places)
         position_queries = self.position_queries.index_select(2, places.flip(0))
-        padding = (mask[:, :, :1] == 0).to(hidden.dtype) * torch.finfo(hidden.dtype).min  # The first token is none.
+        padding = (mask[:, :, :1] == 0).to(hidden.dtype) * torch.finfo(hidden.dtype).min  # The first row masks padding.
 
         def attend(query: Tensor, key: Tensor, value: Tensor, padding: Tensor) -> Tensor:
-            scores = _shifted(key @ position_queries.mT).mT.contiguous()  # Thrice as fast as adding it transposed.
+            scores = _shifted(key @ position_queries.mT).mT.contiguous()  # Adding a transposed view is 3× slower.
             scores += _shifted(query @ position_keys.mT)
             scores += (query * self.scale) @ key.mT
             return scores.add_(padding).softmax(-1) @ value
@@ -57,11 +57,11 @@ class FrozenAttention(nn.Module):
         return torch.cat([part.transpose(1, 2) for part in attended]).flatten(2), None
 
     def _by_head(self, states: Tensor) -> Tensor:
-        """From [B, T, H·d] to [B, H, T, d]."""
+        """Reshape [B, T, H·d] to [B, H, T, d]."""
         return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
 
 def _shifted(by_distance: Tensor) -> Tensor:
-    """From [B, H, T, 2T − 1] to a view [B, H, T, T], as in Transformer-XL. A gather took as long as the matmuls."""
+    """View [B, H, T, 2T − 1] as [B, H, T, T], as Transformer-XL does. A gather would take as long as the matmuls."""
     count, width = by_distance.shape[2:]
     return by_distance.flatten(2)[..., count - 1 :].unfold(-1, count, max(1, width - 1))

@@ -1,4 +1,4 @@
-"""The models that say whether a passage supports a claim: NLI models, MiniCheck's, FactCG's and eros's own."""
+"""Loads the models that say whether a passage supports a claim: NLI models, MiniCheck's, FactCG's and eros's own."""
 
 import logging
 import os
@@ -46,16 +46,16 @@ log = logging.getLogger("eros")
 
 BASE_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 SHIPPED = Path(__file__).with_name("shipped")
-"""The default checker: an adapter for `BASE_MODEL`, and its settings."""
+"""This folder holds the default checker: an adapter for `BASE_MODEL`, and its settings."""
 _BASE_THRESHOLD = 0.05
-"""Of `BASE_MODEL` alone, chosen on validation rows."""
+"""This threshold is for `BASE_MODEL` without the adapter, and was chosen on validation rows."""
 SETTINGS_FILE = "checker.json"
 FORMAT_VERSION = 3
 """A field that an earlier version lacks takes its default."""
 
 _MAX_TOKENS = 512
 _CHUNK_TOKENS = {"minicheck": 400, "factcg": 550}
-"""Each was built to read all of a document, in chunks of this size."""
+"""These models were built to read all of a document, in chunks of this size."""
 _FACTCG_MAX_TOKENS = 2048
 _FACTCG_PROMPT = (
     '{passage}\n\nChoose your answer: based on the paragraph above can we conclude that "{claim}"?\n\n'
@@ -63,19 +63,19 @@ _FACTCG_PROMPT = (
 )
 _FUNCTION = regex.compile(r"(?:.+\.py|\w+(?:\.\w+)+):\w+")
 _MINICHECK_ANSWERS = [3, 209]
-"""Flan-T5's tokens for "unsupported" and "supported", in MiniCheck's training."""
+"""MiniCheck trained Flan-T5 to answer "unsupported" and "supported" with these tokens."""
 
 
 @dataclass
 class CheckerSettings:
     kind: str
-    """`nli`, `minicheck` or `factcg`: how the model is asked."""
+    """The kind is `nli`, `minicheck` or `factcg`, and decides how the model is prompted."""
     threshold: float = 0.5
     """A claim is supported from this probability up."""
     name_penalty: float | None = None
-    """As for `ClaimScorer`."""
+    """Each name that the source lacks takes this much off a claim's log-odds."""
     sentence_encoder: str | None = None
-    """With one, evidence is found by meaning too."""
+    """With a sentence encoder, evidence is found by meaning as well as by words."""
     calibration: Calibration | None = None
 
     @classmethod
@@ -96,7 +96,7 @@ class CheckerSettings:
 
 
 class EntailmentModel(nn.Module):
-    """`forward` gives the logit of "supported" for a tokenized batch, and `probabilities` takes texts."""
+    """Wraps a checker's model. `forward` gives the logit of "supported" for tokens, and `judgements` takes texts."""
 
     def __init__(self, name: str, settings: CheckerSettings, dtype: Any = torch.float32) -> None:
         super().__init__()
@@ -118,7 +118,7 @@ class EntailmentModel(nn.Module):
             self.max_tokens = _FACTCG_MAX_TOKENS  # DeBERTa-v3's positions are all relative.
 
     def tokenize(self, passage: str, claim: str) -> list[dict[str, list[int]]]:
-        """The model's input. It is several, of overlapping parts of the passage, if that is too long for one."""
+        """Return the model's inputs: one, or several with overlapping parts of a passage that is too long."""
         if len((encoded := self._encode(passage, claim))["input_ids"]) <= self.max_tokens:
             return [encoded]
         if len(passage) < len(claim):
@@ -155,7 +155,7 @@ class EntailmentModel(nn.Module):
         return best
 
     def save(self, folder: Path, backbone: Any) -> None:
-        """`backbone` is this model's, with any adapter merged."""
+        """Write the checker to `folder`. `backbone` is this model's backbone, with any adapter merged."""
         backbone.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         self.settings.write(folder)
@@ -174,14 +174,14 @@ class EntailmentModel(nn.Module):
         if self.settings.kind == "factcg":
             return dict(self.tokenizer(_FACTCG_PROMPT.format(passage=passage, claim=claim), **options))
         # MiniCheck reads one text, with the end token between the two.
-        first = self.tokenizer("predict: " * self.generative + passage, **options)["input_ids"]
+        first = self.tokenizer(f"predict: {passage}" if self.generative else passage, **options)["input_ids"]
         second = self.tokenizer(claim, add_special_tokens=False, **options)["input_ids"]
         ids = [*first[:-1], self.tokenizer.eos_token_id, *second, first[-1]]
         return {"input_ids": ids, "attention_mask": [1] * len(ids)}
 
 
 def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> EntailmentModel:
-    """From `nli:`, `minicheck:` or `factcg:NAME`, or what `eros train-checker` wrote. None is the default."""
+    """Load `nli:NAME`, `minicheck:NAME`, `factcg:NAME` or a folder of `eros train-checker`. None loads the default."""
     kind, _, name = (spec or "").partition(":")
     advice = (
         "Write nli:NAME, minicheck:NAME, factcg:NAME, llm:MODEL or file.py:function, "
@@ -204,7 +204,7 @@ def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> Entai
 
 
 def _refuse_unreadable(kind: str, config: PreTrainedConfig) -> None:
-    """MiniCheck and FactCG have two labels without names, of which the second is "supported"."""
+    """Raise ValueError for a model of another kind. MiniCheck and FactCG have two labels, the second "supported"."""
     if any(name.endswith("ForTokenClassification") for name in config.architectures or ()):
         raise ValueError("it labels tokens, and not claims")
     labels = [str(label).casefold() for _, label in sorted((config.id2label or {}).items())]
@@ -229,7 +229,7 @@ def load_claim_scorer(
     batch_size: int = 16,
     use_kernels: bool = False,
 ) -> ClaimScorer:
-    """The arguments are those of `eros.Checker`."""
+    """Build the scorer for a checker. The arguments are those of `eros.Checker`."""
     known = {languages} if isinstance(languages, str) else set(languages)
     if isinstance(checker, str) and _FUNCTION.fullmatch(checker):
         checker = import_function(checker, "checker")
@@ -245,7 +245,7 @@ def load_claim_scorer(
     project_positions_once(model.backbone)
     entails = partial(model.judgements, batch_size=batch_size)
     views = _chunks(model) if kind in _CHUNK_TOKENS else None
-    own = model.settings
-    return ClaimScorer(
-        entails, threshold or own.threshold, known, own.name_penalty, views, own.retriever(target), own.calibration
-    )
+    settings = model.settings
+    threshold = threshold or settings.threshold
+    retrieve = settings.retriever(target)
+    return ClaimScorer(entails, threshold, known, settings.name_penalty, views, retrieve, settings.calibration)

@@ -10,13 +10,13 @@ from eros_extraction.sentences import Span, units
 from eros_rewards.rouge import stems
 
 PASSAGE_CHARS = 900
-"""About 150 words."""
+"""A passage of this length has about 150 words."""
 
 _COVERED = 0.3
-"""What a word still counts for once a chosen sentence has it, so that the next is chosen for the others."""
+"""A word keeps this share of its weight once a chosen sentence has it, so the next sentence covers other words."""
 _SHORTLIST = 40
 _UNTICKED = re.compile(r"^[ \t•*-]*(?:☐|\[ \])[^☒☑✓✔\n]*$", re.MULTILINE)
-"""A form's line whose box is empty. The document does not say it."""
+"""This matches a form's line whose box is not ticked, which the document therefore does not assert."""
 
 
 class EvidenceIndex:
@@ -34,19 +34,19 @@ class EvidenceIndex:
         self,
         query: str,
         chars: int = PASSAGE_CHARS,
-        likeness: Sequence[float] = (),
+        similarities: Sequence[float] = (),
         companions: Callable[[int], Sequence[int]] = lambda at: (),
     ) -> list[Span]:
-        """Sentences of at most `chars` in all, the most relevant first. Together they cover the query's rare words.
+        """Return sentences of at most `chars` in all that cover the query's rare words, the most relevant first.
 
-        A sentence's `likeness` in meaning, up to 1, counts as that share of the words. Its `companions` come with it.
+        A sentence's embedding similarity, up to 1, counts as that share of the words. Its `companions` come with it.
         """
         count = len(self.spans)
         weights = {
             stem: math.log(1 + count / len(self._postings[stem])) for stem in stems(query) if stem in self._postings
         }
-        whole = math.fsum(weights.values()) or 1.0
-        meaning = {at: whole * value for at, value in enumerate(likeness)}
+        total_weight = math.fsum(weights.values()) or 1.0
+        meaning = {at: total_weight * value for at, value in enumerate(similarities)}
         totals = defaultdict[int, float](float, meaning)
         for stem, weight in weights.items():
             for at in self._postings[stem]:
@@ -60,11 +60,11 @@ class EvidenceIndex:
                 chosen.append(at)
                 chars -= size
 
-        def worth(at: int) -> tuple[float, int]:
+        def relevance(at: int) -> tuple[float, int]:
             return math.fsum(weights.get(stem, 0) for stem in self._stems[at]) + meaning.get(at, 0), -at
 
         while shortlist:
-            best = max(shortlist, key=worth)
+            best = max(shortlist, key=relevance)
             shortlist.remove(best)
             take(best)
             if best in chosen:
@@ -73,13 +73,13 @@ class EvidenceIndex:
                 for at in companions(best):
                     take(at)
                 if is_first:
-                    take(best - 1)  # It often holds what the best sentence's pronouns refer to.
+                    take(best - 1)  # The sentence before often holds what the pronouns refer to.
         for at in range(min(count, _SHORTLIST)):
             take(at)
         return [self.spans[at] for at in chosen]
 
     def parts(self, size: int = PASSAGE_CHARS, length: Callable[[str], int] = len) -> list[list[Span]]:
-        """The whole document, as runs of sentences of at most `size` in all."""
+        """Split the document into runs of sentences, each of at most `size` in all."""
         runs = list[list[Span]]()
         room = 0
         for start, end in self.spans:
@@ -92,11 +92,11 @@ class EvidenceIndex:
         return runs
 
     def with_all(self, wanted: Set[str]) -> list[Span]:
-        """The sentences that have each of these stems."""
+        """Return the sentences that have all of these stems."""
         return [span for span, own in zip(self.spans, self._stems, strict=True) if wanted and wanted <= own]
 
     def passage(self, spans: list[Span]) -> str:
-        """Their text, in the document's order."""
+        """Join the sentences' texts in the document's order."""
         return " ".join(" ".join(self.document[start:end].split()) for start, end in sorted(spans))
 
 

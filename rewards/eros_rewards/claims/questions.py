@@ -1,4 +1,4 @@
-"""A summary's statements as a checker is asked about them: made whole, and with their evidence."""
+"""Turns a summary's statements into questions for a checker: each stands by itself, and has its evidence."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from eros_extraction.entity import Entity
 from eros_extraction.language import foreign_language
 from eros_extraction.sentences import Span
 from eros_extraction.statements import asserted_values, statements
-from eros_extraction.support import supports, whole_value
+from eros_extraction.support import supports, widen_to_values
 from eros_rewards.claims.claim_heuristics import out_of_context
 from eros_rewards.claims.retrieval import Retrieve, by_words
 
@@ -19,22 +19,22 @@ _NOT_SUBJECTS = {"CARDINAL", "DATE", "MONEY", "NORP", "ORDINAL", "PERCENT", "TIM
 
 
 class Question(NamedTuple):
-    """A claim as the entailment model gets it, and what the other checks found in it."""
+    """Holds a claim as the entailment model gets it, and what the other checks found in the claim."""
 
     span: Span
     hypothesis: str
     evidence: list[Span]
     passage: str
     lacking: list[Entity]
-    """Its entities and values that the source does not support."""
+    """The source does not support these entities and values of the claim."""
     unverifiable: str | None
-    """Why the model is not asked, if it is not."""
+    """If the model is not asked about the claim, this is the reason."""
     absent: str | None = None
-    """What the claim says that the source does not mention. The hypothesis is then that it does."""
+    """The claim says that the source does not mention this topic. The hypothesis is then that the source does."""
     nearest: str = ""
-    """The best sentence alone, where the search gives it."""
+    """This is the best evidence sentence alone, if the retriever gives one."""
     out_of_context: str | None = None
-    """How it takes that sentence out of its context, if it does."""
+    """If the claim takes that sentence out of its context, this says how."""
 
 
 def questions(
@@ -46,38 +46,37 @@ def questions(
     subject = None
     previous = ""
     for statement in statements(summary):
-        start, _ = statement.span
-        own = [e for e in named if statement.span[0] <= e.start < statement.span[1]]
+        span = start, end = statement.span
+        absent = statement.absent
+        own = [entity for entity in named if start <= entity.start < end]
         hypothesis = _with_referent(statement.text, subject, previous)
         if not refers_back(statement.text):
             subject = next((entity for entity in own[:1] if _is_subject(entity, summary, start)), None)
             previous = hypothesis
-        if statement.absent:
-            hypothesis = f"This text mentions {statement.absent}."
+        if absent:
+            hypothesis = f"This text mentions {absent}."
         shared = [entity for first, last in statement.lead_ins for entity in named if first <= entity.start < last]
         lacking = [entity for entity in shared + own if not supports(document, entity)]
-        spans, passage, nearest = retrieve(document, statement.absent or hypothesis)
+        evidence, passage, nearest = retrieve(document, absent or hypothesis)
         unverifiable = None
         if not statement.is_answer:
             unverifiable = "it is no answer"
         elif language := source_language or foreign_language(statement.text, languages):
             unverifiable = f"the checker does not know the language {language!r}"
         context = out_of_context(document, previous, statement.text, nearest) if nearest else None
-        asked.append(
-            Question(
-                statement.span, hypothesis, spans, passage, lacking, unverifiable, statement.absent, nearest, context
-            )
-        )
+        asked.append(Question(span, hypothesis, evidence, passage, lacking, unverifiable, absent, nearest, context))
     return asked
 
 
 def _entities_and_values(summary: str, entities: Sequence[Entity]) -> list[Entity]:
-    """In order. The tagger's span wins where there is one, and an untagged "one" is a pronoun."""
+    """Return the entities and the untagged values, in order. An untagged "one" is taken for a pronoun."""
     values = [Entity(summary[start:end], "VALUE", start, end) for start, end in asserted_values(summary)]
     untagged = [
         v for v in values if v.text.lower() != "one" and all(e.end <= v.start or v.end <= e.start for e in entities)
     ]
-    return sorted((whole_value(entity, summary) for entity in [*entities, *untagged]), key=lambda entity: entity.start)
+    return sorted(
+        (widen_to_values(entity, summary) for entity in [*entities, *untagged]), key=lambda entity: entity.start
+    )
 
 
 def refers_back(sentence: str) -> bool:
@@ -85,18 +84,16 @@ def refers_back(sentence: str) -> bool:
 
 
 def _is_subject(entity: Entity, summary: str, sentence_start: int) -> bool:
-    """Whether a name opens its sentence, and owns nothing there: in "Acme's buyers", the subject is the buyers."""
-    opens = summary[sentence_start : entity.start].strip("*_") in ("", "The ")
-    return (
-        opens
-        and entity.label not in _NOT_SUBJECTS
-        and not regex.search("['’]", summary[entity.end - 2 : entity.end + 1])
-    )
+    """Return whether the name starts its sentence and is no possessive: the subject of "Acme's buyers" is "buyers"."""
+    is_first = summary[sentence_start : entity.start].strip("*_") in ("", "The ")
+    is_possessive = regex.search("['’]", summary[entity.end - 2 : entity.end + 1])
+    return is_first and entity.label not in _NOT_SUBJECTS and not is_possessive
 
 
 def _with_referent(claim: str, subject: Entity | None, previous: str) -> str:
-    """An opening "It", "He" or "She" becomes the last sentence's subject. Otherwise that sentence goes before it."""
+    """Replace an opening "It", "He" or "She" by `subject`. For any other reference back, put `previous` in front."""
     pronoun = _PRONOUN.match(claim)
     if subject and pronoun and (subject.label in ("PERSON", "PER")) == bool(pronoun["person"]):
-        return claim[: pronoun.start()] + subject.text + "'s" * bool(pronoun["own"]) + claim[pronoun.end() :]
+        name = f"{subject.text}'s" if pronoun["own"] else subject.text
+        return claim[: pronoun.start()] + name + claim[pronoun.end() :]
     return f"{previous} {claim}".strip() if refers_back(claim) else claim

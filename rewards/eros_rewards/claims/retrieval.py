@@ -23,11 +23,11 @@ class Retrieved(NamedTuple):
     spans: list[Span]
     passage: str
     nearest: str = ""
-    """Holds the best sentence with only its lead-in and exception, so that no other sentence can outweigh it."""
+    """This is the best sentence with only its lead-in and exception, so that no other sentence can outweigh it."""
 
 
 Retrieve = Callable[[str, str], Retrieved]
-"""Takes a document and a claim."""
+"""A retriever takes a document and a claim."""
 
 
 def by_words(document: str, claim: str) -> Retrieved:

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple
 
 import regex
@@ -33,16 +33,16 @@ EVIDENCE_SHOWN = 3
 
 
 class Judgement(NamedTuple):
-    """The probabilities that a passage supports a claim, and that it contradicts it. With the rest, it does neither."""
+    """Holds the probabilities that a passage supports a claim and that it contradicts it. The rest is neutral."""
 
     supported: float
     contradicted: float = 0.0
 
 
 Entails = Callable[[list[str], list[str]], Sequence[float | Judgement | None]]
-"""From passages and claims to the probability that each passage supports its claim, or None for no answer."""
+"""A checker maps passages and claims to the probability that each passage supports its claim, or None for no answer."""
 Views = Callable[[EvidenceIndex, Question], list[list[Span]]]
-"""The sentences of each passage that a claim is checked against. The best passage counts."""
+"""A view is the sentences of one passage that a claim is checked against. The best of a claim's views counts."""
 Row = tuple[str, str, Sequence[Entity]]
 
 _WORST_FIRST = UNSUPPORTED, UNVERIFIED, SUPPORTED
@@ -54,7 +54,7 @@ _TIE_BREAK = 1e-6
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """`text` is `document[start:end]`. Only a PDF has a `page`."""
+    """Quotes the source: `text` is `document[start:end]`. Only a PDF has a `page`."""
 
     text: str
     start: int
@@ -64,7 +64,7 @@ class Evidence:
 
 @dataclass(frozen=True, slots=True)
 class Words:
-    """`text` is `summary[start:end]`."""
+    """Marks words of a summary: `text` is `summary[start:end]`."""
 
     text: str
     start: int
@@ -73,7 +73,7 @@ class Words:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """`text` is `summary[start:end]`. The most relevant evidence comes first."""
+    """Holds a claim's verdict. `text` is `summary[start:end]`, and the most relevant evidence comes first."""
 
     text: str
     start: int
@@ -83,9 +83,13 @@ class Claim:
     reason: str | None
     evidence: list[Evidence]
     problem: str | None = None
-    """Of an unsupported claim: `contradicted` or `not_found`."""
+    """An unsupported claim's problem is `contradicted` or `not_found`."""
     spans: list[Words] = field(default_factory=list)
-    """Of an unsupported claim: the words at fault."""
+    """These are the words at fault in an unsupported claim."""
+
+
+def _evidence(document: str, spans: Sequence[Span]) -> list[Evidence]:
+    return [Evidence(document[start:end], start, end) for start, end in spans[:EVIDENCE_SHOWN]]
 
 
 def with_pages(claims: Sequence[Claim], page_starts: Sequence[int]) -> list[Claim]:
@@ -96,9 +100,9 @@ def with_pages(claims: Sequence[Claim], page_starts: Sequence[int]) -> list[Clai
 
 
 def overall(claims: Sequence[Claim]) -> tuple[str, float]:
-    """A summary's verdict and score, which are its weakest claim's. One that claims nothing is no pass.
+    """Return a summary's verdict and score, which are its weakest claim's. A summary with no claims is unverified.
 
-    Two summaries often share their weakest claim, so the others break the tie, by at most a millionth of the score.
+    Two summaries often share their weakest claim, so the other claims break the tie, by a millionth at most.
     """
     verdicts = {claim.verdict for claim in claims} or {UNVERIFIED}
     verdict = next(worst for worst in _WORST_FIRST if worst in verdicts)
@@ -107,7 +111,7 @@ def overall(claims: Sequence[Claim]) -> tuple[str, float]:
 
 
 def can_stay(claims: Sequence[Claim]) -> list[bool]:
-    """Which are left once the failing ones are dropped. A sentence that refers back goes with the one before it."""
+    """Return whether each claim stays when failing claims are dropped, along with any that refer back to those."""
     kept: list[bool] = []
     for claim in claims:
         kept.append(claim.verdict == SUPPORTED and not (kept and not kept[-1] and refers_back(claim.text)))
@@ -115,7 +119,7 @@ def can_stay(claims: Sequence[Claim]) -> list[bool]:
 
 
 def failing_spans(summary: str, claims: Sequence[Claim]) -> list[Span]:
-    """What to take out so that only the claims that can stay are left. A line that has none left goes whole."""
+    """Return the spans to remove so that only the claims that can stay are left. A line without one is removed too."""
     kept = can_stay(claims)
     staying = list(compress(claims, kept))
     spans = list[Span]()
@@ -137,14 +141,14 @@ def failing_spans(summary: str, claims: Sequence[Claim]) -> list[Span]:
 
 
 def supported_part(summary: str, claims: Sequence[Claim]) -> str:
-    """The summary without the claims that cannot stay. It is empty if none can."""
+    """Return the summary without the claims that cannot stay. The result is empty if no claim can stay."""
     edges = [0, *(edge for span in failing_spans(summary, claims) for edge in span), len(summary)]
     parts = (summary[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     return "".join(parts).strip() if any(can_stay(claims)) else ""
 
 
 def worst_first(summaries: Sequence[Sequence[Claim]]) -> list[int]:
-    """Their indices: the unsupported, then the unverified, then the supported, each by rising score."""
+    """Return the summaries' indices: the unsupported, then the unverified, then the supported, each by rising score."""
     results = list(map(overall, summaries))
     return sorted(range(len(results)), key=lambda at: (_WORST_FIRST.index(results[at][0]), results[at][1]))
 
@@ -160,23 +164,23 @@ class ClaimScorer:
     threshold: float
     languages: Collection[str]
     name_penalty: float | None = None
-    """What a name that the source lacks takes off the log-odds. Anything with a digit then fails its claim."""
+    """Each name that the source lacks takes this off the log-odds. An unsupported number then fails its claim."""
     views: Views | None = None
     retrieve: Retrieve = by_words
     calibration: Calibration | None = None
-    """Weighs the model's answers and the lacking entities. Without it or `name_penalty`, one fails its claim."""
+    """This weighs the signals. Without it or `name_penalty`, any entity that the source lacks fails its claim."""
     _known: OrderedDict[tuple[str, str], Judgement | None] = field(default_factory=OrderedDict, repr=False)
 
     def __post_init__(self) -> None:
         self.retrieve = lru_cache(maxsize=_RETRIEVALS_KEPT)(self.retrieve)  # Beams and samples often share a sentence.
 
     def __call__(self, rows: Sequence[Row]) -> list[list[Claim]]:
-        """The claims of each document, summary, and summary's entities."""
+        """Return the claims of each row, which holds a document, its summary and the summary's entities."""
         asked = self._ask(rows)
         return [[self._claim(*row[:2], *pair) for pair in found] for row, found in zip(rows, asked, strict=True)]
 
     def signals(self, rows: Sequence[Row]) -> list[list[Signals]]:
-        """What `calibration` would weigh in each row's claims."""
+        """Return the signals that `calibration` would weigh, for each claim of each row."""
         weighed = ([q for q, passages in found if passages and not q.absent] for found in self._ask(rows))
         return [
             [self._signals(row[0], q, self._answer(q.passage, q).supported) for q in found]
@@ -184,16 +188,16 @@ class ClaimScorer:
         ]
 
     def _ask(self, rows: Sequence[Row]) -> list[list[tuple[Question, dict[str, list[Span]]]]]:
-        """Each row's questions with their passages, whose answers are then known."""
+        """Return each row's questions with their passages, and store the model's answers in `_known`."""
         while len(self._known) > _PROBABILITIES_KEPT:
             self._known.popitem(last=False)
-        asked = [
-            [(q, self._passages(row[0], q)) for q in questions(*row, self.languages, self.retrieve)] for row in rows
-        ]
-        pairs = [(passage, q.hypothesis) for found in asked for q, passages in found for passage in passages]
-        pairs += [
-            (q.nearest, q.hypothesis) for found in asked for q, own in found if own and q.nearest and not q.absent
-        ]
+        asked = []
+        for document, summary, entities in rows:
+            found = questions(document, summary, entities, self.languages, self.retrieve)
+            asked.append([(question, self._passages(document, question)) for question in found])
+        flat = list(chain.from_iterable(asked))
+        pairs = [(passage, question.hypothesis) for question, passages in flat for passage in passages]
+        pairs += [(q.nearest, q.hypothesis) for q, passages in flat if passages and q.nearest and not q.absent]
         if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._known]:
             self._known |= zip(new, self._judgements(new), strict=True)
         return asked
@@ -211,24 +215,28 @@ class ClaimScorer:
         )
 
     def _passages(self, document: str, question: Question) -> dict[str, list[Span]]:
-        """Those that the model is asked about, each with its sentences."""
+        """Map each passage that the model is asked about to the passage's sentences."""
         if question.unverifiable:
             return {}
         index = evidence_index(document)
-        views = index.parts() if question.absent else self.views(index, question) if self.views else []
+        views = []
+        if question.absent:
+            views = index.parts()
+        elif self.views:
+            views = self.views(index, question)
         return {index.passage(view): view for view in views} or {question.passage: question.evidence}
 
     def _claim(self, document: str, summary: str, question: Question, passages: dict[str, list[Span]]) -> Claim:
         answers = [(self._known[passage, question.hypothesis], view) for passage, view in passages.items()]
         judged = [(answer, view) for answer, view in answers if answer is not None]
-        judged = judged if len(judged) == len(answers) else []
-        best, view = max(judged, key=lambda pair: pair[0].supported, default=(Judgement(0.0), []))
-        quoted = sorted(question.evidence, key=lambda span: span not in view) if view else question.evidence
+        text = summary[slice(*question.span)]
+        if not judged or len(judged) < len(answers):
+            why = question.unverifiable or "the checker gave no answer"
+            return Claim(text, *question.span, 0.0, UNVERIFIED, why, _evidence(document, question.evidence))
+        best, view = max(judged, key=lambda pair: pair[0].supported)
+        quoted = sorted(question.evidence, key=lambda span: span not in view)
         problem = reason = None
-        if not judged:
-            score = 0.0
-            reason = question.unverifiable or "the checker gave no answer"
-        elif question.absent:
+        if question.absent:
             score, quoted = self._absence(document, question.absent, best.supported, view)
             if quoted:
                 problem = CONTRADICTED
@@ -241,14 +249,14 @@ class ClaimScorer:
             if score < self.threshold:
                 nearest = next((answer for answer, own in judged if quoted[:1] and quoted[0] in own), best)
                 problem = CONTRADICTED if max(nearest.contradicted, signals.contradiction) > 0.5 else NOT_FOUND
-        evidence = [Evidence(document[start:end], start, end) for start, end in quoted[:EVIDENCE_SHOWN]]
+        evidence = _evidence(document, quoted)
         faults = words_at_fault(summary, question, evidence[0].text if evidence else "") if problem else []
-        verdict = UNVERIFIED if not judged else UNSUPPORTED if problem else SUPPORTED
+        verdict = UNSUPPORTED if problem else SUPPORTED
         spans = [Words(summary[start:end], start, end) for start, end in faults]
-        return Claim(summary[slice(*question.span)], *question.span, score, verdict, reason, evidence, problem, spans)
+        return Claim(text, *question.span, score, verdict, reason, evidence, problem, spans)
 
     def _absence(self, document: str, topic: str, probability: float, part: list[Span]) -> tuple[float, list[Span]]:
-        """The score, and where the source mentions the topic after all: in its words, or so that the model finds it."""
+        """Score a claim that `topic` is absent, and return any sentences that mention it, in words or in meaning."""
         if mentions := evidence_index(document).with_all(set(stems(topic)) - _NO_TOPIC or set(stems(topic))):
             return 0.0, mentions
         if probability < 0.5:
@@ -260,12 +268,12 @@ class ClaimScorer:
         if not lacking or (self.calibration and self.name_penalty is None):
             return probability
         if self.name_penalty is None or any(regex.search(r"\d", text) for text in lacking):
-            # Below any claim that passes, and still in the model's order among those that fail.
+            # The score is below that of any claim that passes, and keeps the model's order among those that fail.
             return probability * self.threshold / 2
-        if self.calibration:  # Its weight for names is `name_penalty`.
+        if self.calibration:  # The calibration's weight for names is `name_penalty`.
             return probability
-        left = probability * math.exp(-self.name_penalty * len(lacking))
-        return left and left / (left + 1 - probability)
+        lowered = probability * math.exp(-self.name_penalty * len(lacking))  # This lowers the log-odds by the penalty.
+        return lowered / (lowered + 1 - probability) if lowered else 0.0
 
     def _judgements(self, pairs: list[tuple[str, str]]) -> list[Judgement | None]:
         try:

@@ -1,4 +1,4 @@
-"""A chat model behind an OpenAI-compatible server, as a checker."""
+"""Uses a chat model behind an OpenAI-compatible server as a checker."""
 
 import math
 import os
@@ -15,7 +15,7 @@ from eros_rewards.claims.questions import Question
 from eros_rewards.claims.scorer import Judgement
 
 PASSAGE_CHARS = 12_000
-"""About 3,000 tokens, which a server with a context of 4,096 still takes."""
+"""A passage of this length has about 3,000 tokens, which a server with a context of 4,096 still takes."""
 
 _PROMPT = """<source>
 {passage}
@@ -33,13 +33,13 @@ _RETRIES = 5
 
 
 def wide_view(index: EvidenceIndex, question: Question) -> list[list[Span]]:
-    """A short document whole, and of a long one the sentences that bear most on the claim."""
+    """Return all of a short document, or the sentences of a long one that bear most on the claim."""
     is_short = len(index.document) <= PASSAGE_CHARS
     return [index.spans if is_short else index.search(question.hypothesis, PASSAGE_CHARS)]
 
 
 class ServedJudge:
-    """It asks about `batch_size` claims at a time. An answer counts as certain, unless the server gives `logprobs`."""
+    """Asks about `batch_size` claims at a time. An answer counts as certain, unless the server gives `logprobs`."""
 
     def __init__(self, model: str, batch_size: int) -> None:
         self.model = model
@@ -72,7 +72,7 @@ class ServedJudge:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _ask(self, prompt: str) -> Any:
-        """Some servers refuse `logprobs` or a temperature. What one refuses by name is left out from then on."""
+        """Ask the server. If it refuses `logprobs` or the temperature by name, leave that option out from then on."""
         options = self._options
         try:
             messages: Any = [{"role": "user", "content": prompt}]
