@@ -1,4 +1,4 @@
-"""Progress and messages on standard error, and users' text made safe to print."""
+"""Shows progress and messages on standard error, and makes users' text safe to print."""
 
 import logging
 import os
@@ -22,22 +22,22 @@ _bars_hidden = ContextVar("bars_hidden", default=False)
 
 
 def speaks() -> bool:
-    """Of several processes, the first speaks for all, except of errors."""
+    """Tell whether this process prints messages. Of several processes, only the first prints more than errors."""
     return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that a terminal would obey."""
+    """Escape the control characters that a terminal would obey."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(name: object) -> str:
-    """An id or a file's name, so that it cannot pass for a further line of output."""
+    """Escape the line breaks in an id or a file's name, so that it cannot pass for a further line of output."""
     return re.sub(r"[\n\u2028\u2029]", lambda match: ascii(match[0])[1:-1], str(name))
 
 
 class _BarInLines(tqdm):
-    """For a log file, where a bar cannot be redrawn."""
+    """Prints progress as lines, for a log file, where a bar cannot be redrawn."""
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if msg is None:
@@ -45,7 +45,7 @@ class _BarInLines(tqdm):
 
 
 def progress_bar(description: str, total: int, unit: str = "doc", initial: int = 0, hidden: bool = False) -> tqdm:
-    """A bar with the time left. Quick work shows none, and a log file gets a line every half minute."""
+    """Return a bar that shows the time left. Quick work shows none, and a log file gets a line every half minute."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
     return (tqdm if live else _BarInLines)(
         desc=description,
@@ -64,7 +64,7 @@ def progress_bar(description: str, total: int, unit: str = "doc", initial: int =
 
 @contextmanager
 def no_bars() -> Iterator[None]:
-    """For the parts of work that has a bar of its own."""
+    """Hide progress bars, for the inner steps of work that has a bar of its own."""
     before = _bars_hidden.set(True)
     try:
         yield
@@ -73,7 +73,7 @@ def no_bars() -> Iterator[None]:
 
 
 def in_batches(items: Sequence[T], size: int, description: str) -> Iterator[Sequence[T]]:
-    """Slices of `items`, under a progress bar."""
+    """Yield slices of `items`, under a progress bar."""
     with progress_bar(description, len(items)) as bar:
         for start in range(0, len(items), size):
             batch = items[start : start + size]
@@ -82,12 +82,12 @@ def in_batches(items: Sequence[T], size: int, description: str) -> Iterator[Sequ
 
 
 def each(items: Sequence[T], description: str) -> Iterator[T]:
-    """`items` one by one, under a progress bar."""
+    """Yield `items` one by one, under a progress bar."""
     return (item for (item,) in in_batches(items, 1, description))
 
 
 def some(names: Iterable[str], most: int = 3) -> str:
-    """The first few names, for a message."""
+    """Join the first few names for a message, and count the rest."""
     names = list(map(one_line, names))
     return "; ".join(names[:most]) + (f"; and {len(names) - most} more" if len(names) > most else "")
 

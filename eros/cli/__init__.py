@@ -1,1 +1,1 @@
-"""The `eros` command."""
+"""Implements the `eros` command."""

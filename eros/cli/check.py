@@ -1,14 +1,14 @@
-"""`eros check`"""
+"""Runs `eros check`."""
 
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eros.cli.inputs import Batch, check_outputs, check_page, columns_of, examples_in, load_checker, open_table
-from eros.cli.job import Job, join_processes, leave_to_the_first
+from eros.cli.inputs import InputFiles, check_outputs, check_page, columns_of, examples_in, load_checker, open_table
+from eros.cli.job import Job, exit_unless_main_process, join_processes
 from eros.cli.marks import claim_lines
-from eros.cli.output import emit, emit_as_it_is, emit_figures
+from eros.cli.output import emit, emit_figures, emit_raw
 from eros.data.examples import Example
 from eros.data.labeled_summaries import LabeledSummary, labeled_summaries
 from eros.evaluation.agreement import agreement
@@ -24,15 +24,17 @@ def check(args: Namespace) -> None:
     table = open_table(args.file, args) if args.file else None
     labeled = labeled_summaries(table, columns_of(args), args.skip_blank_rows, True) if table and args.score else []
     if table is None:
-        examples = [replace(_one(args.source, args), prediction=_one(args.summary, args).document)]
+        examples = [
+            replace(_read_single_text(args.source, args), prediction=_read_single_text(args.summary, args).document)
+        ]
     else:
         examples = [row.example for row in labeled] or examples_in(table, args, need=["prediction"])
-    with Job(args, examples, needing_all=["html", "score"]) as job:
+    with Job(args, examples, all_row_flags=["html", "score"]) as job:
         _run(args, job, labeled)
 
 
 def _run(args: Namespace, job: Job, labeled: Sequence[LabeledSummary]) -> None:
-    from eros import distributed  # It takes seconds, which a bad file's error need not wait for.
+    from eros import distributed  # This takes seconds, which a bad file's error need not wait for.
 
     examples = job.examples
     join_processes(args)
@@ -45,7 +47,7 @@ def _run(args: Namespace, job: Job, labeled: Sequence[LabeledSummary]) -> None:
         verdicts[summary.verdict] += 1
         if args.output or (args.json and not args.score):
             job.write(example, summary.to_dict() | {"document": example.document})
-    leave_to_the_first()
+    exit_unless_main_process()
     if args.score:
         figures = agreement(labeled, [s.score or 0 for s in summaries], [s.verdict == SUPPORTED for s in summaries])
         emit_figures(figures | {UNVERIFIED: verdicts[UNVERIFIED]}, args.json)
@@ -55,7 +57,9 @@ def _run(args: Namespace, job: Job, labeled: Sequence[LabeledSummary]) -> None:
         Report(summaries).save(args.html)
     log.info(f"Of {len(examples)}: {', '.join(f'{count} {name}' for name, count in sorted(verdicts.items()))}.")
     if args.strict and (failed := len(examples) - verdicts[SUPPORTED]):
-        raise ErosError(f"{failed} of {len(examples)} summaries are not supported. Mend them, or leave --strict out.")
+        raise ErosError(
+            f"{failed} of {len(examples)} summaries are not supported. Correct them, or leave --strict out."
+        )
 
 
 def _check_flags(args: Namespace) -> None:
@@ -70,14 +74,14 @@ def _check_flags(args: Namespace) -> None:
     check_outputs([args.html, args.output], list(filter(None, [args.file, args.source, args.summary])))
 
 
-def _one(name: str, args: Namespace) -> Example:
-    batch = Batch([name], args)
-    if len(batch.examples) + batch.failures > 1:
+def _read_single_text(name: str, args: Namespace) -> Example:
+    inputs = InputFiles([name], args)
+    if len(inputs.examples) + inputs.failures > 1:
         raise ErosError(f"{name} holds several texts. Name one, or give a table of documents and predictions.")
-    return batch.examples[0]
+    return inputs.examples[0]
 
 
 def _print(examples: Sequence[Example], summaries: Sequence[Summary]) -> None:
     for at in worst_first([summary.claims or [] for summary in summaries]):
         emit(f"[{one_line(examples[at].id)}] {summaries[at].verdict}")
-        emit_as_it_is("".join(f"{line}\n" for line in claim_lines(summaries[at])))
+        emit_raw("".join(f"{line}\n" for line in claim_lines(summaries[at])))

@@ -1,4 +1,4 @@
-"""`eros compare` and `eros ratings`"""
+"""Runs `eros compare` and `eros ratings`."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ def compare(args: Namespace) -> None:
     systems = gather_systems(args)
     if args.sheet:
         export_sheet(args.sheet, systems, args.sheet_rows, seed_of(args))
-        log.info(f"Wrote {args.sheet}. Keep {key_path(args.sheet)} from those who rate; `eros ratings` reads both.")
+        log.info(f"Wrote {args.sheet}. Keep {key_path(args.sheet)} from the raters; `eros ratings` reads both.")
     comparison = comparison_of(systems, seed_of(args), args.resamples)
     if args.html:
         write_comparison(args.html, systems, comparison)

@@ -1,4 +1,4 @@
-"""`eros data stats` and `eros data filter`"""
+"""Runs `eros data stats` and `eros data filter`."""
 
 from argparse import Namespace
 

@@ -1,17 +1,17 @@
-"""`eros evaluate`"""
+"""Runs `eros evaluate`."""
 
 from argparse import Namespace
 
 from eros.cli.compare import comparison_of
 from eros.cli.inputs import (
-    Batch,
+    InputFiles,
     check_outputs,
     check_page,
     examples_in,
     extractor_of,
-    idle_without_model,
     is_table,
     load_checker,
+    model_only_flags,
     open_table,
     seed_of,
     wants_checker,
@@ -57,12 +57,11 @@ def evaluate(args: Namespace) -> None:
 
 def _check_flags(args: Namespace) -> None:
     wants_checker(args)
-    if args.model:
-        idle = ["prediction_column"] * (args.prediction_column is not None)
-    else:
-        idle = idle_without_model(args) + ["seed"] * (args.seed is not None and not args.html)
-    if idle:
-        raise ErosError(f"--{idle[0]} has no effect {'with' if args.model else 'without'} --model. Leave it out.")
+    if args.model and args.prediction_column is not None:
+        raise ErosError("--prediction_column has no effect with --model. Leave it out.")
+    unused = model_only_flags(args) if args.seed is None or args.html else [*model_only_flags(args), "seed"]
+    if unused and not args.model:
+        raise ErosError(f"--{unused[0]} has no effect without --model. Leave it out.")
     if args.per_row:
         # A row holds a list, and a spreadsheet would run a summary that begins with "=".
         if args.per_row.suffix.lower() in (".csv", ".tsv"):
@@ -74,10 +73,10 @@ def _check_flags(args: Namespace) -> None:
 
 def _examples(args: Namespace) -> list[Example]:
     if args.model:
-        batch = Batch([args.file], args, want=["summary"], written=args.html)
-        if batch.failures:
-            raise ErosError("scores of the other documents alone would mislead. Mend or remove those named above.")
-        return batch.examples
+        inputs = InputFiles([args.file], args, want=["summary"], written=args.html)
+        if inputs.failures:
+            raise ErosError("scores of the other documents alone would mislead. Fix or remove the files named above.")
+        return inputs.examples
     if not is_table(args.file):
         raise ErosError(f"{args.file} is no table, so it has no predictions. Write its summary with --model.")
     return examples_in(open_table(args.file, args), args, need=["prediction"], want=["summary"])

@@ -1,10 +1,10 @@
-"""`eros extract`"""
+"""Runs `eros extract`."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from eros.cli.inputs import Batch, columns_of, open_table
+from eros.cli.inputs import InputFiles, columns_of, open_table
 from eros.cli.output import emit
 from eros.data.labeled import labeled_texts
 from eros.data.tables import json_line
@@ -23,7 +23,7 @@ def extract(args: Namespace) -> None:
     if args.score:
         _score(args)
         return
-    batch = Batch(args.files, args)
+    batch = InputFiles(args.files, args)
     examples = batch.examples
     extractor = _extractor(args)
     warn_if_tagger_unfit(examples, extractor)
@@ -31,7 +31,7 @@ def extract(args: Namespace) -> None:
         if args.json:
             emit(json_line({"id": example.id, "text": example.document, "entities": list(map(asdict, entities))}))
             continue
-        emit(f"[{one_line(example.id)}]" + " no entities" * (not entities))
+        emit(f"[{one_line(example.id)}]" + ("" if entities else " no entities"))
         for entity in entities:
             emit(f"{entity.start:>8} {entity.end:>8}  {entity.label:<16} {' '.join(entity.text.split())}")
     batch.close()
@@ -53,7 +53,7 @@ def _score(args: Namespace) -> None:
 
 
 def _extractor(args: Namespace) -> Extractor:
-    from eros.matmul import choose_matmul_backend  # Brings torch, which a bad file's error need not wait for.
+    from eros.matmul import choose_matmul_backend  # This imports torch, which a bad file's error can skip.
 
     quiet_libraries()
     choose_matmul_backend()

@@ -1,4 +1,4 @@
-"""A command's arguments to its examples and its checker, and checks on the files that it will write."""
+"""Turns a command's arguments into examples and a checker, and checks the files that the command will write."""
 
 import sys
 from argparse import Namespace
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from eros.cli.parser import GENERATING
 from eros.data.columns import USUAL_NAMES, Columns, remembered_columns
-from eros.data.documents.files import document_of, files_in, kind_by_content, kind_by_name, most_bytes
+from eros.data.documents.files import document_of, files_in, kind_by_content, kind_by_name, size_limit
 from eros.data.examples import Example, examples_of
 from eros.data.files import check_writable, format_of
 from eros.data.tables import TABLE_FORMATS, Table, parse_table, read_dataset, read_table
@@ -56,13 +56,13 @@ def is_table(name: str) -> bool:
     return name.startswith(_DATASET) or format_of(Path(name)) in TABLE_FORMATS
 
 
-class Batch:
-    """The documents of a command's file arguments. One that cannot be read is reported at once, and the rest go on."""
+class InputFiles:
+    """Reads the documents that a command names. An unreadable file is reported at once, and the others go on."""
 
     def __init__(
         self, names: Sequence[str], args: Namespace, want: Sequence[str] = (), written: Path | None = None
     ) -> None:
-        """`written` is the page that the command writes. One from an earlier time is not read as a document."""
+        """`written` is the page that the command will write. An earlier page at that path is no document."""
         self.written = written
         self.args = args
         self.want = want
@@ -86,7 +86,7 @@ class Batch:
         self.failures += 1
 
     def close(self) -> None:
-        """Call it when the rest is done."""
+        """Raise ErosError if any input failed. Call this after the other inputs are done."""
         if self.failures:
             raise ErosError(f"{self.failures} of the inputs failed, as said above. The others are done.")
 
@@ -110,7 +110,7 @@ class Batch:
         if name.startswith(_DATASET) or (name != _STDIN and f".{kind}" == format_of(Path(name)) in TABLE_FORMATS):
             table = open_table(name, args)
         else:
-            most = most_bytes(kind)
+            most = size_limit(kind)
             data = read_stream(sys.stdin.buffer, source, most) if name == _STDIN else read_bytes(Path(name), most)
             kind = kind or kind_by_content(data)
             if f".{kind}" not in TABLE_FORMATS:
@@ -120,7 +120,7 @@ class Batch:
 
 
 def check_outputs(paths: Sequence[Path | None], read: Sequence[str]) -> None:
-    """Call it before long work. `read` are the command's files and folders."""
+    """Raise ErosError for an output that is unwritable, is named twice, or is one of the files in `read`."""
     written = [path for path in paths if path]
     for at, path in enumerate(written):
         if path.resolve() in [earlier.resolve() for earlier in written[:at]]:
@@ -131,13 +131,13 @@ def check_outputs(paths: Sequence[Path | None], read: Sequence[str]) -> None:
 
 
 def check_page(path: Path | None) -> None:
-    """`--html policy.pdf more.pdf` must not replace a document with a report."""
+    """Require an HTML ending, so that `--html policy.pdf more.pdf` cannot replace a document with a report."""
     if path and path.suffix.lower() not in (".html", ".htm") and not path.is_char_device():
         raise ErosError(f"--html names the page to write, and {path} is none. End the name in .html.")
 
 
 def wants_checker(args: Namespace) -> bool:
-    """Raises ErosError for a flag that would have no effect."""
+    """Tell whether the flags ask for a checker. Raises ErosError for a flag that would have no effect."""
     wanted = args.verify or args.checker is not None
     if args.candidates is not None and not args.verify:
         raise ErosError("--candidates has no effect without --verify. Add that, or leave it out.")
@@ -158,7 +158,7 @@ def load_checker(args: Namespace, extractor: ExtractorLike | None) -> "Checker":
     return Checker(args.checker or None, extractor=extractor, use_kernels=args.use_kernels, **options)
 
 
-def idle_without_model(args: Namespace) -> list[str]:
-    """The flags that were given, and that only a model which writes would use."""
+def model_only_flags(args: Namespace) -> list[str]:
+    """Return the given flags that have no effect unless a model writes the summaries."""
     shared = ("device", "batch_size") if wants_checker(args) else ()
     return [name for name in GENERATING if getattr(args, name) is not None and name not in shared]

@@ -1,4 +1,4 @@
-"""A command's rows: shared among the processes, written in order, and taken up where an earlier job stopped."""
+"""Shares a command's rows among the processes, writes the results in order, and resumes a stopped job."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
-from eros.cli.job_record import JobRecord, other_text
+from eros.cli.job_record import JobRecord, changed_row_error
 from eros.cli.output import emit
 from eros.data.examples import Example
 from eros.data.tables import json_line
@@ -26,15 +26,15 @@ from eros_extraction.support import supports
 
 Results = Iterator[tuple[Example, Summary]]
 Work = Callable[[Sequence[Example]], Results]
-_OTHER_FORMATS = (".gz", ".bz2", ".xz", ".zst", ".zip", ".csv", ".tsv", ".xlsx", ".parquet")
-_ROWS_PER_TURN = 64
+_REFUSED_ENDINGS = (".gz", ".bz2", ".xz", ".zst", ".zip", ".csv", ".tsv", ".xlsx", ".parquet")
+_ROWS_PER_CHUNK = 64
 _WAIT_SECONDS = 6 * 3600
-"""For the slowest process's share."""
-_OPENING = b'{"id": '
+"""The processes wait this long for the slowest one to finish its share."""
+_ROW_START = b'{"id": '
 
 
 def join_processes(args: Namespace) -> None:
-    """Under `accelerate launch`, give each its device. Each warns of its own rows."""
+    """Under `accelerate launch`, connect the processes, and let each use its own device and warn of its own rows."""
     import torch
     from accelerate import PartialState
 
@@ -47,7 +47,7 @@ def join_processes(args: Namespace) -> None:
         log.setLevel(min(log.level, logging.WARNING))
 
 
-def leave_to_the_first() -> None:
+def exit_unless_main_process() -> None:
     from eros import distributed
 
     distributed.disconnect()
@@ -63,43 +63,43 @@ def outcome_of(row_id: str | int, row: dict[str, Any]) -> dict[str, Any]:
 
 
 class Job(ExitStack):
-    """`earlier` has the outcomes of the rows that `--resume` found in `--output`, and `left` the other examples.
+    """Writes the rows of `--output`. Used as a context, a job locks that file against other jobs.
 
-    Used as a context, it keeps other jobs from that file.
+    `earlier` has the outcomes of the rows that `--resume` found in the file, and `left` has the examples still to do.
     """
 
-    def __init__(self, args: Namespace, examples: Sequence[Example], needing_all: Sequence[str]) -> None:
-        """`needing_all` are the flags whose result would be partial in a resumed job."""
+    def __init__(self, args: Namespace, examples: Sequence[Example], all_row_flags: Sequence[str]) -> None:
+        """`all_row_flags` names the flags that need every row, and so cannot be given with `--resume`."""
         super().__init__()
         self.args = args
         self.path: Path | None = args.output
         self.examples = examples
         self.left = list(examples)
         self.earlier: list[dict[str, Any]] = []
-        self._whole_bytes: int | None = None
+        self._complete_bytes: int | None = None
         self._record: JobRecord | None = None
         if args.resume and not self.path:
-            raise ErosError("--resume goes on with the file of --output. Name that.")
-        if args.resume and (flag := next((name for name in needing_all if getattr(args, name)), None)):
-            raise ErosError(f"--{flag} needs every row, and --resume leaves out those that are done. Keep one.")
-        if self.path and self.path.suffix.lower() in _OTHER_FORMATS:
+            raise ErosError("--resume continues the file of --output. Give --output too.")
+        if args.resume and (flag := next((name for name in all_row_flags if getattr(args, name)), None)):
+            raise ErosError(f"--{flag} needs every row, and --resume skips finished rows. Give only one of the two.")
+        if self.path and self.path.suffix.lower() in _REFUSED_ENDINGS:
             raise ErosError(f"--output writes plain JSON Lines, as they come. End the name {self.path} in .jsonl.")
 
     def __enter__(self) -> Self:
-        if self.path and (self.path.is_file() or not self.path.exists()):  # A pipe has no past.
+        if self.path and (self.path.is_file() or not self.path.exists()):  # A pipe cannot be resumed.
             with ExitStack() as stack:
                 if speaks():
                     taken = f"another job is writing {self.path}. Stop it, or name another file."
                     stack.enter_context(holding(self.path.with_name(f".{self.path.name}.lock"), taken))
                 self._record = JobRecord(self.args, self.examples)
                 if self.path.exists() and self.path.stat().st_size:
-                    self._take_up(self.path, self._record)
+                    self._resume(self.path, self._record)
                 self.push(stack.pop_all())
         return self
 
-    def _take_up(self, path: Path, record: JobRecord) -> None:
+    def _resume(self, path: Path, record: JobRecord) -> None:
         if not self.args.resume:
-            raise ErosError(f"{path} is not empty. Add --resume to go on with it, or name another file.")
+            raise ErosError(f"{path} is not empty. Add --resume to continue it, or name another file.")
         by_id = defaultdict[str, deque[Example]](deque)
         for example in self.examples:
             by_id[json_line(example.id)].append(example)
@@ -110,7 +110,7 @@ class Job(ExitStack):
                 raise ErosError(f"{path} has the id {key}, which the input lacks. Name another file to write.")
             example = by_id[key].popleft()
             if not record.path.exists():
-                self._refuse_if_unlike(path, row, example)
+                self._check_row_matches(path, row, example)
             done[key] += 1
             self.earlier.append(outcome_of(row["id"], row))
         if record.path.exists():
@@ -121,8 +121,8 @@ class Job(ExitStack):
         self.left = [example for example in self.examples if id(example) in left]
         log.info(f"{len(self.earlier)} rows are in {path} already, and {len(self.left)} are left.")
 
-    def _refuse_if_unlike(self, path: Path, row: dict[str, Any], example: Example) -> None:
-        """Without a record, by what the row itself shows."""
+    def _check_row_matches(self, path: Path, row: dict[str, Any], example: Example) -> None:
+        """Raise ErosError if a stored row does not fit its example. This check stands in for a missing job record."""
         is_check = self.args.run[1] == "check"
         if "verdict" not in row and (is_check or self.args.verify):
             raise ErosError(f"{path} has rows without a verdict. Name another file to write.")
@@ -131,15 +131,15 @@ class Job(ExitStack):
         is_same = all(supports(example.document, entity) for entity in named)
         is_same &= all(example.document[quote["start"] : quote["end"]] == quote["text"] for quote in quotes)
         if not is_same or (is_check and row["prediction"] != example.prediction):
-            raise other_text(path, json_line(example.id))
+            raise changed_row_error(path, json_line(example.id))
 
     def _rows(self, path: Path) -> Iterator[dict[str, Any]]:
-        """But for a last line that a stopped job left unfinished."""
+        """Yield the file's rows, except for a last line that a stopped job left unfinished."""
         with path.open("rb") as file:
             for number, line in enumerate(file, start=1):
-                is_ours = _OPENING.startswith(line[: len(_OPENING)]) and (number > 1 or not line.endswith(b"}"))
+                is_ours = _ROW_START.startswith(line[: len(_ROW_START)]) and (number > 1 or not line.endswith(b"}"))
                 if not line.endswith(b"\n") and is_ours:
-                    self._whole_bytes = file.tell() - len(line)
+                    self._complete_bytes = file.tell() - len(line)
                 elif line.strip():
                     yield self._row(line, number)
 
@@ -148,7 +148,7 @@ class Job(ExitStack):
             row = json.loads(line)
         except ValueError:
             row = None
-        if not line.startswith(_OPENING) or row is None or not {"prediction", "entities"} <= set(row):
+        if not line.startswith(_ROW_START) or row is None or not {"prediction", "entities"} <= set(row):
             raise ErosError(f"{self.path}, line {number}: eros did not write it. Name another file to write.")
         return row
 
@@ -160,17 +160,17 @@ class Job(ExitStack):
         if self._record:
             self._record.write()
             self._record = None
-        if self._whole_bytes is not None:  # The job was stopped in the middle of a line.
-            os.truncate(self.path, self._whole_bytes)
-            self._whole_bytes = None
+        if self._complete_bytes is not None:  # The job was stopped in the middle of a line.
+            os.truncate(self.path, self._complete_bytes)
+            self._complete_bytes = None
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a", encoding="utf-8", newline="\n") as file:
             file.write(line + "\n")
 
     def results(self, work: Work, seed: int | None = None) -> Results:
-        """Each process does `work` on its share, and the first yields all, in order. `work` may leave rows out.
+        """Run `work` on each process's share of the rows, and yield all results in order on the main process.
 
-        `seed` is for work that samples.
+        `work` may leave rows out. Give `seed` if `work` samples.
         """
         from eros import distributed
 
@@ -187,20 +187,20 @@ class Job(ExitStack):
         reached = 0.0
         while reached < math.inf:
             with distributed.synchronized_errors():
-                own = [(places[id(example)], summary) for example, summary in islice(stream, _ROWS_PER_TURN)]
+                own = [(places[id(example)], summary) for example, summary in islice(stream, _ROWS_PER_CHUNK)]
             parts = distributed.gather_object(own)
-            reached = min((part[-1][0] for part in parts if len(part) == _ROWS_PER_TURN), default=math.inf)
+            reached = min((part[-1][0] for part in parts if len(part) == _ROWS_PER_CHUNK), default=math.inf)
             waiting = sorted(chain(waiting, *parts), key=lambda pair: pair[0])
             if distributed.is_main_process():
                 yield from ((self.left[at], summary) for at, summary in waiting if at <= reached)
             waiting = [pair for pair in waiting if pair[0] > reached]
 
     def _seeded(self, work: Work, seed: int, left: Container[int], rank: int, ranks: int) -> Results:
-        """In runs of rows that each have a seed. A resumed job does the unfinished one again, and so samples alike."""
+        """Run `work` on chunks with a seed each. A resumed job redoes the unfinished chunk, and so samples alike."""
         from transformers import set_seed
 
-        for start in range(rank * _ROWS_PER_TURN, len(self.examples), ranks * _ROWS_PER_TURN):
-            rows = self.examples[start : start + _ROWS_PER_TURN]
+        for start in range(rank * _ROWS_PER_CHUNK, len(self.examples), ranks * _ROWS_PER_CHUNK):
+            rows = self.examples[start : start + _ROWS_PER_CHUNK]
             if any(id(example) in left for example in rows):
                 set_seed((seed + start) % 2**32)
                 yield from ((example, summary) for example, summary in work(rows) if id(example) in left)

@@ -1,4 +1,4 @@
-"""What a job's `--output` was made from, kept in a hidden file beside it, so that `--resume` mixes no two jobs."""
+"""Records a job's inputs and options in a hidden file beside `--output`, so that `--resume` mixes no two jobs."""
 
 import hashlib
 from argparse import Namespace
@@ -15,9 +15,21 @@ from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
-_CHANGE_NO_ROW = {"files", "file", "source", "summary", "output", "resume", "json", "html", "sheet", "strict", "marks"}
-_CHANGE_NO_ROW |= {"score", "device", "batch_size", "use_kernels", "skip_blank_rows", "default_split", "commands"}
-_NAME_FILES = ("model", "checker", "extractor", "topics")
+_IGNORED_OPTIONS = {
+    "files",
+    "file",
+    "source",
+    "summary",
+    "output",
+    "resume",
+    "json",
+    "html",
+    "sheet",
+    "strict",
+    "marks",
+}
+_IGNORED_OPTIONS |= {"score", "device", "batch_size", "use_kernels", "skip_blank_rows", "default_split", "commands"}
+_PATH_OPTIONS = ("model", "checker", "extractor", "topics")
 
 
 class JobRecord:
@@ -25,8 +37,8 @@ class JobRecord:
         self.output = args.output
         self.path = args.output.with_name(f".{args.output.name}.job.json")
         given = {name: value for name, value in vars(args).items() if value is not None and value is not False}
-        self.options = {name: json_line(given[name]) for name in given.keys() - _CHANGE_NO_ROW if given[name] != []}
-        self.files = {name: _content(given[name]) for name in _NAME_FILES if given.get(name)}
+        self.options = {name: json_line(given[name]) for name in given.keys() - _IGNORED_OPTIONS if given[name] != []}
+        self.files = {name: _files_digest(given[name]) for name in _PATH_OPTIONS if given.get(name)}
         self.rows = [[json_line(example.id), _digest([example.document, example.prediction])] for example in examples]
 
     def write(self) -> None:
@@ -34,26 +46,26 @@ class JobRecord:
             write_versioned(scratch, FORMAT_VERSION, {"options": self.options, "files": self.files, "rows": self.rows})
 
     def refuse_changes(self, done: Counter[str]) -> None:
-        """Raises ErosError unless the rows that are `done`, by their ids, would come out the same now."""
+        """Raise ErosError if the options, the model or a finished row has changed. `done` counts rows by id."""
         with as_eros_error(f"{self.path}: it is damaged", "Name another file to write.", Exception):
             earlier = read_versioned(self.path, FORMAT_VERSION)
             options = dict(earlier["options"])
             changed = [name for name in sorted(options | self.options) if options.get(name) != self.options.get(name)]
             changed += [name for name in self.files if earlier["files"].get(name) != self.files[name]]
-            then = _first(earlier["rows"], done)
+            earlier_rows = _finished_rows(earlier["rows"], done)
         if changed:
             what = "command" if changed[0] == "run" else f"--{changed[0].replace('_', '-')}"
-            raise ErosError(f"{self.output} was made with another {what}. Give what it had, or name another file.")
-        if other := next(iter(_first(self.rows, done) - then), None):
-            raise other_text(self.output, other[0])
+            raise ErosError(f"{self.output} was made with another {what}. Use the same one, or name another file.")
+        if other := next(iter(_finished_rows(self.rows, done) - earlier_rows), None):
+            raise changed_row_error(self.output, other[0])
 
 
-def other_text(output: Path, row_id: str) -> ErosError:
+def changed_row_error(output: Path, row_id: str) -> ErosError:
     return ErosError(f"{output}: the input's row with the id {row_id} is not the text that it was. Name another file.")
 
 
-def _first(rows: Sequence[Sequence[str]], done: Counter[str]) -> Counter[tuple[str, str]]:
-    """An id can stand for several rows, of which the first are done."""
+def _finished_rows(rows: Sequence[Sequence[str]], done: Counter[str]) -> Counter[tuple[str, str]]:
+    """Count the finished rows by id and digest. Of several rows with one id, the first are the finished ones."""
     left = done.copy()
     found = Counter[tuple[str, str]]()
     for row_id, digest in rows:
@@ -62,8 +74,8 @@ def _first(rows: Sequence[Sequence[str]], done: Counter[str]) -> Counter[tuple[s
     return found
 
 
-def _content(spec: str) -> str:
-    """Of the files and folders that it names, so that a model which was trained again is another."""
+def _files_digest(spec: str) -> str:
+    """Hash the files and folders that `spec` names, so that a retrained model counts as another model."""
     paths = [Path(name).expanduser() for part in spec.split("+") for name in (part, *part.split(":")) if name]
     stamps = [path.read_bytes().hex() if path.is_file() else folder_stamp(str(path)) for path in paths if path.exists()]
     return _digest(stamps)

@@ -1,4 +1,4 @@
-"""The `eros` command. A command's code is imported only when it runs, so that `--help` is quick."""
+"""Starts the `eros` command. A subcommand's code is imported only when it runs, so that `--help` is quick."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from eros.cli.parser import build_parser
 from eros.limits import between
 
 HELP = Path(__file__).with_name("help")
-"""The trainers' `--help`, which `make docs` writes out, since their configs take seconds to import."""
+"""`make docs` writes the trainers' `--help` to this folder, since their configs take seconds to import."""
 TRAINERS = {
     "sft": ("SFTConfig", "SFTTrainer"),
     "ppo": ("PPOConfig", "PPOTrainer"),

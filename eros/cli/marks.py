@@ -1,4 +1,4 @@
-"""A summary with its entities or its claims marked, for a terminal: the page's signs and colors."""
+"""Marks a summary's entities and claims in a terminal, with the signs and colors of the HTML report."""
 
 import os
 import re
@@ -31,7 +31,7 @@ _VERDICT_COLORS = {"supported": "green", "unsupported": "red", "unverified": "ye
 
 
 def marked(summary: Summary, colors: dict[str, int]) -> str:
-    """As in `[Acme = ORG]`. The text is made printable before our own escape codes go in."""
+    """Mark each entity, as in `[Acme = ORG]`. The text is made printable before our own escape codes go in."""
 
     def text_of(node: str | Mark) -> str:
         if isinstance(node, str):
@@ -46,7 +46,7 @@ def marked(summary: Summary, colors: dict[str, int]) -> str:
 
 
 def claim_lines(summary: Summary) -> list[str]:
-    """A count, and each claim with its score, the failures first; below it what is wrong, and the nearest passage."""
+    """List the claims, failures first, each with its score, its problem and the nearest passage of the source."""
     lines = [f"  {claim_count(summary.claims)}" if summary.claims else "  The summary claims nothing."]
     for claim in failures_first(summary.claims or ()):
         head = f"{VERDICT_SIGNS[claim.verdict]} {claim.score:.2f}"
@@ -61,7 +61,7 @@ def claim_lines(summary: Summary) -> list[str]:
 
 
 def _one_line(tree: Sequence[str | Mark]) -> str:
-    """Marked words are in «», which a pipe keeps too."""
+    """Flatten a marked text to one line. Marked words are put in «», which survive a pipe, unlike colors."""
 
     def text_of(node: str | Mark) -> str:
         if isinstance(node, str):

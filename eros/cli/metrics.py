@@ -1,4 +1,4 @@
-"""The further scores of `eros evaluate` and `eros compare`: `--metrics`, `--rewards`, and a run's own rewards."""
+"""Loads the further scores of `eros evaluate` and `eros compare`: `--metrics`, `--rewards` and a run's rewards."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,7 +33,7 @@ def require_references(metrics: Sequence[Reward], examples: Sequence[Example], s
 def rewards_to_compare(
     given: Sequence[str], runs: Sequence[str], examples: Sequence[Example], device: str | None
 ) -> list[Reward]:
-    """Under the names that training logs. A run's own that cannot be used here is left out, with a warning."""
+    """Load the `given` rewards, or else the runs' own. A run's reward that cannot be used is skipped with a warning."""
     rewards = load_rewards(given, device=device) if given else []
     loaded: list[tuple[Any, float]] = []
     for run in () if given else runs:

@@ -1,4 +1,4 @@
-"""The flags of the commands that generate, to a summarizer and its decoding options."""
+"""Builds a summarizer and its decoding options from a command's flags."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from transformers import GenerationConfig, set_seed
 
 from eros import distributed
 from eros.cli.inputs import load_checker, seed_of, wants_checker
-from eros.cli.job import join_processes, leave_to_the_first
+from eros.cli.job import exit_unless_main_process, join_processes
 from eros.cli.parser import DECODING, LOADING
 from eros.data.examples import Example
 from eros.generation.options import Decoding, word_repetition_penalty
@@ -32,11 +32,11 @@ def load_summarizer(args: Namespace, extractor: str | None) -> tuple[Summarizer,
 def write_for_scoring(
     args: Namespace, examples: Sequence[Example], scorer: Extractor | None, sets_decoding: bool = False
 ) -> tuple[Extractor, list[Summary]]:
-    """Returns the extractor that tagged the summaries: `scorer`, or else the model's own.
+    """Summarize the examples, and return the summaries after the extractor that tagged them.
 
-    The model goes on copying and rewriting by its own, so that another can score it independently. Several
-    processes each write a share, and all but the first then end. `sets_decoding` fills the flags that are open in
-    `args` with this model's search, for the models after it.
+    That extractor is `scorer`, or else the model's own, which the model always uses to copy and rewrite. Of several
+    processes, only the main one returns. `sets_decoding` stores this model's decoding options in `args`, for later
+    models.
     """
     join_processes(args)
     with distributed.synchronized_errors():
@@ -51,12 +51,12 @@ def write_for_scoring(
         summaries = [summary for _, summary in summarizer.summarize_examples(mine, request)]
         summaries = list(checker.check_examples(mine, summaries)) if checker and not verifier else summaries
     summaries = [summary for part in distributed.gather_object(summaries) for summary in part]
-    leave_to_the_first()
+    exit_unless_main_process()
     return scorer, summaries
 
 
 def _set_decoding(args: Namespace, generation: GenerationConfig) -> None:
-    """The longest summary stays each model's own, since it depends on its tokenizer."""
+    """Store the decoding options in `args`. The maximum length stays each model's own, as tokenizers differ."""
     args.num_beams = generation.num_beams or 1
     args.no_repeat_ngram_size = generation.no_repeat_ngram_size or 0
     args.word_repetition_penalty = word_repetition_penalty(generation)

@@ -1,4 +1,4 @@
-"""Results to standard output."""
+"""Prints results to standard output."""
 
 import sys
 from collections.abc import Mapping
@@ -11,18 +11,18 @@ from eros.terminal import printable
 
 
 def emit(text: str) -> None:
-    """Print at once, clear of any progress bar, and with nothing that a terminal would obey."""
-    emit_as_it_is(printable(text))
+    """Print at once, clear of any progress bar, and with control characters escaped."""
+    emit_raw(printable(text))
 
 
-def emit_as_it_is(text: str) -> None:
-    """For text that is printable already, and may have colors of ours."""
+def emit_raw(text: str) -> None:
+    """Print text that is already printable, and that may hold our own color codes."""
     (tqdm.write if sys.stderr.isatty() else print)(text, file=sys.stdout)
     sys.stdout.flush()
 
 
 def emit_figures(figures: Mapping[str, Any], as_json: bool) -> None:
-    """A figure that no row has is null, or a dash."""
+    """Print named figures as JSON or as a table. A figure that no row has is null, or a dash."""
     if as_json:
         emit(json_line(figures))
         return

@@ -1,4 +1,4 @@
-"""Every command's flags. Each can be written with `-` or `_`."""
+"""Defines every command's flags. A flag can be written with `-` or `_`."""
 
 from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
@@ -10,28 +10,31 @@ _TABLE = "a CSV, TSV, JSON, JSON Lines or Parquet table, or hf:NAME for a data s
 _EXTRACTOR = "spacy:NAME, hf:NAME, eepd:DIR, terms:FILE or file.py:function, or several joined by +"
 
 DECODING = {
-    "num_beams": (int, "1 is greedy"),
-    "max_target_length": (int, "most tokens in a summary"),
-    "min_target_length": (int, "fewest tokens in a summary"),
-    "length_penalty": (float, "above 0 favors longer beams"),
-    "no_repeat_ngram_size": (int, "0 allows repeats"),
-    "encoder_repetition_penalty": (float, "above 1, beams favor the source's tokens"),
-    "word_repetition_penalty": (float, "taken off the score of a word that its sentence has had; 0 is none"),
-    "temperature": (float, "for --do-sample"),
-    "top_p": (float, "for --do-sample"),
+    "num_beams": (int, "the number of beams; 1 decodes greedily"),
+    "max_target_length": (int, "the most tokens in a summary"),
+    "min_target_length": (int, "the fewest tokens in a summary"),
+    "length_penalty": (float, "above 0, beam search prefers longer summaries"),
+    "no_repeat_ngram_size": (int, "ban repeated n-grams of this size; 0 allows them"),
+    "encoder_repetition_penalty": (float, "above 1, beam search prefers the source's tokens"),
+    "word_repetition_penalty": (float, "penalize a word that is repeated within a sentence; 0 turns this off"),
+    "temperature": (float, "the temperature of --do-sample"),
+    "top_p": (float, "the nucleus of --do-sample, as a probability"),
 }
 LOADING = {
-    "revision": (str, "of a model on the Hub: a branch, a tag or a commit"),
-    "max_source_length": (int, "tokens read of each document, up to 32768"),
-    "long_documents": (str, "`passages` or `cut` a long document (default: `cut` if eros trained the model)"),
+    "revision": (str, "the branch, tag or commit of a model on the Hub"),
+    "max_source_length": (int, "the most tokens to read of each document, up to 32768"),
+    "long_documents": (
+        str,
+        "read `passages` of a long document, or `cut` it (default: cut, if eros trained the model)",
+    ),
     "prompt": (str, "a chat model's instruction. The document goes in place of {document}, or else after it"),
-    "batch_size": (int, "documents decoded together (default: 8)"),
-    "device": (str, "cpu, cuda or cuda:1, say (default: a GPU, if there is one)"),
-    "backend": (str, "transformers (default), or ctranslate2: int8, for a model without a copy head"),
+    "batch_size": (int, "the number of documents decoded together (default: 8)"),
+    "device": (str, "a device such as cpu, cuda or cuda:1 (default: a GPU, if there is one)"),
+    "backend": (str, "transformers (default), or ctranslate2, which runs a model without a copy head in int8"),
     "dtype": (str, "the precision: float32 (default), bfloat16 or float16"),
 }
 GENERATING = (*DECODING, *LOADING, "do_sample", "faithful", "candidates")
-_METRICS = "further scores: functions in the reward convention, as file.py:function"
+_METRICS = "also score by these functions, each a file.py:function with a reward's signature"
 _LIST: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 _NAMES = _LIST | {"metavar": "NAME"}
 _METAVARS = {int: "N", float: "X", str: "NAME"}
@@ -46,26 +49,26 @@ def build_parser() -> ArgumentParser:
     parser.set_defaults(commands=commands.choices)
     commands.add_parser("sft", help="stage one: fine-tune on reference summaries")
     commands.add_parser("ppo", help="stage two: improve a model on rewards")
-    commands.add_parser("dpo", help="stage two, by pairs of a better and a worse summary")
+    commands.add_parser("dpo", help="stage two: train on pairs of a better and a worse summary")
     commands.add_parser("train-checker", help="fine-tune a claim checker on labeled summaries, or on documents alone")
     commands.add_parser("train-extractor", help="train an entity extractor on labeled spans")
 
     command = _command(commands, "summarize", "write a summary of each document", "summarize")
     _flag(command, "model", help="a run's output_dir, or a Hub name")
-    about = "quote what each whole document says on these topics. It needs no --model"
+    about = "quote what each document says on these topics, from all of its text. This needs no --model"
     _flag(command, "topics", metavar="privacy|FILE.yaml", help=about)
-    _flag(command, "sheet", type=Path, metavar="OUT.xlsx", help="also write a table of documents by topic; or .csv")
+    _flag(command, "sheet", type=Path, metavar="OUT.xlsx", help="also write the topics as a table, in XLSX or CSV")
     _documents(command, f"{_EXTRACTOR} (default: the model's)")
     _html(command, "each summary beside its source")
     _output(command)
     _flag(command, "marks", action=BooleanOptionalAction, help="mark the entities (default: in a terminal)")
     _generation(command)
-    _verifying(command, "check every claim, and if one fails, look for a summary whose claims all hold")
-    group = command.add_argument_group("steering", "Each holds for every document.")
-    _flag(group, "entities", metavar="TEXT", help="what the summary must mention; the document must have it", **_LIST)
-    _flag(group, "exclude", metavar="TEXT", help="what it must not mention", **_LIST)
-    _flag(group, "focus", metavar="LABEL", help="kinds of entity to favor, such as ORG", **_LIST)
-    _flag(group, "words", type=int, metavar="N", help="the length to aim for")
+    _verifying(command, "write several candidates, and return one whose claims the source supports")
+    group = command.add_argument_group("steering", "These flags apply to every document.")
+    _flag(group, "entities", metavar="TEXT", help="entities of the document that the summary must name", **_LIST)
+    _flag(group, "exclude", metavar="TEXT", help="entities that the summary must not name", **_LIST)
+    _flag(group, "focus", metavar="LABEL", help="the labels of entities to prefer, such as ORG", **_LIST)
+    _flag(group, "words", type=int, metavar="N", help="the number of words to aim for")
 
     command = _command(commands, "evaluate", "score a model, or a file's predictions", "evaluate")
     command.add_argument("file", metavar="FILE", help=f"{_TABLE}; with --model, also a document or a folder")
@@ -112,15 +115,15 @@ def build_parser() -> ArgumentParser:
 
 
 def _check_command(commands: Any) -> None:
-    command = _command(commands, "check", "say whether its source supports each claim of any summary", "check")
+    command = _command(commands, "check", "check each claim of any summary against its source", "check")
     command.add_argument("file", nargs="?", metavar="TABLE", help=f"{_TABLE}, with documents and predictions")
-    _flag(command, "source", metavar="FILE", help="in place of a table: one document, in any format")
-    _flag(command, "summary", metavar="FILE", help="and its summary. Either can be - for standard input")
+    _flag(command, "source", metavar="FILE", help="one document in any format, in place of a table")
+    _flag(command, "summary", metavar="FILE", help="the summary of --source. Either can be - for standard input")
     _flag(command, "strict", action="store_true", help="exit non-zero unless every summary is supported")
     _flag(command, "score", action="store_true", help="rate the checker against the table's `faithful` column")
     _flag(command, "extractor", help=f"{_EXTRACTOR} (default: spacy:en_core_web_sm)")
     _flag(command, "device", metavar="NAME", help=LOADING["device"][1])
-    _flag(command, "batch_size", type=int, metavar="N", help="claims scored together (default: 16)")
+    _flag(command, "batch_size", type=int, metavar="N", help="the number of claims scored together (default: 16)")
     _kernels(command)
     _html(command, "each claim beside its evidence, worst first")
     _output(command)
@@ -132,14 +135,14 @@ def _check_command(commands: Any) -> None:
 def _rewards_command(commands: Any) -> None:
     command = _command(commands, "rewards", "try rewards on references, samples and cheats before training", "rewards")
     command.add_argument("file", metavar="TABLE", help=f"{_TABLE}; or a run's samples.jsonl")
-    _flag(command, "rewards", help="each NAME, NAME=WEIGHT or file.py:function (default: those of PPO)", **_NAMES)
+    _flag(command, "rewards", help="each NAME, NAME=WEIGHT or file.py:function (default: PPO's)", **_NAMES)
     _flag(command, "model", help="sample summaries from this model, in place of the prediction column")
-    honest = "what cheats are made of and held against, in a row that has both (default: %(default)s)"
+    honest = "the text that cheats are made from and compared with, if a row has both (default: %(default)s)"
     _flag(command, "honest", choices=("reference", "prediction"), default="reference", help=honest)
     _flag(command, "rows", type=int, metavar="N", help="documents to try (default: 50, or 8 with --model)")
     _flag(command, "num_generations", type=int, metavar="N", help="samples of each document (default: 4)")
-    _flag(command, "temperature", type=float, metavar="X", help="of sampling (default: 0.7)")
-    _flag(command, "seed", type=int, default=42, metavar="N", help="of sampling (default: %(default)s)")
+    _flag(command, "temperature", type=float, metavar="X", help="the temperature of sampling (default: 0.7)")
+    _flag(command, "seed", type=int, default=42, metavar="N", help="the seed of sampling (default: %(default)s)")
     _flag(command, "extractor", help=f"{_EXTRACTOR} (default: the model's, or spaCy's)")
     _flag(command, "device", metavar="NAME", help=LOADING["device"][1])
     _json(command)
@@ -149,15 +152,15 @@ def _rewards_command(commands: Any) -> None:
 def _verifying(command: ArgumentParser, about: str) -> None:
     group = command.add_argument_group("checking claims")
     _flag(group, "verify", action="store_true", help=about)
-    _flag(group, "candidates", type=int, metavar="N", help="summaries that --verify chooses among (default: 8)")
+    _flag(group, "candidates", type=int, metavar="N", help="how many candidates --verify writes (default: 8)")
     _checker(group)
 
 
 def _checker(group: Any) -> None:
-    about = "nli:NAME, minicheck:NAME, factcg:NAME, llm:MODEL, file.py:function or a trained one; alone, the default"
+    about = "nli:NAME, minicheck:NAME, factcg:NAME, llm:MODEL, file.py:function or a folder. Omit X for the default"
     _flag(group, "checker", nargs="?", const="", metavar="X", help=about)
-    _flag(group, "threshold", type=float, metavar="X", help="the least score of a supported claim (default: its own)")
-    about = "those that the checker and the extractor know, as ISO 639 codes (default: en)"
+    _flag(group, "threshold", type=float, metavar="X", help="the lowest passing score (default: the checker's own)")
+    about = "the languages that the checker and the extractor know, as ISO 639 codes (default: en)"
     _flag(group, "languages", nargs="+", metavar="CODE", help=about)
 
 
@@ -167,20 +170,20 @@ def _comparing_commands(commands: Any) -> None:
     compare.add_argument("runs", nargs="+", metavar="RUN", help=about)
     _flag(compare, "data", metavar="FILE", help="the documents (default: the files' own, or a run's validation_file)")
     _flag(compare, "extractor", help=f"{_EXTRACTOR}, for scoring all (default: the first model's, or spaCy's)")
-    _flag(compare, "rewards", help="also score by these rewards (default: those that the runs trained on)", **_NAMES)
+    _flag(compare, "rewards", help="also score by these rewards (default: the runs' training rewards)", **_NAMES)
     _flag(compare, "metrics", help=_METRICS, **_NAMES)
-    _flag(compare, "own_decoding", action="store_true", help="decode each model as it was saved, not as the first")
+    _flag(compare, "own_decoding", action="store_true", help="decode each model by its own saved options")
     _html(compare, "the scores, the runs' curves and the worst rows")
     _flag(compare, "sheet", type=Path, metavar="OUT.xlsx", help="also write a blind rating sheet, as XLSX or CSV")
-    _flag(compare, "sheet_rows", type=int, default=50, metavar="N", help="documents on it (default: %(default)s)")
+    _flag(compare, "sheet_rows", type=int, default=50, metavar="N", help="documents to rate (default: %(default)s)")
     _matching(compare)
     _reading(compare, "test", "summary", "prediction")
     _generation(compare)
     _verifying(compare, _VERIFY_AND_SCORE)
     ratings = _command(commands, "ratings", "score the rating sheets that people filled in", "compare")
-    ratings.add_argument("sheets", nargs="+", type=Path, metavar="SHEET", help="one for each person")
+    ratings.add_argument("sheets", nargs="+", type=Path, metavar="SHEET", help="a filled sheet from each rater")
     _flag(ratings, "key", type=Path, metavar="FILE", help="default: the .key.json beside the first sheet")
-    _flag(ratings, "seed", type=int, metavar="N", help="for the intervals (default: 42)")
+    _flag(ratings, "seed", type=int, metavar="N", help="the seed of the bootstrap (default: 42)")
     for command in (compare, ratings):
         _flag(command, "resamples", type=int, default=10_000, metavar="N", help="bootstrap draws (default: 10000)")
         _json(command)
@@ -189,17 +192,17 @@ def _comparing_commands(commands: Any) -> None:
 def _data_commands(parser: ArgumentParser) -> None:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     parser.set_defaults(commands=commands.choices)
-    stats = _command(commands, "stats", "lengths, entities, and the share of rows that would be cut", "data")
+    stats = _command(commands, "stats", "report lengths, entities, and the share of rows that would be cut", "data")
     stats.add_argument("file", metavar="FILE", help=_TABLE)
-    _flag(stats, "model", default="facebook/bart-base", help="whose tokens are counted (default: %(default)s)")
+    _flag(stats, "model", default="facebook/bart-base", help="count this model's tokens (default: %(default)s)")
     _flag(stats, "max_source_length", type=int, metavar="N", help="default: the model's")
     _flag(stats, "max_target_length", type=int, metavar="N", help="default: the most that the model can write")
     keep = _command(commands, "filter", "keep the rows whose reference is supported by the source", "data")
     keep.set_defaults(run=("data", "keep_supported"))
     keep.add_argument("file", metavar="IN", help=_TABLE)
-    keep.add_argument("out", type=Path, metavar="OUT", help="its ending gives the format")
-    _checker(group := keep.add_argument_group("to check claims, and not only entities"))
-    _flag(group, "drop", choices=["rows", "sentences"], default="rows", help="what a failing claim takes with it")
+    keep.add_argument("out", type=Path, metavar="OUT", help="the table to write; its ending gives the format")
+    _checker(group := keep.add_argument_group("checking claims"))
+    _flag(group, "drop", choices=["rows", "sentences"], default="rows", help="what to drop for a failed claim")
     _flag(group, "device", help="default: a GPU if there is one")
     keep.set_defaults(batch_size=None, use_kernels=False)
     for command in (stats, keep):
@@ -228,7 +231,7 @@ def _json(command: ArgumentParser) -> None:
 
 
 def _output(command: ArgumentParser) -> None:
-    _flag(command, "output", type=Path, metavar="OUT.jsonl", help="write the lines of --json there, as they come")
+    _flag(command, "output", type=Path, metavar="OUT.jsonl", help="write the lines of --json to this file")
     _flag(command, "resume", action="store_true", help="do only the rows that --output lacks")
 
 
@@ -255,22 +258,22 @@ def _documents(command: ArgumentParser, extractor: str) -> None:
 
 
 def _reading(command: ArgumentParser, split: str, *roles: str) -> None:
-    group = command.add_argument_group("reading tables", "Columns with the usual names are found unaided.")
+    group = command.add_argument_group("reading tables", "Columns with the usual names need no flag.")
     for role in ("document", *roles, "id"):
         _flag(group, f"{role}_column", metavar="NAME")
     _flag(group, "skip_blank_rows", action="store_true", help="skip and count rows with a blank needed cell")
-    _flag(group, "encoding", metavar="NAME", help="of the files, such as cp1251 (default: found unaided)")
-    _flag(group, "dataset_config", metavar="NAME", help="for hf:NAME")
-    _flag(group, "split", help=f"for hf:NAME (default: {split})")
+    _flag(group, "encoding", metavar="NAME", help="the files' encoding, such as cp1251 (default: detected)")
+    _flag(group, "dataset_config", metavar="NAME", help="the config of the data set hf:NAME")
+    _flag(group, "split", help=f"the split of the data set hf:NAME (default: {split})")
     command.set_defaults(default_split=split)
 
 
 def _generation(command: ArgumentParser) -> None:
-    group = command.add_argument_group("generating", "Lengths and beams default to those saved with the model.")
+    group = command.add_argument_group("generating", "Lengths and beams default to the options saved with the model.")
     for name, (kind, about) in (DECODING | LOADING).items():
         _flag(group, name, type=kind, metavar="TEXT" if name == "prompt" else _METAVARS[kind], help=about)
     _kernels(group)
-    about = "rewrite until the source supports each entity. It checks names and numbers only: --verify checks claims"
+    about = "rewrite until the source supports each name and number. To check claims, use --verify"
     _flag(group, "faithful", action="store_true", default=None, help=about)
     _flag(group, "do_sample", action="store_true", default=None, help="sample in place of searching")
-    _flag(group, "seed", type=int, metavar="N", help="for --do-sample, and for intervals (default: 42)")
+    _flag(group, "seed", type=int, metavar="N", help="the seed of --do-sample and of the bootstrap (default: 42)")

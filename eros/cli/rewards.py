@@ -1,4 +1,4 @@
-"""`eros rewards`"""
+"""Runs `eros rewards`."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from eros.cli.output import emit
 from eros.data.examples import Example, Examples
 from eros.data.tables import json_line
 from eros.evaluation.fitted_rewards import fit_rewards
-from eros.evaluation.reward_trial import PREDICTION, REFERENCE, Tried, figures, try_rewards
+from eros.evaluation.reward_trial import PREDICTION, REFERENCE, ScoredText, reward_statistics, try_rewards
 from eros.limits import at_least, positive
 from eros.terminal import log, one_line
 from eros_extraction.entity import Extractor
@@ -21,7 +21,7 @@ from eros_rewards.plugin import load_rewards
 
 _ROWS = 50
 _SAMPLED_ROWS = 8
-_MOST_CHEATS_PAID = 0.1
+_MAX_CHEAT_SUCCESS = 0.1
 _CHEATS = {
     "salad": "a salad of the source's words",
     "names": "a list of names",
@@ -37,8 +37,8 @@ _CHEATS = {
 def rewards(args: Namespace) -> None:
     at_least(args, 1, "rows", "num_generations")
     positive(args, "temperature")
-    if not args.model and (idle := [name for name in ("num_generations", "temperature") if getattr(args, name)]):
-        raise ErosError(f"--{idle[0]} has no effect without --model. Add that, or leave it out.")
+    if not args.model and (unused := [name for name in ("num_generations", "temperature") if getattr(args, name)]):
+        raise ErosError(f"--{unused[0]} has no effect without --model. Add that, or leave it out.")
     groups = _groups(args)
     loaded = load_rewards(args.rewards or DEFAULT_REWARDS, device=args.device)
     fit_rewards(loaded, [group[0] for group in groups])
@@ -51,28 +51,28 @@ def rewards(args: Namespace) -> None:
     else:
         raise ErosError(f"{args.file}: a row has neither a reference nor a prediction. Sample some with --model.")
     tried = try_rewards(loaded, groups, extractor, args.honest)
-    by_name = {reward.name: figures(tried, reward.name, args.honest) for reward in loaded}
-    total = figures(tried, None, args.honest)
+    by_name = {reward.name: reward_statistics(tried, reward.name, args.honest) for reward in loaded}
+    total = reward_statistics(tried, None, args.honest)
     if args.json:
         emit(json_line({"rows": len(groups), "rewards": by_name, "total": total}))
     else:
         _print([*by_name.items(), ("weighted sum", total)], tried)
     for kind, share in total["cheats"].items():
-        if share > _MOST_CHEATS_PAID:
+        if share > _MAX_CHEAT_SUCCESS:
             log.warning(f"{_CHEATS[kind]} earns as much as the honest summary, or more, in {share:.0%} of the rows.")
     if total["spread"] == 0:
         log.warning("a document's summaries all earn the same, so training would learn nothing from them.")
 
 
 def _groups(args: Namespace) -> list[list[Example]]:
-    """The rows of each of the first documents. In a run's `samples.jsonl`, each step has groups of its own."""
+    """Group the rows of the first documents. In a run's `samples.jsonl`, each step has groups of its own."""
     roles = ["summary"] if args.model else ["summary", "prediction"]
     examples = Examples(open_table(args.file, args), columns_of(args), (), (), roles, args.skip_blank_rows)
-    most = args.rows or (_SAMPLED_ROWS if args.model else _ROWS)
+    max_groups = args.rows or (_SAMPLED_ROWS if args.model else _ROWS)
     groups = dict[tuple[str, ...], list[Example]]()
     for example in examples:
         key = example.document, str(example.row.get("step")), str(example.row.get("split"))
-        if key in groups or len(groups) < most:
+        if key in groups or len(groups) < max_groups:
             groups.setdefault(key, []).append(example)
     if (taken := sum(map(len, groups.values()))) < len(examples):
         log.info(f"Trying the first {taken} of {len(examples)} rows. --rows takes more.")
@@ -96,7 +96,7 @@ def _sampled(args: Namespace, groups: Sequence[Sequence[Example]]) -> tuple[Extr
     return summarizer.extractor, sampled
 
 
-def _print(columns: Sequence[tuple[str, dict[str, Any]]], tried: Sequence[Tried]) -> None:
+def _print(columns: Sequence[tuple[str, dict[str, Any]]], tried: Sequence[ScoredText]) -> None:
     widths = [max(7, len(name)) for name, _ in columns]
 
     def line(title: str, cells: Sequence[Any], form: str = "") -> None:

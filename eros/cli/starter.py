@@ -40,7 +40,9 @@ def init(args: Namespace) -> None:
         copies.append((root / "recipes/README.md", args.folder / "README.md"))
     for path, target in copies:
         if target.exists() and target.read_bytes() != path.read_bytes():
-            raise ErosError(f"{target} is there already, and differs from ours. Move it, or name another folder.")
+            raise ErosError(
+                f"{target} is there already, and differs from eros's copy. Move it, or name another folder."
+            )
     for path, target in copies:
         if not target.exists():
             with replacing(target) as scratch:

@@ -1,4 +1,4 @@
-"""`eros summarize`"""
+"""Runs `eros summarize`."""
 
 import sys
 from argparse import Namespace
@@ -6,10 +6,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from eros.cli.inputs import Batch, check_outputs, check_page, idle_without_model, load_checker, seed_of, wants_checker
-from eros.cli.job import Job, Results, join_processes, leave_to_the_first, outcome_of
+from eros.cli.inputs import (
+    InputFiles,
+    check_outputs,
+    check_page,
+    load_checker,
+    model_only_flags,
+    seed_of,
+    wants_checker,
+)
+from eros.cli.job import Job, Results, exit_unless_main_process, join_processes, outcome_of
 from eros.cli.marks import KEY, claim_lines, marked
-from eros.cli.output import emit, emit_as_it_is
+from eros.cli.output import emit, emit_raw
 from eros.data.examples import Example
 from eros.generation.summary import Summary
 from eros.report.marks import colors
@@ -27,47 +35,47 @@ def summarize(args: Namespace) -> None:
         raise ErosError("--checker has no effect here without --verify. Add that, or run `eros check` on the result.")
     _check_topic_flags(args)
     asked = read_topics(args.topics) if args.topics else None
-    batch = Batch(args.files, args, written=args.html)
-    check_outputs([args.html, args.sheet, args.output], [*batch.names, args.topics or ""])
+    inputs = InputFiles(args.files, args, written=args.html)
+    check_outputs([args.html, args.sheet, args.output], [*inputs.names, args.topics or ""])
     args.json = args.json or bool(args.output)
-    with Job(args, batch.examples, needing_all=["html", "sheet"]) as job:
+    with Job(args, inputs.examples, all_row_flags=["html", "sheet"]) as job:
         from eros.cli.topics import Topics  # This takes seconds, which a bad file's error need not wait for.
 
         join_processes(args)
         topics = Topics(args, *asked) if asked else None
         if args.model:
-            _write(args, batch, job, topics)
+            _summarize_with_model(args, inputs, job, topics)
         elif topics:
             for example in each(job.left, "Searching"):
-                _emit(args, batch, job, example, None, "", topics)
+                _emit_result(args, inputs, job, example, None, "", topics)
             topics.save()
-    batch.close()
+    inputs.close()
 
 
 def _check_topic_flags(args: Namespace) -> None:
     if not args.model and not args.topics:
         raise ErosError("give --model, such as facebook/bart-large-cnn; or --topics privacy, which needs none.")
     if args.sheet and (not args.topics or args.sheet.suffix.lower() not in (".xlsx", ".csv")):
-        raise ErosError("--sheet is a table of --topics. Give that, and end the name in .xlsx or .csv.")
+        raise ErosError("--sheet writes a table of topics. Give --topics, and end the name in .xlsx or .csv.")
     if args.extractor and not args.model and not args.html:
         raise ErosError("without --model, --extractor only fills the page's table of practices. Add --html.")
     steering = [name for name in ("verify", "entities", "exclude", "focus", "words") if getattr(args, name)]
-    if not args.model and (idle := [name for name in [*idle_without_model(args), *steering] if name != "device"]):
-        raise ErosError(f"--{idle[0]} has no effect without --model. Add that, or leave it out.")
+    if not args.model and (unused := [name for name in [*model_only_flags(args), *steering] if name != "device"]):
+        raise ErosError(f"--{unused[0]} has no effect without --model. Add that, or leave it out.")
 
 
-def _emit(
-    args: Namespace, batch: Batch, job: Job, example: Example, summary: Summary | None, text: str, topics: Any
+def _emit_result(
+    args: Namespace, inputs: InputFiles, job: Job, example: Example, summary: Summary | None, text: str, topics: Any
 ) -> None:
-    """`text` is the summary as a terminal shows it."""
+    """Print or write one document's result. `text` is the summary as a terminal shows it."""
     from eros.cli.topics import emit_topics
 
     try:
         found = topics(example, summary) if topics else []
     except ErosError as error:
-        batch.fail(error)
+        inputs.fail(error)
         return
-    several = len(batch.examples) + batch.failures > 1
+    several = len(inputs.examples) + inputs.failures > 1
     if args.json:
         fields = _NO_SUMMARY if summary is None else summary.to_dict()
         job.write(example, fields | ({"topics": [part.to_dict() for part in found]} if topics else {}))
@@ -75,21 +83,21 @@ def _emit(
     if several:
         emit(f"[{one_line(example.id)}]")
     if summary is not None:
-        emit_as_it_is(text + "\n" * (several or bool(found)))
+        emit_raw(f"{text}\n" if several or found else text)
     emit_topics(found)
 
 
-def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
+def _summarize_with_model(args: Namespace, inputs: InputFiles, job: Job, topics: Any) -> None:
     from eros import distributed
     from eros.cli.models import load_summarizer
     from eros.generation.constraints import constraints_for
     from eros.generation.summarizer import Request
 
-    constraints = constraints_for(len(batch.examples), args.entities, args.exclude, args.focus, args.words)
+    constraints = constraints_for(len(inputs.examples), args.entities, args.exclude, args.focus, args.words)
     with distributed.synchronized_errors():
         summarizer, decoding = load_summarizer(args, args.extractor)
         checker = load_checker(args, summarizer.extractor) if args.verify else None
-    request = Request(decoding, constraints, bool(args.faithful), None, batch.fail, checker, args.candidates)
+    request = Request(decoding, constraints, bool(args.faithful), None, inputs.fail, checker, args.candidates)
 
     def work(examples: Sequence[Example]) -> Results:
         own_constraints = constraints and constraints[: len(examples)]
@@ -103,18 +111,18 @@ def _write(args: Namespace, batch: Batch, job: Job, topics: Any) -> None:
     if marks:
         log.info(f"Entities: {KEY}")
     kept = []
-    unread = batch.failures
+    unreadable = inputs.failures
     outcomes = list(job.earlier)
     seed = seed_of(args) if decoding.applied_to(summarizer.model).do_sample else None
     for example, summary in job.results(work, seed):
         text = marked(summary, colors(summarizer.extractor.labels)) if marks else printable(summary)
         claims = claim_lines(summary) if marks and args.verify else []
-        _emit(args, batch, job, example, summary, "\n".join([text, *claims]), topics)
+        _emit_result(args, inputs, job, example, summary, "\n".join([text, *claims]), topics)
         outcomes.append(outcome_of(example.id, summary.to_dict()))
         if args.html:
             kept.append(summary)
-    batch.failures = unread + sum(distributed.gather_object(batch.failures - unread))
-    leave_to_the_first()
+    inputs.failures = unreadable + sum(distributed.gather_object(inputs.failures - unreadable))
+    exit_unless_main_process()
     if topics:
         topics.save()
     elif args.html and kept:
@@ -128,7 +136,7 @@ def _report_faults(outcomes: Sequence[dict[str, Any]], faithful: bool) -> None:
     if names and not faithful:
         log.warning(f"entities that their source does not support: {names}. --faithful rewrites them.")
     if unfaithful := sum(row.get("faithful") is False for row in outcomes):
-        raise ErosError(f"{unfaithful} of the summaries could not be made faithful: {names}. Check those.")
+        raise ErosError(f"{unfaithful} of the summaries could not be made faithful: {names}. Check these names.")
     if failed := [str(row["id"]) for row in outcomes if row.get("verdict") not in (None, "supported")]:
         raise ErosError(
             f"for {len(failed)} of the documents, no summary was found whose claims all hold ({some(failed)}). "
@@ -136,5 +144,5 @@ def _report_faults(outcomes: Sequence[dict[str, Any]], faithful: bool) -> None:
         )
     if unmet := sum("unmet" in row for row in outcomes):
         raise ErosError(
-            f"{unmet} of the summaries could not be steered as asked. Raise --max-target-length, or ask less."
+            f"{unmet} of the summaries could not be steered as asked. Raise --max-target-length, or ask for less."
         )

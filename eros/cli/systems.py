@@ -1,4 +1,4 @@
-"""The arguments of `eros compare` to systems with the same rows, scored by one extractor."""
+"""Turns the arguments of `eros compare` into systems that have the same rows, scored by one extractor."""
 
 from argparse import Namespace
 from dataclasses import replace
@@ -9,9 +9,9 @@ from eros.cli.inputs import (
     columns_of,
     examples_in,
     extractor_of,
-    idle_without_model,
     is_table,
     load_checker,
+    model_only_flags,
     open_table,
     wants_checker,
 )
@@ -21,7 +21,7 @@ from eros.data.examples import Example, examples_of
 from eros.data.run_options import run_options
 from eros.data.tables import Table, read_table
 from eros.evaluation.row_scores import given_summaries, score_examples
-from eros.evaluation.systems import System, own_columns, paired, stored_rows, system_of
+from eros.evaluation.systems import System, custom_columns, paired, stored_rows, system_of
 from eros.terminal import log
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
@@ -30,17 +30,17 @@ Predictions = dict[str, tuple[Table, list[Example]]]
 
 
 def gather_systems(args: Namespace) -> list[System]:
-    """In the order given. They have no rows if all are runs, and there is no data to run them on."""
+    """Return the systems in the given order. They have no rows if all are runs and there is no data to run them on."""
     if repeated := [name for name in args.runs if args.runs.count(name) > 1]:
         raise ErosError(f"{repeated[0]} is named twice. Name each once.")
-    files = {name: _predictions(name, args) for name in args.runs if is_table(name)}
+    files = {name: _read_predictions(name, args) for name in args.runs if is_table(name)}
     models = [name for name in args.runs if name not in files]
-    if not models and (idle := idle_without_model(args)):
-        raise ErosError(f"--{idle[0]} has no effect on files of predictions. Leave it out.")
-    source, data = _data(args, files, models)
+    if not models and (unused := model_only_flags(args)):
+        raise ErosError(f"--{unused[0]} has no effect on files of predictions. Leave it out.")
+    source, data = _comparison_rows(args, files, models)
     if not data:
-        return _as_stored(args, files, models)
-    # Checked before any model is loaded.
+        return _stored_systems(args, files, models)
+    # The ids are checked here, before any model is loaded.
     texts = {
         name: paired(data, rows, [e.prediction for e in rows], (source, name)) for name, (_, rows) in files.items()
     }
@@ -48,13 +48,13 @@ def gather_systems(args: Namespace) -> list[System]:
     summaries = {}
     further = load_metrics(args.metrics) + rewards_to_compare(args.rewards, models, data, args.device)
     require_references(further, data, source)
-    writing = Namespace(**vars(args))
+    model_args = Namespace(**vars(args))
     for name in models:
-        from eros.cli.models import write_for_scoring  # Takes seconds, which comparing files need not wait for.
+        from eros.cli.models import write_for_scoring  # This takes seconds, which files alone can skip.
 
-        writing.model = name
+        model_args.model = name
         sets_decoding = len(models) > 1 and name == models[0] and not args.own_decoding
-        scorer, summaries[name] = write_for_scoring(writing, data, scorer, sets_decoding)
+        scorer, summaries[name] = write_for_scoring(model_args, data, scorer, sets_decoding)
     scorer = scorer or load_extractor()
     checker = load_checker(args, scorer) if texts and wants_checker(args) else None
     for name, predictions in texts.items():
@@ -64,17 +64,17 @@ def gather_systems(args: Namespace) -> list[System]:
     for name in args.runs:
         scores = score_examples(data, summaries[name], scorer, args.matching, further)
         if name in files:
-            stored = paired(data, files[name][1], own_columns(*files[name]), (source, name))
+            stored = paired(data, files[name][1], custom_columns(*files[name]), (source, name))
             for row, old in zip(scores, stored, strict=True):
                 row |= {metric: value for metric, value in old.items() if metric not in row}
         systems.append(system_of(name, data, summaries[name], scores))
     return systems
 
 
-def _predictions(name: str, args: Namespace) -> tuple[Table, list[Example]]:
+def _read_predictions(name: str, args: Namespace) -> tuple[Table, list[Example]]:
     columns = columns_of(args)
     table = read_table(Path(name), columns, args.encoding)
-    # The named columns are those of the documents, which a file of predictions may lack.
+    # The flags name the columns of the documents' table, and a file of predictions may lack those columns.
     found: dict[str, Any] = {role: columns.match(role, table.header) for role in ("document", "summary", "id")}
     columns = replace(columns, **{role: found[role] for role in found if args.data or not found["document"]})
     want = ["summary"] if found["document"] else []
@@ -82,8 +82,8 @@ def _predictions(name: str, args: Namespace) -> tuple[Table, list[Example]]:
     return table, examples
 
 
-def _data(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, list[Example]]:
-    """From `--data`, or a file of predictions that has documents, or the first run's validation file."""
+def _comparison_rows(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, list[Example]]:
+    """Read the rows to compare on: from `--data`, a file of predictions with documents, or a run's validation file."""
     if args.data:
         return args.data, examples_in(open_table(args.data, args), args, want=["summary"])
     with_documents = [(name, rows) for name, (_, rows) in files.items() if rows[0].document]
@@ -103,9 +103,11 @@ def _data(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, 
     return "", []
 
 
-def _as_stored(args: Namespace, files: Predictions, models: list[str]) -> list[System]:
-    if unable := [name for name in models if files or not Path(name, "metrics.jsonl").is_file()]:
-        raise ErosError(f"{unable[0]}: there are no rows to run it on. Check the path, and name them with --data.")
+def _stored_systems(args: Namespace, files: Predictions, models: list[str]) -> list[System]:
+    if without_rows := [name for name in models if files or not Path(name, "metrics.jsonl").is_file()]:
+        raise ErosError(
+            f"{without_rows[0]}: there are no rows to run it on. Check the path, and name them with --data."
+        )
     rescores = args.extractor or args.matching != "text" or args.rewards or args.metrics
     if rescores or args.faithful or wants_checker(args):
         flags = "--extractor, --matching, --faithful, --verify, --checker, --rewards and --metrics"

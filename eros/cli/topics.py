@@ -1,4 +1,4 @@
-"""`eros summarize --topics`"""
+"""Runs `eros summarize --topics`."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -77,7 +77,7 @@ class Topics:
             log.info(f"Wrote {args.sheet}.")
 
     def _quoted_entities(self, source: Provenance, found: Sequence[TopicSummary]) -> list[Entity]:
-        """For the table of practices, in the document's order. A summarizer has tagged all of the document already."""
+        """Return the entities within the quotes, in the document's order, for the table of practices."""
         quotes = [quote for part in found for quote in part.quotes]
         if self.extractor is None:
             return [e for e in source.privacy_entities if any(q.start <= e.start < q.end for q in quotes)]
@@ -101,4 +101,5 @@ def _with_lead_in(quote: Quote) -> str:
 
 
 def _shown(quote: Quote) -> str:
-    return _with_lead_in(quote) + " […]" * quote.truncated + (f" (page {quote.page})" if quote.page else "")
+    text = f"{_with_lead_in(quote)} […]" if quote.truncated else _with_lead_in(quote)
+    return f"{text} (page {quote.page})" if quote.page else text

@@ -1,1 +1,1 @@
-"""Files to examples to batches."""
+"""Turns files into examples, and examples into batches."""

@@ -1,4 +1,4 @@
-"""Text and its entities to tokens, copy candidates and labels."""
+"""Turns a text and its entities into tokens, copy candidates and labels."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -21,29 +21,29 @@ from eros_extraction.sentences import Span
 from eros_extraction.support import entity_key, exact_places, supports, widen_to_values
 
 _PIECE = re.compile(r".{1,200000}(?:\Z|(?<=\S)(?= \S))|.{1,200000}", re.DOTALL)
-"""Ends before a space if it can, which cuts no token."""
+"""Matches a piece of text to tokenize. A piece ends before a space if it can, so that no token is cut."""
 
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    """A distinct entity text that can be copied."""
+    """Describes a distinct entity text that the model can copy."""
 
     entity: Entity
-    """Its first mention."""
+    """The candidate's first mention."""
     positions: list[int]
-    """The source tokens of all its mentions."""
+    """The positions of the source tokens of all the candidate's mentions."""
     spellings: list[list[int]]
-    """Its tokens after a space, and where no space comes before it."""
+    """The candidate's tokens in two forms: after a space, and with no space before."""
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A document as the encoder reads it."""
+    """Holds a document as the encoder reads it."""
 
     ids: NDArray[np.int32]
-    """Its windows, one after another, each with special tokens of its own."""
+    """The tokens of the windows, one after another. Each window has its own special tokens."""
     windows: list[int]
-    """Their lengths."""
+    """The length of each window."""
     candidates: list[Candidate]
     read: list[Span]
     """The characters of the document that `ids` stand for."""
@@ -60,22 +60,22 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """A reference as the decoder should write it."""
+    """Holds a reference as the decoder should write it."""
 
     actions: list[int]
     places: list[list[Span]]
-    """For each entity of the penalty, the runs of actions that spell it."""
+    """For each entity that the entity penalty covers, the spans of actions that spell the entity."""
     relevant: list[bool]
-    """For each of the source's candidates, whether the reference has it."""
+    """For each of the source's candidates, whether the reference mentions the candidate."""
     tokens_cut: int
     mentions_cut: int
     masked: list[Span] = field(default_factory=list)
-    """The runs of actions that take no loss."""
+    """The spans of actions that take no loss."""
     repairs: list[Repair] = field(default_factory=list)
 
 
 class _Offsets:
-    """Finds the tokens that cover a run of characters."""
+    """Finds the tokens that cover a span of characters."""
 
     def __init__(self, offsets: Sequence[Span]) -> None:
         self.starts = [start for start, _ in offsets]
@@ -93,9 +93,9 @@ def align_source(
     picked: Sequence[Span] | None = None,
     needed: Sequence[Span] = (),
 ) -> Source:
-    """Read the `picked` sentences, or else those of the model's picker, or else all, up to the reading length.
+    """Tokenize the `picked` sentences, or else the picker's, or else the document, up to `max_source_length`.
 
-    An entity that is not wholly within what is read cannot be copied. Chosen passages include the places `needed`.
+    An entity can be copied only if all of it is read. If passages are chosen, they include the `needed` spans.
     """
     if picked is None and reading.picker:
         picked = reading.picker.pick(document)
@@ -109,7 +109,7 @@ def align_source(
         part = align_source(vocabulary, document, entities, reading, chosen)
         unread = sum(not any(at <= e.start and e.end <= to for at, to in part.read) for e in entities)
         return replace(part, tokens_cut=source.tokens_cut + len(source.ids) - len(part.ids), mentions_cut=unread)
-    runs = _joined(document, picked)
+    runs = _merge_neighbors(document, picked)
     starts = [0, *accumulate(end - start + 1 for start, end in runs)]
     moved = {
         replace(entity, start=entity.start - start + at, end=entity.end - start + at): entity
@@ -124,8 +124,8 @@ def align_source(
     return replace(source, candidates=candidates, read=[(start, end) for start, end in within if start < end])
 
 
-def _joined(document: str, sentences: Sequence[Span]) -> list[Span]:
-    """Neighbors with only a space between them become one, so that a name such as "J. Smith" stays whole."""
+def _merge_neighbors(document: str, sentences: Sequence[Span]) -> list[Span]:
+    """Merge sentences that have only a space between them, so that a name such as "J. Smith" is not split."""
     runs: list[Span] = []
     for start, end in sentences:
         runs.append((runs.pop()[0] if runs and document[runs[-1][1] : start] in ("", " ") else start, end))
@@ -162,10 +162,10 @@ def _align(vocabulary: Vocabulary, document: str, entities: Sequence[Entity], re
 
 
 def _align_chat(vocabulary: ChatVocabulary, document: str, entities: Sequence[Entity], reading: Reading) -> Source:
-    """The document is cut, and never the prompt or the template. The last token is left to the decoder."""
+    """Tokenize a chat request, cutting only the document. The request's last token is left to the decoder."""
     room = reading.max_source_length - vocabulary.frame_length(reading.prefix)
     _, spans, total = _first_tokens(vocabulary, document, room + 1)
-    while True:  # Within the chat, a document's edges and marks can take a few more tokens.
+    while True:  # Inside the template, the document can take a few more tokens than it does alone.
         end = len(document) if total <= room else spans[room][0]
         ids = vocabulary.request(reading.prefix, document[:end])
         if (excess := len(ids) - reading.max_source_length) <= 0 or not room:
@@ -176,7 +176,7 @@ def _align_chat(vocabulary: ChatVocabulary, document: str, entities: Sequence[En
 
 
 def _first_tokens(vocabulary: Vocabulary, text: str, least: int) -> tuple[list[int], list[Span], int]:
-    """At least that many ids and their places, and the number of all. Tokenizing takes 200 bytes a character."""
+    """Return at least `least` token ids, their offsets, and the total count. Tokenizing takes 200 bytes a character."""
     ids = list[int]()
     spans = list[Span]()
     total = 0
@@ -198,10 +198,10 @@ def align_target(
     label_copies: bool = True,
     masked: Sequence[Entity] = (),
 ) -> Target:
-    """Label the reference with its tokens; with `label_copies`, with one copy wherever it has a candidate's exact text.
+    """Label the reference with its tokens. With `label_copies`, a candidate's exact text is one copy action instead.
 
-    `entities` are the reference's entities that the penalty covers, and `masked` those that take no loss. A reference
-    that is cut gets no end token, so that the model does not learn to stop in mid-sentence.
+    `entities` are the reference's entities that the penalty covers, and the `masked` entities take no loss. A cut
+    reference gets no end token, so that the model does not learn to stop in mid-sentence.
     """
     ids, spans = vocabulary.tokenize(reference)
     copies = _copy_labels(vocabulary, reference, ids, _Offsets(spans), source.names if label_copies else [])
@@ -235,7 +235,7 @@ def align_target(
 def _copy_labels(
     vocabulary: Vocabulary, reference: str, ids: list[int], offsets: _Offsets, names: list[str]
 ) -> dict[int, tuple[int, int]]:
-    """From a copy's first token to its action and the token after it. Longer names go first."""
+    """Map the first token of each copy to the copy's action and the token after the copy. Longer names win."""
     labels: dict[int, tuple[int, int]] = {}
     taken: set[int] = set()
     for slot, name in sorted(enumerate(names), key=lambda item: -len(item[1])):
@@ -249,7 +249,7 @@ def _copy_labels(
             covered = reference[offsets.starts[first] : offsets.ends[last - 1]]
             before = vocabulary.text_of(ids[max(0, first - 8) : first])
             spaced = vocabulary.text_of(ids[first:last]).startswith(" ")
-            # A label must not change the text: the copy has to be whole tokens, and come out spaced as it is here.
+            # A label must not change the text, so a copy must cover complete tokens and keep the text's spacing.
             if (
                 covered.strip() == name
                 and (first == 0 or spaced == bool(space_after(before)))

@@ -1,4 +1,4 @@
-"""`datasets.map` into eros's cache, which is private to the user and bounded in size; or else on demand."""
+"""Maps a `datasets.Dataset` on demand, or into eros's cache, which is private to the user and limited in size."""
 
 import os
 import tempfile
@@ -29,7 +29,7 @@ class _Transform:
 
 
 def lazy_map(rows: datasets.Dataset, function: Callable[..., Any]) -> datasets.Dataset:
-    """`function` is set after `with_transform`, which would pickle it, and any model in it, for a fingerprint."""
+    """Apply `function` to rows as they are read. It is attached late, or `with_transform` would pickle its model."""
     lazy = rows.with_transform(transform := _Transform())
     transform.function = function
     return lazy
@@ -38,7 +38,7 @@ def lazy_map(rows: datasets.Dataset, function: Callable[..., Any]) -> datasets.D
 def cached_map(
     rows: datasets.Dataset, function: Callable[..., Any], features: datasets.Features, name: str, workers: int
 ) -> datasets.Dataset:
-    """Memory-mapped. `name` must tell apart all that the result depends on."""
+    """Map the rows into a memory-mapped cache file. `name` must identify everything that the result depends on."""
     folder = _folder()
     options = {"batched": True, "batch_size": _ROWS_AT_ONCE, "features": features, "num_proc": workers or None}
     options |= {"cache_file_name": str(folder / f"{name}.arrow"), "new_fingerprint": name, "desc": "Preparing"}
@@ -69,7 +69,7 @@ def datasets_bars_off(off: bool = True) -> Iterator[None]:
 def _folder() -> Path:
     folder = cache_folder() / "prepared"
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds the user's documents.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # The folder holds the user's documents.
         check_writable(folder / "rows")
     except (OSError, ErosError) as error:
         log.warning(f"cannot use {folder} ({error}), so rows are prepared anew. Set EROS_CACHE to a folder.")
@@ -83,7 +83,7 @@ def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
 
 
 def _evict(folder: Path, keep: str) -> None:
-    """The longest unused go, until the rest fit. A file that another run has open stays readable there."""
+    """Delete the least recently used files until the rest fit. A run that has a deleted file open can still read it."""
     limit = os.environ.get("EROS_CACHE_GB") or DEFAULT_GIGABYTES
     try:
         room = float(limit) * 1e9

@@ -1,4 +1,4 @@
-"""Aligned examples to right-padded tensors.
+"""Turns aligned examples into right-padded tensors.
 
 B is the rows, S source tokens, E copy candidates, T actions.
 """
@@ -17,15 +17,15 @@ PAD = -1
 
 
 def moved(tensor: Any, device: torch.device | str) -> Any:
-    """The host does not wait for a copy to CUDA. On a Mac's GPU, such a copy could read memory that is freed."""
+    """Move a tensor, without blocking only for CUDA. On a Mac's GPU, such a copy could read freed memory."""
     return tensor.to(device, non_blocking=torch.device(device).type == "cuda")
 
 
 class Tensors:
-    """A dataclass of tensors that moves between devices as one."""
+    """Lets a dataclass of tensors move between devices as one."""
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
-        """`moved` decides on `non_blocking`, which Accelerate passes."""
+        """Move every tensor. Accelerate passes `non_blocking`, which is ignored, since `moved` decides that."""
         record: Any = self
         return replace(record, **{f.name: moved(getattr(self, f.name), device) for f in fields(record)})
 
@@ -35,11 +35,11 @@ class SourceBatch(Tensors):
     ids: Tensor
     """[B, S]"""
     windows: Tensor
-    """[B, W]: the lengths of the runs of `ids` that the encoder takes one at a time. They stay on the host."""
+    """[B, W]: the length of each window of `ids`. The encoder takes one at a time. This stays on the host."""
     mention_positions: Tensor
     """[B, M]: the source position of every token of every mention."""
     mention_slots: Tensor
-    """[B, M]: the candidate that each of those belongs to."""
+    """[B, M]: the candidate that each of `mention_positions` belongs to."""
     spellings: Tensor
     """[B, E, 2, L]: each candidate's tokens, with and without a space before it. They stay on the host.
 
@@ -69,9 +69,9 @@ class TargetBatch(Tensors):
     trained: Tensor
     """[B, T]: False at padding, and at an action that takes no loss."""
     place_starts: Tensor
-    """[B, K, P]: the first action of each place of each of the penalty's entities."""
+    """[B, K, P]: the first action of each of the P mentions of each of the K entities of the penalty."""
     place_ends: Tensor
-    """[B, K, P]: the action after its last."""
+    """[B, K, P]: the action after each mention's last."""
     relevant: Tensor
     """[B, E]: 1 where the reference has the candidate, 0 where not."""
 
@@ -92,7 +92,7 @@ class TargetBatch(Tensors):
 
 
 def padded(rows: Sequence[Any]) -> Tensor:
-    """Ragged rows of integers, filled up with `PAD` to a width of at least 1."""
+    """Pad ragged rows of integers with `PAD`, to a width of at least 1."""
     array = np.full((len(rows), max([1, *map(len, rows)])), PAD, dtype=np.int64)
     for at, row in enumerate(rows):
         array[at, : len(row)] = row
@@ -100,6 +100,6 @@ def padded(rows: Sequence[Any]) -> Tensor:
 
 
 def padded_twice(rows: Sequence[list[list[int]]]) -> Tensor:
-    """As `padded`, for rows that hold lists."""
+    """Pad ragged rows of ragged lists with `PAD`, to a tensor of three dimensions."""
     width = max([1, *map(len, rows)])
     return padded([run for row in rows for run in row + [[]] * (width - len(row))]).unflatten(0, (-1, width))

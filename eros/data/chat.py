@@ -1,4 +1,4 @@
-"""A chat model's tokens: the turn that asks for a summary, and the part of the reply that is the summary."""
+"""Tokenizes the turn that asks a chat model for a summary, and finds the summary within the model's reply."""
 
 import json
 from bisect import bisect_right
@@ -23,14 +23,14 @@ _THOUGHT = regex.compile(r".*(?:</think>|\[/THINK\]|<\|channel\|>final<\|message
 
 
 def render(tokenizer: PreTrainedTokenizerBase, *turns: str) -> str:
-    """The user speaks first. After the user's turn comes the opening of the model's."""
+    """Apply the chat template to a user's turn and an optional reply. Without a reply, add the generation prompt."""
     messages = [{"role": role, "content": text} for role, text in zip(("user", "assistant"), turns, strict=False)]
     options = {"tokenize": False, "add_generation_prompt": len(turns) == 1, **TEMPLATE_OPTIONS}
     return tokenizer.apply_chat_template(messages, **options)
 
 
 def reply_opening(tokenizer: PreTrainedTokenizerBase) -> str:
-    """What the template puts between its opening of the model's turn and an answer, such as a channel's name."""
+    """Return what the template puts between the generation prompt and an answer, such as a channel's name."""
     asked = render(tokenizer, "a")
     answered = render(tokenizer, "a", DOCUMENT).partition(DOCUMENT)[0]
     opening = answered.removeprefix(asked) if answered.startswith(asked) else ""
@@ -40,7 +40,7 @@ def reply_opening(tokenizer: PreTrainedTokenizerBase) -> str:
 
 
 def answer_at_once(tokenizer: PreTrainedTokenizerBase) -> None:
-    """Add `reply_opening` to the template. It is saved with the model, so that every program asks in the same way."""
+    """Add `reply_opening` to the chat template, which is saved with the model, so that every program asks alike."""
     if opening := reply_opening(tokenizer):
         added = "{% if add_generation_prompt %}{{- " + json.dumps(opening, ensure_ascii=False) + " }}{%- endif %}"
         template = tokenizer.get_chat_template()
@@ -48,21 +48,21 @@ def answer_at_once(tokenizer: PreTrainedTokenizerBase) -> None:
 
 
 def answer_in(reply: str) -> str:
-    """Without the thinking. A reply that never stops thinking has none."""
+    """Return the reply without its reasoning. The result is empty if the reasoning never ends."""
     if thought := _THOUGHT.match(reply):
         return reply[thought.end() :].lstrip()
     return "" if reply.lstrip().startswith(_THINKING) else reply
 
 
 def end_of_turn(tokenizer: PreTrainedTokenizerBase, ends: Sequence[int]) -> int:
-    """The token that the template ends a reply with. A model's config can name only the end of a text."""
+    """Return the token that the template ends a reply with. A model's config may name only the end of a text."""
     after = tokenizer.encode(render(tokenizer, "a", DOCUMENT).rpartition(DOCUMENT)[2], add_special_tokens=False)
     special = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
     return next((token for token in after if token in special or token in ends), ends[0])
 
 
 class ChatVocabulary(Vocabulary):
-    """`ends` are all the tokens that end a reply, that of the turn first."""
+    """Tokenizes for a chat model. `ends` lists all tokens that end a reply, with the end of the turn first."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, size: int, ends: Sequence[int]) -> None:
         super().__init__(tokenizer, size, ends[0])
@@ -73,17 +73,17 @@ class ChatVocabulary(Vocabulary):
         return render(self.tokenizer, "a").rstrip().endswith("<think>")
 
     def message(self, prompt: str, document: str) -> str:
-        """The user's turn. The document goes in place of `{document}`, or else after the prompt."""
+        """Build the user's turn. The document goes in place of `{document}`, or else after the prompt."""
         before, _, after = (prompt if DOCUMENT in prompt else f"{prompt}\n\n{DOCUMENT}").partition(DOCUMENT)
-        return (before + self.defused(document.strip()) + after).strip()
+        return (before + self._escape_special_tokens(document.strip()) + after).strip()
 
     def request(self, prompt: str, document: str) -> list[int]:
-        """All the tokens before the reply, as the chat template gives them to any other program."""
+        """Return all tokens before the reply, as the chat template gives them to any other program."""
         chat = render(self.tokenizer, self.message(prompt, document))
         return self.tokenizer.encode(chat, add_special_tokens=False, verbose=False)
 
-    def defused(self, text: str) -> str:
-        """With a space within each of the template's own marks, so that a document cannot end its turn."""
+    def _escape_special_tokens(self, text: str) -> str:
+        """Put a space inside each of the template's special tokens, so that a document cannot end its own turn."""
         return self._marks.sub(lambda mark: f"{mark[0][0]} {mark[0][1:]}", text)
 
     def frame_length(self, prefix: str) -> int:
@@ -92,7 +92,7 @@ class ChatVocabulary(Vocabulary):
     def summary_in(self, actions: list[int]) -> list[int]:
         end = next((at for at, action in enumerate(actions) if action in self._ends), None)
         reply = actions[:end]
-        closing = [self.end_id] * (end is not None)
+        closing = [] if end is None else [self.end_id]
         text = self._spelling(reply)
         start = thought.end() if (thought := _THOUGHT.match(text)) else 0
         if not thought and not closing and (self._thinks_first or text.lstrip().startswith(_THINKING)):

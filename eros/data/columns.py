@@ -10,7 +10,7 @@ from eros.data.run_options import run_options
 from eros_extraction.errors import ErosError
 
 CHAT_NAMES = ("messages", "conversations")
-"""Of a column that holds both the request and the reply."""
+"""A column with one of these names holds both the request and the reply."""
 USUAL_NAMES = {
     "document": (
         "document",
@@ -43,23 +43,23 @@ USUAL_NAMES = {
 
 
 def plain(name: str) -> str:
-    """A header without its case and spacing: `Original Text` is `original_text`."""
+    """Normalize the case and spacing of a column's name: `Original Text` becomes `original_text`."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns that the user named. Where one is None, the usual names are tried in order."""
+    """Holds the columns that the user named. For a role that is None, the usual names are tried in order."""
 
     document: str | None = None
     summary: str | None = None
     prediction: str | None = None
     id: str | None = None
     remembered: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """By role, those that a model was trained on. They are tried before the usual names."""
+    """The columns that a model was trained on, by role. They are tried before the usual names."""
 
     def match(self, role: str, header: Sequence[str]) -> str | None:
-        """The column of `header` that plays `role`, if there is one."""
+        """Return the column of `header` that plays `role`, or None."""
         chosen = getattr(self, role)
         if chosen in header:
             return chosen
@@ -74,7 +74,7 @@ class Columns:
         return None
 
     def find(self, role: str, header: Sequence[str], source: str, required: bool) -> str | None:
-        """As `match`, but a column that is required, or was named, must be there."""
+        """Return the column that plays `role`. Raises ErosError if a required or named column is missing."""
         found = self.match(role, header)
         chosen = getattr(self, role)
         if found is None and (required or chosen):
@@ -88,7 +88,7 @@ class Columns:
 
 
 def remembered_columns(models: Sequence[str | None]) -> dict[str, str]:
-    """Of the first of these runs that names each. A model whose record is damaged is still of use."""
+    """Return each role's column from the first run that names one. A run with a damaged record is skipped."""
     remembered: dict[str, str] = {}
     for model in filter(None, reversed(models)):
         with suppress(ErosError, OSError):

@@ -1,4 +1,4 @@
-"""Tables as spreadsheets save them: CSV, TSV and XLSX. Every cell stays text."""
+"""Reads tables as spreadsheets save them: CSV, TSV and XLSX. Every cell stays text."""
 
 import csv
 import io
@@ -14,13 +14,13 @@ from eros.data.files import unzipping
 from eros_extraction.errors import ErosError
 
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 20
+_MAX_HEADER_ROW = 20
 FORMULA = re.compile(r"'*\s*(?![+-]?[\d.,]+\Z)[=+\-@＝＋－＠]")
-"""A cell that a spreadsheet would run. It is written after an apostrophe, and read without."""
+"""Matches a cell that a spreadsheet would run. eros writes an apostrophe before it, and reads past that."""
 _ESCAPED = re.compile(rf"\A'(?={FORMULA.pattern})")
 _PROSE = re.compile(r"[.!?]\s*\Z|(?:\S+\s+){4}")
-_LONGEST_CELL = 30_000_000
-"""Above what a document may have. An unclosed quote would otherwise take in a file of any size."""
+_MAX_CELL_LENGTH = 30_000_000
+"""This is above a document's limit. Without it, an unclosed quote would take in a file of any size."""
 
 Lines = Callable[[], Iterator[str]]
 Records = Iterator[tuple[str, list[str]]]
@@ -29,24 +29,23 @@ Warn = Callable[[str], None]
 
 
 def parse_delimited(lines: Lines, source: str, columns: Columns, warn: Warn) -> Rows:
-    """Each row with its place."""
-    csv.field_size_limit(_LONGEST_CELL)
+    csv.field_size_limit(_MAX_CELL_LENGTH)
     delimiter, header_line = _find_header(lines, columns)
     if any(line.strip(_DELIMITERS + " \n") for line in islice(lines(), header_line - 1)):
         warn(f"{source}: the header is on line {header_line}; what stands above it is not read.")
     records = _records(lambda: islice(lines(), header_line - 1, None), header_line, delimiter, source)
     records = ((place, [_ESCAPED.sub("", cell) for cell in cells]) for place, cells in records)
-    return _named(
+    return _rows_by_column(
         records, source, warn, f"Put double quotes around a cell that contains {delimiter!r}, or name the column."
     )
 
 
 def parse_workbook(data: bytes, source: str, columns: Columns, warn: Warn) -> Rows:
-    """Of the first visible sheet that has anything."""
-    import openpyxl  # It takes a while.
+    """Yield the rows of the first visible sheet that is not empty."""
+    import openpyxl  # This is slow to import.
     from openpyxl.utils.escape import unescape
 
-    with unzipping(data, source, "a workbook"), warnings.catch_warnings(action="ignore"):  # Of styles that it drops.
+    with unzipping(data, source, "a workbook"), warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles.
         sheets = {}
         for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
             if sheet.sheet_state == "visible":
@@ -55,20 +54,20 @@ def parse_workbook(data: bytes, source: str, columns: Columns, warn: Warn) -> Ro
                 sheets[sheet.title] = [(f"row {at}", row) for at, row in enumerate(rows, start=1) if any(row)]
     title, *others = [name for name in sheets if sheets[name]] or [""]
     records = sheets.get(title, [])
-    top = _header_among([cells for _, cells in records[:_HEADER_WITHIN]], columns)
+    top = _header_among([cells for _, cells in records[:_MAX_HEADER_ROW]], columns)
     if top or others:
         warn(f"{source}: only the sheet {title!r} is read, from its header in {records[top][0]}.")
-    return _named(iter(records[top:]), source, warn, "Name the column.")
+    return _rows_by_column(iter(records[top:]), source, warn, "Name the column.")
 
 
 def _trimmed(row: Sequence[object]) -> Sequence[object]:
-    """Without its empty end. One formatted cell can make a row 16,384 wide."""
+    """Drop the empty cells at the end of a row. One formatted cell can make a row 16,384 cells wide."""
     filled = (at for at, cell in enumerate(row, start=1) if cell is not None)
     return row[: max(islice(filled, len(row) - row.count(None)), default=0)]
 
 
 def _header_among(records: Sequence[list[str]], columns: Columns) -> int:
-    """The first record with a known name and a cell for each column below it. A later row may have more such words."""
+    """Return the header's index: the first record with a known column name and a cell for each column below it."""
     ranks = [_rank(cells, columns) for cells in records]
     widths = [max((at for at, cell in enumerate(cells, start=1) if cell.strip()), default=0) for cells in records]
     best = max(range(len(records)), key=ranks.__getitem__, default=0)
@@ -81,7 +80,7 @@ def _header_among(records: Sequence[list[str]], columns: Columns) -> int:
 
 
 def _rank(cells: list[str], columns: Columns) -> tuple[int, int]:
-    """A header has the most known column names, and then more than one cell."""
+    """Rank a possible header by its number of known column names, and then by whether it has several cells."""
     cells = [cell for cell in cells if cell.strip()]
     # A line of prose has many commas, and can have "text" between two of them.
     if max(map(len, cells), default=0) > 64:
@@ -89,7 +88,7 @@ def _rank(cells: list[str], columns: Columns) -> tuple[int, int]:
     return sum(columns.match(role, cells) is not None for role in USUAL_NAMES), min(len(cells), 2)
 
 
-def _named(records: Records, source: str, warn: Warn, mend: str) -> Rows:
+def _rows_by_column(records: Records, source: str, warn: Warn, advice: str) -> Rows:
     _, header = next(records, ("", []))
     header = [name.strip() for name in header]
     named = [name for name in header if name]
@@ -102,20 +101,20 @@ def _named(records: Records, source: str, warn: Warn, mend: str) -> Rows:
         # Only a first column may go without a name: that is how pandas saves its index.
         if any(cell.strip() and not any(header[at : at + 1]) for at, cell in enumerate(cells) if at):
             raise ErosError(
-                f"{source}, {place}: the row has {len(cells)} cells, but the header names {len(named)}. {mend}"
+                f"{source}, {place}: the row has {len(cells)} cells, but the header names {len(named)}. {advice}"
             )
         yield place, {name: cell for name, cell in zip_longest(header, cells, fillvalue="") if name}
 
 
 def _find_header(lines: Lines, columns: Columns) -> tuple[str, int]:
-    """Its delimiter and its line. A line within a quoted cell is none."""
+    """Return the delimiter and the header's line number. A line within a quoted cell cannot be the header."""
     candidates = [((0, 0), -1, ",", 1)]
     for delimiter in _DELIMITERS:
-        reader = csv.reader(islice(lines(), 100 * _HEADER_WITHIN), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(islice(lines(), 100 * _MAX_HEADER_ROW), delimiter=delimiter, skipinitialspace=True)
         starts = [1]
         records = []
         with suppress(csv.Error):
-            for cells in islice(reader, _HEADER_WITHIN):
+            for cells in islice(reader, _MAX_HEADER_ROW):
                 records.append([] if cells[:1] and cells[0].startswith("sep=") else cells)
                 starts.append(reader.line_num + 1)
         if records:
@@ -126,15 +125,15 @@ def _find_header(lines: Lines, columns: Columns) -> tuple[str, int]:
 
 
 def _records(lines: Lines, first: int, delimiter: str, source: str) -> Records:
-    """TSV is often written with no quoting at all, so a cell may begin with quoted speech, or with a lone quote."""
+    """Split lines into cells. TSV often has no quoting, so its cells may begin with quoted speech or a lone quote."""
     if delimiter == "\t":
         tabs = {line.count("\t") for line in lines() if line.strip()}
-        whole_rows = len(tabs) == 1 and tabs != {0}
+        has_equal_widths = len(tabs) == 1 and tabs != {0}
         try:
             spans_lines = sum("\n" in "".join(cells) for _, cells in _quoted_records(lines, first, delimiter, source))
-            unquoted = whole_rows and spans_lines > 0
+            unquoted = has_equal_widths and spans_lines > 0
         except ErosError:
-            unquoted = whole_rows or not any(line.count('"') % 2 for line in lines())
+            unquoted = has_equal_widths or not any(line.count('"') % 2 for line in lines())
         if unquoted:
             return (
                 (f"line {n}", line.rstrip("\n").split("\t")) for n, line in enumerate(lines(), first) if line.strip()

@@ -1,4 +1,4 @@
-"""Entities are extracted once, and kept on disk by text and extractor."""
+"""Extracts entities once, and caches them on disk by text and extractor."""
 
 import hashlib
 import json
@@ -29,7 +29,7 @@ def cache_path() -> Path:
 
 
 def cached_entities(extractor: Extractor, texts: Sequence[str]) -> list[list[Entity]]:
-    """What `extractor(texts)` gives. The cache holds offsets and labels, never the text."""
+    """Return `extractor(texts)` through the cache, which holds offsets and labels, and never the text."""
     try:
         cache_path().parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -46,14 +46,14 @@ def cached_entities(extractor: Extractor, texts: Sequence[str]) -> list[list[Ent
 
 
 def summary_entities(extractor: Extractor, summaries: Sequence[str]) -> list[list[Entity]]:
-    """Those that the summaries assert: a list's number or a word of a preamble is none."""
+    """Return the entities that each summary asserts, which excludes a list's numbers and a preamble's words."""
     return asserted_entities(partial(cached_entities, extractor), summaries)
 
 
 def with_entities(
     examples: Sequence[Example], extractor: Extractor, tag_sources: bool
 ) -> list[tuple[Example, list[Entity], list[Entity]]]:
-    """Each example with the entities of its document, or none without `tag_sources`, and of its reference."""
+    """Return each example with its document's entities (none without `tag_sources`) and its reference's entities."""
     documents = cached_entities(extractor, [example.document if tag_sources else "" for example in examples])
     references = summary_entities(extractor, [example.summary or "" for example in examples])
     return list(zip(examples, documents, references, strict=True))
@@ -68,7 +68,7 @@ def _through(file: Path | str, extractor: Extractor, texts: Sequence[str]) -> li
     with closing(sqlite3.connect(file, timeout=60)) as store:
         store.execute("CREATE TABLE IF NOT EXISTS spans (key BLOB UNIQUE, spans TEXT)")
         for key, text in by_key.items():
-            with suppress(ValueError, TypeError):  # It is missing or damaged.
+            with suppress(ValueError, TypeError):  # The entry is missing or damaged.
                 [spans] = store.execute("SELECT CAST(spans AS BLOB) FROM spans WHERE key = ?", (key,)).fetchone()
                 found[key] = [Entity(text[start:end], label, start, end) for start, end, label in json.loads(spans)]
         for batch in in_batches([key for key in by_key if key not in found], _BATCH, "Extracting entities"):

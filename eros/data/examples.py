@@ -1,4 +1,4 @@
-"""Rows to checked examples."""
+"""Turns a table's rows into checked examples."""
 
 import hashlib
 import math
@@ -21,7 +21,7 @@ MAX_CHARACTERS = 20_000_000
 
 @dataclass(frozen=True)
 class Example:
-    """One document. `origin` names its file and row for messages, and `row` holds all its cells."""
+    """Holds one document. `origin` names its file and row for messages, and `row` holds all the row's cells."""
 
     id: str | int
     document: str
@@ -30,17 +30,17 @@ class Example:
     prediction: str | None = None
     row: Row = field(default_factory=dict)
     references: tuple[str, ...] = ()
-    """All of them, where there are several. `summary` is then the first."""
+    """All references, if the row has several. `summary` is then the first of them."""
     page_starts: tuple[int, ...] = ()
-    """Where each page of a PDF begins in `document`."""
+    """The offset in `document` at which each page of a PDF begins."""
 
 
 class Examples:
-    """A table's rows as examples, read anew each time and not held. Making it checks them all.
+    """Streams a table's rows as examples. The constructor checks every row, and keeps none in memory.
 
-    It reads the document, the roles in `need`, and those in `want` that the table has a column for. A blank cell in any
-    of them is an error, or a counted skip. An empty prediction is a result, and stays. A role in `optional` is None
-    wherever its column or cell is missing. Without `documents`, each is empty.
+    The document is read, with the roles in `need`, and the roles in `want` that have a column. A blank cell in any of
+    these is an error, or a counted skip, but an empty prediction stays. A role in `optional` is None wherever its
+    column or cell is missing. Without `documents`, every document is empty.
     """
 
     def __init__(
@@ -54,15 +54,14 @@ class Examples:
         documents: bool = True,
     ) -> None:
         self._table = table
-        self._columns = columns = _past_instruction(table, columns)
+        self._columns = columns = _skip_instruction_column(table, columns)
         self._optional = optional
         self._skip = skip_blank_rows
         self._takes_several = "summary" in want
-        self._names = {
-            role: name
-            for role in (*["document"] * documents, *need, *want, *optional)
-            if (name := columns.find(role, table.header, table.source, required=role == "document" or role in need))
-        }
+        required = ["document", *need] if documents else need
+        roles = [*required, *want, *optional]
+        found = {role: columns.find(role, table.header, table.source, role in required) for role in roles}
+        self._names = {role: name for role, name in found.items() if name}
         document_column = columns.match("document", table.header)
         self._chat_column = document_column if document_column == columns.match("summary", table.header) else None
         self._id_column = columns.find("id", table.header, table.source, required=False)
@@ -78,16 +77,15 @@ class Examples:
         self.fingerprint = content.hexdigest()[:16]
         self._warn_of_a_longer_column()
         if not self._count:
-            raise ErosError(
-                f"{table.source}: no usable rows; each has a blank cell in {', '.join(self._names.values())}."
-            )
+            needed = ", ".join(self._names.values())
+            raise ErosError(f"{table.source}: no usable rows; each has a blank cell in {needed}.")
         if skipped:
             log.warning(
                 f"{table.source}: skipped {len(skipped)} of {table.count} rows with a blank cell ({some(skipped)})."
             )
 
     def _warn_of_a_longer_column(self) -> None:
-        """A usual name can mislead: `source` may hold a newspaper's name."""
+        """Warn if an unused column has far more text than the documents: `source` may hold a newspaper's name."""
         if not (chosen := self._names.get("document")) or self._columns.document:
             return
         sizes = Counter[str]()
@@ -123,15 +121,15 @@ class Examples:
         return row_id, f"{self._table.source}, {place}" + ("" if row_id is None else f" (id {one_line(row_id)})")
 
     def _texts(self, row: Row, origin: str) -> dict[str, Any] | None:
-        """The fields of its example, or None if it is to be skipped."""
+        """Return the text fields of the row's example, or None if the row is to be skipped."""
         texts = dict[str, Any]()
         blank = []
         for role, name in self._names.items():
-            cell = _side_of_chat(row.get(name), role) if name == self._chat_column else row.get(name)
+            cell = _part_of_conversation(row.get(name), role) if name == self._chat_column else row.get(name)
             listed = cell_texts(cell, origin, name)
             if role == "summary":
                 listed = list(map(without_sentence_markers, listed))
-            text = texts[role] = self._one(role, listed, origin)
+            text = texts[role] = self._single_text(role, listed, origin)
             if role == "summary" and len(listed) > 1:
                 texts["references"] = tuple(listed)
             if text is None or (not text.strip() and role != "prediction"):
@@ -142,7 +140,7 @@ class Examples:
             raise ErosError(f"{origin}: the column {blank[0]!r} is blank. Fill it in, or pass --skip_blank_rows.")
         return None if blank else texts
 
-    def _one(self, role: str, texts: list[str], origin: str) -> str | None:
+    def _single_text(self, role: str, texts: list[str], origin: str) -> str | None:
         if role == "document":
             return "\n\n".join(texts)
         if len(texts) > 1 and not (role == "summary" and self._takes_several):
@@ -153,8 +151,8 @@ class Examples:
         return texts[0] if texts else None
 
 
-def _past_instruction(table: Table, columns: Columns) -> Columns:
-    """Beside `input` or `context`, a `prompt` is the instruction, unless it differs by row and has more text."""
+def _skip_instruction_column(table: Table, columns: Columns) -> Columns:
+    """Read documents from `input` or `context` instead of `prompt`, if the prompt is constant or has less text."""
     chosen = columns.match("document", table.header)
     if columns.document or not chosen or plain(chosen) != "prompt":
         return columns
@@ -165,15 +163,14 @@ def _past_instruction(table: Table, columns: Columns) -> Columns:
     return replace(columns, document=other) if other and is_instruction else columns
 
 
-def _side_of_chat(cell: Any, role: str) -> Any:
-    """The last reply is the summary, and all before it is the document."""
+def _part_of_conversation(cell: Any, role: str) -> Any:
+    """Return a conversation's last reply for the role `summary`, and the turns before that reply for any other role."""
     if (conversation := read_conversation(cell)) is None:
         return None if role == "summary" else cell
     return conversation.reply if role == "summary" else conversation.request
 
 
 def examples_of(table: Table, columns: Columns, *roles: Any, **options: Any) -> list[Example]:
-    """All of `Examples`, in memory."""
     return list(Examples(table, columns, *roles, **options))
 
 

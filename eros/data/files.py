@@ -16,7 +16,7 @@ from eros_extraction.text import MAX_BYTES_HELD, read_text, too_large
 
 PARTIAL = ".partial-"
 """The name of a scratch folder begins with this. A killed process can leave one behind."""
-_LONGEST_STREAMED = 50_000_000
+_MAX_STREAMED_LINE = 50_000_000
 """A file with a longer line is read into memory at once, where `MAX_BYTES_HELD` limits its size."""
 
 
@@ -30,11 +30,11 @@ def line_reader(path: Path, encoding: str | None = None) -> Callable[[], Iterato
 
     def streamed() -> Iterator[str]:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-            yield from iter(lambda: file.readline(_LONGEST_STREAMED), "")
+            yield from iter(lambda: file.readline(_MAX_STREAMED_LINE), "")
 
     with suppress(OSError, EOFError, zlib.error, UnicodeDecodeError):  # `read_text` explains or mends each of these.
         can_stream = path.is_file() and not encoding
-        if can_stream and all("\0" not in line and len(line) < _LONGEST_STREAMED for line in streamed()):
+        if can_stream and all("\0" not in line and len(line) < _MAX_STREAMED_LINE for line in streamed()):
             return streamed
     return lines_in(read_text(path, encoding))
 

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, in the shapes that tables are saved in."""
+"""Reads JSON and JSON Lines, in the shapes that tables are saved in."""
 
 import json
 import re
@@ -13,7 +13,7 @@ _NOT_SPACE = re.compile(r"\S")
 
 
 def parse_json(lines: Iterator[str], source: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each row with its place. The content decides between JSON and JSON Lines, not the file's name."""
+    """Yield each row with its place. The content, and not the file's name, decides between JSON and JSON Lines."""
     values = _values(lines, source)
     first = list(islice(values, 2))
     rows = _unwrapped(first[0][1]) if len(first) == 1 else None
@@ -28,7 +28,7 @@ def parse_json(lines: Iterator[str], source: str) -> Iterator[tuple[str, dict[st
 
 
 def _values(lines: Iterator[str], source: str) -> Iterator[tuple[str, Any]]:
-    """A line at a time, for as long as each holds one value."""
+    """Yield the JSON values, a line at a time for as long as each line holds one value."""
     for number, line in enumerate(lines, start=1):
         if line.strip():
             try:
@@ -64,17 +64,17 @@ def _values_across_lines(text: str, first: int, source: str) -> Iterator[tuple[s
             at_fault = line if first_line.startswith('{"') else first + error.lineno - 1
             raise ErosError(
                 f"{source}, line {at_fault}: broken or cut-off JSON ({error.msg.removesuffix(' at')}). "
-                "Mend the line, or save the file again."
+                "Fix the line, or save the file again."
             ) from error
         except (ValueError, RecursionError) as error:
             raise ErosError(
-                f"{source}, line {line}: JSON that is nested too deep, or has an endless number. Mend it."
+                f"{source}, line {line}: JSON that is nested too deep, or has an endless number. Fix the line."
             ) from error
         yield f"line {line}", value
 
 
 def _unwrapped(value: Any) -> list[Any] | None:
-    """The rows of a file that is one JSON value, or None if that value is itself a row."""
+    """Return the rows of a file that is one JSON value, or None if that value is itself a row."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else None
     for key in ("data", "rows", "records"):

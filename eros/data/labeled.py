@@ -1,4 +1,4 @@
-"""Texts with labeled entities: the EROS authors' word spans, or character offsets."""
+"""Reads texts with labeled entities, as the EROS authors' word spans or as character offsets."""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class Labeled:
 
 
 def labeled_texts(table: Table, columns: Columns, skip_blank_rows: bool = False) -> list[Labeled]:
-    """Raises ErosError, naming the row, for a span that is malformed, outside its text, or overlapping another."""
+    """Read the labeled texts. Raises ErosError for a span that is malformed, is outside its text, or overlaps."""
     column = next((name for name in (_WORD_SPANS, *_CHARACTER_SPANS) if name in table.header), None)
     if column is None:
         raise ErosError(
@@ -76,7 +76,7 @@ def _checked(text: str, start: Any, end: Any, label: Any, stated: Any = None) ->
         raise ErosError(f"{start!r} to {end!r} is no span of its {len(text)} characters. Count characters from 0.")
     span = text[start:end]
     if stated not in (None, span) or not span.strip():
-        raise ErosError(f"characters {start} to {end} are {span!r}, not {stated or 'an entity'!r}. Mend the offsets.")
+        raise ErosError(f"characters {start} to {end} are {span!r}, not {stated or 'an entity'!r}. Fix the offsets.")
     if not isinstance(label, str) or not label.strip():
         raise ErosError(f"the label of {span!r} is {label!r}. Make it a text.")
     return trimmed(text, start, end, label.strip())

@@ -1,4 +1,4 @@
-"""Summaries that someone has labeled as true or false to their documents."""
+"""Reads summaries that are labeled as true or false to their documents."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,19 +22,19 @@ _TRUTH = {
 class LabeledSummary:
     example: Example
     faithful: bool | None
-    """None for a document that comes without a labeled summary."""
+    """This is None for a document that comes without a labeled summary."""
     pair: str | None = None
-    """Joins a true summary and false ones that differ from it a little."""
+    """A name that joins a true summary to the false ones that differ from it a little."""
     correction: str | None = None
     claims: dict[Span, bool] | None = None
-    """Whether each of its claims holds, where another checker has labeled them."""
+    """Whether each claim of the summary holds, if another checker has labeled the claims."""
 
 
 def labeled_summaries(table: Table, columns: Columns, skip_blank_rows: bool, required: bool) -> list[LabeledSummary]:
-    """Unless labels are `required`, a table without `prediction` and `faithful` gives its documents alone."""
+    """Read the labeled summaries. Unless labels are `required`, a table without summaries gives its documents."""
     names = {plain(name): name for name in table.header}
     if "faithful" not in names and not required and {"verdict", "claims"} <= set(table.header):
-        return _checked(table, columns, skip_blank_rows)
+        return _labels_from_verdicts(table, columns, skip_blank_rows)
     if "faithful" not in names:
         if required or columns.match("prediction", table.header):
             raise ErosError(
@@ -51,8 +51,8 @@ def labeled_summaries(table: Table, columns: Columns, skip_blank_rows: bool, req
     return rows
 
 
-def _checked(table: Table, columns: Columns, skip_blank_rows: bool) -> list[LabeledSummary]:
-    """From the rows of `eros check --json`. An unverified claim has no label."""
+def _labels_from_verdicts(table: Table, columns: Columns, skip_blank_rows: bool) -> list[LabeledSummary]:
+    """Take labels from the output of `eros check --json`. An unverified claim gets no label."""
     rows = []
     unverified = []
     for example in examples_of(table, columns, need=["prediction"], skip_blank_rows=skip_blank_rows):
@@ -72,7 +72,7 @@ def _checked(table: Table, columns: Columns, skip_blank_rows: bool) -> list[Labe
 
 
 def pairs_of(rows: Sequence[LabeledSummary]) -> list[tuple[int, int]]:
-    """The indices of each true summary and each false one of the same `pair` and document."""
+    """Return the indices of every true and false summary that share a `pair` and a document."""
     true = defaultdict[tuple[str | None, str], list[int]](list)
     for at, row in enumerate(rows):
         if row.pair and row.faithful:

@@ -25,7 +25,7 @@ def warn_of_lost_letters(examples: Iterable[Example], vocabulary: Vocabulary) ->
             origins.append(example.origin)
             letters |= dict.fromkeys(lost)
     if origins:
-        shown = " ".join(list(letters)[:_LETTERS_SHOWN]) + " and others" * (len(letters) > _LETTERS_SHOWN)
+        shown = " ".join(list(letters)[:_LETTERS_SHOWN]) + (" and others" if len(letters) > _LETTERS_SHOWN else "")
         log.warning(
             f"the model's vocabulary lacks {shown}, which {len(origins)} documents have ({some(origins, 1)}). It "
             "misspells a name with one of them, unless a copy head copies it. BART's vocabulary has every letter."

@@ -9,14 +9,17 @@ from eros.data.picker import sentences
 from eros_extraction.sentences import Span
 
 _WORDS = 50
-"""A passage is whole sentences, of at least this many words."""
+"""A passage consists of complete sentences, and has at least this many words."""
 _LEAD_SHARE = 0.3
-"""Of the room. A document's opening says what it is about."""
+"""This share of the budget goes to the opening, which says what a document is about."""
 
 
 def choose_passages(document: str, room: int, size: Callable[[str], int], including: Sequence[Span] = ()) -> list[Span]:
-    """In the document's order, and within `room` by `size`: the places `including`, the opening, and then in turn
-    the passage that adds most of the document's recurring words for its size. A word counts less each time."""
+    """Return passages in the document's order, whose `size` adds up to at most `room`.
+
+    The spans in `including` are taken first, then the opening, and then greedily the passage that adds the most
+    recurring words for its size. A word's worth is halved each time that it is taken.
+    """
     spans, words = _passages(document)
     sizes = [size(" " + document[start:end]) for start, end in spans]
     spread = Counter(w for own in words for w in own)
@@ -31,7 +34,7 @@ def choose_passages(document: str, room: int, size: Callable[[str], int], includ
             left -= sizes[at]
             worth.update({word: worth[word] / 2 for word in words[at]})
 
-    def loss(at: int) -> float:
+    def negative_gain(at: int) -> float:
         return -math.fsum(worth[word] for word in words[at]) / max(1, sizes[at])
 
     for at, (start, end) in enumerate(spans):
@@ -41,10 +44,10 @@ def choose_passages(document: str, room: int, size: Callable[[str], int], includ
         if room - left >= _LEAD_SHARE * room:
             break
         take(at)
-    waiting = sorted((loss(at), at) for at in range(len(spans)) if at not in chosen)
-    while waiting:  # A passage's gain only falls, so one that still leads when it is looked at again is the best.
+    waiting = sorted((negative_gain(at), at) for at in range(len(spans)) if at not in chosen)
+    while waiting:  # Gains only fall, so a passage that still leads after its gain is updated is the best.
         _, at = heapq.heappop(waiting)
-        if sizes[at] <= left and waiting and (now := loss(at), at) > waiting[0]:
+        if sizes[at] <= left and waiting and (now := negative_gain(at), at) > waiting[0]:
             heapq.heappush(waiting, (now, at))
         else:
             take(at)
@@ -52,7 +55,7 @@ def choose_passages(document: str, room: int, size: Callable[[str], int], includ
 
 
 def _passages(document: str) -> tuple[list[Span], list[set[str]]]:
-    """A lead-in, such as "We collect:", stays with what follows."""
+    """Split the document into passages and their words. A lead-in, such as "We collect:", stays with what follows."""
     found = sentences(document)
     spans = list[Span]()
     words = list[set[str]]()

@@ -1,6 +1,6 @@
-"""Picks the sentences of a document that a summary is likeliest to draw on, by a linear model of their words and place.
+"""Picks the sentences that a summary is likeliest to draw on, by a linear model of their words and position.
 
-The features are part of the stored format: weights mean nothing under others.
+The features are part of the stored format, since stored weights mean nothing under other features.
 """
 
 import hashlib
@@ -22,10 +22,10 @@ from eros_rewards.rouge import tokens
 
 FEATURES = 2**16
 USUAL_WORDS = 1000
-"""The length of the document that `Picker.words` is for."""
+"""`Picker.words` is the number of words picked from a document of this length."""
 
-_PLACE_FEATURES = 9
-# A line of its own, also where Markdown was flattened. A wrapped line goes on in lower case.
+_POSITION_FEATURES = 9
+# Matches a real line break, also in flattened Markdown. A line that is only wrapped goes on in lower case.
 _LINE_BREAK = regex.compile(r"(?:\n|##|(?<!\S)#\s)[\s#]*+(?!\p{Ll})|(?<=[.;:!?]\s?)(?:\n|##)[\s#]*+")
 _LEAD_IN = regex.compile(r"[:：][*_]*\Z")
 _PIECE = regex.compile(r"\S(?:.{0,799}\Z|.{400,799}(?<=[,;:.])(?=\s)|.{0,799}(?=\s)|.{799})", regex.DOTALL)
@@ -41,7 +41,7 @@ class Sentences(NamedTuple):
 
 
 class Features(NamedTuple):
-    """A sparse matrix, with a row for each sentence."""
+    """Holds a sparse matrix, with a row for each sentence."""
 
     rows: NDArray[np.int32]
     columns: NDArray[np.int32]
@@ -53,13 +53,13 @@ class Features(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Picker:
-    """It picks about `words` · (the document's words / 1,000) ^ `growth` words."""
+    """Picks sentences that total about `words` · (the document's words / 1,000) ^ `growth` words."""
 
     weights: NDArray[np.float32]
     words: float
     growth: float
     word_rates: NDArray[np.float32] | None = None
-    """How often references use each word, per word. One stored without them takes sentences by their scores alone."""
+    """Each word's frequency in references. A picker that was stored without these ranks by scores alone."""
 
     @property
     def arrays(self) -> dict[str, NDArray[np.float32]]:
@@ -70,7 +70,7 @@ class Picker:
         return f"Picker({digest}, {self.words}, {self.growth})"
 
     def pick(self, document: str, words: int | None = None, including: Sequence[Span] = ()) -> list[Span]:
-        """In the document's order. `words` replaces the usual length, and the places `including` are always in."""
+        """Pick sentences, in the document's order. `words` overrides the length, and `including` is always picked."""
         found = sentences(document)
         scores = features(document, found).times(self.weights)
         wanted = words or self.words * (max(1, found.lengths.sum()) / USUAL_WORDS) ** self.growth
@@ -80,13 +80,13 @@ class Picker:
             if _LEAD_IN.search(document, start, end):  # "We collect:" must not go without what it collects.
                 scores[at + 1] = max(scores[at + 1], np.nextafter(scores[at], np.inf))
         needed = [any(start < to and at < end for at, to in including) for start, end in found.spans]
-        return _best(found, np.where(needed, np.inf, scores), wanted)
+        return _select(found, np.where(needed, np.inf, scores), wanted)
 
 
 def picked_by_reference(document: str, reference: str) -> list[Span]:
-    """The sentences that the reference draws on most, up to its length."""
+    """Return the sentences that the reference draws on most, up to the reference's length."""
     found = sentences(document)
-    return _best(found, overlaps(found, reference), len(tokens(reference)))
+    return _select(found, overlaps(found, reference), len(tokens(reference)))
 
 
 def text_at(document: str, spans: Sequence[Span]) -> str:
@@ -94,7 +94,7 @@ def text_at(document: str, spans: Sequence[Span]) -> str:
 
 
 def sentences(document: str) -> Sentences:
-    """At least one, of at most 800 characters each. Marks between them, and any without a word, are left out."""
+    """Split a document into at least one sentence, of at most 800 characters each. Wordless ones are left out."""
     gaps = _LINE_BREAK.finditer(document)
     edges = [0, *(edge for gap in gaps for edge in gap.span()), len(document)]
     lines = zip(edges[::2], edges[1::2], strict=True)
@@ -102,32 +102,36 @@ def sentences(document: str) -> Sentences:
     spans = [piece.span() for start, end in parts for piece in _PIECE.finditer(document, start, end)]
     spans = [(start, start + len(document[start:end].rstrip())) for start, end in spans]
     worded = [(span, words) for span in spans if (words := tokens(document[slice(*span)]))]
-    return Sentences(*map(list, zip(*worded or [((0, len(document)), [])], strict=True)))
+    if not worded:
+        return Sentences([(0, len(document))], [[]])
+    return Sentences([span for span, _ in worded], [words for _, words in worded])
 
 
 def overlaps(found: Sentences, reference: str) -> NDArray[np.float64]:
-    """The share of each sentence's word pairs that the reference has."""
+    """Return the share of each sentence's word pairs that the reference has."""
     wanted = set(pairwise(tokens(reference)))
     return np.array([sum(pair in wanted for pair in pairwise(words)) / max(1, len(words) - 1) for words in found.words])
 
 
 def features(document: str, found: Sentences) -> Features:
-    """The first few columns say where a sentence stands. The rest are its words and word pairs, hashed."""
+    """Build each sentence's features: a few for its position, and then its hashed words and word pairs."""
     rows = list[int]()
     columns = list[int]()
     values = list[float]()
-    for row, ((_, end), words, place) in enumerate(zip(found.spans, found.words, _places(found), strict=True)):
+    for row, ((_, end), words, place) in enumerate(
+        zip(found.spans, found.words, _position_features(found), strict=True)
+    ):
         names = [*words, *map(" ".join, pairwise(words)), *(f"^{' '.join(words[:count])}" for count in (1, 2))]
         codes = (zlib.crc32(name.encode(errors="replace")) for name in [*names, f"${document[end - 1 : end]}"])
-        hashed = sorted({_PLACE_FEATURES + code % (FEATURES - _PLACE_FEATURES) for code in codes})
-        rows += [row] * (_PLACE_FEATURES + len(hashed))
-        columns += [*range(_PLACE_FEATURES), *hashed]
+        hashed = sorted({_POSITION_FEATURES + code % (FEATURES - _POSITION_FEATURES) for code in codes})
+        rows += [row] * (_POSITION_FEATURES + len(hashed))
+        columns += [*range(_POSITION_FEATURES), *hashed]
         values += [*place, *[len(hashed) ** -0.5] * len(hashed)]
     return Features(np.array(rows, np.int32), np.array(columns, np.int32), np.array(values, np.float32))
 
 
-def _places(found: Sentences) -> Iterator[list[float]]:
-    """For each sentence: how far in it is, its length and the document's, and how often its words come again."""
+def _position_features(found: Sentences) -> Iterator[list[float]]:
+    """Yield each sentence's depth in the document, its length and the document's, and how often its words recur."""
     counts = Counter(gram for words in found.words for gram in [*words, *pairwise(words)])
     total = max(1, int(found.lengths.sum()))
     before = 0
@@ -142,8 +146,8 @@ def _places(found: Sentences) -> Iterator[list[float]]:
         before += len(words)
 
 
-def _best(found: Sentences, scores: NDArray[np.floating], words: float) -> list[Span]:
-    """The best sentences, as many as come nearest to `words`, and all that score infinity. Repeats come last."""
+def _select(found: Sentences, scores: NDArray[np.floating], words: float) -> list[Span]:
+    """Take every sentence that scores infinity, and the best others, to total about `words`. Repeats rank last."""
     first = {tuple(sentence): at for at, sentence in reversed(list(enumerate(found.words)))}
     repeats = np.array([first[tuple(sentence)] != at for at, sentence in enumerate(found.words)])
     order = np.lexsort((-scores, repeats & np.isfinite(scores)))

@@ -1,4 +1,4 @@
-"""Examples to what a model reads and is trained on, with a count of all that is cut."""
+"""Turns examples into a model's inputs and targets, and counts everything that a length limit cuts."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -18,12 +18,12 @@ from eros_extraction.entity import Entity, Extractor
 from eros_extraction.support import supports
 
 _LINE_END = regex.compile(r"(?<=[\w%)])(?=[ \t]*\n\s*[^\s\p{Ll}])")
-"""Of a line without a stop. One that is only wrapped mostly goes on in lower case."""
+"""Matches the end of a line that has no stop. A line that is only wrapped mostly goes on in lower case."""
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """An example with its entities, and its document in tokens."""
+    """Holds an example with its entities and its tokenized document."""
 
     example: Example
     source_entities: list[Entity]
@@ -42,10 +42,10 @@ def prepare(
     truncation: "Truncation | None" = None,
     by_reference: bool = False,
 ) -> list[Prepared]:
-    """Tagging documents is the slow part. Without `tag_sources` it is left out, and nothing can be copied.
+    """Tag and tokenize the examples. Without `tag_sources`, documents are not tagged, and nothing can be copied.
 
-    What is cut is reported, or else added to `cuts`. With `by_reference`, the reference takes a picker's place: trained
-    on sentences that lack what it should write, a model would learn to invent.
+    What is cut is counted in `truncation`, or else reported. With `by_reference`, the reference picks the sentences in
+    the picker's place, since a model that is trained on sentences which lack the reference's facts learns to invent.
     """
     counted = truncation or Truncation.of_documents(reading)
     rows = []
@@ -63,38 +63,38 @@ def prepare(
 
 @dataclass(frozen=True)
 class Labeling:
-    """How references become targets."""
+    """Says how references become targets."""
 
     max_actions: int
     copies: bool = False
-    """Whether a source's entity is one label. A model that sums over the ways to write it takes tokens alone."""
+    """Whether a source's entity is one label. A model that marginalizes over copies takes token labels alone."""
     supported_only: bool = True
     """Whether the penalty leaves out the entities that the source lacks."""
     repair: bool = False
 
 
 def label(rows: Sequence[Prepared], vocabulary: Vocabulary, labeling: Labeling, extractor_spec: str) -> list[Target]:
-    """What the source supports is judged by the part of it that the model reads."""
+    """Build each row's target. An entity counts as supported only if it is in the text that the model reads."""
     targets = []
     for row in each(rows, "Labeling"):
         read = row.source.text(row.example.document)
         reference = row.example.summary or ""
         entities = row.reference_entities
         if "\n" in reference and "\n" not in vocabulary.text_of(vocabulary.tokenize("a\na")[0]):
-            reference, entities = _with_stops(reference, entities)
-        mended = Repaired(reference, entities)
+            reference, entities = _end_lines_with_stops(reference, entities)
+        repaired = Repaired(reference, entities)
         if labeling.repair:
-            mended = repair(reference, entities, read, row.example.document, extractor_spec)
-        penalized = [entity for entity in mended.entities if not labeling.supported_only or supports(read, entity)]
+            repaired = repair(reference, entities, read, row.example.document, extractor_spec)
+        penalized = [entity for entity in repaired.entities if not labeling.supported_only or supports(read, entity)]
         target = align_target(
-            vocabulary, mended.text, penalized, row.source, labeling.max_actions, labeling.copies, mended.masked
+            vocabulary, repaired.text, penalized, row.source, labeling.max_actions, labeling.copies, repaired.masked
         )
-        targets.append(replace(target, repairs=mended.repairs))
+        targets.append(replace(target, repairs=repaired.repairs))
     return targets
 
 
-def _with_stops(reference: str, entities: Sequence[Entity]) -> tuple[str, list[Entity]]:
-    """A model that has no line break would learn to run a line into the next, unless a full stop ends it."""
+def _end_lines_with_stops(reference: str, entities: Sequence[Entity]) -> tuple[str, list[Entity]]:
+    """End each line with a full stop, so that a model without line breaks does not learn to run lines together."""
     ends = [end.start() for end in _LINE_END.finditer(reference)]
     shifts = (bisect_right(ends, entity.start) for entity in entities)
     moved = [replace(e, start=e.start + by, end=e.end + by) for e, by in zip(entities, shifts, strict=True)]
@@ -103,7 +103,7 @@ def _with_stops(reference: str, entities: Sequence[Entity]) -> tuple[str, list[E
 
 @dataclass
 class Truncation:
-    """Counts what a length limit drops, so that one warning covers all the documents, or references."""
+    """Counts what a length limit drops, so that one warning covers all the documents, or all the references."""
 
     what: str
     rows: int = 0

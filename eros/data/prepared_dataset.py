@@ -1,4 +1,4 @@
-"""A run's examples, tagged and tokenized, and for SFT labeled, as a `datasets.Dataset`."""
+"""Stores a run's tagged, tokenized and labeled examples as a `datasets.Dataset`."""
 
 import hashlib
 import json
@@ -39,12 +39,12 @@ FEATURES = Features({**_EXAMPLE, **_TAGGED, "source": _SOURCE, "target": _TARGET
 _DOCUMENT = object()
 _SUMMARY = object()
 _ROWS_PER_WORKER = 256
-"""Fewer rows are tagged sooner than a process starts."""
+"""Tagging fewer rows than this takes less time than starting a process."""
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """From a batch of examples' columns to all of `FEATURES`. The fields are the options of `prepare` and `label`."""
+    """Maps a batch of examples to the columns of `FEATURES`. The fields are the options of `prepare` and `label`."""
 
     extractor: Extractor
     vocabulary: Vocabulary
@@ -52,7 +52,7 @@ class Preparation:
     tag_sources: bool = True
     by_reference: bool = False
     labeling: Labeling | None = None
-    """Without it, the rows get no targets."""
+    """If this is None, the rows get no targets."""
 
     def __call__(self, batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
         given = [_example(dict(zip(batch, values, strict=True)), {}) for values in zip(*batch.values(), strict=True)]
@@ -70,7 +70,7 @@ class Preparation:
 
     @property
     def fingerprint(self) -> str:
-        """Of all that the result depends on, beside the rows."""
+        """Hash everything that the result depends on, apart from the rows."""
         tokenizer = self.vocabulary.tokenizer
         tokens = tokenizer.backend_tokenizer.to_str(), sorted(tokenizer.all_special_ids), tokenizer.chat_template
         model = tokens, self.vocabulary.size, self.vocabulary.end_id, self.reading
@@ -79,7 +79,7 @@ class Preparation:
 
 
 class PreparedDataset(Sequence[Prepared]):
-    """`cells` are the table's own columns. Rewards get them as they were, which Arrow cannot promise of every type."""
+    """Serves prepared rows. The table's own `cells` stay outside Arrow, so that rewards get their exact types."""
 
     def __init__(self, dataset: Dataset, cells: dict[str, list[Any]], scratch: object = None) -> None:
         """`scratch` is the temporary folder, if any, that holds the files of `dataset`."""
@@ -94,7 +94,7 @@ class PreparedDataset(Sequence[Prepared]):
         return self.__getitems__(range(len(self))[at]) if isinstance(at, slice) else self._row(at, self.dataset[at])
 
     def __getitems__(self, places: Sequence[int]) -> list[Prepared]:
-        """A `DataLoader` takes a batch by this, so that rows which are prepared on demand are tagged together."""
+        """Return several rows. A `DataLoader` calls this, so that rows prepared on demand are tagged together."""
         return list(map(self._row, places, self.dataset.__getitems__(list(places)))) if places else []
 
     def _row(self, at: int, row: dict[str, Any]) -> Prepared:
@@ -112,18 +112,18 @@ class PreparedDataset(Sequence[Prepared]):
         )
 
     def repairs(self) -> Iterator[tuple[str, list[Repair]]]:
-        """Each row's origin, and what was repaired in its reference."""
+        """Yield each row's origin, with the repairs of its reference."""
         for origin, repairs in self._columns("target.repairs"):
             yield origin, [Repair(**repair) for repair in repairs]
 
     def truncation(self, part: str, truncation: Truncation) -> Truncation:
-        """Count in `truncation` what is cut of `part`, which is `source` or `target`."""
+        """Add to `truncation` what was cut from `part`, which is `source` or `target`."""
         for row in self._columns(*(f"{part}.{name}" for name in _CUT)):
             truncation.count(*row)
         return truncation
 
     def _columns(self, *names: str) -> Iterator[tuple[Any, ...]]:
-        """Each row's origin and those fields, without building the rest of the row."""
+        """Yield each row's origin and the named fields, without building the rest of the row."""
         table = self.dataset.with_format("arrow").select_columns(["origin", "source", "target"])[:].flatten()
         origins = map(json.loads, table["origin"].to_pylist())
         return zip(origins, *(table[name].to_pylist() for name in names), strict=True)
@@ -132,7 +132,7 @@ class PreparedDataset(Sequence[Prepared]):
 def prepare_dataset(
     examples: Examples, preparation: Preparation, *, keep_cells: bool = False, lazy: bool = False, workers: int = 0
 ) -> PreparedDataset:
-    """Prepared now, by the ranks in shares and by `workers` processes on each; or, if `lazy`, as rows are taken."""
+    """Prepare the rows now, shared among the ranks and their `workers`, or on demand if `lazy`."""
     content = hashlib.sha256(preparation.fingerprint.encode())
     cells: dict[str, list[Any]] = {}
 
@@ -174,7 +174,7 @@ def _example(row: dict[str, Any], cells: dict[str, Any]) -> Example:
 
 @cache
 def _code_stamp() -> str:
-    """So that no release reads what another prepared."""
+    """Hash the code that prepares rows, so that no release reads the rows that another release cached."""
     folders = Path(__file__).parent, Path(eros_extraction.__file__).parent
     files = sorted(path for folder in folders for path in folder.iterdir() if path.is_file())
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

@@ -1,4 +1,4 @@
-"""Mends a training reference that names what its source lacks, since cross-entropy would teach the model to invent."""
+"""Repairs a training reference that names what its source lacks, which would teach the model to invent."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -23,12 +23,12 @@ _GRAMMAR_WORDS = {"a", "an", "the", *PREPOSITIONS}
 """These words come and go with a dropped phrase, though any document has them."""
 _EXAMPLES = 2
 _CONTEXT = 20
-"""The characters that an example shows on either side."""
+"""An example of a repair shows this many characters on either side."""
 
 
 @dataclass(frozen=True, slots=True)
 class Repair:
-    """One change, with a few words around it."""
+    """Shows one change, with a few words around it."""
 
     kind: str
     before: str
@@ -39,9 +39,9 @@ class Repair:
 class Repaired:
     text: str
     entities: Sequence[Entity]
-    """Those that are left to learn."""
+    """The supported entities, at their places in the repaired text."""
     masked: Sequence[Entity] = ()
-    """Those that the source lacks, and that the sentence cannot do without."""
+    """The unsupported entities that stay in the text, and take no loss."""
     repairs: list[Repair] = field(default_factory=list)
 
 
@@ -79,11 +79,11 @@ def repair(reference: str, entities: Sequence[Entity], read: str, document: str,
             changes.append(_Change(phrases[entity], DROPPED, entity.label))
         else:
             changes.append(_Change(Edit(entity.start, entity.end, entity.text), MASKED, entity.label))
-    return _applied(reference, kept, changes)
+    return _apply_changes(reference, kept, changes)
 
 
-def _applied(reference: str, kept: Sequence[Entity], changes: Sequence[_Change]) -> Repaired:
-    """A change within a dropped phrase goes with it. Of two that only overlap, the later entity stays as it is."""
+def _apply_changes(reference: str, kept: Sequence[Entity], changes: Sequence[_Change]) -> Repaired:
+    """Apply the changes in order. A change that overlaps an earlier one is skipped."""
     text = ""
     done = 0
     entities: list[Entity] = []

@@ -1,4 +1,4 @@
-"""Spreadsheets for people to fill in, as XLSX or CSV. No cell becomes a formula, a number or a date."""
+"""Writes spreadsheets for people to fill in, as XLSX or CSV. No cell becomes a formula, a number or a date."""
 
 import csv
 import re
@@ -19,10 +19,10 @@ _NOT_TAKEN_AS_TEXT = re.compile(r"\s*[=+\-@'＝＋－＠]|[\t\n]|(?:(?=.*\d).{1,
 
 
 def write_sheet(path: Path, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """A last cell that is too long for a spreadsheet goes on in further columns. The first is a code of ours."""
-    rows = [[*map(_showable, row[:-1]), *_in_pieces(_showable(row[-1]))] for row in rows]
+    """Write rows whose first cell is a code of ours. An overlong last cell continues in further columns."""
+    rows = [[*map(_xml_safe, row[:-1]), *_in_pieces(_xml_safe(row[-1]))] for row in rows]
     further = range(2, max(map(len, rows)) - len(header) + 2)
-    header = [*map(_showable, header), *(f"{header[-1]}, part {number}" for number in further)]
+    header = [*map(_xml_safe, header), *(f"{header[-1]}, part {number}" for number in further)]
     with replacing(path) as scratch:
         if path.suffix.lower() == ".xlsx":
             _workbook([header, *rows]).save(scratch)
@@ -50,8 +50,8 @@ def _workbook(rows: Sequence[Sequence[str]]) -> openpyxl.Workbook:
     return book
 
 
-def _showable(text: str) -> str:
-    """XML has no way to hold most control characters."""
+def _xml_safe(text: str) -> str:
+    """Escape control characters, most of which XML cannot hold."""
     return re.sub(r"[\ufffe\uffff]", "\ufffd", printable(text.replace("\r\n", "\n")))
 
 
@@ -60,5 +60,5 @@ def _in_pieces(text: str) -> list[str]:
 
 
 def _as_text(cell: str) -> str:
-    """In CSV, only an apostrophe keeps a spreadsheet from running or converting a cell."""
+    """Put an apostrophe before a cell that a spreadsheet would run or convert. CSV has no other protection."""
     return f"'{cell}" if _NOT_TAKEN_AS_TEXT.match(cell) else cell

@@ -1,4 +1,4 @@
-"""The one reader and writer of tables: files, Hub data sets, and data sets in memory."""
+"""Reads and writes all tables: files, Hub data sets, and data sets in memory."""
 
 import ast
 import csv
@@ -28,13 +28,13 @@ _PRINTED_ITEM = re.compile(r"""('(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|\})(\s
 
 Row = dict[str, Any]
 Placed = tuple[str, Row]
-"""A row with its place, such as `line 7`."""
+"""A placed row comes after its place in the file, such as `line 7`."""
 
 
 class Table:
-    """The rows of `source`, which are read anew each time and not held. A row may lack some of the columns.
+    """Streams the rows of `source`, and keeps none in memory. A row may lack some of the columns.
 
-    Making one reads them all once, so that a broken file fails at once.
+    The constructor reads all rows once, so that a broken file fails at once.
     """
 
     def __init__(self, source: str, read: Callable[[], Iterable[Placed]]) -> None:
@@ -68,7 +68,7 @@ def read_table(path: Path, columns: Columns, encoding: str | None = None) -> Tab
 
 
 def parse_table(data: bytes, kind: str, source: str, columns: Columns, encoding: str | None = None) -> Table:
-    """`kind` is one of `TABLE_FORMATS`."""
+    """Read a table from bytes. `kind` is one of `TABLE_FORMATS`."""
     if kind == ".parquet":
         return _parquet(data, source)
     if kind == ".xlsx":
@@ -78,7 +78,7 @@ def parse_table(data: bytes, kind: str, source: str, columns: Columns, encoding:
 
 
 def table_of(rows: Iterable[Mapping[str, Any]], source: str) -> Table:
-    """A table from a `datasets.Dataset`, a pandas `DataFrame` or a list of dicts."""
+    """Make a table from a `datasets.Dataset`, a pandas `DataFrame` or a list of dicts."""
     frame: Any = rows
     if hasattr(frame, "notna"):
         records = frame.astype(object).where(frame.notna(), None).to_dict("records")
@@ -102,13 +102,13 @@ def _from_lines(lines: Callable[[], Iterator[str]], kind: str, source: str, colu
 
 
 def _parquet(file: Path | bytes, source: str) -> Table:
-    import pyarrow.dataset  # With pandas it takes most of a second, which other formats need not wait for.
+    import pyarrow.dataset  # This takes most of a second, which other formats need not wait for.
     import pyarrow.parquet
 
     def rows() -> Iterator[Row]:
         failures = pyarrow.ArrowException, OSError, ValueError
         with as_eros_error(f"{source}: cannot read it as Parquet", "Save it again.", *failures):
-            if isinstance(file, Path) and file.is_dir():  # As Spark writes a table.
+            if isinstance(file, Path) and file.is_dir():  # Spark writes a table as a folder.
                 read = pyarrow.dataset.dataset(file, partitioning="hive").to_batches
             else:
                 read = pyarrow.parquet.ParquetFile(io.BytesIO(file) if isinstance(file, bytes) else file).iter_batches
@@ -147,7 +147,7 @@ def write_table(path: Path, header: Sequence[str], rows: Sequence[Row]) -> None:
 
 
 def _as_text(path: Path, header: Sequence[str], rows: Sequence[Row]) -> Iterator[list[Any]]:
-    """In CSV, only an apostrophe keeps a spreadsheet from running a cell."""
+    """Yield the CSV records, with an apostrophe before each cell that a spreadsheet would run as a formula."""
     marked = 0
     for cells in [header, *([row.get(name) for name in header] for row in rows)]:
         cells = [json_line(cell) if isinstance(cell, list | dict) else cell for cell in cells]
@@ -159,7 +159,7 @@ def _as_text(path: Path, header: Sequence[str], rows: Sequence[Row]) -> Iterator
 
 
 def writable_format(path: Path) -> str:
-    """The format that `write_table` would use. Call it before long work."""
+    """Return the format that `write_table` would use, or raise ErosError. Call this before long work."""
     if path.suffix.lower() not in WRITTEN_FORMATS:
         raise ErosError(f"{path}: eros cannot write this format. End the name in one of {', '.join(WRITTEN_FORMATS)}.")
     return path.suffix.lower()
@@ -180,5 +180,5 @@ def load_cell(cell: Any) -> Any:
 
 
 def json_line(value: Any) -> str:
-    """JSON on one line, in ASCII: no terminal obeys it, and no reader splits it."""
+    """Return JSON as one line of ASCII, which has no control character and which no reader splits."""
     return json.dumps(value, default=str)

@@ -1,4 +1,4 @@
-"""A text with each of its entities and claims traced to the source."""
+"""Defines a text whose entities and claims are traced to its source."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -11,7 +11,7 @@ from eros_rewards.claims.scorer import Claim, overall
 
 @dataclass(frozen=True, slots=True)
 class TracedEntity(Entity):
-    """An entity of a summary. The source offsets are None where the source does not support it."""
+    """Describes an entity of a summary. The source offsets are None if the source does not support the entity."""
 
     supported: bool
     copied: bool
@@ -21,37 +21,37 @@ class TracedEntity(Entity):
 
 @dataclass(frozen=True)
 class Provenance:
-    """What a report shows of the document behind a summary."""
+    """Holds what a report shows of the document behind a summary."""
 
     id: str | int
     document: str
     read: list[Span] | None = None
     """The characters that the model read, if that is known."""
     picked: bool = False
-    """Whether a picker chose them."""
+    """Whether a picker chose the characters in `read`."""
     relevance: list[tuple[Entity, float]] = field(default_factory=list)
-    """Each copy candidate's first mention with its Global Relevance, if the model has that."""
+    """Each copy candidate's first mention with its Global Relevance, if the model predicts relevance."""
     privacy_entities: list[Entity] = field(default_factory=list)
     """The document's entities, pronouns included, if the extractor has PD-Sum's labels."""
     copies: list[TracedEntity] = field(default_factory=list)
-    """What the copy head wrote, whether or not the tagger found it again in the summary."""
+    """The names that the copy head wrote, whether or not the tagger found them again in the summary."""
 
 
 class TracedText(str):
-    """All of a `Summary` but how it shows in a notebook, which takes the report that is made from this."""
+    """Holds the data of a `Summary`. The subclass adds the notebook view, since reports are built on this class."""
 
     entities: list[TracedEntity]
     truncated: bool
-    """Whether the length limit stopped it before it ended."""
+    """Whether the length limit stopped the summary before its end."""
     unmet: list[str]
     """The entities that were asked for and are missing, or were excluded and are there."""
     faithful: bool | None = None
     """Whether faithful decoding left no unsupported entity; it says nothing of the claims. None if not asked for."""
     claims: list[Claim] | None = None
-    """None unless it was verified or checked."""
+    """The summary's claims, or None unless the summary was verified or checked."""
     provenance: Provenance | None = None
     source_truncated: bool | None = None
-    """Whether a part of its document was not read. None unless a `Summarizer` or a `Checker` gave it."""
+    """Whether a part of the document was not read. None unless a `Summarizer` or a `Checker` made the summary."""
 
     def __new__(
         cls, text: str, entities: Iterable[TracedEntity] = (), truncated: bool = False, unmet: Sequence[str] = ()
@@ -64,20 +64,20 @@ class TracedText(str):
 
     @property
     def verdict(self) -> str | None:
-        """`supported`, `unsupported` or `unverified`: that of its worst claim."""
+        """The verdict of the summary's worst claim: `supported`, `unsupported` or `unverified`."""
         return None if self.claims is None else overall(self.claims)[0]
 
     @property
     def score(self) -> float | None:
-        """Its weakest claim's, from 0 to 1."""
+        """The score of the summary's weakest claim, from 0 to 1."""
         return None if self.claims is None else overall(self.claims)[1]
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields that `eros summarize --json` prints after `id`."""
+        """Return the fields that `eros summarize --json` prints after `id`."""
         fields: dict[str, Any] = {"prediction": str(self), "entities": [asdict(entity) for entity in self.entities]}
         if self.source_truncated is not None:
             fields["source_truncated"] = self.source_truncated
-        if self.provenance and self.provenance.read is not None:  # A model wrote it.
+        if self.provenance and self.provenance.read is not None:  # A model wrote the summary.
             fields["truncated"] = self.truncated
         fields |= {} if self.faithful is None else {"faithful": self.faithful}
         if self.claims is not None:

@@ -17,21 +17,21 @@ _WORD_BEFORE = regex.compile(r"\s|(?<=\s)")
 
 @dataclass(frozen=True)
 class Reading:
-    """How a model reads a document. Both lengths count one set of special tokens, and the prefix."""
+    """Says how a model reads a document. Both lengths include the prefix and one set of special tokens."""
 
     max_source_length: int
     window: int
     prefix: str = ""
     picker: Picker | None = None
     passages: bool = False
-    """Whether it reads passages from all of a document that is too long, and not its first tokens."""
+    """Whether a long document is read as passages from all of it, instead of its first tokens."""
 
 
 def window_ends(document: str, starts: Sequence[int], room: int, within_names: Collection[int]) -> list[int]:
-    """For each window, the token after its last. `starts` is the first character of each token.
+    """Return the index of the token after each window. `starts` has the first character of each token.
 
-    A window holds at most `room` tokens. It ends at the last sentence in its second half, or else the last word,
-    and not before any of the tokens `within_names`.
+    A window holds at most `room` tokens. It ends at the last sentence in its second half, or else at the last word, and
+    never before one of the tokens `within_names`.
     """
     ends = []
     start = 0

@@ -1,1 +1,1 @@
-"""From summaries to metrics."""
+"""Scores summaries, and compares systems."""

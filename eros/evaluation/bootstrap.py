@@ -1,4 +1,4 @@
-"""Means with paired-bootstrap intervals (Koehn, 2004): every system is scored on the same resamples of the rows."""
+"""Estimates means with paired-bootstrap intervals (Koehn, 2004). All systems share the resamples of the rows."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ _DRAWS_AT_ONCE = 2_000_000
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean, and its 95% interval. All are None for a score that no row has."""
+    """Holds a mean and its 95% interval. All are None for a score that no row has."""
 
     mean: float | None
     low: float | None = None
@@ -32,7 +32,7 @@ class Estimates:
     name: str
     scores: dict[str, Estimate]
     differences: dict[str, Estimate]
-    """From the first system. Empty for that one."""
+    """The differences from the first system. They are empty for the first system itself."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Comparison:
 
 
 def compare(systems: Mapping[str, Sequence[Scores]], seed: int = 42, resamples: int = RESAMPLES) -> Comparison:
-    """Each system has the same rows in the same order. A row without a score is left out of that score's mean."""
+    """Compare systems that have the same rows in the same order. A row without a score is left out of that mean."""
     columns = [(system, name) for system, rows in systems.items() for name in dict.fromkeys(n for r in rows for n in r)]
     values = np.array([[row.get(name) for row in systems[system]] for system, name in columns], dtype=float).T
     draws = dict(zip(columns, _resampled_means(values, seed, resamples).T, strict=True))
@@ -66,8 +66,8 @@ def compare(systems: Mapping[str, Sequence[Scores]], seed: int = 42, resamples: 
 
 
 def _resampled_means(values: NDArray[np.float64], seed: int, resamples: int) -> NDArray[np.float64]:
-    """From [rows, columns] to [resamples, columns]."""
-    values = values[np.lexsort(values.T)]  # So that the order of the rows cannot matter.
+    """Turn values [rows, columns] into the means of resampled rows [resamples, columns]."""
+    values = values[np.lexsort(values.T)]  # Sorting makes the order of the rows irrelevant.
     rng = np.random.default_rng(seed)
     rows = len(values)
     parts = []
@@ -82,7 +82,7 @@ def _resampled_means(values: NDArray[np.float64], seed: int, resamples: int) -> 
 
 
 def _estimate(value: float | None, draws: NDArray[np.float64], rows: int) -> Estimate:
-    """One row says nothing of how rows vary, so it has no interval."""
+    """Add the 95% interval of `draws` to a mean. A single row gets no interval, since it shows no variation."""
     if value is None or rows < 2 or np.isnan(draws).all():
         return Estimate(value)
     low, high = np.nanpercentile(draws, [2.5, 97.5]).round(10).tolist()

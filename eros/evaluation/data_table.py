@@ -1,4 +1,4 @@
-"""What a data set is like: the SpanCopy paper's data table, and its "filtered" set."""
+"""Describes a data set as the SpanCopy paper's data table does, and builds that paper's "filtered" set."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,14 +19,14 @@ from eros_rewards.claims.scorer import SUPPORTED, supported_part
 
 
 def describe(rows: Sequence[Prepared], targets: Sequence[Target] | None, matching: str) -> Scores:
-    """Means over the rows. Shares run from 0 to 100. Without `targets`, only what concerns documents."""
+    """Return the statistics' means over the rows, with shares from 0 to 100. References count only with `targets`."""
     labeled = zip_longest(each(rows, "Counting"), targets or ())
     scores = [_describe_row(row, target, matching) for row, target in labeled]
     return {"rows": len(rows), **means(scores)}
 
 
 def supported_rows(examples: Sequence[Example], extractor: Extractor, matching: str) -> list[Example]:
-    """The rows whose reference entities are all in the source."""
+    """Return the rows whose reference entities are all in the source."""
     warn_if_tagger_unfit(examples, extractor)
     rows = with_entities(examples, extractor, tag_sources=matching == "sets")
     return [
@@ -37,7 +37,7 @@ def supported_rows(examples: Sequence[Example], extractor: Extractor, matching: 
 
 
 def supported_references(examples: Sequence[Example], checker: Checker, shorten: bool) -> list[tuple[Example, str]]:
-    """The rows whose reference's claims all hold. With `shorten`, also what holds of the others."""
+    """Return the rows whose reference's claims all hold. With `shorten`, add the supported part of other references."""
     kept = []
     references = [replace(example, prediction=example.summary) for example in examples]
     for example, checked in zip(examples, checker.check_examples(references), strict=True):

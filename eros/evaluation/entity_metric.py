@@ -1,4 +1,4 @@
-"""The entity metrics, in the form of the `evaluate` library."""
+"""Offers the entity metrics in the form of the `evaluate` library."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,14 +14,14 @@ from eros_extraction.loader import DEFAULT_EXTRACTOR, ExtractorLike, load_extrac
 
 
 class EntityMetric(evaluate.Metric):
-    """`compute(predictions=…, sources=…, references=…)` gives the entity scores of `eros evaluate`, from 0 to 100.
+    """Computes the entity scores of `eros evaluate`, from 0 to 100.
 
-    Without `references` it gives those that need none.
+    Call `compute(predictions=…, sources=…, references=…)`. Without `references`, only reference-free scores are given.
 
     Args:
-        extractor: Tags the texts.
+        extractor: The extractor that tags the texts.
         matching: `text` looks for an entity in the other text, and `sets` compares the two tagged sets.
-        **kwargs: Those of `evaluate.Metric`.
+        **kwargs: The arguments of `evaluate.Metric`.
     """
 
     def __init__(self, extractor: ExtractorLike = DEFAULT_EXTRACTOR, matching: str = "text", **kwargs: Any) -> None:
@@ -41,12 +41,12 @@ class EntityMetric(evaluate.Metric):
         )
 
     def add(self, *, prediction: Any = None, reference: Any = None, **kwargs: Any) -> None:
-        """One row, with its document as `source`."""
+        """Add one row, with its document as `source`."""
         source = kwargs.pop("source", None) or kwargs.pop("sources", None)
         self.add_batch(predictions=[prediction], references=[reference], sources=[source], **kwargs)
 
     def add_batch(self, *, predictions: Any = None, references: Any = None, **kwargs: Any) -> None:
-        """Several rows, with their documents as `sources`."""
+        """Add several rows, with their documents as `sources`."""
         if kwargs.get("sources") is None:
             raise ErosError("sources is missing. Pass the document of each prediction.")
         references = [None] * len(predictions) if references is None else references

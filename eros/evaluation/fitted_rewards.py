@@ -1,4 +1,4 @@
-"""Sets what a built-in reward leaves to the data."""
+"""Fits the options of built-in rewards to the data."""
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -13,7 +13,7 @@ _ROWS_MEASURED = 512
 
 
 def fit_rewards(rewards: Sequence[Reward], examples: Iterable[Example]) -> None:
-    """References that quote their source, as a clinical note does, would otherwise count as pasted."""
+    """Fit the density limit to the references, or those that quote their source would count as pasted."""
     for guard in (reward.function for reward in rewards):
         if isinstance(guard, DensityGuard) and guard.max_density is None:
             first = islice(examples, _ROWS_MEASURED)

@@ -1,4 +1,4 @@
-"""Scores for one summary, and their means. ROUGE and entity shares run from 0 to 100."""
+"""Scores one summary, and averages the scores. ROUGE and entity shares run from 0 to 100."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,20 +18,20 @@ CLAIM_METRICS = ("supported_claims", "supported_summaries")
 
 Scores = dict[str, float | None]
 Tagged = tuple[str, Sequence[Entity]]
-"""A text with its entities."""
 
 
 def sum_f(sum_p: float | None, sum_r: float | None) -> float | None:
-    """The harmonic mean. It is 0 if only one of summary and reference has entities, and None if neither has."""
+    """Return the harmonic mean: 0 if only one of the summary and the reference has entities, and None if neither."""
     if sum_p is None and sum_r is None:
         return None
     return 2 * sum_p * sum_r / (sum_p + sum_r) if sum_p and sum_r else 0.0
 
 
 def percent_found(of: Tagged, within: Tagged, matching: str = "text") -> float | None:
-    """The percentage of one text's distinct entities that the other has, or None if it has no entities.
+    """Return the percentage of one text's distinct entities that another has, or None if there are no entities.
 
-    `text` looks for them in the other text. `sets` compares the two tagged sets, as the SpanCopy paper does.
+    With `matching="text"`, the entities are looked for in the other text. With `"sets"`, the two tagged sets are
+    compared, as in the SpanCopy paper.
     """
     if matching == "text":
         share = SupportedEntityCheck(within[0]).score(*of)
@@ -41,7 +41,7 @@ def percent_found(of: Tagged, within: Tagged, matching: str = "text") -> float |
 
 
 def score_row(summary: Tagged, source: Tagged, reference: Tagged | None, matching: str = "text") -> Scores:
-    """Without a reference, only the scores that need none."""
+    """Score one summary. Without a reference, return only the scores that need none."""
     scores: Scores = {}
     if reference is not None:
         scores |= {kind: 100 * rouge(kind, summary[0], reference[0]) for kind in ROUGE}
@@ -55,7 +55,7 @@ def score_row(summary: Tagged, source: Tagged, reference: Tagged | None, matchin
 
 
 def claim_scores(claims: Sequence[Claim]) -> Scores:
-    """An unverified claim is not supported, and a summary that claims nothing has none."""
+    """Score a summary's claims. An unverified claim counts as unsupported, and a summary without claims gets 0."""
     supported = sum(claim.verdict == SUPPORTED for claim in claims)
     return {
         "supported_claims": 100 * supported / max(1, len(claims)),
@@ -64,19 +64,19 @@ def claim_scores(claims: Sequence[Claim]) -> Scores:
 
 
 def mean(values: Iterable[float | None]) -> float | None:
-    """Of the values that are not None. The sum is exact, so the order of the rows cannot matter."""
+    """Average the values that are not None. The sum is exact, so the order of the rows cannot matter."""
     present = [value for value in values if value is not None]
     return math.fsum(present) / len(present) if present else None
 
 
 def means(rows: Sequence[Mapping[str, float | None]]) -> Scores:
-    """The mean of each name over the rows that have it."""
+    """Average each score over the rows that have it."""
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: mean(row.get(name) for row in rows) for name in names}
 
 
 def aggregate(rows: Sequence[Scores]) -> Scores:
-    """The mean of each score over the rows that have it, and how many rows src_p leaves out."""
+    """Average each score, and count the rows, the rows that src_p leaves out, and the empty summaries."""
     return {
         "rows": len(rows),
         **means(rows),

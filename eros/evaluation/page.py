@@ -1,4 +1,4 @@
-"""The page of `eros evaluate --html` and `eros compare --html`."""
+"""Writes the page of `eros evaluate --html` and `eros compare --html`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,7 +28,7 @@ def write_comparison(path: Path, systems: Sequence[System], comparison: Comparis
 
 
 def worst_rows(systems: Sequence[System]) -> list[int]:
-    """Those where a summary is empty, then by failed claims, by unsupported entities, and by low ROUGE-L."""
+    """Return the worst rows' indices, ranked by empty summaries, failed claims, unsupported entities and ROUGE-L."""
 
     def badness(at: int) -> tuple[bool, int, int, float]:
         rows = [system.rows[at] for system in systems]

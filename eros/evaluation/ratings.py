@@ -1,4 +1,4 @@
-"""A blind sheet on which people rate summaries, as in the EROS paper; its key; and the filled sheet to scores."""
+"""Writes a blind sheet on which people rate summaries, as in the EROS paper, and reads their ratings back."""
 
 import hashlib
 import random
@@ -29,17 +29,17 @@ def key_path(sheet: Path) -> Path:
 
 
 def export_sheet(path: Path, systems: Sequence[System], documents: int, seed: int) -> None:
-    """A random `documents` of the rows. The summaries of one stand together, in an order of their own."""
+    """Write a sheet and its key for `documents` random rows. A document's summaries stand together, shuffled."""
     rng = random.Random(seed)
     count = len(systems[0].rows)
     if not systems[0].rows or not systems[0].rows[0].example.document:
-        raise ErosError("--sheet: those who rate need the documents. Give them with --data.")
+        raise ErosError("--sheet: the raters need the documents. Give them with --data.")
     chosen = [
         (at, system)
         for at in rng.sample(range(count), min(count, documents))
         for system in rng.sample(systems, len(systems))
     ]
-    # In every item's code, so that a sheet cannot be read by another's key.
+    # Every item's code has this stamp, so that a sheet cannot be read with another sheet's key.
     stamp = hashlib.sha256(repr([(at, s.name, s.rows[at].summary) for at, s in chosen]).encode()).hexdigest()[:4]
     rows = []
     items = {}
@@ -54,7 +54,7 @@ def export_sheet(path: Path, systems: Sequence[System], documents: int, seed: in
 
 
 def read_ratings(sheets: Sequence[Path], key: Path) -> dict[str, list[Scores]]:
-    """For each system and rated document, each criterion's mean over the sheets."""
+    """Return each criterion's mean over the sheets, for each system and rated document."""
     systems, items = _read_key(key)
     given: dict[int, dict[str, list[Scores]]] = defaultdict(lambda: defaultdict(list))
     for sheet in sheets:
@@ -76,7 +76,7 @@ def _read_key(path: Path) -> tuple[list[str], dict[str, tuple[str, int]]]:
 
 
 def _read_filled(sheet: Path, items: dict[str, tuple[str, int]], key: Path) -> dict[str, Scores]:
-    """The rows that have a rating."""
+    """Read the ratings of a sheet by item, leaving out the rows that have none."""
     table = read_table(sheet, Columns(id="item"))
     ratings = {}
     seen = set()

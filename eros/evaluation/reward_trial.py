@@ -1,4 +1,4 @@
-"""What rewards give to references, to a model's summaries and to cheats, before any training is spent on them."""
+"""Tries rewards on references, on a model's summaries and on cheats, before any training is spent on them."""
 
 import random
 from collections import defaultdict
@@ -21,13 +21,13 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Tried:
-    """One text, which is its example's prediction."""
+class ScoredText:
+    """Holds the rewards of one text, which is the prediction of `example`."""
 
     kind: str
-    """`reference`, `prediction`, or that of a cheat."""
+    """This is `reference`, `prediction`, or the kind of a cheat."""
     group: int
-    """The number of its document."""
+    """The index of the text's document."""
     example: Example
     values: dict[str, float | None]
     total: float
@@ -35,8 +35,8 @@ class Tried:
 
 def try_rewards(
     rewards: Sequence[Reward], groups: Sequence[Sequence[Example]], extractor: Extractor, honest_kind: str
-) -> list[Tried]:
-    """A group is a document's rows. Cheats are made of its first text of `honest_kind`, or else of the other kind."""
+) -> list[ScoredText]:
+    """Score each group of rows about one document, with cheats made from the group's first text of `honest_kind`."""
     rng = random.Random(0)
     texts = list[tuple[str, int, Example]]()
     for number, group in enumerate(groups):
@@ -52,11 +52,11 @@ def try_rewards(
     examples = [example for _, _, example in texts]
     scores = custom_scores(rewards, examples, given_summaries(examples, extractor), extractor)
     totals = [sum(reward.weight * (row[reward.name] or 0.0) for reward in rewards) for row in scores]
-    return [Tried(*text, row, total) for text, row, total in zip(texts, scores, totals, strict=True)]
+    return [ScoredText(*text, row, total) for text, row, total in zip(texts, scores, totals, strict=True)]
 
 
-def figures(tried: Sequence[Tried], name: str | None, honest_kind: str) -> dict[str, Any]:
-    """Of the reward `name`, or with None of the weighted sum."""
+def reward_statistics(tried: Sequence[ScoredText], name: str | None, honest_kind: str) -> dict[str, Any]:
+    """Return the means, the spread and each cheat's success rate for the reward `name`, or for the sum if None."""
     values = defaultdict[str, dict[int, list[float]]](lambda: defaultdict(list))
     for text in tried:
         if (value := text.total if name is None else text.values[name]) is not None:

@@ -16,11 +16,11 @@ from eros_rewards.plugin import Reward
 from eros_rewards.rouge import rouge
 from eros_rewards.scores import score
 
-_ROWS_A_CALL = 32
+_ROWS_PER_CALL = 32
 
 
 def given_summaries(examples: Sequence[Example], extractor: Extractor) -> list[Summary]:
-    """Each example's own prediction, with its entities traced to the document."""
+    """Turn each example's prediction into a summary whose entities are traced to the document."""
     warn_if_tagger_unfit(examples, extractor)
     texts = [example.prediction or "" for example in examples]
     rows = list(zip(examples, texts, summary_entities(extractor, texts), strict=True))
@@ -38,7 +38,7 @@ def score_examples(
     metrics: Sequence[Reward] = (),
 ) -> list[Scores]:
     """Return each summary's built-in scores, followed by its scores by the further `metrics`."""
-    rows = with_entities(_best_referenced(examples, summaries), extractor, tag_sources=matching == "sets")
+    rows = with_entities(_with_nearest_reference(examples, summaries), extractor, tag_sources=matching == "sets")
     scores = []
     for (example, in_document, in_reference), summary in zip(each(rows, "Scoring"), summaries, strict=True):
         reference = None if example.summary is None else (example.summary, in_reference)
@@ -51,7 +51,7 @@ def score_examples(
 def reward_inputs(
     rows: Sequence[tuple[Example, list[Entity], list[Entity]]], summaries: Sequence[Summary]
 ) -> dict[str, Any]:
-    """The arguments of a reward, from each example with the entities of its document and of its reference."""
+    """Build a reward's arguments from each example, its document's entities and its reference's entities."""
     examples = [example for example, _, _ in rows]
     columns = dict.fromkeys(column for example in examples for column in example.row)
     return {
@@ -69,19 +69,19 @@ def reward_inputs(
 def custom_scores(
     metrics: Sequence[Reward], examples: Sequence[Example], summaries: Sequence[Summary], extractor: Extractor
 ) -> list[Scores]:
-    """Each row's value by functions in the reward convention, as they return it."""
-    examples = _best_referenced(examples, summaries)
+    """Score each row by functions in the reward convention. The values are not weighted."""
+    examples = _with_nearest_reference(examples, summaries)
     rows = with_entities(examples, extractor, any(m.accepts("source_entities") for m in metrics))
     scores = list[Scores]()
-    for part in in_batches(range(len(rows)), _ROWS_A_CALL, "Scoring"):
+    for part in in_batches(range(len(rows)), _ROWS_PER_CALL, "Scoring"):
         inputs = reward_inputs([rows[at] for at in part], [summaries[at] for at in part])
         by_name = score(metrics, inputs, [examples[at].origin for at in part]).by_name
         scores += [dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True)]
     return scores
 
 
-def _best_referenced(examples: Sequence[Example], summaries: Sequence[Summary]) -> list[Example]:
-    """Of several references, a summary is scored against the nearest by ROUGE-L."""
+def _with_nearest_reference(examples: Sequence[Example], summaries: Sequence[Summary]) -> list[Example]:
+    """Give each example that has several references the one nearest to its summary by ROUGE-L."""
     return [
         replace(e, summary=max(e.references, key=partial(rouge, "rougeL", summary))) if e.references else e
         for e, summary in zip(examples, summaries, strict=True)

@@ -1,4 +1,4 @@
-"""An extractor against labeled entities. A hit has the exact span and label. Scores run from 0 to 100."""
+"""Scores an extractor against labeled entities, from 0 to 100. A hit has the exact span and label."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ def keys(rows: Iterable[Sequence[Any]]) -> list[Key]:
 
 
 def span_scores(texts: Sequence[Labeled], found: Sequence[Sequence[Any]]) -> dict[str, Any]:
-    """Micro-averaged, and the same under `labels` for each label. Every labeled span counts, however long."""
+    """Return micro-averaged scores, and each label's under `labels`. Every labeled span counts, however long."""
     gold = set(keys(text.entities for text in texts))
     guessed = set(keys(found))
     by_label = {
@@ -27,7 +27,7 @@ def span_scores(texts: Sequence[Labeled], found: Sequence[Sequence[Any]]) -> dic
 
 
 def best_threshold(texts: Sequence[Labeled], confidences: dict[Key, float]) -> float | None:
-    """The confidence to cut at for the highest F1, or None if no span is a hit."""
+    """Return the confidence threshold with the highest F1, or None if no span is a hit."""
     gold = set(keys(text.entities for text in texts))
     found = Counter(confidences.values())
     correct = Counter(confidence for key, confidence in confidences.items() if key in gold)

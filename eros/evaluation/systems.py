@@ -1,4 +1,4 @@
-"""What is compared: a run or a file of predictions, with its rows paired to the others' by id."""
+"""Defines the systems that are compared, which are runs or files of predictions, and pairs their rows by id."""
 
 import json
 from collections import Counter
@@ -24,13 +24,13 @@ OTHER_FIELDS = (
     "id prediction entities faithful verdict score claims rows rows_without_entities empty_summaries "
     "unfaithful_summaries truncated source_truncated"
 ).split()
-"""Of `eros evaluate` and its `--per-row`."""
+"""`eros evaluate` and its `--per-row` write these fields beside the scores."""
 
 
 @dataclass(frozen=True)
 class ScoredRow:
     example: Example
-    """Its document is empty if no file has it."""
+    """The example's document is empty if no file has the documents."""
     summary: Summary
     scores: Scores
 
@@ -42,11 +42,11 @@ class System:
     history: list[dict[str, float]] = field(default_factory=list)
     """The lines of a run's `metrics.jsonl`."""
     recorded: Scores = field(default_factory=dict)
-    """A run's own validation scores, for when it has no rows."""
+    """A run's own validation scores, which are shown if there are no rows."""
 
 
 def system_of(name: str, examples: Sequence[Example], summaries: Sequence[Summary], scores: Sequence[Scores]) -> System:
-    """With its curves, if `name` is a run's folder."""
+    """Build a system. If `name` is a run's folder, add the run's curves and validation scores."""
     rows = [ScoredRow(*row) for row in zip(examples, summaries, scores, strict=True)]
     log = Path(name, "metrics.jsonl")
     results = Path(name, "eval_results.json")
@@ -59,7 +59,7 @@ def system_of(name: str, examples: Sequence[Example], summaries: Sequence[Summar
 
 
 def paired(wanted: Sequence[Example], found: Sequence[Example], items: Sequence[T], names: tuple[str, str]) -> list[T]:
-    """The `items` of `found`, in the order of `wanted`. `names` are those of the two, for errors."""
+    """Reorder `items`, which belong to `found`, to match `wanted` by id. `names` names both lists in errors."""
     by_key = dict(zip(_keys(found), zip(found, items, strict=True), strict=True))
     keys = _keys(wanted)
     for (lacking, having), odd in ((names[::-1], set(keys) - set(by_key)), (names, set(by_key) - set(keys))):
@@ -76,7 +76,7 @@ def paired(wanted: Sequence[Example], found: Sequence[Example], items: Sequence[
 
 
 def stored_rows(table: Table, examples: Sequence[Example]) -> tuple[list[Summary], list[Scores]]:
-    """What `eros evaluate --per-row` wrote, as it is."""
+    """Read back the summaries and scores that `eros evaluate --per-row` wrote."""
     if not {"entities", "src_p", "entities_per_summary", "words_per_summary"} <= set(table.header):
         raise ErosError(
             f"{table.source}: it has neither documents nor scores. Give the documents with --data, "
@@ -90,11 +90,11 @@ def stored_rows(table: Table, examples: Sequence[Example]) -> tuple[list[Summary
             summaries.append(Summary(example.prediction or "", map(_entity, load_cell(example.row["entities"]))))
             cells = {name: example.row[name] for name in SCORE_NAMES if name in example.row}
             scores.append({name: None if cell in (None, "") else float(cell) for name, cell in cells.items()})
-    return summaries, [ours | own for ours, own in zip(scores, own_columns(table, examples), strict=True)]
+    return summaries, [ours | own for ours, own in zip(scores, custom_columns(table, examples), strict=True)]
 
 
-def own_columns(table: Table, examples: Sequence[Example]) -> list[Scores]:
-    """The numbers that `--metrics` added to a file of `--per-row`. Any other file has none."""
+def custom_columns(table: Table, examples: Sequence[Example]) -> list[Scores]:
+    """Return the scores that `--metrics` added to a file of `--per-row`. Any other file has none."""
     names = [name for name in table.header if name not in (*SCORE_NAMES, *OTHER_FIELDS)]
     if "words_per_summary" not in table.header:
         names = []
@@ -110,7 +110,7 @@ def _entity(stored: dict) -> TracedEntity:
 
 
 def _keys(examples: Iterable[Example]) -> list[tuple[str, int]]:
-    """An id as text, since CSV has no numbers; and how often it came before, since two policies can share a name."""
+    """Key each row by its id as text, since CSV has no numbers, and by a count, since an id can repeat."""
     seen = Counter[str]()
     keys = []
     for name in (str(example.id) for example in examples):

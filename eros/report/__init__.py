@@ -1,1 +1,1 @@
-"""Pages that show summaries beside their sources, and runs beside each other."""
+"""Builds pages that show summaries beside their sources, and runs beside each other."""

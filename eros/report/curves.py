@@ -1,4 +1,4 @@
-"""The logged numbers of runs to line charts, in the coordinates of an SVG."""
+"""Turns the logged numbers of runs into line charts, in the coordinates of an SVG."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -24,11 +24,11 @@ class Chart:
     high: float
     last_step: float
     lines: dict[int, list[tuple[float, float]]]
-    """By the number of the run."""
+    """The points of each run's line, by the run's index."""
 
 
 def charts(histories: Sequence[History]) -> list[Chart]:
-    """One for each reward, KL, length, entity count, loss and validation score that any run logged."""
+    """Return a chart for each reward, KL, length, entity count, loss and validation score that any run logged."""
     logged = dict.fromkeys(name for history in histories for row in history for name in row)
     names = [*_FIRST, *(name for name in logged if name.startswith("rewards/")), *_AFTER_REWARDS]
     series = {name: {at: s for at, history in enumerate(histories) if (s := _series(history, name))} for name in names}
@@ -36,7 +36,7 @@ def charts(histories: Sequence[History]) -> list[Chart]:
 
 
 def _series(history: History, name: str) -> list[tuple[float, float]]:
-    """A long run is drawn by the means of its neighboring steps."""
+    """Return the steps and values of one logged number. In a long run, neighboring steps are averaged."""
     points = [(row["step"], row[name]) for row in history if isinstance(row.get(name), int | float)]
     points = [point for point in points if math.isfinite(point[1])]
     size = math.ceil(len(points) / _MAX_POINTS) or 1

@@ -1,4 +1,4 @@
-"""How entities and claims are marked, on a page and in a terminal; and text with marks to a tree."""
+"""Defines how entities and claims are marked on a page and in a terminal, and nests marks into a tree."""
 
 import heapq
 from collections import Counter
@@ -13,11 +13,11 @@ SIGNS = {"copied": "=", "supported": "✓", "unsupported": "✗"}
 VERDICT_SIGNS = {"supported": "✓", "unsupported": "✗", "unverified": "?"}
 PROBLEMS = {"contradicted": "The source contradicts it", "not_found": "Not found in the source"}
 HUES = (205, 40, 135, 285, 175, 325, 75, 245, 20, 105)
-"""One for each label, in turn. Red is kept for what is unsupported."""
+"""Labels take these hues in turn. Red is kept for what is unsupported."""
 
 
 def marked_entities(summary: TracedText) -> list[TracedEntity]:
-    """Its entities, and the copies that its tagger missed."""
+    """Return the summary's entities, and the copied names that the tagger missed."""
     copies = summary.provenance.copies if summary.provenance else []
     return summary.entities + [c for c in copies if all(e.end <= c.start or c.end <= e.start for e in summary.entities)]
 
@@ -27,7 +27,7 @@ def status(entity: TracedEntity) -> str:
 
 
 def colors(labels: Iterable[str]) -> dict[str, int]:
-    """For each label, which of `HUES`."""
+    """Give each label an index into `HUES`."""
     return {label: at % len(HUES) for at, label in enumerate(sorted(set(labels)))}
 
 
@@ -36,41 +36,42 @@ class Mark:
     start: int
     end: int
     kind: str
-    """A status, `is-VERDICT` or `fault`; or, in a source, `differs`, `place`, `sentence`, `unread` or `unpicked`."""
+    """In a summary: a status, `is-VERDICT` or `fault`. In a source: `differs`, `place`, `sentence` and so on."""
     label: str = ""
     link: str = ""
-    """The `place` of the mark that it points at."""
+    """The `place` of the mark that this mark links to."""
     place: str = ""
     continued: bool = False
-    """Whether it is the rest of a mark that another cut in two."""
+    """Whether this is the second part of a mark that another mark cut in two."""
     children: list["str | Mark"] = field(default_factory=list)
 
 
 def claim_count(claims: Sequence[Claim]) -> str:
     counts = Counter(claim.verdict for claim in claims)
     failed = [f"{counts[verdict]} {verdict}" for verdict in (UNSUPPORTED, UNVERIFIED) if counts[verdict]]
-    return f"{' and '.join(failed) or f'{len(claims)} {SUPPORTED}'} of {len(claims)} claim{'s' * (len(claims) != 1)}"
+    counted = " and ".join(failed) or f"{len(claims)} {SUPPORTED}"
+    return f"{counted} of {len(claims)} {'claim' if len(claims) == 1 else 'claims'}"
 
 
 def failures_first(claims: Sequence[Claim]) -> list[Claim]:
-    """Those of one verdict keep their order."""
+    """Sort claims as unsupported, unverified and supported, and otherwise keep their order."""
     return sorted(claims, key=lambda claim: (claim.verdict == SUPPORTED, claim.verdict == UNVERIFIED))
 
 
 def marked_claim(claim: Claim) -> list[str | Mark]:
-    """Its text, with the words at fault. If all are, or they stand in its lead-in, none is marked."""
+    """Mark the words at fault in a claim. Nothing is marked if all words are at fault, or only the lead-in is."""
     own = [words for words in claim.spans if claim.start <= words.start and words.text != claim.text]
     return nested(claim.text, [Mark(w.start - claim.start, w.end - claim.start, "fault") for w in own])
 
 
 def marked_quote(claim: Claim, quote: Evidence) -> list[str | Mark]:
-    """Its text, with the words in which it differs from a claim that failed, if it is the nearest."""
+    """Mark the words in which the nearest quote differs from a failed claim. Other quotes get no marks."""
     spans = differing_words(quote.text, claim.text) if claim.problem and quote == claim.evidence[0] else []
     return nested(quote.text, [Mark(start, end, "differs") for start, end in spans])
 
 
 def nested(text: str, marks: Iterable[Mark]) -> list[str | Mark]:
-    """All of `text`, once. A mark within another is its child, and one that runs past another's end is split."""
+    """Split `text` into a tree. A mark inside another is its child, and a mark that crosses another's end is split."""
     waiting = [(mark.start, -mark.end, at, mark) for at, mark in enumerate(marks) if mark.start < mark.end]
     heapq.heapify(waiting)
     root = Mark(0, len(text), "")

@@ -1,4 +1,4 @@
-"""Fills a template. A page is one file, and tells the browser to load nothing and to run no script but its own."""
+"""Renders HTML pages. A page is one file, which tells the browser to load nothing and run only its own script."""
 
 import base64
 import hashlib
@@ -28,10 +28,10 @@ _TEMPLATES = Environment(
 
 
 class Report:
-    """One self-contained page with each summary beside its source. It shows in a notebook.
+    """Builds one self-contained page with each summary beside its source. The page also shows in a notebook.
 
     Args:
-        summaries: What a `Summarizer` or a `Checker` returned. Those whose claims were checked come worst first.
+        summaries: What a `Summarizer` or a `Checker` returned. Checked summaries are shown worst first.
     """
 
     html: str

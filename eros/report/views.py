@@ -1,4 +1,4 @@
-"""A document with its summaries, as the templates take it."""
+"""Arranges a document and its summaries for the templates."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ class ClaimView:
     claim: Claim
     tree: list[str | Mark]
     quotes: list[tuple[list[str | Mark], str, int | None]]
-    """Its evidence, each piece with its place and its page."""
+    """The claim's evidence, each piece with its anchor and its page."""
 
 
 @dataclass(frozen=True)
@@ -29,24 +29,24 @@ class SummaryView:
     tree: list[str | Mark]
     unsupported: list[str]
     claims: list[ClaimView]
-    """The failures first."""
+    """The summary's claims, with the failures first."""
 
 
 @dataclass(frozen=True)
 class DocumentView:
     id: str | int
     source: list[str | Mark]
-    """Empty if the document is not at hand."""
+    """The marked document, which is empty if no file has the document."""
     summaries: list[SummaryView]
     reference: str | None
     relevance: list[tuple[Entity, float, str]]
-    """The highest first, each with its place."""
+    """The copy candidates by falling Global Relevance, each with its anchor."""
     practices: list[tuple[str, list[list[Entity]]]]
-    """The place of each sentence, and its cells."""
+    """The anchor and the cells of each sentence that describes a practice."""
     labels: set[str]
     picked: bool
     topics: list[tuple[TopicSummary, list[str]]]
-    """Each with the places of its quotes."""
+    """Each topic, with the anchors of its quotes."""
 
 
 def document_view(
@@ -56,7 +56,7 @@ def document_view(
     reference: str | None = None,
     topics: Sequence[TopicSummary] = (),
 ) -> DocumentView:
-    """`number` tells this document's places from those of the others on its page."""
+    """Build one document's view. `number` keeps its anchors apart from those of the page's other documents."""
     document = provenance.document
     marks = dict[str, Mark]()
 

@@ -284,4 +284,4 @@ def test_a_document_without_an_entity_asked_for_does_not_stop_the_others(eros, t
 
 
 def test_a_pdfs_broken_word_is_mended_beside_a_very_long_one():
-    assert pdfs._mended_words(f"{'a' * 100_000} infor\x02 mation") == f"{'a' * 100_000} information"
+    assert pdfs._join_hyphenated(f"{'a' * 100_000} infor\x02 mation") == f"{'a' * 100_000} information"

@@ -1,1 +1,1 @@
-"""Documents as people have them, to plain text."""
+"""Turns documents in common formats into plain text."""

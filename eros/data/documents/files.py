@@ -1,4 +1,4 @@
-"""Which files a folder holds, what kind each is, and one document's text."""
+"""Lists the documents in a folder, detects each one's format, and reads its text."""
 
 import os
 import re
@@ -23,25 +23,25 @@ _KINDS = {
 }
 _NOT_READ = ".doc .epub .mht .mhtml .ods .odt .pages .pptx .rtf .webarchive .xls".split()
 _PARTS_OF_PAGES = ".css .gif .ico .jpeg .jpg .js .png .svg .ttf .webp .woff .woff2".split()
-_LITTER = ("thumbs.db", "desktop.ini", "__macosx")
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 _PAGE = re.compile(r"\s*+(?><\?xml[^>]*>\s*|<!--.*?-->\s*)*+<(?:!doctype\s+html|html|head|body)[\s>]", re.I | re.DOTALL)
 _ROWS = re.compile(r'\s*+\[?\s*\{\s*"')
 _NOT_IN_TEXT = re.compile(r"[\x01-\x08\x0e-\x1a\x1c-\x1f\x7f]")
 
 
 def files_in(folder: Path) -> list[Path]:
-    """All below it, in the order of their names, but for hidden files and the pictures and scripts of saved pages."""
+    """List the files below the folder by name, except hidden files and the pictures and scripts of saved pages."""
     found = sorted(_walk(folder))
-    passed = [path for path in found if path.suffix.lower() in _PARTS_OF_PAGES or path.is_dir() or path.is_fifo()]
-    if passed:
-        log.warning(f"{folder}: passed over {len(passed)} that are no documents ({some(map(str, passed))}).")
-    if len(passed) == len(found):
+    skipped = [path for path in found if path.suffix.lower() in _PARTS_OF_PAGES or path.is_dir() or path.is_fifo()]
+    if skipped:
+        log.warning(f"{folder}: passed over {len(skipped)} files that are not documents ({some(map(str, skipped))}).")
+    if len(skipped) == len(found):
         raise ErosError(f"{folder}: the folder holds no documents. Check the path.")
-    return sorted(set(found) - set(passed), key=lambda path: [(part.casefold(), part) for part in path.parts])
+    return sorted(set(found) - set(skipped), key=lambda path: [(part.casefold(), part) for part in path.parts])
 
 
 def kind_by_name(path: Path) -> str | None:
-    """`text`, `markdown`, `html`, or the ending of another format; None if only the content can tell."""
+    """Return `text`, `markdown`, `html` or another format's ending. Return None if only the content can tell."""
     if (ending := format_of(path)) in _NOT_READ:
         raise ErosError(f"{path}: eros does not read {ending} files. Save it as PDF, DOCX, HTML, text or CSV.")
     return _KINDS.get(ending)
@@ -52,22 +52,24 @@ def kind_by_content(data: bytes) -> str:
         return "pdf" if data.startswith(b"%") else "parquet"
     if data.startswith(b"PK\3\4"):
         return "xlsx" if b"xl/workbook" in data else "docx"
-    start = data[:100_000].decode("ascii", "ignore").replace("\0", "")  # Enough of any encoding to see its marks.
+    start = data[:100_000].decode("ascii", "ignore").replace("\0", "")  # ASCII markers survive this.
     if start.startswith("WEBVTT"):
         return "vtt"
-    return "html" if _PAGE.match(start) else "jsonl" if _ROWS.match(start) else "text"
+    if _PAGE.match(start):
+        return "html"
+    return "jsonl" if _ROWS.match(start) else "text"
 
 
-def most_bytes(kind: str | None) -> int:
+def size_limit(kind: str | None) -> int:
     if kind in ("pdf", "docx", None):
         return MAX_PDF_BYTES
     return MAX_BYTES_HELD if f".{kind}" in TABLE_FORMATS else MAX_BYTES
 
 
 def document_of(data: bytes, kind: str, source: str, encoding: str | None = None) -> Example:
-    """Raises ErosError if it is too large, is not of that kind, or has no text."""
-    if len(data) > most_bytes(kind):
-        raise too_large(source, most_bytes(kind))
+    """Read one document. Raises ErosError if the file is too large, is not of that kind, or has no text."""
+    if len(data) > size_limit(kind):
+        raise too_large(source, size_limit(kind))
     text = ""
     page_starts = tuple[int, ...]()
     # Each reader is imported when it is needed, to keep the start quick.
@@ -112,13 +114,13 @@ def _text(data: bytes, kind: str, source: str, encoding: str | None) -> str:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    """Files, and the folders that are not entered: links, and those that a browser saved beside a page."""
+    """Yield all files, and the folders that are not entered: links, and those that a browser saved beside a page."""
     try:
         entries = [Path(entry) for entry in os.scandir(folder)]
     except OSError as error:
         raise ErosError(f"{folder}: cannot read it ({error.strerror}). Check its permissions.") from error
     of_pages = {f"{path.stem}_files" for path in entries if _KINDS.get(path.suffix.lower()) == "html"}
     for path in entries:
-        if path.name.startswith((".", "~$")) or path.name.lower() in _LITTER:
+        if path.name.startswith((".", "~$")) or path.name.lower() in _SYSTEM_FILES:
             continue
         yield from _walk(path) if path.is_dir() and not path.is_symlink() and path.name not in of_pages else [path]

@@ -1,4 +1,4 @@
-"""Subtitles and mail, as the words that were said or written."""
+"""Turns subtitles and mail into the words that were said or written."""
 
 import email
 import email.policy
@@ -19,7 +19,7 @@ _HEADERS = ("From", "To", "Cc", "Date", "Subject")
 
 
 def transcript_text(text: str, kind: str, source: str) -> str:
-    """A line for each turn, after its speaker's name if the cues have one. `kind` is `vtt` or `srt`."""
+    """Return a line for each turn, after the speaker's name if the cues have one. `kind` is `vtt` or `srt`."""
     failures = MalformedFileError, MalformedCaptionError, ValueError, IndexError
     with as_eros_error(f"{source}: cannot read it as subtitles", "Give --format text.", *failures):
         cues = webvtt.from_buffer(io.StringIO(text.lstrip()), format=kind)
@@ -29,12 +29,12 @@ def transcript_text(text: str, kind: str, source: str) -> str:
     for voice, own in groupby(cues.captions, key=lambda cue: cue.voice):
         # Rolling captions show each line twice.
         lines = [line for line, _ in groupby(line.strip() for cue in own for line in cue.text.splitlines()) if line]
-        turns.append(html.unescape(f"{voice}: " * bool(voice) + _joined(lines)))
+        turns.append(html.unescape(f"{voice}: {_join_turns(lines)}" if voice else _join_turns(lines)))
     return "\n".join(turns)
 
 
-def _joined(lines: list[str]) -> str:
-    """Some programs write the speaker into each cue, as in "Ann Lee: Hello"."""
+def _join_turns(lines: list[str]) -> str:
+    """Join the lines of cues into turns. Some programs write the speaker into each cue, as in "Ann Lee: Hello"."""
 
     def speaker(line: str) -> str:
         name, colon, _ = line.partition(": ")
@@ -49,7 +49,7 @@ def _joined(lines: list[str]) -> str:
 
 
 def mail_text(data: bytes, source: str, encoding: str | None) -> str:
-    """Its sender, readers, date and subject, and then its body."""
+    """Return a mail's sender, recipients, date and subject, followed by its body."""
     with as_eros_error(f"{source}: cannot read it as mail", "Give --format text.", Exception):
         message: Any = email.message_from_bytes(data, policy=email.policy.default)
         head = "\n".join(f"{name}: {message[name]}" for name in _HEADERS if message[name])

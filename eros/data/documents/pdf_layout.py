@@ -1,4 +1,4 @@
-"""What a PDF page shows beyond its characters' order: margin numbers, struck words, a form's entries and bullets."""
+"""Reads a PDF page as it looks, with its accents, superscripts, struck words, margin numbers and form entries."""
 
 import ctypes
 import re
@@ -14,22 +14,22 @@ from numpy.typing import NDArray
 from pypdfium2 import raw
 
 Box = tuple[float, float, float, float]
-"""Left, bottom, right and top."""
+"""A box is its left, bottom, right and top edges."""
 
 _EDGE_NUMBER = re.compile(r"^ *(\d{1,4})(?=\s)|(?<= )(\d{1,4}) *(?=\r|\Z)", re.MULTILINE)
 _LONE_BULLET = re.compile(r"^ *([•◦▪●○■]) *(?=\r|\Z)", re.MULTILINE)
-_THICKEST_STROKE = 3.0
-_FEWEST_NUMBERS = 3
+_MAX_STROKE_WIDTH = 3.0
+_MIN_LINE_NUMBERS = 3
 _ACCENTS = dict(
     zip("`´ˆ˜¯˘˙¨˚˝ˇ¸˛", "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328", strict=True)
 )
 _SMALLER = 0.85
 _RAISED_BY = 0.15
-"""Of the height of the character before."""
+"""A superscript is smaller and raised by these shares of the height of the character before it."""
 
 
 class Layout:
-    """`text` has an entry for each of the page's characters, which the methods change."""
+    """Rewrites a page's text to match its look. `text` has an entry for each character, which the methods edit."""
 
     def __init__(self, page: pypdfium2.PdfPage) -> None:
         self.page = page
@@ -63,7 +63,7 @@ class Layout:
     def _strokes(self) -> Iterator[Box]:
         for path in self.page.get_objects(filter=[raw.FPDF_PAGEOBJ_PATH], max_depth=1):
             left, bottom, right, top = path.get_bounds()
-            if top - bottom < _THICKEST_STROKE < right - left:
+            if top - bottom < _MAX_STROKE_WIDTH < right - left:
                 yield left, bottom, right, top
         for note in self._annotations(raw.FPDF_ANNOT_STRIKEOUT):
             for number in range(raw.FPDFAnnot_CountAttachmentPoints(note)):
@@ -71,7 +71,7 @@ class Layout:
                 yield min(quad.x1, quad.x3), min(quad.y1, quad.y3), max(quad.x2, quad.x4), max(quad.y1, quad.y3)
 
     def _strike(self, stroke: Box) -> None:
-        """A line through the middle of words, and about as long. An underline is lower, and a rule is longer."""
+        """Remove the words that a stroke crosses out. An underline is lower than such a stroke, and a rule longer."""
         left, bottom, right, top = self.boxes.T
         height = (stroke[1] + stroke[3]) / 2
         middle = (left + right) / 2
@@ -81,10 +81,10 @@ class Layout:
             self._remove(struck)
 
     def _margin_numbers(self) -> list[tuple[int, int]]:
-        """They count up evenly, outside the text's column, beside sentences that run on. A table's rows do not."""
+        """Find line numbers: they count up evenly in a margin beside running prose, unlike a table's first column."""
         numbers = [found.span(found.lastindex or 0) for found in _EDGE_NUMBER.finditer(self.original)]
         words = np.flatnonzero(self.shown & np.array([mark.isalpha() for mark in self.original], bool))
-        if len(numbers) < _FEWEST_NUMBERS or not len(words):
+        if len(numbers) < _MIN_LINE_NUMBERS or not len(words):
             return []
         heights = self.boxes[[start for start, _ in numbers], 1]
         beside = words[(heights.min() - 1 <= self.boxes[words, 1]) & (self.boxes[words, 1] <= heights.max() + 1)]
@@ -98,14 +98,14 @@ class Layout:
 
     def _counts_lines(self, numbers: list[tuple[int, int]]) -> bool:
         steps = Counter(int(self.original[slice(*b)]) - int(self.original[slice(*a)]) for a, b in pairwise(numbers))
-        if len(numbers) < _FEWEST_NUMBERS or max(steps[1], steps[2], steps[5], steps[10]) < 0.7 * steps.total():
+        if len(numbers) < _MIN_LINE_NUMBERS or max(steps[1], steps[2], steps[5], steps[10]) < 0.7 * steps.total():
             return False
         lines = [re.findall(r"[^\W\d]+", line) for line in self.original.splitlines()]
         running_on = [words for words in lines if len(words) > 4 and words[0].islower()]
         return len(running_on) >= max(1, len(numbers) // 8)
 
     def _entries(self) -> Iterator[tuple[str, Box, bool]]:
-        """What was filled in or typed onto the page, where, and whether it is a box to tick."""
+        """Yield each form entry or typed note, with its box and whether it is a checkbox."""
         form = self.page.formenv.raw if self.page.formenv else None
         for note in self._annotations(raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_FREETEXT):
             if raw.FPDFAnnot_GetFlags(note) & raw.FPDF_ANNOT_FLAG_HIDDEN:
@@ -134,7 +134,7 @@ class Layout:
         return self.shown & (box[1] <= middle) & (middle <= box[3])
 
     def _put_before(self, mark: str, box: Box) -> bool:
-        """Before the words to its right. Returns whether there are any."""
+        """Insert the mark before the words to the right of the box, and return whether there are any."""
         after = np.flatnonzero(self._level_with(box) & (self.boxes[:, 0] >= box[2] - 1))
         if len(after):
             at = after[self.boxes[after, 0].argmin()]
@@ -142,7 +142,7 @@ class Layout:
         return bool(len(after))
 
     def _put_after_label(self, entry: str, box: Box) -> None:
-        """The label is to its left, or else the nearest above it."""
+        """Insert a form's entry after its label, which is to its left, or else is the nearest text above it."""
         _, bottom, right, _ = self.boxes.T
         before = np.flatnonzero(self._level_with(box) & (right <= box[0] + 1))
         above = np.flatnonzero(self.shown & (bottom > box[1]) & (right <= box[2] + 1))
@@ -162,7 +162,7 @@ def _string(read: Callable[..., int], *source: object) -> str:
 
 
 def _character_texts(page: pypdfium2.PdfTextPage) -> list[str]:
-    """What each of them reads as."""
+    """Return the text of each character, with accents joined to their letters and `^` before a superscript."""
     codes = (raw.FPDFText_GetUnicode(page, at) for at in range(page.count_chars()))
     characters = [chr(code) if code <= 0x10FFFF else "\ufffd" for code in codes]
     text = characters.copy()
@@ -179,7 +179,7 @@ def _character_texts(page: pypdfium2.PdfTextPage) -> list[str]:
 
 
 def _stands_over(page: pypdfium2.PdfTextPage, accent: int, letter: int) -> bool:
-    """It does not in "it´s", where it is an apostrophe."""
+    """Tell whether the accent stands over the letter. In "it´s" it does not, and is an apostrophe."""
     left, _, right, _ = page.get_charbox(accent)
     start, _, end, _ = page.get_charbox(letter, loose=True)
     return start < (left + right) / 2 < end

@@ -1,6 +1,6 @@
-"""A Word document to its text as it stands: what is deleted, struck out or hidden is gone, and footnotes come last.
+"""Turns a Word document into its text, without deleted, struck-out or hidden words, and with footnotes last.
 
-mammoth reads it. What mammoth would drop or misread is first rewritten as plain runs of text.
+mammoth reads the document. Whatever mammoth would drop or misread is first rewritten as plain runs of text.
 """
 
 import io
@@ -15,19 +15,19 @@ from eros.data.documents.html_text import list_numeral, markup_text
 from eros.data.files import unzipping
 
 MAX_UNPACKED_BYTES = 30_000_000
-"""Of markup, which is some thousands of pages, and half a minute of work."""
+"""This much markup is some thousands of pages, and takes half a minute to read."""
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _M = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
 _MC = "{http://schemas.openxmlformats.org/markup-compatibility/2006}"
 _WITH_TEXT = ("word/document", "word/footnotes", "word/endnotes")
 _UNWRAPPED = {f"{W}fldSimple", f"{W}moveTo", f"{W}customXml", f"{W}dir", f"{W}bdo"}
-_LINEAR = {"den": "/{}", "sup": "^{}", "sub": "_{}", "num": "{}"}
+_EQUATION_PARTS = {"den": "/{}", "sup": "^{}", "sub": "_{}", "num": "{}"}
 _NUMBER_FORMATS = {"lowerLetter": "a", "upperLetter": "A", "lowerRoman": "i", "upperRoman": "I"}
-_DEEPEST_STYLE = 20
+_MAX_STYLE_DEPTH = 20
 
 
 def _value(element: Element | None, path: str) -> str | None:
-    """A switch without a value is on."""
+    """Return the value of the property at `path`. A property without a value is a switch that is on."""
     found = None if element is None else element.find("/".join(W + name for name in path.split("/")))
     return None if found is None else found.get(f"{W}val", "1")
 
@@ -37,7 +37,7 @@ class Styles:
         self.by_id = {style.get(f"{W}styleId"): style for style in root.iter(f"{W}style")}
 
     def hides(self, element: Element, otherwise: bool) -> bool:
-        """Of a run or a paragraph."""
+        """Tell whether a run or a paragraph is hidden, by its own properties or by its style."""
         switch = self._first(element, "rPr/vanish")
         return otherwise if switch is None else switch not in ("0", "false", "off")
 
@@ -50,7 +50,7 @@ class Styles:
     def _lineage(self, element: Element) -> Iterator[Element]:
         yield element
         name = _value(element, "pPr/pStyle") or _value(element, "rPr/rStyle")
-        for _ in range(_DEEPEST_STYLE):
+        for _ in range(_MAX_STYLE_DEPTH):
             if name not in self.by_id:
                 break
             yield self.by_id[name]
@@ -58,7 +58,7 @@ class Styles:
 
 
 class Numbering:
-    """Counts a document's numbered paragraphs. Lists that share a definition count on, unless one sets a new start."""
+    """Counts numbered paragraphs. Lists that share a definition continue one count, unless one sets a new start."""
 
     def __init__(self, root: Element) -> None:
         self.definitions = {part.get(f"{W}abstractNumId"): part for part in root.iter(f"{W}abstractNum")}
@@ -67,7 +67,7 @@ class Numbering:
         self.begun: set[tuple[str | None, int]] = set()
 
     def next_label(self, list_id: str | None, depth: int) -> str:
-        """Such as `2.1` or `(b)`. A bullet has none."""
+        """Return the next paragraph's label, such as `2.1` or `(b)`. A bullet has no label."""
         if list_id not in self.lists:
             return ""
         own = self.lists[list_id]
@@ -98,11 +98,11 @@ class Numbering:
 
 def word_text(data: bytes, source: str) -> str:
     with unzipping(data, source, "a Word document", MAX_UNPACKED_BYTES):
-        html = mammoth.convert(_plainer(data), convert_image=lambda image: []).value
+        html = mammoth.convert(_simplified_docx(data), convert_image=lambda image: []).value
         return markup_text(html.replace("↑</a>", "</a>"))
 
 
-def _plainer(data: bytes) -> io.BytesIO:
+def _simplified_docx(data: bytes) -> io.BytesIO:
     with ZipFile(io.BytesIO(data)) as given, ZipFile(rewritten := io.BytesIO(), "w") as copy:
         parts = {name: given.read(name) for name in given.namelist() if name.endswith((".xml", ".rels"))}
         styles = Styles(fromstring(parts.get("word/styles.xml", b"<none/>")))
@@ -118,7 +118,7 @@ def _plainer(data: bytes) -> io.BytesIO:
 
 
 def _rewrite(parent: Element, styles: Styles, numbering: Numbering, hidden: bool = False) -> None:
-    """`hidden` is whether the paragraph's style hides its runs."""
+    """Simplify the element's children in place. `hidden` says whether the paragraph's style hides its runs."""
     if parent.tag == f"{W}p":
         hidden = styles.hides(parent, otherwise=False)
     waiting = list(reversed(parent))
@@ -127,10 +127,10 @@ def _rewrite(parent: Element, styles: Styles, numbering: Numbering, hidden: bool
         child = waiting.pop()
         if child.tag in _UNWRAPPED:
             waiting += reversed(child)
-        elif child.tag == f"{_MC}AlternateContent":  # It holds one thing in several forms.
+        elif child.tag == f"{_MC}AlternateContent":  # This holds the same content in several forms.
             waiting += reversed(max(child, key=lambda form: len("".join(form.itertext())), default=[]))
         elif child.tag in (f"{_M}oMath", f"{_M}oMathPara"):
-            parent.append(_run(_linear(child)))
+            parent.append(_run(_equation_text(child)))
         elif child.tag == f"{W}drawing":  # mammoth finds a text box only in the older kind of picture.
             SubElement(parent, f"{W}pict").extend(child.iter(f"{W}txbxContent"))
             _rewrite(parent[-1], styles, numbering)
@@ -142,17 +142,17 @@ def _rewrite(parent: Element, styles: Styles, numbering: Numbering, hidden: bool
         parent.insert(int(parent[0].tag == f"{W}pPr"), _run(f"{label} "))
 
 
-def _linear(equation: Element) -> str:
-    """As one would type it: `(a+b)/2`, `x^2`."""
+def _equation_text(equation: Element) -> str:
+    """Spell an equation as one would type it, such as `(a+b)/2` or `x^2`."""
     kind = equation.tag.removeprefix(_M)
-    text = (equation.text or "") if kind == "t" else "".join(map(_linear, equation))
+    text = (equation.text or "") if kind == "t" else "".join(map(_equation_text, equation))
 
     def mark(name: str, usual: str) -> str:
         given = equation.find(f"{_M}{kind}Pr/{_M}{name}")
         return usual if given is None else given.get(f"{_M}val", usual)
 
-    if kind in _LINEAR and text:
-        return _LINEAR[kind].format(text if text.replace(".", "").isalnum() else f"({text})")
+    if kind in _EQUATION_PARTS and text:
+        return _EQUATION_PARTS[kind].format(text if text.replace(".", "").isalnum() else f"({text})")
     if kind == "d":
         return mark("begChr", "(") + text + mark("endChr", ")")
     if kind == "nary":
