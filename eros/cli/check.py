@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eros.cli.inputs import InputFiles, check_outputs, check_page, columns_of, examples_in, load_checker, open_table
+from eros.cli.inputs import InputFiles, check_outputs, columns_of, examples_in, load_checker, open_table
 from eros.cli.job import Job, exit_unless_main_process, join_processes
 from eros.cli.marks import claim_lines
 from eros.cli.output import emit, emit_figures, emit_raw
@@ -70,7 +70,6 @@ def _check_flags(args: Namespace) -> None:
         raise ErosError("--score needs a table with a `faithful` column. Name its file.")
     if args.source == args.summary == "-":
         raise ErosError("--source and --summary cannot both be standard input. Name a file for one.")
-    check_page(args.html)
     check_outputs([args.html, args.output], list(filter(None, [args.file, args.source, args.summary])))
 
 

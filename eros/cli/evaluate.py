@@ -2,11 +2,9 @@
 
 from argparse import Namespace
 
-from eros.cli.compare import comparison_of
 from eros.cli.inputs import (
     InputFiles,
     check_outputs,
-    check_page,
     examples_in,
     extractor_of,
     is_table,
@@ -21,9 +19,8 @@ from eros.cli.output import emit_figures
 from eros.data.examples import Example
 from eros.data.tables import writable_format, write_table
 from eros.evaluation.metrics import aggregate
-from eros.evaluation.page import write_comparison
 from eros.evaluation.row_scores import given_summaries, score_examples
-from eros.evaluation.systems import system_of
+from eros.evaluation.systems import comparison_of, system_of, write_comparison
 from eros.generation.summary import Summary
 from eros.terminal import log
 from eros_extraction.entity import Extractor
@@ -67,7 +64,6 @@ def _check_flags(args: Namespace) -> None:
         if args.per_row.suffix.lower() in (".csv", ".tsv"):
             raise ErosError(f"--per-row writes JSON Lines. Name the file {args.per_row.with_suffix('.jsonl')}.")
         writable_format(args.per_row)
-    check_page(args.html)
     check_outputs([args.per_row, args.html], [args.file])
 
 

@@ -130,12 +130,6 @@ def check_outputs(paths: Sequence[Path | None], read: Sequence[str]) -> None:
         check_writable(path)
 
 
-def check_page(path: Path | None) -> None:
-    """Require an HTML ending, so that `--html policy.pdf more.pdf` cannot replace a document with a report."""
-    if path and path.suffix.lower() not in (".html", ".htm") and not path.is_char_device():
-        raise ErosError(f"--html names the page to write, and {path} is none. End the name in .html.")
-
-
 def wants_checker(args: Namespace) -> bool:
     """Tell whether the flags ask for a checker. Raises ErosError for a flag that would have no effect."""
     wanted = args.verify or args.checker is not None

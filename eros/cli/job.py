@@ -58,7 +58,7 @@ def exit_unless_main_process() -> None:
 def outcome_of(row_id: str | int, row: dict[str, Any]) -> dict[str, Any]:
     """Keep only the fields of an output row that the exit status and the closing messages depend on."""
     unsupported = [entity["text"] for entity in row["entities"] if not entity["supported"]]
-    flags = {name: row[name] for name in ("verdict", "faithful", "unmet") if name in row}
+    flags: dict[str, Any] = {name: row[name] for name in ("verdict", "faithful", "unmet") if name in row}
     return {"id": row_id, "unsupported": unsupported, **flags}
 
 

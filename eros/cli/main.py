@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -33,12 +34,21 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = build_parser().parse_args(argv)
     module, function = args.run
     with import_module("eros.process").as_command():
-        several = "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
-        if several and not (function == "check" or (function in ("summarize", "evaluate") and args.model)):
-            raise eros.ErosError(
-                "of the commands that do not train, only `check`, `summarize --model` and `evaluate --model` take "
-                "several processes. Run it in one."
-            )
-        if "seed" in args:
-            between(args, 0, 2**32 - 1, "seed")
+        _check_shared_flags(args)
         getattr(import_module(f"eros.cli.{module}"), function)(args)
+
+
+def _check_shared_flags(args: Namespace) -> None:
+    _, command = args.run
+    several = "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+    if several and not (command == "check" or (command in ("summarize", "evaluate") and args.model)):
+        raise eros.ErosError(
+            "of the commands that do not train, only `check`, `summarize --model` and `evaluate --model` take "
+            "several processes. Run it in one."
+        )
+    if "seed" in args:
+        between(args, 0, 2**32 - 1, "seed")
+    # Otherwise `--html policy.pdf more.pdf` would replace a document with a report.
+    page = getattr(args, "html", None)
+    if page and page.suffix.lower() not in (".html", ".htm") and not page.is_char_device():
+        raise eros.ErosError(f"--html names the page to write, and {page} is none. End the name in .html.")

@@ -9,7 +9,6 @@ from typing import Any
 from eros.cli.inputs import (
     InputFiles,
     check_outputs,
-    check_page,
     load_checker,
     model_only_flags,
     seed_of,
@@ -30,7 +29,6 @@ _NO_SUMMARY: dict[str, Any] = {"prediction": None, "entities": [], "source_trunc
 
 
 def summarize(args: Namespace) -> None:
-    check_page(args.html)
     if wants_checker(args) and not args.verify and not (args.topics and args.model):
         raise ErosError("--checker has no effect here without --verify. Add that, or run `eros check` on the result.")
     _check_topic_flags(args)

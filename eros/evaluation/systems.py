@@ -1,4 +1,4 @@
-"""Defines the systems that are compared, which are runs or files of predictions, and pairs their rows by id."""
+"""Compares systems, which are runs or files of predictions: pairs their rows by id, and writes their page."""
 
 import json
 from collections import Counter
@@ -10,15 +10,20 @@ from typing import TypeVar
 from eros.data.columns import Columns
 from eros.data.examples import Example
 from eros.data.tables import Table, load_cell, read_table
-from eros.data.traced_text import TracedEntity
+from eros.data.traced_text import Provenance, TracedEntity
+from eros.evaluation.bootstrap import RESAMPLES, Comparison, Estimate, Estimates, compare
 from eros.evaluation.metrics import CLAIM_METRICS, REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores
 from eros.generation.summary import Summary
+from eros.report import curves
+from eros.report.page import render, write_page
+from eros.report.views import document_view
 from eros.terminal import some
 from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.text import read_text
 
 T = TypeVar("T")
 
+_WORST_ROWS = 10
 SCORE_NAMES = (*REFERENCE_METRICS[:4], "src_p", *REFERENCE_METRICS[4:], *REFERENCE_FREE_METRICS[1:], *CLAIM_METRICS)
 OTHER_FIELDS = (
     "id prediction entities faithful verdict score claims rows rows_without_entities empty_summaries "
@@ -100,6 +105,42 @@ def custom_columns(table: Table, examples: Sequence[Example]) -> list[Scores]:
         names = []
     names = [name for name in names if all(type(e.row[name]) in (int, float, type(None)) for e in examples)]
     return [{name: example.row[name] for name in names} for example in examples]
+
+
+def comparison_of(systems: Sequence[System], seed: int, resamples: int = RESAMPLES) -> Comparison:
+    if systems[0].rows:
+        return compare({s.name: [row.scores for row in s.rows] for s in systems}, seed, resamples)
+    recorded = [Estimates(s.name, {name: Estimate(v) for name, v in s.recorded.items()}, {}) for s in systems]
+    return Comparison(0, seed, 0, recorded)
+
+
+def write_comparison(path: Path, systems: Sequence[System], comparison: Comparison) -> None:
+    documents = []
+    for number, at in enumerate(_worst_rows(systems)):
+        first = systems[0].rows[at]
+        summaries = {system.name: system.rows[at].summary for system in systems}
+        # What one model read and found relevant says nothing of the others.
+        own = first.summary.provenance if len(systems) == 1 else None
+        provenance = own or Provenance(first.example.id, first.example.document)
+        documents.append(document_view(number, provenance, summaries, first.example.summary))
+    charts = curves.charts([system.history for system in systems])
+    size = {"width": curves.WIDTH, "height": curves.HEIGHT}
+    write_page(path, render("comparison.html", documents, comparison=comparison, charts=charts, **size))
+
+
+def _worst_rows(systems: Sequence[System]) -> list[int]:
+    """Return the worst rows' indices, ranked by empty summaries, failed claims, unsupported entities and ROUGE-L."""
+
+    def badness(at: int) -> tuple[bool, int, int, float]:
+        rows = [system.rows[at] for system in systems]
+        return (
+            any(not row.summary.strip() for row in rows),
+            sum(claim.verdict != "supported" for row in rows for claim in row.summary.claims or ()),
+            sum(not entity.supported for row in rows for entity in row.summary.entities),
+            -min(row.scores.get("rougeL") or 0 for row in rows),
+        )
+
+    return sorted(range(len(systems[0].rows)), key=badness, reverse=True)[:_WORST_ROWS]
 
 
 def _entity(stored: dict) -> TracedEntity:
