@@ -72,10 +72,9 @@ class Decoding:
         if not generation.do_sample and (self.temperature or self.top_p):
             raise ErosError("temperature and top_p only act on sampling. Set do_sample, or leave them out.")
         if (generation.num_beams or 1) == 1:
-            if self.length_penalty is not None:
-                raise ErosError("length_penalty only acts on beam search. Set num_beams above 1, or leave it out.")
-            if self.encoder_repetition_penalty not in (None, 1):
-                raise ErosError("encoder_repetition_penalty only acts on beam search. Raise num_beams, or omit it.")
+            if self.length_penalty is not None or self.encoder_repetition_penalty not in (None, 1):
+                name = "encoder_repetition_penalty" if self.length_penalty is None else "length_penalty"
+                raise ErosError(f"{name} only acts on beam search. Set num_beams above 1, or leave it out.")
             # Outside beam search, transformers would scale raw logits by encoder_repetition_penalty.
             generation.early_stopping = generation.length_penalty = generation.encoder_repetition_penalty = None
         suppress_wordless_starts(generation, model)

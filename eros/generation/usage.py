@@ -6,6 +6,7 @@ from pathlib import Path
 from eros.data.chat import DOCUMENT, TEMPLATE_OPTIONS
 from eros.generation.options import word_repetition_penalty
 from eros.generation.processors import repetition
+from eros.model.loader import auto_class
 from eros.model.spancopy import SpanCopyModel
 
 PROCESSORS_FILE = "logits_processors.py"
@@ -46,7 +47,7 @@ def usage(model: SpanCopyModel, needs_eros: bool, is_export: bool = False) -> st
     if has_rules and not is_export:
         limits.append("This code lacks eros's rules against repetition. `eros export` makes a folder that has them.")
     code = _WITH_TRANSFORMERS.format(
-        auto_class=model.backbone.auto_class(model.backbone.config).__name__,
+        auto_class=auto_class(model.backbone.config).__name__,
         tokenizing=_tokenizing_code(model),
         generating=_WITH_PROCESSORS if has_rules and is_export else "ids = model.generate(**inputs)",
         mends=_substituting_code(model.vocabulary.substitutions),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from peft import LoraConfig, PeftConfig, PeftModel
 from peft.utils import CONFIG_NAME as ADAPTER_CONFIG
 from safetensors import SafetensorError
@@ -14,6 +15,7 @@ from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTr
 from transformers.utils import cached_file
 
 from eros.data.chat import DOCUMENT
+from eros.data.windows import MAX_SOURCE_LENGTH
 from eros.model.backbones.causal import CausalBackbone
 from eros.model.backbones.seq2seq import Seq2SeqBackbone
 from eros.model.folder import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE, PROCESSOR_FILES
@@ -132,7 +134,8 @@ def set_reading(model: SpanCopyModel, max_source_length: int | None, prompt: str
     prefix = prompt or model.settings.source_prefix
     if prompt or max_source_length is not None:
         least = model.vocabulary.frame_length(prefix) + 1
-        _check_length("max_source_length", length, least, model.backbone.source_limit)
+        most = model.backbone.window if model.backbone.is_chat else MAX_SOURCE_LENGTH
+        _check_length("max_source_length", length, least, most)
     model.settings = replace(model.settings, max_source_length=length, source_prefix=prefix)
 
 
@@ -206,20 +209,27 @@ def _load_adapter(folder: Path, tokenizer: PreTrainedTokenizerBase | None, optio
     return model
 
 
-def _family(config: PreTrainedConfig) -> type[Seq2SeqBackbone | CausalBackbone]:
+def auto_class(config: PreTrainedConfig) -> Any:
+    """Return the transformers class that loads a model with this config. Raise ErosError if it cannot summarize."""
     if config.is_encoder_decoder:
-        return Seq2SeqBackbone
-    if CausalBackbone.accepts(config):
-        return CausalBackbone
+        return transformers.AutoModelForSeq2SeqLM
+    if type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING or getattr(config, "is_decoder", False):
+        if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            return transformers.AutoModelForCausalLM
+        if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            return transformers.AutoModelForImageTextToText
     raise ErosError(f"model {config.name_or_path}: it is not an encoder-decoder or a chat model. Try BART or T5.")
+
+
+def _family(config: PreTrainedConfig) -> type[Seq2SeqBackbone | CausalBackbone]:
+    return Seq2SeqBackbone if auto_class(config) is transformers.AutoModelForSeq2SeqLM else CausalBackbone
 
 
 def _load_pretrained(
     name: str, revision: str | None = None, vocab_size: int | None = None, **options: Any
 ) -> PreTrainedModel:
     config = backbone_config(name, revision)
-    auto_class = _family(config).auto_class(config)
-    pretrained, loading_info = load_pretrained(auto_class, name, config=config, revision=revision, **options)
+    pretrained, loading_info = load_pretrained(auto_class(config), name, config=config, revision=revision, **options)
     refuse_missing_weights(loading_info, unless="embed_positions")  # PEGASUS computes its position table.
     if vocab_size not in (None, len(pretrained.get_input_embeddings().weight)):
         pretrained.resize_token_embeddings(vocab_size)

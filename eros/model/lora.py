@@ -60,11 +60,11 @@ def add_adapter(model: SpanCopyModel, config: LoraConfig, decoder_only: bool) ->
         raise ErosError("peft_config: pass a LoraConfig without bias or modules_to_save. Heads are always trained.")
     if config.init_lora_weights not in (True, "gaussian"):
         raise ErosError("peft_config: this init_lora_weights changes the starting model. Use True or 'gaussian'.")
-    config.task_type = model.backbone.peft_task_type
+    config.task_type = "CAUSAL_LM" if model.backbone.is_chat else "SEQ_2_SEQ_LM"
     if decoder_only:
         if config.exclude_modules:
             raise ErosError("peft_config: freeze_encoder sets exclude_modules itself. Narrow target_modules instead.")
-        config.exclude_modules = model.backbone.encoder_modules
+        config.exclude_modules = r"(.*\.)?encoder\..*"
     elif not config.exclude_modules:
         config.exclude_modules = model.backbone.unused_modules() or None
     model.backbone.pretrained = with_adapter(model.backbone.pretrained, config)

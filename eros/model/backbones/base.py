@@ -14,7 +14,6 @@ from transformers import Cache, GenerationConfig, PreTrainedConfig, PreTrainedMo
 
 from eros.data.batches import SourceBatch
 from eros.data.vocabulary import Vocabulary
-from eros.data.windows import MAX_SOURCE_LENGTH
 from eros.model.backbones.encoder import StateCache
 from eros.model.memory import Memory
 from eros.model.settings import ModelSettings
@@ -23,10 +22,6 @@ from eros_extraction.errors import ErosError
 
 class Backbone(nn.Module, ABC):
     """Wraps `pretrained`, a transformers model or a `PeftModel` around one."""
-
-    peft_task_type: ClassVar[str]
-    encoder_modules: ClassVar[str]
-    """This regular expression matches the names of the modules that `freeze_encoder` freezes."""
 
     is_chat: ClassVar[bool] = False
     """A chat model takes a prompt, has no copy head, and is trained by TRL."""
@@ -70,18 +65,9 @@ class Backbone(nn.Module, ABC):
         config = self.decoder_config
         return getattr(config, "max_decoder_position_embeddings", getattr(config, "max_position_embeddings", None))
 
-    @property
-    def source_limit(self) -> int:
-        return MAX_SOURCE_LENGTH
-
     def target_limit(self, source_length: int) -> int | None:
         """Return the most tokens that the model can write after a source of `source_length` tokens."""
         return self.position_limit
-
-    @classmethod
-    @abstractmethod
-    def auto_class(cls, config: PreTrainedConfig) -> Any:
-        """Return the transformers class that loads a model with this config."""
 
     @abstractmethod
     def default_settings(self) -> ModelSettings:

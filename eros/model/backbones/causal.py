@@ -1,17 +1,10 @@
 """Runs decoder-only chat models. The source is the chat up to the reply, and its cache stands in for an encoder."""
 
-from typing import Any
-
 import torch
 from jinja2 import TemplateError
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
-    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
-    MODEL_FOR_MASKED_LM_MAPPING,
-    AutoModelForCausalLM,
-    AutoModelForImageTextToText,
     Cache,
     DynamicCache,
     GenerationConfig,
@@ -34,7 +27,6 @@ _SPECIAL_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
 class CausalBackbone(Backbone):
-    peft_task_type = "CAUSAL_LM"
     is_chat = True
 
     vocabulary: ChatVocabulary
@@ -55,16 +47,6 @@ class CausalBackbone(Backbone):
         generation.pad_token_id = tokenizer.pad_token_id
         self.vocabulary = ChatVocabulary(tokenizer, self.vocab_size, generation.eos_token_id)
 
-    @staticmethod
-    def accepts(config: PreTrainedConfig) -> bool:
-        is_encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
-        writes = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-        return writes and not is_encoder
-
-    @classmethod
-    def auto_class(cls, config: PreTrainedConfig) -> Any:
-        return AutoModelForCausalLM if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else AutoModelForImageTextToText
-
     def default_settings(self) -> ModelSettings:
         """Replace the generation config, since a chat model comes set to sample, and to write at any length."""
         answer_at_once(self.vocabulary.tokenizer)
@@ -82,10 +64,6 @@ class CausalBackbone(Backbone):
         """Return the model's positions less the room for a reply. A chat model reads a document in one piece."""
         positions = self.target_limit(0)
         return min(MAX_SOURCE_LENGTH, positions - min(_DEFAULT_TARGET_LENGTH, positions // 4))
-
-    @property
-    def source_limit(self) -> int:
-        return self.window
 
     @property
     def position_limit(self) -> int | None:

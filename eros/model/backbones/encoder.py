@@ -67,7 +67,10 @@ class StateCache:
         missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in self.states}
         if missing:
             encoder.eval()  # Cached states must not keep one draw of dropout for the whole run.
-            for key, states in zip(missing, self.encode_anew(encoder, list(missing.values())), strict=True):
+            # A CPU encodes each row alone: rounding depends on a row's neighbors, and a resumed run has others.
+            batches = [[row] for row in missing.values()] if rows[0].is_cpu else [list(missing.values())]
+            encoded = (states for batch in batches for states in encode_rows(encoder, batch))
+            for key, states in zip(missing, encoded, strict=True):
                 self.states[key] = states.to("cpu", copy=True)
                 self.room -= states.nbytes
         for key in keys:
@@ -75,11 +78,6 @@ class StateCache:
         found = [moved(self.states[key], rows[0].device) for key in keys]
         self._make_room(keep=len(keys))
         return found
-
-    def encode_anew(self, encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
-        # A resumed run fills the cache in another order, and rounding depends on a row's neighbors.
-        batches = [[row] for row in rows] if rows[0].is_cpu else [rows]
-        return [states for batch in batches for states in encode_rows(encoder, batch)]
 
     def clear(self) -> None:
         self.room += sum(states.nbytes for states in self.states.values())

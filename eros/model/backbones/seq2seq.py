@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForSeq2SeqLM, Cache, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.activations import NewGELUActivation
 
 from eros.data.batches import PAD, SourceBatch
@@ -28,9 +28,6 @@ _T5_WINDOW = 512
 
 
 class Seq2SeqBackbone(Backbone):
-    peft_task_type = "SEQ_2_SEQ_LM"
-    encoder_modules = r"(.*\.)?encoder\..*"
-
     def __init__(self, pretrained: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
         super().__init__(pretrained)
         if getattr(self.config, "attention_type", None) == "block_sparse":
@@ -48,10 +45,6 @@ class Seq2SeqBackbone(Backbone):
         for name, module in list(pretrained.named_modules()):
             if isinstance(module, NewGELUActivation):  # Flan-T5 computes this GELU in eight operations.
                 pretrained.set_submodule(name, torch.nn.GELU("tanh"))
-
-    @classmethod
-    def auto_class(cls, config: PreTrainedConfig) -> Any:
-        return AutoModelForSeq2SeqLM
 
     def default_settings(self) -> ModelSettings:
         """Take a T5's prefix for summarization, and that task's options where the generation config has none."""
