@@ -61,6 +61,25 @@ def test_a_table_is_scored_and_only_what_changed_is_made_again(table, trained):
     assert table(systems)[1] == commands[1:]
 
 
+def test_picked_sentences_and_other_peoples_summaries_are_scored_as_they_are(table, bart):
+    rows = [
+        {"document": f"It rains today. {row['summary']}. It is late.", "summary": f"{row['summary']}."}
+        for row in tiny.pairs(8)
+    ]
+    for split in ("train", "test"):
+        tiny.write_jsonl(f"tiny/{split}.jsonl", rows)
+    tiny.write_jsonl("theirs.jsonl", [row | {"prediction": "Nothing"} for row in rows])
+    picking = {"max_steps": 1, "pick_ratio": 1, "use_cpu": True}
+    systems = {
+        "sft": {"command": "sft", "start": str(bart), "options": picking},
+        "picks": {"title": "Picks", "start": "sft", "picks": True},
+        "theirs": {"title": "Theirs", "predictions": "theirs.jsonl"},
+    }
+    lines, _ = table(systems)
+    assert lines[2].startswith("| Picks | 100.0 / 100.0 / 100.0 |")
+    assert lines[3] == "| Theirs | 0.0 / 0.0 / 0.0 | 0.0 | 1.0 |"
+
+
 def test_a_system_with_seeds_is_their_mean(tmp_path, monkeypatch):
     Path(tmp_path, "a.yaml").write_text("{set: a, columns: [], compared: [], systems: {sft: {seeds: [1, 2, 3]}}}")
     rows = {1: (10, None), 2: (20, 50), 3: (60, 100)}

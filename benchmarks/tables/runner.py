@@ -86,7 +86,7 @@ class Runner:
             return str(folder)
 
         train_file = self._file(system.train_file or f"{self.plan.set}/train{self.plan.suffix}")
-        options = {"seed": seed, "bf16": self.bf16, "save_only_model": True} | system.config()
+        options: dict[str, Any] = {"seed": seed, "bf16": self.bf16, "save_only_model": True, **system.config()}
         options |= {"train_file": str(train_file), "output_dir": str(folder), "overwrite_output_dir": True}
         if start:
             options["model_name_or_path"] = start

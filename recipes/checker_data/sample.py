@@ -90,10 +90,8 @@ def summarize(system: System, texts: list[str], field: str, models: Path) -> lis
         disable_unk=True,
         **(search if system.temperature is None else sampling),
     )
-    return [
-        [tokenizer.decode([tokenizer.token_to_id(token) for token in tokens]) for tokens in result.hypotheses]
-        for result in results
-    ]
+    ids = tokenizer.get_vocab()
+    return [[tokenizer.decode([ids[token] for token in tokens]) for tokens in result.hypotheses] for result in results]
 
 
 def _excerpt(text: str, rng: random.Random) -> str:
