@@ -1,10 +1,11 @@
 """The processes of one run: who this is, and how they share results and errors. With one, all of it is a no-op."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import distributed as dist
@@ -14,6 +15,7 @@ from eros_extraction.errors import ErosError, first_line
 
 T = TypeVar("T")
 
+_SECONDS_BETWEEN_SIGNS_OF_LIFE = 0.5
 _control_group: Any = None
 """A Gloo group. Unlike NCCL, it notices at once that a process is gone, and it takes no GPU memory."""
 
@@ -101,6 +103,19 @@ def synchronized_errors() -> Iterator[None]:
         raise
     if other := next((found for found in gather_object(None) if found), None):
         raise other
+
+
+def on_main_process(work: Callable[[], T]) -> T:
+    """Do long work on the first rank, and return its result on all. The others wait for longer than `ddp_timeout`."""
+    if world_size() == 1:
+        return work()
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(lambda: work() if is_main_process() else None)
+        while not all(gather_object(result.done())):
+            wait([result], _SECONDS_BETWEEN_SIGNS_OF_LIFE)
+    with synchronized_errors():
+        result.result()
+    return cast(T, gather_object(result.result())[0])
 
 
 @contextmanager

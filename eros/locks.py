@@ -12,6 +12,8 @@ from eros_extraction.errors import ErosError
 @contextmanager
 def holding(path: Path, when_taken: str) -> Iterator[None]:
     """Raises ErosError with the message `when_taken` if another process holds the lock file `path`."""
+    if path.is_file() and path.stat().st_size:
+        raise ErosError(f"{path} is not from eros, which needs that name for a lock. Move it.")
     lock = FileLock(path, blocking=False)
     try:
         lock.acquire()

@@ -1,8 +1,9 @@
 """Ctrl-C and SIGTERM during training: noted when they come, and acted on where the run can be saved."""
 
+import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -58,3 +59,11 @@ class Signals:
 
 signals = Signals()
 """There is one, as a process has one handler for a signal."""
+
+
+def start_worker(number: int, then: Callable[[int], None] | None = None) -> None:
+    """Take a data worker out of the process group, which gets the signals. Its death would end the run unsaved."""
+    if os.name == "posix":
+        os.setpgrp()
+    if then:
+        then(number)

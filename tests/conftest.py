@@ -23,7 +23,8 @@ tiny.speed_up()
 def pytest_runtest_setup(item):
     for name in (name for mark in item.iter_markers("pretrained") for name in mark.args):
         if not isinstance(try_to_load_from_cache(name, "model.safetensors"), str):
-            pytest.skip(f"{name} has not been downloaded, as `.ci/run` does")
+            stop = pytest.fail if os.environ.get("EROS_TESTS_NEED_MODELS") else pytest.skip
+            stop(f"{name} has not been downloaded, as `.ci/run` does")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -89,13 +90,15 @@ def trained_chat(chat, extractor, tmp_path_factory):
 
 @pytest.fixture
 def sft(bart, extractor, tmp_path):
-    """Builds a trainer that writes to `tmp_path / name`."""
+    """Builds a trainer that writes to `tmp_path / name`. Its validation documents differ from any that it trains on."""
 
     def build(name="sft", model=bart, rows=None, validation=None, callbacks=None, **options):
         options = {"max_steps": 3, "learning_rate": 1e-2, "logging_steps": 1, "use_cpu": True} | options
         options.setdefault("eval_on_start", False)
         args = SFTConfig(output_dir=tmp_path / name, extractor=extractor, **options)
-        return SFTTrainer(model, args, rows or tiny.pairs(), validation, callbacks=callbacks)
+        return SFTTrainer(
+            model, args, rows or tiny.pairs(), validation and tiny.unseen(validation), callbacks=callbacks
+        )
 
     return build
 
@@ -112,7 +115,7 @@ def ppo(trained, extractor, tmp_path):
             "use_cpu": True,
         } | options
         args = PPOConfig(output_dir=tmp_path / name, extractor=extractor, **options)
-        return PPOTrainer(model, rewards, args, rows or tiny.pairs(), validation)
+        return PPOTrainer(model, rewards, args, rows or tiny.pairs(), validation and tiny.unseen(validation))
 
     return build
 

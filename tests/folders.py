@@ -11,7 +11,7 @@ import tiny
 import torch
 from safetensors.torch import load_file, save_file
 
-_NOT_READ = ("README.md", "run_config.yaml", "samples.jsonl", "metrics.jsonl", "rng_state.pth")
+_NOT_READ = ("README.md", "run_config.yaml", "samples.jsonl", "metrics.jsonl", "rng_state.pth", ".eros-manifest.json")
 
 
 def describe(folder, root):

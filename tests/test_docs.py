@@ -50,6 +50,10 @@ def commands(block):
             yield words[1:]
 
 
+def split(name, rows):
+    return tiny.unseen(rows) if name.endswith("validation") else rows
+
+
 @pytest.fixture(scope="module")
 def files(bart, trained, trained_chat, tmp_path_factory):
     """Every file and model that the examples name."""
@@ -67,8 +71,8 @@ def files(bart, trained, trained_chat, tmp_path_factory):
         (folder / name).mkdir(parents=True)
     for name in ("train", "validation", "test", "more", "pd_sum/train", "pd_sum/validation"):
         with (folder / f"{name}.csv").open("w", newline="") as file:
-            csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
-        (folder / f"pd_sum/spans/{Path(name).name}.json").write_text(json.dumps(tiny.labeled(6)))
+            csv.writer(file).writerows([rows[0], *(row.values() for row in split(name, rows))])
+        (folder / f"pd_sum/spans/{Path(name).name}.json").write_text(json.dumps(split(name, tiny.labeled(6))))
     for name in ("predictions", "sft", "ppo"):
         tiny.write_jsonl(folder / f"{name}.jsonl", [row | {"prediction": row["summary"]} for row in rows])
     for name in ("saved/a.txt", "policies/a.txt"):
@@ -78,7 +82,7 @@ def files(bart, trained, trained_chat, tmp_path_factory):
     tiny.save_nli(folder / BASE_MODEL, favoring="entailment")
     tiny.save_shipped(folder / "shipped", folder / BASE_MODEL, ENCODER)
     for name in ("train", "validation", "test"):
-        tiny.write_jsonl(folder / f"defacto/{name}.jsonl", tiny.judged(4))
+        tiny.write_jsonl(folder / f"defacto/{name}.jsonl", split(name, tiny.judged(4)))
     words, causal = tiny.tokenizer("bart"), folder / "distilbert/distilgpt2"
     GPT2LMHeadModel(GPT2Config(vocab_size=len(words), n_embd=8, n_layer=1, n_head=1)).save_pretrained(causal)
     words.save_pretrained(causal)
@@ -99,7 +103,7 @@ def python_names(monkeypatch):
     return {
         **{
             "train": rows,
-            "validation": rows,
+            "validation": tiny.unseen(rows),
             "texts": documents,
             "documents": documents,
             "model": "distilbert/distilgpt2",

@@ -85,11 +85,11 @@ from eros.cli.main import main
 trained, document = sys.argv[1], tiny.pairs()[0]["document"]
 options = dict(output_dir="model", max_steps=1, use_cpu=True, use_peft=True, push_to_hub=True, hub_private_repo=True)
 try:
-    SFTTrainer(trained, SFTConfig(**options), tiny.pairs(), tiny.pairs(2)).train()
+    SFTTrainer(trained, SFTConfig(**options), tiny.pairs(), tiny.unseen(tiny.pairs(2))).train()
 except ErosError as error:
     print("cannot upload to model" in str(error), os.path.exists("model/metrics.jsonl"))
 os.environ["HF_TOKEN"] = "right"
-trainer = SFTTrainer(trained, SFTConfig(**options), tiny.pairs(), tiny.pairs(2))
+trainer = SFTTrainer(trained, SFTConfig(**options), tiny.pairs(), tiny.unseen(tiny.pairs(2)))
 trainer.train()
 print(Summarizer.from_pretrained("me/model")(document).to_dict())
 trainer.args.hub_model_id = "team/other"

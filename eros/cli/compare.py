@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from dataclasses import asdict, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ from eros.evaluation.systems import (
     write_comparison,
 )
 from eros.limits import at_least
+from eros.model.lineage import TrainingData
 from eros.terminal import log
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
@@ -145,7 +147,10 @@ def _comparison_rows(args: Namespace, files: Predictions, models: list[str]) -> 
             columns = Columns(remembered=remembered_columns([name]))
             skip = bool(options.get("skip_blank_rows"))
             table = read_table(path, columns, options.get("encoding"))
-            return str(path), examples_of(table, columns, optional=["summary"], skip_blank_rows=skip)
+            examples = examples_of(table, columns, optional=["summary"], skip_blank_rows=skip)
+            if trained := TrainingData.read(Path(name)):
+                examples = list(compress(examples, trained.are_unseen((row.document for row in examples), str(path))))
+            return str(path), examples
     return "", []
 
 

@@ -1,49 +1,62 @@
 """`eros export`"""
 
-import tempfile
 from argparse import Namespace
+from contextlib import nullcontext
 from pathlib import Path
 
-from eros.cli.merge import copy_records, load_for_copy
+from eros.cli.merge import copy_records
+from eros.data.files import replacing
 from eros.data.run_options import CONFIG_FILE
 from eros.generation.ctranslate import convert, lacking_options
 from eros.generation.usage import copy_processors, only_with_eros, usage
-from eros.model.folder import EXPORT_FOLDER, EXPORT_TITLE, PARTIAL, RESULTS_FILE, SETTINGS_FILES, VALUE_HEAD_FILE
+from eros.model.folder import EXPORT_FOLDER, EXPORT_TITLE, RESULTS_FILE, VALUE_HEAD_FILE
+from eros.model.loader import load_model
 from eros.model.lora import merge_adapter
+from eros.model.settings import SETTINGS_FILE
+from eros.model.sharing import public_view
 from eros.model.spancopy import SpanCopyModel
-from eros.model.writer import save_model
+from eros.model.writer import save_model, writing_model
+from eros.process import quiet_libraries
 from eros.terminal import log
 from eros.training import records
 from eros_extraction.errors import ErosError
+from eros_extraction.pretrained import folder_for
 
 
 def export(args: Namespace) -> None:
-    """It is built beside OUT and then moved, so that one which is stopped leaves OUT free."""
-    model = load_for_copy(args)
-    out = args.out.resolve()
-    merge_adapter(model)
-    notes = [f"Only eros {what}." for what in only_with_eros(model)]
-    has_head = model.head is not None
-    if has_head:
-        notes.insert(0, _without_head(model.settings.copy_head))
-        model.drop_head()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=out.parent) as name:
-        built = Path(name)
-        save_model(model, built, guard=False)
-        # The run's scores are not those of a model without its head.
-        copy_records(args.model, built, [CONFIG_FILE] if has_head else [CONFIG_FILE, RESULTS_FILE, VALUE_HEAD_FILE])
-        copy_processors(built)
-        notes += _add_ctranslate2(model, built)
-        records.write_export_card(built, args.model, _card(model, notes))
-        out.mkdir(exist_ok=True)
-        for path in sorted(built.iterdir(), key=lambda path: path.name in SETTINGS_FILES):
-            path.rename(out / path.name)
+    quiet_libraries()
+    folder = folder_for(args.model, SETTINGS_FILE)
+    is_ours = (folder / SETTINGS_FILE).exists()
+    with (
+        replacing(args.out, folder=True) as scratch,
+        public_view(folder, args.include_terms) if is_ours else nullcontext(args.model) as source,
+    ):
+        notes = _build(str(source), scratch, origin=args.model)
     log.info(f"Exported {args.out}, which loads in transformers without eros. Its README.md has the code.")
-    if (out / EXPORT_FOLDER).exists():
+    if (args.out / EXPORT_FOLDER).exists():
         log.info(f"{args.out / EXPORT_FOLDER} loads in CTranslate2.")
     for note in notes:
         log.warning(note)
+
+
+def _build(source: str, folder: Path, origin: str) -> list[str]:
+    """Write the export in `folder`, and return notes on what the export lacks."""
+    model = load_model(source)
+    merge_adapter(model)
+    notes = [f"Only eros {what}." for what in only_with_eros(model)]
+    copied = [CONFIG_FILE]
+    if model.head is None:
+        copied += [RESULTS_FILE, VALUE_HEAD_FILE]  # The run's scores are not those of a model without its head.
+    else:
+        notes.insert(0, _without_head(model.settings.copy_head))
+        model.drop_head()
+    with writing_model(folder) as scratch:
+        save_model(model, scratch, guard=False)
+        copy_processors(scratch)
+        notes += _add_ctranslate2(model, scratch)
+    copy_records(Path(source), folder, copied)
+    records.write_export_card(folder, origin, _card(model, notes))
+    return notes
 
 
 def _without_head(kind: str) -> str:

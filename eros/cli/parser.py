@@ -101,11 +101,13 @@ def build_parser() -> ArgumentParser:
     command = _command(commands, "export", "write a model for transformers and CTranslate2, without eros", "export")
     command.add_argument("model", metavar="DIR", help="a folder, or a Hub name")
     command.add_argument("out", type=Path, metavar="OUT", help="a new folder")
+    _flag(command, "include-terms", action="store_true", help="also export the extractor's term lists")
 
     command = _command(commands, "push", "upload a trained model or extractor to the Hugging Face Hub", "push")
     command.add_argument("model", type=Path, metavar="DIR", help="a run's output_dir, or a checkpoint")
     command.add_argument("name", metavar="OWNER/NAME", help="the repository, which is made if it is not there")
     _flag(command, "private", action="store_true", default=None, help="make a new repository private")
+    _flag(command, "include-terms", action="store_true", help="also upload the extractor's term lists")
 
     command = _command(commands, "init", "write out the recipes, configs and examples", "starter")
     command.add_argument("folder", type=Path, metavar="DIR")

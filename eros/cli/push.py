@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from eros.cli.output import emit
-from eros.training import hub
+from eros.model import hub
 
 
 def push(args: Namespace) -> None:
-    emit(hub.push(args.model, args.name, args.private))
+    emit(hub.push(args.model, args.name, args.private, args.include_terms, message=None, token=None))

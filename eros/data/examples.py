@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, starmap
 from typing import Any
@@ -97,6 +97,18 @@ class Examples:
                 f"{self._table.source}: the documents are read from {chosen!r}, though {longest!r} has far more text. "
                 "Name the right one with --document_column."
             )
+
+    @property
+    def source(self) -> str:
+        return self._table.source
+
+    def keep(self, wanted: Sequence[bool]) -> None:
+        """Skip from now on each example that is not `wanted`."""
+        if not all(wanted):
+            rows = zip(self._rows(), wanted, strict=True)
+            self._skipped |= {number: place for (number, place, _), is_wanted in rows if not is_wanted}
+            self._count = sum(wanted)
+            self.fingerprint = hashlib.sha256(self.fingerprint.encode() + bytes(wanted)).hexdigest()[:16]
 
     def __len__(self) -> int:
         return self._count

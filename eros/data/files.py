@@ -14,7 +14,7 @@ from zipfile import ZipFile
 from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.text import MAX_BYTES_HELD, read_text, too_large
 
-PARTIAL = ".partial-"
+PARTIAL = ".eros-partial-"
 """The name of a scratch folder begins with this. A killed process can leave one behind."""
 _MAX_STREAMED_LINE = 50_000_000
 """A file with a longer line is read into memory at once, where `MAX_BYTES_HELD` limits its size."""

@@ -15,6 +15,7 @@ from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
 from eros.terminal import each, log
 from eros_extraction.entity import Entity, Extractor
+from eros_extraction.language import foreign_language
 from eros_extraction.support import supports
 
 _LINE_END = regex.compile(r"(?<=[\w%)])(?=[ \t]*\n\s*[^\s\p{Ll}])")
@@ -83,7 +84,7 @@ def label(rows: Sequence[Prepared], vocabulary: Vocabulary, labeling: Labeling, 
         if "\n" in reference and "\n" not in vocabulary.text_of(vocabulary.tokenize("a\na")[0]):
             reference, entities = _end_lines_with_stops(reference, entities)
         repaired = Repaired(reference, entities)
-        if labeling.repair:
+        if labeling.repair and not foreign_language(row.example.document):  # Repair knows only English.
             repaired = repair(reference, entities, read, row.example.document, extractor_spec)
         penalized = [entity for entity in repaired.entities if not labeling.supported_only or supports(read, entity)]
         target = align_target(

@@ -7,9 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from eros.data.trust import is_trusted, trust
-from eros.model.settings import SETTINGS_FILE
+from eros.model.folder import EXTRACTOR_FOLDER, MODEL_NAMES, matching
+from eros.model.manifest import Manifest
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import parse_spec, spec_of
+
+_SPACY_NAMES = ("meta.json", "config.cfg", "tokenizer", "vocab")
+_TRANSFORMERS_NAMES = (
+    "pytorch_model.bin vocab.txt vocab.json merges.txt special_tokens_map.json added_tokens.json spiece.model "
+    "spm.model sentencepiece.bpe.model tokenizer.model bpe.codes"
+).split()
 
 Writers = dict[str, tuple[str, Callable[[Path], object]]]
 """For each subfolder, where its content comes from, and how to write it."""
@@ -28,28 +35,18 @@ def to_store(spec: str) -> tuple[str, Writers]:
             writers[name] = part.name, partial(_copy_into, source)
             parts[at] = part._replace(name=f"{name}/{_terms_name(source)}")
         elif part.kind != "python" and source.is_dir():
-            writers[name] = part.name, partial(shutil.copytree, source, ignore=shutil.ignore_patterns("checkpoint-*"))
+            writers[name] = part.name, partial(_copy_tagger, source)
             parts[at] = part._replace(name=name)
     return spec_of(parts), writers
 
 
 def from_store(spec: str, folder: Path) -> str:
-    """The spec of `eros.json`, with whole paths to the copies in `folder`."""
-    return spec_of(
-        [
-            part._replace(name=str(folder.resolve() / part.name)) if part.name.split("/")[0] == _subfolder(at) else part
-            for at, part in enumerate(parse_spec(spec))
-        ]
-    )
-
-
-def stored_subfolders(folder: Path) -> list[str]:
-    """Those that the `eros.json` in `folder` points at."""
-    try:
-        parts = parse_spec(json.loads((folder / SETTINGS_FILE).read_bytes())["extractor"])
-    except (OSError, ValueError, KeyError, TypeError, ErosError):
-        return []
-    return [_subfolder(at) for at, part in enumerate(parts) if part.name.split("/")[0] == _subfolder(at)]
+    """Return the spec of `eros.json`, with absolute paths to the copies in `folder`."""
+    parts = parse_spec(spec)
+    for at, part in enumerate(parts):
+        if EXTRACTOR_FOLDER.fullmatch(part.name.partition("/")[0]):
+            parts[at] = part._replace(name=str(folder.resolve() / part.name))
+    return spec_of(parts)
 
 
 def refuse_foreign_code(spec: str) -> None:
@@ -63,6 +60,18 @@ def refuse_foreign_code(spec: str) -> None:
 
 def _subfolder(number: int) -> str:
     return f"extractor-{number + 1}" if number else "extractor"
+
+
+def _copy_tagger(source: Path, folder: Path) -> None:
+    """Copy the files that the tagger loads from. Its folder may hold its training data too."""
+    if (source / "meta.json").exists():
+        meta = json.loads((source / "meta.json").read_bytes())
+        names = [*_SPACY_NAMES, *meta.get("components", meta.get("pipeline", []))]
+    else:
+        names = list(Manifest.read(source).model) or [*MODEL_NAMES, *_TRANSFORMERS_NAMES]
+    folder.mkdir()
+    for path in matching(source, names):
+        (shutil.copytree if path.is_dir() else shutil.copyfile)(path, folder / path.name)
 
 
 def _copy_into(source: Path, folder: Path) -> None:

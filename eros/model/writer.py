@@ -13,9 +13,11 @@ from weakref import WeakKeyDictionary
 from peft import get_base_model_state_dict
 from safetensors.torch import save_file
 
-from eros.model.folder import BASE_FOLDER, HEAD_FILE, PARTIAL, SETTINGS_FILES, replacing_model
+from eros.data.files import PARTIAL
+from eros.model.folder import BASE_FOLDER, HEAD_FILE
 from eros.model.guard import write_guard
 from eros.model.lora import has_adapter
+from eros.model.manifest import replace_model
 from eros.model.spancopy import SpanCopyModel
 from eros.model.stored_extractor import to_store
 
@@ -26,18 +28,12 @@ _written: WeakKeyDictionary[object, dict[str, tuple[Path, int]]] = WeakKeyDictio
 
 @contextmanager
 def writing_model(folder: Path) -> Iterator[Path]:
-    """A scratch folder, whose files then take the place of the model in `folder`.
-
-    The settings file comes last, and marks the model as whole.
-    """
+    """Yield a scratch folder, whose files then take the place of the model in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as name:
         yield Path(name)
-        written = sorted(Path(name).iterdir(), key=lambda path: path.name in SETTINGS_FILES)
         _follow_umask(Path(name))
-        with replacing_model(folder, (path.name for path in written)):
-            for path in written:
-                path.rename(folder / path.name)
+        replace_model(folder, Path(name))
 
 
 def subfolders(model: SpanCopyModel) -> list[str]:

@@ -4,6 +4,7 @@ import fnmatch
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,14 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, enable_f
 from eros import distributed
 from eros.data.tables import json_line
 from eros.model.folder import METRICS_FILE
+from eros.model.manifest import recording, write_record
 from eros.process import return_freed_memory
 from eros.signals import signals
 from eros.terminal import log, progress_bar
 from eros.training.best import out_of_patience
 from eros.training.config import RunConfig
+
+SECONDS_BETWEEN_SAVES = 15 * 60
 
 
 def derived_seed(*numbers: int) -> int:
@@ -65,6 +69,30 @@ class Steps(TrainerCallback):
         self.running = False
 
 
+class SaveTimer(TrainerCallback):
+    """Asks for a checkpoint when the next step would end too long after the last checkpoint."""
+
+    def __init__(self) -> None:
+        self.timed_step: int | None = None
+        self.last_save = self.last_step = 0.0
+
+    def on_train_begin(self, *event: Any, **kwargs: Any) -> None:
+        self.timed_step = None
+        self.last_save = self.last_step = monotonic()
+
+    def on_step_end(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        now = monotonic()
+        next_step_ends = now + (now - self.last_step)
+        self.last_step = now
+        is_due = distributed.gather_object(next_step_ends - self.last_save >= SECONDS_BETWEEN_SAVES)[0]
+        if is_due and args.save_strategy != "no" and not (control.should_save or control.should_training_stop):
+            control.should_save = True
+            self.timed_step = state.global_step
+
+    def on_save(self, *event: Any, **kwargs: Any) -> None:
+        self.last_save = monotonic()
+
+
 class Progress(TrainerCallback):
     """A bar with the time left, and a line for each log with the numbers that match a pattern of `shown`."""
 
@@ -100,7 +128,7 @@ class MetricsFile(TrainerCallback):
         if not state.is_world_process_zero:
             return
         self.path = Path(args.output_dir, METRICS_FILE)
-        self.path.write_bytes(b"")
+        write_record(self.path.parent, METRICS_FILE, b"")
         self.row = {"step": 0}
         for logs in state.log_history:
             self._add(logs["step"], logs)
@@ -125,7 +153,7 @@ class MetricsFile(TrainerCallback):
             self.row = {"step": step}
             self.row_start = self.path.stat().st_size
         self.row |= {name: value for name, value in logs.items() if math.isfinite(value)}
-        with self.path.open("r+b") as file:
+        with recording(self.path.parent, METRICS_FILE), self.path.open("r+b") as file:
             file.seek(self.row_start)
             file.write(json_line(self.row).encode() + b"\n")
             file.truncate()

@@ -13,7 +13,9 @@ from transformers import TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
 from eros import distributed
-from eros.model.folder import PARTIAL, checkpoint_step, own_checkpoints, refuse_foreign, remove
+from eros.data.files import PARTIAL
+from eros.model.folder import checkpoint_step, remove
+from eros.model.manifest import MANIFEST_FILE, Manifest, checkpoints_in, is_own, refuse_foreign, stamps, write_record
 from eros.model.writer import folder_moved
 from eros.terminal import log
 from eros_extraction.errors import ErosError, first_line
@@ -24,6 +26,8 @@ FORMAT_VERSION = 1
 _REPLACED = ".replaced-"
 _SUPERSEDED = ".superseded"
 """Marks a checkpoint that its run went back from, to an earlier one."""
+TIMED = ".timed"
+"""Marks a checkpoint that was saved only because much time had passed. The next checkpoint takes its place."""
 
 
 @dataclass
@@ -49,7 +53,7 @@ def writing_checkpoint(folder: Path) -> Iterator[Path]:
     try:
         with failures_explained(folder):
             if writes:
-                refuse_foreign(folder.parent, [folder.name])
+                refuse_foreign(folder.parent, [folder.name, _REPLACED + folder.name])
                 remove(scratch)
                 scratch.mkdir(parents=True)
         yield scratch
@@ -62,6 +66,9 @@ def writing_checkpoint(folder: Path) -> Iterator[Path]:
 
 
 def _publish(scratch: Path, folder: Path) -> None:
+    model = Manifest.read(scratch).model
+    records = {name: stamp for name, stamp in stamps(scratch, [scratch]).items() if name not in (*model, MANIFEST_FILE)}
+    Manifest(model, records).write(scratch)
     for path in [*scratch.rglob("*"), scratch]:
         _flush(path)
     old = _set_aside(folder, _REPLACED)
@@ -96,32 +103,37 @@ def save_parts(folder: Path, parts: Mapping[str, Any], position: Position, state
 
 def recover(folder: Path) -> None:
     """Bring back a checkpoint that a kill caught between making way for its successor and that taking its name."""
-    for old in folder.glob(f"{_REPLACED}checkpoint-*"):
+    for old in filter(is_own, folder.glob(f"{_REPLACED}checkpoint-*")):
         with suppress(OSError):  # The successor is there, or another rank was first.
             old.rename(old.with_name(old.name.removeprefix(_REPLACED)))
 
 
 def oldest_first(folder: Path) -> list[Path]:
     """The checkpoints that eros wrote there."""
-    return sorted(own_checkpoints(folder), key=lambda path: (not (path / _SUPERSEDED).exists(), checkpoint_step(path)))
+    return sorted(checkpoints_in(folder), key=lambda path: (not (path / _SUPERSEDED).exists(), checkpoint_step(path)))
 
 
 def mark_superseded(folder: Path, resumed: Path) -> None:
     """So that `last` means the latest of the run as it goes on from `resumed`, and not of an earlier try."""
-    found = own_checkpoints(folder)
+    found = checkpoints_in(folder)
     if any(path.samefile(resumed) for path in found):
         for path in found:
             if path.samefile(resumed):
                 (path / _SUPERSEDED).unlink(missing_ok=True)
             elif (checkpoint_step(path) or 0) > (checkpoint_step(resumed.resolve()) or 0):
-                (path / _SUPERSEDED).touch()
+                write_record(path, _SUPERSEDED, b"")
 
 
 def prune(folder: Path, limit: int | None, best: str | None) -> None:
-    """The oldest go, but never the best or the latest."""
-    found = oldest_first(folder) if limit else []
+    """Delete the earlier timed checkpoints, and the oldest beyond `limit`.
+
+    The best and the latest stay, and so does a checkpoint that a user has added files to.
+    """
+    found = oldest_first(folder)
     spare = [path for path in found[:-1] if not best or path.name != Path(best).name]
-    for path in spare[: max(0, len(found) - (limit or 0))]:
+    timed = [path for path in spare if (path / TIMED).exists()]
+    excess = max(0, len(found) - len(timed) - (limit or len(found)))
+    for path in filter(is_own, timed + [path for path in spare if path not in timed][:excess]):
         remove(_set_aside(path, PARTIAL))
 
 

@@ -13,6 +13,7 @@ from transformers import Seq2SeqTrainingArguments
 
 from eros import distributed
 from eros.data.columns import Columns
+from eros.data.run_options import plain, without_secrets
 from eros.limits import at_least, between, positive
 from eros_extraction.errors import ErosError, first_line
 
@@ -32,7 +33,7 @@ GROUPS = {
     "generation_word_repetition_penalty",
     "logs, checkpoints and the Hub": "logging_strategy logging_steps logging_first_step disable_tqdm report_to "
     "run_name project save_strategy save_steps save_total_limit save_only_model push_to_hub hub_model_id "
-    "hub_private_repo hub_token model_revision",
+    "hub_private_repo hub_include_terms hub_token model_revision",
     "speed and memory": "max_tokens_per_batch bf16 bf16_if_supported fp16 tf32 use_cpu use_kernels "
     "activation_checkpointing "
     "gradient_checkpointing encoder_cache_gb dataset_num_proc dataloader_num_workers dataloader_persistent_workers "
@@ -122,6 +123,7 @@ class RunConfig(Seq2SeqTrainingArguments):
     push_to_hub: bool = option(False, "Upload the finished model. The token is HF_TOKEN, or that of `hf auth login`.")
     hub_model_id: str | None = option(None, "OWNER/NAME. Default: output_dir's name, under your account.")
     hub_private_repo: bool | None = option(None, "Make a new repository private. Default: as the Hub decides.")
+    hub_include_terms: bool = option(False, "Upload the extractor's term lists too. They may be private.")
 
     def __post_init__(self) -> None:
         self._set = {f.name for f in fields(self) if f.init and f.default not in (MISSING, getattr(self, f.name))}
@@ -159,6 +161,11 @@ class RunConfig(Seq2SeqTrainingArguments):
         declared = {name for base in ours for name in vars(base).get("__annotations__", ())}
         inherited = {f.name for f in fields(Seq2SeqTrainingArguments)} & set(" ".join(GROUPS.values()).split())
         return [f.name for f in fields(cls) if f.name in declared or f.name in inherited]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the options as trackers get them, without the values of rewards' arguments."""
+        options = super().to_dict()
+        return options | without_secrets({name: plain(options[name]) for name in options.keys() & {"rewards"}})
 
     def is_set(self, name: str) -> bool:
         """Whether the option was given a value other than its field's default."""

@@ -15,6 +15,7 @@ from trl import ModelConfig, get_peft_config
 from eros import distributed
 from eros.data.columns import remembered_columns
 from eros.data.tables import Table, read_dataset, read_table, table_of
+from eros.model.lineage import refuse_unfinished
 from eros.terminal import log
 from eros.training.config import GROUPS, RunConfig
 from eros.training.run_folder import check_output_dir
@@ -43,6 +44,8 @@ def read_inputs(
     distributed.connect(args.ddp_timeout)
     _check_trackers(args)
     check_output_dir(args, model_is_read=isinstance(model, str | Path | None))
+    if isinstance(model, str | Path | None):
+        refuse_unfinished(args.model_name_or_path)
     train_table = _table(args, train, "train")
     if train_table is None:
         raise ErosError("there is no training data. Give --train_file or --dataset_name.")
@@ -84,6 +87,12 @@ def _resolve_validation(args: RunConfig, has_data: bool) -> None:
         raise ErosError(f"{name} has no effect without validation. Give validation_file, or leave it out.")
     if args.save_strategy == "best":  # Each new best is saved under any strategy.
         args.save_strategy = SaveStrategy.NO
+
+
+def skip_validation(args: RunConfig) -> None:
+    args.eval_strategy = IntervalStrategy.NO
+    args.eval_on_start = False
+    args.early_stopping_patience = None
 
 
 def _check_trackers(args: RunConfig) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from eros import distributed
 from eros.terminal import log
+from eros_extraction.batching import batches_by_length
 from eros_extraction.errors import ErosError
 from eros_extraction.pretrained import pretrained_in
 
@@ -46,17 +47,6 @@ def token_budget(args: Any, model: nn.Module) -> int:
 def summary_tokens(args: Any, source: int, targets: int) -> int:
     """What a document and its summaries count for. A frozen encoder keeps no activations."""
     return source // (4 if args.freeze_encoder else 1) + _TARGET_WEIGHT * targets
-
-
-def by_tokens(tokens: Sequence[int], budget: int) -> list[list[int]]:
-    """The rows' numbers, the longest first, in parts that fit `budget` with their padding. A longer row goes alone."""
-    parts = list[list[int]]()
-    for at in sorted(range(len(tokens)), key=lambda at: -tokens[at]):
-        if parts and (len(parts[-1]) + 1) * tokens[parts[-1][0]] <= budget:
-            parts[-1].append(at)
-        else:
-            parts.append([at])
-    return parts
 
 
 @dataclass(frozen=True)
@@ -115,9 +105,9 @@ class MicroBatches:
         collator: Splittable = self.trainer.data_collator
         accelerator = self.trainer.accelerator
         sharded = self.trainer.is_sharded
-        parts = by_tokens(list(map(collator.tokens, whole.rows)), self.budget)
-        # Sharded ranks make each pass together. One that has fewer parts adds some of no weight.
-        turns = max(distributed.gather_object(len(parts))) if sharded else len(parts)
+        parts = batches_by_length(list(map(collator.tokens, whole.rows)), max_tokens=self.budget)
+        # Sharding and TRL's loss both need every rank in every pass. A rank with fewer parts adds some of no weight.
+        turns = max(distributed.gather_object(len(parts)))
         losses = []
         for turn in range(turns):
             part = parts[turn] if turn < len(parts) else parts[-1][-1:]

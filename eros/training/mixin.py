@@ -4,7 +4,7 @@ import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.optim import Optimizer
+from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 from transformers.integrations import WandbCallback
 from transformers.trainer import DEFAULT_PROGRESS_CALLBACK, OPTIMIZER_NAME, SCHEDULER_NAME
@@ -20,12 +21,14 @@ from transformers.trainer_pt_utils import get_model_param_count
 from transformers.trainer_utils import EvalPrediction, PredictionOutput, TrainOutput
 
 from eros import distributed
-from eros.model.folder import RUN_FILES, refuse_foreign
-from eros.signals import Stopped, signals
+from eros.model import hub
+from eros.model.folder import RESULTS_FILE, RUN_FILES
+from eros.model.manifest import recording, refuse_foreign
+from eros.signals import Stopped, signals, start_worker
 from eros.terminal import log
-from eros.training import best, checkpoints, hub, shards
+from eros.training import best, checkpoints, shards
 from eros.training.baseline import Baseline
-from eros.training.callbacks import MetricsFile, Progress, RunIsOver, Steps
+from eros.training.callbacks import MetricsFile, Progress, RunIsOver, SaveTimer, Steps
 from eros.training.dry_run import dry_run
 from eros.training.inputs import Rows, check_best_metric, refuse_arguments
 from eros.training.loss_terms import LossTerms
@@ -87,6 +90,7 @@ class RunMixin(Trainer):
         self.baseline = Baseline(task.args)
         self.own_model_init = model_init
         self._steps = Steps(task.args, self._begin)
+        self.timer = SaveTimer()
         self._logged_step = 0
         self._optimizer_settings: list[dict[str, Any]] = []
         self._wandb: WandbFolderCallback | None = None
@@ -98,7 +102,7 @@ class RunMixin(Trainer):
         arguments["args"].dataloader_pin_memory &= task.args.device.type == "cuda"
         arguments.setdefault("eval_dataset", task.eval_dataset)
         _forget_accelerator(task.args)
-        ours = [self._steps, MetricsFile(), Progress(shown)]
+        ours = [self._steps, self.timer, MetricsFile(), Progress(shown)]
         try:
             super().__init__(callbacks=[*ours, *(callbacks or ())], optimizers=optimizers, **arguments)
         except (ImportError, RuntimeError, ValueError) as error:
@@ -204,6 +208,18 @@ class RunMixin(Trainer):
             )
         finally:
             self.model_init = None
+
+    def get_train_dataloader(self) -> DataLoader:
+        loader = super().get_train_dataloader()
+        base = getattr(loader, "base_dataloader", loader)
+        base.worker_init_fn = partial(start_worker, then=base.worker_init_fn)
+        return loader
+
+    def save_metrics(self, split: str, metrics: dict[str, float], combined: bool = True) -> None:
+        """Write `SPLIT_results.json`, as `Trainer` does. A later run in the folder may replace the file."""
+        is_record = split == "eval" and distributed.is_main_process()
+        with recording(self.saver.folder, RESULTS_FILE) if is_record else nullcontext():
+            super().save_metrics(split, metrics, combined)
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device) -> Any:
         """With what the step's loss is averaged over: the batches' `counts`, by their mean over the ranks.
@@ -364,7 +380,7 @@ class RunMixin(Trainer):
                 self.save_model()
             self.saver.finish((time.monotonic() - began) / 60, verdict)
             if self._wandb and distributed.is_main_process():
-                self._wandb.log_model(self.saver.folder)
+                self._wandb.log_model(self.saver.folder, config.hub_include_terms)
 
     def _go_back_to_best(self) -> Verdict | None:
         """That is the starting model, if stage two has clearly made it worse. Returns the best checkpoint's verdict."""

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,11 @@ import yaml
 from huggingface_hub import metadata_load
 from huggingface_hub.utils import validate_repo_id
 
-from eros.data.files import replacing
-from eros.data.run_options import CONFIG_FILE
+from eros.data.run_options import CONFIG_FILE, plain
 from eros.data.tables import json_line
 from eros.data.trust import trust
 from eros.model.folder import CARD_FILE, RESULTS_FILE, SAMPLES_FILE
+from eros.model.manifest import recording, write_record
 from eros.training.config import RunConfig
 from eros.version import __version__
 from eros_extraction.pretrained import means_a_folder
@@ -30,6 +29,7 @@ _ONE_LAUNCH_ONLY = (
     "gradient_checkpointing",
     "push_to_hub",
     "hub_token",
+    "hub_include_terms",
 )
 
 
@@ -46,7 +46,7 @@ class Card:
 
 
 def add_samples(folder: Path, samples: Iterable[Mapping[str, Any]]) -> None:
-    with (folder / SAMPLES_FILE).open("a", encoding="utf-8") as file:
+    with recording(folder, SAMPLES_FILE), (folder / SAMPLES_FILE).open("a", encoding="utf-8") as file:
         file.writelines(json_line(sample) + "\n" for sample in samples)
 
 
@@ -66,19 +66,19 @@ def drop_samples_after(folder: Path, step: int) -> None:
     if path.exists():
         lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
         kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
-        _write(path, "".join(kept))
+        write_record(folder, SAMPLES_FILE, "".join(kept).encode())
 
 
 def write_config(folder: Path, args: RunConfig) -> None:
     """Every option as the run used it. The file serves as `--config`."""
-    values = {name: _plain(getattr(args, name)) for name in args.options() if name not in _ONE_LAUNCH_ONLY}
+    values = {name: plain(getattr(args, name)) for name in args.options() if name not in _ONE_LAUNCH_ONLY}
     for spec in listed(values.get("rewards")):
         trust(spec)  # `eros compare` scores by them.
-    _write(folder / CONFIG_FILE, yaml.safe_dump(values, sort_keys=False))
+    write_record(folder, CONFIG_FILE, yaml.safe_dump(values, sort_keys=False).encode())
 
 
 def write_results(folder: Path, results: Mapping[str, Any]) -> None:
-    _write(folder / RESULTS_FILE, json.dumps(results, indent=2) + "\n")
+    write_record(folder, RESULTS_FILE, (json.dumps(results, indent=2) + "\n").encode())
 
 
 def write_card(folder: Path, card: Card, args: RunConfig, stage: str, scores: Mapping[str, float]) -> None:
@@ -87,8 +87,8 @@ def write_card(folder: Path, card: Card, args: RunConfig, stage: str, scores: Ma
         about["base_model"] = base
     about |= {**card.metadata, "tags": [*about["tags"], *card.metadata.get("tags", ())]}
     # A name with a slash ends in the user's own text, a label or a reward, which could break the page.
-    plain = {name[5:]: value for name, value in scores.items() if name.startswith("eval_") and "/" not in name}
-    facts = {**card.facts, **{f"Validation `{name}`": f"{value:.4g}" for name, value in plain.items()}}
+    shown = {name[5:]: value for name, value in scores.items() if name.startswith("eval_") and "/" not in name}
+    facts = {**card.facts, **{f"Validation `{name}`": f"{value:.4g}" for name, value in shown.items()}}
     caveat = f"`{CONFIG_FILE}` has every option of the run. {card.caveat}"
     _write_card(folder, replace(card, facts=facts, caveat=caveat, metadata=about))
 
@@ -105,11 +105,11 @@ def write_export_card(folder: Path, origin: str, card: Card) -> None:
 
 def _write_card(folder: Path, card: Card) -> None:
     table = "".join(f"| {name} | {value} |\n" for name, value in card.facts.items())
-    _write(
-        folder / CARD_FILE,
+    text = (
         f"---\n{yaml.safe_dump(card.metadata)}---\n\n# {card.title}\n\n{card.usage}\n\n| | |\n|---|---|\n{table}\n"
-        f"Made with eros {__version__}. {card.caveat}\n",
+        f"Made with eros {__version__}. {card.caveat}\n"
     )
+    write_record(folder, CARD_FILE, text.encode())
 
 
 def _hub_origin(name: str) -> str | None:
@@ -120,20 +120,3 @@ def _hub_origin(name: str) -> str | None:
         validate_repo_id(name)
         return None if means_a_folder(name) or Path(name).exists() else name
     return None
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    return f"{value.__module__}:{value.__qualname__}" if hasattr(value, "__qualname__") else str(value)

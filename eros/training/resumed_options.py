@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from eros.data.run_options import run_options
+from eros.data.run_options import run_options, without_secrets
 from eros.data.trust import is_trusted_reward
 from eros.terminal import log
 from eros.training.config import RunConfig
@@ -25,5 +25,6 @@ def keep_options(args: RunConfig, checkpoint: Path) -> dict[str, Any]:
     for name, value in changed.items():
         setattr(args, name, value)
     if changed:
-        log.info(f"The run keeps its own {', '.join(f'{name} {value}' for name, value in changed.items())}.")
+        shown = (f"{name} {value}" for name, value in without_secrets(changed).items())
+        log.info(f"The run keeps its own {', '.join(shown)}.")
     return changed

@@ -24,6 +24,7 @@ from eros.generation.sampler import sample_rollouts
 from eros.generation.summary import Completion, expand_copies
 from eros.model.spancopy import SpanCopyModel
 from eros.training.dry_run import TRIAL_SAMPLES, Forecast
+from eros.training.language import leave_out_english
 from eros.training.precision import autocast
 from eros.training.start import Model
 from eros.training.summarizer import Sample, SummarizerTask, examples_of
@@ -51,6 +52,7 @@ class RewardTask(SummarizerTask):
         """With `on_demand`, a large table's rows are prepared as they are taken."""
         if rewards is not None:
             args.give("rewards", rewards)
+        leave_out_english(args, train._table if isinstance(train, Examples) else train)
         self.rewards = load_rewards(args.rewards, args.entity_beta, str(args.device))
         needing = ", ".join(reward.name for reward in self.rewards if reward.needs_references)
         instead = " ".join(REFERENCE_FREE_REWARDS)

@@ -1,27 +1,27 @@
 """What `output_dir` may hold before a run, and which checkpoint a run resumes from."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from transformers.trainer import SCHEDULER_NAME, TRAINER_STATE_NAME
 
 from eros import distributed
-from eros.data.files import check_writable
+from eros.data.files import PARTIAL, check_writable
 from eros.data.run_options import CONFIG_FILE
 from eros.locks import holding
 from eros.model.folder import (
+    DATA_FILE,
     METRICS_FILE,
-    MODEL_PATTERNS,
-    PARTIAL,
+    MODEL_NAMES,
     RUN_FILES,
     SAMPLES_FILE,
-    numbered_checkpoints,
-    own_files,
-    refuse_foreign,
+    checkpoint_step,
+    matching,
     remove,
-    replacing_model,
 )
+from eros.model.manifest import Manifest, checkpoints_in, own_entries, refuse_foreign
 from eros.training.checkpoints import oldest_first, recover
 from eros.training.config import RunConfig
 from eros_extraction.errors import ErosError
@@ -85,9 +85,11 @@ def _find_checkpoint(args: RunConfig, wanted: str) -> Path | None:
 def _files_to_replace(args: RunConfig, checkpoint: Path | None, resuming: bool) -> list[Path]:
     """The files of another run in `output_dir`. Raises ErosError unless the user asked to replace them."""
     folder = Path(args.output_dir)
-    numbered = [path.name for path in numbered_checkpoints(folder)]
-    refuse_foreign(folder, [*MODEL_PATTERNS, *RUN_FILES, *numbered])
-    if checkpoint is not None and checkpoint.resolve().parent == folder.resolve():
+    resumes_here = checkpoint is not None and checkpoint.resolve().parent == folder.resolve()
+    done = (checkpoint_step(checkpoint.resolve()) or 0) if checkpoint and resumes_here else 0
+    to_come = [path.name for path in matching(folder, ["checkpoint-*"]) if (checkpoint_step(path) or 0) > done]
+    refuse_foreign(folder, [*MODEL_NAMES, *RUN_FILES, *to_come])
+    if resumes_here:
         return []
     old = _run_files(folder)
     if resuming and _ended_unsaved(folder):
@@ -104,16 +106,18 @@ def _files_to_replace(args: RunConfig, checkpoint: Path | None, resuming: bool) 
 def claim_output_dir(args: RunConfig, replaced: list[Path]) -> None:
     """Call it when every check has passed, and training is about to start."""
     (folder := Path(args.output_dir)).mkdir(parents=True, exist_ok=True)
-    with replacing_model(folder) if replaced else nullcontext():
-        for path in [*replaced, *folder.glob(f"{PARTIAL}*")]:
-            remove(path)
+    replace(Manifest.read(folder), unfinished=True).write(folder)
+    for path in [*replaced, *folder.glob(f"{PARTIAL}*")]:
+        remove(path)
 
 
 def _ended_unsaved(folder: Path) -> bool:
     """Whether it holds a run that was killed before its first checkpoint, and so only logs."""
-    logs = (METRICS_FILE, SAMPLES_FILE)
+    logs = (METRICS_FILE, SAMPLES_FILE, DATA_FILE)
     return (folder / CONFIG_FILE).exists() and all(path.name in logs for path in _run_files(folder))
 
 
 def _run_files(folder: Path) -> list[Path]:
-    return [path for path in own_files(folder) if path.name != CONFIG_FILE]
+    manifest = Manifest.read(folder)
+    found = [*own_entries(folder, manifest.model | manifest.records), *checkpoints_in(folder)]
+    return [path for path in found if path.name != CONFIG_FILE]

@@ -11,9 +11,11 @@ from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME
 
 from eros import distributed
 from eros.data.run_options import CONFIG_FILE
-from eros.model.folder import CARD_FILE, VALUE_HEAD_FILE, refuse_foreign
+from eros.model import hub
+from eros.model.folder import CARD_FILE, VALUE_HEAD_FILE
+from eros.model.manifest import refuse_foreign
 from eros.terminal import log
-from eros.training import best, checkpoints, hub, records, shards
+from eros.training import best, checkpoints, records, shards
 from eros.training.run_folder import claim_output_dir
 from eros.training.verdict import Verdict
 from eros_extraction.errors import ErosError
@@ -67,6 +69,7 @@ class Saver:
                 if self.resumed:
                     checkpoints.mark_superseded(self.folder, self.resumed)
                 records.write_config(self.folder, self.config)
+                self.trainer.task.data.write(self.folder)
                 records.drop_samples_after(self.folder, state.global_step)
 
     def checkpoint(self) -> None:
@@ -87,6 +90,8 @@ class Saver:
             with checkpoints.failures_explained(folder):
                 if distributed.is_main_process():
                     trainer.save_stage(folder)
+                    if trainer.timer.timed_step == step:
+                        (folder / checkpoints.TIMED).touch()
                     checkpoints.save_parts(folder, parts, self.position, trainer.state)
         self.saved_step = step
 
@@ -138,9 +143,6 @@ class Saver:
 
     def push(self, folder: Path, message: str | None = None, token: str | None = None) -> str:
         self.trainer.notify("on_push_begin")
-        address = ""
-        with distributed.synchronized_errors():
-            if distributed.is_main_process():
-                private = self.config.hub_private_repo
-                address = hub.push(folder, self.repo_id, private, message, token or self.config.hub_token)
-        return distributed.gather_object(address)[0]
+        config = self.config
+        options = config.hub_private_repo, config.hub_include_terms, message, token or config.hub_token
+        return distributed.on_main_process(lambda: hub.push(folder, self.repo_id, *options))

@@ -79,9 +79,10 @@ class WholeModel:
             shared = (getattr(module, name, None) for name in ("settings", "vocabulary", "state_cache"))
             memo |= {id(part): part for part in shared}
         self._copy = deepcopy(self.model, memo)
-        for module in self.model.modules():
-            if isinstance(module, Backbone):
+        for module, copied in zip(self.model.modules(), self._copy.modules(), strict=True):
+            if isinstance(module, Backbone) and isinstance(copied, Backbone):
                 module.sharded = True
+                copied.sharded = False
 
     @contextmanager
     def gathered(self, to_save: bool = False, write_back: bool = False) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """The task of every stage that trains a summarizer: its starting model, its rows, and validation by generation."""
 
 import math
+import multiprocessing
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -18,6 +19,7 @@ from transformers.trainer_utils import PredictionOutput
 from eros import distributed
 from eros.data.batches import PAD, padded
 from eros.data.examples import Examples
+from eros.data.files import PARTIAL
 from eros.data.lost_letters import warn_of_lost_letters
 from eros.data.preparation import Prepared, Truncation
 from eros.data.prepared_dataset import Preparation, PreparedDataset
@@ -30,7 +32,7 @@ from eros.generation.loop import DecodingLoop, in_groups
 from eros.generation.options import Decoding
 from eros.generation.summary import Completion, Summary
 from eros.generation.usage import usage
-from eros.model.folder import PARTIAL
+from eros.model.lineage import TrainingData
 from eros.model.loader import load_model, load_weights, set_extractor
 from eros.model.lora import add_adapter, has_adapter, merge_adapter
 from eros.model.spancopy import SpanCopyModel
@@ -39,7 +41,7 @@ from eros.terminal import log
 from eros.training import records
 from eros.training.dry_run import Forecast
 from eros.training.frozen_encoder import settle_encoder
-from eros.training.inputs import Rows, lora_config, refuse_arguments
+from eros.training.inputs import Rows, lora_config, refuse_arguments, skip_validation
 from eros.training.precision import autocast
 from eros.training.start import Model, starting_model
 from eros.training.task import Task
@@ -91,6 +93,12 @@ class SummarizerTask(Task):
         self._peft_config = peft_config
         self._in_memory = not isinstance(model, str | Path | None)
         validation = examples_of(args, eval_table, why_references) if eval_table else None
+        start = None if self._in_memory else args.model_name_or_path
+        self.data = TrainingData.of_run(train.source, (example.document for example in train), start)
+        if validation:
+            validation.keep(self.data.are_unseen((example.document for example in validation), validation.source))
+        if not validation:
+            skip_validation(args)
         self._has_references = any(example.summary for example in validation or ())
         self.fingerprints = train.fingerprint, validation.fingerprint if validation else ""
         self.model = self._starting_model(model)
@@ -115,6 +123,8 @@ class SummarizerTask(Task):
             return 0  # The other taggers run on the device, or are the user's functions.
         if self.args.dataset_num_proc is not None:
             return self.args.dataset_num_proc
+        if (multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]) != "fork":
+            return 0  # A spawned process runs the user's script again, unless the script guards against that.
         cores = cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return 0 if self.args.device.type == "cpu" else max(0, min(_MOST_WORKERS, cores - 2))
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from transformers.trainer_utils import PredictionOutput
 
+from eros.model.lineage import TrainingData
 from eros.training.dry_run import Forecast
 from eros.training.inputs import Rows
 from eros.training.records import Card
@@ -19,6 +20,7 @@ class Task(Protocol):
     model: Any
     train_dataset: Any
     eval_dataset: Any
+    data: TrainingData
     fingerprints: tuple[str, str]
     """Of the training data and of the validation data."""
 

@@ -67,7 +67,8 @@ def test_files_are_paired_by_id_and_agree_with_evaluate(eros, extractor):
 def test_runs_are_compared_on_their_validation_file_or_else_by_what_they_recorded(eros, sft, trained):
     sft("start", validation_file="good.jsonl").train()
     result = printed(eros("compare", "start", trained, "--json"))
-    assert result["rows"] == 20 and result["systems"][1]["differences"]["rougeL"]["low"] > 0
+    assert result["rows"] == 20 - 8  # The run trained on the first eight.
+    assert result["systems"][1]["differences"]["rougeL"]["low"] > 0
     Path("good.jsonl").unlink()
     [recorded] = printed(eros("compare", "start", "--json", "--html", "out.html"))["systems"]
     assert recorded["scores"]["rougeL"] == result["systems"][0]["scores"]["rougeL"] | {"low": None, "high": None}

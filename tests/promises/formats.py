@@ -51,7 +51,7 @@ def trainer(name, root):
         common |= {"eval_steps": 2} if name == "checker3" else {}
         start, extractor = tiny.save_nli(root / "nli"), tiny.save_extractor(root / "tagger")
         args = CheckerConfig(model_name_or_path=start, extractor=extractor, **common)
-        validation = tiny.judged(8) if name == "checker3" else None
+        validation = tiny.unseen(tiny.judged(8)) if name == "checker3" else None
         return CheckerTrainer(args=args, train_dataset=tiny.judged(), eval_dataset=validation)
     if name == "dpo":
         rows = [row | {"chosen": row["summary"], "rejected": row["document"][17:40]} for row in tiny.pairs()]

@@ -15,7 +15,7 @@ from folders import rebuild
 
 from eros import ErosError
 from eros.evaluation import ratings
-from eros.model import settings
+from eros.model import lineage, manifest, settings
 from eros.model.loader import load_model
 from eros.training import checkpoints, records
 from eros.training.dpo import storage as pairs
@@ -30,6 +30,8 @@ RELEASED_FIRST_STEP = [-5.7128, -6.0524, -2.4258, -3.4922]
 formats = runpy.run_path(str(Path(__file__).with_name("formats.py")))
 observe = formats["observe"]
 KEY = '{"format_version": 1, "systems": ["a"], "items": {"item-0a1b-1": {"system": "a", "row": 0, "id": "r0"}}}'
+TRAINING_DATA = '{"format_version": 1, "source": "a.csv", "documents": "0a761769aac47a85"}'
+MANIFEST = '{"format_version": 1, "records": {"training_data.json": "73-a5a054ef"}, "unfinished": true}'
 
 
 def restored(path, root):
@@ -99,10 +101,19 @@ def test_a_stored_rating_key_still_reads(tmp_path):
     assert list(ratings.read_ratings([tmp_path / "a.csv"], tmp_path / "key.json")["a"][0].values()) == [1, 2, 3, 4]
 
 
+def test_a_stored_manifest_and_record_of_training_data_still_read(tmp_path):
+    (tmp_path / "training_data.json").write_text(TRAINING_DATA)
+    (tmp_path / manifest.MANIFEST_FILE).write_text(MANIFEST)
+    data = lineage.TrainingData.read(tmp_path)
+    assert (data.source, data.are_unseen(["A  text.", "Another."], "rows")) == ("a.csv", [False, True])
+    assert manifest.is_own(tmp_path / "training_data.json") and manifest.Manifest.read(tmp_path).unfinished
+
+
 def test_each_format_version_has_a_fixture():
     stored = [
         (file.rpartition("/")[2], text) for path in FIXTURES for file, text in json.loads(path.read_text()).items()
     ]
+    stored += [("key", KEY), ("manifest", MANIFEST), ("training_data.json", TRAINING_DATA)]
     modules = {
         "eros.json": settings,
         "eepd.json": storage,
@@ -111,7 +122,9 @@ def test_each_format_version_has_a_fixture():
         "run_state.json": checkpoints,
         "checker.json": entailment,
         "key": ratings,
+        "manifest": manifest,
+        "training_data.json": lineage,
     }
     for name, module in modules.items():
-        versions = {json.loads(text)["format_version"] for file, text in [*stored, ("key", KEY)] if file == name}
+        versions = {json.loads(text)["format_version"] for file, text in stored if file == name}
         assert versions == set(range(1, module.FORMAT_VERSION + 1)), name

@@ -25,12 +25,12 @@ def build(stage, folders, out):
     options |= {"resume_from_checkpoint": "auto", "disable_tqdm": True}
     if stage == "sft":
         args = SFTConfig(extractor=folders["extractor"], max_target_length=12, **options)
-        return SFTTrainer(folders["dropout"], args, tiny.pairs(), tiny.pairs(2))
+        return SFTTrainer(folders["dropout"], args, tiny.pairs(), tiny.unseen(tiny.pairs(2)))
     if stage == "ppo":
         args = PPOConfig(num_generations=1, temperature=1.5, max_target_length=8, target_kl=0.01, horizon=10, **options)
-        return PPOTrainer(folders["trained"], tiny.PAPERS_REWARDS, args, tiny.pairs(), tiny.pairs(2))
+        return PPOTrainer(folders["trained"], tiny.PAPERS_REWARDS, args, tiny.pairs(), tiny.unseen(tiny.pairs(2)))
     args = ExtractorConfig(model_name_or_path=folders["encoder"], **options)
-    return ExtractorTrainer(args=args, train_dataset=tiny.labeled(10), eval_dataset=tiny.labeled(4))
+    return ExtractorTrainer(args=args, train_dataset=tiny.labeled(10), eval_dataset=tiny.unseen(tiny.labeled(4)))
 
 
 class Announce(TrainerCallback):

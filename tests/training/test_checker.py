@@ -25,7 +25,7 @@ def trainer(extractor, tmp_path):
         start = tiny.save_nli(tmp_path / "start")
         args = CheckerConfig(model_name_or_path=start, output_dir=tmp_path / name, extractor=extractor, **options)
         return CheckerTrainer(
-            args=args, train_dataset=rows or tiny.judged(32), eval_dataset=validation or tiny.judged(8)
+            args=args, train_dataset=rows or tiny.judged(32), eval_dataset=tiny.unseen(validation or tiny.judged(8))
         )
 
     return build

@@ -17,8 +17,9 @@ from eros.training.shards import check_launcher
 ROOT, SCRIPT = Path(__file__).parents[2], Path(__file__).with_name("scenarios.py")
 SCENARIOS = runpy.run_path(str(SCRIPT))
 ALIKE, RESUMED = SCENARIOS["ALIKE"], SCENARIOS["RESUMED"]
-BY_RANK = {"entropy", "mean_token_accuracy", "logits/chosen", "logits/rejected", "rewards/accuracies"}
-"""TRL averages the first four over micro-batches of unlike sizes. At step 1, rounding decides the last."""
+BY_RANK = {"entropy", "mean_token_accuracy", "logits/chosen", "logits/rejected", "num_tokens", "rewards/accuracies"}
+"""TRL averages the first four over micro-batches of unlike sizes, and counts the tokens of a part that has no weight.
+At step 1, rounding decides the last."""
 DEEPSPEED = Path(sys.prefix, "deepspeed")
 NO_DEEPSPEED = pytest.mark.skipif(not DEEPSPEED.is_dir(), reason="`make test-slow` installs DeepSpeed for this test")
 
@@ -63,6 +64,7 @@ def folders(trained, trained_chat, models, extractor, tmp_path_factory):
         "extractor": extractor,
         "dropout": dropout,
         "encoder": encoder,
+        "nli": str(tiny.save_nli(tmp_path_factory.mktemp("nli"))),
         "t5": models["t5"],
         "bart": models["bart"],
     }
@@ -102,7 +104,7 @@ def assert_alike(one, two, name, earlier):
     for row, other in zip(ours, theirs, strict=True):
         for key in row.keys() - BY_RANK:
             assert row[key] == pytest.approx(other[key], abs=2e-4, rel=1e-3), (name, key)
-    if name != "eepd":
+    if name not in ("eepd", "checker"):
         assert theirs[-1]["eval_rows"] == 7
         samples = [
             [(s["id"], s["prediction"]) for s in tiny.read_jsonl(f / name / "samples.jsonl")] for f in (one, two)
@@ -134,11 +136,22 @@ def test_one_process_resumes_from_the_checkpoint_of_two(folders, two, tmp_path):
 def test_a_signal_or_a_failing_reward_on_one_rank_stops_both_and_saves(two):
     for rank in (0, 1):
         endings = json.loads((two / f"endings-{rank}.json").read_text())
-        assert endings["signal"] == "143"
+        assert endings["signal"] == endings["ppo-signal"] == "143"
         assert "reward fails_on_last_rank raised ZeroDivisionError" in endings["reward"]
         assert "ZeroDivisionError" in endings["chat"]
-    for name in ("signal", "reward", "chat-reward"):
+    for name in ("signal", "ppo-signal", "reward", "chat-reward"):
         assert [path.name for path in (two / name).glob("checkpoint-*")] == ["checkpoint-1"]
+
+
+def test_the_ranks_split_their_batches_unequally(two):
+    first, second = (json.loads((two / f"endings-{rank}.json").read_text())["parts"] for rank in (0, 1))
+    for name in {"sft", "ppo-groups", "dpo", "checker", "chat-sft"} & first.keys():
+        assert first[name] != second[name], name
+
+
+def test_a_rank_that_waits_for_an_upload_keeps_hearing_from_the_first(two):
+    address, exchanges = json.loads((two / "endings-1.json").read_text())["upload"]
+    assert address == "uploaded" and exchanges > 3
 
 
 @pytest.mark.slow

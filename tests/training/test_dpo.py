@@ -71,7 +71,9 @@ def made(trainer):
 
 
 def test_sampled_pairs_are_ranked_by_the_rewards_and_the_first_loss_is_log_2(dpo, tmp_path):
-    trainer = dpo(rewards=length, rows=tiny.pairs(), validation=tiny.pairs(2), missing_eos_penalty=0, max_steps=8)
+    trainer = dpo(
+        rewards=length, rows=tiny.pairs(), validation=tiny.unseen(tiny.pairs(2)), missing_eos_penalty=0, max_steps=8
+    )
     trainer.train()
     assert len(trainer.train_dataset) >= 6
     for pair in trainer.train_dataset:
@@ -127,8 +129,8 @@ def as_conversations(row):
 @pytest.mark.parametrize("family", ["bart", "chat"])
 def test_a_model_without_a_head_trains_on_pairs_of_whole_conversations(dpo, tmp_path, request, family):
     model = request.getfixturevalue(family)
-    rows = list(map(as_conversations, GIVEN))
-    trainer = dpo(model=model, rows=rows, validation=rows[:2], max_steps=1, max_target_length=20)
+    rows, held_out = (list(map(as_conversations, table)) for table in (GIVEN, tiny.unseen(GIVEN[:2])))
+    trainer = dpo(model=model, rows=rows, validation=held_out, max_steps=1, max_target_length=20)
     trainer.train()
     assert trainer.pairs.pairs == made(dpo("flat", model=model, max_target_length=20))
     assert [row.example.document for row in trainer.pairs.documents] == [row["document"] for row in GIVEN]

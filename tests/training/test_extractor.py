@@ -19,7 +19,7 @@ from eros_extraction.loader import load_extractor
 def trainer(encoder, folder, rows=None, **options):
     options = {"max_steps": 4, "learning_rate": 5e-3, "use_cpu": True, "eval_steps": 0.5} | options
     args = ExtractorConfig(model_name_or_path=encoder, output_dir=folder, **options)
-    return ExtractorTrainer(args=args, train_dataset=rows or labeled(60), eval_dataset=labeled(15, seed=1))
+    return ExtractorTrainer(args=args, train_dataset=rows or labeled(60), eval_dataset=tiny.unseen(labeled(15, seed=1)))
 
 
 def confidences(model):

@@ -13,7 +13,6 @@ from eros import (
     SFTConfig,
     SFTTrainer,
 )
-from eros.training.micro_batches import by_tokens
 
 ROWS = [row | {"document": row["document"] + " every day." * at} for at, row in enumerate(tiny.pairs())]
 PAIRS = [row | {"chosen": row["summary"], "rejected": row["summary"][:-3] + " Gannet"} for row in ROWS]
@@ -48,10 +47,6 @@ def passes_of(trainer):
     trainer.compute_loss = lambda *given, **options: calls.append(1) or compute_loss(*given, **options)
     trainer.train()
     return len(calls)
-
-
-def test_rows_of_like_length_share_a_part_whose_padded_size_fits():
-    assert by_tokens([30, 500, 45, 100, 50, 10], budget=100) == [[1], [3], [4, 2], [0, 5]]
 
 
 @pytest.mark.parametrize("stage", ["sft", "ppo", "dpo", "checker", "chat-sft", "chat-ppo", "chat-dpo"])

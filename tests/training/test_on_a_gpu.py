@@ -5,6 +5,7 @@ import pytest
 import tiny
 import torch
 from fake_gpu import FakeGPU
+from transformers import TrainingArguments
 
 from eros import (
     Checker,
@@ -22,7 +23,6 @@ from eros import (
 )
 from eros.data.batches import PAD
 from eros.generation.sampler import StaticSteps, sample_rollouts, sample_step
-from eros.training.config import RunConfig
 
 ROWS = [row | {"document": row["document"] + " every day." * at} for at, row in enumerate(tiny.pairs())]
 GROUPS = torch.tensor([0, 0, 1, 1])
@@ -31,8 +31,9 @@ GROUPS = torch.tensor([0, 0, 1, 1])
 @pytest.fixture
 def on_gpu(monkeypatch):
     def enter():
-        monkeypatch.setattr(RunConfig, "device", property(lambda args: args._setup_devices and fake_gpu.DEVICE))
+        monkeypatch.setattr(TrainingArguments, "device", property(lambda args: args._setup_devices and fake_gpu.DEVICE))
         monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", str(fake_gpu.DEVICE))
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "a stand-in")
         monkeypatch.setattr(torch, "compile", lambda function, **options: function)
         return FakeGPU()
 
@@ -52,13 +53,19 @@ def test_the_stand_in_notices_a_stray_tensor_and_a_wait():
                 stray()
 
 
-@pytest.mark.parametrize("stage", ["sft", "sft-t5", "ppo", "ppo-lora", "ppo-static", "dpo", "checker", "extractor"])
-def test_a_stage_ends_with_the_weights_that_it_gets_on_a_cpu(on_gpu, stage, trained, models, extractor, tmp_path):
+STAGES = "sft sft-t5 ppo ppo-lora ppo-static dpo checker extractor chat-sft chat-grpo chat-rloo chat-dpo".split()
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_stage_ends_with_the_weights_that_it_gets_on_a_cpu(
+    on_gpu, stage, trained, trained_chat, models, extractor, tmp_path
+):
     nli, encoder = tiny.save_nli(tmp_path / "nli"), tiny.save_encoder(tmp_path / "encoder")
 
     def train(name):
         common = {"output_dir": tmp_path / name, "max_steps": 2, "optim": "sgd", "learning_rate": 0.02, "use_cpu": True}
         common |= {"eval_steps": 2, "load_best_model_at_end": False, "per_device_train_batch_size": 3, "save_steps": 1}
+        common |= {"max_tokens_per_batch": 200, "dataloader_num_workers": 1}  # Three rows make parts of two and one.
         tagged = common | {"extractor": extractor}
         sampled = tagged | {"temperature": 1.5, "max_target_length": 12}
         if stage == "checker":
@@ -66,6 +73,14 @@ def test_a_stage_ends_with_the_weights_that_it_gets_on_a_cpu(on_gpu, stage, trai
         if stage == "extractor":
             args = ExtractorConfig(model_name_or_path=encoder, **common)
             return ExtractorTrainer(args=args, **both(tiny.labeled(8))).train()
+        if stage == "chat-sft":
+            rows = [row | {"summary": f"with {row['summary']}"} for row in ROWS]
+            return SFTTrainer(trained_chat, SFTConfig(**tagged), **both(rows)).train()
+        if stage == "chat-dpo":
+            return DPOTrainer(trained_chat, length, DPOConfig(**sampled | {"temperature": 2.0}), **both(ROWS)).train()
+        if stage.startswith("chat"):
+            args = PPOConfig(advantage_estimator=stage.removeprefix("chat-"), **sampled | {"temperature": 2.0})
+            return PPOTrainer(trained_chat, length, args, **both(ROWS)).train()
         if stage == "dpo":
             return DPOTrainer(trained, length, DPOConfig(**sampled), **both(ROWS)).train()
         if stage.startswith("ppo"):
@@ -83,7 +98,7 @@ def test_a_stage_ends_with_the_weights_that_it_gets_on_a_cpu(on_gpu, stage, trai
 
 
 def both(rows):
-    return {"train_dataset": rows, "eval_dataset": rows[:3]}
+    return {"train_dataset": rows, "eval_dataset": tiny.unseen(rows[:3])}
 
 
 def test_summaries_and_verdicts_are_those_of_a_cpu(trained, trained_chat, extractor, tmp_path, monkeypatch):

@@ -239,7 +239,7 @@ def test_a_frozen_encoder_runs_once_a_document(ppo, monkeypatch, trained, use_pe
     forward = encoder.forward
     monkeypatch.setattr(encoder, "forward", lambda self, **inputs: calls.append(1) or forward(self, **inputs))
     ppo(freeze_encoder=True, use_peft=use_peft, validation=tiny.pairs(10), num_ppo_epochs=3).train()
-    assert len(calls) == 10
+    assert len(calls) == 8 + 10
 
 
 def test_the_data_order_visits_every_row_once_an_epoch():
@@ -255,6 +255,7 @@ def test_the_data_order_visits_every_row_once_an_epoch():
 )
 def test_warns_once_when_kl_runs_away_or_entities_vanish(ppo, caplog, kl, entities, warning):
     history, watch = [], ppo().monitor
+    caplog.clear()
     for step, (now_kl, now_entities) in enumerate([(0, 3)] * 3 + [(kl, entities)] * 6, start=1):
         history.append(
             {"step": step, "objective/kl": now_kl, "completions/entities": now_entities, "completions/mean_length": 20}

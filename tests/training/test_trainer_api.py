@@ -44,7 +44,7 @@ def build(request, trained, encoder, tmp_path):
         return kind(model, args=args, **data, **arguments)
 
     trainer.stage, trainer.kind = request.param, STAGES[request.param]
-    trainer.rows = tiny.labeled(3) if request.param == "eepd" else tiny.pairs(3)
+    trainer.rows = tiny.unseen(tiny.labeled(3) if request.param == "eepd" else tiny.pairs(3))
     return trainer
 
 
@@ -98,8 +98,8 @@ def test_trainers_own_options_change_no_result(build, options):
 
 def test_hub_token_is_sent_and_never_written(build, monkeypatch, tmp_path):
     tokens = []
-    monkeypatch.setattr("eros.training.hub.make_repository", lambda *arguments: tokens.append(arguments[-1]))
-    monkeypatch.setattr("eros.training.hub.push", lambda *arguments: tokens.append(arguments[-1]))
+    monkeypatch.setattr("eros.model.hub.make_repository", lambda *arguments: tokens.append(arguments[-1]))
+    monkeypatch.setattr("eros.model.hub.push", lambda *arguments: tokens.append(arguments[-1]))
     build(options={"push_to_hub": True, "hub_token": "hf_secret"}).train()
     assert tokens == ["hf_secret"] * 2
     assert not any(b"hf_secret" in path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file())
@@ -133,7 +133,7 @@ def test_model_init_gives_each_trial_its_model(bart, extractor, tmp_path):
         return AutoModelForSeq2SeqLM.from_pretrained(bart)
 
     args = SFTConfig(output_dir=tmp_path, extractor=extractor, max_steps=1, max_target_length=8, use_cpu=True)
-    trainer = SFTTrainer(None, args, tiny.pairs(), tiny.pairs(2), model_init=model_init)
+    trainer = SFTTrainer(None, args, tiny.pairs(), tiny.unseen(tiny.pairs(2)), model_init=model_init)
     trainer.hyperparameter_search(lambda trial: {"ce_weight": trial.suggest_float("ce_weight", 0, 1)}, n_trials=2)
     assert trials == [None, 0, 1] and (tmp_path / "run-1/eros.json").exists()
 
@@ -278,7 +278,7 @@ def test_the_helpers_that_transformers_scripts_call_work(build, tmp_path, capsys
 def test_every_callback_event_fires(build, monkeypatch):
     events, names = [], [name for name in vars(TrainerCallback) if name.startswith("on_")]
     spy = type("Spy", (TrainerCallback,), {n: lambda *a, n=n, **given: events.append((n, given)) for n in names})
-    monkeypatch.setattr("eros.training.hub.push", lambda *arguments: "there")
+    monkeypatch.setattr("eros.model.hub.push", lambda *arguments: "there")
     trainer = build(options={"gradient_accumulation_steps": 2}, callbacks=[spy()])
     trainer.train(), trainer.predict(build.rows), trainer.push_to_hub()
     fired, updates = [name for name, _ in events], 4 if build.stage == "ppo" else 2

@@ -63,7 +63,7 @@ class ChatSFTTrainer(RunMixin, trl.SFTTrainer):
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         config = self.run_config
-        targets = inputs["targets"]
+        targets = inputs["targets"].to(self.args.device)
         tokens, rows = inputs["counts"] if num_items_in_batch is None else num_items_in_batch
         inputs = {name: value for name, value in inputs.items() if name not in ("targets", "counts", "whole")}
         outputs = []

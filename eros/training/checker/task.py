@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from eros.data.labeled_summaries import LabeledSummary, labeled_summaries
 from eros.data.run_options import run_options
 from eros.data.tables import Table, table_of
 from eros.evaluation.agreement import agreement
+from eros.model.lineage import TrainingData
 from eros.model.lora import merged_for_saving, restore_merged, with_adapter
 from eros.model.writer import writing_model
 from eros.terminal import in_batches, log
@@ -26,7 +28,7 @@ from eros.training.checker.config import CheckerConfig
 from eros.training.checker.examples import ClaimGroup, claim_groups, with_corrections
 from eros.training.checker.synthetic import with_synthetic_errors
 from eros.training.dry_run import Forecast
-from eros.training.inputs import Rows, lora_config, refuse_arguments
+from eros.training.inputs import Rows, lora_config, refuse_arguments, skip_validation
 from eros.training.precision import autocast
 from eros.training.records import Card
 from eros.training.task import Task
@@ -48,8 +50,17 @@ class CheckerTask(Task):
         train = with_corrections(labeled_summaries(train_table, args.columns, args.skip_blank_rows, False))
         self._train_rows = with_synthetic_errors(train, self.extractor, args.synthetic_errors, args.seed)
         _require_both_labels(self._train_rows, train_table)
-        self.eval_dataset = self._rows_to_score(eval_table) if eval_table else None
+        documents = (row.example.document for row in train)
+        self.data = TrainingData.of_run(train_table.source, documents, args.model_name_or_path)
+        self.eval_dataset = None
+        if eval_table:
+            rows = self._rows_to_score(eval_table)
+            unseen = self.data.are_unseen((row.example.document for row in rows), eval_table.source)
+            self.eval_dataset = list(compress(rows, unseen)) or None
+            if self.eval_dataset:
+                _require_both_labels(self.eval_dataset, eval_table)
         if not self.eval_dataset:
+            skip_validation(args)
             log.warning("without validation_file the scores are not calibrated anew, and may be off.")
         self.fingerprints = _fingerprint(self._train_rows), _fingerprint(self.eval_dataset or [])
         self.model = _starting_model(args)

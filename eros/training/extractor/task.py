@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from eros import distributed
 from eros.data.labeled import Labeled, labeled_texts
 from eros.data.tables import Table, table_of
 from eros.evaluation.spans import best_threshold, keys, span_scores
+from eros.model.lineage import TrainingData
 from eros.model.loader import refuse_missing_folder
 from eros.model.lora import merged_for_saving, restore_merged, with_adapter
 from eros.model.writer import writing_model
@@ -24,7 +26,7 @@ from eros.terminal import in_batches, log
 from eros.training.dry_run import Forecast
 from eros.training.extractor.batches import collate, label_sentences
 from eros.training.extractor.config import ExtractorConfig
-from eros.training.inputs import Rows, lora_config, refuse_arguments
+from eros.training.inputs import Rows, lora_config, refuse_arguments, skip_validation
 from eros.training.precision import autocast
 from eros.training.records import Card
 from eros.training.task import Task
@@ -43,12 +45,18 @@ class ExtractorTask(Task):
     def __init__(self, args: ExtractorConfig, train_table: Table, eval_table: Table | None) -> None:
         self.args = args
         train = self._texts(train_table)
-        self.eval_dataset = self._texts(eval_table) if eval_table else None
+        self.data = TrainingData.of_run(train_table.source, (text.text for text in train), args.model_name_or_path)
+        self.eval_dataset = None
+        if eval_table:
+            texts = self._texts(eval_table)
+            unseen = self.data.are_unseen((text.text for text in texts), eval_table.source)
+            self.eval_dataset = list(compress(texts, unseen)) or None
         self.fingerprints = _fingerprint(train), _fingerprint(self.eval_dataset or [])
         counts = Counter(entity.label for text in train for entity in text.entities)
         if not counts:
             raise ErosError(f"{train_table.source}: no row has an entity. Label some.")
         if not self.eval_dataset:
+            skip_validation(args)
             log.warning("without validation_file the threshold stays at 0.5, which usually finds too few entities.")
         self.labels = sorted(counts)
         self.label_counts = torch.tensor([float(counts[label]) for label in self.labels])

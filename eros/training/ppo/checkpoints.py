@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from eros.data.run_options import run_options
 from eros.model.folder import VALUE_HEAD_FILE
+from eros.model.manifest import write_record
 from eros.training.ppo.config import PPOConfig
 from eros_extraction.errors import ErosError, first_line
 from eros_extraction.versioned import read_versioned, write_versioned
@@ -29,7 +30,7 @@ class PPOState:
 
 def save_value_head(weights: dict[str, Tensor], folder: Path) -> None:
     on_cpu = {name: tensor.detach().to("cpu", torch.float32, copy=True) for name, tensor in weights.items()}
-    (folder / VALUE_HEAD_FILE).write_bytes(save(on_cpu))  # `save_file` ignores the umask.
+    write_record(folder, VALUE_HEAD_FILE, save(on_cpu))  # `save_file` ignores the umask.
 
 
 def load_value_head(head: nn.Module, folder: Path) -> None:

@@ -17,13 +17,14 @@ from eros import distributed
 from eros.data.preparation import Prepared
 from eros.evaluation.metrics import Scores
 from eros.generation.sampler import StaticSteps, sample_rollouts
-from eros.training.micro_batches import by_tokens, summary_tokens, token_budget
+from eros.training.micro_batches import summary_tokens, token_budget
 from eros.training.ppo.policy import Policy, Reference
 from eros.training.ppo.scores import summary_scores, varied_groups
 from eros.training.ppo.trajectory import Trajectory
 from eros.training.precision import autocast
 from eros.training.rewards import RewardTask, sources_of
 from eros.training.summarizer import Sample
+from eros_extraction.batching import batches_by_length
 
 
 def shuffled_rows(position: int, count: int, size: int, seed: int) -> list[int]:
@@ -124,7 +125,9 @@ class RolloutSampler:
             trajectory = Trajectory(*sampled, *torch.zeros(3, *sampled[0].shape, device=model.device)).to("cpu")
             drafts = Rollouts(documents, trajectory, [], [])
             groups = rows.view(-1, group)
-            fitting = by_tokens([drafts.tokens(args, own) for own in groups], token_budget(args, model))
+            fitting = batches_by_length(
+                [drafts.tokens(args, own) for own in groups], max_tokens=token_budget(args, model)
+            )
             parts = [groups[sorted(numbers)].flatten() for numbers in fitting]
             for part in parts:
                 sources, about = sources_of(documents, part // group, model.device)

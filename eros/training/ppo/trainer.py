@@ -19,6 +19,7 @@ from transformers.trainer_utils import TrainOutput
 from eros import distributed
 from eros.evaluation.metrics import Scores, mean, means
 from eros.process import return_freed_memory
+from eros.signals import start_worker
 from eros.terminal import log
 from eros.training import shards
 from eros.training.best import validations
@@ -287,6 +288,7 @@ class PPOTrainer(RunMixin):
             self.train_dataset,
             batch_sampler=rows.view(steps, distributed.world_size(), -1)[:, distributed.rank()].tolist(),
             collate_fn=list,
+            worker_init_fn=start_worker,
             num_workers=self.args.dataloader_num_workers or (self.task.workers if self.task.is_lazy else 0),
         )
 

@@ -22,6 +22,7 @@ from eros.generation.options import suppress_wordless_starts
 from eros.model.absent_names import AbsentNames
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import in_batches
+from eros.training.language import leave_out_english
 from eros.training.micro_batches import summary_tokens
 from eros.training.precision import autocast
 from eros.training.schedule import fit_epochs, fit_warmup
@@ -61,6 +62,7 @@ class SFTTask(SummarizerTask):
     ) -> None:
         if args.copy_head == "none" and args.relevance_weight:
             raise ErosError("relevance_weight has no effect with copy_head none. Leave one out.")
+        leave_out_english(args, train_table)
         train = examples_of(args, train_table, _WHY_REFERENCES)
         super().__init__(args, model, train, eval_table, tokenizer, peft_config, _WHY_REFERENCES)
         if not self.model.backbone.is_chat:  # It can summarize already, and has not been measured with more.
