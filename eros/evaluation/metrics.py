@@ -7,7 +7,7 @@ from eros_extraction.entity import Entity
 from eros_extraction.support import distinct, entity_key
 from eros_extraction.words import count_words
 from eros_rewards.checks.density import density
-from eros_rewards.checks.entities import SupportedEntityCheck
+from eros_rewards.checks.entities import supported_share
 from eros_rewards.claims.scorer import SUPPORTED, Claim, overall
 from eros_rewards.rouge import rouge
 
@@ -34,7 +34,7 @@ def percent_found(of: Tagged, within: Tagged, matching: str = "text") -> float |
     compared, as in the SpanCopy paper.
     """
     if matching == "text":
-        share = SupportedEntityCheck(within[0]).score(*of)
+        share = supported_share(of[1], within[0])
         return None if share is None else 100 * share
     ours, theirs = ({entity_key(entity.text) for entity in entities} for _, entities in (of, within))
     return 100 * len(ours & theirs) / len(ours) if ours else None

@@ -10,7 +10,7 @@ from eros.model.spancopy import SpanCopyModel
 from eros_extraction.entity import Entity
 from eros_extraction.errors import ErosError
 from eros_extraction.support import exact_places, locate, supports
-from eros_rewards.checks.entities import ExcludedEntityCheck
+from eros_rewards.checks.entities import excluded_mentions
 
 REQUESTED = "REQUESTED"
 """This label goes on an entity that was asked for, and that the tagger missed."""
@@ -80,8 +80,8 @@ def with_requested(model: SpanCopyModel, row: Prepared, constraints: Constraints
             where = "only beyond max_source_length. Raise that" if cut else "nowhere. Check the spelling"
             raise ErosError(f"{origin}: entities asks for {text!r}, which the document has {where}.")
         spelling = read[slice(*places[0])]
-        if clashes := ExcludedEntityCheck(constraints.exclude)(spelling):
-            raise ErosError(f"entities asks for {text!r}, and exclude forbids {clashes[0].text!r}. Leave one out.")
+        for name, _ in excluded_mentions(spelling, constraints.exclude):
+            raise ErosError(f"entities asks for {text!r}, and exclude forbids {name!r}. Leave one out.")
         requested[spelling] = tagged.get(spelling) or Entity(spelling, REQUESTED, *places[0])
         mentions = [replace(requested[spelling], start=start, end=end) for start, end in places]
         if spelling not in row.source.names:

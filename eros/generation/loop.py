@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 import torch
@@ -19,11 +19,13 @@ from eros.model.spancopy import SpanCopyModel
 from eros.terminal import progress_bar
 from eros_extraction.batching import batches_by_length
 from eros_extraction.entity import Extractor
-from eros_rewards.checks.finding import Check
 
 _BATCHES_SORTED_TOGETHER = 8
 _TOKENS_PER_ROW = 2048
 """Longer documents go in smaller batches, so that `batch_size` bounds the memory."""
+
+Candidates = dict[int, list[Completion]]
+"""Each row's candidates are listed under the row's index."""
 
 
 class Reviser(ABC):
@@ -36,14 +38,11 @@ class Reviser(ABC):
     """If true, its logits processor shapes every draft and candidate, and no repeated sentence is dropped from them."""
 
     @abstractmethod
-    def checks(self, at: int) -> Sequence[Check]:
-        """Return the checks that are run on each of the row's candidates, from this reviser's turn on."""
+    def check(self, candidates: Candidates) -> None:
+        """Record on each candidate where it falls short. This runs on every candidate from this reviser's turn on."""
 
     def logits_processor(self, rows: Sequence[int]) -> LogitsProcessor | None:
         return None
-
-    def before_checks(self, candidates: Sequence[Completion]) -> None:  # noqa: B027
-        """Prepare what the checks need, where that is faster on a batch."""
 
     def edits(self, at: int, candidates: Sequence[Completion]) -> list[list[int]]:
         """Return the actions of further candidates, made by editing the `candidates` that have been checked."""
@@ -83,21 +82,21 @@ class DecodingLoop:
             done |= self._decode(batch, memory)
             if memory.relevance is not None:
                 for at, scores in zip(batch, memory.relevance.sigmoid(), strict=True):
-                    done[at] = replace(done[at], relevance=scores[: len(rows[at].source.candidates)].tolist())
+                    done[at].relevance = scores[: len(rows[at].source.candidates)].tolist()
         return [done[at] for at in range(len(rows))]
 
     def _decode(self, batch: list[int], memory: Memory) -> dict[int, Completion]:
-        best = {at: first for at, [first] in self._expand(self._generate(batch, memory, None)).items()}
+        best = {at: first for at, [first] in self._expand(self._generate(batch, memory, None), turn=0).items()}
         for turn, reviser in enumerate(self.revisers, start=1):
-            best = {at: draft for at, [draft] in self._check({at: [best[at]] for at in batch}, turn).items()}
+            reviser.check({at: [draft] for at, draft in best.items()})
             failing = [at for at in batch if reviser.revise(at, best[at], [best[at]])]
             for _ in range(reviser.max_rounds):
                 if not failing:
                     break
                 actions = self._generate(failing, memory.rows([batch.index(at) for at in failing]), reviser)
-                found = self._check(self._expand(actions), turn)
+                found = self._expand(actions, turn)
                 edits = {at: reviser.edits(at, [best[at], *found[at]]) for at in failing}
-                edited = self._check(self._expand(edits), turn)
+                edited = self._expand(edits, turn)
                 best |= {at: reviser.choose(at, best[at], found[at] + edited[at]) for at in failing}
                 failing = [at for at in failing if reviser.revise(at, best[at], found[at])]
         return best
@@ -118,23 +117,15 @@ class DecodingLoop:
                 groups[at] = [drop_repeated_sentences(self.model, self.rows[at], taken) for taken in group]
         return groups
 
-    def _expand(self, actions: dict[int, list[list[int]]]) -> dict[int, list[Completion]]:
+    def _expand(self, actions: dict[int, list[list[int]]], turn: int) -> Candidates:
+        """Turn actions into candidates, which the first `turn` revisers check."""
         rows = [self.rows[at] for at, group in actions.items() for _ in group]
         flat = [taken for group in actions.values() for taken in group]
         completions = iter(expand_copies(self.model.vocabulary, self.extractor, rows, flat))
-        return {at: list(islice(completions, len(group))) for at, group in actions.items()}
-
-    def _check(self, candidates: dict[int, list[Completion]], turn: int) -> dict[int, list[Completion]]:
-        """Return the candidates with the findings of the first `turn` revisers' checks."""
-
-        def checked(at: int, candidate: Completion) -> Completion:
-            checks = (check for reviser in self.revisers[:turn] for check in reviser.checks(at))
-            summary = candidate.summary
-            findings = [finding for check in checks for finding in check(str(summary), summary.entities)]
-            return replace(candidate, findings=findings)
-
-        self.revisers[turn - 1].before_checks([candidate for group in candidates.values() for candidate in group])
-        return {at: [checked(at, candidate) for candidate in group] for at, group in candidates.items()}
+        candidates = {at: list(islice(completions, len(group))) for at, group in actions.items()}
+        for reviser in self.revisers[:turn]:
+            reviser.check(candidates)
+        return candidates
 
 
 def in_groups(count: int, batch_size: int) -> Iterator[slice]:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from eros.data.picker import sentences
 from eros.data.preparation import Prepared
 from eros.model.spancopy import SpanCopyModel
-from eros_rewards.checks.repetition import RepeatedSentenceCheck
+from eros_rewards.checks.repetition import repeated_sentences
 
 
 def drop_repeated_sentences(model: SpanCopyModel, row: Prepared, actions: list[int]) -> list[int]:
@@ -21,9 +21,8 @@ def drop_repeated_sentences(model: SpanCopyModel, row: Prepared, actions: list[i
     text = vocabulary.render(actions, names)[0]
     read = (row.example.document[slice(*span)] for span in row.source.read)
     picks = [words for part in read for words in sentences(part).words]
-    spans = sentences(text).spans
-    repeated = {finding.start for finding in RepeatedSentenceCheck(picks, lambda _: spans)(text)}
-    dropped = [start in repeated for start, _ in spans]
+    spans, written = sentences(text)
+    dropped = repeated_sentences(written, picks)
     if vocabulary.end_id not in actions and any(dropped[-2:-1]):
         dropped[-1] = True  # The length limit cut off the next repeat.
     if not any(dropped):

@@ -7,13 +7,12 @@ from transformers import GenerationConfig, LogitsProcessor
 
 from eros.data.preparation import Prepared
 from eros.generation.constraints import Constraints
-from eros.generation.loop import Reviser
+from eros.generation.loop import Candidates, Reviser
 from eros.generation.processors.entity_bias import BIASES, BiasPlan, EntityBiasLogitsProcessor
 from eros.generation.summary import Completion, trace
 from eros.model.spancopy import SpanCopyModel
 from eros_extraction.support import exact_places
-from eros_rewards.checks.entities import EXCLUDED, MISSING, ExcludedEntityCheck, RequestedEntityCheck
-from eros_rewards.checks.finding import Check
+from eros_rewards.checks.entities import excluded_mentions, missing_names
 
 
 class SteeringReviser(Reviser):
@@ -34,8 +33,12 @@ class SteeringReviser(Reviser):
         self.generation = generation
         self.plans = [self._plan(row, asked) for row, asked in zip(rows, constraints, strict=True)]
 
-    def checks(self, at: int) -> Sequence[Check]:
-        return RequestedEntityCheck(self.constraints[at].entities), ExcludedEntityCheck(self.constraints[at].exclude)
+    def check(self, candidates: Candidates) -> None:
+        for at, group in candidates.items():
+            asked = self.constraints[at]
+            for summary in (candidate.summary for candidate in group):
+                mentioned = [name for name, _ in excluded_mentions(summary, asked.exclude)]
+                summary.unmet = missing_names(summary, asked.entities) + mentioned
 
     def logits_processor(self, rows: Sequence[int]) -> LogitsProcessor:
         return EntityBiasLogitsProcessor(self.model, [self.plans[at] for at in rows], self.generation.max_new_tokens)
@@ -46,10 +49,10 @@ class SteeringReviser(Reviser):
         names = best.row.source.names
         before = (plan.level, len(plan.banned))
         needed = {action for group in plan.required for action in group}
-        if best.found(MISSING):
+        if missing_names(best.summary, self.constraints[at].entities):
             plan.level = min(plan.level + 1, len(BIASES) - 1)
-        for finding in best.found(EXCLUDED):
-            first, last = (vocabulary.action_at(best.actions, names, at) for at in (finding.start, finding.end - 1))
+        for _, (start, end) in excluded_mentions(best.summary, self.constraints[at].exclude):
+            first, last = (vocabulary.action_at(best.actions, names, at) for at in (start, end - 1))
             # The mention's first action is banned, since banning a later one would leave half a name.
             plan.banned.update([action for action in best.actions[first : last + 1] if action not in needed][:1])
         return (plan.level, len(plan.banned)) != before
@@ -75,7 +78,7 @@ class SteeringReviser(Reviser):
         return BiasPlan(
             required=[[a for a, e in copies.items() if any(exact_places(name, e.text))] for name in asked.entities],
             focused=[action for action, entity in copies.items() if entity.label in asked.focus],
-            banned={action for action, entity in copies.items() if ExcludedEntityCheck(asked.exclude)(entity.text)},
+            banned={action for action, entity in copies.items() if excluded_mentions(entity.text, asked.exclude)},
             words=asked.words,
             copy_words=[len(entity.text.split()) for entity in copies.values()],
             copy_steps=[max(map(len, c.spellings)) if self.model.spells_copies else 1 for c in row.source.candidates],

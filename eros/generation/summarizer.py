@@ -33,7 +33,6 @@ from eros_extraction.errors import ErosError
 from eros_extraction.loader import ExtractorLike, load_extractor
 from eros_extraction.pretrained import choose_device, set_kernels
 from eros_extraction.privacy import has_privacy_labels
-from eros_rewards.checks.entities import EXCLUDED, MISSING, UNSUPPORTED
 from eros_rewards.claims.scorer import Entails
 
 
@@ -205,7 +204,7 @@ class Summarizer:
             copies = model.head is not None
             rows = prepare(examples[group], self.extractor, model.vocabulary, model.reading, copies, truncation)
             for completion in self._decode(rows, asked[group], generation, request):
-                self._annotate(completion, request)
+                self._annotate(completion)
                 if completion.summary.truncated:
                     unfinished.append(completion.row.example.origin)
                 yield completion.row.example, completion.summary
@@ -216,20 +215,16 @@ class Summarizer:
                 f"{generation.max_new_tokens} ({some(unfinished, 2)})."
             )
 
-    def _annotate(self, completion: Completion, request: Request) -> None:
-        """Record on the summary where it comes from and where it falls short of the request, and warn of the latter."""
+    def _annotate(self, completion: Completion) -> None:
+        """Record on the summary where it comes from, and warn where it falls short of the request."""
         origin = completion.row.example.origin
         summary = completion.summary
         summary.provenance = self._provenance(completion)
         summary.source_truncated = completion.row.source.tokens_cut > 0
-        summary.unmet = [finding.text for finding in completion.found(MISSING, EXCLUDED)]
         if summary.unmet:
             log.warning(f"{origin}: could not steer the summary as asked for {summary.unmet}.")
-        if request.faithful:
-            unsupported = [finding.text for finding in completion.found(UNSUPPORTED)]
-            summary.faithful = not unsupported
-            if unsupported:
-                log.warning(f"{origin}: the summary is not faithful. Its source does not support {unsupported}.")
+        if unsupported := [entity.text for entity in completion.unsupported]:
+            log.warning(f"{origin}: the summary is not faithful. Its source does not support {unsupported}.")
         if summary.verdict not in (None, "supported"):
             log.warning(f"{origin}: no candidate's claims all hold. The summary is {summary.verdict}.")
 
@@ -243,7 +238,7 @@ class Summarizer:
             rows, asked = self._with_requested(rows, asked, request)
             revisers.append(steering := SteeringReviser(model, rows, asked, generation))
         if request.faithful:
-            revisers.append(FaithfulReviser(model, rows, generation))
+            revisers.append(FaithfulReviser(model, generation))
         if request.checker:
             count = request.candidates or DEFAULT_CANDIDATES
             revisers.append(VerifyReviser(model, generation, request.checker.scorer, count))

@@ -11,7 +11,6 @@ from eros.report.page import Report
 from eros_extraction.entity import Entity, Extractor
 from eros_extraction.statements import asserted_entities
 from eros_extraction.support import locate, widen_to_values
-from eros_rewards.checks.finding import Finding
 
 
 class Summary(TracedText):
@@ -28,19 +27,17 @@ class Summary(TracedText):
         return Report(self)._repr_html_() if self.provenance else None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Completion:
-    """Holds a row, the actions generated for it, the summary that they spell, and the checks' findings."""
+    """Holds a row, the actions generated for it, and the summary that they spell."""
 
     row: Prepared
     actions: list[int]
     summary: Summary
-    findings: Sequence[Finding] = ()
+    unsupported: Sequence[Entity] = ()
+    """Faithful decoding lists here the summary's entities that the source does not support."""
     relevance: Sequence[float] = ()
     """This is the Global Relevance of each copy candidate, if the model has it."""
-
-    def found(self, *kinds: str) -> list[Finding]:
-        return [finding for finding in self.findings if finding.kind in kinds]
 
 
 def expand_copies(

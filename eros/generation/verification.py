@@ -7,12 +7,9 @@ from functools import partial
 from transformers import GenerationConfig
 
 from eros.generation.faithful import is_as_complete
-from eros.generation.loop import Reviser
+from eros.generation.loop import Candidates, Reviser
 from eros.generation.summary import Completion
 from eros.model.spancopy import SpanCopyModel
-from eros_rewards.checks.entities import UNSUPPORTED
-from eros_rewards.checks.finding import Check
-from eros_rewards.checks.length import LengthCheck
 from eros_rewards.claims.scorer import SUPPORTED, UNVERIFIED, ClaimScorer, can_stay, failing_spans, with_pages
 from eros_rewards.rouge import tokens
 
@@ -38,14 +35,11 @@ class VerifyReviser(Reviser):
         if search.no_repeat_ngram_size is None and model.settings.picker is None:
             search.no_repeat_ngram_size = 3  # A loop is as well supported as the phrase that it repeats.
 
-    def checks(self, at: int) -> Sequence[Check]:
-        # If another reviser has this check too, both sides of each comparison double, which changes no choice.
-        return [LengthCheck()]
-
-    def before_checks(self, candidates: Sequence[Completion]) -> None:
+    def check(self, candidates: Candidates) -> None:
         """Score all the candidates' claims in one batch, and store them on each candidate's summary."""
-        rows = [(each.row.example.document, str(each.summary), each.summary.entities) for each in candidates]
-        for candidate, claims in zip(candidates, self.scorer(rows), strict=True):
+        batch = [candidate for group in candidates.values() for candidate in group]
+        rows = [(each.row.example.document, str(each.summary), each.summary.entities) for each in batch]
+        for candidate, claims in zip(batch, self.scorer(rows), strict=True):
             candidate.summary.claims = with_pages(claims, candidate.row.example.page_starts)
 
     def revise(self, at: int, best: Completion, candidates: Sequence[Completion]) -> bool:
@@ -63,7 +57,7 @@ class VerifyReviser(Reviser):
             for candidate in candidates
             if is_as_complete(candidate, best)
             and len(set(tokens(candidate.summary))) >= min_words
-            and len(candidate.found(UNSUPPORTED)) <= len(best.found(UNSUPPORTED))
+            and len(candidate.unsupported) <= len(best.unsupported)
         ]
         supported = [candidate for candidate in eligible if candidate.summary.verdict == SUPPORTED]
         return supported[0] if supported else max([best, *eligible], key=lambda each: each.summary.score or 0.0)

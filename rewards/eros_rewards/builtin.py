@@ -11,9 +11,8 @@ from eros_extraction.entity import Entity
 from eros_extraction.support import distinct, supports
 from eros_rewards.checks.content_words import fact_recall, grounded_words, keyword_recall, reference_facts
 from eros_rewards.checks.density import USUAL_MAX_DENSITY, density
-from eros_rewards.checks.entities import SupportedEntityCheck
+from eros_rewards.checks.entities import supported_share
 from eros_rewards.checks.fluency import disfluency
-from eros_rewards.checks.length import conciseness_score
 from eros_rewards.checks.repetition import prose_score, repeated_names
 from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails, Row
 from eros_rewards.credit import Credited
@@ -30,6 +29,11 @@ _default_scorers = WeakValueDictionary[str, BatchScorer]()
 def rouge_l(completions: list[str], references: list[str], **kwargs: Any) -> Scores:
     """Return each summary's ROUGE-L F1 against its reference."""
     return [rouge("rougeL", *pair) for pair in zip(completions, references, strict=True)]
+
+
+def conciseness_score(length: int, target: int) -> float:
+    """Return 1 − |length − target| / max(length, target)."""
+    return 1 - abs(length - target) / max(length, target, 1)
 
 
 def conciseness(target_words: int | None = None) -> Callable[..., Scores]:
@@ -82,11 +86,10 @@ def src_p(
     for source, summary, in_source, mentions in zip(
         prompts, completions, source_entities, completion_entities, strict=True
     ):
-        check = SupportedEntityCheck(source)
         unique = distinct(mentions)
         scale = prose_score(summary, mentions, in_source)
-        penalties = [(wrong.end, -scale / len(unique)) for wrong in check(summary, unique)]
-        scores.append(Credited((check.score(summary, unique) or 0.0) * scale, penalties))
+        penalties = [(wrong.end, -scale / len(unique)) for wrong in unique if not supports(source, wrong)]
+        scores.append(Credited((supported_share(unique, source) or 0.0) * scale, penalties))
     return scores
 
 

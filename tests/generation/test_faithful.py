@@ -65,7 +65,7 @@ def test_the_work_is_bounded_and_a_failure_names_the_entity(inventor, monkeypatc
     spec = tiny.save_extractor(tmp_path / "tagger", {"ALL": "."})  # Each whole text is an entity.
     searches, search = [], loop.generate
     monkeypatch.setattr(loop, "generate", lambda *a, **k: searches.append(1) or search(*a, **k))
-    monkeypatch.setattr("eros_rewards.checks.entities.supports", lambda text, entity: False)
+    monkeypatch.setattr("eros.generation.summary.locate", lambda entity, text: None)
     (tmp_path / "a.txt").write_text(DOCUMENTS[0])
     command = ["summarize", tmp_path / "a.txt", "--model", inventor, "--extractor", spec, "--json"]
     result = eros(*command, "--faithful")

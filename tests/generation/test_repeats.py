@@ -7,7 +7,7 @@ import tiny
 from eros import Summarizer
 from eros.data.picker import FEATURES, Picker, sentences
 from eros_extraction.loader import load_extractor
-from eros_rewards.checks.repetition import RepeatedSentenceCheck
+from eros_rewards.checks.repetition import repeated_sentences
 
 FIRST, SECOND = "Acme collects your email every day.", "Cobalt sends it to Dunmore."
 
@@ -23,8 +23,7 @@ FIRST, SECOND = "Acme collects your email every day.", "Cobalt sends it to Dunmo
 )
 def test_a_phrase_may_come_as_often_as_the_picks_have_it(written, expected):
     picks = sentences("We share it with banks. We share it with shops.").words
-    starts = [finding.start for finding in RepeatedSentenceCheck(picks)(written)]
-    assert [start in starts for start, _ in sentences(written).spans] == expected
+    assert repeated_sentences(sentences(written).words, picks) == expected
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from eros_extraction.loader import load_extractor
-from eros_rewards.checks.length import conciseness_score
+from eros_rewards.builtin import conciseness_score
 from eros_rewards.plugin import load_rewards
 from eros_rewards.scores import score
 

@@ -1,1 +1,1 @@
-"""Checks one summary. Decoding acts on the checks' findings, and rewards and metrics take their scores."""
+"""Checks one summary. Decoding, rewards and metrics share these checks."""

@@ -1,19 +1,14 @@
 """Checks for degenerate text: a name or a sentence that is said twice, and names with no sentence around them."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import pairwise
 
 import regex
 
 from eros_extraction.entity import Entity
-from eros_extraction.sentences import Span, sentence_spans
+from eros_extraction.sentences import sentence_spans
 from eros_extraction.words import STOP, words
-from eros_rewards.checks.finding import Finding
-from eros_rewards.rouge import tokens
-
-REPEATED_SENTENCE = "repeated sentence"
 
 _LIST_WORDS = {"and", "or", "the", STOP}
 _NAME_WORD = regex.compile(r"\b\p{Lu}[\p{L}\p{N}]+")
@@ -32,30 +27,23 @@ def repeated_names(summary: str, entities: Sequence[Entity]) -> list[Entity]:
     return repeated
 
 
-@dataclass(frozen=True)
-class RepeatedSentenceCheck:
-    """Finds a sentence that repeats an earlier one, or most of whose word pairs occur more often than in the source.
+def repeated_sentences(summary: Sequence[list[str]], source: Sequence[list[str]]) -> list[bool]:
+    """Flag each sentence that repeats an earlier one, or most of whose word pairs occur more often than in the source.
 
-    `source` holds the words of each source sentence. The first copy of a source sentence is never a repeat.
+    Both texts are given as the words of each sentence. The first copy of a source sentence is never a repeat.
     """
-
-    source: Sequence[list[str]]
-    split: Callable[[str], list[Span]] = sentence_spans
-
-    def __call__(self, summary: str, entities: Sequence[Entity] = ()) -> list[Finding]:
-        allowed = Counter(pair for sentence in self.source for pair in pairwise(sentence))
-        said = Counter[tuple[str, str]]()
-        kept = list[list[str]]()
-        findings = []
-        for start, end in self.split(summary):
-            pairs = list(pairwise(sentence := tokens(summary[start:end])))
-            overused = sum(said[pair] >= max(1, allowed[pair]) for pair in pairs)
-            if sentence in kept or (2 * overused > len(pairs) and sentence not in self.source):
-                findings.append(Finding(REPEATED_SENTENCE, summary[start:end], start, end))
-            else:
-                said.update(pairs)
-                kept.append(sentence)
-        return findings
+    allowed = Counter(pair for sentence in source for pair in pairwise(sentence))
+    said = Counter[tuple[str, str]]()
+    kept = list[list[str]]()
+    repeats = []
+    for sentence in summary:
+        pairs = list(pairwise(sentence))
+        overused = sum(said[pair] >= max(1, allowed[pair]) for pair in pairs)
+        repeats.append(sentence in kept or (2 * overused > len(pairs) and sentence not in source))
+        if not repeats[-1]:
+            said.update(pairs)
+            kept.append(sentence)
+    return repeats
 
 
 def prose_score(summary: str, mentions: list[Entity], source_entities: list[Entity]) -> float:
