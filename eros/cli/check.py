@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eros.cli.inputs import InputFiles, check_outputs, columns_of, examples_in, load_checker, open_table
+from eros import distributed
+from eros.cli.inputs import InputFiles, check_outputs, columns_of, examples_in, open_table
 from eros.cli.job import Job, exit_unless_main_process, join_processes
 from eros.cli.marks import claim_lines
+from eros.cli.models import load_checker
 from eros.cli.output import emit, emit_figures, emit_raw
 from eros.data.examples import Example
 from eros.data.labeled_summaries import LabeledSummary, labeled_summaries
@@ -34,8 +36,6 @@ def check(args: Namespace) -> None:
 
 
 def _run(args: Namespace, job: Job, labeled: Sequence[LabeledSummary]) -> None:
-    from eros import distributed  # This takes seconds, which a bad file's error need not wait for.
-
     examples = job.examples
     join_processes(args)
     with distributed.synchronized_errors():

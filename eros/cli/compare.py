@@ -12,13 +12,13 @@ from eros.cli.inputs import (
     examples_in,
     extractor_of,
     is_table,
-    load_checker,
     model_only_flags,
     open_table,
     seed_of,
     wants_checker,
 )
 from eros.cli.metrics import load_metrics, require_references, rewards_to_compare
+from eros.cli.models import load_checker, write_for_scoring
 from eros.cli.output import emit
 from eros.data.columns import Columns, remembered_columns
 from eros.data.examples import Example, examples_of
@@ -98,8 +98,6 @@ def _gather_systems(args: Namespace) -> list[System]:
     require_references(further, data, source)
     model_args = Namespace(**vars(args))
     for name in models:
-        from eros.cli.models import write_for_scoring  # This takes seconds, which files alone can skip.
-
         model_args.model = name
         sets_decoding = len(models) > 1 and name == models[0] and not args.own_decoding
         scorer, summaries[name] = write_for_scoring(model_args, data, scorer, sets_decoding)

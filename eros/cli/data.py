@@ -2,21 +2,20 @@
 
 from argparse import Namespace
 
-from eros.cli.inputs import check_outputs, columns_of, examples_in, load_checker, open_table
+from eros.cli.inputs import check_outputs, columns_of, examples_in, open_table
+from eros.cli.models import load_checker
 from eros.cli.output import emit_figures
 from eros.data.preparation import Labeling, label, prepare
 from eros.data.tables import writable_format, write_table
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.data_table import describe, supported_references, supported_rows
 from eros.model.loader import check_target_length, load_model, set_extractor, set_reading
-from eros.process import quiet_libraries
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
 
 
 def stats(args: Namespace) -> None:
     examples = examples_in(open_table(args.file, args), args, want=["summary"])
-    quiet_libraries()
     model = load_model(args.model)
     set_reading(model, args.max_source_length)
     check_target_length(model, args.max_target_length)

@@ -8,13 +8,13 @@ from eros.cli.inputs import (
     examples_in,
     extractor_of,
     is_table,
-    load_checker,
     model_only_flags,
     open_table,
     seed_of,
     wants_checker,
 )
 from eros.cli.metrics import load_metrics, require_references
+from eros.cli.models import load_checker, write_for_scoring
 from eros.cli.output import emit_figures
 from eros.data.examples import Example
 from eros.data.tables import writable_format, write_table
@@ -80,8 +80,6 @@ def _examples(args: Namespace) -> list[Example]:
 
 def _summaries(args: Namespace, examples: list[Example]) -> tuple[Extractor, list[Summary]]:
     if args.model:
-        from eros.cli.models import write_for_scoring  # This takes seconds, which scoring a file need not wait for.
-
         return write_for_scoring(args, examples, extractor_of(args) if args.extractor else None)
     extractor = extractor_of(args)
     if wants_checker(args):

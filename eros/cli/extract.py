@@ -10,7 +10,6 @@ from eros.data.labeled import labeled_texts
 from eros.data.tables import json_line
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.spans import span_scores
-from eros.process import quiet_libraries
 from eros.terminal import in_batches, one_line
 from eros_extraction.entity import Entity, Extractor
 from eros_extraction.errors import ErosError
@@ -55,7 +54,6 @@ def _score(args: Namespace) -> None:
 def _extractor(args: Namespace) -> Extractor:
     from eros.matmul import choose_matmul_backend  # This imports torch, which a bad file's error can skip.
 
-    quiet_libraries()
     choose_matmul_backend()
     return load_extractor(args.extractor, pronouns=True, use_kernels=args.use_kernels)
 

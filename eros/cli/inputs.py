@@ -1,10 +1,9 @@
-"""Turns a command's arguments into examples and a checker, and checks the files that the command will write."""
+"""Turns a command's arguments into examples, and checks the files that the command will write."""
 
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from eros.cli.parser import GENERATING
 from eros.data.columns import USUAL_NAMES, Columns, remembered_columns
@@ -12,15 +11,11 @@ from eros.data.documents.files import document_of, files_in, kind_by_content, ki
 from eros.data.examples import Example, examples_of
 from eros.data.files import check_writable, format_of
 from eros.data.tables import TABLE_FORMATS, Table, parse_table, read_dataset, read_table
-from eros.process import quiet_libraries
 from eros.terminal import each, log
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
-from eros_extraction.loader import ExtractorLike, load_extractor
+from eros_extraction.loader import load_extractor
 from eros_extraction.text import read_bytes, read_stream
-
-if TYPE_CHECKING:
-    from eros.generation.checker import Checker
 
 _DATASET = "hf:"
 _STDIN = "-"
@@ -138,18 +133,6 @@ def wants_checker(args: Namespace) -> bool:
     if not wanted and (args.threshold is not None or args.languages):
         raise ErosError("--threshold and --languages have no effect without --verify or --checker. Leave them out.")
     return wanted
-
-
-def load_checker(args: Namespace, extractor: ExtractorLike | None) -> "Checker":
-    # These take seconds to import, which a bad file's error need not wait for.
-    from eros.generation.checker import Checker
-    from eros.matmul import choose_matmul_backend
-
-    quiet_libraries()
-    choose_matmul_backend()
-    given = {name: getattr(args, name) for name in ("threshold", "languages", "device", "batch_size")}
-    options = {name: value for name, value in given.items() if value is not None}
-    return Checker(args.checker or None, extractor=extractor, use_kernels=args.use_kernels, **options)
 
 
 def model_only_flags(args: Namespace) -> list[str]:

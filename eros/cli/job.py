@@ -13,6 +13,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
+import torch
+from accelerate import PartialState
+from transformers import set_seed
+
+from eros import distributed
 from eros.cli.job_record import JobRecord, changed_row_error
 from eros.cli.output import emit
 from eros.data.examples import Example
@@ -35,11 +40,6 @@ _ROW_START = b'{"id": '
 
 def join_processes(args: Namespace) -> None:
     """Under `accelerate launch`, connect the processes, and let each use its own device and warn of its own rows."""
-    import torch
-    from accelerate import PartialState
-
-    from eros import distributed
-
     if distributed.world_size() > 1:
         distributed.fall_back_to_cpus()
         args.device = str(PartialState(cpu=args.device == "cpu" or not torch.accelerator.is_available()).device)
@@ -48,8 +48,6 @@ def join_processes(args: Namespace) -> None:
 
 
 def exit_unless_main_process() -> None:
-    from eros import distributed
-
     distributed.disconnect()
     if not distributed.is_main_process():
         sys.exit(0)
@@ -172,8 +170,6 @@ class Job(ExitStack):
 
         `work` may leave rows out. Give `seed` if `work` samples.
         """
-        from eros import distributed
-
         ranks = distributed.world_size()
         places = {id(example): at for at, example in enumerate(self.left)}
         if seed is not None:
@@ -197,8 +193,6 @@ class Job(ExitStack):
 
     def _seeded(self, work: Work, seed: int, left: Container[int], rank: int, ranks: int) -> Results:
         """Run `work` on chunks with a seed each. A resumed job redoes the unfinished chunk, and so samples alike."""
-        from transformers import set_seed
-
         for start in range(rank * _ROWS_PER_CHUNK, len(self.examples), ranks * _ROWS_PER_CHUNK):
             rows = self.examples[start : start + _ROWS_PER_CHUNK]
             if any(id(example) in left for example in rows):

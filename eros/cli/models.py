@@ -1,4 +1,4 @@
-"""Builds a summarizer and its decoding options from a command's flags."""
+"""Builds a summarizer, its decoding options and a checker from a command's flags."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from transformers import GenerationConfig, set_seed
 
 from eros import distributed
-from eros.cli.inputs import load_checker, seed_of, wants_checker
+from eros.cli.inputs import seed_of, wants_checker
 from eros.cli.job import exit_unless_main_process, join_processes
 from eros.cli.parser import DECODING, LOADING
 from eros.data.examples import Example
+from eros.generation.checker import Checker
 from eros.generation.options import Decoding, word_repetition_penalty
 from eros.generation.summarizer import Request, Summarizer
 from eros.generation.summary import Summary
@@ -17,6 +18,7 @@ from eros.matmul import choose_matmul_backend
 from eros.process import quiet_libraries
 from eros.terminal import log
 from eros_extraction.entity import Extractor
+from eros_extraction.loader import ExtractorLike
 
 
 def load_summarizer(args: Namespace, extractor: str | None) -> tuple[Summarizer, Decoding]:
@@ -27,6 +29,13 @@ def load_summarizer(args: Namespace, extractor: str | None) -> tuple[Summarizer,
     summarizer = Summarizer.from_pretrained(args.model, extractor=extractor, use_kernels=args.use_kernels, **given)
     set_seed(seed_of(args))
     return summarizer, decoding
+
+
+def load_checker(args: Namespace, extractor: ExtractorLike | None) -> Checker:
+    choose_matmul_backend()
+    given = {name: getattr(args, name) for name in ("threshold", "languages", "device", "batch_size")}
+    options = {name: value for name, value in given.items() if value is not None}
+    return Checker(args.checker or None, extractor=extractor, use_kernels=args.use_kernels, **options)
 
 
 def write_for_scoring(

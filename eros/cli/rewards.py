@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from transformers import set_seed
+
 from eros.cli.inputs import columns_of, open_table
 from eros.cli.output import emit
 from eros.data.examples import Example, Examples
 from eros.data.tables import json_line
 from eros.evaluation.fitted_rewards import fit_rewards
 from eros.evaluation.reward_trial import PREDICTION, REFERENCE, ScoredText, reward_statistics, try_rewards
+from eros.generation.summarizer import Summarizer
 from eros.limits import at_least, positive
 from eros.terminal import log, one_line
 from eros_extraction.entity import Extractor
@@ -80,12 +83,6 @@ def _groups(args: Namespace) -> list[list[Example]]:
 
 
 def _sampled(args: Namespace, groups: Sequence[Sequence[Example]]) -> tuple[Extractor, list[list[Example]]]:
-    from transformers import set_seed  # These take seconds, which a table with predictions need not wait for.
-
-    from eros.generation.summarizer import Summarizer
-    from eros.process import quiet_libraries
-
-    quiet_libraries()
     summarizer = Summarizer.from_pretrained(args.model, extractor=args.extractor, device=args.device)
     set_seed(args.seed)
     count = args.num_generations or 4

@@ -6,18 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from eros.cli.inputs import (
-    InputFiles,
-    check_outputs,
-    load_checker,
-    model_only_flags,
-    seed_of,
-    wants_checker,
-)
+from eros import distributed
+from eros.cli.inputs import InputFiles, check_outputs, model_only_flags, seed_of, wants_checker
 from eros.cli.job import Job, Results, exit_unless_main_process, join_processes, outcome_of
 from eros.cli.marks import KEY, claim_lines, marked
+from eros.cli.models import load_checker, load_summarizer
 from eros.cli.output import emit, emit_raw
+from eros.cli.topics import Topics, emit_topics
 from eros.data.examples import Example
+from eros.generation.constraints import constraints_for
+from eros.generation.summarizer import Request
 from eros.generation.summary import Summary
 from eros.report.marks import colors
 from eros.report.page import Report
@@ -37,8 +35,6 @@ def summarize(args: Namespace) -> None:
     check_outputs([args.html, args.sheet, args.output], [*inputs.names, args.topics or ""])
     args.json = args.json or bool(args.output)
     with Job(args, inputs.examples, all_row_flags=["html", "sheet"]) as job:
-        from eros.cli.topics import Topics  # This takes seconds, which a bad file's error need not wait for.
-
         join_processes(args)
         topics = Topics(args, *asked) if asked else None
         if args.model:
@@ -66,8 +62,6 @@ def _emit_result(
     args: Namespace, inputs: InputFiles, job: Job, example: Example, summary: Summary | None, text: str, topics: Any
 ) -> None:
     """Print or write one document's result. `text` is the summary as a terminal shows it."""
-    from eros.cli.topics import emit_topics
-
     try:
         found = topics(example, summary) if topics else []
     except ErosError as error:
@@ -85,12 +79,7 @@ def _emit_result(
     emit_topics(found)
 
 
-def _summarize_with_model(args: Namespace, inputs: InputFiles, job: Job, topics: Any) -> None:
-    from eros import distributed
-    from eros.cli.models import load_summarizer
-    from eros.generation.constraints import constraints_for
-    from eros.generation.summarizer import Request
-
+def _summarize_with_model(args: Namespace, inputs: InputFiles, job: Job, topics: Topics | None) -> None:
     constraints = constraints_for(len(inputs.examples), args.entities, args.exclude, args.focus, args.words)
     with distributed.synchronized_errors():
         summarizer, decoding = load_summarizer(args, args.extractor)

@@ -4,14 +4,14 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eros.cli.inputs import extractor_of, load_checker
+from eros.cli.inputs import extractor_of
+from eros.cli.models import load_checker
 from eros.cli.output import emit
 from eros.data.examples import Example
 from eros.data.sheets import write_sheet
 from eros.data.traced_text import Provenance
 from eros.generation.summarizer import Request, Summarizer
 from eros.generation.summary import Summary
-from eros.process import quiet_libraries
 from eros.report.page import render, write_page
 from eros.report.views import document_view
 from eros.terminal import log, no_bars, one_line
@@ -30,7 +30,6 @@ class Topics:
     """Finds each document's topics, and keeps them for the page and the sheet."""
 
     def __init__(self, args: Namespace, topics: Sequence[Topic], other: Sequence[str]) -> None:
-        quiet_libraries()
         self.args = args
         self.search = TopicSearch(topics, other, search.load_encoder(args.device))
         self.extractor: Extractor | None = None

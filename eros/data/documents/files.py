@@ -5,6 +5,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from eros.data.documents.markdown import markdown_text
+from eros.data.documents.messages import mail_text, transcript_text
+from eros.data.documents.pdfs import pdf_text
+from eros.data.documents.web_pages import page_text
+from eros.data.documents.word import word_text
 from eros.data.examples import Example
 from eros.data.files import format_of
 from eros.data.tables import TABLE_FORMATS
@@ -72,10 +77,7 @@ def document_of(data: bytes, kind: str, source: str, encoding: str | None = None
         raise too_large(source, size_limit(kind))
     text = ""
     page_starts = tuple[int, ...]()
-    # Each reader is imported when it is needed, to keep the start quick.
     if data.strip() and (kind == "pdf" or data.startswith(b"%PDF-")):
-        from eros.data.documents.pdfs import pdf_text
-
         text, page_starts = pdf_text(data, source)
     elif data.strip():
         text = _text(data, kind, source, encoding)
@@ -88,27 +90,17 @@ def document_of(data: bytes, kind: str, source: str, encoding: str | None = None
 
 def _text(data: bytes, kind: str, source: str, encoding: str | None) -> str:
     if kind == "docx":
-        from eros.data.documents.word import word_text
-
         return word_text(data, source)
     if kind == "eml":
-        from eros.data.documents.messages import mail_text
-
         return mail_text(data, source, encoding)
     text = decode_text(data, source, encoding)
     if len(_NOT_IN_TEXT.findall(text, 0, 10_000)) > max(1, min(len(text), 10_000) / 50):
         raise ErosError(f"{source}: this is a binary file, not text. Give text, Markdown, HTML, PDF or a table.")
     if kind == "html":
-        from eros.data.documents.web_pages import page_text
-
         return page_text(text, source)
     if kind in ("vtt", "srt"):
-        from eros.data.documents.messages import transcript_text
-
         return transcript_text(text, kind, source)
     if kind == "markdown":
-        from eros.data.documents.markdown import markdown_text
-
         return markdown_text(text, source)
     return text
 
