@@ -6,7 +6,7 @@ import math
 import os
 import sys
 from argparse import Namespace
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain, islice
@@ -18,7 +18,7 @@ from accelerate import PartialState
 from transformers import set_seed
 
 from eros import distributed
-from eros.cli.job_record import JobRecord, changed_row_error
+from eros.cli.job_record import JobRecord, row_digest
 from eros.cli.output import emit
 from eros.data.examples import Example
 from eros.data.tables import json_line
@@ -101,35 +101,37 @@ class Job(ExitStack):
         by_id = defaultdict[str, deque[Example]](deque)
         for example in self.examples:
             by_id[json_line(example.id)].append(example)
-        done = Counter[str]()
+        digests = record.earlier_digests() if record.path.exists() else None
         for row in self._rows(path):
             key = json_line(row["id"])
             if not by_id[key]:
                 raise ErosError(f"{path} has the id {key}, which the input lacks. Name another file to write.")
             example = by_id[key].popleft()
-            if not record.path.exists():
-                self._check_row_matches(path, row, example)
-            done[key] += 1
+            if digests is None:
+                is_same = self._row_matches(row, example)
+            else:
+                is_same = bool(digests[key]) and digests[key].popleft() == row_digest(example)
+            if not is_same:
+                raise ErosError(
+                    f"{path}: the input's row with the id {key} is not the text that it was. Name another file."
+                )
             self.earlier.append(outcome_of(row["id"], row))
-        if record.path.exists():
-            record.refuse_changes(done)
-        elif self.earlier:
+        if digests is None and self.earlier:
             log.warning(f"without {record.path}, eros cannot tell whether the model and the options are the same.")
         left = {id(example) for waiting in by_id.values() for example in waiting}
         self.left = [example for example in self.examples if id(example) in left]
         log.info(f"{len(self.earlier)} rows are in {path} already, and {len(self.left)} are left.")
 
-    def _check_row_matches(self, path: Path, row: dict[str, Any], example: Example) -> None:
-        """Raise ErosError if a stored row does not fit its example. This check stands in for a missing job record."""
+    def _row_matches(self, row: dict[str, Any], example: Example) -> bool:
+        """Tell whether a stored row fits its example. This check stands in for a missing job record."""
         is_check = self.args.run[1] == "check"
         if "verdict" not in row and (is_check or self.args.verify):
-            raise ErosError(f"{path} has rows without a verdict. Name another file to write.")
+            raise ErosError(f"{self.path} has rows without a verdict. Name another file to write.")
         named = [Entity(e["text"], e["label"], e["start"], e["end"]) for e in row["entities"] if e["supported"]]
         quotes = [quote for claim in row.get("claims", ()) for quote in claim["evidence"]]
         is_same = all(supports(example.document, entity) for entity in named)
         is_same &= all(example.document[quote["start"] : quote["end"]] == quote["text"] for quote in quotes)
-        if not is_same or (is_check and row["prediction"] != example.prediction):
-            raise changed_row_error(path, json_line(example.id))
+        return is_same and (not is_check or row["prediction"] == example.prediction)
 
     def _rows(self, path: Path) -> Iterator[dict[str, Any]]:
         """Yield the file's rows, except for a last line that a stopped job left unfinished."""

@@ -2,7 +2,7 @@
 
 import hashlib
 from argparse import Namespace
-from collections import Counter
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -39,39 +39,30 @@ class JobRecord:
         given = {name: value for name, value in vars(args).items() if value is not None and value is not False}
         self.options = {name: json_line(given[name]) for name in given.keys() - _IGNORED_OPTIONS if given[name] != []}
         self.files = {name: _files_digest(given[name]) for name in _PATH_OPTIONS if given.get(name)}
-        self.rows = [[json_line(example.id), _digest([example.document, example.prediction])] for example in examples]
+        self.rows = [[json_line(example.id), row_digest(example)] for example in examples]
 
     def write(self) -> None:
         with replacing(self.path) as scratch:
             write_versioned(scratch, FORMAT_VERSION, {"options": self.options, "files": self.files, "rows": self.rows})
 
-    def refuse_changes(self, done: Counter[str]) -> None:
-        """Raise ErosError if the options, the model or a finished row has changed. `done` counts rows by id."""
+    def earlier_digests(self) -> defaultdict[str, deque[str]]:
+        """Return the earlier job's row digests by id. Raises ErosError if the options or the model have changed."""
+        digests = defaultdict[str, deque[str]](deque)
         with as_eros_error(f"{self.path}: it is damaged", "Name another file to write.", Exception):
             earlier = read_versioned(self.path, FORMAT_VERSION)
             options = dict(earlier["options"])
             changed = [name for name in sorted(options | self.options) if options.get(name) != self.options.get(name)]
             changed += [name for name in self.files if earlier["files"].get(name) != self.files[name]]
-            earlier_rows = _finished_rows(earlier["rows"], done)
+            for row_id, digest in earlier["rows"]:
+                digests[row_id].append(digest)
         if changed:
             what = "command" if changed[0] == "run" else f"--{changed[0].replace('_', '-')}"
             raise ErosError(f"{self.output} was made with another {what}. Use the same one, or name another file.")
-        if other := next(iter(_finished_rows(self.rows, done) - earlier_rows), None):
-            raise changed_row_error(self.output, other[0])
+        return digests
 
 
-def changed_row_error(output: Path, row_id: str) -> ErosError:
-    return ErosError(f"{output}: the input's row with the id {row_id} is not the text that it was. Name another file.")
-
-
-def _finished_rows(rows: Sequence[Sequence[str]], done: Counter[str]) -> Counter[tuple[str, str]]:
-    """Count the finished rows by id and digest. Of several rows with one id, the first are the finished ones."""
-    left = done.copy()
-    found = Counter[tuple[str, str]]()
-    for row_id, digest in rows:
-        left[row_id] -= 1
-        found[row_id, digest] += left[row_id] >= 0
-    return found
+def row_digest(example: Example) -> str:
+    return _digest([example.document, example.prediction])
 
 
 def _files_digest(spec: str) -> str:
