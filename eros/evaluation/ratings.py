@@ -31,23 +31,22 @@ def key_path(sheet: Path) -> Path:
 def export_sheet(path: Path, systems: Sequence[System], documents: int, seed: int) -> None:
     """Write a sheet and its key for `documents` random rows. A document's summaries stand together, shuffled."""
     rng = random.Random(seed)
-    count = len(systems[0].rows)
-    if not systems[0].rows or not systems[0].rows[0].example.document:
+    examples = systems[0].examples
+    if not examples or not examples[0].document:
         raise ErosError("--sheet: the raters need the documents. Give them with --data.")
     chosen = [
         (at, system)
-        for at in rng.sample(range(count), min(count, documents))
+        for at in rng.sample(range(len(examples)), min(len(examples), documents))
         for system in rng.sample(systems, len(systems))
     ]
     # Every item's code has this stamp, so that a sheet cannot be read with another sheet's key.
-    stamp = hashlib.sha256(repr([(at, s.name, s.rows[at].summary) for at, s in chosen]).encode()).hexdigest()[:4]
+    stamp = hashlib.sha256(repr([(at, s.name, s.summaries[at]) for at, s in chosen]).encode()).hexdigest()[:4]
     rows = []
     items = {}
     for number, (at, system) in enumerate(chosen, start=1):
-        row = system.rows[at]
         code = f"item-{stamp}-{number}"
-        items[code] = {"system": system.name, "row": at, "id": row.example.id}
-        rows.append([code, str(row.summary), *[""] * len(CRITERIA), row.example.document])
+        items[code] = {"system": system.name, "row": at, "id": examples[at].id}
+        rows.append([code, str(system.summaries[at]), *[""] * len(CRITERIA), examples[at].document])
     write_sheet(path, ["item", "summary", *(f"{name} ({LOWEST}-{HIGHEST})" for name in CRITERIA), "document"], rows)
     with replacing(key_path(path)) as scratch:
         write_versioned(scratch, FORMAT_VERSION, {"systems": [system.name for system in systems], "items": items})

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,26 +33,20 @@ OTHER_FIELDS = (
 
 
 @dataclass(frozen=True)
-class ScoredRow:
-    example: Example
-    """The example's document is empty if no file has the documents."""
-    summary: Summary
-    scores: Scores
-
-
-@dataclass(frozen=True)
 class System:
     name: str
-    rows: list[ScoredRow]
-    history: list[dict[str, float]] = field(default_factory=list)
+    examples: Sequence[Example]
+    """The examples' documents are empty if no file has the documents."""
+    summaries: Sequence[Summary]
+    scores: Sequence[Scores]
+    history: list[dict[str, float]]
     """The lines of a run's `metrics.jsonl`."""
-    recorded: Scores = field(default_factory=dict)
+    recorded: Scores
     """A run's own validation scores, which are shown if there are no rows."""
 
 
 def system_of(name: str, examples: Sequence[Example], summaries: Sequence[Summary], scores: Sequence[Scores]) -> System:
     """Build a system. If `name` is a run's folder, add the run's curves and validation scores."""
-    rows = [ScoredRow(*row) for row in zip(examples, summaries, scores, strict=True)]
     log = Path(name, "metrics.jsonl")
     results = Path(name, "eval_results.json")
     table = read_table(log, Columns()) if log.is_file() and log.stat().st_size else None
@@ -60,7 +54,8 @@ def system_of(name: str, examples: Sequence[Example], summaries: Sequence[Summar
     with as_eros_error(f"{results}: it is damaged", "Copy it again, or delete it.", ValueError, AttributeError):
         stored = json.loads(read_text(results)) if results.is_file() else {}
         saved = stored.get("saved", stored) or {}  # `Trainer.save_metrics` writes the scores alone to this file.
-    return System(name, rows, history, {n: saved[f"eval_{n}"] for n in SCORE_NAMES if f"eval_{n}" in saved})
+    recorded = {n: saved[f"eval_{n}"] for n in SCORE_NAMES if f"eval_{n}" in saved}
+    return System(name, examples, summaries, scores, history, recorded)
 
 
 def paired(wanted: Sequence[Example], found: Sequence[Example], items: Sequence[T], names: tuple[str, str]) -> list[T]:
@@ -108,8 +103,8 @@ def custom_columns(table: Table, examples: Sequence[Example]) -> list[Scores]:
 
 
 def comparison_of(systems: Sequence[System], seed: int, resamples: int = RESAMPLES) -> Comparison:
-    if systems[0].rows:
-        return compare({s.name: [row.scores for row in s.rows] for s in systems}, seed, resamples)
+    if systems[0].examples:
+        return compare({system.name: system.scores for system in systems}, seed, resamples)
     recorded = [Estimates(s.name, {name: Estimate(v) for name, v in s.recorded.items()}, {}) for s in systems]
     return Comparison(0, seed, 0, recorded)
 
@@ -117,12 +112,12 @@ def comparison_of(systems: Sequence[System], seed: int, resamples: int = RESAMPL
 def write_comparison(path: Path, systems: Sequence[System], comparison: Comparison) -> None:
     documents = []
     for number, at in enumerate(_worst_rows(systems)):
-        first = systems[0].rows[at]
-        summaries = {system.name: system.rows[at].summary for system in systems}
+        example = systems[0].examples[at]
+        summaries = {system.name: system.summaries[at] for system in systems}
         # What one model read and found relevant says nothing of the others.
-        own = first.summary.provenance if len(systems) == 1 else None
-        provenance = own or Provenance(first.example.id, first.example.document)
-        documents.append(document_view(number, provenance, summaries, first.example.summary))
+        own = systems[0].summaries[at].provenance if len(systems) == 1 else None
+        provenance = own or Provenance(example.id, example.document)
+        documents.append(document_view(number, provenance, summaries, example.summary))
     charts = curves.charts([system.history for system in systems])
     size = {"width": curves.WIDTH, "height": curves.HEIGHT}
     write_page(path, render("comparison.html", documents, comparison=comparison, charts=charts, **size))
@@ -132,15 +127,15 @@ def _worst_rows(systems: Sequence[System]) -> list[int]:
     """Return the worst rows' indices, ranked by empty summaries, failed claims, unsupported entities and ROUGE-L."""
 
     def badness(at: int) -> tuple[bool, int, int, float]:
-        rows = [system.rows[at] for system in systems]
+        summaries = [system.summaries[at] for system in systems]
         return (
-            any(not row.summary.strip() for row in rows),
-            sum(claim.verdict != "supported" for row in rows for claim in row.summary.claims or ()),
-            sum(not entity.supported for row in rows for entity in row.summary.entities),
-            -min(row.scores.get("rougeL") or 0 for row in rows),
+            any(not summary.strip() for summary in summaries),
+            sum(claim.verdict != "supported" for summary in summaries for claim in summary.claims or ()),
+            sum(not entity.supported for summary in summaries for entity in summary.entities),
+            -min(system.scores[at].get("rougeL") or 0 for system in systems),
         )
 
-    return sorted(range(len(systems[0].rows)), key=badness, reverse=True)[:_WORST_ROWS]
+    return sorted(range(len(systems[0].examples)), key=badness, reverse=True)[:_WORST_ROWS]
 
 
 def _entity(stored: dict) -> TracedEntity:
