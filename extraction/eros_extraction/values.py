@@ -13,7 +13,7 @@ from dateutil import parser as dates
 from text_to_num import alpha2digit
 
 from eros_extraction.separators import normalize_separators
-from eros_extraction.words import WORD_CHARACTER
+from eros_extraction.words import CARDINALS, ORDINALS, WORD_CHARACTER
 
 Words = tuple[str, ...]
 
@@ -32,11 +32,8 @@ _SCALES = {
     **dict.fromkeys(["billion", "bln", "bn", "b"], 9),
     **dict.fromkeys(["trillion", "trn", "tn"], 12),
 }
-_SMALL = (
-    "zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|(?:thir|four|fif|six|seven|eigh|nine)teen"
-    "|(?:twen|thir|for|fif|six|seven|eigh|nine)ty"
-)
-_ORDINAL = "first|second|third|fourth|fifth|sixth|seventh|eighth|ninth"
+_SMALL = "|".join(CARDINALS)
+_ORDINAL = "|".join(ORDINALS[:9])
 _BIG = "hundred|thousand|million|billion"
 # In lower case, "may" is a month only right before a year.
 _MONTH = (

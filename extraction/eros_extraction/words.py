@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import regex
+from text_to_num import alpha2digit
 
 from eros_extraction.sentences import sentence_spans
 from eros_extraction.separators import normalize_separators
@@ -35,19 +36,12 @@ _THOUSANDS = regex.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
 _LATIN_ACCENTS = regex.compile(r"(?<=\p{Latin})\p{M}+")  # In other scripts, a mark makes another letter.
 _STROKES = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 
-_UNITS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
-    sixteen seventeen eighteen nineteen"""
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
-_SPELLINGS = {
-    **{word: str(value) for value, word in enumerate(_UNITS.split())},
-    **{word: str(10 * value) for value, word in enumerate(_TENS.split(), start=2)},
-    **{
-        word: f"{value}{ {1: 'st', 2: 'nd', 3: 'rd'}.get(value, 'th') }"
-        for value, word in enumerate(_ORDINALS.split(), start=1)
-    },
-    "&": "and",
-}
+CARDINALS = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
+    "eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety"
+).split()
+ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth".split()
+_SPELLINGS = {word: alpha2digit(word, "en", 0) for word in CARDINALS + ORDINALS} | {"&": "and"}
 
 
 def scan(text: str) -> Iterator[tuple[str, int, int]]:
