@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 from datasets import Dataset, Features, List, Value, concatenate_datasets
+from pydantic import TypeAdapter
 
 import eros_extraction
 from eros import distributed
-from eros.data.alignment import Candidate, Source, Target
 from eros.data.arrow_cache import cached_map, datasets_bars_off, lazy_map
 from eros.data.examples import Example, Examples
 from eros.data.preparation import Labeling, Prepared, Truncation, label, prepare
@@ -22,7 +22,7 @@ from eros.data.repair import Repair
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
 from eros.terminal import no_bars
-from eros_extraction.entity import Entity, Extractor
+from eros_extraction.entity import Extractor
 
 _INT = Value("int32")
 _TEXT = Value("large_string")
@@ -36,6 +36,8 @@ _TARGET |= {"masked": List(List(_INT)), "repairs": List(dict.fromkeys(["kind", "
 _EXAMPLE = dict.fromkeys(["id", "origin", "document", "summary"], _TEXT)
 _TAGGED = dict.fromkeys(["source_entities", "reference_entities"], List(_ENTITY))
 FEATURES = Features({**_EXAMPLE, **_TAGGED, "source": _SOURCE, "target": _TARGET})
+_RECORDS = TypeAdapter(list[Prepared], config={"arbitrary_types_allowed": True})
+"""This rebuilds the nested records from the dicts and lists that Arrow returns."""
 _DOCUMENT = object()
 _SUMMARY = object()
 _ROWS_PER_WORKER = 256
@@ -100,16 +102,8 @@ class PreparedDataset(Sequence[Prepared]):
     def _row(self, at: int, row: dict[str, Any]) -> Prepared:
         texts = {id(_DOCUMENT): row["document"], id(_SUMMARY): row["summary"]}
         cells = {name: texts.get(id(column[at]), column[at]) for name, column in self._cells.items()}
-        source = row["source"]
-        target = row["target"]
-        source["candidates"] = [Candidate(**c | {"entity": Entity(**c["entity"])}) for c in source["candidates"]]
-        return Prepared(
-            _example(row, cells),
-            [Entity(**entity) for entity in row["source_entities"]],
-            [Entity(**entity) for entity in row["reference_entities"]],
-            Source(**source | {"ids": np.array(source["ids"], np.int32), "read": list(map(tuple, source["read"]))}),
-            target and _target(target),
-        )
+        row["source"]["ids"] = np.array(row["source"]["ids"], np.int32)
+        return _RECORDS.validate_python([row | {"example": _example(row, cells)}])[0]
 
     def repairs(self) -> Iterator[tuple[str, list[Repair]]]:
         """Yield each row's origin, with the repairs of its reference."""
@@ -159,13 +153,6 @@ def prepare_dataset(
             name = f"{content.hexdigest()[:40]}-{share}-of-{count}"
             shares[share] = cached_map(table.shard(count, share), preparation, FEATURES, name, workers)
     return PreparedDataset(concatenate_datasets([shares[share] for share in range(count)]), cells)
-
-
-def _target(fields: dict[str, Any]) -> Target:
-    fields["places"] = [list(map(tuple, runs)) for runs in fields["places"]]
-    fields["masked"] = list(map(tuple, fields["masked"]))
-    fields["repairs"] = [Repair(**repair) for repair in fields["repairs"]]
-    return Target(**fields)
 
 
 def _example(row: dict[str, Any], cells: dict[str, Any]) -> Example:
