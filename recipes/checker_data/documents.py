@@ -51,16 +51,16 @@ def field_documents(field: str, data: Path, written: Path) -> list[Document]:
 
 
 def _public_documents(names: list[str], data: Path) -> Iterator[Document]:
-    seen = {_opening(row["document"]) for name in HELD_OUT for row in read_rows(data, name)}
+    seen = {opening(row["document"]) for name in HELD_OUT for row in read_rows(data, name)}
     for name in names:
         for row in read_rows(data, name):
-            opening = _opening(row["document"])
-            if opening not in seen and MIN_WORDS <= len(row["document"].split()) <= MAX_PUBLIC_WORDS:
-                seen.add(opening)
+            first_letters = opening(row["document"])
+            if first_letters not in seen and MIN_WORDS <= len(row["document"].split()) <= MAX_PUBLIC_WORDS:
+                seen.add(first_letters)
                 yield Document(row["id"], name, row["document"], row.get("summary"))
 
 
-def _opening(text: str) -> str:
+def opening(text: str) -> str:
     """Return a text's first letters, which identify it across data sets that space and case it differently."""
     return re.sub("[^a-z]", "", text[:400].lower())[:100]
 
