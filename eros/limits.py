@@ -1,4 +1,4 @@
-"""Range checks for options, with errors that name the option. An option that is None is not checked."""
+"""Checks the ranges of options, with errors that name the option. An option that is None is not checked."""
 
 import math
 from collections.abc import Callable

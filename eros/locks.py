@@ -11,7 +11,7 @@ from eros_extraction.errors import ErosError
 
 @contextmanager
 def holding(path: Path, when_taken: str) -> Iterator[None]:
-    """Raises ErosError with the message `when_taken` if another process holds the lock file `path`."""
+    """Hold the lock file `path`. Raises ErosError with the message `when_taken` if another process holds it."""
     if path.is_file() and path.stat().st_size:
         raise ErosError(f"{path} is not from eros, which needs that name for a lock. Move it.")
     lock = FileLock(path, blocking=False)

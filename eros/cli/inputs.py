@@ -57,7 +57,7 @@ class InputFiles:
     def __init__(
         self, names: Sequence[str], args: Namespace, want: Sequence[str] = (), written: Path | None = None
     ) -> None:
-        """`written` is the page that the command will write. An earlier page at that path is no document."""
+        """Read the files. An earlier page at `written`, where the command will write its page, is no document."""
         self.written = written
         self.args = args
         self.want = want

@@ -67,7 +67,7 @@ class Job(ExitStack):
     """
 
     def __init__(self, args: Namespace, examples: Sequence[Example], all_row_flags: Sequence[str]) -> None:
-        """`all_row_flags` names the flags that need every row, and so cannot be given with `--resume`."""
+        """Check the job's flags. The flags in `all_row_flags` need every row, and so exclude `--resume`."""
         super().__init__()
         self.args = args
         self.path: Path | None = args.output

@@ -13,7 +13,7 @@ _TURN_KEYS = (("role", "content"), ("from", "value"))
 
 
 class Conversation(NamedTuple):
-    """The contents of a conversation's turns, without the system's."""
+    """Holds the contents of a conversation's turns, without the system's."""
 
     request: list[Any]
     """The turns before the last reply."""

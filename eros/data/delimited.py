@@ -20,7 +20,7 @@ FORMULA = re.compile(r"'*\s*(?![+-]?[\d.,]+\Z)[=+\-@＝＋－＠]")
 _ESCAPED = re.compile(rf"\A'(?={FORMULA.pattern})")
 _PROSE = re.compile(r"[.!?]\s*\Z|(?:\S+\s+){4}")
 _MAX_CELL_LENGTH = 30_000_000
-"""This is above a document's limit. Without it, an unclosed quote would take in a file of any size."""
+"""The limit is above a document's. Without a limit, an unclosed quote would take in a file of any size."""
 
 Lines = Callable[[], Iterator[str]]
 Records = Iterator[tuple[str, list[str]]]

@@ -13,7 +13,7 @@ from eros_extraction.entity import Entity
 from eros_extraction.loader import parse_spec
 
 PREPOSITIONS = {"in", "on", "at", "near", "off"}
-"""These locate an event. Others, such as "until", "within" and "outside", set a limit."""
+"""These prepositions locate an event. Others, such as "until", "within" and "outside", set a limit."""
 _PLACES = {"GPE", "LOC", "FAC"}
 _TIMES = {"DATE", "TIME"}
 _SUBJECTS = ("nsubj", "nsubjpass")

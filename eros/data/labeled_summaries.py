@@ -22,7 +22,7 @@ _TRUTH = {
 class LabeledSummary:
     example: Example
     faithful: bool | None
-    """This is None for a document that comes without a labeled summary."""
+    """The label is None for a document that comes without a labeled summary."""
     pair: str | None = None
     """A name that joins a true summary to the false ones that differ from it a little."""
     correction: str | None = None

@@ -37,7 +37,7 @@ _EXAMPLE = dict.fromkeys(["id", "origin", "document", "summary"], _TEXT)
 _TAGGED = dict.fromkeys(["source_entities", "reference_entities"], List(_ENTITY))
 FEATURES = Features({**_EXAMPLE, **_TAGGED, "source": _SOURCE, "target": _TARGET})
 _RECORDS = TypeAdapter(list[Prepared], config={"arbitrary_types_allowed": True})
-"""This rebuilds the nested records from the dicts and lists that Arrow returns."""
+"""The adapter rebuilds the nested records from the dicts and lists that Arrow returns."""
 _DOCUMENT = object()
 _SUMMARY = object()
 _ROWS_PER_WORKER = 256
@@ -84,7 +84,7 @@ class PreparedDataset(Sequence[Prepared]):
     """Serves prepared rows. The table's own `cells` stay outside Arrow, so that rewards get their exact types."""
 
     def __init__(self, dataset: Dataset, cells: dict[str, list[Any]], scratch: object = None) -> None:
-        """`scratch` is the temporary folder, if any, that holds the files of `dataset`."""
+        """Keep the rows, and the temporary folder `scratch`, if any, that holds the files of `dataset`."""
         self.dataset = dataset
         self._cells = cells
         self._scratch = scratch

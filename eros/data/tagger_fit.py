@@ -20,7 +20,7 @@ _LETTERS_PER_CAPITAL = 1000
 
 
 def is_lower_cased(text: str) -> bool:
-    """A script without case has neither kind of letter, and so is not."""
+    """Tell whether a long text has almost no capitals. Text in a script without case does not count."""
     small = sum(map(str.islower, text[:5000]))
     capitals = sum(map(str.isupper, text[:5000]))
     return small >= _MIN_LETTERS and capitals * _LETTERS_PER_CAPITAL < small

@@ -64,12 +64,12 @@ class TracedText(str):
 
     @property
     def verdict(self) -> str | None:
-        """The verdict of the summary's worst claim: `supported`, `unsupported` or `unverified`."""
+        """Return the verdict of the summary's worst claim: `supported`, `unsupported` or `unverified`."""
         return None if self.claims is None else overall(self.claims)[0]
 
     @property
     def score(self) -> float | None:
-        """The score of the summary's weakest claim, from 0 to 1."""
+        """Return the score of the summary's weakest claim, from 0 to 1."""
         return None if self.claims is None else overall(self.claims)[1]
 
     def to_dict(self) -> dict[str, Any]:

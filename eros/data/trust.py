@@ -1,4 +1,4 @@
-"""Loading a model must not run code that its author chose. A mark in the cache says that this user trained with it."""
+"""Marks in the cache the functions that this user trained with, so that a model runs no code that its author chose."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from eros_rewards.builtin import BUILTIN
 
 
 def trust(spec: Any) -> None:
-    """`spec` names an extractor's function, or a reward."""
+    """Mark an extractor's function, or a reward, as trusted."""
     with suppress(OSError):  # Without the mark, the user is asked to name the function.
         _mark(spec).parent.mkdir(parents=True, exist_ok=True)
         _mark(spec).touch()

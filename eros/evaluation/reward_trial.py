@@ -25,7 +25,7 @@ class ScoredText:
     """Holds the rewards of one text, which is the prediction of `example`."""
 
     kind: str
-    """This is `reference`, `prediction`, or the kind of a cheat."""
+    """The kind is `reference`, `prediction`, or the kind of a cheat."""
     group: int
     """The index of the text's document."""
     example: Example

@@ -37,7 +37,7 @@ class Completion:
     unsupported: Sequence[Entity] = ()
     """Faithful decoding lists here the summary's entities that the source does not support."""
     relevance: Sequence[float] = ()
-    """This is the Global Relevance of each copy candidate, if the model has it."""
+    """A model with Global Relevance gives each copy candidate this score."""
 
 
 def expand_copies(

@@ -1,1 +1,1 @@
-"""SpanCopy on a pretrained model: backbones, heads, LoRA, loading and saving."""
+"""Builds SpanCopy on a pretrained model, with backbones, heads and LoRA, and loads and saves the result."""

@@ -28,7 +28,7 @@ class Memory(ModelOutput):
     segments: Any = None
     """If the sources are packed, this divides them. The states are then one row, [1, N, D], and there is no mask."""
     tokens: Any = None
-    """This is N, the sum of the mask, if the host knows it without waiting for the device."""
+    """The count N is the sum of the mask. It is set if the host knows it without waiting for the device."""
 
     def rows(self, index: Tensor | list[int]) -> "Memory":
         shared = {"last_hidden_state": self.last_hidden_state} if self.segments else {}

@@ -25,7 +25,7 @@ PICKER_FILE = "picker.safetensors"
 class ModelSettings:
     max_source_length: int
     source_prefix: str = ""
-    """This is T5's task prefix, or a chat model's prompt."""
+    """The prefix is T5's task prefix, or a chat model's prompt."""
     copy_head: str = "none"
     relevance: bool = False
     extractor: str = DEFAULT_EXTRACTOR

@@ -15,7 +15,7 @@ from eros.data.vocabulary import Vocabulary
 from eros.model.heads.copy import IMPOSSIBLE
 
 Spellings = Sequence[Sequence[Sequence[int]]]
-"""These are one document's spellings, as lists without padding."""
+"""One document's spellings are lists without padding."""
 
 
 def unpadded(spellings: Tensor) -> list[Spellings]:

@@ -1,4 +1,4 @@
-"""How a model's folder holds its extractor: a copy of each folder and term list, and the name of each function."""
+"""Stores a model's extractor in its folder: a copy of each folder and term list, and the name of each function."""
 
 import json
 import shutil
@@ -19,11 +19,11 @@ _TRANSFORMERS_NAMES = (
 ).split()
 
 Writers = dict[str, tuple[str, Callable[[Path], object]]]
-"""For each subfolder, where its content comes from, and how to write it."""
+"""Each subfolder has the name of its source, and a function that writes the subfolder."""
 
 
 def to_store(spec: str) -> tuple[str, Writers]:
-    """The spec for `eros.json`, and the subfolders that it points at."""
+    """Return the spec to write in `eros.json`, and a writer for each subfolder that the spec points at."""
     parts = parse_spec(spec)
     writers = Writers()
     for at, part in enumerate(parts):

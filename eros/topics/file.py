@@ -36,7 +36,7 @@ class Topic:
     name: str
     title: str
     examples: list[str]
-    """These are sentences on the topic, such as a document would have."""
+    """The examples are sentences on the topic, such as a document would have."""
     keywords: list[str]
 
 

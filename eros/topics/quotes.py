@@ -25,7 +25,7 @@ class Quote:
     lead_in: str | None = None
     """This sentence introduces the quote's list, but is too far back to be part of the quote."""
     truncated: bool = False
-    """This is true if the quote's sentence, list or exception goes on past `MAX_CHARS`."""
+    """A quote is truncated if its sentence, list or exception goes on past `MAX_CHARS`."""
 
 
 class _PageContext(SentenceContext):

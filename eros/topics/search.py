@@ -35,7 +35,7 @@ _REPEAT_PENALTY = 0.15
 _BIAS = -0.16
 _WEIGHTS = {"nearest": 0.47, "center": 6.98, "rival": -3.9, "other": -3.75, "neighbors": 6.63, "keywords": 0.87}
 _USUAL_SIMILARITY = 0.45
-"""This stands in for the similarity to a rival topic, or to the `other` examples, where the file has none."""
+"""This value stands in for the similarity to a rival topic, or to the `other` examples, where the file has none."""
 
 
 @dataclass
@@ -43,7 +43,7 @@ class TopicSummary:
     topic: Topic
     quotes: list[Quote]
     summary: str | None = None
-    """This is a model's summary of the quotes, if the quotes support its claims."""
+    """A model's summary of the quotes is kept only if the quotes support its claims."""
 
     def to_dict(self) -> dict[str, Any]:
         quotes = list(map(asdict, self.quotes))

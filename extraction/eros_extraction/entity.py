@@ -34,7 +34,7 @@ class Extractor(ABC):
     """The extractor can give these labels. The set is empty if they are not known beforehand."""
 
     cased: bool = False
-    """This is true if the extractor finds names by their capitals."""
+    """A cased extractor finds names by their capitals."""
 
     languages: Set[str] = frozenset()
     """The extractor was made for the languages with these ISO 639 codes. The set is empty if it does not say."""

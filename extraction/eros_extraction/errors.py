@@ -1,4 +1,4 @@
-"""The one error type for faults that a user can mend."""
+"""Defines the one error type for faults that a user can mend."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -32,7 +32,7 @@ _FALSE_ABBREVIATION = regex.compile(
     )""",
     regex.VERBOSE,
 )
-"""This matches the last letter of a word that ends a sentence, but that sentencex would take for an abbreviation."""
+"""Matches the last letter of a word that ends a sentence, but that sentencex would take for an abbreviation."""
 
 
 def sentence_spans(text: str) -> list[Span]:

@@ -3,7 +3,7 @@
 import re
 
 _UNUSUAL_SPACE = re.compile("[\u00a0\u1680\u2000-\u200b\u202f\u205f\u3000]")
-"""This matches the zero-width space, and each of Unicode's space separators other than the ordinary space."""
+"""Matches the zero-width space, and each of Unicode's space separators other than the ordinary space."""
 _SENTENCE_MARKER = re.compile(r"<(?:/?[st]|q|n|sep|eos)>|\[(?:X_)?SEP\]|<br ?/?>(?!.{0,500}\|)", re.IGNORECASE)
 """A `<br>` in a cell of a Markdown table is no marker, since a blank line there would end the table."""
 

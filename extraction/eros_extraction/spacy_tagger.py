@@ -12,7 +12,7 @@ from eros_extraction.speakers import with_speakers
 
 _NOT_READ_BY_NER = {"tagger", "morphologizer", "parser", "senter", "attribute_ruler", "lemmatizer"}
 _RULE = re.compile(r"(?:[^\w\s]|_){20,}")
-"""This matches a horizontal rule, which spaCy would take apart mark by mark, in quadratic time."""
+"""Matches a horizontal rule, which spaCy would take apart mark by mark, in quadratic time."""
 
 
 class SpacyTagger(Extractor):

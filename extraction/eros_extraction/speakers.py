@@ -10,7 +10,7 @@ from eros_extraction.separators import normalize_separators
 Tagged = tuple[int, int, str]
 
 _NUMBERED = regex.compile(r"#\p{L}+_?\d+#|\b(?:Speaker|SPEAKER|Person|Participant)[ _]?(?:\d+|\p{Lu})\b")
-"""This matches a numbered speaker anywhere, and so also in a summary, which has no turns."""
+"""Matches a numbered speaker anywhere, and so also in a summary, which has no turns."""
 _TIME = r"^[ \t]*(?:[\[(]?[\d:.]{4,12}[\])]? )?"
 _TURN = regex.compile(_TIME + r"(\p{Lu}[\w'’.-]*(?: \p{Lu}[\w'’.-]*){0,2}) ?:[ \t]+\S", regex.M)
 _ANY_TURN = regex.compile(_TIME + r"([\p{L}#][\w'’.#-]*(?: [\w'’.-]+){0,3}) ?:[ \t]+\S", regex.M)

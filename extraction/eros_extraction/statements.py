@@ -71,9 +71,9 @@ class Statement:
     text: str
     """The text has no markup, and stands by itself: a bullet has its lead-in, and a table's row has its headers."""
     lead_ins: tuple[Span, ...] = ()
-    """These are the spans of the lead-ins that a bullet shares with the rest of its list."""
+    """A bullet shares the lead-ins at these spans with the rest of its list."""
     is_answer: bool = True
-    """This is false for a refusal or an "I don't know"."""
+    """A refusal or an "I don't know" is no answer."""
     absent: str | None = None
     """The statement says that the source does not mention this topic."""
 

@@ -17,7 +17,7 @@ DEFAULT_LABEL = "TERM"
 # word in capitals, or between quoted cells.
 _BEFORE_LABEL = re.compile(r'\s*\t\s*|[,;](?="?[A-Z][A-Z_]+"?$)|(?<=")[,;](?=")')
 _LISTED = re.compile(r"(?:;|(?<!\d),|,(?!\d))(?!\s*(?:Inc|Ltd|LLC|LLP|PLC|Co|Corp|Jr|Sr|(?:[A-Z]\.){2})(?![a-z]))")
-"""This matches a comma or semicolon that more likely separates two cells than belongs to a term."""
+"""Matches a comma or semicolon that more likely separates two cells than belongs to a term."""
 _COMMENT = re.compile(r"#+ ")
 _TITLE = re.compile(r'.*:|"?(?:terms?|names?|text|entity|entities|keywords?|pattern)"?(?:\s*[\t,;].*)?', re.IGNORECASE)
 

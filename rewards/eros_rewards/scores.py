@@ -30,9 +30,9 @@ class RewardError(ErosError):
 @dataclass(frozen=True)
 class RewardScores:
     by_name: dict[str, list[float | None]]
-    """This holds each reward's unweighted value for each row. None leaves the row out."""
+    """Each reward has an unweighted value for each row. None leaves the row out."""
     total: list[float]
-    """This holds each row's weighted sum of the rewards."""
+    """Each row's total is the weighted sum of its rewards."""
     metrics: list[dict[str, float | None]]
     """The rewards passed these values to `log_metric`."""
     extras: dict[str, list[Any]]

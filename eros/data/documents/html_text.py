@@ -21,7 +21,7 @@ _PARAGRAPH = "\0p"
 _LINE = "\0l"
 _CELL = "\0c"
 _EMPTY = "\0e"
-"""These stand for breaks until the page's own white space is collapsed. The parser lets no NUL through."""
+"""The markers stand for breaks until the page's own white space is collapsed. The parser lets no NUL through."""
 _LIST_STYLES = {"lower-alpha": "a", "lower-latin": "a", "upper-alpha": "A", "upper-latin": "A"}
 _LIST_STYLES |= {"lower-roman": "i", "upper-roman": "I"}
 _ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}

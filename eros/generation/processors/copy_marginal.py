@@ -28,9 +28,9 @@ class Path(NamedTuple):
     """Stands for all the action sequences that wrote a text, and that have the same tokens of a copy left to write."""
 
     log_share: float
-    """This is the log of the path's share of the text's probability."""
+    """The path has this share of the text's probability, as a logarithm."""
     actions: Tokens
-    """This is one of the sequences, with copies wherever possible. A `PAD` before a copy stands for a forced step."""
+    """One sequence stands for all, with copies wherever possible. A `PAD` before a copy marks a forced step."""
 
 
 Paths = dict[Tokens, Path]

@@ -21,9 +21,9 @@ class Bias(NamedTuple):
     """Holds two biases for a copy, in nats."""
 
     among_copies: float
-    """This moves probability from other copies, so that an entity goes where the model wants some name."""
+    """The first bias moves probability from other copies, so that an entity goes where the model wants some name."""
     toward_copying: float
-    """This moves probability from the tokens too."""
+    """The second bias moves probability from the tokens too."""
 
 
 BIASES = (Bias(4, 0), Bias(12, 2), Bias(16, 4))
@@ -36,7 +36,7 @@ SHORTEST = 0.8
 """From this share of the requested words on, a summary may end, and does so at the end of a sentence."""
 _ENDING = 10.0
 _OVERRUN = 25.0
-"""This is added to a full stop's logit for each overrun as long as the requested length."""
+"""A full stop's logit gains this much for each overrun as long as the requested length."""
 
 
 @dataclass
@@ -50,9 +50,9 @@ class BiasPlan:
     words: int | None
     copy_words: list[int]
     copy_steps: list[int]
-    """These two give each copy's number of words, and the number of steps that it takes."""
+    """The two lists give each copy's number of words, and the number of steps that the copy takes."""
     level: int = 0
-    """This is an index into `BIASES`."""
+    """The level is an index into `BIASES`."""
 
 
 class EntityBiasLogitsProcessor(LogitsProcessor):

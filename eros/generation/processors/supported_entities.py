@@ -30,7 +30,7 @@ class WordFilter:
     """
 
     def __init__(self, document: str, ordinary: Sequence[str]) -> None:
-        """`ordinary` are the sorted words that may start a sentence with a capital, whatever the source says."""
+        """Index the document. The sorted `ordinary` words may start a sentence with a capital in any summary."""
         found = list(scan(document))
         self._ordinary = ordinary
         self._source = f" {' '.join(word for word, _, _ in found)} "
@@ -40,7 +40,7 @@ class WordFilter:
         self._bound: set[Words] = set()
         """These runs of words may continue only as they do in the source."""
         self.longest = 1
-        """This is the most words that a rule looks at."""
+        """No rule looks at more words than this."""
 
     def permit(self, name: str) -> None:
         """Allow a supported name's words. They may be a variant that the source lacks, as "Scottish" for "Scotland"."""

@@ -32,7 +32,7 @@ class Backbone(nn.Module, ABC):
         super().__init__()
         self.pretrained = pretrained
         self.state_cache: Any = None
-        """This holds the encoder's states while the encoder is frozen."""
+        """The cache holds the encoder's states while the encoder is frozen."""
         self.processor_files: dict[str, bytes] = {}
         """Other programs need these files to load a model that also reads images."""
         self.sharded = False

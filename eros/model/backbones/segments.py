@@ -32,7 +32,7 @@ class Segments:
 
     lengths: list[int]
     documents: list[int] | None = None
-    """This is None if the queries are the packed sources themselves."""
+    """The list is None if the queries are the packed sources themselves."""
     contiguous: dict[Any, list[list[Tensor]]] = field(default_factory=dict, compare=False)
     """During decoding, this caches each layer's keys and values, split by source."""
 

@@ -28,7 +28,7 @@ class StaticInputs:
             raise ErosError("cache_implementation static is for BART, T5 and PEGASUS. Leave it out.")
         self.backbone = backbone
         self.shapes = set[tuple[torch.Size, ...]]()
-        """These are the input shapes seen so far. Each costs a compilation."""
+        """The set has the input shapes seen so far. Each shape costs a compilation."""
         self._buffers = dict[Any, Tensor]()
         self._caches = dict[Any, Cache]()
 

@@ -1,1 +1,1 @@
-"""The layers that eros adds on top of a backbone's hidden states."""
+"""Holds the layers that eros adds on top of a backbone's hidden states."""

@@ -16,7 +16,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from eros_extraction.eepd.sentences import Sentence, SentenceReader
 
 NONE = 0
-"""This is the class of a span that is no entity. Label number k is class k + 1."""
+"""A span that is no entity has this class. Label number k is class k + 1."""
 
 _SHARE_OF_ENTITIES = 0.005
 
@@ -26,7 +26,7 @@ class EEPDSettings:
     labels: list[str]
     max_span_words: int
     binary_head: bool
-    """This is true if the "is it an entity" head was trained, and so counts toward a span's confidence."""
+    """If the "is it an entity" head was trained, that head counts toward a span's confidence."""
     width: int = 256
     threshold: float = 0.5
 

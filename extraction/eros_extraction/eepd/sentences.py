@@ -21,10 +21,10 @@ _WORD = regex.compile(rf"{WORD_CHARACTER}+(?:[-.@_]{WORD_CHARACTER}+)*|\S", rege
 @dataclass(frozen=True)
 class Sentence:
     words: list[Span]
-    """These are each word's character offsets in the text."""
+    """Each word has its character offsets in the text."""
     ids: list[int]
     tokens: list[Span]
-    """These are the indices in `ids` of each word's first and last token."""
+    """Each word has the indices in `ids` of its first and last token."""
 
 
 class SentenceReader:
