@@ -43,7 +43,6 @@ from eros.data.batches import PAD, SourceBatch
 from eros.data.tables import write_table
 from eros.generation.sampler import StaticSteps, sample_rollouts
 from eros.process import as_command, quiet_libraries
-from eros_rewards.defaults import PAPERS_REWARDS
 
 ROOT = Path(__file__).resolve().parents[1]
 STEPS = 6
@@ -120,7 +119,7 @@ def set_up(folder: Path, tiny: bool) -> None:
 
 def options(folder: Path, name: str, start: str, **more: Any) -> dict[str, Any]:
     if start not in ("start", "chat", "nli"):  # The default rewards would download a checker.
-        more = {"rewards": list(PAPERS_REWARDS)} | more
+        more = {"rewards": ["rouge_l", "conciseness", "entity", "src_p"]} | more
     return {
         "model_name_or_path": str(folder / start),
         "output_dir": str(folder / name),

@@ -5,7 +5,5 @@ DEFAULT_REWARDS = tuple(
     "entity src_p repetition=2 density=6 fluency=3".split()
 )
 REFERENCE_FREE_REWARDS = tuple("claims coverage=2 density=2 fluency=3 word_order=2".split())
-PAPERS_REWARDS = ("rouge_l", "conciseness", "entity", "src_p")
-"""The rewards of the EROS and SpanCopy papers need no checker."""
 GUARDS = ("density", "fluency", "repetition", "word_order")
 """Each of these rewards is 0 for an ordinary summary."""
