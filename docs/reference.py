@@ -5,15 +5,15 @@ import inspect
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import MISSING, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import eros
 from eros.cli.main import HELP, TRAINERS
 from eros.cli.parser import build_parser
-from eros.training import parser
-from eros.training.config import GROUPS
+from eros.training import launch
+from eros.training.config import GROUPS, default_of
 
 METHODS = "from_pretrained __call__ train evaluate predict save_model create_model_card push_to_hub to_dict save"
 STAGES = {getattr(eros, config): command.removeprefix("train-") for command, (config, _) in TRAINERS.items()}
@@ -32,7 +32,7 @@ def files() -> dict[Path, str]:
     os.environ["COLUMNS"] = "120"
     page = "\n".join([INTRODUCTION, *options(), "\n## Commands", *commands(build_parser()), "\n## Python", *python()])
     helps = {
-        HELP / f"{command}.txt": parser.build_parser(getattr(eros, config), f"eros {command}").format_help()
+        HELP / f"{command}.txt": launch.build_parser(getattr(eros, config), f"eros {command}").format_help()
         for command, (config, _) in TRAINERS.items()
     }
     return {Path(__file__).with_name("reference.md"): page + "\n", **helps}
@@ -42,8 +42,7 @@ def options() -> Iterator[str]:
     rows: dict[tuple[str, str, str], list[str]] = {}
     for config, stage in STAGES.items():
         for field in (field for field in fields(config) if field.name in config.options()):
-            default = field.default_factory() if field.default is MISSING else field.default  # type: ignore[misc]
-            default = config.LATE_DEFAULTS.get(field.name, default)
+            default = default_of(field)
             written = str(getattr(default, "value", default)).replace("True", "true").replace("False", "false")
             shown = "" if default in (None, "", {}) else f"`{written}`"
             rows.setdefault((field.name, shown, cell(field.metadata.get("help", ""))), []).append(stage)

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from eros.generation.summarizer import Summarizer as Summarizer
     from eros.generation.summary import Summary as Summary
     from eros.report.page import Report as Report
-    from eros.training.chat.dpo import ChatDPOTrainer as ChatDPOTrainer
     from eros.training.chat.rl import ChatGRPOTrainer as ChatGRPOTrainer
     from eros.training.chat.rl import ChatRLOOTrainer as ChatRLOOTrainer
-    from eros.training.chat.sft import ChatSFTTrainer as ChatSFTTrainer
+    from eros.training.chat.trainers import ChatDPOTrainer as ChatDPOTrainer
+    from eros.training.chat.trainers import ChatSFTTrainer as ChatSFTTrainer
     from eros.training.checker.config import CheckerConfig as CheckerConfig
     from eros.training.checker.trainer import CheckerTrainer as CheckerTrainer
     from eros.training.dpo.config import DPOConfig as DPOConfig
@@ -34,10 +34,10 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `eros --help` does not wait for torch.
 _MODULES = {
-    "ChatDPOTrainer": "eros.training.chat.dpo",
+    "ChatDPOTrainer": "eros.training.chat.trainers",
     "ChatGRPOTrainer": "eros.training.chat.rl",
     "ChatRLOOTrainer": "eros.training.chat.rl",
-    "ChatSFTTrainer": "eros.training.chat.sft",
+    "ChatSFTTrainer": "eros.training.chat.trainers",
     "Checker": "eros.generation.checker",
     "CheckerConfig": "eros.training.checker.config",
     "CheckerTrainer": "eros.training.checker.trainer",

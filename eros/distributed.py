@@ -119,7 +119,7 @@ def on_main_process(work: Callable[[], T]) -> T:
 
 
 @contextmanager
-def alone() -> Iterator[None]:
+def rank_local() -> Iterator[None]:
     """Around a rank's own share of work that changes no weight. An error or a signal on one rank ends it on all."""
     with synchronized_errors(), signals.abandonable():
         yield

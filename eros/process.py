@@ -10,6 +10,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
+
 from eros.terminal import log, show_messages
 from eros_extraction.errors import ErosError
 
@@ -70,8 +72,17 @@ def return_freed_memory(device_type: str) -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def map_tensors() -> None:
-    """All but the smallest. It takes longer, and suits a step whose many parts would each leave holes in the heap."""
+def peak_memory() -> int:
+    """Return the most bytes that this process has held."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def use_mmap_for_tensors() -> None:
+    """Have glibc allocate large tensors by mmap. This is slower, but micro-batches no longer fragment the heap."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _HUGE_PAGE)
 

@@ -5,7 +5,8 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 
 class Stopped(BaseException):
@@ -61,8 +62,14 @@ signals = Signals()
 """There is one, as a process has one handler for a signal."""
 
 
-def start_worker(number: int, then: Callable[[int], None] | None = None) -> None:
-    """Take a data worker out of the process group, which gets the signals. Its death would end the run unsaved."""
+def shield_workers(loader: Any) -> Any:
+    """Take a loader's workers out of the process group, which gets signals. Their death would end a run unsaved."""
+    base = getattr(loader, "base_dataloader", loader)
+    base.worker_init_fn = partial(_start_worker, base.worker_init_fn)
+    return loader
+
+
+def _start_worker(then: Callable[[int], None] | None, number: int) -> None:
     if os.name == "posix":
         os.setpgrp()
     if then:

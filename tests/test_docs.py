@@ -18,7 +18,7 @@ from transformers import AutoModelForTokenClassification, GPT2Config, GPT2LMHead
 from eros import CheckerConfig, DPOConfig, ExtractorConfig, ExtractorTrainer, PPOConfig, SFTConfig
 from eros.cli.parser import build_parser
 from eros.topics.search import ENCODER
-from eros.training.parser import parse_config
+from eros.training.launch import parse_config
 from eros_rewards.claims.entailment import BASE_MODEL
 
 ROOT = Path(__file__).parents[1]

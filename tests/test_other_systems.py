@@ -8,9 +8,8 @@ import pytest
 import tiny
 import torch
 
-from eros import ErosError
+from eros import ErosError, process
 from eros.data.batches import moved
-from eros.training import dry_run
 from eros_rewards.claims import entailment
 
 
@@ -41,9 +40,9 @@ def test_a_run_ends_well_where_a_held_file_cannot_be_deleted(sft, monkeypatch):
 
 def test_a_dry_run_needs_no_resource_module(monkeypatch):
     monkeypatch.setitem(sys.modules, "resource", None)
-    monkeypatch.setattr(dry_run, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(process, "sys", SimpleNamespace(platform="win32"))
     monkeypatch.setattr("psutil.Process.memory_info", lambda _: SimpleNamespace(peak_wset=2**31))
-    assert "memory: 2.0 GB" in " ".join(dry_run.Forecast(1, 0, 1, 1.0).lines(torch.device("cpu")))
+    assert process.peak_memory() == 2**31
 
 
 @pytest.mark.parametrize(("device", "waits"), [("cuda", False), ("mps", True), ("cpu", True)])

@@ -22,7 +22,7 @@ from transformers import (
 
 from benchmarks.speed.timing import Figures, first_examples, in_new_process, matmul_rate
 from eros import SFTConfig, SFTTrainer
-from eros.process import map_tensors
+from eros.process import use_mmap_for_tensors
 
 BATCH = 8
 STEPS = 3
@@ -54,7 +54,7 @@ class Stopwatch(TrainerCallback):
 
 
 def _train_eros(name: str, rows: list[dict[str, Any]], options: dict[str, Any]) -> float:
-    map_tensors()
+    use_mmap_for_tensors()
     watch = Stopwatch()
     SFTTrainer(name, SFTConfig(**options, freeze_encoder=False), rows, callbacks=[watch]).train()
     return watch.ends[-1] - watch.ends[0]

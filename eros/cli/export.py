@@ -7,6 +7,7 @@ from pathlib import Path
 from eros.cli.merge import copy_records
 from eros.data.files import replacing
 from eros.data.run_options import CONFIG_FILE
+from eros.generation import cards
 from eros.generation.ctranslate import convert, lacking_options
 from eros.generation.usage import copy_processors, only_with_eros, usage
 from eros.model.folder import EXPORT_FOLDER, EXPORT_TITLE, RESULTS_FILE, VALUE_HEAD_FILE
@@ -18,7 +19,6 @@ from eros.model.spancopy import SpanCopyModel
 from eros.model.writer import save_model, writing_model
 from eros.process import quiet_libraries
 from eros.terminal import log
-from eros.training import records
 from eros_extraction.errors import ErosError
 from eros_extraction.pretrained import folder_for
 
@@ -55,7 +55,7 @@ def _build(source: str, folder: Path, origin: str) -> list[str]:
         copy_processors(scratch)
         notes += _add_ctranslate2(model, scratch)
     copy_records(Path(source), folder, copied)
-    records.write_export_card(folder, origin, _card(model, notes))
+    cards.write_export_card(folder, origin, _card(model, notes))
     return notes
 
 
@@ -75,8 +75,8 @@ def _add_ctranslate2(model: SpanCopyModel, folder: Path) -> list[str]:
     return list(lacking_options(model.generation_config).values())
 
 
-def _card(model: SpanCopyModel, notes: list[str]) -> records.Card:
-    return records.Card(
+def _card(model: SpanCopyModel, notes: list[str]) -> cards.Card:
+    return cards.Card(
         title=EXPORT_TITLE,
         task="text-generation" if model.backbone.is_chat else "summarization",
         usage=usage(model, needs_eros=False, is_export=True),

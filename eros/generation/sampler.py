@@ -3,14 +3,15 @@
 R is the rollouts, T the most steps in one, L the tokens of the longest name.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from transformers import Cache
 
-from eros.data.batches import PAD, SourceBatch
+from eros.data.batches import PAD, SourceBatch, moved
+from eros.data.preparation import Prepared
 from eros.generation.active_batch import ActiveBatch
 from eros.model.backbones.static import StaticInputs
 from eros.model.memory import Memory
@@ -121,3 +122,15 @@ def inverse_cdf(log_probs: Tensor, noise: Tensor) -> Tensor:
     sums = log_probs.exp().cumsum(1, dtype=torch.float64 if log_probs.is_cuda else None)
     chosen = torch.searchsorted(sums, (1 - noise[:, None]) * sums[:, -1:])
     return chosen.clamp(max=sums.shape[1] - 1)  # A NaN would point past the last action.
+
+
+def sampling_noise(model: SpanCopyModel, documents: int, group: int, rng: torch.Generator) -> Tensor:
+    """Return the random numbers [documents, group, T] that `sample_rollouts` draws by."""
+    return torch.rand(documents, group, model.actions_within(model.max_target_length), generator=rng)
+
+
+def sources_of(documents: Sequence[Prepared], wanted: Tensor, device: torch.device) -> tuple[SourceBatch, Tensor]:
+    """Return each of the `wanted` [R] documents once, and for each row the index of its document among those."""
+    unique, about = wanted.unique(return_inverse=True)
+    sources = SourceBatch.of([documents[at].source for at in unique.tolist()])
+    return sources.to(device), moved(about, device)

@@ -1,11 +1,13 @@
-"""Records which documents a model was trained on, so that validation and a later stage can tell."""
+"""Records what a model was trained on, and tells starting models apart, for validation and later runs."""
 
 import hashlib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+import torch
 
 from eros.data.run_options import run_options
 from eros.model.folder import DATA_FILE, checkpoint_step
@@ -68,6 +70,17 @@ class TrainingData:
         return unseen
 
 
+def weights_fingerprint(model: torch.nn.Module) -> str:
+    """Tell one starting model from another, by a sample of each weight that is not the new adapter's."""
+    samples = [
+        weights.detach().flatten()[:: max(1, weights.numel() // 64)].float().cpu().numpy()
+        for name, weights in model.named_parameters()
+        if "lora_" not in name
+    ]
+    # Merging an adapter rounds differently from machine to machine, which the signs alone survive.
+    return hashlib.sha256(b"".join(sorted((sample > 0).tobytes() for sample in samples))).hexdigest()[:16]
+
+
 def refuse_unfinished(start: str) -> None:
     """Raise ErosError if the run in the folder `start` has not saved its model. A model there is an earlier run's."""
     if start and Manifest.read(Path(start).expanduser()).unfinished:
@@ -81,3 +94,8 @@ def _hash(document: str) -> str:
     """Case, spacing and Unicode form make no difference."""
     text = "".join(unicodedata.normalize("NFKC", document).casefold().split())
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+
+
+def fingerprint(rows: Sequence[Any]) -> str:
+    """Tell one table's rows from another's."""
+    return hashlib.sha256(repr(rows).encode()).hexdigest()[:16] if rows else ""

@@ -37,7 +37,8 @@ class Manifest:
     def read(cls, folder: Path) -> Self:
         """Read the folder's manifest. A folder from a release that wrote none gets one made from exact names."""
         if not (path := folder / MANIFEST_FILE).exists():
-            return cls(*(stamps(folder, paths) for paths in older_files(folder)))
+            model, records = older_files(folder)
+            return cls(stamps(folder, model), stamps(folder, records))
         with as_eros_error(f"{path}: it is damaged", "Copy it again, or delete it.", Exception):
             manifest = cls(**read_versioned(path, FORMAT_VERSION))
             for name in manifest.model | manifest.records:
@@ -108,6 +109,13 @@ def recording(folder: Path, *names: str) -> Iterator[None]:
         manifest.records = {name: stamp for name, stamp in manifest.records.items() if name not in names}
         manifest.records |= stamps(folder, (folder / name for name in names))
         manifest.write(folder)
+
+
+def record_all(folder: Path) -> None:
+    """List as records all files beside the model, in a new folder that only eros has written to."""
+    model = Manifest.read(folder).model
+    found = stamps(folder, [folder])
+    Manifest(model, {name: stamp for name, stamp in found.items() if name not in (*model, MANIFEST_FILE)}).write(folder)
 
 
 def write_record(folder: Path, name: str, content: bytes) -> None:

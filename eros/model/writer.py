@@ -16,7 +16,8 @@ from safetensors.torch import save_file
 from eros.data.files import PARTIAL
 from eros.model.folder import BASE_FOLDER, HEAD_FILE
 from eros.model.guard import write_guard
-from eros.model.lora import has_adapter
+from eros.model.loader import load_model
+from eros.model.lora import has_adapter, merge_adapter
 from eros.model.manifest import replace_model
 from eros.model.spancopy import SpanCopyModel
 from eros.model.stored_extractor import to_store
@@ -106,3 +107,13 @@ def _link_or_copy(source: str, target: str) -> None:
         os.link(source, target)
     except OSError:
         shutil.copy2(source, target)
+
+
+def save_merged(model: SpanCopyModel, folder: Path, dtype: str | None) -> None:
+    """Write a model with its adapter merged, so that any program can load the model."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as scratch:
+        save_model(model, Path(scratch))
+        merged = load_model(scratch, dtype or "float32", device_map="cpu")  # In bf16 a small update would vanish.
+        merge_adapter(merged)
+        save_model(merged, folder)

@@ -1,211 +1,240 @@
-"""Checkpoints appear and vanish whole, and load without running any code of theirs."""
+"""Manages `output_dir`. Checkpoints appear and vanish atomically, and load without running any code of theirs."""
 
-import os
 import pickle
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from transformers import TrainerState
-from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer import SCHEDULER_NAME, TRAINER_STATE_NAME
 
 from eros import distributed
-from eros.data.files import PARTIAL
+from eros.data.files import PARTIAL, check_writable, replacing
+from eros.data.run_options import CONFIG_FILE
+from eros.locks import holding
+from eros.model import folder as files
 from eros.model.folder import checkpoint_step, remove
-from eros.model.manifest import MANIFEST_FILE, Manifest, checkpoints_in, is_own, refuse_foreign, stamps, write_record
+from eros.model.manifest import Manifest, checkpoints_in, is_own, own_entries, record_all, refuse_foreign, write_record
 from eros.model.writer import folder_moved
-from eros.terminal import log
-from eros_extraction.errors import ErosError, first_line
+from eros.training.config import RunConfig
+from eros.training.migrations import position_fields
+from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.versioned import read_versioned, write_versioned
 
+T = TypeVar("T")
+
 STATE_FILE = "run_state.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_LOCK_FILE = ".eros-lock"
 _REPLACED = ".replaced-"
 _SUPERSEDED = ".superseded"
-"""Marks a checkpoint that its run went back from, to an earlier one."""
-TIMED = ".timed"
-"""Marks a checkpoint that was saved only because much time had passed. The next checkpoint takes its place."""
+"""This file marks a checkpoint that its run went back from, to an earlier one."""
 
 
 @dataclass
 class Position:
-    """Where a run stands. Random state needs no saving: each step seeds itself from the seed and its number."""
+    """Says where a run stands. Random state needs no saving: each step seeds itself from the seed and its number."""
 
-    rows: int = 0
-    """How many have been trained on, over all epochs and ranks."""
-    rows_per_step: int = 0
-    seed: int = 0
+    processes: int = 0
     train_data: str = ""
     validation_data: str = ""
-    """Fingerprints of the two."""
+    """The fingerprints of the two tables."""
     validation_due: bool = False
-    """Whether a signal cut this step's validation short."""
+    """Whether this step's validation has begun, and not ended."""
+    timed: bool = False
+    """Whether the checkpoint was saved only because much time had passed. The next checkpoint then replaces it."""
 
 
-@contextmanager
-def writing_checkpoint(folder: Path) -> Iterator[Path]:
-    """A scratch folder that takes the name `folder` once all in it is on the disk. Every rank must enter."""
-    scratch = folder.with_name(PARTIAL + folder.name)
-    writes = distributed.is_main_process()
-    try:
-        with failures_explained(folder):
-            if writes:
-                refuse_foreign(folder.parent, [folder.name, _REPLACED + folder.name])
-                remove(scratch)
-                scratch.mkdir(parents=True)
-        yield scratch
-        with failures_explained(folder):
-            if writes:
-                _publish(scratch, folder)
-    finally:
-        if writes:
-            remove(scratch)
+def check_output_dir(args: RunConfig, model_is_read: bool) -> None:
+    """Refuse, before any long work, a folder that cannot be written or that holds what the run reads."""
+    folder = Path(args.output_dir).resolve()
+    for name in ["train_file", "validation_file"] + ["model_name_or_path"] * model_is_read:
+        value = getattr(args, name)
+        path = Path(value).expanduser().resolve() if value else None
+        if path and (path == folder or any(path.is_relative_to(old) for old in _run_files(folder))):
+            raise ErosError(f"output_dir {args.output_dir} holds {name}, which the run would replace. Choose another.")
+    check_writable(Path(args.output_dir, files.METRICS_FILE))
 
 
-def _publish(scratch: Path, folder: Path) -> None:
-    model = Manifest.read(scratch).model
-    records = {name: stamp for name, stamp in stamps(scratch, [scratch]).items() if name not in (*model, MANIFEST_FILE)}
-    Manifest(model, records).write(scratch)
-    for path in [*scratch.rglob("*"), scratch]:
-        _flush(path)
-    old = _set_aside(folder, _REPLACED)
-    scratch.rename(folder)
-    _flush(folder.parent)
-    folder_moved(scratch, folder)
-    remove(_set_aside(old, PARTIAL))
-
-
-@contextmanager
-def failures_explained(folder: Path) -> Iterator[None]:
-    """Around writing, on every rank. For a full disk, each library raises an error of its own."""
-    with distributed.synchronized_errors():
-        try:
-            yield
-        except ErosError:
-            raise
-        except Exception as error:
+def find_checkpoint(args: RunConfig, wanted: str | Path | bool | None) -> Path | None:
+    """Return the checkpoint that a value of `resume_from_checkpoint` names, or None to start anew."""
+    word = str(wanted or False).lower()
+    if word == "false":
+        return None
+    is_latest = word in ("last", "true", "auto")
+    folder = Path(args.output_dir if is_latest else str(wanted)).expanduser()
+    _recover(folder)
+    if (is_latest and _ended_unsaved(folder)) or (word == "auto" and not _run_files(folder)):
+        return None
+    checkpoint = [folder, *(path for path in _oldest_first(folder) if (path / TRAINER_STATE_NAME).exists())][-1]
+    for name in (TRAINER_STATE_NAME, SCHEDULER_NAME):
+        if not (checkpoint / name).is_file():
             raise ErosError(
-                f"cannot write {folder} ({first_line(error)}). Earlier checkpoints are whole. If the disk is full, "
-                "free some space, and go on with --resume_from_checkpoint last."
-            ) from error
+                f"resume_from_checkpoint: {checkpoint} has no {name}. Name a complete checkpoint-STEP folder; or, "
+                "to start a new run from a model, give it as model_name_or_path."
+            )
+    return checkpoint
 
 
-def save_parts(folder: Path, parts: Mapping[str, Any], position: Position, state: TrainerState) -> None:
-    """`parts` are the state dicts of the optimizer and its like, by file name."""
-    for name, part in parts.items():
-        torch.save(part, folder / name)
-    write_versioned(folder / STATE_FILE, FORMAT_VERSION, asdict(position))
-    state.save_to_json(str(folder / TRAINER_STATE_NAME))
+def files_to_replace(args: RunConfig, checkpoint: Path | None, resuming: bool) -> list[Path]:
+    """Return the files of another run in `output_dir`. Raise ErosError unless the user asked to replace them."""
+    folder = Path(args.output_dir)
+    resumes_here = checkpoint is not None and checkpoint.resolve().parent == folder.resolve()
+    first_step = (checkpoint_step(checkpoint.resolve()) or 0) + 1 if checkpoint and resumes_here else 0
+    steps = {path.name: checkpoint_step(path) for path in folder.glob("checkpoint-*")}
+    to_come = [name for name, step in steps.items() if step is not None and step >= first_step]
+    refuse_foreign(folder, [*files.MODEL_NAMES, *files.RUN_FILES, *to_come])
+    old = [] if resumes_here else _run_files(folder)
+    kept = [path.name for path in old if path.name != files.DATA_FILE and (path.is_dir() or path.stat().st_size)]
+    if kept and not args.overwrite_output_dir and not (resuming and _ended_unsaved(folder)):
+        raise ErosError(
+            f"output_dir {folder} already holds {kept[0]}. Choose another folder, go on with that run "
+            "(--resume_from_checkpoint last), or replace it (--overwrite_output_dir)."
+        )
+    return old
 
 
-def recover(folder: Path) -> None:
-    """Bring back a checkpoint that a kill caught between making way for its successor and that taking its name."""
-    for old in filter(is_own, folder.glob(f"{_REPLACED}checkpoint-*")):
-        with suppress(OSError):  # The successor is there, or another rank was first.
-            old.rename(old.with_name(old.name.removeprefix(_REPLACED)))
+@contextmanager
+def locked(args: RunConfig) -> Iterator[None]:
+    """Keep a second run out of `output_dir`. A folder that was made only for the lock is removed again."""
+    folder = Path(args.output_dir)
+    is_new = not folder.exists()
+    taken = f"another run is using output_dir {folder}. Stop it, or choose another."
+    try:
+        with ExitStack() as stack:
+            with distributed.synchronized_errors():
+                if distributed.is_main_process() and not args.dry_run:
+                    stack.enter_context(holding(folder / _LOCK_FILE, taken))
+            yield
+    finally:
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()
 
 
-def oldest_first(folder: Path) -> list[Path]:
-    """The checkpoints that eros wrote there."""
-    return sorted(checkpoints_in(folder), key=lambda path: (not (path / _SUPERSEDED).exists(), checkpoint_step(path)))
-
-
-def mark_superseded(folder: Path, resumed: Path) -> None:
-    """So that `last` means the latest of the run as it goes on from `resumed`, and not of an earlier try."""
-    found = checkpoints_in(folder)
-    if any(path.samefile(resumed) for path in found):
-        for path in found:
-            if path.samefile(resumed):
-                (path / _SUPERSEDED).unlink(missing_ok=True)
-            elif (checkpoint_step(path) or 0) > (checkpoint_step(resumed.resolve()) or 0):
+def claim_output_dir(folder: Path, resumed: Path | None, replaced: list[Path]) -> None:
+    """Remove what the run replaces, and mark the run as unfinished. Call this when every check has passed."""
+    replace(Manifest.read(folder), unfinished=True).write(folder)
+    for path in [*replaced, folder / files.RESULTS_FILE, *folder.glob(f"{PARTIAL}*")]:
+        remove(path)
+    if resumed and resumed.resolve().parent == folder.resolve():
+        (resumed / _SUPERSEDED).unlink(missing_ok=True)
+        for path in checkpoints_in(folder):  # `last` then means the latest of this try, and not of an earlier one.
+            if (checkpoint_step(path) or 0) > (checkpoint_step(resumed.resolve()) or 0):
                 write_record(path, _SUPERSEDED, b"")
 
 
-def prune(folder: Path, limit: int | None, best: str | None) -> None:
-    """Delete the earlier timed checkpoints, and the oldest beyond `limit`.
-
-    The best and the latest stay, and so does a checkpoint that a user has added files to.
-    """
-    found = oldest_first(folder)
-    spare = [path for path in found[:-1] if not best or path.name != Path(best).name]
-    timed = [path for path in spare if (path / TIMED).exists()]
-    excess = max(0, len(found) - len(timed) - (limit or len(found)))
-    for path in filter(is_own, timed + [path for path in spare if path not in timed][:excess]):
-        remove(_set_aside(path, PARTIAL))
-
-
-def read_position(folder: Path) -> Position | None:
-    """None for a checkpoint without the file, whose position follows from its step."""
-    with _resumable(folder, STATE_FILE):
-        return (
-            Position(**read_versioned(folder / STATE_FILE, FORMAT_VERSION)) if (folder / STATE_FILE).exists() else None
-        )
-
-
-def warn_of_changes(earlier: Position, now: Position, state: TrainerState) -> None:
-    """A run can go on with other data, batches or ranks. It is then no longer the run that would have been."""
-    changes = {
-        "the training data has changed": earlier.train_data != now.train_data,
-        f"a step takes {now.rows_per_step} rows over all ranks, not {earlier.rows_per_step}": (
-            earlier.rows_per_step != now.rows_per_step
-        ),
-        f"the seed is {now.seed}, not {earlier.seed}": earlier.seed != now.seed,
-    }
-    if changed := [change for change, holds in changes.items() if holds]:
-        log.warning(
-            f"since the checkpoint, which had seen {earlier.rows} rows, {'; and '.join(changed)}. The run goes on from "
-            f"step {state.global_step}, with its weights, optimizer and schedule, but will differ from an unbroken one."
-        )
-    if earlier.validation_data != now.validation_data and state.best_global_step:
-        log.warning("the validation data has changed, so the best checkpoint is chosen from here on.")
-        state.best_metric = state.best_global_step = state.best_model_checkpoint = None
-        state.log_history = [logs for logs in state.log_history if "eval_rows" not in logs]
-
-
-def check_resumable(folder: Path, under_deepspeed: bool) -> None:
-    """DeepSpeed keeps its optimizer in files of its own. Every other run has one `optimizer.pt`."""
-    with _resumable(folder, TRAINER_STATE_NAME):
-        TrainerState.load_from_json(str(folder / TRAINER_STATE_NAME))
-    if any(folder.glob("global_step*")) != under_deepspeed:
-        kind = "without DeepSpeed, as under fsdp.yaml" if under_deepspeed else "under DeepSpeed, on as many processes"
-        raise ErosError(f"{folder} resumes only {kind}. Or start a new run with it as model_name_or_path.")
-
-
-def load_part(folder: Path, name: str, load: Callable[[dict[str, Any]], object]) -> None:
-    """Give `load` the state dict of the optimizer or its like."""
-    with _resumable(folder, name):
-        load(torch.load(folder / name, map_location="cpu", weights_only=True))
+@contextmanager
+def new_checkpoint(folder: Path, state: TrainerState, position: Position) -> Iterator[Path]:
+    """Yield a scratch folder, which becomes the step's checkpoint once it is on the disk. Every rank must enter."""
+    checkpoint = folder / f"checkpoint-{state.global_step}"
+    scratch = checkpoint
+    with ExitStack() as stack:
+        with explaining_failures(checkpoint):
+            if distributed.is_main_process():
+                refuse_foreign(folder, [checkpoint.name, _REPLACED + checkpoint.name])
+                stack.callback(_recover, folder)
+                if checkpoint.exists():
+                    checkpoint.rename(folder / (_REPLACED + checkpoint.name))
+                scratch = stack.enter_context(replacing(checkpoint, folder=True))
+        yield distributed.gather_object(scratch)[0]
+        with explaining_failures(checkpoint):
+            if distributed.is_main_process():
+                write_versioned(scratch / STATE_FILE, FORMAT_VERSION, asdict(position))
+                state.save_to_json(str(scratch / TRAINER_STATE_NAME))
+                record_all(scratch)
+                stack.close()
+                folder_moved(scratch, checkpoint)
 
 
 @contextmanager
-def _resumable(folder: Path, name: str) -> Iterator[None]:
-    try:
+def explaining_failures(folder: Path) -> Iterator[None]:
+    """Raise on every rank one clear error if writing fails. For a full disk, each library has an error of its own."""
+    advice = "Earlier checkpoints are intact. If the disk is full, free space and use --resume_from_checkpoint last."
+    with distributed.synchronized_errors(), as_eros_error(f"cannot write {folder}", advice, Exception):
         yield
-    except ErosError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
-        # torch's own message suggests switching the safeguard off.
-        why = "it holds more than tensors" if isinstance(error, pickle.UnpicklingError) else first_line(error)
-        raise ErosError(
-            f"{folder / name}: it is damaged, or does not fit this run ({why}). Resume from another checkpoint, "
-            "or give the options of its run_config.yaml."
-        ) from error
 
 
-def _set_aside(folder: Path, prefix: str) -> Path:
-    """Renaming is atomic, and deleting is not."""
-    old = folder.with_name(prefix + folder.name)
-    remove(old)
-    return folder.rename(old) if folder.exists() else old
+def prune(args: RunConfig, state: TrainerState) -> None:
+    """Delete the earlier timed checkpoints, and the oldest beyond `save_total_limit`.
+
+    The starting model's, the best and the latest stay, and so does a checkpoint that a user has added files to.
+    """
+    found = [path for path in _oldest_first(Path(args.output_dir)) if checkpoint_step(path)]
+    spare = [path for path in found[:-1] if checkpoint_step(path) != state.best_global_step]
+    timed = [path for path in spare if read_position(path).timed]
+    excess = max(0, len(found) - len(timed) - (args.save_total_limit or len(found)))
+    for path in filter(is_own, timed + [path for path in spare if path not in timed][:excess]):
+        _delete(path)
 
 
-def _flush(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
+def read_position(checkpoint: Path) -> Position:
+    if not (checkpoint / STATE_FILE).exists():
+        return Position()
+    return read_state(checkpoint, STATE_FILE, FORMAT_VERSION, lambda **stored: Position(**position_fields(stored)))
+
+
+def read_state(checkpoint: Path, name: str, newest: int, record: Callable[..., T]) -> T:
+    with _explaining_damage(checkpoint / name):
+        return record(**read_versioned(checkpoint / name, newest))
+
+
+def check_resumable(checkpoint: Path, under_deepspeed: bool) -> None:
+    """DeepSpeed keeps its optimizer in files of its own. Every other run has one `optimizer.pt`."""
+    with _explaining_damage(checkpoint / TRAINER_STATE_NAME):
+        TrainerState.load_from_json(str(checkpoint / TRAINER_STATE_NAME))
+    if any(checkpoint.glob("global_step*")) != under_deepspeed:
+        kind = "without DeepSpeed, as under fsdp.yaml" if under_deepspeed else "under DeepSpeed, on as many processes"
+        raise ErosError(f"{checkpoint} resumes only {kind}. Or start a new run with it as model_name_or_path.")
+
+
+def load_part(checkpoint: Path, name: str, load: Callable[[dict[str, Any]], object]) -> None:
+    """Call `load` with the state dict in the file `name`, such as the optimizer's."""
+    with _explaining_damage(checkpoint / name):
+        load(torch.load(checkpoint / name, map_location="cpu", weights_only=True))
+
+
+@contextmanager
+def _explaining_damage(path: Path) -> Iterator[None]:
+    problem = f"{path}: it is damaged, or does not fit this run"
+    advice = "Resume from another checkpoint, or give the options of its run_config.yaml."
+    with as_eros_error(problem, advice, OSError, ValueError, KeyError, TypeError, RuntimeError, EOFError):
         try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+            yield
+        except pickle.UnpicklingError as error:  # torch's own message suggests switching the safeguard off.
+            raise ValueError("it holds more than tensors") from error
+
+
+def _oldest_first(folder: Path) -> list[Path]:
+    return sorted(checkpoints_in(folder), key=lambda path: (not (path / _SUPERSEDED).exists(), checkpoint_step(path)))
+
+
+def _recover(folder: Path) -> None:
+    """Delete each checkpoint that has made way for a successor, or bring it back if the successor never came."""
+    for old in filter(is_own, folder.glob(f"{_REPLACED}checkpoint-*")):
+        checkpoint = old.with_name(old.name.removeprefix(_REPLACED))
+        with suppress(OSError):  # Another rank was first.
+            if checkpoint.exists():
+                _delete(old)
+            else:
+                old.rename(checkpoint)
+
+
+def _delete(checkpoint: Path) -> None:
+    """Renaming is atomic, and deleting is not."""
+    remove(checkpoint.rename(checkpoint.with_name(PARTIAL + checkpoint.name)))
+
+
+def _ended_unsaved(folder: Path) -> bool:
+    """Return whether the folder holds a run that was killed before its first checkpoint, and so only logs."""
+    logs = (files.METRICS_FILE, files.SAMPLES_FILE, files.DATA_FILE)
+    return (folder / CONFIG_FILE).exists() and all(path.name in logs for path in _run_files(folder))
+
+
+def _run_files(folder: Path) -> list[Path]:
+    manifest = Manifest.read(folder)
+    found = [*own_entries(folder, manifest.model | manifest.records), *checkpoints_in(folder)]
+    return [path for path in found if path.name != CONFIG_FILE]

@@ -1,21 +1,25 @@
-"""The options that every kind of training has. Names are those of transformers and TRL."""
+"""Declares the options of every kind of training, and of every summarizer. Names are as in transformers and TRL.
 
-from collections.abc import Callable, Mapping
-from copy import copy
-from dataclasses import MISSING, dataclass, field, fields
+A config holds what the user gave. `defaults.resolve` makes from it the config that a run uses, which is `trainer.args`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, Field, dataclass, field, fields, replace
 from functools import cache
 from os import PathLike, fspath
-from typing import Any, ClassVar, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Self, TypeVar
 
+import torch
 from accelerate.utils import parse_flag_from_env
-from pydantic import TypeAdapter, ValidationError
 from transformers import Seq2SeqTrainingArguments
 
 from eros import distributed
 from eros.data.columns import Columns
 from eros.data.run_options import plain, without_secrets
-from eros.limits import at_least, between, positive
-from eros_extraction.errors import ErosError, first_line
+from eros.limits import at_least, between, check_type, one_of, positive
+from eros_extraction.errors import ErosError, as_eros_error
+from eros_extraction.loader import DEFAULT_EXTRACTOR, SPEC_FORMS
+from eros_extraction.pretrained import fastest_dtype
 
 GROUPS = {
     "common options": "model_name_or_path train_file validation_file output_dir num_train_epochs max_steps "
@@ -35,10 +39,9 @@ GROUPS = {
     "run_name project save_strategy save_steps save_total_limit save_only_model push_to_hub hub_model_id "
     "hub_private_repo hub_include_terms hub_token model_revision",
     "speed and memory": "max_tokens_per_batch bf16 bf16_if_supported fp16 tf32 use_cpu use_kernels "
-    "activation_checkpointing "
-    "gradient_checkpointing encoder_cache_gb dataset_num_proc dataloader_num_workers dataloader_persistent_workers "
-    "dataloader_prefetch_factor torch_compile torch_compile_backend torch_compile_mode torch_empty_cache_steps "
-    "full_determinism ddp_backend ddp_bucket_cap_mb ddp_timeout",
+    "activation_checkpointing gradient_checkpointing encoder_cache_gb dataset_num_proc dataloader_num_workers "
+    "dataloader_persistent_workers dataloader_prefetch_factor torch_compile torch_compile_backend torch_compile_mode "
+    "torch_empty_cache_steps full_determinism ddp_backend ddp_bucket_cap_mb ddp_timeout",
     "chat models": "prompt dtype attn_implementation load_in_4bit load_in_8bit bnb_4bit_quant_type "
     "use_bnb_nested_quant trl_options",
 }
@@ -48,11 +51,11 @@ _HARMLESS = (
     "accelerator_config dataloader_pin_memory debug do_eval do_train fsdp_config predict_with_generate "
     "remove_unused_columns"
 ).split()
-"""Those that the parent fills in itself, so that a copied config has them, and those that ask for what eros does."""
+"""These options of the parent are accepted too: the parent fills them in itself, or they ask for what eros does."""
 
 
 def option(default: Any, help: str) -> Any:
-    """A config field with its line of `--help`."""
+    """Return a config field with its line of `--help`."""
     if isinstance(default, list):
         return field(default_factory=default.copy, metadata={"help": help})
     return field(default=default, metadata={"help": help})
@@ -62,52 +65,39 @@ def option(default: Any, help: str) -> Any:
 class RunConfig(Seq2SeqTrainingArguments):
     """The base of every trainer's config."""
 
-    DEFAULT_LEARNING_RATE: ClassVar[float]
-    FREEZES_ON_A_CPU: ClassVar[bool] = False
-    """Whether the stage is tuned for a frozen encoder, so that its command may choose one."""
-    HEAD_LEARNING_RATE_CAP: ClassVar[float]
-    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {"bf16": False, "bf16_if_supported": False}
-    """Of options that are None until `__post_init__`, so that `is_set` can tell a wish for the default."""
-    KEPT_ON_RESUME: ClassVar[Mapping[str, Any]] = dict.fromkeys(
-        ("learning_rate", "head_learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
-    )
-    """Those that a resumed run takes from its checkpoint, each with the value of one that is too old to record it."""
+    MAX_HEAD_LEARNING_RATE: ClassVar[float] = 1e-3
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ()
-    """Those whose own options a chat model's run takes too."""
-    SEARCHABLE: ClassVar[str] = ""
-    """The stage's own options that `hyperparameter_search` can vary. The others shape the data, once."""
+    """A chat model's run also takes the options of these configs of TRL."""
 
     model_name_or_path: str = option("facebook/bart-base", "A BART, T5, PEGASUS or chat model: Hub name or folder.")
     train_file: str | None = option(None, "A CSV, TSV, JSON, JSON Lines, Parquet or XLSX table.")
-    validation_file: str | None = option(None, "A table to validate on. No rows are split off unasked.")
+    validation_file: str | None = option(None, "A table to validate on. Without one, there is no validation.")
     dataset_name: str | None = option(None, "A data set on the Hub or in a folder, in place of train_file.")
     dataset_config: str | None = option(None, "The data set's configuration, such as 3.0.0.")
     dataset_train_split: str = option("train", "The split to train on. It can be sliced: train[:1000].")
     dataset_validation_split: str | None = option(None, "The split to validate on, if any.")
-    encoding: str | None = option(None, "Of the two files, such as cp1251. Default: found unaided.")
-    document_column: str | None = option(None, "Found unaided for the usual names.")
-    id_column: str | None = option(None, "Found unaided for the usual names. Without one, rows are numbered.")
+    encoding: str | None = option(None, "The encoding of both files, such as cp1251. Default: detected.")
+    document_column: str | None = option(None, "The documents' column. Default: one with a usual name.")
+    id_column: str | None = option(None, "The ids' column. Default: one with a usual name, or else row numbers.")
     skip_blank_rows: bool = option(False, "Skip and count rows with a blank needed cell, instead of stopping.")
-    max_train_samples: int | None = option(None, "Train on the first rows alone, this many.")
-    use_peft: bool = option(False, "Train a LoRA adapter in place of the backbone. Heads are trained whole.")
+    max_train_samples: int | None = option(None, "Train on only this many of the first rows.")
+    use_peft: bool = option(False, "Train a LoRA adapter in place of the backbone. Heads are trained in full.")
     lora_r: int = option(16, "LoRA's rank.")
     lora_alpha: int = option(32, "LoRA's scale.")
     lora_dropout: float = option(0.05, "LoRA's dropout. PPO switches all dropout off.")
     lora_target_modules: list[str] | None = option(None, "Default: every linear layer but the output layer.")
     use_rslora: bool = option(False, "Scale LoRA by alpha / sqrt(r).")
-    bf16: bool = option(None, "Mixed precision in bf16. False is fp32, whatever the processor.")
-    bf16_if_supported: bool = option(
-        None, "Use bf16 if the processor or GPU has it, and otherwise fp32. Default: in a command, on a CPU."
+    per_device_train_batch_size: int = option(8, "Rows per step and process. The processes share the default.")
+    bf16: bool | None = option(None, "Mixed precision in bf16. False is fp32, whatever the hardware.")
+    bf16_if_supported: bool | None = option(
+        None, "Use bf16 if the processor or GPU has it. Default: true for a model that is at least 768 wide."
     )
     max_tokens_per_batch: int | None = option(
         None, "A batch runs in parts of this many tokens, with the same update. Default: to suit the device."
     )
     use_kernels: bool = option(False, "Let transformers download and run kernels from the Hub, on a GPU.")
-    learning_rate: float | None = option(
-        None, "Default: 5e-5, or 2e-5 in PPO; ten times that with use_peft or in a T5's PPO; else 1e-4 in frozen SFT."
-    )
     head_learning_rate: float | None = option(
-        None, "For the new heads. Default: ten times learning_rate, up to 1e-3, or 1e-4 in PPO."
+        None, "The rate of the new heads. Default: ten times learning_rate, up to 1e-3, or 1e-4 in stage two."
     )
     eval_strategy: str | None = option(None, "steps, epoch or no. Default: steps, if there is validation data.")
     eval_steps: float = option(0.2, "Steps between validations. Below 1, a share of the run.")
@@ -125,56 +115,75 @@ class RunConfig(Seq2SeqTrainingArguments):
     hub_private_repo: bool | None = option(None, "Make a new repository private. Default: as the Hub decides.")
     hub_include_terms: bool = option(False, "Upload the extractor's term lists too. They may be private.")
 
+    def __new__(cls, *positional: Any, **named: Any) -> Self:
+        """Remember which options were named, since a resumed run must tell `max_steps=-1` from no `max_steps`."""
+        config = super().__new__(cls)
+        is_a_copy = len(named) == sum(f.init for f in fields(cls))  # `dataclasses.replace` names every field.
+        config._given = set() if is_a_copy else set(named)
+        return config
+
     def __post_init__(self) -> None:
-        self._set = {f.name for f in fields(self) if f.init and f.default not in (MISSING, getattr(self, f.name))}
-        for name, default in self.LATE_DEFAULTS.items():
-            setattr(self, name, getattr(self, name) if name in self._set else copy(default))
-        self.report_to = self.report_to or []
-        if isinstance(self.resume_from_checkpoint, bool):
-            self.resume_from_checkpoint = "last" if self.resume_from_checkpoint else None
-        for name in self.options():
-            if isinstance(value := getattr(self, name), PathLike):
-                setattr(self, name, fspath(value))
-            elif name not in ("rewards", "extractor"):  # These two take functions too.
-                check_type(type(self), name, value)
+        for f in (f for f in fields(self) if f.name in self.options()):
+            value = getattr(self, f.name)
+            if value is None:
+                setattr(self, f.name, default_of(f))
+                self._given.discard(f.name)
+            elif value != default_of(f):
+                self._given.add(f.name)
+                setattr(self, f.name, _checked(type(self), f.name, value))
         self._check_ranges()
         self._refuse_idle_options()
-        self.fill_learning_rates()
         distributed.fall_back_to_cpus()
-        self.use_cpu |= parse_flag_from_env("ACCELERATE_USE_CPU")  # Or `Trainer` would still take a GPU.
-        # The parent would tie these two to the saving schedule. eros saves at each new best instead.
-        strategy = self.eval_strategy
-        load_best = self.load_best_model_at_end
-        self.eval_strategy = strategy or "steps"
-        self.load_best_model_at_end = False
-        try:
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        self.use_cpu |= parse_flag_from_env("ACCELERATE_USE_CPU") or accelerator is None
+        device = accelerator if accelerator and not self.use_cpu else torch.device("cpu")
+        takes_bf16 = self.bf16_if_supported and not self.fp16 and fastest_dtype(device) == torch.bfloat16
+        for_parent = {
+            "bf16": bool(self.bf16 or takes_bf16),
+            # The parent would tie these two to the saving schedule. eros saves at each new best instead.
+            "eval_strategy": self.eval_strategy or "steps",
+            "load_best_model_at_end": False,
+        }
+        own = {name: getattr(self, name) for name in for_parent}
+        self.__dict__.update(for_parent, report_to=self.report_to or [], remove_unused_columns=False)
+        with as_eros_error("transformers refuses the options", "Change them.", ImportError, ValueError):
             super().__post_init__()
-        except (ImportError, ValueError) as error:
-            raise ErosError(f"{first_line(error)}.") from error
-        self.eval_strategy = strategy
-        self.load_best_model_at_end = load_best
+        self.__dict__.update(own)
+        self.dataloader_pin_memory &= self.device.type == "cuda"
+        if self.use_cpu and self.fp16:
+            self.mixed_precision = "no"
+        self._initial = {name: getattr(self, name) for name in self.options()}
 
     @classmethod
+    @cache
     def options(cls) -> list[str]:
-        """The names that a user can set."""
+        """Return the names that a user can set."""
         ours = [base for base in reversed(cls.__mro__) if issubclass(base, RunConfig)]
         declared = {name for base in ours for name in vars(base).get("__annotations__", ())}
         inherited = {f.name for f in fields(Seq2SeqTrainingArguments)} & set(" ".join(GROUPS.values()).split())
         return [f.name for f in fields(cls) if f.name in declared or f.name in inherited]
 
+    def given_options(self) -> dict[str, Any]:
+        """Return the options that were passed to the constructor, or assigned since."""
+        return {name: getattr(self, name) for name in self.options() if name in self._given} | self.assigned_options()
+
+    def assigned_options(self) -> dict[str, Any]:
+        """Return the options that a program has assigned since the config was made."""
+        return {name: getattr(self, name) for name, value in self._initial.items() if getattr(self, name) != value}
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        """Return a new config of this class, which is given those options alone."""
+        return type(self)(**options, accelerator_config=self.accelerator_config, fsdp_config=self.fsdp_config)
+
+    def non_default(self, names: str) -> str | None:
+        """Return the first of those options, parted by spaces, whose value is not its default."""
+        defaults = {f.name: default_of(f) for f in fields(self) if f.name in names.split()}
+        return next((name for name, default in defaults.items() if getattr(self, name) != default), None)
+
     def to_dict(self) -> dict[str, Any]:
         """Return the options as trackers get them, without the values of rewards' arguments."""
         options = super().to_dict()
         return options | without_secrets({name: plain(options[name]) for name in options.keys() & {"rewards"}})
-
-    def is_set(self, name: str) -> bool:
-        """Whether the option was given a value other than its field's default."""
-        return name in self._set
-
-    def give(self, name: str, value: Any) -> None:
-        """Set an option as if the user had. A copy of this config is not changed."""
-        setattr(self, name, value)
-        self._set = self._set | {name}
 
     @property
     def columns(self) -> Columns:
@@ -182,30 +191,14 @@ class RunConfig(Seq2SeqTrainingArguments):
 
     @property
     def n_gpu(self) -> int:
-        """One at most. `Trainer` would spread a batch over all by DataParallel, which cannot split eros's batches."""
+        """A process takes one GPU at most. `Trainer` would use DataParallel, which cannot split eros's batches."""
         return min(super().n_gpu, 1)
-
-    def fill_learning_rates(self, default: float | None = None) -> None:
-        """Those that were not given. `default` is a model's own, in place of the stage's."""
-        if not self.is_set("learning_rate"):
-            self.learning_rate = default or self.default_learning_rate()
-        if not self.is_set("head_learning_rate"):
-            self.head_learning_rate = self.default_head_learning_rate()
-
-    def default_learning_rate(self) -> float:
-        return self.DEFAULT_LEARNING_RATE * (10 if self.use_peft else 1)
-
-    def default_head_learning_rate(self) -> float:
-        rate = self.learning_rate or 0.0
-        return max(rate, min(10 * rate, self.HEAD_LEARNING_RATE_CAP))
 
     def _check_ranges(self) -> None:
         at_least(self, 1, "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps")
-        at_least(
-            self, 1, "lora_r", "early_stopping_patience", "save_total_limit", "ddp_timeout", "max_tokens_per_batch"
-        )
+        at_least(self, 1, "lora_r", "early_stopping_patience", "save_total_limit", "ddp_timeout")
         at_least(self, 0, "learning_rate", "head_learning_rate", "weight_decay", "max_grad_norm", "warmup_steps")
-        at_least(self, 1, "max_train_samples")
+        at_least(self, 1, "max_train_samples", "max_tokens_per_batch")
         at_least(self, 0, "adam_epsilon", "save_steps", "dataloader_num_workers")
         positive(self, "num_train_epochs", "lora_alpha", "eval_steps", "logging_steps")
         between(self, 0, 0.9999, "lora_dropout", "adam_beta1", "adam_beta2")
@@ -216,7 +209,7 @@ class RunConfig(Seq2SeqTrainingArguments):
             raise ErosError("lr_scheduler_type: schedules that watch a metric are not offered. Try linear.")
 
     def _refuse_idle_options(self) -> None:
-        if not self.use_peft and (name := next(filter(self.is_set, GROUPS["LoRA"].split()), None)):
+        if not self.use_peft and (name := self.non_default(GROUPS["LoRA"])):
             raise ErosError(f"{name} has no effect without use_peft. Add that, or leave it out.")
         accepted = {*self.options(), *_HARMLESS}
         for f in fields(self):
@@ -224,18 +217,71 @@ class RunConfig(Seq2SeqTrainingArguments):
                 raise ErosError(f"{f.name} has no effect in eros. Leave it out.")
 
 
-def check_type(config: type, name: str, value: Any) -> None:
-    """Raises ErosError unless `value` is of the type that the dataclass `config` gives its field `name`."""
-    hint = type_hints(config)[name]
-    kind = get_args(hint)[0] if get_origin(hint) is not list and get_args(hint) else hint
-    try:
-        _validator(hint).validate_python(
-            [value] if kind == list[str] and isinstance(value, str) else value, strict=True
-        )
-    except ValidationError:
-        wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "a text"}
-        raise ErosError(f"{name} is {value!r}. Set it to {wanted.get(kind, 'a value that --help lists')}.") from None
+@dataclass
+class SummarizerConfig(RunConfig):
+    """The options that the trainers of summarizers share."""
+
+    model_revision: str | None = option(None, "The branch, tag or commit of a model on the Hub.")
+    summary_column: str | None = option(None, "The references' column. Default: one with a usual name.")
+    extractor: str | None = option(None, f"{SPEC_FORMS}. Default: the model's, or {DEFAULT_EXTRACTOR}.")
+    max_source_length: int | None = option(
+        None, "Tokens read of each document, up to 32768, in windows. Default: the model's own."
+    )
+    max_target_length: int | None = option(
+        None, "Most tokens in a summary. Default: enough for the longest reference (SFT), or else the model's."
+    )
+    dataset_num_proc: int | None = option(None, "Processes that tag documents. Default: up to 8 beside a GPU, else 0.")
+    freeze_encoder: bool | None = option(
+        None, "Freeze the encoder and embeddings. Default: true in SFT and PPO without LoRA, from a width of 768."
+    )
+    encoder_cache_gb: float = option(4.0, "Memory for a frozen encoder's states.")
+    generation_num_beams: int | None = option(None, "Beams in validation and the saved model. Default: the model's.")
+    generation_no_repeat_ngram_size: int | None = option(None, "Block repeats of this many tokens. 0 allows them.")
+    generation_length_penalty: float | None = option(None, "A higher value makes beam search prefer longer summaries.")
+    generation_encoder_repetition_penalty: float | None = option(
+        None, "Above 1, the source's tokens score higher. Default: the model's, or else 1.6 in SFT with beams."
+    )
+    generation_word_repetition_penalty: float | None = option(
+        None, "Penalizes a word repeated in a sentence. Default: the model's, or else 3 in SFT with beams."
+    )
+    generation_min_length: int | None = option(None, "The fewest tokens in a summary. Default: no minimum.")
+    prompt: str | None = option(None, "A chat model's instruction, which is saved with it. It may hold {document}.")
+    dtype: str | None = option(
+        None, "A chat model's weights: auto, bfloat16 or float32. Default: float32, or 16 bits with use_peft."
+    )
+    attn_implementation: str | None = option(None, "A chat model's attention, such as flash_attention_2.")
+    load_in_4bit: bool = option(False, "Quantize a chat model's frozen weights to 4 bits. It needs use_peft.")
+    load_in_8bit: bool = option(False, "Quantize a chat model's frozen weights to 8 bits.")
+    bnb_4bit_quant_type: str = option("nf4", "nf4 or fp4.")
+    use_bnb_nested_quant: bool = option(False, "Quantize the quantization's constants too.")
+    trl_options: dict | None = option(None, "TRL's own options, for a chat model. Each is also a flag, and a key.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of(self, "dtype", (None, "auto", "bfloat16", "float32"))
+        one_of(self, "bnb_4bit_quant_type", ("nf4", "fp4"))
+        at_least(self, 1, "generation_num_beams")
+        at_least(self, 0, "dataset_num_proc", "encoder_cache_gb", "generation_min_length")
+        at_least(self, 0, "generation_no_repeat_ngram_size", "generation_word_repetition_penalty")
+
+    @property
+    def columns(self) -> Columns:
+        return replace(super().columns, summary=self.summary_column)
 
 
-type_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
-_validator = cache(TypeAdapter)
+Config = TypeVar("Config", bound=RunConfig)
+
+
+def default_of(declared: Field) -> Any:
+    return declared.default if declared.default_factory is MISSING else declared.default_factory()
+
+
+def _checked(config: type, name: str, value: Any) -> Any:
+    """Return the value in the option's own type, or raise ErosError."""
+    if name == "resume_from_checkpoint" and isinstance(value, bool):
+        return "last" if value else None
+    if isinstance(value, PathLike):
+        return fspath(value)
+    if name not in ("rewards", "extractor"):  # These two take functions too.
+        check_type(config, name, value)
+    return value

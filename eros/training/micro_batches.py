@@ -1,39 +1,47 @@
-"""Runs a batch in parts that fit the device. The losses are shares of the step's, so the update is the same."""
+"""Runs a batch in parts that fit the device. Each part's loss is its share of the step's, so the update is the same."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from accelerate import Accelerator
 from torch import Tensor, nn
 
 from eros import distributed
 from eros.terminal import log
+from eros.training.config import RunConfig, SummarizerConfig
+from eros.training.setup import Setup
+from eros.training.shards import is_sharded
 from eros_extraction.batching import batches_by_length
 from eros_extraction.errors import ErosError
 from eros_extraction.pretrained import pretrained_in
 
 _CPU_BYTES = 1.6e9
-"""For activations. Larger parts are no faster there."""
+"""The memory for a part's activations on a CPU, where larger parts are no faster."""
 _FROZEN_CPU_BYTES = 1.2e9
 """With a frozen encoder a further part costs little, since it has no gradient of the embeddings to add."""
 _BYTES_PER_UNIT = 128
-"""What the backward pass keeps, for each token, layer and unit of the model's width."""
+"""The backward pass keeps this much for each token, layer and unit of the model's width."""
 _TARGET_WEIGHT = 3
-"""A summary's token has logits too."""
+"""A summary's token counts for more than a document's, since it has logits too."""
 _CHECKPOINTING_GAIN = 4
 
-Step = Callable[[dict[str, Any], Any], Tensor]
+Batch = dict[str, Any]
 
 
-def token_budget(args: Any, model: nn.Module) -> int:
-    """`max_tokens_per_batch`, or else the tokens whose activations take half of the memory that the weights leave."""
+def has_frozen_encoder(args: RunConfig) -> bool:
+    return isinstance(args, SummarizerConfig) and bool(args.freeze_encoder)
+
+
+def token_budget(args: RunConfig, model: nn.Module) -> int:
+    """Return `max_tokens_per_batch`, or the tokens whose activations take half the memory that the weights leave."""
     if args.max_tokens_per_batch:
         return args.max_tokens_per_batch
-    room = _FROZEN_CPU_BYTES if getattr(args, "freeze_encoder", False) else _CPU_BYTES
+    room = _FROZEN_CPU_BYTES if has_frozen_encoder(args) else _CPU_BYTES
     if args.device.type == "cuda" and torch.cuda.is_available():
         held = sum(weights.nbytes * (4 if weights.requires_grad else 1) for weights in model.parameters())
         total = torch.cuda.get_device_properties(args.device).total_memory
@@ -44,85 +52,120 @@ def token_budget(args: Any, model: nn.Module) -> int:
     return max(1, int(room / (_BYTES_PER_UNIT * config.num_hidden_layers * config.hidden_size)))
 
 
-def summary_tokens(args: Any, source: int, targets: int) -> int:
-    """What a document and its summaries count for. A frozen encoder keeps no activations."""
+def summary_tokens(args: SummarizerConfig, source: int, targets: int) -> int:
+    """Return what a document and its summaries take of the budget. A frozen encoder keeps no activations."""
     return source // (4 if args.freeze_encoder else 1) + _TARGET_WEIGHT * targets
 
 
-@dataclass(frozen=True)
-class Splittable:
-    """A collator. Its batches keep their rows, so that they can be collated again in parts."""
+def step_counts(batches: Sequence[Any], accelerator: Accelerator, otherwise: Any) -> Any:
+    """Return what a step's loss is divided by: the batches' `counts`, averaged over the ranks as by DDP."""
+    if not batches or not isinstance(batches[0], dict) or "counts" not in batches[0]:
+        return otherwise
+    own = torch.stack([batch["counts"] for batch in batches]).sum(0)
+    return accelerator.reduce(own.to(accelerator.device), "sum").clamp(min=1) / accelerator.num_processes
 
-    collate: Callable[[Sequence[Any]], dict[str, Any]]
+
+@dataclass(frozen=True)
+class MicroBatchCollator:
+    """Makes batches that keep their rows, so that the rows can be collated again in parts."""
+
+    collate: Callable[[Sequence[Any]], Batch]
     tokens: Callable[[Any], int]
 
-    def __call__(self, rows: Sequence[Any]) -> dict[str, Any]:
-        return {**self.collate(rows), "whole": _Whole(rows)}
+    def __call__(self, rows: Sequence[Any]) -> Batch:
+        return {**self.collate(rows), "rows": _Rows(rows)}
 
 
 @dataclass(frozen=True)
-class _Whole:
-    """No list, which Accelerate would search for tensors."""
+class _Rows:
+    """Accelerate would search a bare list for tensors."""
 
-    rows: Sequence[Any]
+    items: Sequence[Any]
+
+
+class LossTerms:
+    """Sums the logged terms of the loss over this rank's parts. The sums stay on the device until they are taken."""
+
+    def __init__(self) -> None:
+        self.sums: Counter[str] = Counter()
+
+    def add(self, terms: Mapping[str, Tensor]) -> None:
+        if torch.is_grad_enabled():  # Validation computes the loss too.
+            self.sums.update({name: term.detach().float() for name, term in terms.items()})
+
+    def take(self, steps: int = 1) -> dict[str, float]:
+        """Return the means over the ranks and over `steps`, and start again from 0. Every rank must call this."""
+        numbers = torch.stack(list(map(torch.as_tensor, self.sums.values()))).tolist() if self.sums else []
+        shares = distributed.gather_object(dict(zip(self.sums, numbers, strict=True)))
+        self.sums.clear()
+        return {name: sum(share[name] for share in shares) / len(shares) / steps for name in shares[0]}
+
+
+def refuse_infinite(logs: Mapping[str, Any], step: int) -> None:
+    for name, value in reversed(list(logs.items())):
+        if name.startswith("loss") and not math.isfinite(value):
+            raise ErosError(
+                f"the {name} is {value} by step {step}. Lower learning_rate, do without fp16, or scale rewards down."
+            )
 
 
 class MicroBatches:
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
-        self.budget = token_budget(trainer.run_config, trainer.task.model)
-        self.accumulated: list[tuple[dict[str, Any], Any]] = []
-        """The batches whose gradients the model holds, each with what its loss is divided by."""
+    """Accumulates one run's gradients. `step` takes a part, and the counts that the part's loss is divided by."""
+
+    def __init__(self, setup: Setup, collator: Any, accelerator: Accelerator, terms: LossTerms) -> None:
+        self.budget = token_budget(setup.args, setup.model)
+        self.max_rows = math.inf
+        self.collator = collator
+        self.accelerator = accelerator
+        self.terms = terms
+        self.is_sharded = is_sharded(accelerator)
+        self._accumulated: list[tuple[Batch, Any]] = []
         self._terms_before = Counter[str]()
         self._rows_running = 0
 
-    def accumulate(self, model: nn.Module, inputs: dict[str, Any], count: Any, step: Step) -> Tensor:
-        """Add the batch's gradients by `step`, and return its loss. A GPU that runs out of memory halves the budget."""
-        terms = self.trainer.terms
-        if not self.accumulated:
-            self._terms_before = terms.sums.copy()
-        self.accumulated.append((inputs, count))
-        waiting = self.accumulated[-1:]
-        is_last = self.trainer.accelerator.sync_gradients
+    def run(self, model: nn.Module, batch: Batch, counts: Any, step: Callable[[Batch, Any], Any]) -> list[Any]:
+        """Add the batch's gradients, and return each part's loss. A GPU that runs out of memory halves the budget."""
+        if not self._accumulated:
+            self._terms_before = self.terms.sums.copy()
+        self._accumulated.append((batch, counts))
+        waiting = self._accumulated[-1:]
+        is_last = self.accelerator.sync_gradients
         while True:
             try:
-                losses = [self._in_parts(model, *batch, step, is_last) for batch in waiting]
+                losses = [self._in_parts(model, *pending, step, is_last) for pending in waiting]
                 break
             except torch.OutOfMemoryError as error:
                 self._halve_budget(error)
-            model.zero_grad()  # They hold a part of the pass that failed.
-            terms.sums = self._terms_before.copy()
-            waiting = self.accumulated
+            model.zero_grad()  # The gradients hold a part of the pass that failed.
+            self.terms.sums = self._terms_before.copy()
+            waiting = self._accumulated
         if is_last:
-            self.accumulated.clear()
+            self._accumulated.clear()
         return losses[-1]
 
-    def _in_parts(self, model: nn.Module, inputs: dict[str, Any], count: Any, step: Step, is_last: bool) -> Tensor:
+    def _in_parts(self, model: nn.Module, batch: Batch, counts: Any, step: Any, is_last: bool) -> list[Any]:
         self._rows_running = 0
-        if "whole" not in inputs:
-            return step(inputs, count)
-        whole = inputs["whole"]
-        collator: Splittable = self.trainer.data_collator
-        accelerator = self.trainer.accelerator
-        sharded = self.trainer.is_sharded
-        parts = batches_by_length(list(map(collator.tokens, whole.rows)), max_tokens=self.budget)
+        if "rows" not in batch:
+            return [step(batch, counts)]
+        rows = batch["rows"].items
+        parts = batches_by_length(list(map(self.collator.tokens, rows)), max_tokens=self.budget, max_rows=self.max_rows)
         # Sharding and TRL's loss both need every rank in every pass. A rank with fewer parts adds some of no weight.
         turns = max(distributed.gather_object(len(parts)))
         losses = []
         for turn in range(turns):
             part = parts[turn] if turn < len(parts) else parts[-1][-1:]
             self._rows_running = len(part)
-            batch = dict(inputs) if turns == 1 else collator.collate([whole.rows[at] for at in part])
-            batch.pop("whole", None)
-            accelerator.sync_gradients = is_last and turn == turns - 1
-            with nullcontext() if sharded or turn == turns - 1 else accelerator.no_sync(model):
-                losses.append(step(batch, count if turn < len(parts) else count * math.inf))
-        return torch.stack(losses).sum()
+            inputs = dict(batch) if turns == 1 else self.collator.collate([rows[at] for at in part])
+            inputs.pop("rows", None)
+            self.accelerator.sync_gradients = is_last and turn == turns - 1
+            with nullcontext() if self.is_sharded or turn == turns - 1 else self.accelerator.no_sync(model):
+                losses.append(step(inputs, counts if turn < len(parts) else counts * math.inf))
+        return losses
 
     def _halve_budget(self, error: Exception) -> None:
         if self._rows_running < 2:
             mend = "Lower max_source_length, or add --activation_checkpointing or --use_peft."
-        elif distributed.world_size() > 1 or self.trainer.is_sharded:
+        elif distributed.world_size() > 1 or self.is_sharded:
             mend = f"Several processes cannot repeat a step. Set max_tokens_per_batch to {self.budget // 2}."
         else:
             self.budget = max(1, self.budget // 2)

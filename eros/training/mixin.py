@@ -1,512 +1,258 @@
 """What eros adds to `transformers.Trainer` in every stage, around its loop."""
 
-import math
-import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from copy import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+from accelerate.state import AcceleratorState
 from torch import nn
-from torch.optim import Optimizer
-from torch.utils.data import DataLoader
-from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
-from transformers.integrations import WandbCallback
-from transformers.trainer import DEFAULT_PROGRESS_CALLBACK, OPTIMIZER_NAME, SCHEDULER_NAME
-from transformers.trainer_pt_utils import get_model_param_count
-from transformers.trainer_utils import EvalPrediction, PredictionOutput, TrainOutput
+from transformers import Trainer
+from transformers.trainer_utils import PredictionOutput, TrainOutput
 
 from eros import distributed
-from eros.model import hub
-from eros.model.folder import RESULTS_FILE, RUN_FILES
-from eros.model.manifest import recording, refuse_foreign
-from eros.signals import Stopped, signals, start_worker
-from eros.terminal import log
-from eros.training import best, checkpoints, shards
-from eros.training.baseline import Baseline
-from eros.training.callbacks import MetricsFile, Progress, RunIsOver, SaveTimer, Steps
-from eros.training.dry_run import dry_run
-from eros.training.inputs import Rows, check_best_metric, refuse_arguments
-from eros.training.loss_terms import LossTerms
-from eros.training.micro_batches import MicroBatches
-from eros.training.optimizer import complete_optimizer, impose_settings, parameter_groups, settings_of
-from eros.training.precision import settle_precision
-from eros.training.resumed_options import keep_options
-from eros.training.run_folder import locked, plan_start
+from eros.limits import refuse_arguments
+from eros.model import loader, writer
+from eros.signals import shield_workers, signals
+from eros.training import checkpoints, shards, validation
+from eros.training.callbacks import MetricsFile, Progress, dry_run, replace_stock_callbacks
+from eros.training.defaults import Request, resolve
+from eros.training.micro_batches import MicroBatches, step_counts
+from eros.training.optimizer import build_optimizer, complete_optimizer, resume_optimizer, save_optimizer
+from eros.training.run import RunCallback
 from eros.training.saver import Saver
-from eros.training.schedule import announce_epochs
-from eros.training.search import trial_run
-from eros.training.task import Task
-from eros.training.verdict import Verdict
-from eros.training.wandb_model import WandbFolderCallback
-from eros_extraction.errors import ErosError, first_line
-from eros_extraction.pretrained import pretrained_in, set_kernels
-from eros_rewards.scores import RewardError
+from eros.training.setup import Inputs, Model, Rows, Setup, refuse_idle_arguments
+from eros.training.verdict import VerdictCallback, best_metric_name
+from eros_extraction.errors import ErosError, as_eros_error
 
-Callbacks = Sequence[TrainerCallback] | None
-ComputeMetrics = Callable[[EvalPrediction], dict[str, float]] | None
-
-_FOR_PARENT = "model args data_collator train_dataset eval_dataset processing_class reward_funcs ref_model".split()
-_NEVER_CALLED = ("get_eval_dataloader", "get_test_dataloader", "evaluation_loop", "prediction_step")
+_KEPT_ATTRIBUTES = ("compute_metrics", "optimizer_cls_and_kwargs", "hp_search_backend", "hp_name")
 
 
 class RunMixin(Trainer):
-    """It comes before `Trainer`, or before a trainer of TRL, among a stage's bases."""
+    """Comes before `Trainer`, or before a trainer of TRL, among a stage's bases. Its hooks suit a summarizer."""
+
+    STAGE: ClassVar[str]
+    CONFIG: ClassVar[type]
+    SHOWN: ClassVar[Sequence[str]]  # The terminal shows the logged numbers that match these patterns.
+    TAKES: ClassVar[Sequence[str]] = ()  # The stage takes these of `Trainer`'s other arguments.
 
     def __init__(
         self,
-        task: Task,
-        stage: str,
-        shown: Sequence[str],
-        callbacks: Callbacks = None,
-        compute_metrics: ComputeMetrics = None,
+        model: Model | None = None,
+        reward_funcs: Any = None,
+        args: Any = None,
+        train_dataset: Rows | None = None,
+        eval_dataset: Rows | None = None,
+        *,
+        processing_class: Any = None,
+        peft_config: Any = None,
+        callbacks: Any = None,
+        compute_metrics: Any = None,
         optimizers: tuple[Any, Any] = (None, None),
-        optimizer_cls_and_kwargs: tuple[Any, dict[str, Any]] | None = None,
-        model_init: Callable[..., Any] | None = None,
-        **arguments: Any,
+        optimizer_cls_and_kwargs: Any = None,
+        **options: Any,
     ) -> None:
-        """`shown` are the logged numbers that the terminal shows. `arguments` go to the parent, over the task's."""
-        refuse_arguments(type(self).__name__, arguments, allowed=_FOR_PARENT)
-        refuse_arguments(type(self).__name__, {"model_init": model_init}, allowed=["model_init"] * (stage == "SFT"))
-        for name in _NEVER_CALLED:
-            if not getattr(type(self), name).__module__.startswith(("transformers.", "trl.")):
-                raise ErosError(f"eros never calls {name}. Override evaluate, or pass compute_metrics.")
-        if optimizer_cls_and_kwargs and optimizers[0]:
-            raise ErosError("optimizers and optimizer_cls_and_kwargs both give the optimizer. Keep one.")
-        if task.eval_dataset and compute_metrics is None:
-            check_best_metric(task.args, task.metric_names)
-        self.task = task
-        self.stage = stage
-        self.run_config = task.args
-        """eros's config. It is `self.args` too, unless the parent is TRL's."""
-        self.whole = shards.WholeModel(task.model, task.args.device)
-        self.terms = LossTerms()
-        self.micro_batches = MicroBatches(self)
-        self.saver = Saver(self)
-        self.baseline = Baseline(task.args)
-        self.own_model_init = model_init
-        self._steps = Steps(task.args, self._begin)
-        self.timer = SaveTimer()
-        self._logged_step = 0
-        self._optimizer_settings: list[dict[str, Any]] = []
-        self._wandb: WandbFolderCallback | None = None
-
-        arguments = {"model": task.model, "args": task.args, "train_dataset": task.train_dataset} | arguments
-        settle_precision(task.args, pretrained_in(task.model).config)
-        arguments["args"].mixed_precision = task.args.mixed_precision
-        arguments["args"].remove_unused_columns = False
-        arguments["args"].dataloader_pin_memory &= task.args.device.type == "cuda"
-        arguments.setdefault("eval_dataset", task.eval_dataset)
-        _forget_accelerator(task.args)
-        ours = [self._steps, self.timer, MetricsFile(), Progress(shown)]
-        try:
-            super().__init__(callbacks=[*ours, *(callbacks or ())], optimizers=optimizers, **arguments)
-        except (ImportError, RuntimeError, ValueError) as error:
-            raise ErosError(f"{stage} cannot start: {first_line(error)}") from error
-        self.eval_dataset = task.eval_dataset
-        if self.args is task.args:  # eros's losses are shares of the step's, which `Trainer` must not divide again.
-            self.loss_is_scaled_for_ga = True
+        refuse_idle_arguments(type(self), options, self.TAKES, optimizers[0] and optimizer_cls_and_kwargs)
         self.compute_metrics = compute_metrics
         self.optimizer_cls_and_kwargs = optimizer_cls_and_kwargs
-        self.is_sharded = shards.check_sharding(self.accelerator, task.model)
-        if self.is_sharded and any(optimizers):
-            raise ErosError("optimizers cannot be sharded. Pass optimizer_cls_and_kwargs instead.")
-        self._steps.abandons = distributed.world_size() == 1 and not self.is_sharded
-        self.remove_callback(PrinterCallback if self.args.disable_tqdm else DEFAULT_PROGRESS_CALLBACK)
-        if any(type(callback) is WandbCallback for callback in self.callback_handler.callbacks):
-            self._wandb = WandbFolderCallback()
-            self.remove_callback(WandbCallback)
-            self.add_callback(self._wandb)
+        passed = model, reward_funcs, train_dataset, eval_dataset, processing_class, peft_config, optimizers
+        inputs = Inputs(self.STAGE, *passed, options.get("data_collator"), options.get("model_init"))
+        self._build(Request.of(args or self.CONFIG(), inputs), callbacks or [])
 
-    def train(
-        self,
-        resume_from_checkpoint: str | Path | bool | None = None,
-        trial: Any = None,
-        ignore_keys_for_eval: Any = None,
-    ) -> TrainOutput:
-        """Train, go back to the best checkpoint, and save.
-
-        Args:
-            resume_from_checkpoint: A checkpoint's folder, or True for the latest in `output_dir`.
-            trial: Given by `hyperparameter_search`.
-            ignore_keys_for_eval: Unused, since validation keeps no outputs of the model.
-        """
-        output = None
-        with trial_run(self, trial), self._running(resume_from_checkpoint) as checkpoint:
+    def train(self, resume_from_checkpoint: Any = None, trial: Any = None, ignore_keys_for_eval: Any = None) -> Any:
+        """Train, go back to the best checkpoint, and save. Resume from a folder, or with True from the latest."""
+        output = TrainOutput(0, 0.0, {})
+        with self._running(resume_from_checkpoint, trial) as checkpoint:
             output = super().train(checkpoint and str(checkpoint), trial)
-        return (output or TrainOutput(0, 0.0, {}))._replace(global_step=self.state.global_step)
+        return output._replace(global_step=self.state.global_step)
 
     def evaluate(
         self, eval_dataset: Rows | None = None, ignore_keys: Any = None, metric_key_prefix: str = "eval", **options: Any
     ) -> dict[str, float]:
-        """The stage's scores, which are logged too. A score that no row has is NaN.
+        """Log and return the stage's scores on the validation data or on `eval_dataset`. A missing score is NaN.
 
-        Args:
-            eval_dataset: Other rows than the validation data. A threshold or a calibration is not fitted on these.
-            ignore_keys: Unused.
-            metric_key_prefix: What each score's name begins with.
-            **options: A summarizer's decoding, as for `Summarizer`. Default: as it will decode once saved.
+        Only the validation data fits a threshold or a calibration. `options` are the decoding options of `Summarizer`.
         """
         if eval_dataset is None and not self.eval_dataset:
             raise ErosError("there is no validation data. Give validation_file or eval_dataset.")
-        scheduled = self._steps.running and eval_dataset is None and metric_key_prefix == "eval"
-        made_up_for = scheduled and self.saver.position.validation_due
-        self.saver.position.validation_due |= scheduled
+        is_scheduled = self.run.is_running and eval_dataset is None and metric_key_prefix == "eval"
+        was_interrupted = is_scheduled and self.run.position.validation_due
+        self.run.position.validation_due |= is_scheduled
         metrics = self._predict(eval_dataset, metric_key_prefix, options).metrics
-        self.log({name: value for name, value in metrics.items() if not math.isnan(value)})
+        self.log(metrics)
         self.notify("on_evaluate", metrics)
-        if scheduled:
-            self.saver.position.validation_due = False
-            if self.state.global_step:
-                best.keep_best(self.run_config, self.state, self.control, metrics)
-                self.baseline.raise_alarms(self.state.global_step)
-        if made_up_for:
-            self.saver.checkpoint()
+        if is_scheduled:
+            self.run.position.validation_due = False
+            if self.verdict.after_validation(self.state, self.control, metrics) or was_interrupted:
+                self._save_checkpoint()
         return metrics
 
     def predict(
         self, test_dataset: Rows, ignore_keys: Any = None, metric_key_prefix: str = "test", **options: Any
-    ) -> PredictionOutput:
-        """Each row's prediction and label, and the scores of `evaluate`.
-
-        A summarizer gives token ids, as `Seq2SeqTrainer` does; a checker gives scores; an extractor, lists of `Entity`.
-
-        Args:
-            test_dataset: The rows. A summarizer's need no references.
-            ignore_keys: Unused.
-            metric_key_prefix: What each score's name begins with.
-            **options: As for `evaluate`.
-        """
+    ) -> Any:
+        """Return the scores of `evaluate`, with each row's token ids, a checker's score or an extractor's entities."""
         output = self._predict(test_dataset, metric_key_prefix, options)
         self.notify("on_predict", output.metrics)
         return output
 
     def hyperparameter_search(
-        self,
-        hp_space: Any = None,
-        compute_objective: Any = None,
-        n_trials: int = 20,
-        direction: Any = None,
-        **more: Any,
+        self, hp_space: Any = None, compute_objective: Any = None, n_trials: int = 20, direction: Any = None, **kw: Any
     ) -> Any:
-        """As `Trainer`'s. The objective defaults to `metric_for_best_model`, and trial N runs in `output_dir/run-N`."""
-        args = self.run_config
-        if not args.SEARCHABLE or self.args is not args:
+        """Search as `Trainer` does, by `metric_for_best_model`. Trial N is a new run, in `output_dir/run-N`."""
+        if self.setup.is_chat or self.STAGE == "PPO":
             raise ErosError("hyperparameter_search is not offered for PPO or for a chat model. Run each trial anew.")
-        self.model_init: Any = lambda: self.model  # `trial_run` builds each trial's.
-        try:
-            return super().hyperparameter_search(
-                hp_space,
-                compute_objective or (lambda metrics: metrics[best.best_metric_name(args)]),
-                n_trials,
-                direction or ("maximize" if args.greater_is_better else "minimize"),
-                **more,
-            )
-        finally:
-            self.model_init = None
-
-    def get_train_dataloader(self) -> DataLoader:
-        loader = super().get_train_dataloader()
-        base = getattr(loader, "base_dataloader", loader)
-        base.worker_init_fn = partial(start_worker, then=base.worker_init_fn)
-        return loader
-
-    def save_metrics(self, split: str, metrics: dict[str, float], combined: bool = True) -> None:
-        """Write `SPLIT_results.json`, as `Trainer` does. A later run in the folder may replace the file."""
-        is_record = split == "eval" and distributed.is_main_process()
-        with recording(self.saver.folder, RESULTS_FILE) if is_record else nullcontext():
-            super().save_metrics(split, metrics, combined)
-
-    def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device) -> Any:
-        """With what the step's loss is averaged over: the batches' `counts`, by their mean over the ranks.
-
-        So a loss that is divided by them adds up over the micro-batches, and is right once DDP has averaged it.
-        """
-        batches, counts = super().get_batch_samples(epoch_iterator, num_batches, device)
-        if batches and isinstance(batches[0], dict) and "counts" in batches[0]:
-            own = torch.stack([batch["counts"] for batch in batches]).sum(0)
-            total = self.accelerator.reduce(own.to(device), "sum")
-            counts = total.clamp(min=1) / self.accelerator.num_processes
-        return batches, counts
-
-    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
-        """`Trainer`'s, on parts of the batch that fit the device."""
-        return self.micro_batches.accumulate(model, inputs, num_items_in_batch, partial(super().training_step, model))
-
-    def get_decay_parameter_names(self, model: nn.Module) -> list[str]:
-        return [name for name, weights in model.named_parameters() if weights.ndim > 1]
-
-    def create_optimizer(self, model: nn.Module | None = None) -> Optimizer:
-        """With `head_learning_rate` for the heads, unless the trainer has an optimizer already."""
-        if self.optimizer is None:
-            model = model or self._trained_module
-            try:
-                kind, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args)
-                decayed = set(self.get_decay_parameter_names(model))
-                groups = parameter_groups(model, decayed, self.run_config, options.get("lr", self.args.learning_rate))
-                if "weight_decay" in options:
-                    groups = [{name: group[name] for name in ("params", "lr")} for group in groups]
-                self.optimizer: Any = kind(groups, **options)
-            except (ImportError, TypeError, ValueError) as error:
-                raise ErosError(f"the optimizer cannot be built ({first_line(error)}). Leave optim out.") from error
-        return self.optimizer
-
-    def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
-        """A step's logs gain the terms of its loss. Raises ErosError if the loss is not finite."""
-        if "learning_rate" in logs:
-            logs |= self.terms.take(self.state.global_step - self._logged_step)
-            self._logged_step = self.state.global_step
-            self._refuse_infinite(logs)
-            self.saver.prune()  # Only now has the latest checkpoint shown that its loss is finite.
-        super().log({name: v for name, v in logs.items() if v is not None and math.isfinite(v)}, start_time)
-
-    @property
-    def is_running(self) -> bool:
-        return self._steps.running
-
-    def notify(self, event: str, *details: Any) -> None:
-        """Send the callbacks an event, such as `on_prediction_step`."""
-        self.control: Any = getattr(self.callback_handler, event)(self.args, self.state, self.control, *details)
+        self.model_init = lambda: self.model  # `Trainer` asks for one. Each trial builds its own model instead.
+        objective = compute_objective or (lambda metrics: metrics[best_metric_name(self.args)])
+        direction = direction or ("maximize" if self.args.greater_is_better else "minimize")
+        return super().hyperparameter_search(hp_space, objective, n_trials, direction, **kw)
 
     def save_model(self, output_dir: str | Path | None = None, _internal_call: bool = False) -> None:
-        """Write a folder that the commands, and the next stage, load by its path alone. Every rank must call it.
-
-        Args:
-            output_dir: Default: the config's.
-        """
-        self.saver.model(Path(output_dir or self.saver.folder))
+        """Write a folder that the commands and the next stage load by its path alone. Every rank must call this."""
+        self.saver.save_model(Path(output_dir or self.setup.args.output_dir), self.state)
 
     def create_model_card(
-        self,
-        language: str | None = None,
-        license: str | None = None,
-        tags: str | Sequence[str] | None = None,
-        model_name: str | None = None,
-        **unknown: Any,
+        self, language: Any = None, license: Any = None, tags: Any = None, model_name: Any = None, **unknown: Any
     ) -> None:
-        """Write `README.md` in `output_dir`. Later saves and uploads keep what is given here.
-
-        Args:
-            language: The model's, as an ISO 639 code.
-            license: Its identifier on the Hub, such as `mit`.
-            tags: Further tags.
-            model_name: The card's title.
-        """
+        """Write `README.md` in `output_dir`, with `model_name` as its title. Later saves keep what is given here."""
         refuse_arguments("create_model_card", unknown, advice="Add it to the README.md that this writes.")
-        given = {"language": language, "license": license, "title": model_name}
-        self.saver.card_options |= {name: value for name, value in given.items() if value}
-        if tags:
-            self.saver.card_options["tags"] = [tags] if isinstance(tags, str) else list(tags)
-        if distributed.is_main_process():
-            refuse_foreign(self.saver.folder, RUN_FILES)
-            self.saver.records(self.saver.folder)
+        self.saver.write_card(self.state, language=language, license=license, tags=tags, title=model_name)
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
-        """`Trainer` calls it at once under `push_to_hub`, so that a missing token shows now, and not after days."""
-        with distributed.synchronized_errors():
-            if distributed.is_main_process() and not self.run_config.dry_run:
-                private = private or self.args.hub_private_repo
-                hub.make_repository(self.saver.repo_id, private, token or self.args.hub_token)
+        self.saver.make_repository(token, private)
 
     def push_to_hub(self, commit_message: str | None = None, *, token: str | None = None, **unknown: Any) -> str:
-        """Upload the model to `hub_model_id`, where it loads by that name. Returns its address.
-
-        Args:
-            commit_message: That of the Hub's commit.
-            token: Default: `hub_token`, `HF_TOKEN`, or that of `hf auth login`.
-        """
+        """Upload the model to `hub_model_id`, where it loads by that name, and return its address."""
         refuse_arguments("push_to_hub", unknown, advice="Set hub_model_id and hub_private_repo in the config.")
-        with tempfile.TemporaryDirectory() as scratch:
-            self.saver.model(Path(scratch))
-            return self.saver.push(Path(scratch), commit_message, token)
+        self.notify("on_push_begin")
+        return self.saver.save_and_push(self.state, commit_message, token)
+
+    def save_metrics(self, split: str, metrics: dict[str, float], combined: bool = True) -> None:
+        with self.saver.recording_metrics(split):
+            super().save_metrics(split, metrics, combined)
 
     def end(self) -> None:
         distributed.disconnect()
         super().end()
 
-    # What a stage may override.
+    def get_train_dataloader(self) -> Any:
+        return shield_workers(super().get_train_dataloader())
 
-    @property
-    def _trained_module(self) -> nn.Module:
-        """The one that holds all the weights which the optimizer updates."""
-        return self.model
+    def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device) -> Any:
+        batches, count = super().get_batch_samples(epoch_iterator, num_batches, device)
+        return batches, step_counts(batches, self.accelerator, otherwise=count)
+
+    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Any:
+        return sum(self.micro_batches.run(model, inputs, num_items_in_batch, partial(super().training_step, model)))
+
+    def get_decay_parameter_names(self, model: nn.Module) -> list[str]:
+        return [name for name, weights in model.named_parameters() if weights.ndim > 1]
+
+    def create_optimizer(self, model: nn.Module | None = None) -> Any:
+        if self.optimizer is None:
+            model = model or self.gatherer.model
+            with as_eros_error("the optimizer cannot be built", "Leave optim out.", ImportError, TypeError, ValueError):
+                kind, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args)
+                decayed = set(self.get_decay_parameter_names(model))
+                self.optimizer: Any = build_optimizer(model, decayed, self.setup.args, kind, options)
+        return self.optimizer
+
+    def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
+        super().log(self.run.completed_logs(logs, self.state), start_time)
+
+    def notify(self, event: str, *details: Any) -> None:
+        self.control: Any = getattr(self.callback_handler, event)(self.args, self.state, self.control, *details)
+
+    # A stage gives `load` for `resolve`, and `set_up` for `_build`. It may override these hooks.
+
+    read_weights: Any = staticmethod(loader.load_weights)
+    write_model: Any = staticmethod(writer.save_model)
+    validation_loss: Any = None
+
+    def validate(self, model: Any, rows: Rows | None, **options: Any) -> PredictionOutput:
+        """Score `rows`, or else the validation data. Under sharding, a hook's `model` is a gathered copy."""
+        run = validation.Validation(self.setup, self.state, self.notify, is_logged=self.run.is_running and rows is None)
+        return run(model, self.eval_dataset if rows is None else rows, options, self.validation_loss)
 
     def start_stage(self, checkpoint: Path | None) -> None:
-        """Called before the checkpoint's weights are loaded, so the model is still the starting one."""
+        """Begin a run. The checkpoint's weights are not loaded yet, so the model is still the starting one."""
 
     def save_stage(self, folder: Path) -> None:
-        """Called on the first rank, with a checkpoint's folder."""
+        """Add the stage's own state to a checkpoint, on the first rank."""
 
-    def save_beside_model(self, folder: Path) -> None:
-        """Called on every rank, with each folder that the model is saved in."""
-
-    # A run.
+    def _build(self, request: Request, user_callbacks: Sequence[Any]) -> None:
+        """Resolve the options, set the run up, and initialize the parent."""
+        self._request = request
+        self.setup: Setup = self.set_up(resolve(request, self.load), request.inputs)
+        self.run = RunCallback(self.setup, self.STAGE)
+        self.verdict = VerdictCallback(self.setup, check_metric=not self.compute_metrics)
+        self.gatherer = shards.Gatherer(self.setup.policy or self.setup.model, self.setup.args.device)
+        self.saver = Saver(self.setup, self.STAGE, self.gatherer, self.write_model, self.read_weights, self.save_stage)
+        ours = [self.run, MetricsFile(), Progress(self.SHOWN), self.verdict, *self.setup.callbacks]
+        kept = {name: value for name, value in vars(self).items() if name in _KEPT_ATTRIBUTES}
+        arguments = self.setup.trainer_arguments() | {"optimizers": request.inputs.optimizers}
+        with as_eros_error(f"{self.STAGE} cannot start", "Check the options.", ImportError, RuntimeError, ValueError):
+            super().__init__(callbacks=[*ours, *user_callbacks], **arguments)
+        self.__dict__.update(kept, eval_dataset=self.setup.validation)
+        self._own_callbacks = replace_stock_callbacks(self.callback_handler, user_callbacks)
+        if not self.setup.is_chat:  # eros's losses are shares of the step's, which `Trainer` must not divide again.
+            self.loss_is_scaled_for_ga = True
+        self.is_sharded = shards.check_sharding(self.accelerator, self.setup.model, self.optimizer)
 
     @contextmanager
-    def _running(self, wanted: str | Path | bool | None) -> Iterator[Path | None]:
-        """Around the loop. It gives the checkpoint to resume from, whose weights are loaded already."""
-        config = self.run_config
-        began = time.monotonic()
-        with locked(config):
-            with distributed.synchronized_errors():
-                wanted = config.resume_from_checkpoint if wanted is None else wanted
-                self.saver.resumed, self.saver.replaced = plan_start(config, wanted)
-                refuse_foreign(Path(config.output_dir), self.task.subfolders())
-            self._restore(self.saver.resumed)
-            if config.dry_run:
-                with self._loop_arguments(), dry_run(self):
-                    yield self.saver.resumed
+    def _running(self, wanted: Any, trial: Any = None) -> Iterator[Path | None]:
+        """Surround the loop. Yield the checkpoint to resume from, whose weights are loaded already."""
+        wanted = self.setup.args.resume_from_checkpoint if wanted is None else wanted
+        request = self._request.revised(self.setup, wanted, trial, getattr(self, "hp_space", None))
+        if request.differs_from(self._request, self.setup):
+            self._build(request, [kept for kept in self.callback_handler.callbacks if kept not in self._own_callbacks])
+        with checkpoints.locked(self.setup.args):
+            self.run.plan(request.checkpoint, bool(wanted), self.is_sharded, self.is_deepspeed_enabled)
+            self.start_stage(request.checkpoint)
+            self.saver.load_weights(request.checkpoint)
+            self.gatherer.before_training(self.setup.args, self.is_sharded)
+            self.optimizer = self.create_optimizer() or self.optimizer  # An override may set it, return it, or both.
+            complete_optimizer(self.optimizer, self.gatherer.model)
+            if self.setup.args.dry_run:
+                with dry_run(self.setup, self.gatherer, self.callback_handler, self.run.lead_time), self._in_loop():
+                    yield request.checkpoint
                 return
             with signals.caught():
-                try:
-                    with self._loop_arguments(), suppress(RunIsOver):
-                        yield self.saver.resumed
-                except (Stopped, RewardError) as error:
-                    signals.at_once = False
-                    if self.is_running:
-                        self.saver.progress()
-                    if isinstance(error, Stopped):
-                        error.end_process()
-                    raise
-                finally:
-                    signals.at_once = False
-                    if self._steps.running:
-                        self.notify("on_train_end")
-                verdict = self._go_back_to_best()
+                with self._in_loop(), self.run.saving_if_stopped(self._save_checkpoint, self.notify):
+                    yield request.checkpoint
+                step, best, verdict = self.verdict.conclude(self.state)
+                self.saver.load_weights(best, step)
                 self.save_model()
-            self.saver.finish((time.monotonic() - began) / 60, verdict)
-            if self._wandb and distributed.is_main_process():
-                self._wandb.log_model(self.saver.folder, config.hub_include_terms)
-
-    def _go_back_to_best(self) -> Verdict | None:
-        """That is the starting model, if stage two has clearly made it worse. Returns the best checkpoint's verdict."""
-        step = best.saved_step(self.run_config, self.state)
-        if verdict := self.baseline.verdict(step):
-            self.baseline.show(verdict)
-        if verdict and verdict.direction < 0 and self.baseline.rewarded and self.run_config.load_best_model_at_end:
-            log.warning("the starting model is clearly better, so it is what is saved. The checkpoints are kept.")
-            task: Any = self.task
-            with self.whole.gathered(write_back=True) as model:
-                model.load_state_dict(task.starting_weights(), strict=False)
-            self.saver.step_of_weights = 0
-        elif step != self.state.global_step:
-            self._load_weights(Path(self.state.best_model_checkpoint))
-            self.saver.step_of_weights = step
-        return verdict
-
-    def _restore(self, checkpoint: Path | None) -> None:
-        """All that comes before Accelerate wraps the model."""
-        self.saver.step_of_weights = None
-        self.saver.position = (checkpoint and checkpoints.read_position(checkpoint)) or checkpoints.Position()
-        self.saver.position.validation_due &= bool(self.eval_dataset)
-        self.terms.sums.clear()
-        self.micro_batches.accumulated.clear()
-        if checkpoint:
-            checkpoints.check_resumable(checkpoint, self.is_deepspeed_enabled)
-            changed = keep_options(self.run_config, checkpoint)
-            for name in changed.keys() & vars(self.args):
-                setattr(self.args, name, changed[name])
-            rows = self.task.train_dataset
-            self.task.follow_options(changed)
-            if self.train_dataset is rows:  # They may have been prepared anew.
-                self.train_dataset: Any = self.task.train_dataset
-        else:
-            announce_epochs(self.run_config)
-        self.start_stage(checkpoint)
-        if checkpoint:
-            self._load_weights(checkpoint)
-        if self.run_config.activation_checkpointing:
-            pretrained_in(self.model).activation_checkpointing_enable()
-        if self.run_config.use_kernels:
-            set_kernels(self.model.to(self.args.device), True)
-        if self.is_sharded:
-            self.whole.before_sharding()
-        self.optimizer = self.create_optimizer() or self.optimizer  # An override may set it, return it, or do both.
-        complete_optimizer(self.optimizer, self._trained_module)
-        self._optimizer_settings = settings_of(self.optimizer)
+            self.saver.finish(self.state, verdict, self.run.minutes, self.callback_handler)
 
     @contextmanager
-    def _loop_arguments(self) -> Iterator[None]:
-        """For the loop, `self.args` is a copy without what eros does itself."""
+    def _in_loop(self) -> Iterator[None]:
         own = self.args
-        self.args: Any = copy(own)
-        self.args.save_total_limit = None  # `Trainer` would delete any folder with a checkpoint's name.
-        self.args.activation_checkpointing = False
-        self.args.logging_nan_inf_filter = False
-        self.args.data_seed = own.seed
-        self.args.eval_strategy = self.run_config.eval_strategy
-        self.args.load_best_model_at_end = False  # It would look for the best weights under its own file names.
-        self.args.eval_on_start = (
-            self.saver.position.validation_due if self.saver.resumed else self.run_config.eval_on_start
-        )
-        _forget_accelerator(own)
+        self.args: Any = self.run.loop_arguments(own)
+        AcceleratorState._reset_state()  # Another trainer may have set Accelerate's one precision for the process.
         self.create_accelerator_and_postprocess()
-        shards.check_sharding(self.accelerator, self.task.model)
+        shards.check_sharding(self.accelerator, self.setup.model)
+        self.micro_batches = MicroBatches(self.setup, self.data_collator, self.accelerator, self.run.terms)
         try:
             yield
         finally:
             self.args = own
 
-    def _begin(self) -> None:
-        self.state.compute_steps(self.args, self.state.max_steps)  # A resumed state brings the old run's intervals.
-        self._logged_step = self.state.global_step
-        self.saver.begin()
-        best.warn_of_few_rows(self.run_config, len(self.eval_dataset or ()))
-        device = self.args.device
-        where = f"{torch.get_num_threads()} CPU threads" if device.type == "cpu" else device
-        if distributed.world_size() > 1:
-            kind = self.accelerator.distributed_type.value.lower() if self.is_sharded else "ddp"
-            where = f"{distributed.world_size()} processes ({kind}), the first on {where}"
-        trained = get_model_param_count(self.model, trainable_only=True) / 1e6
-        total = get_model_param_count(self.model) / 1e6
-        log.info(f"{self.stage} on {where}: {trained:.1f}M of {total:.1f}M weights are trained.")
-
     def _predict(self, rows: Rows | None, prefix: str, options: dict[str, Any]) -> PredictionOutput:
-        with self.whole.gathered() as model:
-            predictions, labels, scores = self.task.predict(self, model, rows, **options)
-        if self.compute_metrics:
-            found = self.compute_metrics(EvalPrediction(predictions, labels))
-            try:
-                scores |= {name.removeprefix("eval_"): float(value) for name, value in found.items()}
-            except (AttributeError, TypeError, ValueError) as error:
-                raise ErosError(f"compute_metrics returned {found!r:.80}. Return a dict of numbers.") from error
-        metrics = {f"{prefix}_{name}": math.nan if value is None else value for name, value in scores.items()}
-        return PredictionOutput(predictions, labels, metrics)
+        with self.gatherer.gathered() as model:
+            return validation.with_metrics(self.validate(model, rows, **options), self.compute_metrics, prefix)
 
-    def _refuse_infinite(self, logs: dict[str, Any]) -> None:
-        for name, value in reversed(logs.items()):
-            if name.startswith("loss") and not math.isfinite(value):
-                raise ErosError(
-                    f"the {name} is {value} by step {self.state.global_step}. Lower learning_rate, do without fp16, "
-                    "or scale any rewards down."
-                )
-
-    def _load_weights(self, folder: Path) -> None:
-        with self.whole.gathered(write_back=True) as model, distributed.synchronized_errors():
-            self.task.load_weights(model, folder)
-
-    # `Trainer`'s hooks for checkpoints.
+    # These hooks, `_get_train_sampler` and `_reset_state` are private, so pyproject.toml pins their libraries.
 
     def _save_checkpoint(self, model: Any = None, trial: Any = None) -> None:
-        self.saver.checkpoint()
+        engine = self.model_wrapped if self.is_deepspeed_enabled else None
+        with self.saver.checkpoint(self.state, self.run.note_save(self.state)) as folder:
+            save_optimizer(folder, self.setup.args, self.optimizer, self.lr_scheduler, self.accelerator, engine)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        """`_restore` has done it, before any sharding."""
+        """`_restore` has loaded the weights, before any sharding."""
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         if checkpoint:
-            checkpoints.load_part(Path(checkpoint), SCHEDULER_NAME, self.lr_scheduler.load_state_dict)
-        if checkpoint and not self.is_deepspeed_enabled:
-            load = partial(shards.load_optimizer_state, self.optimizer)
-            checkpoints.load_part(Path(checkpoint), OPTIMIZER_NAME, load)
-        if checkpoint:
-            impose_settings(self.optimizer, self.lr_scheduler, self._optimizer_settings)
-
-
-def _forget_accelerator(args: Any) -> None:
-    """Accelerate keeps one precision for the whole process, until new training arguments are made."""
-    TrainingArguments(use_cpu=args.use_cpu, ddp_backend=args.ddp_backend, ddp_timeout=args.ddp_timeout)
+            resume_optimizer(self.optimizer, self.lr_scheduler, Path(checkpoint), not self.is_deepspeed_enabled)

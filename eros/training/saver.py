@@ -1,148 +1,134 @@
-"""What a run writes: its checkpoints, its model with the records beside it, and its upload.
+"""Saves a run's model with its records, in `output_dir` or a checkpoint, and uploads it."""
 
-`Trainer` would write a checkpoint in place, and knows nothing of eros's folders.
-"""
-
-from dataclasses import replace
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME
+from transformers import TrainerControl, TrainerState
+from transformers.trainer_callback import CallbackHandler
 
 from eros import distributed
 from eros.data.run_options import CONFIG_FILE
+from eros.generation import cards
 from eros.model import hub
-from eros.model.folder import CARD_FILE, VALUE_HEAD_FILE
-from eros.model.manifest import refuse_foreign
+from eros.model.folder import CARD_FILE, RESULTS_FILE, RUN_FILES, VALUE_HEAD_FILE
+from eros.model.lora import has_adapter
+from eros.model.manifest import recording, refuse_foreign
+from eros.model.writer import save_merged
 from eros.terminal import log
-from eros.training import best, checkpoints, records, shards
-from eros.training.run_folder import claim_output_dir
-from eros.training.verdict import Verdict
+from eros.training import checkpoints, records
+from eros.training.callbacks import WandbFolderCallback
+from eros.training.setup import Setup
+from eros.training.shards import Gatherer
+from eros.training.verdict import Verdict, validations
 from eros_extraction.errors import ErosError
 
 
 class Saver:
-    """Every rank must make the same calls. The first writes."""
+    """Every rank must make the same calls, and the first rank writes."""
 
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
-        self.config = trainer.run_config
+    def __init__(
+        self,
+        setup: Setup,
+        stage: str,
+        gatherer: Gatherer,
+        write_model: Callable[[Any, Path], None],
+        read_weights: Callable[[Any, Path], None],
+        save_stage: Callable[[Path], None],
+    ) -> None:
+        self.setup = setup
+        self.args = setup.args
+        self.stage = stage
+        self.gatherer = gatherer
+        self.write_model = write_model
+        self.read_weights = read_weights
+        self.save_stage = save_stage
         self.card_options: dict[str, Any] = {}
-        self.resumed: Path | None = None
-        self.replaced: list[Path] = []
-        """The files of an earlier run, which this one replaces."""
-        self.position = checkpoints.Position()
-        self.saved_step = 0
-        self.step_of_weights: int | None = None
-        """Set once the model has gone back to its best checkpoint."""
+        self.step: int | None = None
+        """Once a run has ended, this is the step whose weights the model holds."""
 
     @property
     def folder(self) -> Path:
-        return Path(self.config.output_dir)
-
-    @property
-    def step(self) -> int:
-        """That of the model's weights."""
-        return self.trainer.state.global_step if self.step_of_weights is None else self.step_of_weights
+        return Path(self.args.output_dir)
 
     @property
     def repo_id(self) -> str:
-        return self.config.hub_model_id or self.folder.resolve().name
+        return self.args.hub_model_id or self.folder.resolve().name
 
-    def begin(self) -> None:
-        """Take over `output_dir`, when every check has passed and the checkpoint, if any, has loaded."""
-        state = self.trainer.state
-        earlier = self.position
-        rows = self.trainer.get_total_train_batch_size(self.trainer.args)
-        self.position = checkpoints.Position(0, rows, self.config.seed, *self.trainer.task.fingerprints)
-        self.position.validation_due = earlier.validation_due
-        self.saved_step = state.global_step
-        if self.resumed:
-            best.find_best_again(state, self.resumed)
-        if earlier.rows_per_step:
-            checkpoints.warn_of_changes(earlier, self.position, state)
-        with distributed.synchronized_errors():
-            if distributed.is_main_process():
-                if self.replaced and not self.config.overwrite_output_dir:
-                    log.warning(f"the run in {self.folder} ended before its first checkpoint, so it starts again.")
-                claim_output_dir(self.config, self.replaced)
-                if self.resumed:
-                    checkpoints.mark_superseded(self.folder, self.resumed)
-                records.write_config(self.folder, self.config)
-                self.trainer.task.data.write(self.folder)
-                records.drop_samples_after(self.folder, state.global_step)
-
-    def checkpoint(self) -> None:
-        trainer = self.trainer
-        step = trainer.state.global_step
-        self.position.rows = round(trainer.state.epoch * len(trainer.train_dataset))
-        parts = {}
-        with checkpoints.writing_checkpoint(self.folder / f"checkpoint-{step}") as folder:
-            self.model(folder, is_checkpoint=True)
-            if not self.config.save_only_model:
-                parts[SCHEDULER_NAME] = trainer.lr_scheduler.state_dict()
-                if trainer.accelerator.scaler:
-                    parts[SCALER_NAME] = trainer.accelerator.scaler.state_dict()
-                if trainer.is_deepspeed_enabled:
-                    trainer.model_wrapped.save_checkpoint(str(folder), exclude_frozen_parameters=True)
-                else:
-                    parts[OPTIMIZER_NAME] = shards.full_optimizer_state(trainer.optimizer, self.config.device)
-            with checkpoints.failures_explained(folder):
-                if distributed.is_main_process():
-                    trainer.save_stage(folder)
-                    if trainer.timer.timed_step == step:
-                        (folder / checkpoints.TIMED).touch()
-                    checkpoints.save_parts(folder, parts, self.position, trainer.state)
-        self.saved_step = step
-
-    def progress(self) -> None:
-        """For a run that has to stop."""
-        if step := self.trainer.state.global_step:
-            if self.saved_step < step:
-                self.checkpoint()
-            resume = "" if self.config.save_only_model else " Go on from it with --resume_from_checkpoint last."
-            log.info(f"Saved step {step}.{resume}")
-
-    def model(self, folder: Path, is_checkpoint: bool = False) -> None:
-        with self.trainer.whole.gathered(to_save=True) as model, checkpoints.failures_explained(folder):
+    def save_model(self, folder: Path, state: TrainerState, is_checkpoint: bool = False) -> None:
+        with self.gatherer.gathered(to_save=True) as model, checkpoints.explaining_failures(folder):
             if distributed.is_main_process():
                 if not all(weights.isfinite().all() for weights in model.parameters() if weights.requires_grad):
-                    raise ErosError(
-                        f"step {self.trainer.state.global_step} left weights that are not finite, and is not saved. "
-                        "Lower learning_rate."
-                    )
+                    raise ErosError(f"step {state.global_step} left weights that are not finite. Lower learning_rate.")
                 refuse_foreign(folder, [CONFIG_FILE, CARD_FILE, VALUE_HEAD_FILE])
-                self.trainer.task.write_model(model, folder, is_checkpoint)
-                self.records(folder, is_checkpoint)
-        self.trainer.save_beside_model(folder)
+                if self.setup.is_chat and has_adapter(model) and not is_checkpoint:
+                    save_merged(model, folder, self.args.dtype)
+                else:
+                    self.write_model(model, folder)
+                if is_checkpoint:
+                    self.save_stage(folder)
+                self._write_records(folder, state, is_checkpoint)
 
-    def records(self, folder: Path, is_checkpoint: bool = False) -> None:
-        """The config, which marks the folder as a run's, and the model card. Only the first rank calls it."""
-        records.write_config(folder, self.config)
-        stage = self.trainer.stage
-        card = self.trainer.task.card(is_checkpoint)
-        metadata = dict(self.card_options)
-        card = replace(card, title=metadata.pop("title", card.title.format(stage=stage)), metadata=metadata)
-        scores = best.validations(self.trainer.state).get(self.step, {})
-        records.write_card(folder, card, self.config, stage, scores)
+    def load_weights(self, checkpoint: Path | None, final_step: int | None = None) -> None:
+        """Put the checkpoint's weights, if there is one, into the model. At a run's end, note their step."""
+        self.step = final_step
+        if checkpoint:
+            with self.gatherer.gathered(write_back=True) as model, distributed.synchronized_errors():
+                self.read_weights(model, checkpoint)
 
-    def prune(self) -> None:
+    @contextmanager
+    def checkpoint(self, state: TrainerState, position: checkpoints.Position) -> Iterator[Path]:
+        """Yield the folder of a new checkpoint, which holds the model already."""
+        with checkpoints.new_checkpoint(self.folder, state, position) as folder:
+            self.save_model(folder, state, is_checkpoint=True)
+            yield folder
+
+    def write_card(self, state: TrainerState, **given: Any) -> None:
+        self.card_options |= {name: value for name, value in given.items() if value}
         if distributed.is_main_process():
-            checkpoints.prune(self.folder, self.config.save_total_limit, self.trainer.state.best_model_checkpoint)
+            refuse_foreign(self.folder, RUN_FILES)
+            self._write_records(self.folder, state)
 
-    def finish(self, minutes: float, verdict: Verdict | None) -> None:
-        step = self.step
-        log.info(f"Saved the model of step {step} in {self.folder}, after {minutes:.1f} minutes of training.")
-        with distributed.synchronized_errors():  # It also makes a next stage, on any rank, find all the files.
-            self.prune()
-            if (history := best.validations(self.trainer.state)) and distributed.is_main_process():
-                results = {"step": step, "start": history.get(0), "saved": history.get(step)}
-                records.write_results(self.folder, results | (verdict.to_dict() if verdict else {}))
-        if self.config.push_to_hub:
-            self.push(self.folder)
+    def recording_metrics(self, split: str) -> AbstractContextManager[None]:
+        """`Trainer.save_metrics` writes over `eval_results.json`, which a later run must still be able to replace."""
+        is_record = split == "eval" and distributed.is_main_process()
+        return recording(self.folder, RESULTS_FILE) if is_record else nullcontext()
 
-    def push(self, folder: Path, message: str | None = None, token: str | None = None) -> str:
-        self.trainer.notify("on_push_begin")
-        config = self.config
-        options = config.hub_private_repo, config.hub_include_terms, message, token or config.hub_token
+    def finish(self, state: TrainerState, verdict: Verdict | None, minutes: float, handler: CallbackHandler) -> None:
+        """Write the results beside the saved model, and send the model to the Hub and to W&B if that was asked for."""
+        log.info(f"Saved the model of step {self.step} in {self.folder}, after {minutes:.1f} minutes of training.")
+        with distributed.synchronized_errors():  # This also makes a next stage, on any rank, find all the files.
+            if distributed.is_main_process():
+                checkpoints.prune(self.args, state)
+                if history := validations(state):
+                    results = {"step": self.step, "start": history.get(0), "saved": history.get(self.step or 0)}
+                    records.write_results(self.folder, results | (verdict.to_dict() if verdict else {}))
+                for tracker in handler.callbacks:
+                    if isinstance(tracker, WandbFolderCallback):
+                        tracker.log_model(self.folder, self.args.hub_include_terms)
+        if self.args.push_to_hub:
+            handler.on_push_begin(self.args, state, TrainerControl())
+            self._push(self.folder)
+
+    def make_repository(self, token: str | None, private: bool | None) -> None:
+        """`Trainer` asks for this at once under `push_to_hub`, so that a wrong token shows before training."""
+        with distributed.synchronized_errors():
+            if distributed.is_main_process() and not self.args.dry_run:
+                hub.make_repository(self.repo_id, private or self.args.hub_private_repo, token or self.args.hub_token)
+
+    def save_and_push(self, state: TrainerState, message: str | None, token: str | None) -> str:
+        with tempfile.TemporaryDirectory() as scratch:
+            self.save_model(Path(scratch), state)
+            return self._push(Path(scratch), message, token)
+
+    def _push(self, folder: Path, message: str | None = None, token: str | None = None) -> str:
+        options = self.args.hub_private_repo, self.args.hub_include_terms, message, token or self.args.hub_token
         return distributed.on_main_process(lambda: hub.push(folder, self.repo_id, *options))
+
+    def _write_records(self, folder: Path, state: TrainerState, is_checkpoint: bool = False) -> None:
+        records.write_config(folder, self.args)
+        card = cards.describe(self.setup.model, is_checkpoint)
+        scores = validations(state).get(state.global_step if self.step is None else self.step, {})
+        cards.write_card(folder, card, self.args.model_name_or_path, self.stage, scores, self.card_options)

@@ -1,4 +1,4 @@
-"""Accelerate shards a model for FSDP or DeepSpeed. Generation and saving need it whole, and get a gathered copy.
+"""Accelerate shards a model for FSDP or DeepSpeed. Generation and saving need all its weights, and get a gathered copy.
 
 In the copy, a rank decodes for as long as its own summaries take. In the sharded model it would have to wait for the
 others at every layer.
@@ -23,12 +23,13 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from eros import distributed
 from eros.model.backbones.base import Backbone
 from eros.terminal import log
+from eros.training.config import RunConfig
 from eros_extraction.errors import ErosError
-from eros_extraction.pretrained import pretrained_in
+from eros_extraction.pretrained import pretrained_in, set_kernels
 
 
 def check_launcher() -> None:
-    """Call it before any model is loaded."""
+    """Refuse what the launcher asks for and eros cannot do. Call this before any model is loaded."""
     if os.environ.get("ACCELERATE_USE_PARALLELISM_CONFIG") or os.environ.get("ACCELERATE_USE_MEGATRON_LM"):
         raise ErosError("eros does not split a layer or a sequence. Use a file of accelerate_configs/.")
     if parse_flag_from_env("ACCELERATE_USE_FSDP"):
@@ -39,14 +40,20 @@ def check_launcher() -> None:
     unset_hf_deepspeed_config()  # Under ZeRO-3, transformers would shard every model that is loaded, a reward's too.
 
 
-def check_sharding(accelerator: Accelerator, model: nn.Module) -> bool:
-    """Whether Accelerate will shard `model`. Raises ErosError if it cannot."""
+def is_sharded(accelerator: Accelerator) -> bool:
+    return accelerator.distributed_type.value in ("FSDP", "DEEPSPEED")
+
+
+def check_sharding(accelerator: Accelerator, model: nn.Module, optimizer: Optimizer | None = None) -> bool:
+    """Return whether Accelerate will shard `model`, and raise ErosError if the model cannot be sharded."""
     unset_hf_deepspeed_config()
     kind = accelerator.distributed_type.value
-    if kind not in ("FSDP", "DEEPSPEED"):
+    if not is_sharded(accelerator):
         if parse_flag_from_env("ACCELERATE_USE_FSDP") or parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
             log.warning("Accelerate shards a model only over GPUs, so each process holds all of it.")
         return False
+    if optimizer:
+        raise ErosError("optimizers cannot be sharded. Pass optimizer_cls_and_kwargs instead.")
     pretrained = pretrained_in(model)
     # A layer that one rank drops has no gradient there, and the others would wait for it.
     if dropping := [name for name, rate in pretrained.config.to_dict().items() if name.endswith("layerdrop") and rate]:
@@ -62,17 +69,21 @@ def check_sharding(accelerator: Accelerator, model: nn.Module) -> bool:
     return True
 
 
-class WholeModel:
-    """Gives `model` as a plain one. Every rank must make the same calls."""
+class Gatherer:
+    """Gathers the weights of a sharded model into a plain copy. Every rank must make the same calls."""
 
     def __init__(self, model: nn.Module, device: torch.device) -> None:
         self.model = model
         self.device = device
         self._copy: nn.Module | None = None
 
-    def before_sharding(self) -> None:
-        """Keeps a copy without weights."""
-        if self._copy is not None:
+    def before_training(self, args: RunConfig, will_be_sharded: bool) -> None:
+        """Switch on checkpointing and kernels. Of a model that will be sharded, keep a copy without weights."""
+        if args.activation_checkpointing:
+            pretrained_in(self.model).activation_checkpointing_enable()
+        if args.use_kernels:
+            set_kernels(self.model.to(self.device), True)
+        if self._copy is not None or not will_be_sharded:
             return
         memo: dict[int, Any] = {id(w): nn.Parameter(w.new_empty(0), w.requires_grad) for w in self.model.parameters()}
         for module in self.model.modules():
@@ -86,7 +97,7 @@ class WholeModel:
 
     @contextmanager
     def gathered(self, to_save: bool = False, write_back: bool = False) -> Iterator[Any]:
-        """On every rank's device; or, `to_save`, on the first rank's CPU. `write_back` keeps what the block changes."""
+        """Yield the model on each rank's device, or `to_save` on the first's CPU. `write_back` keeps any change."""
         if self._copy is None:
             yield self.model if to_save or write_back else self.model.to(self.device)
             return
@@ -95,21 +106,21 @@ class WholeModel:
                 module.reshard()
         device = torch.device("cpu") if to_save or write_back else self.device
         pairs = list(zip(self.model.parameters(), self._copy.to(device).parameters(), strict=True))
-        for shard, whole in pairs:
+        for shard, copied in pairs:
             weights = full_weights(shard, self.device)
             if distributed.is_main_process() or not to_save:
-                whole.data = weights.to(device, whole.dtype, copy=True)
+                copied.data = weights.to(device, copied.dtype, copy=True)
         try:
             yield self._copy
-            for shard, whole in pairs if write_back else ():
-                set_weights(shard, whole.data)
+            for shard, copied in pairs if write_back else ():
+                set_weights(shard, copied.data)
         finally:
-            for _, whole in pairs:
-                whole.data = whole.new_empty(0)
+            for _, copied in pairs:
+                copied.data = copied.new_empty(0)
 
 
 def full_optimizer_state(optimizer: Optimizer, device: torch.device) -> dict[str, Any]:
-    """As one process would have it, so that any number of them can resume from it. Only the first rank's is whole."""
+    """Return on the first rank the state that one process would have, from which any number can resume."""
     stored = optimizer.state_dict()
     state = {number: dict(entry) for number, entry in stored["state"].items()}
     for entry in state.values():
@@ -121,7 +132,7 @@ def full_optimizer_state(optimizer: Optimizer, device: torch.device) -> dict[str
 
 
 def load_optimizer_state(optimizer: Optimizer, stored: dict[str, Any]) -> None:
-    """Undoes `full_optimizer_state`."""
+    """Load what `full_optimizer_state` returned, with each rank taking its share."""
     trained = [weights for group in optimizer.param_groups for weights in group["params"]]
     for number, weights in enumerate(trained):
         entry = stored["state"].get(number, {})

@@ -1,15 +1,27 @@
-"""Whether training helped: a validation against the starting model's, row by row, and the signs of a gamed reward."""
+"""Judges a run: which checkpoint is the best, whether training helped, and the alarms for a run that goes wrong."""
 
+import math
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from itertools import pairwise
+from itertools import islice, pairwise
+from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+from transformers import TrainerCallback, TrainerControl, TrainerState
+
+from eros import distributed
 from eros.evaluation.bootstrap import Estimate, compare
 from eros.evaluation.metrics import Scores
-from eros.terminal import one_line
+from eros.terminal import log, one_line, printable, speaks
+from eros.training import records
+from eros.training.config import RunConfig
+from eros.training.setup import Setup
+from eros_extraction.errors import ErosError
 from eros_extraction.support import entity_key
+from eros_rewards.defaults import GUARDS
 from eros_rewards.rouge import tokens
 
 Row = Mapping[str, Any]
@@ -17,13 +29,26 @@ Row = Mapping[str, Any]
 
 _WATCHED = ("rougeL", "rouge1", "src_p", "entities_per_summary", "words_per_summary", "density")
 _FEWEST_ROWS = 5
-"""With fewer, all could move one way by chance, and the interval would not show it."""
+"""With fewer rows, all could move one way by chance, and the interval would not show it."""
 _RESAMPLES = 2000
 _OPENING_WORDS = 4
+_FEW_ROWS = 50
+_STEPS_AVERAGED = 3
+_SAMPLES_TO_VARY = 64
+_READ_SAMPLES = "Read samples.jsonl, and try the rewards with `eros rewards`."
+
+_ALARMS = {
+    # kind: (the score, the factor by which it must have changed, and by how much at least)
+    "shrink": ("words_per_summary", 0.6, 0.0),
+    "swell": ("words_per_summary", 1.6, 0.0),
+    "paste their source": ("density", 2.0, 2.0),
+    "repeat themselves": ("repeated_pairs", 2.0, 5.0),
+    "go vague": ("supported_entities", 0.6, 0.3),
+}
 
 
 class Verdict:
-    """`before` and `after` have the same rows. `judged_by` names the score that decides, and `sign` its good way."""
+    """Compares two validations of the same rows, by the score `judged_by`. `sign` is −1 if a lower score is better."""
 
     def __init__(self, before: Sequence[Row], after: Sequence[Row], judged_by: str, sign: int, rewarded: bool) -> None:
         self.rows = len(after)
@@ -33,7 +58,7 @@ class Verdict:
         self.direction = sign * self._moved(judged_by)
         """1 if the deciding score is clearly better, −1 if it is clearly worse, and else 0."""
         self.alarms = dict(self._alarms(before, after)) if rewarded else {}
-        """By kind. Stage one changes a model's manner on purpose, and has none."""
+        """The alarms, by kind. Stage one changes a model's manner on purpose, and raises none."""
 
     @property
     def word(self) -> str:
@@ -63,29 +88,163 @@ class Verdict:
         start, now = (system.scores.get(name, Estimate(None)).mean or 0.0 for system in (self.before, self.after))
         return start, now
 
+    def _large_change(self, name: str, factor: float, least: float = 0.0) -> str:
+        """Describe the score's change, if the change is clear and goes beyond `factor` and `least`."""
+        start, now = self._means(name)
+        direction = 1 if factor > 1 else -1
+        is_large = direction * now > direction * factor * start and abs(now - start) > least
+        return f"{name} went from {start:.3g} to {now:.3g}" if is_large and self._moved(name) == direction else ""
+
     def _alarms(self, before: Sequence[Row], after: Sequence[Row]) -> Iterator[tuple[str, str]]:
-        """Each needs a change that is both clear and large."""
-
-        def changed(name: str, way: int, factor: float, least: float = 0.0) -> str:
-            start, now = self._means(name)
-            is_large = way * now > way * factor * start and abs(now - start) > least
-            return f"{name} went from {start:.3g} to {now:.3g}" if is_large and self._moved(name) == way else ""
-
-        signs = {
-            "shrink": changed("words_per_summary", -1, 0.6),
-            "swell": changed("words_per_summary", 1, 1.6),
-            "paste their source": changed("density", 1, 2, least=2),
-            "repeat themselves": changed("repeated_pairs", 1, 2, least=5),
-            "go vague": changed("supported_entities", -1, 0.6, least=0.3),
-        }
-        yield from ((kind, f"The summaries {kind}: {change}.") for kind, change in signs.items() if change)
+        for kind, limits in _ALARMS.items():
+            if change := self._large_change(*limits):
+                yield kind, f"The summaries {kind}: {change}."
         _, usual = _commonest_opening(before)
         opening, share = _commonest_opening(after)
         if self.rows >= _FEWEST_ROWS and share >= max(0.5, usual + 0.35):
             yield "template", f"The summaries collapse to one template: {share:.0%} begin with {opening!r}."
-        fallen = [change for name in ("rougeL", "src_p") if (change := changed(name, -1, 0.85))]
+        fallen = [change for name in ("rougeL", "src_p") if (change := self._large_change(name, 0.85))]
         if self._moved("reward") > 0 and fallen:
             yield "diverging", f"The reward rises while {' and '.join(fallen)}."
+
+
+class VerdictCallback(TrainerCallback):
+    """Keeps the best checkpoint and raises each kind of alarm once. Every rank must make the same calls.
+
+    All that it knows is in `TrainerState` and `samples.jsonl`, so a resumed run knows it too.
+    """
+
+    def __init__(self, setup: Setup, check_metric: bool) -> None:
+        if setup.validation and check_metric:
+            check_best_metric(setup.args, setup.metric_names)
+        self.args = setup.args
+        self.rewards = [reward.name for reward in setup.rewards]
+        self.rows = len(setup.validation or ())
+        self.raised: set[str] = set()
+
+    def on_train_begin(self, *event: Any, **kwargs: Any) -> None:
+        if self.rows < _FEW_ROWS and self.args.eval_strategy != "no":
+            advice = f"Give {_FEW_ROWS} at least, and some hundreds if you can."
+            log.warning(f"the best checkpoint is chosen on {self.rows} validation rows, so mostly by chance. {advice}")
+
+    def on_log(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if "completions/entities" in kwargs["logs"]:
+            self._raise(state.global_step, dict(self._rollout_alarms(state.log_history)))
+
+    def after_validation(self, state: TrainerState, control: TrainerControl, metrics: Mapping[str, float]) -> bool:
+        """Ask for a checkpoint at a new best, and stop early. Return whether to save the starting model at once."""
+        if state.global_step == 0:
+            return bool(self.rewards) and self.args.load_best_model_at_end
+        args = self.args
+        check_best_metric(args, [name.removeprefix("eval_") for name in metrics])
+        sign = 1 if args.greater_is_better else -1
+        value = metrics[best_metric_name(args)]
+        if sign * value > (-math.inf if state.best_metric is None else sign * state.best_metric):
+            state.best_metric = value
+            state.best_global_step = state.global_step
+            state.best_model_checkpoint = str(Path(args.output_dir, f"checkpoint-{state.global_step}"))
+            control.should_save = True
+        if is_out_of_patience(args, state) and not control.should_training_stop:
+            log.info(
+                f"Stopping early: no new best {best_metric_name(args)} in {args.early_stopping_patience} validations."
+            )
+            control.should_training_stop = True
+        if self.rewards and (verdict := self.verdict(state.global_step)):
+            self._raise(state.global_step, {kind: f"{text} {_READ_SAMPLES}" for kind, text in verdict.alarms.items()})
+        return False
+
+    def conclude(self, state: TrainerState) -> tuple[int, Path | None, Verdict | None]:
+        """Show the verdict. Return the step to end with, the checkpoint to load if any, and the verdict."""
+        step = (self.args.load_best_model_at_end and state.best_global_step) or state.global_step
+        if verdict := self.verdict(step):
+            text = "\n".join([*verdict.lines(), *(f"Alarm: {alarm}" for alarm in verdict.alarms.values())])
+            if "ipykernel" in sys.modules and speaks():  # A notebook shows no log unless it is told to.
+                print(printable(text))
+            else:
+                log.info(text)
+        start = Path(self.args.output_dir, "checkpoint-0")
+        if verdict and verdict.direction < 0 and self.args.load_best_model_at_end and start.exists():
+            log.warning("the starting model is clearly better, so it is what is saved. The checkpoints are kept.")
+            return 0, start, verdict
+        return step, None if step == state.global_step else Path(state.best_model_checkpoint), verdict
+
+    def verdict(self, step: int) -> Verdict | None:
+        """Return None unless the same rows were validated at the start and at `step`."""
+        found = None
+        with distributed.synchronized_errors():
+            if distributed.is_main_process() and self.rows:
+                before, after = records.validation_samples(Path(self.args.output_dir), (0, step))
+                if before and [row["document"] for row in before] == [row["document"] for row in after]:
+                    found = Verdict(before, after, *self._judged_by(after[0]), rewarded=bool(self.rewards))
+        return distributed.gather_object(found)[0]
+
+    def _judged_by(self, row: Row) -> tuple[str, int]:
+        """Return `metric_for_best_model` and its sign, if each row has that score, or else the stage's usual score."""
+        name = self.args.metric_for_best_model.removeprefix("eval_")
+        if name in ("rougeL", "rouge1", "src_p") or (name.startswith("reward") and name in row):
+            return name, 1 if self.args.greater_is_better else -1
+        return "reward" if self.rewards else "rougeL", 1
+
+    def _raise(self, step: int, alarms: Mapping[str, str]) -> None:
+        for kind in sorted(alarms.keys() - self.raised):
+            log.warning(f"step {step}: alarm. {alarms[kind]}")
+        self.raised |= alarms.keys()
+
+    def _rollout_alarms(self, history: Sequence[Mapping[str, float]]) -> Iterator[tuple[str, str]]:
+        """Yield the alarms that the logs of the steps show, with no validation."""
+        early = list(islice((logs for logs in history if "completions/entities" in logs), _SAMPLES_TO_VARY))
+        recent = list(islice((logs for logs in reversed(history) if "completions/entities" in logs), _STEPS_AVERAGED))
+
+        def mean(name: str, steps: Sequence[Mapping[str, float]] = recent) -> float:
+            return fmean(logs.get(name, 0) for logs in steps)
+
+        if (kl := mean("objective/kl")) > mean("completions/mean_length"):  # Default runs reach 0.7 per action.
+            advice = "Read samples.jsonl; raise kl_coef, set target_kl or lower learning_rate."
+            yield "kl", f"KL is running away, at {kl:.1f} per summary, which is over 1 per action. {advice}"
+        first = mean("completions/entities", early[:_STEPS_AVERAGED])
+        if first >= 0.5 and (now := mean("completions/entities")) < first / 2:
+            advice = "Give the entity reward more weight, or lower entity_beta."
+            yield "entities", f"The entities are vanishing, from {first:.1f} per summary to {now:.1f}. {advice}"
+        if len(recent) == _STEPS_AVERAGED and (cut := mean("completions/clipped_ratio")) > 0.5:
+            advice = "Raise max_target_length, or missing_eos_penalty if they should be shorter."
+            yield "length", f"{cut:.0%} of the rollouts hit the length limit. {advice}"
+        per_step = self.args.per_device_train_batch_size * distributed.world_size() * self.args.num_generations
+        for name in self.rewards if len(early) > 1 and per_step * early[-1]["step"] >= _SAMPLES_TO_VARY else ():
+            values = {logs.get(f"rewards/{name}") for logs in early}
+            if len(values) == 1 and not (name in GUARDS and values == {0}):
+                advice = "That is fine for a guard; mend any other reward."
+                yield (
+                    f"rewards/{name}",
+                    f"rewards/{name} was {values.pop()} in every step, and taught nothing. {advice}",
+                )
+
+
+def best_metric_name(args: RunConfig) -> str:
+    return "eval_" + args.metric_for_best_model.removeprefix("eval_")
+
+
+def check_best_metric(args: RunConfig, known: Sequence[str]) -> None:
+    if args.metric_for_best_model.removeprefix("eval_") not in known:
+        raise ErosError(
+            f"metric_for_best_model is {args.metric_for_best_model!r}. Set it to one of {', '.join(known)}."
+        )
+
+
+def validations(state: TrainerState) -> dict[int, dict[str, float]]:
+    """Return the scores of each validation so far, by step."""
+    return {logs["step"]: logs for logs in state.log_history if "eval_rows" in logs}
+
+
+def forget_validations(state: TrainerState, why: str) -> None:
+    if state.best_global_step:
+        log.warning(f"{why}, so the best checkpoint is chosen from here on.")
+    state.best_metric = state.best_global_step = None
+    state.log_history = [logs for logs in state.log_history if "eval_rows" not in logs]
+
+
+def is_out_of_patience(args: RunConfig, state: TrainerState) -> bool:
+    since_best = sum(step > (state.best_global_step or 0) for step in validations(state))
+    return args.early_stopping_patience is not None and since_best >= args.early_stopping_patience
 
 
 def _scores(row: Row) -> Scores:

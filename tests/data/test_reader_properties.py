@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from eros import ErosError, SFTConfig
 from eros.data import alignment
 from eros.data.entity_cache import cache_path, cached_entities
-from eros.training.parser import parse_config
+from eros.training.launch import parse_config
 from eros_extraction.loader import load_extractor
 
 WORDS = st.lists(st.text("ab&<>é€\"'", min_size=1), min_size=1, max_size=8)

@@ -18,8 +18,8 @@ from eros.evaluation import ratings
 from eros.model import lineage, manifest, settings
 from eros.model.loader import load_model
 from eros.training import checkpoints, records
-from eros.training.dpo import storage as pairs
-from eros.training.ppo import checkpoints as ppo
+from eros.training.dpo import pairs
+from eros.training.ppo import policy as ppo
 from eros_extraction.eepd import storage
 from eros_rewards.claims import entailment
 

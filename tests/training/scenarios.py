@@ -29,7 +29,8 @@ from eros import (
     distributed,
 )
 from eros.model.loader import load_model
-from eros.training import micro_batches
+from eros.training import defaults, micro_batches
+from eros.training.records import recorded_options
 from eros_extraction.batching import batches_by_length
 
 # Nine rows, of which some take several windows and one has no entity.
@@ -199,6 +200,22 @@ def counted_parts():
     return counts
 
 
+def default_recipes(folders):
+    """What each stage resolves for 40 rows and a model that counts as wide."""
+    recipes = {}
+    with mock.patch.object(defaults, "MIN_WIDTH", 32):
+        common = {"output_dir": Path(folders["trained"]).with_name("unused"), "use_cpu": True}
+        trainers = {
+            "sft": SFTTrainer(folders["trained"], SFTConfig(**common), tiny.pairs(40)),
+            "ppo": PPOTrainer(folders["trained"], "rouge_l", PPOConfig(**common), tiny.pairs(40)),
+        }
+    for name, trainer in trainers.items():
+        options = recorded_options(trainer.args)
+        rows = options.pop("per_device_train_batch_size") * distributed.world_size()
+        recipes[name] = options | {"rows_per_step": rows, "mixed_precision": trainer.args.mixed_precision}
+    return recipes
+
+
 def slow_upload():
     """Returns what the first rank's work gave, and how often the ranks heard from each other meanwhile."""
     with mock.patch.object(distributed, "gather_object", wraps=distributed.gather_object) as gather:
@@ -224,7 +241,7 @@ def main(folders, out):
             assert trainer.is_sharded == sharded
             parts[name] = passes
             if name == "ppo":
-                with trainer.whole_policy.gathered() as policy:
+                with trainer.gatherer.gathered() as policy:
                     assert not policy.model.backbone.sharded and trainer.model.backbone.sharded == sharded
     for name, (build, options) in RESUMED.items():
         build(folders, output_dir=out / f"{name}-resumed", **options).train(out / name / "checkpoint-2")
@@ -242,7 +259,7 @@ def main(folders, out):
             endings[name] = build().train().global_step
         except (ErosError, SystemExit) as error:
             endings[name] = str(error)
-    endings |= {"parts": parts, "upload": slow_upload()}
+    endings |= {"parts": parts, "upload": slow_upload(), "recipes": default_recipes(folders)}
     (out / f"endings-{distributed.rank()}.json").write_text(json.dumps(endings))
     distributed.disconnect()
 

@@ -10,9 +10,9 @@ from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 from eros import ChatSFTTrainer, DPOConfig, DPOTrainer, ErosError, PPOConfig, SFTConfig, SFTTrainer, Summarizer
-from eros.training.chat import rollouts
-from eros.training.parser import parse_config
-from eros.training.sft.task import collate
+from eros.training.chat import rl
+from eros.training.launch import parse_config
+from eros.training.sft.setup import collate
 
 
 def short(completions, **kwargs):
@@ -71,7 +71,8 @@ def test_the_penalty_is_that_of_the_other_family(trained_chat, sft):
     rows = [row | {"summary": "with " + row["summary"]} for row in tiny.pairs()]
     trainer = sft("tp", trained_chat, rows, max_steps=1, per_device_train_batch_size=4, gradient_accumulation_steps=2)
     with torch.no_grad():
-        loss, terms = trainer.task.loss(trainer.task.model, collate(trainer.task.train_dataset[:]), None)
+        loss, terms = SFTTrainer.compute_loss(trainer, trainer.setup.model, collate(trainer.setup.train[:]), True)
+        assert trainer.validation_loss(trainer.setup.model, trainer.setup.train) == pytest.approx(loss.item())
     trainer.train()
     expected = {"loss": loss.item(), **{name: term.item() for name, term in terms.items()}}
     assert {name: logs(trainer)[0][name] for name in expected} == pytest.approx(expected, rel=1e-3)
@@ -116,7 +117,7 @@ def test_neither_dropout_nor_reading_prompts_in_parts_changes_stage_two(stages, 
     options = {"use_peft": True, "max_steps": 2, "optim": "sgd", "learning_rate": 0.1}
     stages[stage]("whole", lora_dropout=0.0, **options).train()
     stages[stage]("still", **options | {"learning_rate": 0.0}).train()
-    monkeypatch.setattr(rollouts, "_CPU_PREFILL_TOKENS", 5)
+    monkeypatch.setattr(rl, "_CPU_PREFILL_TOKENS", 5)
     stages[stage]("parts", lora_dropout=0.5, **options).train()
     assert tiny.same_weights(tmp_path / "whole", tmp_path / "parts", 1e-5)
     assert not tiny.same_weights(tmp_path / "whole", tmp_path / "still", 1e-4)
@@ -224,7 +225,7 @@ def test_trls_own_options_pass_through(stages, tmp_path):
         ("grpo", {"gradient_accumulation_steps": 5}, "must divide"),
         ("grpo", {"trl_options": {"top_p": "high"}}, "top_p is 'high'"),
         ("grpo", {"trl_options": {"beta": 0.1}, "kl_coef": 0.2}, "Keep one"),
-        ("grpo", {"trl_options": {"use_vllm": True}}, "cannot start: vLLM"),
+        ("grpo", {"trl_options": {"use_vllm": True}}, r"cannot start \(vLLM"),
         ("rloo", {"trl_options": {"scale_rewards": "none"}}, "not an option of TRL's RLOOConfig"),
     ],
 )

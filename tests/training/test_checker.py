@@ -6,13 +6,11 @@ import tiny
 import torch
 
 from eros import Checker, CheckerConfig, CheckerTrainer, ErosError
+from eros.data.claim_groups import claim_groups, with_corrections, with_synthetic_errors
 from eros.data.examples import Example
 from eros.data.labeled_summaries import LabeledSummary
 from eros.evaluation.agreement import agreement
-from eros.training.checker.calibration import fit_calibration
-from eros.training.checker.examples import claim_groups, with_corrections
-from eros.training.checker.losses import label_loss, pair_loss
-from eros.training.checker.synthetic import with_synthetic_errors
+from eros.training.checker.losses import fit_calibration, label_loss, pair_loss
 from eros_extraction.loader import load_extractor
 from eros_rewards.claims import entailment
 from eros_rewards.claims.calibration import Calibration, Signals

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import tiny
 
-from eros import ErosError
+from eros import ErosError, PPOConfig, PPOTrainer
 from eros.training.shards import check_launcher
 
 ROOT, SCRIPT = Path(__file__).parents[2], Path(__file__).with_name("scenarios.py")
@@ -143,6 +143,17 @@ def test_a_signal_or_a_failing_reward_on_one_rank_stops_both_and_saves(two):
         assert [path.name for path in (two / name).glob("checkpoint-*")] == ["checkpoint-1"]
 
 
+def test_two_processes_resolve_the_recipe_of_one(folders, two):
+    assert json.loads((two / "endings-0.json").read_text())["recipes"] == SCENARIOS["default_recipes"](folders)
+
+
+def test_a_run_that_goes_on_with_fewer_processes_keeps_its_rows_per_step(folders, two, tmp_path):
+    if "deepspeed" not in two.name:
+        args = PPOConfig(tmp_path, resume_from_checkpoint=two / "ppo-adam/checkpoint-2", use_cpu=True)
+        trainer = PPOTrainer(None, SCENARIOS["length"], args, SCENARIOS["ROWS"])
+        assert trainer.args.per_device_train_batch_size == 6 and trainer.train().global_step == 3
+
+
 def test_the_ranks_split_their_batches_unequally(two):
     first, second = (json.loads((two / f"endings-{rank}.json").read_text())["parts"] for rank in (0, 1))
     for name in {"sft", "ppo-groups", "dpo", "checker", "chat-sft"} & first.keys():
@@ -168,7 +179,7 @@ def test_a_recipe_on_two_machines_ends_on_both_when_a_reward_fails_on_one(folder
     results = list(map(ended, [start("multi_node", *arguments, port=port) for arguments in flags]))
     for _, err, status in results:
         assert status != 0 and "error: reward fails_on_last_rank raised ZeroDivisionError" in err
-    assert ["PPO on 2 processes (ddp)" in err for _, err, _ in results] == [True, False]
+    assert ["PPO on 2 processes" in err for _, err, _ in results] == [True, False]
     assert len(tiny.read_jsonl(tmp_path / "run/metrics.jsonl")) == 1
 
 

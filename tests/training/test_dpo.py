@@ -67,7 +67,7 @@ def test_it_learns_the_given_preference_over_copies(dpo, tmp_path, options):
 
 
 def made(trainer):
-    return trainer.pairs.for_run(trainer, None)
+    return trainer.pairs.for_run(trainer.setup.model, trainer.state, None)
 
 
 def test_sampled_pairs_are_ranked_by_the_rewards_and_the_first_loss_is_log_2(dpo, tmp_path):

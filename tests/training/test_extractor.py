@@ -10,7 +10,7 @@ from tiny import labeled, save_encoder
 from transformers import BertConfig, RobertaConfig, XLNetConfig
 
 from eros import ErosError, ExtractorConfig, ExtractorTrainer, Summarizer
-from eros.training.extractor.batches import EpochSampler
+from eros.data.span_batches import EpochSampler
 from eros_extraction.eepd import storage
 from eros_extraction.eepd.tagger import find
 from eros_extraction.loader import load_extractor

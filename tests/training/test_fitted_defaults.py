@@ -6,12 +6,12 @@ import tiny
 from eros.data.run_options import run_options
 from eros.generation.options import word_repetition_penalty
 from eros.model.loader import load_model
-from eros.training import frozen_encoder
+from eros.training import defaults
 
 
 @pytest.fixture
 def chosen(eros, bart, extractor, tmp_path, monkeypatch):
-    monkeypatch.setattr(frozen_encoder, "MIN_WIDTH", 32)
+    monkeypatch.setattr(defaults, "MIN_WIDTH", 32)
     common = ["--model_name_or_path", bart, "--extractor", extractor, "--max_steps", 2, "--save_steps", 1, "--use_cpu"]
     common += ["--train_file", tiny.write_jsonl(tmp_path / "a.jsonl", tiny.pairs(2)), "--max_target_length", 12]
 
@@ -30,7 +30,7 @@ def test_a_command_freezes_a_wide_encoder_and_a_later_run_keeps_what_it_began_wi
     assert chosen("lora", "--use_peft") == (False, 5e-4)
     assert chosen("whole", "--freeze_encoder", "false") == (False, 5e-5)
     assert chosen("resumed", "--resume_from_checkpoint", tmp_path / "whole/checkpoint-1") == (False, 5e-5)
-    monkeypatch.setattr(frozen_encoder, "MIN_WIDTH", 33)
+    monkeypatch.setattr(defaults, "MIN_WIDTH", 33)
     assert chosen("narrow") == (False, 5e-5)
     assert chosen("again", "--config", tmp_path / "frozen/run_config.yaml") == (True, 1e-4)
 
@@ -63,13 +63,13 @@ def test_a_resumed_run_keeps_its_epochs_on_a_small_table(request, tmp_path, capl
     options = {"rows": tiny.pairs(2), "max_steps": -1, "save_steps": 1, "per_device_train_batch_size": 2}
     trainer(num_train_epochs=3, **options).train()
     assert trainer("resumed", **options).train(tmp_path / stage / "checkpoint-1").global_step == 3
-    assert "the default is" not in caplog.text
+    assert "The defaults for" not in caplog.text
     steps = trainer("anew", **options).train().global_step
-    assert f"the default is {steps} epochs" in caplog.text
+    assert f"num_train_epochs {steps}.0" in caplog.text
 
 
 @pytest.mark.parametrize(("beams", "given", "saved"), [(2, None, (1.6, 3)), (2, 0, (1, 0)), (1, None, (None, 0))])
-def test_a_model_with_beams_is_saved_to_favor_its_source_and_not_to_repeat(sft, ppo, tmp_path, beams, given, saved):
+def test_a_model_with_beams_is_saved_to_prefer_its_source_and_not_to_repeat(sft, ppo, tmp_path, beams, given, saved):
     options = {"max_steps": 2, "save_steps": 1, "generation_num_beams": beams}
     off = {} if given is None else {"generation_encoder_repetition_penalty": 1, "generation_word_repetition_penalty": 0}
     sft(**off, **options).train()

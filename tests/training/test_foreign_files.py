@@ -74,7 +74,7 @@ def test_last_is_neither_a_backup_nor_a_later_checkpoint_of_an_earlier_try(sft, 
     shutil.copytree(tmp_path / "sft/checkpoint-1", tmp_path / "sft/checkpoint-1-backup")
     sft(max_steps=2).train(tmp_path / "sft/checkpoint-1")
     (trainer := sft(max_steps=3)).train("last")
-    assert trainer.saver.resumed.name == "checkpoint-2" and (tmp_path / "sft/checkpoint-4").exists()
+    assert trainer.run.resumed.name == "checkpoint-2" and (tmp_path / "sft/checkpoint-4").exists()
 
 
 def test_a_second_run_in_the_same_folder_is_refused(sft):

@@ -6,7 +6,7 @@ import pytest
 import tiny
 from torch.utils.data import Subset
 
-from eros import DPOConfig, DPOTrainer, ErosError, PPOConfig, SFTConfig
+from eros import DPOConfig, DPOTrainer, ErosError, SFTConfig
 from eros.data.run_options import run_options
 
 
@@ -57,8 +57,7 @@ def test_later_commands_find_the_columns_that_a_run_was_given(eros, sft, ppo, tm
         assert "rougeL" in json.loads(result.out)
 
 
-def test_a_resumed_run_that_names_no_rewards_or_kl_coef_keeps_its_own(ppo, tmp_path, monkeypatch):
-    monkeypatch.setitem(PPOConfig.LATE_DEFAULTS, "rewards", ["fluency"])
+def test_a_resumed_run_that_names_no_rewards_or_kl_coef_keeps_its_own(ppo, tmp_path):
     options = {"per_device_train_batch_size": 4, "save_steps": 1}
     ppo(rewards=["src_p=2"], kl_coef=0.3, **options).train()
     ppo("resumed", rewards=None, **options).train(tmp_path / "ppo/checkpoint-1")
@@ -73,13 +72,10 @@ def test_a_resumed_run_that_names_no_rewards_or_kl_coef_keeps_its_own(ppo, tmp_p
 
 
 @pytest.mark.parametrize("rewards", ["src_p=2", {"src_p": 2}, {"name": "src_p", "weight": 2}])
-def test_rewards_that_are_no_list_are_resumed_and_compared_too(eros, ppo, tmp_path, rewards, caplog):
+def test_rewards_that_are_no_list_are_resumed_and_compared_too(eros, ppo, tmp_path, rewards):
     options = {"per_device_train_batch_size": 4, "save_steps": 1, "max_steps": 2}
     ppo(rewards=rewards, **options).train()
-    with pytest.MonkeyPatch.context() as patch, caplog.at_level("INFO", "eros"):
-        patch.setitem(PPOConfig.LATE_DEFAULTS, "rewards", ["fluency"])
-        ppo("resumed", rewards=None, **options).train(tmp_path / "ppo/checkpoint-1")
-    assert f"The run keeps its own rewards {rewards}." in caplog.text
+    ppo("resumed", rewards=None, resume_from_checkpoint=tmp_path / "ppo/checkpoint-1", **options).train()
     assert tiny.same_weights(tmp_path / "ppo", tmp_path / "resumed")
     data = tiny.write_jsonl(tmp_path / "rows.jsonl", tiny.pairs())
     assert "rewards/src_p" in eros("compare", tmp_path / "ppo", tmp_path / "resumed", "--data", data, "--json").out

@@ -6,7 +6,7 @@ import pytest
 import tiny
 
 from eros import DPOConfig, ErosError, PPOConfig, SFTConfig, Summarizer
-from eros.training.parser import parse_config
+from eros.training.launch import parse_config
 from eros_rewards.plugin import load_rewards
 
 CONFIGS = sorted((Path(__file__).parents[2] / "recipes/configs").glob("*.yaml"))
@@ -53,7 +53,7 @@ def test_a_reward_in_yaml_takes_a_weight_and_arguments(parse):
         ("", [], "holds no options"),
         ("max_steps: 1.5", [], "max_steps is 1.5. Set it to a whole number"),
         ("max_steps: 0", [], "max_steps is 0. Set it to 1 or more"),
-        ("temperature:", [], "temperature is None. Set it to a number"),
+        ("temperature:", [], "line 1: temperature has no value"),
         ("freeze_encoder: 2", [], "Set it to true or false"),
         ("seed: 1", ["--temperature", "0"], "temperature is 0.0"),
         ("seed: 1", ["--gamma", "nan"], "gamma is nan"),
@@ -93,8 +93,8 @@ def test_a_config_can_be_copied_with_changes():
         ({"learning_rate": 0}, (0, 0)),
     ],
 )
-def test_default_learning_rates(options, rates):
-    args = SFTConfig(**options)
+def test_default_learning_rates(sft, options, rates):
+    args = sft(**{"learning_rate": None} | options).args
     assert (args.learning_rate, args.head_learning_rate) == pytest.approx(rates)
 
 
@@ -117,7 +117,7 @@ def test_each_second_stages_config_starts_from_its_sft_configs_model(path, monke
         ({"train_file": "other.csv"}, "train_dataset and train_file both give the train data"),
         ({"eval_strategy": "steps"}, "eval_strategy needs validation data"),
         ({"validation": [{"document": "a", "summary": "b"}], "metric_for_best_model": "rouge"}, "one of loss, rouge1"),
-        ({"report_to": "nowhere"}, "report_to: nowhere is not supported"),
+        ({"report_to": "nowhere"}, r"report_to cannot be used \(nowhere is not supported"),
     ],
 )
 def test_options_that_do_not_fit_the_run_are_refused_at_start(sft, options, message):

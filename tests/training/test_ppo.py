@@ -4,11 +4,13 @@ import random
 import pytest
 import tiny
 import torch
+from transformers import TrainerState
 
 from eros import ErosError, Summarizer
 from eros.data.batches import PAD, SourceBatch
 from eros.generation.sampler import sample_rollouts
 from eros.model.loader import load_model
+from eros.training.ppo.scores import credit
 from eros.training.ppo.trainer import shuffled_rows
 
 
@@ -36,6 +38,19 @@ def test_learns_a_known_reward(ppo, bart, estimator):
     assert (rows[-1]["loss/value_avg"] > 0, "loss/kl_avg" in rows[-1]) == (estimator == "gae", estimator == "grpo")
     assert average(rows[:3], "rewards/says_email") < 0.15
     assert average(rows[-3:], "rewards/says_email") > 0.8
+
+
+def test_learns_under_groups_and_token_credit_to_drop_an_invented_name(ppo, sft, tmp_path, monkeypatch):
+    """That is the shipped path: GAE over groups of four, with a reward that penalizes the tokens at fault."""
+    inventing = [row | {"summary": f"{row['summary'].partition(' with ')[0]} with Zeta."} for row in tiny.pairs()]
+    sft(rows=tiny.pairs() + inventing, repair_references=False, ce_weight=1, max_steps=150).train()
+    moved = []
+    monkeypatch.setattr("eros.training.ppo.trainer.credit", lambda *given: moved.append(credit(*given)) or moved[-1])
+    options = {"num_generations": 4, "temperature": 1.0, "max_target_length": 20, "max_steps": 12}
+    logs = metrics(ppo(model=tmp_path / "sft", rewards="src_p", **options))
+    assert (moved[0] < 0).any(dim=1).sum() >= 8 and moved[0].sum(dim=1).abs().max() < 1e-6
+    assert logs[0]["rewards/src_p"] < 0.85 < 0.95 < average(logs[-2:], "rewards/src_p")
+    assert average(logs[-2:], "completions/entities") > 1.9  # It names the right partner, and has not just gone quiet.
 
 
 def test_learns_to_copy_names_that_it_has_never_seen(ppo, sft, tmp_path):
@@ -254,13 +269,13 @@ def test_the_data_order_visits_every_row_once_an_epoch():
     [(12, 2.5, None), (30, 2.5, "KL is running away"), (2, 0.5, "entities are vanishing")],
 )
 def test_warns_once_when_kl_runs_away_or_entities_vanish(ppo, caplog, kl, entities, warning):
-    history, watch = [], ppo().monitor
+    history, watch = [], ppo(per_device_train_batch_size=1).verdict
     caplog.clear()
     for step, (now_kl, now_entities) in enumerate([(0, 3)] * 3 + [(kl, entities)] * 6, start=1):
         history.append(
             {"step": step, "objective/kl": now_kl, "completions/entities": now_entities, "completions/mean_length": 20}
         )
-        watch.check(history)
+        watch.on_log(None, TrainerState(global_step=step, log_history=history), None, logs=history[-1])
     assert [warning in message for message in caplog.messages] == ([True] if warning else [])
 
 
@@ -273,7 +288,7 @@ def test_a_resumed_run_keeps_the_group_size_that_it_began_with_unless_given_anot
     ppo(max_steps=1, num_generations=1).train()
     for steps, given, used in ((2, None, 1), (3, 2, 2)):
         (trainer := ppo(max_steps=steps, num_generations=given)).train(resume_from_checkpoint=True)
-        assert len(trainer.monitor.unwritten) == 8 * used
+        assert trainer.sampler.args.num_generations == used
     assert ppo("new", num_generations=None).args.num_generations == 4
 
 

@@ -3,12 +3,12 @@
 import pytest
 import tiny
 import torch
+from transformers import TrainerState
 from trl.trainer.utils import nanstd
 
 from eros import ErosError, PPOConfig, Summary
-from eros.training.ppo.monitor import ConstantRewards
 from eros.training.ppo.scores import credit, summary_scores
-from eros.training.summarizer import Sample
+from eros.training.rewards import Sample
 from eros_rewards.plugin import load_rewards
 
 REWARDS = load_rewards(["src_p=2", "rouge_l"])
@@ -45,7 +45,7 @@ def test_in_a_group_only_what_a_sample_is_behind_by_is_moved(other, moved):
     assert found.tolist() == [[-moved, 0, moved], [0, 0, 0]]
 
 
-def test_a_false_claim_is_charged_to_its_word_at_fault(ppo):
+def test_a_false_claim_is_assigned_to_its_word_at_fault(ppo):
     claims = {"name": "claims", "args": {"checker": lambda passages, claims: [0.25] * len(claims)}}
     trainer = ppo(rewards=[claims], temperature=0.01, kl_coef=0, lam=1, missing_eos_penalty=0, max_target_length=20)
     rollouts = trainer.sampler.sample(trainer.policy, trainer.train_dataset[:1], torch.Generator(), trainer.state)
@@ -83,7 +83,7 @@ def test_a_reward_that_never_varies_is_named_once_and_the_run_goes_on(ppo, caplo
 
     options = {"num_generations": 4, "max_resample_times": 1, "missing_eos_penalty": 0}
     assert [len(step) for step in trained_on(ppo(rewards=[flat], **options))] == [8] * 3
-    assert caplog.text.count("rewards/flat was 0.5 for all 64 samples") == 1
+    assert caplog.text.count("rewards/flat was 0.5 in every step") == 1
 
 
 def test_a_length_limit_that_most_summaries_hit_is_warned_of(ppo, caplog):
@@ -105,7 +105,9 @@ def test_options_that_compare_samples_need_a_group(options):
         PPOConfig(num_generations=1, use_cpu=True, **options)
 
 
-def test_a_built_in_guard_that_stays_at_zero_is_no_cause_for_a_warning(caplog):
-    row = {"rewards/density": 0.0, "rewards/fluency": -1.0, "rewards/own": 0.0}
-    ConstantRewards().add(list(row), [row] * 64)
-    assert [message.split()[0] for message in caplog.messages] == ["rewards/fluency", "rewards/own"]
+def test_a_built_in_guard_that_stays_at_zero_is_no_cause_for_a_warning(ppo, caplog):
+    watch = ppo(rewards=["density", "fluency", "src_p"]).verdict
+    logs = {"rewards/density": 0.0, "rewards/fluency": -1.0, "rewards/src_p": 0.0, "completions/entities": 1}
+    caplog.clear()
+    watch.on_log(None, TrainerState(log_history=[logs | {"step": 1}, logs | {"step": 8}]), None, logs=logs)
+    assert [message.split()[3] for message in caplog.messages] == ["rewards/fluency", "rewards/src_p"]

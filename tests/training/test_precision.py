@@ -1,18 +1,18 @@
-"""A command takes bf16 unasked only where it pays, and never against a wish or a checkpoint."""
+"""A run takes bf16 unasked only where it pays, and never against a wish or a checkpoint."""
 
 import pytest
 import tiny
 import torch
 
-from eros.training import precision
+from eros.training import config, defaults
 
 
 @pytest.fixture
 def weights(eros, bart, extractor, tmp_path, monkeypatch):
-    monkeypatch.setattr(precision, "fastest_dtype", lambda device: torch.bfloat16)
-    monkeypatch.setattr(precision, "MIN_WIDTH", 32)
+    monkeypatch.setattr(config, "fastest_dtype", lambda device: torch.bfloat16)
+    monkeypatch.setattr(defaults, "MIN_WIDTH", 32)
     common = ["--model_name_or_path", bart, "--extractor", extractor, "--max_steps", 2, "--save_steps", 1, "--use_cpu"]
-    common += ["--train_file", tiny.write_jsonl(tmp_path / "a.jsonl", tiny.pairs())]
+    common += ["--train_file", tiny.write_jsonl(tmp_path / "a.jsonl", tiny.pairs()), "--freeze_encoder", "false"]
 
     def train(name, *flags):
         result = eros("sft", *common, "--output_dir", tmp_path / name, *flags)
@@ -25,10 +25,10 @@ def weights(eros, bart, extractor, tmp_path, monkeypatch):
 def test_bf16_is_taken_for_a_wide_model_on_a_processor_that_has_it(weights, monkeypatch):
     full = weights("full", "--bf16", "false")
     assert weights("unasked") == weights("half", "--bf16") != full == weights("not", "--bf16_if_supported", "false")
-    monkeypatch.setattr(precision, "MIN_WIDTH", 33)
+    monkeypatch.setattr(defaults, "MIN_WIDTH", 33)
     assert weights("narrow") == full != weights("asked", "--bf16_if_supported")
-    monkeypatch.setattr(precision, "MIN_WIDTH", 32)
-    monkeypatch.setattr(precision, "fastest_dtype", lambda device: torch.float32)
+    monkeypatch.setattr(defaults, "MIN_WIDTH", 32)
+    monkeypatch.setattr(config, "fastest_dtype", lambda device: torch.float32)
     assert weights("older") == full
 
 

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from eros import ErosError, Summarizer
-from eros.training.parser import parse_config
+from eros.training.launch import parse_config
 
 
 @pytest.fixture(params=["sft", "ppo"])

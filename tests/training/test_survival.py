@@ -62,7 +62,7 @@ def test_a_signal_saves_and_exits(stage, tmp_path, number, ending, event, step, 
     stage("unbroken", **options).train()
     with pytest.raises(ending):
         at_step(stage("stopped", **options), step, event, lambda: os.kill(os.getpid(), number)).train()
-    assert folders_in(tmp_path / "stopped") == [f"checkpoint-{step}"]
+    assert [name for name in folders_in(tmp_path / "stopped") if name != "checkpoint-0"] == [f"checkpoint-{step}"]
     assert signal.getsignal(number) is signal.default_int_handler
     stage("stopped", **options).train(resume_from_checkpoint=True)
     assert tiny.distance(tmp_path / "unbroken", tmp_path / "stopped") == 0
@@ -76,7 +76,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(stage, tmp_path, monkeypatch):
 
     options = {"max_steps": 4, "save_steps": 1, "save_total_limit": 1}
     stage("unbroken", **options).train()
-    with monkeypatch.context() as patch, pytest.raises(ErosError, match=r"checkpoint-3 .*No space left.*are whole"):
+    with monkeypatch.context() as patch, pytest.raises(ErosError, match=r"checkpoint-3 .*No space left.*are intact"):
         at_step(stage("run", **options), 3, "on_step_end", lambda: patch.setattr(torch, "save", full)).train()
     assert folders_in(tmp_path / "run") == ["checkpoint-2"]
     stage("run", **options).train(resume_from_checkpoint=True)
@@ -118,7 +118,7 @@ def test_other_data_or_batches_go_on_with_a_warning(stage, tmp_path, caplog):
     stage("run", max_steps=2, per_device_train_batch_size=2, validation=tiny.pairs(2)).train()
     options = {"rows": tiny.pairs(10), "validation": tiny.pairs(3), "max_steps": -1, "num_train_epochs": 1}
     stage("run", per_device_train_batch_size=3, **options).train(resume_from_checkpoint=True)
-    assert "training data has changed; and a step takes 3 rows over all ranks, not 2" in caplog.text
+    assert "the training data has changed" in caplog.text and "per_device_train_batch_size from 2 to 3" in caplog.text
     assert "best checkpoint is chosen from here on" in caplog.text
     rows = tiny.read_jsonl(tmp_path / "run/metrics.jsonl")
     third = 7 / 10 if "objective/kl" in rows[0] else 3 / 4  # PPO goes on by rows, and `Trainer` by steps.

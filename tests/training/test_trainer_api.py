@@ -121,8 +121,8 @@ def test_a_trial_of_hyperparameter_search_is_the_run_that_its_options_give(build
     assert (
         best.objective == alone.state.best_metric and tiny.distance(tmp_path / "run/run-0", tmp_path / "run/run-1") > 0
     )
-    with pytest.raises(ErosError, match="cannot vary max_source_length"):
-        trainer.hyperparameter_search(lambda trial: {"max_source_length": 9}, n_trials=1)
+    with pytest.raises(ErosError, match="hyperparameter_search does not take depth"):
+        trainer.hyperparameter_search(lambda trial: {"depth": 9}, n_trials=1)
 
 
 def test_model_init_gives_each_trial_its_model(bart, extractor, tmp_path):

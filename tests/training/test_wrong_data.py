@@ -10,7 +10,7 @@ from transformers import TrainerCallback
 
 from eros import ErosError, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
 from eros.data.run_options import run_options
-from eros.training import callbacks
+from eros.training import run
 from eros.training.config import RunConfig
 
 GERMAN = [
@@ -91,7 +91,7 @@ def test_a_long_run_is_saved_by_the_clock_and_keeps_only_the_latest_such_save(re
             clock[0] += 6 * 60
 
     seen, clock = [], [0]
-    monkeypatch.setattr(callbacks, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(run, "monotonic", lambda: clock[0])
     trainer = request.getfixturevalue(stage)("run", max_steps=8, save_steps=5)
     trainer.add_callback(Watch())
     trainer.train()
@@ -103,6 +103,6 @@ def test_a_long_run_is_saved_by_the_clock_and_keeps_only_the_latest_such_save(re
 def test_workers_start_unasked_only_where_they_do_not_run_the_script_again(ppo, monkeypatch, method, starts_workers):
     trainer = ppo(rows=tiny.pairs(4) * 129)
     monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none=False: method)
-    monkeypatch.setattr("eros.training.summarizer.cpu_count", lambda: 8)
+    monkeypatch.setattr("eros.training.setup.cpu_count", lambda: 8)
     monkeypatch.setattr(RunConfig, "device", DEVICE)
     assert (trainer.get_train_dataloader().num_workers > 0) == starts_workers

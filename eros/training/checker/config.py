@@ -1,7 +1,6 @@
 """The options of a checker's training."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 from eros.data.columns import Columns
 from eros.limits import at_least
@@ -13,15 +12,12 @@ from eros_extraction.loader import DEFAULT_EXTRACTOR, SPEC_FORMS
 class CheckerConfig(RunConfig):
     """Fine-tune a claim checker on labeled summaries, or on errors that it makes from documents alone."""
 
-    DEFAULT_LEARNING_RATE: ClassVar[float] = 2e-5
-    HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
-    SEARCHABLE: ClassVar[str] = "pair_weight trained_layers disable_dropout"
-
     model_name_or_path: str = option("", "An NLI model, minicheck:NAME, or a run's folder. Default: eros's checker.")
     output_dir: str = option("runs/checker", "Where the checker, its checkpoints and its logs go.")
     prediction_column: str | None = option(None, "The summaries that `faithful` labels. Default: prediction.")
     extractor: str | None = option(None, f"Finds the names to swap: {SPEC_FORMS}. Default: {DEFAULT_EXTRACTOR}.")
     num_train_epochs: float = option(1.0, "Passes over the examples, unless max_steps is given.")
+    learning_rate: float = option(2e-5, "The default is ten times as high with LoRA.")
     warmup_steps: float = option(0.1, "Steps of warm-up. Below 1, a share of the run.")
     logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
     metric_for_best_model: str = option("auc", "The validation score that picks the best checkpoint.")

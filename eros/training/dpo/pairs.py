@@ -1,17 +1,18 @@
-"""Makes the pairs that DPO trains on, for either family."""
+"""Makes the pairs that DPO trains on, for either family. Each checkpoint holds them, so they are made only once."""
 
+import hashlib
+import json
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig
 from torch import Tensor, nn
-from transformers import PreTrainedTokenizerBase, TrainerState
+from transformers import TrainerState
 
 from eros import distributed
 from eros.data.alignment import align_target
@@ -19,24 +20,39 @@ from eros.data.batches import PAD, SourceBatch, Tensors, padded
 from eros.data.columns import Columns
 from eros.data.conversations import flatten_pairs
 from eros.data.examples import Examples, cell_texts
-from eros.data.preparation import Truncation
-from eros.data.run_options import run_options
+from eros.data.preparation import Prepared, Truncation
 from eros.data.tables import Table
+from eros.generation.sampler import sampling_noise
+from eros.model.lineage import weights_fingerprint
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import in_batches, log
-from eros.training.callbacks import derived_seed
-from eros.training.dpo import storage
+from eros.training import validation
+from eros.training.checkpoints import read_state
 from eros.training.dpo.config import DPOConfig
-from eros.training.dpo.storage import CANDIDATES, Pair
 from eros.training.micro_batches import summary_tokens
-from eros.training.precision import autocast
-from eros.training.rewards import RewardTask
-from eros.training.start import Model, weights_fingerprint
-from eros.training.summarizer import SHOWN as SHOWN_OF_SUMMARIES
+from eros.training.migrations import outdated_pairs
+from eros.training.rewards import load_stage_two, sample_groups, score_completions
+from eros.training.run import derived_seed
+from eros.training.setup import Inputs, Setup, autocast
 from eros_extraction.errors import ErosError
+from eros_extraction.versioned import write_versioned
 
-SHOWN = ("loss", "rewards/accuracies", "rewards/margins", "eval_reward", *SHOWN_OF_SUMMARIES)
-_TRIAL_DOCUMENTS = 8
+STATE_FILE = "dpo_pairs.json"
+FORMAT_VERSION = 2
+CANDIDATES = "extractor or max_source_length"
+SHOWN = ("loss", "rewards/accuracies", "rewards/margins", "eval_reward", *validation.SHOWN)
+_DRY_RUN_DOCUMENTS = 8
+
+
+@dataclass(frozen=True)
+class Pair:
+    row: int
+    """The index of the pair's document in the training data."""
+    chosen: list[int]
+    rejected: list[int]
+    """Both summaries are actions: tokens and copies."""
+    reference: list[float]
+    """The two log-probabilities under the starting model. TRL computes a chat model's, so those are not here."""
 
 
 @dataclass(frozen=True)
@@ -45,57 +61,53 @@ class PairBatch(Tensors):
     actions: Tensor
     """[2·B, T]: the chosen summaries, then the rejected."""
     reference: Tensor
-    """[2, B]"""
+    """[2, B]: the log-probabilities under the starting model."""
 
     def log_probs(self, model: nn.Module) -> Tensor:
-        """[2, B]. A pair's two summaries share one pass of the encoder."""
+        """Return the log-probabilities [2, B]. A pair's two summaries share one pass of the encoder."""
         about = torch.arange(len(self.actions) // 2, device=self.actions.device).repeat(2)
         return model(self.sources, self.actions, 1.0, about)[0].sum(1).view(2, -1)
 
 
-class Pairs:
-    """They are made, or read from a checkpoint, while the model is still its own reference."""
+def load_for_dpo(args: DPOConfig, inputs: Inputs, train: Table, held_out: Table | None) -> Setup:
+    if not (columns := _pair_columns(args, train.header, train.source)):
+        return load_stage_two(args, inputs, train, held_out)
+    roles = replace(args.columns, summary=columns[0], prediction=columns[1])
+    flat = flatten_pairs(train, args.columns, *columns)
+    examples = Examples(flat, roles, ["summary", "prediction"], skip_blank_rows=args.skip_blank_rows)
+    return load_stage_two(args, inputs, examples, held_out and flatten_pairs(held_out, args.columns, *columns))
 
-    def __init__(
-        self,
-        args: DPOConfig,
-        model: Model | None,
-        train_table: Table,
-        eval_table: Table | None,
-        tokenizer: PreTrainedTokenizerBase | None,
-        peft_config: LoraConfig | None,
-        rewards: Any,
-    ) -> None:
-        self.args = args
-        self.columns = _pair_columns(args, train_table)
-        train: Table | Examples = train_table
-        if self.columns:
-            train_table = flatten_pairs(train_table, args.columns, *self.columns)
-            eval_table = eval_table and flatten_pairs(eval_table, args.columns, *self.columns)
-            roles = replace(args.columns, summary=self.columns[0], prediction=self.columns[1])
-            train = Examples(train_table, roles, ["summary", "prediction"], skip_blank_rows=args.skip_blank_rows)
-        self.task = RewardTask(args, model, train, eval_table, tokenizer, peft_config, rewards, on_demand=False)
-        self.documents = self.task.train_dataset
+
+class Pairs:
+    """Makes the pairs, or reads them from a checkpoint, while the model is still its own reference."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.args = setup.args
+        self.documents = setup.train
+        self.columns = _pair_columns(self.args, list(self.documents[0].example.row), setup.data.source)
         self.origin = {
-            "model_name_or_path": weights_fingerprint(self.task.model),
-            "train_file": self.task.fingerprints[0],
-            CANDIDATES: storage.candidates_fingerprint(self.documents),
+            "model_name_or_path": weights_fingerprint(setup.model),
+            "train_file": setup.fingerprints[0],
+            CANDIDATES: _candidates_fingerprint(self.documents),
         }
         self.pairs: list[Pair] = []
+        self.seconds = 0.0
+        """After a dry run, this is the time that making all the pairs would take."""
 
     @torch.no_grad()
-    def for_run(self, trainer: Any, checkpoint: Path | None) -> list[Pair]:
-        with trainer.whole.gathered() as model:
-            if checkpoint:
-                self.pairs = self._stored(model, trainer.state, checkpoint)
-            elif self.args.dry_run:
-                return self._for_dry_run(model, trainer.state)
-            elif not self.pairs:
-                self.pairs = self._make(model, trainer.state, len(self.documents))
+    def for_run(self, model: SpanCopyModel, state: TrainerState, checkpoint: Path | None) -> list[Pair]:
+        if checkpoint:
+            self.pairs = self._stored(model, state, checkpoint)
+        elif self.args.dry_run:
+            return self._for_dry_run(model, state)
+        elif not self.pairs:
+            self.pairs = self._make(model, state, len(self.documents))
         return self.pairs
 
     def save(self, folder: Path) -> None:
-        storage.save_pairs(folder, self.pairs, self.origin)
+        fields = {"origin": self.origin, "pairs": list(map(asdict, self.pairs))}
+        write_versioned(folder / STATE_FILE, FORMAT_VERSION, fields)
 
     def collate(self, pairs: Sequence[Pair]) -> dict[str, Any]:
         """`counts` are what the losses are averaged over: the pairs, and their chosen summaries' actions."""
@@ -111,34 +123,35 @@ class Pairs:
         return summary_tokens(self.args, len(source.ids), len(pair.chosen) + len(pair.rejected))
 
     def _stored(self, model: SpanCopyModel, state: TrainerState, checkpoint: Path) -> list[Pair]:
-        """Those of an earlier format are brought up to date."""
-        pairs = storage.load_pairs(checkpoint, {name: v for name, v in self.origin.items() if name != CANDIDATES})
-        if not storage.is_outdated(checkpoint):
-            return storage.load_pairs(checkpoint, self.origin)
-        try:
-            storage.load_pairs(checkpoint, self.origin)
-        except ErosError:
-            stored = run_options(checkpoint)
-            if any(stored.get(name) != getattr(self.args, name) for name in CANDIDATES.split(" or ")):
-                raise
+        def read(origin: dict[str, str], pairs: list[dict[str, Any]]) -> tuple[list[str], list[Pair]]:
+            return [name for name in self.origin if origin[name] != self.origin[name]], [Pair(**pair) for pair in pairs]
+
+        changed, pairs = read_state(checkpoint, STATE_FILE, FORMAT_VERSION, read)
+        has_old_candidates, has_old_references = outdated_pairs(checkpoint / STATE_FILE, self.args)
+        if changed == [CANDIDATES] and has_old_candidates:
             log.warning(f"{checkpoint}: the extractor now finds other entities, so the pairs are made anew.")
             return self._make(model, state, len(self.documents))
-        if not model.spells_copies:
-            return pairs
-        batches = in_batches(pairs, self.args.per_device_train_batch_size, "Scoring pairs")
-        return [pair for batch in batches for pair in self._with_references(model, batch)]
+        if changed:
+            raise ErosError(
+                f"{checkpoint}: its pairs were made with another {' and '.join(changed)}. Give what its "
+                "run_config.yaml names, or start a new run with it as model_name_or_path."
+            )
+        if has_old_references and model.spells_copies:
+            batches = in_batches(pairs, self.args.per_device_train_batch_size, "Scoring pairs")
+            return [pair for batch in batches for pair in self._with_references(model, batch)]
+        return pairs
 
     def _for_dry_run(self, model: SpanCopyModel, state: TrainerState) -> list[Pair]:
-        """Those of the first documents, repeated to the number that all would give."""
-        count = min(len(self.documents), _TRIAL_DOCUMENTS * distributed.world_size())
+        """Return the first documents' pairs, repeated to the number that all documents would give."""
+        count = min(len(self.documents), _DRY_RUN_DOCUMENTS * distributed.world_size())
         scale = len(self.documents) / count
         began = time.monotonic()
         pairs = self._make(model, state, count)
-        self.task.seconds_before_training = scale * (time.monotonic() - began)
+        self.seconds = scale * (time.monotonic() - began)
         return list(islice(cycle(pairs), round(scale * len(pairs))))
 
     def _make(self, model: SpanCopyModel, state: TrainerState, count: int) -> list[Pair]:
-        """Of the first `count` documents, a share on each rank."""
+        """Make the pairs of the first `count` documents, a share on each rank."""
         own = list[Pair]()
         cuts = Truncation("given summaries are cut at max_target_length, or at the most that the model can write")
         with distributed.synchronized_errors():
@@ -167,9 +180,9 @@ class Pairs:
         args = self.args
         group = args.num_generations
         seeds = (derived_seed(args.seed, at) for at in rows)
-        noise = torch.cat([self.task.noise(1, group, torch.Generator().manual_seed(seed)) for seed in seeds])
-        completions = self.task.sample_groups(model, [self.documents[at] for at in rows], noise)
-        samples, _ = self.task.score(completions, state)
+        noise = torch.cat([sampling_noise(model, 1, group, torch.Generator().manual_seed(seed)) for seed in seeds])
+        completions = sample_groups(self.setup, model, [self.documents[at] for at in rows], noise)
+        samples, _ = score_completions(self.setup, completions, state)
         scores = [sample.columns["reward"] - args.missing_eos_penalty * sample.summary.truncated for sample in samples]
         for number, row in enumerate(rows):
             # With equal scores both are the group's first sample, which is no pair.
@@ -179,8 +192,8 @@ class Pairs:
             yield Pair(row, completions[best].actions, completions[worst].actions, [])
 
     def _given(self, model: SpanCopyModel, rows: Sequence[int], cuts: Truncation) -> Iterator[Pair]:
-        """The length that the model writes by default does not cut them. Pairs often differ only near their end."""
-        longest = model.max_target_length if self.args.is_set("max_target_length") else model.target_limit
+        """Yield the table's pairs. The default length does not cut them, since they often differ only near the end."""
+        longest = model.target_limit if "max_target_length" in self.setup.chosen else model.max_target_length
         limit = model.actions_within(longest or sys.maxsize)
         for at in rows:
             row = self.documents[at]
@@ -200,15 +213,23 @@ class Pairs:
             yield Pair(at, actions[0], actions[1], [])
 
 
-def _pair_columns(args: DPOConfig, table: Table) -> list[str]:
-    """The columns of the chosen and the rejected summaries, or none if the pairs are to be sampled."""
+def _candidates_fingerprint(documents: Iterable[Prepared]) -> str:
+    """A copy is an index into its document's candidates, so pairs hold only while the candidates stay the same."""
+    content = hashlib.sha256()
+    for row in documents:
+        content.update(json.dumps([len(row.source.ids), *row.source.names]).encode())
+    return content.hexdigest()[:16]
+
+
+def _pair_columns(args: DPOConfig, header: Sequence[str], source: str) -> list[str]:
+    """Return the columns of the chosen and the rejected summaries, or none if the pairs are to be sampled."""
     wanted = {"chosen": args.chosen_column, "rejected": args.rejected_column}
-    found = {role: Columns(summary=name or role).match("summary", table.header) for role, name in wanted.items()}
+    found = {role: Columns(summary=name or role).match("summary", header) for role, name in wanted.items()}
     if not any([*wanted.values(), *found.values()]):
         return []
     if lacking := next((role for role, name in found.items() if name is None), None):
         raise ErosError(
-            f"{table.source}: it has no column {wanted[lacking] or lacking!r}, which a pair needs. "
-            f"Name one of {', '.join(table.header)} with --{lacking}_column."
+            f"{source}: it has no column {wanted[lacking] or lacking!r}, which a pair needs. "
+            f"Name one of {', '.join(header)} with --{lacking}_column."
         )
     return list(map(str, found.values()))

@@ -1,7 +1,6 @@
 """The options of the extractor's training."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from eros.limits import at_least, between, positive
 from eros.training.config import RunConfig, option
@@ -12,13 +11,10 @@ from eros_extraction.errors import ErosError
 class ExtractorConfig(RunConfig):
     """Train an EEPD entity extractor on labeled spans. The labels are those of the data."""
 
-    DEFAULT_LEARNING_RATE: ClassVar[float] = 5e-5
-    HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-3
-    SEARCHABLE: ClassVar[str] = "binary_weight contrastive_weight class_weight_power empty_sentence_share"
-
     model_name_or_path: str = option("FacebookAI/roberta-base", "A pretrained encoder: Hub name or folder.")
     output_dir: str = option("runs/eepd", "Where the extractor, its checkpoints and its logs go.")
-    per_device_train_batch_size: int = option(16, "Sentences per batch.")
+    per_device_train_batch_size: int = option(16, "Sentences per step and process. The processes share the default.")
+    learning_rate: float = option(5e-5, "The default is ten times as high with LoRA.")
     warmup_steps: float = option(0.1, "Steps of warm-up. Below 1, a share of the run.")
     logging_steps: float = option(25, "Steps between logs. Below 1, a share of the run.")
     metric_for_best_model: str = option("f1", "The validation score that picks the best checkpoint.")

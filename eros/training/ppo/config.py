@@ -1,60 +1,36 @@
 """The options of stage two."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from eros.limits import at_least, between, one_of, positive
-from eros.training.config import option
-from eros.training.summarizer_config import SummarizerConfig
+from eros.training.config import SummarizerConfig, option
 from eros_extraction.errors import ErosError
 from eros_rewards.defaults import DEFAULT_REWARDS
 
-_T5_TYPES = ("t5", "mt5", "umt5", "longt5")
-_T5_LEARNING_RATE = 2e-4
-"""T5's weights are larger than BART's, and Adam's steps are not. At BART's rate it hardly moves."""
+_TRL_NAMES = {"beta": "kl_coef", "epsilon": "cliprange", "max_completion_length": "max_target_length"}
 
 
 @dataclass
 class PPOConfig(SummarizerConfig):
     """Improve a summarizer by PPO on weighted rewards. A step is one batch of rollouts."""
 
-    DEFAULT_LEARNING_RATE: ClassVar[float] = 2e-5
-    FREEZES_ON_A_CPU: ClassVar[bool] = True
-    HEAD_LEARNING_RATE_CAP: ClassVar[float] = 1e-4
-    LATE_DEFAULTS: ClassVar[Mapping[str, Any]] = {
-        **SummarizerConfig.LATE_DEFAULTS,
-        "num_train_epochs": 1.0,
-        "lr_scheduler_type": "linear",
-        "advantage_estimator": "gae",
-        "num_generations": 4,
-        "kl_coef": 0.02,
-        "rewards": list(DEFAULT_REWARDS),
-    }
-    KEPT_ON_RESUME: ClassVar[Mapping[str, Any]] = {
-        **SummarizerConfig.KEPT_ON_RESUME,
-        "num_train_epochs": 1.0,
-        "lr_scheduler_type": "constant_with_warmup",
-        "kl_coef": None,
-        "rewards": None,
-    }
+    MAX_HEAD_LEARNING_RATE: ClassVar[float] = 1e-4
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("GRPOConfig", "RLOOConfig")
 
     model_name_or_path: str = option("runs/sft", "The output_dir of stage one, or a plain Hub model.")
     output_dir: str = option("runs/ppo", "Where the model, its checkpoints and its logs go.")
-    per_device_train_batch_size: int = option(8, "Documents rolled out per step, by each process.")
-    advantage_estimator: str = option(None, "gae (default), with a value head; or rloo, or grpo (a chat model's).")
-    num_generations: int = option(None, "Summaries sampled for each document. Default: 4, or the resumed run's.")
-    gradient_accumulation_steps: int = option(
-        1, "Parts to split a minibatch into. It saves memory, and changes no result."
-    )
-    num_train_epochs: float = option(None, "Passes over the documents, unless max_steps is given. Two if few.")
-    lr_scheduler_type: str = option(None, "One of transformers' schedules. Default: linear, or the resumed run's.")
+    learning_rate: float = option(2e-5, "The default is 2e-4 with LoRA, and for a T5.")
+    per_device_train_batch_size: int = option(8, "Documents per step and process. The processes share the default.")
+    advantage_estimator: str = option("gae", "gae, with a value head; rloo; or grpo, which is a chat model's default.")
+    num_generations: int = option(4, "Summaries sampled for each document.")
+    gradient_accumulation_steps: int = option(1, "The fewest parts to run a step in. It changes memory, and no result.")
+    num_train_epochs: float = option(1.0, "Passes over the documents, unless max_steps is given. 2 below 600 rows.")
     logging_steps: float = option(1, "Steps between logs. Below 1, a share of the run.")
     eval_on_start: bool = option(True, "Validate the starting model too, as the baseline.")
     metric_for_best_model: str = option("reward", "The validation score that picks the best checkpoint.")
     rewards: list[str] = option(
-        None,
+        list(DEFAULT_REWARDS),
         "Each NAME or NAME=WEIGHT: a built-in, file.py:function, package.module:function or an entry point.",
     )
     multi_objective_aggregation: str = option(
@@ -63,9 +39,9 @@ class PPOConfig(SummarizerConfig):
     max_resample_times: int = option(0, "Rounds in which groups whose samples all score alike are replaced.")
     entity_beta: float = option(0.2, "What the entity reward takes off for each wrong entity.")
     missing_eos_penalty: float = option(1.0, "Taken off the score of a summary that the length limit cut off.")
-    temperature: float = option(0.7, "Of sampling, and so of the policy and the reference alike.")
+    temperature: float = option(0.7, "The temperature of sampling, of the policy and of the reference.")
     cache_implementation: str | None = option(None, "static gives rollouts fixed shapes, and compiles them on a GPU.")
-    kl_coef: float = option(None, "The weight of the KL penalty against the starting model. For a chat model, 0.05.")
+    kl_coef: float = option(0.02, "The weight of the KL penalty against the starting model. For a chat model, 0.05.")
     target_kl: float | None = option(None, "Adapt kl_coef toward this KL per summary. Default: it stays fixed.")
     horizon: int = option(10_000, "Rollouts over which kl_coef adapts.")
     gamma: float = option(1.0, "The discount.")
@@ -98,7 +74,13 @@ class PPOConfig(SummarizerConfig):
         positive(self, "temperature", "target_kl", "cliprange", "cliprange_value")
         between(self, 0, 1, "gamma", "lam")
 
-    def fit_learning_rate(self, model_type: str) -> None:
-        """Once the model is known."""
-        if model_type in _T5_TYPES and not self.is_set("learning_rate"):
-            self.fill_learning_rates(_T5_LEARNING_RATE)
+    def given_options(self) -> dict[str, Any]:
+        """Return the given options. One that was given by TRL's name for it gets eros's name."""
+        options = super().given_options()
+        for theirs in _TRL_NAMES.keys() & options.get("trl_options", {}).keys():
+            ours = _TRL_NAMES[theirs]
+            options["trl_options"] = dict(options["trl_options"])
+            value = options["trl_options"].pop(theirs)
+            if options.setdefault(ours, value) != value:
+                raise ErosError(f"{theirs} is TRL's name for {ours}, and both are given. Keep one.")
+        return options

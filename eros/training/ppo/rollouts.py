@@ -1,47 +1,70 @@
-"""Which documents a step takes, and their rollouts.
+"""Chooses the documents of a step, rolls them out, and logs their samples.
 
-Each rank rolls out and scores its share of the documents. Then all get the whole, so that whitening, the KL control
-and every logged number are those that one process would have.
+Each rank rolls out and scores its share of the documents. Then every rank gets all rollouts, so that whitening, the KL
+control and every logged number are those that one process would have.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import TrainerState
+from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from eros import distributed
-from eros.data.preparation import Prepared
-from eros.evaluation.metrics import Scores
-from eros.generation.sampler import StaticSteps, sample_rollouts
+from eros.data.preparation import Prepared, Truncation
+from eros.evaluation.metrics import Scores, mean, means
+from eros.generation.sampler import StaticSteps, sample_rollouts, sampling_noise, sources_of
+from eros.training import records, validation
 from eros.training.micro_batches import summary_tokens, token_budget
+from eros.training.ppo.config import PPOConfig
 from eros.training.ppo.policy import Policy, Reference
-from eros.training.ppo.scores import summary_scores, varied_groups
+from eros.training.ppo.scores import penalized, summary_scores, varied_groups
 from eros.training.ppo.trajectory import Trajectory
-from eros.training.precision import autocast
-from eros.training.rewards import RewardTask, sources_of
-from eros.training.summarizer import Sample
+from eros.training.rewards import Sample, completions_of, reward_columns, score_completions
+from eros.training.setup import Setup, autocast
 from eros_extraction.batching import batches_by_length
+from eros_extraction.support import distinct
+
+_SHOWN_OF_STEPS = ("objective/scores", "objective/kl", "completions/entities", "completions/mean_length")
+SHOWN = (*_SHOWN_OF_STEPS, "eval_reward", *validation.SHOWN, "rewards/*")
+_SAMPLES_PER_LOG = 4
 
 
 def shuffled_rows(position: int, count: int, size: int, seed: int) -> list[int]:
-    """`count` row numbers from an endless stream, in which each epoch is a new shuffle of all `size` rows."""
+    """Return `count` row numbers from an endless stream, in which each epoch is a new shuffle of all `size` rows."""
     epochs = range(position // size, (position + count - 1) // size + 1)
     stream = np.concatenate([np.random.default_rng([seed, epoch]).permutation(size) for epoch in epochs])
     return stream[position % size :][:count].tolist()
 
 
 def split(rows: Tensor, parts: int) -> Sequence[Tensor]:
-    """Parts of near-equal size, none of them empty."""
+    """Return parts of near-equal size, none of them empty."""
     return rows.tensor_split(min(parts, len(rows)))
 
 
-def by_document(rows: Tensor, group: int) -> Sequence[Tensor]:
-    """Sorted `rows`, in a part for each document."""
-    return rows.split((rows // group).unique(return_counts=True)[1].tolist())
+@dataclass(frozen=True)
+class Group:
+    """Holds the rollouts of one document that are in a minibatch."""
+
+    number: int
+    document: Prepared
+    trajectory: Trajectory
+
+
+def collate_groups(device: torch.device, groups: Sequence[Group]) -> dict[str, Any]:
+    groups = sorted(groups, key=lambda group: group.number)
+    about = torch.cat([torch.full([len(group.trajectory.actions)], at) for at, group in enumerate(groups)])
+    sources, about = sources_of([group.document for group in groups], about, device)
+    trajectory = Trajectory.concatenate([group.trajectory for group in groups])
+    return {"sources": sources, "documents": about, "trajectory": trajectory.to(device)}
+
+
+def group_tokens(args: PPOConfig, group: Group) -> int:
+    return summary_tokens(args, len(group.document.source.ids), int(group.trajectory.mask.sum()))
 
 
 @dataclass(frozen=True)
@@ -49,20 +72,14 @@ class Rollouts:
     documents: list[Prepared]
     trajectory: Trajectory
     samples: list[Sample]
-    """One for each row of `trajectory`."""
+    """There is one sample for each row of `trajectory`."""
     metrics: list[Scores]
     """What plugins gave to `log_metric`."""
 
-    def collate(self, args: Any, groups: Sequence[Tensor]) -> dict[str, Any]:
-        """The policy's inputs for those rows of `trajectory`, which come by document."""
-        rows = torch.cat(list(groups)).sort().values
-        sources, about = sources_of(self.documents, rows // args.num_generations, args.device)
-        return {"sources": sources, "documents": about, "trajectory": self.trajectory[rows].to(args.device)}
-
-    def tokens(self, args: Any, rows: Tensor) -> int:
-        """Of those `rows`, which are about one document."""
-        source = self.documents[int(rows[0]) // args.num_generations].source
-        return summary_tokens(args, len(source.ids), int(self.trajectory.mask[rows].sum()))
+    def groups(self, rows: Tensor) -> list[Group]:
+        """Return those sorted `rows` of the trajectory, by document."""
+        numbers = rows // (len(self.trajectory.actions) // len(self.documents))
+        return [Group(at, self.documents[at], self.trajectory[rows[numbers == at]]) for at in numbers.unique().tolist()]
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -75,17 +92,19 @@ class Rollouts:
 
 
 class RolloutSampler:
-    def __init__(self, task: RewardTask) -> None:
-        self.task = task
-        self.args = task.args
-        self.reference = Reference(task.model, self.args.temperature, self.args.device)
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.args = setup.args
+        self.reference = Reference(setup.model, self.args.temperature, self.args.device)
         self.static: StaticSteps | None = None
 
     def sample(self, policy: Policy, own: list[Prepared], rng: torch.Generator, state: TrainerState) -> Rollouts:
-        """Those of all ranks, of which each gives its `own` documents."""
+        """Return the rollouts of all ranks. Each rank gives its `own` documents."""
         counts = distributed.gather_object(len(own))
-        noise = self.task.noise(sum(counts), self.args.num_generations, rng).split(counts)[distributed.rank()]
-        with distributed.alone():
+        noise = sampling_noise(self.setup.model, sum(counts), self.args.num_generations, rng).split(counts)[
+            distributed.rank()
+        ]
+        with distributed.rank_local():
             rollouts = [self._roll_out(policy, own, noise, state)] if own else []
         return Rollouts.concatenate(distributed.gather_list(rollouts))
 
@@ -96,11 +115,11 @@ class RolloutSampler:
         count = len(found.documents)
         group = self.args.num_generations
         for rounds_left in range(self.args.max_resample_times, -1, -1):
-            varied = varied_groups(summary_scores(found.samples, self.task.rewards, self.args)[0], group)
+            varied = varied_groups(summary_scores(found.samples, self.setup.rewards, self.args)[0], group)
             if not rounds_left or not (lacking := count - int(varied.sum())):
                 break
-            drawn = torch.randperm(len(self.task.train_dataset), generator=rng)[:lacking].tolist()
-            own = [self.task.train_dataset[drawn[at]] for at in distributed.shard(len(drawn))]
+            drawn = torch.randperm(len(self.setup.train), generator=rng)[:lacking].tolist()
+            own = [self.setup.train[drawn[at]] for at in distributed.shard(len(drawn))]
             found = Rollouts.concatenate([found, self.sample(policy, own, rng, state)])
         kept = varied.nonzero()[:, 0] if varied.any() else torch.arange(count)
         rows = (kept[:, None] * group + torch.arange(group)).flatten()
@@ -123,19 +142,53 @@ class RolloutSampler:
                 model, sources, about, noise.flatten(0, 1), args.temperature, policy.value_head, static
             )
             trajectory = Trajectory(*sampled, *torch.zeros(3, *sampled[0].shape, device=model.device)).to("cpu")
-            drafts = Rollouts(documents, trajectory, [], [])
+            lengths = [group_tokens(args, own) for own in Rollouts(documents, trajectory, [], []).groups(rows)]
             groups = rows.view(-1, group)
-            fitting = batches_by_length(
-                [drafts.tokens(args, own) for own in groups], max_tokens=token_budget(args, model)
-            )
+            fitting = batches_by_length(lengths, max_tokens=token_budget(args, model))
             parts = [groups[sorted(numbers)].flatten() for numbers in fitting]
             for part in parts:
                 sources, about = sources_of(documents, part // group, model.device)
                 actions = trajectory[part].to(model.device).actions
                 queued.append(self.reference.log_probs(model, sources, actions, about))
         # The host tags and rewards while a GPU is still at the reference's pass.
-        completions = self.task.completions([documents[at // group] for at in rows], trajectory.actions)
-        samples, metrics = self.task.score(completions, state)
+        completions = completions_of(self.setup, [documents[at // group] for at in rows], trajectory.actions)
+        samples, metrics = score_completions(self.setup, completions, state)
         for part, log_probs in zip(parts, queued, strict=True):
             trajectory.ref_log_probs[part, : log_probs.shape[1]] = log_probs.cpu()
         return Rollouts(documents, trajectory, samples, metrics)
+
+
+class SampleLogger(TrainerCallback):
+    """Gives the logged numbers of a step's samples, and adds a few of the samples to `samples.jsonl`."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.cuts = Truncation.of_documents(setup.model.reading)
+        self.unwritten: Sequence[Sample] = ()
+
+    def logs(self, documents: Sequence[Prepared], samples: Sequence[Sample], metrics: Sequence[Scores]) -> Scores:
+        """Return the numbers of one step, over all ranks. `metrics` are what plugins gave to `log_metric`."""
+        args = self.setup.args
+        self.unwritten = samples[:_SAMPLES_PER_LOG]
+        if self.setup.is_lazy:  # No cut was counted beforehand, so the first is reported at once.
+            was_cut = self.cuts.cut
+            for row in documents:
+                self.cuts.count(row.example.origin, row.source.tokens_cut, row.source.mentions_cut)
+            if not was_cut:
+                self.cuts.report()
+        logs = means(metrics) | {name: mean(s.columns[name] for s in samples) for name in reward_columns(self.setup)}
+        logs["objective/scores"] = logs.pop("reward")
+        if (group := args.num_generations) > 1:
+            logs["frac_reward_zero_std"] = 1 - varied_groups(penalized(samples, args), group).float().mean().item()
+        return logs | {
+            "completions/clipped_ratio": mean(sample.summary.truncated for sample in samples),
+            "completions/entities": mean(len(distinct(sample.summary.entities)) for sample in samples),
+            "completions/empty": mean(not sample.summary for sample in samples),
+        }
+
+    def on_log(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if "completions/entities" in kwargs["logs"] and distributed.is_main_process():
+            records.add_samples(Path(args.output_dir), (sample.line(state, "train") for sample in self.unwritten))
+
+    def on_train_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self.cuts.report()

@@ -1,48 +1,55 @@
 """Stage two, for an encoder-decoder. `PPOTrainer.train` is the algorithm: rollouts, rewards, advantages, updates."""
 
 import math
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig
 from torch import nn
 from torch.utils.data import DataLoader
-from transformers import PreTrainedTokenizerBase, TrainerState
+from transformers import Trainer, TrainerState
 from transformers.integrations.deepspeed import deepspeed_init, deepspeed_load_checkpoint
 from transformers.trainer import SCALER_NAME, TRAINER_STATE_NAME
-from transformers.trainer_utils import TrainOutput
+from transformers.trainer_utils import PredictionOutput, TrainOutput
 
 from eros import distributed
 from eros.evaluation.metrics import Scores, mean, means
+from eros.limits import refuse_arguments
+from eros.model.lineage import weights_fingerprint
 from eros.process import return_freed_memory
-from eros.signals import start_worker
+from eros.signals import shield_workers
 from eros.terminal import log
 from eros.training import shards
-from eros.training.best import validations
-from eros.training.callbacks import derived_seed
-from eros.training.checkpoints import failures_explained, load_part
-from eros.training.inputs import Rows, read_inputs, refuse_arguments
-from eros.training.micro_batches import Splittable
-from eros.training.mixin import Callbacks, ComputeMetrics, RunMixin
-from eros.training.ppo import checkpoints
+from eros.training.checkpoints import load_part
+from eros.training.defaults import by_family
+from eros.training.micro_batches import MicroBatchCollator, refuse_infinite
+from eros.training.mixin import RunMixin
 from eros.training.ppo.advantages import adapted_kl_coef, gae, grpo, kl_shaped_rewards, leave_one_out, rloo, whiten
 from eros.training.ppo.config import PPOConfig
 from eros.training.ppo.losses import loss_terms
-from eros.training.ppo.monitor import SHOWN, PPOMonitor
-from eros.training.ppo.policy import Policy
-from eros.training.ppo.rollouts import Rollouts, RolloutSampler, by_document, shuffled_rows, split
+from eros.training.ppo.policy import Policy, PPOState
+from eros.training.ppo.rollouts import (
+    SHOWN,
+    Rollouts,
+    RolloutSampler,
+    SampleLogger,
+    collate_groups,
+    group_tokens,
+    shuffled_rows,
+    split,
+)
 from eros.training.ppo.scores import credit, penalized, summary_scores
 from eros.training.ppo.trajectory import Trajectory, trajectory_logs
-from eros.training.rewards import RewardTask
-from eros.training.schedule import fit_epochs
-from eros.training.start import Model, by_family, refuse_chat, weights_fingerprint
-from eros_rewards.plugin import RewardSpec
+from eros.training.rewards import load_stage_two, set_up_stage_two, trial_samples
+from eros.training.run import derived_seed
+from eros.training.setup import Inputs, Rows, Setup, refuse_chat, tagging_workers
+from eros.training.verdict import validations
 
-_MOST_EPOCHS = 2
+
+def _chat_trainer(options: dict[str, Any]) -> str:
+    return f"eros.training.chat.rl:Chat{'RLOO' if options.get('advantage_estimator') == 'rloo' else 'GRPO'}Trainer"
 
 
 class PPOTrainer(RunMixin):
@@ -56,55 +63,38 @@ class PPOTrainer(RunMixin):
             The other arguments are as for `SFTTrainer`, but for `data_collator` and `model_init`.
     """
 
-    task: RewardTask
+    STAGE = "PPO"
+    CONFIG = PPOConfig
+    SHOWN = SHOWN
+    load = staticmethod(load_stage_two)
+    write_model = staticmethod(Policy.save)
+    read_weights = staticmethod(Policy.load)
     model_wrapped: Any
     lr_scheduler: Any
 
-    def __init__(
-        self,
-        model: Model | None = None,
-        reward_funcs: list[RewardSpec] | RewardSpec | None = None,
-        args: PPOConfig | None = None,
-        train_dataset: Rows | None = None,
-        eval_dataset: Rows | None = None,
-        *,
-        processing_class: PreTrainedTokenizerBase | None = None,
-        peft_config: LoraConfig | None = None,
-        callbacks: Callbacks = None,
-        compute_metrics: ComputeMetrics = None,
-        optimizers: tuple[Any, Any] = (None, None),
-        optimizer_cls_and_kwargs: tuple[Any, dict[str, Any]] | None = None,
-        **unknown: Any,
-    ) -> None:
-        refuse_arguments("PPOTrainer", unknown)
-        args, train, validation = read_inputs(args or PPOConfig(), model, train_dataset, eval_dataset)
-        refuse_chat(args, model, instead="ChatGRPOTrainer")
-        task = RewardTask(args, model, train, validation, processing_class, peft_config, reward_funcs, on_demand=True)
-        args.fit_learning_rate(task.model.backbone.config.model_type)
-        fit_epochs(args, len(task.train_examples), _MOST_EPOCHS)
-        self.policy = Policy(task.model, args.temperature, critic=args.advantage_estimator == "gae")
-        self.whole_policy = shards.WholeModel(self.policy, args.device)
+    __new__ = by_family(RunMixin.__init__, _chat_trainer)
+
+    def set_up(self, setup: Setup, inputs: Inputs) -> Setup:
+        refuse_chat(setup, instead="ChatGRPOTrainer")
+        setup = set_up_stage_two(setup, inputs, on_demand=True)
+        args = setup.args
         if args.num_mini_batches > args.per_device_train_batch_size * distributed.world_size() * args.num_generations:
             log.warning("num_mini_batches is above the number of rollouts per step, so each is a minibatch.")
-        self.sampler = RolloutSampler(task)
-        self.monitor = PPOMonitor(task)
-        self.ppo_state = checkpoints.PPOState(args.kl_coef, weights_fingerprint(task.model))
+        self.policy = Policy(setup.model, args.temperature, critic=args.advantage_estimator == "gae")
+        self.sampler = RolloutSampler(setup)
+        self.sample_logger = SampleLogger(setup)
+        self.ppo_state = PPOState(args.kl_coef, weights_fingerprint(setup.model))
         self._unlogged: list[Scores] = []
-        callbacks = [self.monitor, *(callbacks or ())]
-        super().__init__(task, "PPO", SHOWN, callbacks, compute_metrics, optimizers, optimizer_cls_and_kwargs)
-        self.processing_class = self.callback_handler.processing_class = task.model.vocabulary.tokenizer
+        collator = MicroBatchCollator(partial(collate_groups, args.device), partial(group_tokens, args))
+        return replace(setup, policy=self.policy, collator=collator, callbacks=[self.sample_logger])
+
+    def _build(self, *arguments: Any) -> None:
+        super()._build(*arguments)
         self.state.max_steps = self._max_steps()
-        with self.whole.gathered() as whole, distributed.synchronized_errors():
-            task.trial_samples(whole, self.state, 2)  # A broken reward should fail before anything is written.
+        with self.gatherer.gathered() as policy, distributed.synchronized_errors():
+            trial_samples(self.setup, policy.model, self.state, 2)  # A broken reward fails before anything is written.
 
-    __new__ = by_family(__init__, PPOConfig, "eros.training.chat.rl:chat_rl_trainer")
-
-    def train(
-        self,
-        resume_from_checkpoint: str | Path | bool | None = None,
-        trial: Any = None,
-        ignore_keys_for_eval: Any = None,
-    ) -> TrainOutput:
+    def train(self, resume_from_checkpoint: Any = None, trial: Any = None, ignore_keys_for_eval: Any = None) -> Any:
         refuse_arguments("PPOTrainer.train", {"trial": trial})
         with self._running(resume_from_checkpoint) as checkpoint:
             self._prepare(checkpoint)
@@ -117,7 +107,7 @@ class PPOTrainer(RunMixin):
                     self.notify("on_step_begin")
                     rng = torch.Generator().manual_seed(derived_seed(self.args.seed, self.state.global_step))
 
-                    with self.whole_policy.gathered() as policy:
+                    with self.gatherer.gathered() as policy:
                         rollouts = self.sampler.sample(policy, documents, rng, self.state)
                         logs = self._rollout_logs(rollouts)
                         if self.args.max_resample_times:
@@ -135,14 +125,14 @@ class PPOTrainer(RunMixin):
                 self.notify("on_epoch_end")
                 self._log_validate_save()
         loss = mean(logs.get("loss/policy_avg") for logs in self.state.log_history)
-        saved = validations(self.state).get(self.saver.step, {})
+        saved = validations(self.state).get(self.saver.step or 0, {})
         return TrainOutput(self.state.global_step, loss or 0.0, saved)
 
     def with_advantages(self, rollouts: Rollouts) -> Trajectory:
         args = self.args
         old = rollouts.trajectory
         kl_coef = self.ppo_state.kl_coef
-        scores, worth = summary_scores(rollouts.samples, self.task.rewards, args)
+        scores, worth = summary_scores(rollouts.samples, self.setup.rewards, args)
         if args.advantage_estimator == "rloo":
             return replace(old, advantages=rloo(scores, old.kl, args.num_generations, kl_coef)[:, None] * old.mask)
         if args.advantage_estimator == "grpo":
@@ -150,16 +140,16 @@ class PPOTrainer(RunMixin):
         scores = leave_one_out(scores, args.num_generations)
         values = old.values
         if self.ppo_state.documents == 0:
-            # A new value head says 0. Left to climb to the rewards' level, it would favor late actions meanwhile.
+            # A new value head says 0. Left to climb to the rewards' level, it would prefer late actions meanwhile.
             shards.set_weights(self.policy.value_head.bias, scores.mean()[None].to(args.device))
             values = scores.mean() * old.mask
         rewards = kl_shaped_rewards(scores, old.kl, old.mask, kl_coef)
-        rewards += credit(rollouts.samples, self.task.rewards, worth, old.mask, args.num_generations)
+        rewards += credit(rollouts.samples, self.setup.rewards, worth, old.mask, args.num_generations)
         advantages, returns = gae(rewards, values, old.mask, args.gamma, args.lam)
         return replace(old, values=values, advantages=whiten(advantages, old.mask), returns=returns)
 
     def _update(self, rollouts: Rollouts, rng: torch.Generator) -> Scores:
-        """The epochs of minibatches. Returns the means over all of them, and `val/ratio_first`."""
+        """Run the epochs of minibatches. Return the means over all minibatches, and `val/ratio_first`."""
         groups = torch.arange(len(rollouts.samples)).view(len(rollouts.documents), -1)
         history = list[Scores]()
         return_freed_memory(self.args.device.type)
@@ -172,39 +162,41 @@ class PPOTrainer(RunMixin):
         return means(history) | {"val/ratio_first": history[0].get("val/ratio")}
 
     def _accumulate(self, rollouts: Rollouts, minibatch: torch.Tensor) -> None:
-        """The gradient of the mean over the minibatch's actions, so that ranks and micro-batches change nothing."""
-        args = self.args
+        """Add the gradient of the mean over the minibatch's actions, so that ranks and micro-batches change nothing."""
         ranks = distributed.world_size()
+        rows = minibatch.tensor_split(ranks)[distributed.rank()]
         actions = int(rollouts.trajectory.mask[minibatch].sum()) / ranks
-        turns = min(args.gradient_accumulation_steps, math.ceil(len(minibatch) / ranks))
-        self.data_collator = Splittable(partial(rollouts.collate, args), partial(rollouts.tokens, args))
-        for turn, part in enumerate(minibatch.tensor_split(ranks)[distributed.rank()].tensor_split(turns), start=1):
-            rows = part if len(part) else minibatch[:1]  # A rank without rows runs one of no weight, or others wait.
-            inputs = self.data_collator(by_document(rows, args.num_generations))
-            self.accelerator.sync_gradients = turn == turns
-            syncs = turn == turns or self.is_deepspeed_enabled
-            with nullcontext() if syncs else self.accelerator.no_sync(self.model_wrapped):
-                self.training_step(self.model_wrapped, inputs, actions if len(part) else math.inf)
-            if turn < turns:
+        groups = rollouts.groups(rows if len(rows) else minibatch[:1])  # Other ranks would wait for one without rows.
+
+        def step(inputs: dict[str, Any], count: float) -> None:
+            self.training_step(self.model_wrapped, inputs, count)
+            if not self.accelerator.sync_gradients:
                 self.notify("on_substep_end")
+
+        self.accelerator.sync_gradients = True
+        self.micro_batches.max_rows = math.ceil(len(groups) / self.args.gradient_accumulation_steps)
+        count = actions if len(rows) else math.inf
+        self.micro_batches.run(self.model_wrapped, self.data_collator(groups), count, step)
+
+    training_step = Trainer.training_step  # `_accumulate` has split the minibatch already.
 
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        """This micro-batch's share of the update's loss. Its outputs are the terms that are logged, by name."""
+        """Return this micro-batch's share of the update's loss. Its outputs are the logged terms, by name."""
         old = inputs["trajectory"]
         log_probs, values = model(inputs["sources"], old.actions, inputs["documents"])
         actions = num_items_in_batch or old.mask.sum()
         terms = {name: term.sum() / actions for name, term in loss_terms(log_probs, values, old, self.args).items()}
-        self.terms.add(terms)
+        self.run.terms.add(terms)
         loss = terms["loss/policy_avg"] + self.args.vf_coef * terms["loss/value_avg"]
         if "loss/kl_avg" in terms:
             loss = loss + self.ppo_state.kl_coef * terms["loss/kl_avg"]
         return (loss, terms) if return_outputs else loss
 
     def _optimizer_step(self) -> Scores:
-        logs: Scores = {**self.terms.take()}
-        self._refuse_infinite(logs)
+        logs: Scores = {**self.run.terms.take()}
+        refuse_infinite(logs, self.state.global_step)
         norm = float(self.accelerator.clip_grad_norm_(self.policy.parameters(), self.args.max_grad_norm or math.inf))
         self.notify("on_pre_optimizer_step")
         self.optimizer.step()
@@ -216,7 +208,7 @@ class PPOTrainer(RunMixin):
         kl = rollouts.trajectory.kl.sum(1).mean().item()
         kl_coef = self.ppo_state.kl_coef
         return {
-            **self.monitor.sample_logs(rollouts.documents, rollouts.samples, rollouts.metrics),
+            **self.sample_logger.logs(rollouts.documents, rollouts.samples, rollouts.metrics),
             **trajectory_logs(rollouts.trajectory, first_copy=self.model.vocabulary.size),
             "objective/kl": kl,
             "objective/kl_coef": kl_coef,
@@ -246,7 +238,7 @@ class PPOTrainer(RunMixin):
         if self.control.should_evaluate:
             self.evaluate()
         if self.control.should_save:
-            self.saver.checkpoint()
+            self._save_checkpoint()
             self.notify("on_save")
 
     def _prepare(self, checkpoint: Path | None) -> None:
@@ -258,8 +250,6 @@ class PPOTrainer(RunMixin):
         epochs = math.ceil(steps * self.get_total_train_batch_size() / len(self.train_dataset))
         state.init_training_references(self, steps, epochs, trial=None)
         if self.model_wrapped is self.model:
-            if self.is_sharded:
-                self.whole_policy.before_sharding()
             if self.is_deepspeed_enabled:
                 self.optimizer, _ = deepspeed_init(self, steps)
             self.model_wrapped, self.optimizer = self.accelerator.prepare(self.policy, self.optimizer)
@@ -278,22 +268,18 @@ class PPOTrainer(RunMixin):
             self._load_optimizer_and_scheduler(str(checkpoint))
 
     def get_train_dataloader(self) -> DataLoader:
-        """This rank's documents for each step left in the epoch. The last step is filled from the next epoch."""
+        """Return this rank's documents for each step left in the epoch. The next epoch fills up the last step."""
         size = len(self.train_dataset)
         count = self.get_total_train_batch_size()
         position = self.ppo_state.documents
         steps = math.ceil((size - position % size) / count)
         rows = torch.tensor(shuffled_rows(position, steps * count, size, self.args.seed))
-        return DataLoader(
-            self.train_dataset,
-            batch_sampler=rows.view(steps, distributed.world_size(), -1)[:, distributed.rank()].tolist(),
-            collate_fn=list,
-            worker_init_fn=start_worker,
-            num_workers=self.args.dataloader_num_workers or (self.task.workers if self.task.is_lazy else 0),
-        )
+        own = rows.view(steps, distributed.world_size(), -1)[:, distributed.rank()].tolist()
+        workers = self.args.dataloader_num_workers or (tagging_workers(self.setup) if self.setup.is_lazy else 0)
+        return shield_workers(DataLoader(self.train_dataset, batch_sampler=own, collate_fn=list, num_workers=workers))
 
     def get_total_train_batch_size(self, args: Any = None) -> int:
-        """The documents rolled out per step, over all ranks."""
+        """Return the number of documents that a step rolls out, over all ranks."""
         return self.args.per_device_train_batch_size * distributed.world_size()
 
     def evaluate(  # type: ignore[override]
@@ -306,25 +292,11 @@ class PPOTrainer(RunMixin):
         by_epochs = self.state.global_step + max(0, math.ceil(left / self.get_total_train_batch_size()))
         return self.args.max_steps if self.args.max_steps > 0 else by_epochs
 
-    @property
-    def _trained_module(self) -> nn.Module:
-        return self.policy
-
     def start_stage(self, checkpoint: Path | None) -> None:
-        self.ppo_state = checkpoints.start_state(self.args, self.ppo_state.reference, checkpoint)
+        self.ppo_state = self.ppo_state.restarted(self.args, checkpoint)
+
+    def validate(self, model: Policy, rows: Rows | None, **options: Any) -> PredictionOutput:
+        return super().validate(model.model, rows, **options)
 
     def save_stage(self, folder: Path) -> None:
-        checkpoints.save_state(folder, self.ppo_state)
-
-    def save_beside_model(self, folder: Path) -> None:
-        weights = {
-            name: shards.full_weights(w, self.args.device) for name, w in self.policy.value_head.named_parameters()
-        }
-        with failures_explained(folder):
-            if distributed.is_main_process():
-                checkpoints.save_value_head(weights, folder)
-
-    def _load_weights(self, folder: Path) -> None:
-        with self.whole_policy.gathered(write_back=True) as policy, distributed.synchronized_errors():
-            checkpoints.load_value_head(policy.value_head, folder)
-            self.task.load_weights(policy.model, folder)
+        self.ppo_state.save(folder)

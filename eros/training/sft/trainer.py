@@ -1,19 +1,24 @@
 """Stage one, for an encoder-decoder."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from peft import LoraConfig
-from torch import nn
-from transformers import PreTrainedTokenizerBase, set_seed
+from torch import Tensor, nn
+from transformers import PreTrainedTokenizerBase, TrainerCallback
 
-from eros.training.inputs import Rows, read_inputs
-from eros.training.micro_batches import Splittable
-from eros.training.mixin import Callbacks, ComputeMetrics, RunMixin
-from eros.training.search import initial_model
+from eros.data.preparation import Prepared
+from eros.model.absent_names import AbsentNames
+from eros.model.spancopy import SpanCopyModel
+from eros.training.defaults import by_family
+from eros.training.micro_batches import MicroBatchCollator
+from eros.training.mixin import RunMixin
+from eros.training.setup import Inputs, Model, Rows, Setup, refuse_chat
 from eros.training.sft.config import SFTConfig
-from eros.training.sft.task import SHOWN, SFTTask, collate
-from eros.training.start import Model, by_family, refuse_chat
-from eros_extraction.errors import ErosError
+from eros.training.sft.losses import entity_penalty, relevance_loss, sft_loss, unlikelihood
+from eros.training.sft.setup import SHOWN, collate, load_stage_one, mean_loss, row_tokens, set_up_stage_one
 
 
 class SFTTrainer(RunMixin):
@@ -35,7 +40,11 @@ class SFTTrainer(RunMixin):
         **options: `data_collator`, which gets prepared rows, and `model_init`, as for `Trainer`.
     """
 
-    task: SFTTask
+    STAGE = "SFT"
+    CONFIG = SFTConfig
+    SHOWN = SHOWN
+    TAKES = ("data_collator", "model_init")
+    load = staticmethod(load_stage_one)
 
     def __init__(
         self,
@@ -46,33 +55,54 @@ class SFTTrainer(RunMixin):
         *,
         processing_class: PreTrainedTokenizerBase | None = None,
         peft_config: LoraConfig | None = None,
-        callbacks: Callbacks = None,
-        compute_metrics: ComputeMetrics = None,
+        callbacks: Sequence[TrainerCallback] | None = None,
+        compute_metrics: Callable[..., dict[str, float]] | None = None,
         optimizers: tuple[Any, Any] = (None, None),
         optimizer_cls_and_kwargs: tuple[Any, dict[str, Any]] | None = None,
         **options: Any,
     ) -> None:
-        args = args or SFTConfig()
-        if init := options.get("model_init"):
-            if model is not None:
-                raise ErosError("model and model_init both give the model. Keep one.")
-            set_seed(args.seed)
-            model = initial_model(init)
-        args, train_table, eval_table = read_inputs(args, model, train_dataset, eval_dataset)
-        refuse_chat(args, model, instead="ChatSFTTrainer")
-        task = SFTTask(args, model, train_table, eval_table, processing_class, peft_config)
-        options["data_collator"] = Splittable(options.get("data_collator") or collate, task.tokens)
-        options["processing_class"] = task.model.vocabulary.tokenizer
-        super().__init__(
-            task, "SFT", SHOWN, callbacks, compute_metrics, optimizers, optimizer_cls_and_kwargs, **options
-        )
+        options |= {"processing_class": processing_class, "peft_config": peft_config, "callbacks": callbacks}
+        options |= {"optimizers": optimizers, "optimizer_cls_and_kwargs": optimizer_cls_and_kwargs}
+        super().__init__(model, None, args, train_dataset, eval_dataset, compute_metrics=compute_metrics, **options)
 
-    __new__ = by_family(__init__, SFTConfig, "eros.training.chat.sft:ChatSFTTrainer")
+    __new__ = by_family(__init__, lambda options: "eros.training.chat.trainers:ChatSFTTrainer")
+
+    def set_up(self, setup: Setup, inputs: Inputs) -> Setup:
+        refuse_chat(setup, instead="ChatSFTTrainer")
+        setup = set_up_stage_one(setup, inputs)
+        self.absent_names = AbsentNames(setup.model.vocabulary)
+        return replace(setup, collator=MicroBatchCollator(inputs.data_collator or collate, partial(row_tokens, setup)))
 
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        """This micro-batch's share of the step's loss. Its outputs are the terms that are logged, by name."""
-        loss, terms = self.task.loss(model, inputs, num_items_in_batch)
-        self.terms.add(terms)
+        """Return this micro-batch's share of the step's loss. Its outputs are the logged terms, by name."""
+        args = self.setup.args
+        sources = inputs["sources"].to(args.device)
+        targets = inputs["targets"].to(args.device)
+        counts = inputs["counts"].clamp(min=1) if num_items_in_batch is None else num_items_in_batch
+        actions, rows, candidates = counts.to(args.device)
+        negatives = self.absent_names(sources) if args.unlikelihood_weight and args.ce_weight < 1 else None
+        scored = model(sources, targets.actions, marginal=self.setup.model.spells_copies, negatives=negatives)
+
+        ce = -(scored.log_probs * targets.trained).sum()
+        if scored.backbone_log_probs is not None:
+            ce = ce.lerp(-(scored.backbone_log_probs * targets.trained).sum(), args.backbone_weight)
+        tp = entity_penalty(scored.log_probs, targets.place_starts, targets.place_ends, args.tp_reduction).sum()
+        terms = {"loss/ce": ce / actions, "loss/tp": tp / (actions if args.tp_reduction == "token" else rows)}
+        if scored.relevance is not None:
+            terms["loss/relevance"] = relevance_loss(scored.relevance, targets.relevant) / candidates
+        penalty = terms["loss/tp"]
+        if negatives is not None:
+            unlikely = unlikelihood(scored.negative_mass, scored.log_probs, negatives, targets).sum()
+            terms["loss/unlikelihood"] = unlikely / actions
+            penalty = penalty + args.unlikelihood_weight * terms["loss/unlikelihood"]
+        loss = sft_loss(terms["loss/ce"], penalty, terms.get("loss/relevance"), args.ce_weight, args.relevance_weight)
+        self.run.terms.add(terms)
         return (loss, terms) if return_outputs else loss
+
+    def validation_loss(self, model: SpanCopyModel, rows: Sequence[Prepared]) -> float:
+        def loss(batch: Sequence[Prepared], counts: Tensor) -> Tensor:
+            return self.compute_loss(model, self.data_collator(batch), False, counts)
+
+        return mean_loss(self.setup.args, rows, loss)
