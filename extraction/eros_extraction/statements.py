@@ -59,10 +59,18 @@ _ABSENCE = regex.compile(
 _RUNS_ON = regex.compile(
     rf"\b(?:{NEGATION}|can|may|must|will|should|to|with|for|by|from|of|is|are|includes?|including):$"
 )
+_SUBORDINATOR = r"(?:how|what|why|when|where|who|which|if)"
+_CLAUSE = regex.compile(
+    rf"""(?!{_SUBORDINATOR}\b)\S+\ (?:(?!(?:{_SUBORDINATOR}|that|we|you|they)\b)\S+\ )*?
+    (?:(?:is|are|was|were|has|have|had|does|did|will|would|can|cannot|could|may(?!\ \d)|must|\w+n['’]t)\ \S
+      | \w+(?:s|ed)\ (?:the|an?|your|its|their|his|her|all|no|\p{{Sc}}?\d\S*\ \S+|\d\S*%)(?!\w)).*(?<![:?])$""",
+    _FLAGS,
+)
+"""This matches a subject and an auxiliary, or a verb and its object. "How data is used" only names a topic."""
 _CELL_BORDER = regex.compile(r"(?<!\\)\|")
 _WORD = regex.compile(r"[\p{L}\p{N}]")
 _LONGEST_HEADING = 10
-"""A heading with more words than this, or with a full stop, is a claim."""
+"""A heading with more words than this, with a full stop or with a clause, is a claim."""
 
 
 @dataclass(frozen=True)
@@ -132,14 +140,15 @@ class _Reader:
             yield self._in_context(statement) if span[1] == spans[0][1] else statement
 
     def _is_title(self, block: Block, span: Span, heads_list: bool) -> bool:
-        """Return whether the span is a heading, a line in bold, or a few words above a list."""
+        """Return whether the span only names a topic, as a heading, a line in bold, or a few words above a list."""
         text = self._text(span)
         start, end = self._with_emphasis(span)
         if (has_final_stop(text) and not text.endswith("?")) or len(text.split()) > _LONGEST_HEADING:
             return False
         rest_of_line = self.summary[:start].rpartition("\n")[2] + self.summary[end:].partition("\n")[0]
         is_bold = not rest_of_line.strip() and regex.fullmatch(r"(\*\*|__)[^*]+(\1:?)", self.summary[start:end])
-        return block.kind == HEADING or bool(is_bold) or (heads_list and len(text.split()) <= 3)
+        is_set_apart = block.kind == HEADING or bool(is_bold) or (heads_list and len(text.split()) <= 3)
+        return is_set_apart and not _CLAUSE.match(text)
 
     def _in_context(self, statement: Statement) -> Statement:
         """Prefix the statement with its lead-ins, and with its headings if it is not a complete sentence."""

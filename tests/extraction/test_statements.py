@@ -122,3 +122,28 @@ def test_statements_are_in_order_and_blanking_keeps_every_offset(summary):
 )
 def test_a_replys_preamble_ends_where_its_content_begins(preamble, rest):
     assert preamble_length(preamble + rest) == len(preamble)
+
+
+@pytest.mark.parametrize("form", ["### {}", "**{}**"])
+@pytest.mark.parametrize(
+    ("heading", "is_claim"),
+    [
+        ("The clinic is closing for good", True),
+        ("Refunds Won't Be Paid", True),
+        ("You can cancel at any time", True),
+        ("Acme sells your data", True),
+        ("Council approved the merger", True),
+        ("Revenue jumped 40%", True),
+        ("How your data is used", False),
+        ("Information We May Collect", False),
+        ("Data that is shared", False),
+        ("Is my data safe?", False),
+        ("Your rights and choices", False),
+        ("Changes to the policy", False),
+        ("Meeting of May 12", False),
+        ("Annual results 2024", False),
+    ],
+)
+def test_a_heading_that_makes_a_statement_is_a_claim_and_one_that_names_a_topic_is_none(form, heading, is_claim):
+    found = statements(f"{form.format(heading)}\n\nFares rise.")
+    assert [statement.text for statement in found] == [heading] * is_claim + ["Fares rise."]
