@@ -4,6 +4,7 @@ A config holds what the user gave. `defaults.resolve` makes from it the config t
 """
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import MISSING, Field, dataclass, field, fields, replace
 from functools import cache
 from os import PathLike, fspath
@@ -184,6 +185,11 @@ class RunConfig(Seq2SeqTrainingArguments):
         """Return the options as trackers get them, without the values of rewards' arguments."""
         options = super().to_dict()
         return options | without_secrets({name: plain(options[name]) for name in options.keys() & {"rewards"}})
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        """Return the run's autocast, for generation and scoring, which bypass the model that Accelerate has wrapped."""
+        dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.mixed_precision)
+        return torch.autocast(self.device.type, dtype) if dtype else nullcontext()
 
     @property
     def columns(self) -> Columns:

@@ -6,6 +6,7 @@ from typing import Any
 
 from eros.data.run_options import run_options
 from eros.model import settings
+from eros.model.loader import is_chat_model
 from eros.training.config import RunConfig, SummarizerConfig
 from eros.training.ppo.config import PPOConfig
 from eros.training.sft.config import SFTConfig
@@ -31,6 +32,8 @@ def checkpoint_options(checkpoint: Path, given: RunConfig) -> dict[str, Any]:
     unrecorded = {
         name: value for kind, values in _UNRECORDED.items() if isinstance(given, kind) for name, value in values.items()
     }
+    if "head_learning_rate" in recorded and is_chat_model(str(checkpoint)):  # It was recorded, and never used.
+        del recorded["head_learning_rate"]
     if recorded.get("copy_head") == "mixture":
         unrecorded["backbone_weight"] = 0.0
     if isinstance(given, PPOConfig) and given.advantage_estimator == "gae":
@@ -45,9 +48,8 @@ def position_fields(stored: dict[str, Any]) -> dict[str, Any]:
 
 def has_outdated_scores(checkpoint: Path) -> bool:
     """Return whether the checkpoint's validation scores are of a model that now decodes differently."""
-    return (
-        0 < _format_version(checkpoint / settings.SETTINGS_FILE) < 6
-    )  # Until then, a decoder read a copy as its mean embedding.
+    # Until format 6, a decoder read a copy as its mean embedding.
+    return 0 < _format_version(checkpoint / settings.SETTINGS_FILE) < 6
 
 
 def outdated_pairs(path: Path, args: SummarizerConfig) -> tuple[bool, bool]:

@@ -23,15 +23,7 @@ from eros.evaluation.row_scores import reward_inputs
 from eros.generation.sampler import sample_rollouts, sampling_noise, sources_of
 from eros.generation.summary import Completion, Summary, expand_copies
 from eros.model.spancopy import SpanCopyModel
-from eros.training.setup import (
-    Inputs,
-    Setup,
-    autocast,
-    choose_trained_weights,
-    examples_of,
-    load_summarizer,
-    prepare_rows,
-)
+from eros.training.setup import Inputs, Setup, choose_trained_weights, examples_of, load_summarizer, prepare_rows
 from eros_rewards.credit import Credited
 from eros_rewards.defaults import REFERENCE_FREE_REWARDS
 from eros_rewards.plugin import load_rewards
@@ -102,7 +94,7 @@ def sample_groups(setup: Setup, model: SpanCopyModel, documents: Sequence[Prepar
     """Sample by `noise` [documents, group, T]. Each document's group is side by side."""
     wanted = torch.arange(len(documents)).repeat_interleave(noise.shape[1])
     sources, about = sources_of(documents, wanted, model.device)
-    with autocast(setup.args):
+    with setup.args.autocast():
         actions, _, _ = sample_rollouts(model, sources, about, noise.flatten(0, 1), setup.args.temperature, None)
     return completions_of(setup, [documents[at] for at in wanted], actions)
 

@@ -10,14 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import (
-    TrainerCallback,
-    TrainerControl,
-    TrainerState,
-    TrainingArguments,
-    enable_full_determinism,
-    set_seed,
-)
+from transformers import TrainerCallback, TrainerControl, TrainerState, enable_full_determinism, set_seed
 from transformers.trainer_pt_utils import get_model_param_count
 
 from eros import distributed
@@ -83,7 +76,7 @@ class RunCallback(TrainerCallback):
         is_due = self.position.validation_due or bool(checkpoint and has_outdated_scores(checkpoint))
         self.position.validation_due = is_due and args.eval_strategy != "no"
 
-    def loop_arguments(self, args: TrainingArguments) -> TrainingArguments:
+    def loop_arguments(self, args: Any) -> Any:
         """Return a copy of the trainer's arguments, in which `Trainer`'s loop leaves to eros what eros does itself."""
         config = self.setup.args
         validates_first = self.position.validation_due if self.resumed else config.eval_on_start

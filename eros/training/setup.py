@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -116,12 +115,6 @@ def refuse_idle_arguments(
     for name in ("get_eval_dataloader", "get_test_dataloader", "evaluation_loop", "prediction_step"):
         if not getattr(trainer, name).__module__.startswith(("transformers.", "trl.")):
             raise ErosError(f"eros never calls {name}. Override evaluate, or pass compute_metrics.")
-
-
-def autocast(args: RunConfig) -> AbstractContextManager[Any]:
-    """Return the run's autocast, for generation and scoring, which bypass the model that Accelerate has wrapped."""
-    dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(args.mixed_precision)
-    return torch.autocast(args.device.type, dtype) if dtype else nullcontext()
 
 
 def read_tables(args: RunConfig, inputs: Inputs) -> tuple[Table, Table | None]:

@@ -24,7 +24,7 @@ from eros.model.spancopy import SpanCopyModel
 from eros.terminal import log
 from eros.training import records
 from eros.training.rewards import Sample, reward_columns, score_completions
-from eros.training.setup import Rows, Setup, autocast, examples_of, prepare_rows
+from eros.training.setup import Rows, Setup, examples_of, prepare_rows
 from eros_extraction.errors import ErosError
 
 SHOWN = ("eval_rougeL", "eval_src_p", "eval_sum_r", "eval_entities_per_summary", "eval_words_per_summary")
@@ -76,7 +76,7 @@ class Validation:
         size = setup.args.per_device_eval_batch_size
         mine = distributed.shard(len(rows))
         for group in in_groups(len(mine), size):
-            with autocast(setup.args):
+            with setup.args.autocast():
                 done = DecodingLoop(model, setup.extractor, [rows[at] for at in mine[group]], generation).run(size)
             scores = score_examples([c.row.example for c in done], [c.summary for c in done], setup.extractor)
             samples = [Sample.of(completion, model.vocabulary) for completion in done]

@@ -18,6 +18,7 @@ num_generations: 4
 gradient_accumulation_steps: 4
 num_ppo_epochs: 1
 learning_rate: 5.0e-6
+freeze_encoder: false # The papers train all weights.
 bf16: true
 activation_checkpointing: true
 

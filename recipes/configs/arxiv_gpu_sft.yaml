@@ -20,6 +20,7 @@ per_device_train_batch_size: 1
 gradient_accumulation_steps: 16
 learning_rate: 3.0e-5
 warmup_steps: 500
+freeze_encoder: false # The papers train all weights.
 bf16: true
 activation_checkpointing: true
 

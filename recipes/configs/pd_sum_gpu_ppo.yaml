@@ -21,6 +21,7 @@ num_generations: 1
 num_ppo_epochs: 4
 
 gradient_accumulation_steps: 8
+freeze_encoder: false # The papers train all weights.
 bf16: true
 activation_checkpointing: true
 save_total_limit: 2

@@ -24,6 +24,7 @@ per_device_train_batch_size: 1
 gradient_accumulation_steps: 8
 learning_rate: 3.0e-5
 warmup_steps: 0.05
+freeze_encoder: false # The papers train all weights.
 bf16: true
 activation_checkpointing: true
 

@@ -18,6 +18,7 @@ per_device_train_batch_size: 8
 gradient_accumulation_steps: 4
 learning_rate: 3.0e-5
 warmup_steps: 500
+freeze_encoder: false # The papers train all weights.
 bf16: true
 
 eval_steps: 0.1

@@ -173,6 +173,15 @@ def test_a_resumed_run_equals_an_unbroken_one(stages, stage, lora, tmp_path):
     assert tiny.distance(tmp_path / "whole/checkpoint-3", tmp_path / "whole/checkpoint-5") > 1e-4
 
 
+@pytest.mark.parametrize("stage", ["sft", "grpo"])
+def test_an_older_checkpoint_that_recorded_a_rate_for_heads_resumes(stages, stage, tmp_path):
+    stages[stage]("old", max_steps=1).train()
+    record = tmp_path / "old/checkpoint-1/run_config.yaml"
+    record.write_text(record.read_text().replace("head_learning_rate: null", "head_learning_rate: 0.0005"))
+    assert "head_learning_rate: 0.0005" in record.read_text()
+    assert stages[stage]("resumed", max_steps=2).train(record.parent).global_step == 2
+
+
 def test_a_signal_saves_the_step_and_an_epoch_takes_every_row(stages, tmp_path):
     class Signal(TrainerCallback):
         def on_step_end(self, args, state, control, **kwargs):

@@ -28,7 +28,7 @@ from eros.training.checker.config import CheckerConfig
 from eros.training.checker.losses import fit_calibration, label_loss, pair_loss
 from eros.training.micro_batches import MicroBatchCollator
 from eros.training.mixin import RunMixin
-from eros.training.setup import Inputs, Rows, Setup, autocast, lora_config
+from eros.training.setup import Inputs, Rows, Setup, lora_config
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
@@ -124,7 +124,7 @@ class CheckerTrainer(RunMixin):
                 batch = list(zip(documents, texts, summary_entities(self.setup.extractor, texts), strict=True))
                 tagged += batch
                 if rows is None:
-                    with autocast(self.args):
+                    with self.args.autocast():
                         signals += scorer.signals(batch)
                 self.notify("on_prediction_step")
         if rows is None:
@@ -135,7 +135,7 @@ class CheckerTrainer(RunMixin):
             settings.threshold = 0.5
         scorer.threshold = settings.threshold
         scorer.calibration = settings.calibration
-        with distributed.rank_local(), autocast(self.args):
+        with distributed.rank_local(), self.args.autocast():
             own = [overall(claims)[1] for claims in scorer(tagged)]  # The scorer remembers the model's answers.
         scores = distributed.gather_list(own)
         figures = agreement(labeled, scores, [score >= settings.threshold for score in scores])

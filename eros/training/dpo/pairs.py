@@ -33,7 +33,7 @@ from eros.training.micro_batches import summary_tokens
 from eros.training.migrations import outdated_pairs
 from eros.training.rewards import load_stage_two, sample_groups, score_completions
 from eros.training.run import derived_seed
-from eros.training.setup import Inputs, Setup, autocast
+from eros.training.setup import Inputs, Setup
 from eros_extraction.errors import ErosError
 from eros_extraction.versioned import write_versioned
 
@@ -172,7 +172,7 @@ class Pairs:
     def _with_references(self, model: SpanCopyModel, pairs: Sequence[Pair]) -> list[Pair]:
         if model.backbone.is_chat:  # TRL computes them.
             return list(pairs)
-        with autocast(self.args):
+        with self.args.autocast():
             references = self.collate(pairs)["pairs"].to(model.device).log_probs(model.eval()).T.tolist()
         return [replace(pair, reference=logps) for pair, logps in zip(pairs, references, strict=True)]
 

@@ -28,7 +28,7 @@ from eros.model.writer import writing_model
 from eros.terminal import in_batches, log
 from eros.training.extractor.config import ExtractorConfig
 from eros.training.mixin import RunMixin
-from eros.training.setup import Inputs, Rows, Setup, autocast, lora_config
+from eros.training.setup import Inputs, Rows, Setup, lora_config
 from eros_extraction.eepd import storage
 from eros_extraction.eepd.losses import binary_loss, class_weights, contrastive_loss, label_loss
 from eros_extraction.eepd.model import EEPD, EEPDSettings, SentenceBatch
@@ -126,7 +126,7 @@ class ExtractorTrainer(RunMixin):
         own = []
         with distributed.rank_local():
             for batch in in_batches([texts[at].text for at in distributed.shard(len(texts))], 512, "Validating"):
-                with autocast(self.args):
+                with self.args.autocast():
                     own += find(model, batch, min(_LOWEST_THRESHOLD, settings.threshold))
                 self.notify("on_prediction_step")
         found = distributed.gather_list(own)

@@ -25,7 +25,7 @@ from eros.training.ppo.policy import Policy, Reference
 from eros.training.ppo.scores import penalized, summary_scores, varied_groups
 from eros.training.ppo.trajectory import Trajectory
 from eros.training.rewards import Sample, completions_of, reward_columns, score_completions
-from eros.training.setup import Setup, autocast
+from eros.training.setup import Setup
 from eros_extraction.batching import batches_by_length
 from eros_extraction.support import distinct
 
@@ -136,7 +136,7 @@ class RolloutSampler:
         if args.cache_implementation == "static" and len(documents) == args.per_device_train_batch_size:
             static = self.static = self.static or StaticSteps(model)  # Other sizes would compile anew.
         queued = []
-        with autocast(args):
+        with args.autocast():
             sources, about = sources_of(documents, rows // group, model.device)
             sampled = sample_rollouts(
                 model, sources, about, noise.flatten(0, 1), args.temperature, policy.value_head, static

@@ -19,7 +19,6 @@ from eros.training.micro_batches import summary_tokens
 from eros.training.setup import (
     Inputs,
     Setup,
-    autocast,
     choose_trained_weights,
     examples_of,
     load_summarizer,
@@ -84,6 +83,6 @@ def mean_loss(args: SFTConfig, rows: Sequence[Prepared], loss: Callable[[list[Pr
     share = 0.0
     with distributed.rank_local():
         for part in in_batches(mine, args.per_device_eval_batch_size, "Validation loss"):
-            with autocast(args):
+            with args.autocast():
                 share += loss([rows[at] for at in part], counts).item()
     return sum(distributed.gather_object(share))
