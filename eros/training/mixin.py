@@ -251,7 +251,7 @@ class RunMixin(Trainer):
             save_optimizer(folder, self.setup.args, self.optimizer, self.lr_scheduler, self.accelerator, engine)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        """`_restore` has loaded the weights, before any sharding."""
+        """`_running` has loaded the weights, before any sharding."""
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         if checkpoint:

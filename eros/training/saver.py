@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,28 +27,23 @@ from eros.training.verdict import Verdict, validations
 from eros_extraction.errors import ErosError
 
 
+@dataclass
 class Saver:
     """Every rank must make the same calls, and the first rank writes."""
 
-    def __init__(
-        self,
-        setup: Setup,
-        stage: str,
-        gatherer: Gatherer,
-        write_model: Callable[[Any, Path], None],
-        read_weights: Callable[[Any, Path], None],
-        save_stage: Callable[[Path], None],
-    ) -> None:
-        self.setup = setup
-        self.args = setup.args
-        self.stage = stage
-        self.gatherer = gatherer
-        self.write_model = write_model
-        self.read_weights = read_weights
-        self.save_stage = save_stage
-        self.card_options: dict[str, Any] = {}
-        self.step: int | None = None
-        """Once a run has ended, this is the step whose weights the model holds."""
+    setup: Setup
+    stage: str
+    gatherer: Gatherer
+    write_model: Callable[[Any, Path], None]
+    read_weights: Callable[[Any, Path], None]
+    save_stage: Callable[[Path], None]
+    card_options: dict[str, Any] = field(default_factory=dict)
+    step: int | None = None
+    """Once a run has ended, this is the step whose weights the model holds."""
+
+    @property
+    def args(self) -> Any:
+        return self.setup.args
 
     @property
     def folder(self) -> Path:

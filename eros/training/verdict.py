@@ -145,9 +145,7 @@ class VerdictCallback(TrainerCallback):
             state.best_model_checkpoint = str(Path(args.output_dir, f"checkpoint-{state.global_step}"))
             control.should_save = True
         if is_out_of_patience(args, state) and not control.should_training_stop:
-            log.info(
-                f"Stopping early: no new best {best_metric_name(args)} in {args.early_stopping_patience} validations."
-            )
+            log.info(f"Stopping early, after {args.early_stopping_patience} validations without a new best.")
             control.should_training_stop = True
         if self.rewards and (verdict := self.verdict(state.global_step)):
             self._raise(state.global_step, {kind: f"{text} {_READ_SAMPLES}" for kind, text in verdict.alarms.items()})
@@ -212,11 +210,8 @@ class VerdictCallback(TrainerCallback):
         for name in self.rewards if len(early) > 1 and per_step * early[-1]["step"] >= _SAMPLES_TO_VARY else ():
             values = {logs.get(f"rewards/{name}") for logs in early}
             if len(values) == 1 and not (name in GUARDS and values == {0}):
-                advice = "That is fine for a guard; mend any other reward."
-                yield (
-                    f"rewards/{name}",
-                    f"rewards/{name} was {values.pop()} in every step, and taught nothing. {advice}",
-                )
+                problem = f"rewards/{name} was {values.pop()} in every step, and taught nothing."
+                yield f"rewards/{name}", f"{problem} That is fine for a guard; mend any other reward."
 
 
 def best_metric_name(args: RunConfig) -> str:
@@ -224,10 +219,9 @@ def best_metric_name(args: RunConfig) -> str:
 
 
 def check_best_metric(args: RunConfig, known: Sequence[str]) -> None:
-    if args.metric_for_best_model.removeprefix("eval_") not in known:
-        raise ErosError(
-            f"metric_for_best_model is {args.metric_for_best_model!r}. Set it to one of {', '.join(known)}."
-        )
+    name = args.metric_for_best_model
+    if name.removeprefix("eval_") not in known:
+        raise ErosError(f"metric_for_best_model is {name!r}. Set it to one of {', '.join(known)}.")
 
 
 def validations(state: TrainerState) -> dict[int, dict[str, float]]:

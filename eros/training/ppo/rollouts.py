@@ -101,11 +101,9 @@ class RolloutSampler:
     def sample(self, policy: Policy, own: list[Prepared], rng: torch.Generator, state: TrainerState) -> Rollouts:
         """Return the rollouts of all ranks. Each rank gives its `own` documents."""
         counts = distributed.gather_object(len(own))
-        noise = sampling_noise(self.setup.model, sum(counts), self.args.num_generations, rng).split(counts)[
-            distributed.rank()
-        ]
+        shares = sampling_noise(self.setup.model, sum(counts), self.args.num_generations, rng).split(counts)
         with distributed.rank_local():
-            rollouts = [self._roll_out(policy, own, noise, state)] if own else []
+            rollouts = [self._roll_out(policy, own, shares[distributed.rank()], state)] if own else []
         return Rollouts.concatenate(distributed.gather_list(rollouts))
 
     def replace_flat_groups(

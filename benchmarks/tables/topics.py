@@ -1,6 +1,6 @@
 """`--topics privacy` against the passages that people marked in OPP-115, and its time as a document grows.
 
-    python -m benchmarks.topics opp115/policies.jsonl
+    python -m benchmarks.tables.topics opp115/policies.jsonl
 
 Every third policy, from the first, took no part in fitting the weights and the threshold.
 """
