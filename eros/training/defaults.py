@@ -268,6 +268,7 @@ def _schedule(setup: Setup, requested: Options) -> Options:
     rows = len(setup.examples)
     processes = distributed.world_size()
     per_process = requested.get("per_device_train_batch_size", math.ceil(args.per_device_train_batch_size / processes))
+    defaults: Options = {"per_device_train_batch_size": per_process}
     epochs = args.num_train_epochs
     if "num_train_epochs" not in requested and args.max_steps < 0:
         if isinstance(args, SFTConfig | PPOConfig) and not setup.is_chat:  # A chat model can summarize already.
@@ -275,7 +276,7 @@ def _schedule(setup: Setup, requested: Options) -> Options:
             epochs = max(epochs, min(math.ceil(_ROWS_TO_SEE / rows), most))
         if "per_device_train_batch_size" not in requested:  # A step may have grown, to give each process as many rows.
             epochs *= per_process * processes / args.per_device_train_batch_size
-    defaults = {"per_device_train_batch_size": per_process, "num_train_epochs": float(epochs)}
+        defaults["num_train_epochs"] = float(epochs)
     if isinstance(args, SFTConfig):
         steps_per_epoch = math.ceil(rows / (per_process * processes * args.gradient_accumulation_steps))
         steps = args.max_steps if args.max_steps > 0 else math.ceil(epochs * steps_per_epoch)
