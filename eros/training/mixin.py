@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from accelerate.state import AcceleratorState
 from torch import nn
-from transformers import Trainer
+from transformers import Trainer, TrainingArguments
 from transformers.trainer_utils import PredictionOutput, TrainOutput
 
 from eros import distributed
@@ -230,7 +229,8 @@ class RunMixin(Trainer):
     def _in_loop(self) -> Iterator[None]:
         own = self.args
         self.args: Any = self.run.loop_arguments(own)
-        AcceleratorState._reset_state()  # Another trainer may have set Accelerate's one precision for the process.
+        # Accelerate keeps one precision and one kind of sharding for the process, until new arguments are made.
+        TrainingArguments(use_cpu=own.use_cpu, ddp_backend=own.ddp_backend, ddp_timeout=own.ddp_timeout)
         self.create_accelerator_and_postprocess()
         shards.check_sharding(self.accelerator, self.setup.model)
         self.micro_batches = MicroBatches(self.setup, self.data_collator, self.accelerator, self.run.terms)
@@ -243,7 +243,7 @@ class RunMixin(Trainer):
         with self.gatherer.gathered() as model:
             return validation.with_metrics(self.validate(model, rows, **options), self.compute_metrics, prefix)
 
-    # These hooks, `_get_train_sampler` and `_reset_state` are private, so pyproject.toml pins their libraries.
+    # These hooks and `_get_train_sampler` are private to `Trainer`, so pyproject.toml pins transformers.
 
     def _save_checkpoint(self, model: Any = None, trial: Any = None) -> None:
         engine = self.model_wrapped if self.is_deepspeed_enabled else None

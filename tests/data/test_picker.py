@@ -180,11 +180,11 @@ def test_another_sft_keeps_the_picker_unless_told_to_drop_it(sft, picking, tmp_p
 def test_a_resumed_run_equals_an_unbroken_one_and_needs_its_picker(sft, tmp_path):
     options = {"rows": policies(16), "save_steps": 2, "max_steps": 4}
     sft(pick_ratio=1.0, **options).train()
-    sft("resumed", pick_ratio=1.0, **options).train(resume_from_checkpoint=tmp_path / "sft/checkpoint-2")
+    sft("resumed", **options).train(resume_from_checkpoint=tmp_path / "sft/checkpoint-2")
     for name in ("model.safetensors", "picker.safetensors", "eros.json"):
         assert (tmp_path / "resumed" / name).read_bytes() == (tmp_path / "sft" / name).read_bytes()
     with pytest.raises(ErosError, match="Give the pick_ratio"):
-        sft("without", **options).train(resume_from_checkpoint=tmp_path / "sft/checkpoint-2")
+        sft("without", pick_ratio=0, **options).train(resume_from_checkpoint=tmp_path / "sft/checkpoint-2")
 
 
 def test_the_page_shows_what_was_picked_and_steering_reaches_the_rest(picking):

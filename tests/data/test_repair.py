@@ -128,8 +128,8 @@ def test_a_masked_name_takes_no_loss(sft, request, family):
     trainer = sft(rows=ROWS, repair_references=True, **options)
     trainer.train()
     row = ROWS[0] | {"summary": "Acme shares email with Cobalt."}
-    [log_probs] = tiny.log_probs(trainer.model, [row])
-    [(start, end)] = trainer.train_dataset[0].target.masked
+    [log_probs] = tiny.log_probs(trainer.setup.model, [row])
+    [(start, end)] = trainer.setup.train[0].target.masked
     expected = -torch.cat([log_probs[:start], log_probs[end:]]).mean()
     assert trainer.state.log_history[0]["loss/ce"] == pytest.approx(expected.item(), rel=1e-4)
     assert expected.item() != pytest.approx(-log_probs.mean().item(), rel=1e-3)
