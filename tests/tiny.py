@@ -213,10 +213,10 @@ def save_encoder(folder, kind=RobertaConfig, dropout=0.1):
     return folder
 
 
-def save_nli(folder, labels=("contradiction", "entailment", "neutral"), favoring=None):
+def save_nli(folder, labels=("contradiction", "entailment", "neutral"), favoring=None, hidden_size=32):
     """A random NLI model. With `favoring`, one that gives that label to everything."""
     words = tokenizer("bart")
-    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    shape = {"hidden_size": hidden_size, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
     shape |= {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0, "initializer_range": 0.1}
     torch.manual_seed(0)
     config = RobertaConfig(vocab_size=len(words), id2label=dict(enumerate(labels)), **shape)
@@ -234,6 +234,10 @@ def save_shipped(folder, base, encoder):
     get_peft_model(AutoModelForSequenceClassification.from_pretrained(base), config).save_pretrained(folder)
     CheckerSettings("nli", sentence_encoder=str(encoder), calibration=Calibration(contradiction=1.0)).write(folder)
     return folder
+
+
+def probabilities(model, passages, claims):
+    return [judgement.supported for judgement in model.judgements(passages, claims)]
 
 
 def judged(count=16):

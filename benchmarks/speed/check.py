@@ -48,4 +48,4 @@ def _check_plainly(model: EntailmentModel, documents: list[str], summaries: list
     for document, summary in zip(documents, summaries, strict=True):
         for claim in split_sentences(summary):
             for window in windows(document):
-                model.probabilities([window], [claim])
+                model.judgements([window], [claim])

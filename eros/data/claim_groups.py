@@ -80,9 +80,8 @@ def claim_groups(
     texts = [row.example.prediction or "" for row in rows]
     asked: list[list[tuple[str, str]]] = []
     labeled: dict[int, list[ClaimGroup]] = {}
-    for row, text, entities in zip(
-        each(rows, "Finding evidence"), texts, summary_entities(extractor, texts), strict=True
-    ):
+    tagged = summary_entities(extractor, texts)
+    for row, text, entities in zip(each(rows, "Finding evidence"), texts, tagged, strict=True):
         own = questions(row.example.document, text, entities, ("en",), retrieve)
         found = {question.span: (question.passage, question.hypothesis) for question in own if not question.absent}
         if row.claims:

@@ -50,9 +50,8 @@ class Checker:
         self.threshold = self.scorer.threshold
         known = set(self.scorer.languages)
         if self.extractor.languages and (unknown := known - self.extractor.languages):
-            raise ErosError(
-                f"languages: {self.extractor.spec} does not know {min(unknown)!r}. Give an extractor that does."
-            )
+            advice = "Give an extractor that does."
+            raise ErosError(f"languages: {self.extractor.spec} does not know {min(unknown)!r}. {advice}")
 
     @overload
     def __call__(self, documents: str, summaries: str) -> Summary: ...  # type: ignore[overload-overlap]
@@ -97,6 +96,5 @@ class Checker:
                     unverified.append(f"{examples[at].origin}: {reasons[0] if claims else 'it claims nothing'}")
                 yield summary
         if unverified:
-            log.warning(
-                f"{len(unverified)} of {len(examples)} summaries cannot be verified in full ({some(unverified, 2)})."
-            )
+            share = f"{len(unverified)} of {len(examples)}"
+            log.warning(f"{share} summaries cannot be verified in full ({some(unverified, 2)}).")

@@ -24,7 +24,8 @@ CARD_FILE = "README.md"
 VALUE_HEAD_FILE = "value_head.safetensors"
 
 SETTINGS_FILES = (SETTINGS_FILE, eepd.SETTINGS_FILE, entailment.SETTINGS_FILE)
-_WEIGHTS = (HEAD_FILE, PICKER_FILE, eepd.HEAD_FILE, ADAPTER_FILE, UNMERGED_FILE, "model.safetensors")
+_HEADS = (HEAD_FILE, eepd.HEAD_FILE, entailment.HEAD_FILE)
+_WEIGHTS = (*_HEADS, PICKER_FILE, ADAPTER_FILE, UNMERGED_FILE, "model.safetensors")
 _SHARDS = (f"model-{'[0-9]' * 5}-of-{'[0-9]' * 5}.safetensors", "model.safetensors.index.json")
 _CONFIGS = ("adapter_config.json", "config.json", "generation_config.json")
 _TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")

@@ -10,6 +10,7 @@ from eros.model.loader import is_chat_model
 from eros.training.config import RunConfig, SummarizerConfig
 from eros.training.ppo.config import PPOConfig
 from eros.training.sft.config import SFTConfig
+from eros_rewards.claims.entailment import SMALL_MODEL
 
 _UNRECORDED: dict[type, dict[str, Any]] = {
     RunConfig: {"bf16_if_supported": False, "freeze_encoder": False},
@@ -24,6 +25,7 @@ _UNRECORDED: dict[type, dict[str, Any]] = {
     PPOConfig: {"num_train_epochs": 1.0, "lr_scheduler_type": "constant_with_warmup"},
 }
 """A release that lacked one of these options ran as if the option had this value."""
+_FORMER_CHECKER = {"model_name_or_path": SMALL_MODEL, "sentence_encoder": "sentence-transformers/all-MiniLM-L6-v2"}
 
 
 def checkpoint_options(checkpoint: Path, given: RunConfig) -> dict[str, Any]:
@@ -38,6 +40,9 @@ def checkpoint_options(checkpoint: Path, given: RunConfig) -> dict[str, Any]:
         unrecorded["backbone_weight"] = 0.0
     if isinstance(given, PPOConfig) and given.advantage_estimator == "gae":
         unrecorded["num_generations"] = 1
+    began_from_default = recorded.get("model_name_or_path") == "" and not recorded.get("use_peft")
+    if began_from_default and _format_version(checkpoint / "checker.json") == 3:
+        recorded |= {name: recorded.get(name) or value for name, value in _FORMER_CHECKER.items()}
     return {name: value for name, value in (unrecorded | recorded).items() if name in given.options()}
 
 

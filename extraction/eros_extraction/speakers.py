@@ -14,6 +14,16 @@ _NUMBERED = regex.compile(r"#\p{L}+_?\d+#|\b(?:Speaker|SPEAKER|Person|Participan
 _TIME = r"^[ \t]*(?:[\[(]?[\d:.]{4,12}[\])]? )?"
 _TURN = regex.compile(_TIME + r"(\p{Lu}[\w'’.-]*(?: \p{Lu}[\w'’.-]*){0,2}) ?:[ \t]+\S", regex.M)
 _ANY_TURN = regex.compile(_TIME + r"([\p{L}#][\w'’.#-]*(?: [\w'’.-]+){0,3}) ?:[ \t]+\S", regex.M)
+_PLACEHOLDER = regex.compile(r"#Person_?\d+#")
+_ORDINARY_NAMES = "Alex Sam Jordan Taylor Robin Casey Morgan Jamie Riley Quinn Avery Drew".split()
+
+
+def with_ordinary_names(*texts: str) -> list[str]:
+    """Give each speaker such as `#Person1#` a name that no text has. Spaces before the name keep every offset."""
+    joined = " ".join(texts)
+    unused = (name for name in _ORDINARY_NAMES if name not in joined)
+    names = dict(zip(sorted(set(_PLACEHOLDER.findall(joined))), unused, strict=False))
+    return [_PLACEHOLDER.sub(lambda found: names.get(found[0], found[0]).rjust(len(found[0])), text) for text in texts]
 
 
 def with_speakers(text: str, spans: list[Tagged]) -> list[Tagged]:

@@ -1,5 +1,5 @@
 # Claims in an assistant's style, to calibrate on. They are model-written and model-labelled, and half are false on purpose.
-# In {a/b}, the claim is true with a and false with b. A key is a file in DATA, with a row's id if it has rows.
+# In {a/b}, the claim is true with a and false with b. A key is a file in DATA.
 policies/automattic.md:
   # An exception, dropped or reversed
   - "Sensitive data is not collected{, except where the service strictly needs it or in a few other narrow cases/}."
@@ -77,19 +77,3 @@ policies/usa_gov.txt:
   - "When you order a publication, your name and address are collected to {fulfill the order/create an individual profile}."
   - "Persistent cookies are used to {gather anonymous demographic information/respond to your e-mail message}."
   - "**Accessibility:** {E-mail the URL and the problem if you have trouble/A phone line is open around the clock if you have trouble}."
-dialogsum/validation.jsonl test_3:
-  - "{#Person1# gives Brian/Brian gives #Person1#} a birthday present."
-  - "**Dance:** {#Person1# asks Brian/Brian asks #Person1#} for a dance."
-  - "#Person1# suggests {a drink/a cake} to celebrate."
-dialogsum/validation.jsonl test_10:
-  - "{#Person2#/#Person1#} is thinking of a trip to Hebei."
-  - "**Warning:** {#Person1#/#Person2#} has heard of severe sandstorms in northern China."
-  - "Respiratory infections tend to {go up/go down} after sandstorms."
-dialogsum/validation.jsonl test_21:
-  - "| Skill | Speed |\n|---|---|\n| Typing | {50/120} words a minute |"
-  - "{#Person2#/#Person1#} can program and has secretarial skills."
-  - "#Person2# spent a year at a secretarial college in {London/Cambridge}."
-dialogsum/validation.jsonl test_30:
-  - "{Mr. Polly/#Person1#} wants a break from work."
-  - "#Person1# {won't/agrees to} go to the shop, because the boss is there."
-  - "Mr. Polly has only {$4/$14} on him."

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator
 
 import regex
-from spacy.tokens import Doc, Span, Token
+from spacy.tokens import Span, Token
 
 Edit = tuple[int, int, str]
 """An edit has its start and end offsets in the sentence, and the text that replaces them."""
@@ -27,9 +27,6 @@ _SAME = (
     "large/big, received/got, allow/permit, allowed/permitted, provide/supply, people/individuals, before/prior to"
 )
 _SYNONYM = dict(pair.strip().split("/") for pair in _SAME.split(","))
-_MUTUAL = {"be", "meet", "marry", "join", "play", "face", "resemble", "match", "become", "equal", "have", "include"}
-_NAME = r"\p{Lu}\p{L}+(?: \p{Lu}\p{L}+){0,3}"
-NUMBER = regex.compile(r"(?<![\w.,:/-])\d+(?:[.,]\d+)*(?![\w:/-]|[.,]\d)")
 
 
 def exceptions(sentence: Span, document: str) -> Iterator[list[Edit]]:
@@ -62,45 +59,6 @@ def quantifiers(sentence: Span, document: str) -> Iterator[list[Edit]]:
             yield [(*_place(sentence, token, token), new.title() if token.is_title else new)]
     for found in regex.finditer(rf"\b(?:{'|'.join(_BOUNDS)})(?= \$?\d)", sentence.text):
         yield [(found.start(), found.end(), _BOUNDS[found[0]])]
-
-
-def parties(sentence: Span, document: str) -> Iterator[list[Edit]]:
-    """Yield edits that swap a verb's subject and object."""
-    for verb in (token for token in sentence if token.pos_ == "VERB" and token.lemma_ not in _MUTUAL):
-        objects = [child for child in verb.children if child.dep_ in ("dobj", "dative")]
-        objects += [o for p in verb.children if p.lower_ in ("to", "by", "from", "against") for o in p.children]
-        for subject in (child for child in verb.children if child.dep_ in ("nsubj", "nsubjpass")):
-            for other in objects:
-                if all(t.ent_type_ in ("PERSON", "ORG") for t in (subject, other)) and subject.text != other.text:
-                    a, b = (_place(sentence, t.left_edge, t) for t in (subject, other))
-                    yield [(*a, sentence.text[slice(*b)]), (*b, sentence.text[slice(*a)])]
-
-
-def numbers(sentence: Span, document: str) -> Iterator[list[Edit]]:
-    """Yield edits that replace a number with another of the document's numbers, of a similar size."""
-    others = sorted(set(NUMBER.findall(document)) - set(NUMBER.findall(sentence.text)))
-    for found in NUMBER.finditer(sentence.text):
-        yield from ([(found.start(), found.end(), other)] for other in others if abs(len(other) - len(found[0])) <= 1)
-
-
-def names(sentence: Span, document: Doc) -> Iterator[list[Edit]]:
-    """Yield edits that replace a name with another from the document, which shares no word or initials with it."""
-    said = {word.lower_ for word in sentence} | {_initials(entity) for entity in sentence.ents}
-    for entity in (e for e in sentence.ents if e.label_ in ("PERSON", "ORG") and e.text in document.text):
-        for other in (e for e in document.ents if e.label_ == entity.label_ and regex.fullmatch(_NAME, e.text)):
-            if not said & {_initials(other), *(word.lower_ for word in other)}:
-                yield [(*_place(sentence, entity[0], entity[-1]), other.text)]
-
-
-def splices(first: Span, second: Span) -> Iterator[str]:
-    """Join the start of one sentence to the end of another, at a preposition that both have."""
-    said = {token.lemma_ for token in first}
-    for a in (token for token in first[5:] if token.dep_ == "prep" and token.lower_ != "of"):
-        for b in (token for token in second[3:] if token.dep_ == "prep" and token.lower_ == a.lower_):
-            tail = second.doc[b.i : b.right_edge.i + 1]
-            words = [token.lemma_ for token in tail if token.pos_ in ("NOUN", "PROPN", "VERB")]
-            if len(words) >= 2 and not said & set(words) and a.right_edge.i >= first.end - 2:
-                yield f"{first.doc[first.start : a.i].text} {tail.text}."
 
 
 def pair(sentence: Span, error: list[Edit], rng: random.Random) -> tuple[str, str]:
@@ -141,10 +99,6 @@ def _harmless(sentence: Span) -> Iterator[Edit]:
 
 def _place(sentence: Span, first: Token, last: Token) -> tuple[int, int]:
     return first.idx - sentence.start_char, last.idx + len(last) - sentence.start_char
-
-
-def _initials(name: Span) -> str:
-    return "".join(word.lower_[0] for word in name if word.is_title) if len(name) > 1 else name.text.lower()
 
 
 def _overlap(a: Edit, b: Edit) -> bool:

@@ -43,7 +43,7 @@ def labelled_documents(data: Path) -> Iterator[dict[str, Any]]:
         if document["source"] != WRITTEN:
             row = rows_by_id(document["source"]).get(document["id"])
             source = quotable(row["document"], row.get("summary")) if row else ""
-            if checksum(source) != document["checksum"]:
+            if not row or checksum(source) != document["checksum"]:
                 raise ValueError(f"{data / document['source']}.jsonl lacks the labelled text of row {document['id']}.")
             document["text"] = row["document"]
             for claim in document["claims"]:

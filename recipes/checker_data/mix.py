@@ -11,9 +11,10 @@ import json
 import random
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import islice, permutations
+from itertools import islice
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 import spacy
@@ -21,28 +22,54 @@ import spacy
 from eros_extraction.sentences import split_sentences, units
 from eros_rewards.claims.questions import questions, refers_back
 from recipes.checker_data import edits
-from recipes.checker_data.briefs import briefs, chats
-from recipes.checker_data.speech import reported
+from recipes.checker_data.briefs import briefs
+from recipes.checker_data.documents import opening
+from recipes.checker_data.labelled_claims import labelled_documents
 
 Row = dict[str, Any]
 
+
+class Counts(NamedTuple):
+    """A field gives this many pairs of each kind, and this many true and false claims without a twin."""
+
+    corrected: int
+    planted: int
+    true: int
+    false: int
+
+
 SUMMEDITS = [f"summedits_{field}" for field in ("news", "podcast", "qmsumm", "ectsum", "sales_call")]
-AS_THEY_ARE = {"factcg": 360, "scifact": 320, "fm2": 160}
-RAGTRUTH = {"ragtruth_summary": (120, 620), "ragtruth_qa": (260, 260), "ragtruth_data2txt": (90, 70)}
+OURS = {
+    "conversations": Counts(corrected=230, planted=50, true=220, false=120),
+    "news": Counts(corrected=160, planted=35, true=190, false=120),
+    "meetings": Counts(corrected=20, planted=15, true=35, false=20),
+    "clinical": Counts(corrected=15, planted=10, true=30, false=25),
+    "papers": Counts(corrected=10, planted=10, true=20, false=15),
+    "contracts": Counts(corrected=25, planted=50, true=40, false=25),
+    "policies": Counts(corrected=25, planted=55, true=40, false=25),
+}
+GARBLED_KEPT = 0.4
+"""A garbled claim is easy to fail, so only this share of them is trained on."""
+AS_THEY_ARE = {"defacto_train": 120, "factcg": 40, "scifact": 40}
+RAGTRUTH = {"ragtruth_summary": (70, 130), "ragtruth_qa": (15, 25)}
 """Each set gives at most this many false claims, and this many true claims."""
-PAIRS = {"defacto_train": 330, "bump": 150, "vitaminc": 260, **dict.fromkeys(SUMMEDITS, 55)}
-MADE = {edits.exceptions: 170, edits.modals: 110, edits.quantifiers: 70, edits.parties: 100, edits.numbers: 70}
-SPEECH = 170
-SPLICES = 130
-PLANTED = {edits.names: 190, edits.numbers: 140, edits.modals: 70, edits.parties: 40}
-"""These errors are put into chat models' true claims. The full document is kept, so that the evidence can mislead."""
-VALIDATION = {"defacto_validation": 160, "ragtruth_summary": 60, "scifact": 70, "factcg": 50, "bump": 30}
-VALIDATION |= dict.fromkeys(SUMMEDITS, 20)
-TEST = {"defacto_validation": 200, "ragtruth_summary": 90, "scifact": 100}
-MEASURE_ONLY = {"diasumfact": 300, "contractnli": 204, "summedits_samsum": 120, "cliff": 80}
+PAIRS = {"defacto_train": 45, "bump": 25, "vitaminc": 40, **dict.fromkeys(SUMMEDITS, 8)}
+MADE = {edits.exceptions: 50, edits.modals: 25, edits.quantifiers: 15}
+OUR_VALIDATION = {"conversations": 60, "news": 60, "contracts": 20, "meetings": 20}
+VALIDATION = {"defacto_validation": 40, "scifact": 20}
+RAGTRUTH_VALIDATION = 60
+OUR_TEST = {"news": 260, "conversations": 260}
+MEASURE_ONLY = {
+    "contractnli": 120,
+    "diasumfact": 120,
+    "faceval": 80,
+    "refmatters": 80,
+    "summedits_samsum": 60,
+    "cliff": 70,
+    "faithbench": 40,
+}
 _RUNNING_TEXT = ("wice", "fm2", "frank", "ragtruth_qa", "scifact", "factcg", "defacto_train", "bump")
 _HINTS = {edits.exceptions: edits.EXCEPTION, edits.modals: regex.compile(r" (?:may|might|must) ")}
-_HINTS |= {edits.numbers: edits.NUMBER}
 """An edit applies only to a sentence that matches its hint, so other sentences need no parsing."""
 _PLAIN_SENTENCE = regex.compile(r"\p{Lu}[^\"“”\n|]{45,220}\.")
 
@@ -53,40 +80,79 @@ class Mix:
         self.rng = random.Random(0)
         self.nlp = spacy.load("en_core_web_sm")
         self.all_rows = cache(self._read)
+        self.labelled = list(labelled_documents(folder.parent))
+        self.labelled_openings = {opening(document["text"]) for document in self.labelled}
 
     def _read(self, name: str) -> list[Row]:
         rows = [json.loads(line) for line in (self.folder / f"{name}.jsonl").read_text("utf-8").splitlines()]
+        if name not in MEASURE_ONLY:  # An article that has labelled claims belongs to their split alone.
+            rows = [row for row in rows if opening(row["document"]) not in self.labelled_openings]
         return random.Random(name).sample(rows, len(rows))
 
     def rows(self, name: str, split: str = "train") -> list[Row]:
         return [row for row in self.all_rows(name) if _split(name, row["document"]) == split]
 
-    def held_out(self, name: str, split: str, count: int) -> list[Row]:
-        """Return `count` rows, half true and half false where the set has enough of each."""
-        rows = self.rows(name, split)
-        rare, common = sorted(([row for row in rows if row["faithful"] is label] for label in (True, False)), key=len)
-        rare = rare[: count // 2]
-        return [_row(row["document"], row["prediction"], row["faithful"]) for row in (rare + common)[:count]]
+    def balanced(self, name: str, split: str, count: int) -> list[Row]:
+        rows = _balanced(self.rows(name, split), count)
+        return [_row(row["document"], row["prediction"], row["faithful"]) for row in rows]
+
+    def ragtruth_claims(self, name: str, split: str) -> list[Row]:
+        claims = [claim for row in self.rows(name, split) for claim in _claims(row)]
+        return random.Random(name).sample(claims, len(claims))
+
+    def our_claims(self, field: str, split: str) -> list[Row]:
+        """Return the labelled claims of a field's split in a fixed random order, each with its `document`."""
+        documents = [each for each in self.labelled if (each["field"], each["split"]) == (field, split)]
+        claims = [claim | {"document": each["text"]} for each in documents for claim in each["claims"]]
+        return random.Random(field).sample(claims, len(claims))
+
+    def our_held_out(self, field: str, split: str, count: int) -> list[Row]:
+        """Return claims that summarizers wrote, and none of a reference."""
+        claims = [claim for claim in self.our_claims(field, split) if claim["system"] != "reference"]
+        return [_marked(claim, "claim", claim["faithful"]) for claim in _balanced(claims, count)]
+
+    def our_training(self, field: str, counts: Counts) -> list[Row]:
+        claims = self.our_claims(field, "train")
+        claims = [claim for claim in claims if claim.get("kind") != "garbled" or self.rng.random() < GARBLED_KEPT]
+        corrected = [claim for claim in claims if "correction" in claim][: counts.corrected]
+        planted = [claim for claim in claims if "planted" in claim][: counts.planted]
+        twins = [(claim, "correction", "claim") for claim in corrected]
+        twins += [(claim, "paraphrase", "planted") for claim in planted]
+        rows = []
+        for at, (claim, true, false) in enumerate(twins):
+            rows += [_marked(claim, name, name == true) | {"pair": f"{field} {at}"} for name in (true, false)]
+        for label, count in ((True, counts.true), (False, counts.false)):
+            single = [claim for claim in claims if claim["faithful"] is label and claim not in corrected]
+            rows += [_marked(claim, "claim", label) for claim in single[:count]]
+        return rows
 
     def training(self) -> Iterator[tuple[str, list[Row]]]:
+        for field, counts in OURS.items():
+            yield field, self.our_training(field, counts)
         for name, count in AS_THEY_ARE.items():
-            yield name, self.held_out(name, "train", count)
+            yield name, self.balanced(name, "train", count)
         for name, (most_false, most_true) in RAGTRUTH.items():
-            claims = [claim for row in self.rows(name) for claim in _claims(row)]
-            self.rng.shuffle(claims)
+            claims = self.ragtruth_claims(name, "train")
             false, true = ([claim for claim in claims if claim["faithful"] is label] for label in (False, True))
             yield name, false[:most_false] + true[:most_true]
         for name, count in PAIRS.items():
             yield name, _paired(name, islice(self._pairs(name), count))
-        true = [row for row in self.rows("defacto_train") if row["faithful"]][:150]
-        false = [row for row in self.rows("defacto_train") if not row["faithful"]][-80:]
-        yield "defacto_train", [_row(row["document"], row["prediction"], row["faithful"]) for row in true + false]
         for kind, count in MADE.items():
             yield kind.__name__, _paired(kind.__name__, islice(self._made(kind), count))
-        yield "speakers", _paired("speakers", islice(self._speech(), SPEECH))
-        yield "splices", _paired("splices", islice(self._splices(), SPLICES))
-        for error, count in PLANTED.items():
-            yield f"planted {error.__name__}", _paired(f"planted {error.__name__}", islice(self._planted(error), count))
+
+    def validation(self) -> Iterator[tuple[str, list[Row]]]:
+        for field, count in OUR_VALIDATION.items():
+            yield field, self.our_held_out(field, "validation", count)
+        for name, count in VALIDATION.items():
+            yield name, self.balanced(name, "validation", count)
+        yield "ragtruth_summary", _balanced(self.ragtruth_claims("ragtruth_summary", "validation"), RAGTRUTH_VALIDATION)
+        yield "briefs", _paired("briefs", briefs(self.folder.parent))
+
+    def test(self) -> Iterator[tuple[str, list[Row]]]:
+        for field, count in OUR_TEST.items():
+            yield field, self.our_held_out(field, "test", count)
+        for name, count in MEASURE_ONLY.items():
+            yield name, self.balanced(name, "test", count)
 
     def _pairs(self, name: str) -> Iterator[tuple[str, str, str]]:
         """Yield a document with a true claim and a false claim."""
@@ -133,63 +199,28 @@ class Mix:
         documents = sorted({row["document"] for name in _RUNNING_TEXT for row in self.rows(name)})
         return self.rng.sample(documents, len(documents))
 
-    def _splices(self) -> Iterator[tuple[str, str, str]]:
-        """Yield pairs whose false claim splices two sentences. Half of the true claims join the two with "and"."""
-        for document in self._running_text():
-            texts = [t for t in split_sentences(document)[:12] if _PLAIN_SENTENCE.fullmatch(t) and not refers_back(t)]
-            pairs = list(permutations((parsed[:] for parsed in self.nlp.pipe(texts[:5])), 2))
-            if made := [(a, b, false) for a, b in pairs if b[0].pos_ != "CCONJ" for false in edits.splices(a, b)]:
-                a, b, false = self.rng.choice(made)
-                joined = f"{a.text[:-1]}, and {b.text if b[0].pos_ == 'PROPN' else b.text[0].lower() + b.text[1:]}"
-                true = joined if self.rng.random() < 0.5 else edits.pair(a, [], self.rng)[0]
-                yield " ".join(texts[:5]), true, false
-
-    def _planted(self, kind: Any) -> Iterator[tuple[str, str, str]]:
-        hint = _HINTS.get(kind, regex.compile(""))
-        sets = ["ragtruth_summary"] + ["ragtruth_qa"] * (kind is not edits.names)
-        rows = [row for name in sets for row in self.rows(name) if row["faithful"] and hint.search(row["document"])]
-        claims = sorted({(row["document"], claim["prediction"]) for row in rows for claim in _claims(row)})
-        parse = cache(self.nlp)
-        for document, claim in self.rng.sample(claims, len(claims)):
-            if _PLAIN_SENTENCE.fullmatch(claim) and hint.search(claim):
-                sentence = self.nlp(claim)[:]
-                if errors := list(kind(sentence, parse(document[:4000]) if kind is edits.names else document)):
-                    yield document, claim, edits.edited(claim, self.rng.choice(errors))
-
-    def _speech(self) -> Iterator[tuple[str, str, str]]:
-        """Yield pairs about a few turns of two speakers, who are numbered or given first names from the news."""
-        news = " ".join(sorted({row["document"] for row in self.rows("defacto_train")}))
-        names = sorted(set(regex.findall(r"(?<=[a-z], said |\bMP )\p{Lu}\p{Ll}{2,}(?= \p{Lu})", news)))
-        documents = {
-            row["document"] for name in ("summedits_sales_call", "summedits_qmsumm") for row in self.rows(name)
-        }
-        found = []
-        for document in sorted(documents):
-            turns = regex.findall(r"(?m)^([^:\n]{2,30}): (.+)$", document)
-            for at, (speaker, said) in enumerate(turns):
-                near = turns[max(0, at - self.rng.randint(1, 2)) : at + self.rng.randint(2, 3)]
-                others = sorted({name for name, _ in near} - {speaker})
-                for sentence in (s for s in self.nlp(said).sents if len(others) == 1 and 7 <= len(s) <= 30):
-                    numbered = self.rng.sample(["#Person1#", "#Person2#"], 2)
-                    a, b = self.rng.choice([self.rng.sample(names, 2)] * 3 + [numbered, [speaker, others[0]]])
-                    excerpt = "\n".join(f"{a if name == speaker else b}: {text}" for name, text in near)
-                    true = reported(sentence, a, b)
-                    false = reported(sentence, b, a)
-                    if true and false and len(excerpt) < 900:
-                        found.append((excerpt, true, false))
-        yield from self.rng.sample(found, len(found))
-
 
 def _split(name: str, document: str) -> str:
     """Choose a document's split by its first letters, since sets share articles with different spacing and cuts."""
     if name in MEASURE_ONLY:
         return "test"
     share = hashlib.sha256(regex.sub(r"\W", "", document.lower())[:80].encode()).digest()[0] / 256
-    if name == "defacto_validation":
-        return "validation" if share < 0.45 else "test"
-    if name == "defacto_train":
-        return "train"
-    return "validation" if share < 0.18 else "test" if share < 0.42 and name in TEST else "train"
+    if name.startswith("defacto_"):
+        return name.removeprefix("defacto_")
+    return "validation" if share < 0.18 else "train"
+
+
+def _balanced(rows: Sequence[Row], count: int) -> list[Row]:
+    """Return the first `count` rows, half true and half false where there are enough of each."""
+    rare, common = sorted(([row for row in rows if row["faithful"] is label] for label in (True, False)), key=len)
+    return (rare[: count // 2] + common)[:count]
+
+
+def _marked(claim: Row, name: str, faithful: bool) -> Row:
+    """Return a row for the text `name` of a labelled claim, with its evidence and any wrong words."""
+    row = _row(claim["document"], claim[name], faithful)
+    row["evidence_sentences"] = "\n".join(claim["document"][start:end] for start, end in claim["evidence"])
+    return row if faithful else row | {"wrong_words": claim[name][slice(*claim["wrong"])]}
 
 
 def _claims(row: Row) -> Iterator[Row]:
@@ -216,7 +247,9 @@ def _row(document: str, prediction: str, faithful: bool) -> Row:
 
 def _write(path: Path, sets: Sequence[tuple[str, list[Row]]]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps({"set": name, **row}) + "\n" for name, rows in sets for row in rows), "utf-8")
+    # A document's rows stay together, so that its sentences are embedded once.
+    named = sorted(({"set": name, **row} for name, rows in sets for row in rows), key=itemgetter("document"))
+    path.write_text("".join(json.dumps(row) + "\n" for row in named), "utf-8")
     print(path, *(f"  {name}: {len(rows)}, {sum(r['faithful'] for r in rows)} true" for name, rows in sets), sep="\n")
 
 
@@ -227,13 +260,8 @@ def main() -> None:
     args = parser.parse_args()
     mix = Mix(args.claims)
     _write(args.out / "train.jsonl", list(mix.training()))
-    validation = [(name, mix.held_out(name, "validation", n)) for name, n in VALIDATION.items()]
-    validation += [("briefs", _paired("briefs", briefs(args.claims.parent)))]
-    validation += [("chats", [_row(*row) for row in chats(args.claims.parent)])]
-    _write(args.out / "validation.jsonl", validation)
-    _write(
-        args.out / "test.jsonl", [(name, mix.held_out(name, "test", n)) for name, n in (TEST | MEASURE_ONLY).items()]
-    )
+    _write(args.out / "validation.jsonl", list(mix.validation()))
+    _write(args.out / "test.jsonl", list(mix.test()))
 
 
 if __name__ == "__main__":

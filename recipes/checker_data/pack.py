@@ -1,9 +1,10 @@
-"""Put the adapter and the settings of a run of `checker_shipped.yaml` in the package, as the default checker.
+"""Put the adapter, the token head and the settings of a run of `train.py` in the package, as the default checker.
 
 python -m recipes.checker_data.pack runs/checker-shipped
 """
 
 import argparse
+import shutil
 from pathlib import Path
 
 import yaml
@@ -12,7 +13,7 @@ from safetensors.torch import load_file, save
 
 from eros.data.run_options import CONFIG_FILE
 from eros.model.folder import UNMERGED_FILE
-from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, CheckerSettings
+from eros_rewards.claims.entailment import BASE_MODEL, HEAD_FILE, SHIPPED, CheckerSettings
 
 
 def main() -> None:
@@ -32,6 +33,7 @@ def main() -> None:
     )
     config.save_pretrained(SHIPPED)
     (SHIPPED / "adapter_model.safetensors").write_bytes(save({name: tensor.half() for name, tensor in weights.items()}))
+    shutil.copyfile(run / HEAD_FILE, SHIPPED / HEAD_FILE)
     CheckerSettings.read(run).write(SHIPPED)
 
 

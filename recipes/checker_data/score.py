@@ -27,7 +27,7 @@ def calibration_error(scores: Sequence[float], labels: Sequence[bool]) -> float:
 
 def table(rows: Sequence[LabeledSummary], scores: Sequence[float], passed: Sequence[bool]) -> str:
     lines = ["| | Rows | False ones that pass | True ones that fail | Balanced accuracy | AUC |", "|---" * 6 + "|"]
-    for name in dict.fromkeys(row.example.row["set"] for row in rows):
+    for name in sorted({row.example.row["set"] for row in rows}):
         own = [at for at, row in enumerate(rows) if row.example.row["set"] == name]
         found = agreement([rows[at] for at in own], [scores[at] for at in own], [passed[at] for at in own])
         errors = (f"{1 - (found[share] or 0):.0%}" for share in ("false_caught", "true_passed"))

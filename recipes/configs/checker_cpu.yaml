@@ -1,4 +1,4 @@
-# Fine-tune the default claim checker on 2 CPU cores. The settings were chosen for its base model, without the adapter.
+# Fine-tune the default claim checker on 2 CPU cores. The settings were chosen for DeBERTa-v3-base, a third of its size.
 #
 #   accelerate launch recipes/checker.py --config recipes/configs/checker_cpu.yaml \
 #       --train_file defacto/train.jsonl --validation_file defacto/validation.jsonl

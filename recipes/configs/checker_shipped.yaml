@@ -1,26 +1,28 @@
 # The adapter of the default checker.
 # rewards/eros_rewards/claims/shipped/README.md says how its rows are made and how it is packed.
-model_name_or_path: MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli
+model_name_or_path: MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli
 output_dir: runs/checker-shipped
 sentence_encoder: sentence-transformers/all-MiniLM-L6-v2
-synthetic_errors: 0 # The rows already include errors made by rule.
+synthetic_errors: 0 # The rows already include errors.
 
-# This adapter takes 3.6 MB in half precision.
+# This adapter takes 7.1 MB in half precision.
 use_peft: true
 lora_r: 16
 lora_alpha: 32
-trained_layers: 8
+trained_layers: 12
 disable_dropout: true
 bf16_if_supported: true
 
 # A batch of one pair wastes no time on padding.
-num_train_epochs: 1
+max_steps: 222 # This is three quarters of an epoch.
 per_device_train_batch_size: 1
-gradient_accumulation_steps: 12
+gradient_accumulation_steps: 8
 learning_rate: 3.0e-4
-warmup_steps: 0.05
+warmup_steps: 15
+lr_scheduler_type: polynomial # The decay is linear, and ends above zero.
+lr_scheduler_kwargs: {lr_end: 7.418e-5}
 
 eval_strategy: epoch
-save_steps: 50
-save_total_limit: 1
+save_steps: 37
+save_total_limit: 6
 load_best_model_at_end: false

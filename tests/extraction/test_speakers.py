@@ -1,7 +1,7 @@
 import pytest
 
 from eros_extraction.loader import load_extractor
-from eros_extraction.speakers import with_speakers
+from eros_extraction.speakers import with_ordinary_names, with_speakers
 
 
 def speakers(text):
@@ -29,3 +29,13 @@ def test_the_default_extractor_calls_a_speaker_a_person():
     [found] = load_extractor()(["#Person1# pays #Person2# in London, and #Person2#'s son thanks #Person1#."])
     speaker, other = ("#Person1#", "PERSON"), ("#Person2#", "PERSON")
     assert [(e.text, e.label) for e in found] == [speaker, other, ("London", "GPE"), other, speaker]
+
+
+def test_a_numbered_speaker_gets_one_unused_name_in_every_text_and_no_offset_moves():
+    texts = "#Person2#: Hi, Alex.\n#Person1#: Hi.", "#Person2#'s friend greets Sam."
+    named = with_ordinary_names(*texts)
+    assert [" ".join(text.split()) for text in named] == [
+        "Taylor: Hi, Alex. Jordan: Hi.",
+        "Taylor's friend greets Sam.",
+    ]
+    assert list(map(len, named)) == list(map(len, texts))

@@ -30,6 +30,7 @@ from eros import (
 from eros.model.settings import ModelSettings
 from eros_extraction.loader import load_extractor
 from eros_rewards.claims.entailment import load_entailment_model
+from recipes.checker_data.train import MarkingTrainer
 
 COMMON = {"per_device_train_batch_size": 3, "learning_rate": 1e-2, "logging_steps": 1, "use_cpu": True}
 COMMON |= {"max_steps": 5, "save_steps": 2, "lr_scheduler_type": "linear"}
@@ -48,10 +49,13 @@ def trainer(name, root):
     if name.startswith("checker"):
         common |= {"name_penalty": 1.5} if name == "checker2" else {}
         common |= {"sentence_encoder": str(root / "encoder")} if name == "checker3" else {}
-        common |= {"eval_steps": 2} if name == "checker3" else {}
+        common |= {"eval_steps": 2} if name in ("checker3", "checker4") else {}
         start, extractor = tiny.save_nli(root / "nli"), tiny.save_extractor(root / "tagger")
         args = CheckerConfig(model_name_or_path=start, extractor=extractor, **common)
         validation = tiny.unseen(tiny.judged(8)) if name == "checker3" else None
+        if name == "checker4":
+            rows = [row | {"evidence_sentences": row["document"], "wrong_words": "never"} for row in tiny.judged()]
+            return MarkingTrainer(args=args, train_dataset=rows, eval_dataset=tiny.unseen(tiny.judged(8)))
         return CheckerTrainer(args=args, train_dataset=tiny.judged(), eval_dataset=validation)
     if name == "dpo":
         rows = [row | {"chosen": row["summary"], "rejected": row["document"][17:40]} for row in tiny.pairs()]
@@ -84,9 +88,12 @@ def observe(name, root):
         output = [[entity.text, entity.label] for entity in load_extractor(f"eepd:{root / name}")(documents)[0]]
     elif name.startswith("checker"):
         model = load_entailment_model(str(root / name))
-        output = [model.settings.threshold, *(round(p, 3) for p in model.probabilities(documents, ["a", "b"]))]
+        output = [model.settings.threshold, *(round(p, 3) for p in tiny.probabilities(model, documents, ["a", "b"]))]
         output += [model.settings.name_penalty] if name == "checker2" else []
         output += list(vars(model.settings.calibration).values()) if name == "checker3" else []
+        if name == "checker4":
+            [judged] = model.judgements(["#Person1# pays."], ["#Person1# never pays."])
+            output += [model.settings.fail_inventions, list(judged.evidence), list(judged.wrong)]
     else:
         rows = [summary.to_dict() for summary in Summarizer.from_pretrained(root / name)(documents)]
         output = [{field: row[field] for field in ("prediction", "entities")} for row in rows]

@@ -203,7 +203,7 @@ def test_an_nli_model_gives_its_own_probability_of_entailment_in_any_batch(tmp_p
     words, own = AutoTokenizer.from_pretrained(tmp_path), AutoModelForSequenceClassification.from_pretrained(tmp_path)
     at = [label.lower() for label in labels].index("entailment")
     expected = own(**words(passages, claims, return_tensors="pt", padding=True)).logits.softmax(1)[:, at].tolist()
-    assert model.probabilities(passages, claims) == pytest.approx(expected, abs=1e-5)
+    assert tiny.probabilities(model, passages, claims) == pytest.approx(expected, abs=1e-5)
 
 
 def test_minichecks_two_kinds_of_model_are_asked_as_they_were_trained(tmp_path):
@@ -212,7 +212,7 @@ def test_minichecks_two_kinds_of_model_are_asked_as_they_were_trained(tmp_path):
     logits = AutoModelForSequenceClassification.from_pretrained(tmp_path / "roberta")(
         **words("we pay</s>Acme pays", return_tensors="pt")
     ).logits
-    found = load_entailment_model(f"minicheck:{tmp_path / 'roberta'}").probabilities(["we pay"], ["Acme pays"])
+    found = tiny.probabilities(load_entailment_model(f"minicheck:{tmp_path / 'roberta'}"), ["we pay"], ["Acme pays"])
     assert found == pytest.approx([logits.softmax(1)[0, 1].item()], abs=1e-5)
 
     t5 = tiny.save_model(tmp_path / "t5", "t5")
@@ -220,7 +220,7 @@ def test_minichecks_two_kinds_of_model_are_asked_as_they_were_trained(tmp_path):
     model.save_pretrained(t5)
     inputs = AutoTokenizer.from_pretrained(t5)("predict: we pay</s>Acme pays", return_tensors="pt")
     logits = model(**inputs, decoder_input_ids=torch.zeros(1, 1, dtype=torch.long)).logits[0, 0, [3, 209]]
-    found = load_entailment_model(f"minicheck:{t5}").probabilities(["we pay"], ["Acme pays"])
+    found = tiny.probabilities(load_entailment_model(f"minicheck:{t5}"), ["we pay"], ["Acme pays"])
     assert found == pytest.approx([logits.softmax(0)[1].item()], abs=1e-5)
 
 

@@ -102,3 +102,18 @@ def test_a_line_whose_box_is_not_ticked_supports_nothing(checker):
     form = "Questionnaire for Brindle.\n\n☒ We encrypt customer data.\n\n☐ We sell customer data to advertisers."
     found = checker(form, ["Brindle encrypts customer data.", "Brindle sells customer data to advertisers."])
     assert [summary.verdict for summary in found] == ["supported", "unsupported"]
+
+
+def test_the_model_cites_the_deciding_sentence_first_and_marks_the_wrong_words(checker):
+    [claim] = checker(POLICY, "Chat logs are deleted after a week.").claims
+    assert claim.verdict == "unsupported" and len(claim.evidence) < 3
+    assert claim.evidence[0].text == "We keep invoices for 7 years, and chat logs for 90 days."
+    [claim] = checker(POLICY, "Uploads are scanned to train staff.").claims
+    marked = " ".join(words.text for words in claim.spans)
+    assert "train staff" in marked and "Uploads" not in marked
+
+
+def test_a_name_made_of_the_sources_words_fails(checker):
+    source = "Mozilla makes several products. Firefox Relay hides your email address behind masks."
+    found = checker(source, [f"{name} Relay hides your email address." for name in ("Firefox", "Mozilla")])
+    assert [summary.verdict for summary in found] == ["supported", "unsupported"]

@@ -113,7 +113,7 @@ def test_factcg_is_asked_behind_its_prompt(tmp_path):
         f"{text}OPTIONS:\n- Yes\n- No\nI think the answer is ", return_tensors="pt"
     )
     expected = AutoModelForSequenceClassification.from_pretrained(tmp_path)(**inputs).logits.softmax(1)[0, 1].item()
-    assert load_entailment_model(f"factcg:{tmp_path}").probabilities(["we pay"], ["Acme pays"]) == pytest.approx(
+    assert tiny.probabilities(load_entailment_model(f"factcg:{tmp_path}"), ["we pay"], ["Acme pays"]) == pytest.approx(
         [expected]
     )
 

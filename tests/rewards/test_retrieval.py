@@ -90,3 +90,51 @@ def test_a_score_by_hand(summary, name_penalty, log_odds, problem):
     entities = [Entity("Acme", "ORG", 17, 21)] * ("Acme" in summary)
     [[claim]] = scorer([("Hours vary. We sell maps.", summary, entities)])
     assert (claim.score, claim.problem) == (pytest.approx(1 / (1 + math.exp(-log_odds))), problem)
+
+
+RELAY = "Mozilla makes Firefox Relay. We keep records for 90 days. Two offices are in France."
+
+
+@pytest.mark.parametrize(
+    ("summary", "text", "label", "fails"),
+    [
+        ("We make Mozilla Relay.", "Mozilla Relay", "ORG", True),
+        ("Halcott makes it.", "Halcott", "ORG", True),
+        ("We keep records for 60 days.", "60 days", "DATE", True),
+        ("We make Firefox Relay.", "Firefox Relay", "ORG", False),
+        ("**Data Retention:** We keep records.", "Data Retention", "ORG", False),
+        ("Three places are named.", "Three", "CARDINAL", False),
+    ],
+)
+def test_an_invented_name_or_number_fails_however_sure_the_model_is(summary, text, label, fails):
+    row = RELAY, summary, [Entity(text, label, summary.index(text), summary.index(text) + len(text))]
+    calibration = Calibration(names=0.5, values=3)
+    for fail_inventions in (True, False):
+        scorer = ClaimScorer(
+            lambda *texts: [1.0], 0.5, {"en"}, calibration=calibration, fail_inventions=fail_inventions
+        )
+        [[claim]] = scorer([row])
+        assert (claim.verdict == "unsupported") == (fails and fail_inventions)
+
+
+def marks(text, levels):
+    found = bytearray(len(text))
+    for words, level in levels.items():
+        if (start := text.find(words)) >= 0:
+            found[start : start + len(words)] = [level] * len(words)
+    return bytes(found)
+
+
+@pytest.mark.parametrize(("alone", "problem"), [(0.9, "contradicted"), (0.1, "not_found")])
+def test_marks_give_the_citations_and_the_wrong_words_and_the_first_citation_must_contradict(alone, problem):
+    source = "The minimum age is posted.\nUsers must be  13. Hours vary. Ask a parent."
+    cited = {"Ask a parent.": 150, "Users must be 13.": 240, "Hours vary.": 30}
+
+    def entails(passages, claims):
+        against = alone if passages == ["Users must be 13."] else 0.9
+        return [Judgement(0.05, against, marks(passages[0], cited), marks(claims[0], {"Rule": 90, "adult": 200}))]
+
+    summary = "| Rule | Value |\n|---|---|\n| Minimum age | **adult** |"
+    [[claim]] = ClaimScorer(entails, 0.5, {"en"}, retrieve=Retriever(encode))([(source, summary, [])])
+    assert [quote.text for quote in claim.evidence] == ["Users must be  13.", "Ask a parent."]
+    assert ([words.text for words in claim.spans], claim.problem) == (["adult"], problem)

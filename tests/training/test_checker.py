@@ -10,10 +10,12 @@ from eros.data.claim_groups import claim_groups, with_corrections, with_syntheti
 from eros.data.examples import Example
 from eros.data.labeled_summaries import LabeledSummary
 from eros.evaluation.agreement import agreement
+from eros.training import migrations
 from eros.training.checker.losses import fit_calibration, label_loss, pair_loss
 from eros_extraction.loader import load_extractor
 from eros_rewards.claims import entailment
 from eros_rewards.claims.calibration import Calibration, Signals
+from recipes.checker_data.train import MarkingTrainer
 
 
 @pytest.fixture
@@ -127,6 +129,55 @@ def test_the_default_start_has_the_adapter_but_a_run_that_began_without_it_goes_
     assert (
         tiny.distance(tmp_path / "old", tmp_path / "resumed") == 0 < tiny.distance(tmp_path / "old", tmp_path / "new")
     )
+
+
+@pytest.mark.parametrize("use_peft", [False, True])
+def test_a_run_that_began_from_the_former_default_goes_on_with_its_own_base_or_is_refused(
+    use_peft, extractor, tmp_path, monkeypatch
+):
+    former = tiny.save_nli(tmp_path / "former").removeprefix("nli:")
+    encoder = str(tiny.save_encoder(tmp_path / "encoder"))
+    monkeypatch.setattr(entailment, "FORMAT_VERSION", 3)
+    monkeypatch.setattr(entailment, "BASE_MODEL", former)
+    monkeypatch.setattr(entailment, "SHIPPED", tiny.save_shipped(tmp_path / "shipped", former, encoder))
+
+    def train(name, resumed=None):
+        common = {"max_steps": 4, "save_steps": 2, "learning_rate": 3e-3, "use_cpu": True, "extractor": extractor}
+        args = CheckerConfig(output_dir=tmp_path / name, use_peft=use_peft, **common)
+        CheckerTrainer(args=args, train_dataset=tiny.judged(16)).train(resumed)
+
+    train("old")
+    larger = tiny.save_nli(tmp_path / "larger", hidden_size=48).removeprefix("nli:")
+    monkeypatch.setattr(entailment, "BASE_MODEL", larger)
+    monkeypatch.setattr(entailment, "SHIPPED", tiny.save_shipped(tmp_path / "new", larger, encoder))
+    monkeypatch.setattr(entailment, "FORMAT_VERSION", 4)
+    monkeypatch.setattr(migrations, "_FORMER_CHECKER", {"model_name_or_path": former, "sentence_encoder": encoder})
+    if use_peft:
+        with pytest.raises(ErosError, match="does not fit this run"):
+            train("resumed", tmp_path / "old/checkpoint-2")
+    else:
+        train("resumed", tmp_path / "old/checkpoint-2")
+        assert tiny.distance(tmp_path / "old", tmp_path / "resumed") == 0
+
+
+def test_the_recipes_token_head_learns_the_wrong_words_and_stays_with_a_checker_trained_from_it(extractor, tmp_path):
+    rows = [
+        row | {"evidence_sentences": row["document"], "wrong_words": None if row["faithful"] else "never"}
+        for row in tiny.judged(16)
+    ]
+    common = {"learning_rate": 1e-2, "use_cpu": True, "extractor": extractor, "warmup_steps": 0}
+    start = tiny.save_nli(tmp_path / "start")
+    args = CheckerConfig(model_name_or_path=start, output_dir=tmp_path / "marking", max_steps=30, **common)
+    MarkingTrainer(args=args, train_dataset=rows).train()
+    common |= {"learning_rate": 1e-5, "model_name_or_path": tmp_path / "marking", "output_dir": tmp_path / "tuned"}
+    CheckerTrainer(args=CheckerConfig(max_steps=1, **common), train_dataset=tiny.judged(16)).train()
+    false = next(row for row in rows if not row["faithful"])
+    for folder in ("marking", "tuned"):
+        checker = Checker(tmp_path / folder, extractor=extractor, threshold=1)
+        assert [words.text for words in checker(false["document"], false["prediction"]).claims[0].spans] == ["never"]
+    (tmp_path / "tuned" / entailment.HEAD_FILE).unlink()
+    with pytest.raises(ErosError, match="cannot load it"):
+        Checker(tmp_path / "tuned", extractor=extractor)
 
 
 def test_each_kind_of_error_is_made(extractor):

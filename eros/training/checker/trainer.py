@@ -133,8 +133,10 @@ class CheckerTrainer(RunMixin):
             start = replace(self._prior, **fixed)
             settings.calibration = fit_calibration(distributed.gather_list(signals), labels, start, list(fixed))
             settings.threshold = 0.5
+            settings.fail_inventions = settings.name_penalty is None
         scorer.threshold = settings.threshold
         scorer.calibration = settings.calibration
+        scorer.fail_inventions = settings.fail_inventions
         with distributed.rank_local(), self.args.autocast():
             own = [overall(claims)[1] for claims in scorer(tagged)]  # The scorer remembers the model's answers.
         scores = distributed.gather_list(own)

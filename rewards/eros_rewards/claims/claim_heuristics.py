@@ -14,6 +14,10 @@ from eros_rewards.rouge import stems
 
 _NUMERAL = regex.compile(r"(?<![\p{L}\d])\d+(?:[.,]\d+)*")
 _CAPITALIZED = regex.compile(r"[\p{Lu}\p{Lo}]\p{L}+")
+_PROPER_NAME = regex.compile(r"\p{Lu}\S*(?: \p{Lu}\S*)+")
+_REST_OF_LABEL = regex.compile(r"[\w &]{0,30}[*_]*:")  # A tagger takes "**Data Retention:**" for a name.
+_NO_NAMES = {"CARDINAL", "ORDINAL", "NORP"}
+"""A source often implies a "Two" or a "French" that it does not spell out."""
 _SWEEPING = regex.compile(rf"\b(?:{NEGATION}|none|nothing|nobody|all|every\w*|always)\b", regex.I)
 _EXCEPTION = regex.compile(
     r"\b(?:except|unless|(?:other than|save) (?:as|for|in|to|when|where)"
@@ -44,6 +48,13 @@ def inventions(document: str, lacking: Collection[str]) -> tuple[int, int]:
     return sum(is_new(text, _CAPITALIZED) for text in set(lacking) - values), len(values)
 
 
+def is_invented(document: str, summary: str, lacking: Entity) -> bool:
+    """Return whether an entity that the document lacks has a new numeral or is a name, even one of known words."""
+    names, values = inventions(document, [lacking.text])
+    may_be_name = lacking.label not in _NO_NAMES and not _REST_OF_LABEL.match(summary, lacking.end)
+    return bool(values or (may_be_name and (names or _PROPER_NAME.fullmatch(lacking.text))))
+
+
 def is_chat(document: str) -> bool:
     return len(document) <= SHORT_DOCUMENT_CHARS and bool(turns(document))
 
@@ -70,18 +81,15 @@ def _changes_referent(phrase: str, document: str, before: str, claim: str) -> bo
     if first is None or at is None or not document.startswith(phrase, sentences[at][0]):
         return False
     between = sentences[first + 1 : at]
-    return (
-        first > at
-        or sum(phrase.lower() not in document[slice(*span)].lower() for span in between) > _MAX_SENTENCES_BETWEEN
-    )
+    others = sum(phrase.lower() not in document[slice(*span)].lower() for span in between)
+    return first > at or others > _MAX_SENTENCES_BETWEEN
 
 
 def _copied_from(document: str, text: str) -> int | None:
     """Return the index of the source sentence that has most of the text's words, or None."""
     index = evidence_index(document)
-    return next(
-        (index.spans.index(s) for s in index.search(text)[:1] if _shares_words(document[slice(*s)], text, 0.8)), None
-    )
+    best = index.search(text)[:1]
+    return index.spans.index(best[0]) if best and _shares_words(document[slice(*best[0])], text, 0.8) else None
 
 
 def _shares_words(sentence: str, claim: str, share: float) -> bool:

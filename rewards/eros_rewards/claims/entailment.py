@@ -12,6 +12,7 @@ import regex
 import torch
 from peft import PeftModel
 from safetensors import SafetensorError
+from safetensors.torch import load_model, save_model
 from torch import Tensor, nn
 from transformers import (
     AutoConfig,
@@ -34,6 +35,7 @@ from eros_extraction.pretrained import (
 )
 from eros_extraction.sentence_encoder import load_sentence_encoder
 from eros_extraction.sentences import Span
+from eros_extraction.speakers import with_ordinary_names
 from eros_extraction.versioned import read_versioned, write_versioned
 from eros_rewards.claims.calibration import Calibration
 from eros_rewards.claims.deberta import project_positions_once
@@ -44,13 +46,15 @@ from eros_rewards.claims.served import ServedJudge, wide_view
 
 log = logging.getLogger("eros")
 
-BASE_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+BASE_MODEL = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
 SHIPPED = Path(__file__).with_name("shipped")
-"""This folder holds the default checker: an adapter for `BASE_MODEL`, and its settings."""
-_BASE_THRESHOLD = 0.05
-"""This threshold is for `BASE_MODEL` without the adapter, and was chosen on validation rows."""
+"""This folder holds the default checker: an adapter for `BASE_MODEL`, a token head, and their settings."""
+SMALL_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+_SMALL_THRESHOLD = 0.05
+"""This threshold is for the plain `SMALL_MODEL`, and was chosen on validation rows."""
 SETTINGS_FILE = "checker.json"
-FORMAT_VERSION = 3
+HEAD_FILE = "token_head.safetensors"
+FORMAT_VERSION = 4
 """A field that an earlier version lacks takes its default."""
 
 _MAX_TOKENS = 512
@@ -77,6 +81,12 @@ class CheckerSettings:
     sentence_encoder: str | None = None
     """With a sentence encoder, evidence is found by meaning as well as by words."""
     calibration: Calibration | None = None
+    fail_inventions: bool = False
+    """An invented name or number fails its claim, however sure the model is of the rest."""
+    name_speakers: bool = False
+    """The model reads ordinary names in place of speakers such as `#Person1#`."""
+    marks: bool = False
+    """The checker has a token head, which marks the evidence in a passage, and the wrong words in a claim."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -90,15 +100,14 @@ class CheckerSettings:
     def retriever(self, device: torch.device) -> Retrieve:
         if self.sentence_encoder is None:
             return by_words
-        return Retriever(
-            load_sentence_encoder(self.sentence_encoder, str(device), "the checker", fastest_dtype(device))
-        )
+        encode = load_sentence_encoder(self.sentence_encoder, str(device), "the checker", fastest_dtype(device))
+        return Retriever(encode)
 
 
 class EntailmentModel(nn.Module):
     """Wraps a checker's model. `forward` gives the logit of "supported" for tokens, and `judgements` takes texts."""
 
-    def __init__(self, name: str, settings: CheckerSettings, dtype: Any = torch.float32) -> None:
+    def __init__(self, name: str, settings: CheckerSettings, dtype: Any = torch.float32, head_in: str = "") -> None:
         super().__init__()
         self.settings = settings
         self.tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
@@ -116,11 +125,15 @@ class EntailmentModel(nn.Module):
         self.max_tokens = min(_MAX_TOKENS, getattr(config, "max_position_embeddings", _MAX_TOKENS + 2) - 2)
         if settings.kind == "factcg" and not getattr(config, "position_biased_input", True):
             self.max_tokens = _FACTCG_MAX_TOKENS  # DeBERTa-v3's positions are all relative.
+        self.token_head = None
+        if settings.marks:
+            self.token_head = nn.Linear(config.hidden_size, 2, dtype=dtype).requires_grad_(False)
+            load_model(self.token_head, Path(head_in or name, HEAD_FILE))
 
     def tokenize(self, passage: str, claim: str) -> list[dict[str, list[int]]]:
         """Return the model's inputs: one, or several with overlapping parts of a passage that is too long."""
-        if len((encoded := self._encode(passage, claim))["input_ids"]) <= self.max_tokens:
-            return [encoded]
+        if len((encoded := self.encode(passage, claim))["input_ids"]) <= self.max_tokens:
+            return [dict(encoded)]
         if len(passage) < len(claim):
             log.warning(f"only the start of this claim fits the checker, and is checked: {claim!r:.80}")
             return self.tokenize(passage, claim[: len(claim) * 2 // 3])
@@ -131,12 +144,9 @@ class EntailmentModel(nn.Module):
         return dict(self.tokenizer.pad(list(inputs), return_tensors="pt", verbose=False))
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
-        logits = self._logits(batch)
+        logits, _ = self._logits(batch)
         others = [at for at in range(logits.shape[1]) if at != self.label]
         return logits[:, self.label] - logits[:, others].logsumexp(1)
-
-    def probabilities(self, passages: Sequence[str], claims: Sequence[str], batch_size: int = 16) -> list[float]:
-        return [judgement.supported for judgement in self.judgements(passages, claims, batch_size)]
 
     @torch.no_grad()
     def judgements(self, passages: Sequence[str], claims: Sequence[str], batch_size: int = 16) -> list[Judgement]:
@@ -148,29 +158,48 @@ class EntailmentModel(nn.Module):
         best = [Judgement(0.0)] * len(claims)
         for indices in batches_by_length(lengths, max_rows=batch_size, min_fill=min_fill):
             batch = [parts[index] for index in indices]
-            found = self._logits(self.collate([part for _, part in batch])).softmax(1).tolist()
-            for (at, _), shares in zip(batch, found, strict=True):
+            logits, token_logits = self._logits(self.collate([part for _, part in batch]))
+            for row, ((at, _), shares) in enumerate(zip(batch, logits.softmax(1).tolist(), strict=True)):
                 against = 0.0 if self.contradiction is None else shares[self.contradiction]
-                best[at] = max(best[at], Judgement(shares[self.label], against))
+                marks = [] if token_logits is None else self._marks(passages[at], claims[at], token_logits[row])
+                best[at] = max(best[at], Judgement(shares[self.label], against, *marks))
         return best
+
+    def _marks(self, passage: str, claim: str, token_logits: Tensor) -> list[bytes]:
+        """Give each character of the passage and of the claim its token's probability, as `Judgement` stores it."""
+        if len((encoded := self.encode(passage, claim)).input_ids) > self.max_tokens:
+            return []
+        levels = (255 * token_logits.sigmoid()).int().tolist()
+        marks = bytearray(len(passage)), bytearray(len(claim))
+        for at, text in enumerate(encoded.sequence_ids()):
+            if text is not None:
+                start, end = encoded.token_to_chars(at)
+                marks[text][start:end] = [levels[at][text]] * (end - start)
+        return list(map(bytes, marks))
 
     def save(self, folder: Path, backbone: Any) -> None:
         """Write the checker to `folder`. `backbone` is this model's backbone, with any adapter merged."""
         backbone.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         self.settings.write(folder)
+        if self.token_head:
+            save_model(self.token_head, str(folder / HEAD_FILE))
 
-    def _logits(self, batch: dict[str, Tensor]) -> Tensor:
+    def _logits(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
         batch = {name: tensor.to(self.backbone.device) for name, tensor in batch.items()}
-        if not self.generative:
-            return self.backbone(**batch).logits.float()
-        start = torch.zeros_like(batch["input_ids"][:, :1])
-        return self.backbone(**batch, decoder_input_ids=start).logits[:, 0, _MINICHECK_ANSWERS].float()
+        if self.generative:
+            start = torch.zeros_like(batch["input_ids"][:, :1])
+            return self.backbone(**batch, decoder_input_ids=start).logits[:, 0, _MINICHECK_ANSWERS].float(), None
+        output = self.backbone(**batch, output_hidden_states=bool(self.token_head))
+        # The head reads the last layer's input, since `project_positions_once` cuts its output to one token.
+        return output.logits.float(), self.token_head(output.hidden_states[-2]).float() if self.token_head else None
 
-    def _encode(self, passage: str, claim: str) -> dict[str, list[int]]:
+    def encode(self, passage: str, claim: str) -> Any:
+        if self.settings.name_speakers:
+            passage, claim = with_ordinary_names(passage, claim)
         options = {"split_special_tokens": True, "verbose": False}
         if self.settings.kind == "nli":
-            return dict(self.tokenizer(passage, claim, **options))
+            return self.tokenizer(passage, claim, **options)
         if self.settings.kind == "factcg":
             return dict(self.tokenizer(_FACTCG_PROMPT.format(passage=passage, claim=claim), **options))
         # MiniCheck reads one text, with the end token between the two.
@@ -190,14 +219,14 @@ def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> Entai
     errors = OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError
     with as_eros_error(f"checker {spec or BASE_MODEL}: cannot load it", advice, *errors):
         if not spec:
-            model = EntailmentModel(BASE_MODEL, CheckerSettings.read(SHIPPED))
+            model = EntailmentModel(BASE_MODEL, CheckerSettings.read(SHIPPED), head_in=str(SHIPPED))
             # By default peft reads an adapter onto GPU 0, where every rank would then open a CUDA context.
             adapted = PeftModel.from_pretrained(model.backbone, SHIPPED, torch_device="cpu")
             model.backbone = adapted.merge_and_unload().requires_grad_()
             return model.to(dtype).eval()
         if kind in ("nli", *_CHUNK_TOKENS):
             _refuse_unreadable(kind, AutoConfig.from_pretrained(name := os.path.expanduser(name)))
-            settings = CheckerSettings(kind, _BASE_THRESHOLD if spec == f"nli:{BASE_MODEL}" else 0.5)
+            settings = CheckerSettings(kind, _SMALL_THRESHOLD if spec == f"nli:{SMALL_MODEL}" else 0.5)
             return EntailmentModel(name, settings, dtype).eval()
         folder = folder_for(spec, SETTINGS_FILE)
         return EntailmentModel(str(folder), CheckerSettings.read(folder), dtype).eval()
@@ -246,6 +275,6 @@ def load_claim_scorer(
     entails = partial(model.judgements, batch_size=batch_size)
     views = _chunks(model) if kind in _CHUNK_TOKENS else None
     settings = model.settings
-    threshold = threshold or settings.threshold
     retrieve = settings.retriever(target)
-    return ClaimScorer(entails, threshold, known, settings.name_penalty, views, retrieve, settings.calibration)
+    scoring = settings.name_penalty, views, retrieve, settings.calibration, settings.fail_inventions
+    return ClaimScorer(entails, threshold or settings.threshold, known, *scoring)

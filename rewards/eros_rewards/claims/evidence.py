@@ -42,9 +42,8 @@ class EvidenceIndex:
         A sentence's embedding similarity, up to 1, counts as that share of the words. Its `companions` come with it.
         """
         count = len(self.spans)
-        weights = {
-            stem: math.log(1 + count / len(self._postings[stem])) for stem in stems(query) if stem in self._postings
-        }
+        known = [stem for stem in stems(query) if stem in self._postings]
+        weights = {stem: math.log(1 + count / len(self._postings[stem])) for stem in known}
         total_weight = math.fsum(weights.values()) or 1.0
         meaning = {at: total_weight * value for at, value in enumerate(similarities)}
         totals = defaultdict[int, float](float, meaning)

@@ -1,4 +1,4 @@
-"""Finds, by wording alone, the words at fault in a failed claim, and the words in which its evidence differs."""
+"""Finds a claim's citations and its words at fault, from a token head's marks or else by wording alone."""
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -19,14 +19,36 @@ _IGNORED = FUNCTION_WORDS - {"may"} | set("was were been has have had do does di
 _BRIDGED = 2
 """Words at fault with at most this many other content words between them form one span."""
 _LONGEST_REPLACEMENT = 4
+_SHARE_OF_STRONGEST = 0.5
+"""A sentence is cited, and a word is at fault, if its mark is at least this share of the strongest mark."""
 
 
-def words_at_fault(summary: str, question: Question, quote: str) -> list[Span]:
-    """Return the entities that the source lacks; else the words that the passage or `quote` lacks; else the claim."""
+def marked_sentences(document: str, question: Question, marks: bytes) -> list[Span]:
+    """Return the sentences that a token head marks as evidence, the strongest first."""
+    strengths = {}
+    for span in question.evidence:
+        text = " ".join(document[slice(*span)].split())
+        strengths[span] = sum(marks[question.passage.index(text) :][: len(text)]) / len(text)
+    ranked = sorted(strengths, key=lambda span: -strengths[span])
+    return [span for span in ranked if strengths[span] >= _SHARE_OF_STRONGEST * strengths[ranked[0]]]
+
+
+def words_at_fault(summary: str, question: Question, quote: str, marks: bytes = b"") -> list[Span]:
+    """Return the entities that the source lacks, or else the words that a token head `marks`.
+
+    Without marks, return the words that the passage or `quote` lacks, or else the claim.
+    """
     if question.lacking:
         return sorted({(entity.start, entity.end) for entity in question.lacking})
     start, end = question.span
-    words = [w for w in _WORD.finditer(asserted_text(summary), start, end) if w[0].lower() not in _IGNORED]
+    words = list(_WORD.finditer(asserted_text(summary), start, end))
+    # The hypothesis has the claim's words in their order, with any lead-in or table header among them.
+    asked = list(_WORD.finditer(question.hypothesis)) if marks else []
+    shared = SequenceMatcher(None, [w[0] for w in words], [w[0] for w in asked], autojunk=False).get_matching_blocks()
+    strengths = {at + n: max(marks[slice(*asked[to + n].span())]) for at, to, size in shared for n in range(size)}
+    if strongest := max(strengths.values(), default=0):
+        return _joined(words, [at for at in strengths if strengths[at] >= _SHARE_OF_STRONGEST * strongest], 0)
+    words = [word for word in words if word[0].lower() not in _IGNORED]
     for text in (question.passage, quote):
         known = set(stems(text))
         if new := [at for at, word in enumerate(words) if not known.issuperset(stems(word[0]))]:
@@ -47,9 +69,8 @@ def differing_words(quote: str, claim: str) -> list[Span]:
         for at in range(first, last)
     }
     differ = (at for at, word in enumerate(folded) if at in replaced or _LOGICAL.fullmatch(word))
-    return _joined(
-        quote_words, [at for at in differ if folded[at] not in claim_words and folded[at] not in _IGNORED], 0
-    )
+    left_out = [at for at in differ if folded[at] not in claim_words and folded[at] not in _IGNORED]
+    return _joined(quote_words, left_out, 0)
 
 
 def _joined(words: Sequence[regex.Match[str]], chosen: Sequence[int], bridged: int) -> list[Span]:

@@ -74,9 +74,8 @@ def _entities_and_values(summary: str, entities: Sequence[Entity]) -> list[Entit
     untagged = [
         v for v in values if v.text.lower() != "one" and all(e.end <= v.start or v.end <= e.start for e in entities)
     ]
-    return sorted(
-        (widen_to_values(entity, summary) for entity in [*entities, *untagged]), key=lambda entity: entity.start
-    )
+    widened = (widen_to_values(entity, summary) for entity in [*entities, *untagged])
+    return sorted(widened, key=lambda entity: entity.start)
 
 
 def refers_back(sentence: str) -> bool:

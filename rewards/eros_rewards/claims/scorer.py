@@ -17,9 +17,9 @@ from eros_extraction.plugins import describe_failure
 from eros_extraction.sentences import Span
 from eros_extraction.word_lists import ARTICLES
 from eros_rewards.claims.calibration import Calibration, Signals
-from eros_rewards.claims.claim_heuristics import inventions, is_chat
+from eros_rewards.claims.claim_heuristics import inventions, is_chat, is_invented
 from eros_rewards.claims.evidence import EvidenceIndex, evidence_index
-from eros_rewards.claims.faults import words_at_fault
+from eros_rewards.claims.faults import marked_sentences, words_at_fault
 from eros_rewards.claims.questions import Question, questions, refers_back
 from eros_rewards.claims.retrieval import Retrieve, by_words
 from eros_rewards.rouge import stems
@@ -37,6 +37,10 @@ class Judgement(NamedTuple):
 
     supported: float
     contradicted: float = 0.0
+    evidence: bytes = b""
+    """A token head gives each character of the passage its probability of being evidence, from 0 to 255."""
+    wrong: bytes = b""
+    """It gives each character of the claim its probability of being wrong, on the same scale."""
 
 
 Entails = Callable[[list[str], list[str]], Sequence[float | Judgement | None]]
@@ -169,6 +173,8 @@ class ClaimScorer:
     retrieve: Retrieve = by_words
     calibration: Calibration | None = None
     """This weighs the signals. Without it or `name_penalty`, any entity that the source lacks fails its claim."""
+    fail_inventions: bool = False
+    """An invented name or number fails its claim, whatever `calibration` makes of it."""
     _known: OrderedDict[tuple[str, str], Judgement | None] = field(default_factory=OrderedDict, repr=False)
 
     def __post_init__(self) -> None:
@@ -196,11 +202,15 @@ class ClaimScorer:
             found = questions(document, summary, entities, self.languages, self.retrieve)
             asked.append([(question, self._passages(document, question)) for question in found])
         flat = list(chain.from_iterable(asked))
-        pairs = [(passage, question.hypothesis) for question, passages in flat for passage in passages]
-        pairs += [(q.nearest, q.hypothesis) for q, passages in flat if passages and q.nearest and not q.absent]
+        self._learn([(passage, question.hypothesis) for question, passages in flat for passage in passages])
+        # A model that marks its evidence needs no second look at the retriever's best sentence.
+        unmarked = [q for q, passages in flat if passages and not self._answer(q.passage, q).evidence]
+        self._learn([(q.nearest, q.hypothesis) for q in unmarked if q.nearest and not q.absent])
+        return asked
+
+    def _learn(self, pairs: list[tuple[str, str]]) -> None:
         if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._known]:
             self._known |= zip(new, self._judgements(new), strict=True)
-        return asked
 
     def _answer(self, passage: str, question: Question) -> Judgement:
         return self._known.get((passage, question.hypothesis)) or Judgement(0.0)
@@ -245,12 +255,19 @@ class ClaimScorer:
             lacking = list(dict.fromkeys(entity.text for entity in question.lacking))
             signals = self._signals(document, question, best.supported)
             score = self._score(signals, lacking)
+            if self.fail_inventions and any(is_invented(document, summary, entity) for entity in question.lacking):
+                score *= self.threshold
             reason = f"the source lacks {', '.join(map(repr, lacking))}" if lacking else question.out_of_context
+            if best.evidence:
+                quoted = marked_sentences(document, question, best.evidence)
             if score < self.threshold:
                 nearest = next((answer for answer, own in judged if quoted[:1] and quoted[0] in own), best)
+                if best.evidence and best.contradicted > 0.5:  # The first citation must contradict by itself.
+                    self._learn([(sentence := evidence_index(document).passage(quoted[:1]), question.hypothesis)])
+                    nearest = self._answer(sentence, question)
                 problem = CONTRADICTED if max(nearest.contradicted, signals.contradiction) > 0.5 else NOT_FOUND
         evidence = _evidence(document, quoted)
-        faults = words_at_fault(summary, question, evidence[0].text if evidence else "") if problem else []
+        faults = words_at_fault(summary, question, evidence[0].text if evidence else "", best.wrong) if problem else []
         verdict = UNSUPPORTED if problem else SUPPORTED
         spans = [Words(summary[start:end], start, end) for start, end in faults]
         return Claim(text, *question.span, score, verdict, reason, evidence, problem, spans)
@@ -283,8 +300,7 @@ class ClaimScorer:
             raise
         except Exception as error:
             raise ErosError(f"the checker {describe_failure(error)}.") from error
-        if len(found) != len(pairs) or not all(0 <= p <= 1 for answer in found for p in answer or ()):
-            raise ErosError(
-                f"the checker returned {given!r:.80} for {len(pairs)} claims. Return a probability, 0 to 1, for each."
-            )
+        if len(found) != len(pairs) or not all(0 <= p <= 1 for answer in found for p in (answer or ())[:2]):
+            advice = "Return a probability, 0 to 1, for each."
+            raise ErosError(f"the checker returned {given!r:.80} for {len(pairs)} claims. {advice}")
         return found
