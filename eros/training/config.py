@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import torch
 from accelerate.utils import parse_flag_from_env
 from transformers import Seq2SeqTrainingArguments
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from eros import distributed
 from eros.data.columns import Columns
@@ -150,6 +151,7 @@ class RunConfig(Seq2SeqTrainingArguments):
         with as_eros_error("transformers refuses the options", "Change them.", ImportError, ValueError):
             super().__post_init__()
         self.__dict__.update(own)
+        unset_hf_deepspeed_config()  # Under ZeRO-3, the parent has every model loaded in shards, a reward's too.
         self.dataloader_pin_memory &= self.device.type == "cuda"
         if self.use_cpu and self.fp16:
             self.mixed_precision = "no"

@@ -37,7 +37,6 @@ def check_launcher() -> None:
             raise ErosError("eros needs fsdp_version 2 in the launcher's config. See accelerate_configs/fsdp.yaml.")
         if parse_flag_from_env("FSDP_CPU_RAM_EFFICIENT_LOADING"):
             raise ErosError("fsdp_cpu_ram_efficient_loading would leave taggers and rewards empty. Set it to false.")
-    unset_hf_deepspeed_config()  # Under ZeRO-3, transformers would shard every model that is loaded, a reward's too.
 
 
 def is_sharded(accelerator: Accelerator) -> bool:
