@@ -7,6 +7,7 @@ from pathlib import Path
 from peft import (
     LoraConfig,
     PeftModel,
+    get_base_model_state_dict,
     get_peft_model,
     get_peft_model_state_dict,
     load_peft_weights,
@@ -112,7 +113,13 @@ def restore_merged(backbone: nn.Module, stored: nn.Module, folder: Path) -> None
     """Undo `merged_for_saving`. `stored` is the model that was loaded from `folder`."""
     advice = "Give the options of its run_config.yaml."
     with as_eros_error(f"{folder}: it does not fit this run", advice, OSError, RuntimeError, SafetensorError):
-        if isinstance(backbone, PeftModel):
-            set_peft_model_state_dict(backbone, load_file(folder / UNMERGED_FILE))
-        else:
+        if not isinstance(backbone, PeftModel):
             backbone.load_state_dict(stored.state_dict())
+            return
+        set_peft_model_state_dict(backbone, load_file(folder / UNMERGED_FILE))
+        # The starting model may have changed since, as the default checker has. If it has not, each gap is 0.
+        merged = _merged(deepcopy(backbone)).state_dict()
+        own = get_base_model_state_dict(backbone)
+        mended = {name: own[name] + (to.to(own[name]) - merged[name]) for name, to in stored.state_dict().items()}
+        for name, weights in mended.items():
+            own[name].copy_(weights)

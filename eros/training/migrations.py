@@ -40,8 +40,7 @@ def checkpoint_options(checkpoint: Path, given: RunConfig) -> dict[str, Any]:
         unrecorded["backbone_weight"] = 0.0
     if isinstance(given, PPOConfig) and given.advantage_estimator == "gae":
         unrecorded["num_generations"] = 1
-    began_from_default = recorded.get("model_name_or_path") == "" and not recorded.get("use_peft")
-    if began_from_default and _format_version(checkpoint / "checker.json") == 3:
+    if recorded.get("model_name_or_path") == "" and _format_version(checkpoint / "checker.json") == 3:
         recorded |= {name: recorded.get(name) or value for name, value in _FORMER_CHECKER.items()}
     return {name: value for name, value in (unrecorded | recorded).items() if name in given.options()}
 

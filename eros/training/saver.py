@@ -42,16 +42,12 @@ class Saver:
     """Once a run has ended, this is the step whose weights the model holds."""
 
     @property
-    def args(self) -> Any:
-        return self.setup.args
-
-    @property
     def folder(self) -> Path:
-        return Path(self.args.output_dir)
+        return Path(self.setup.args.output_dir)
 
     @property
     def repo_id(self) -> str:
-        return self.args.hub_model_id or self.folder.resolve().name
+        return self.setup.args.hub_model_id or self.folder.resolve().name
 
     def save_model(self, folder: Path, state: TrainerState, is_checkpoint: bool = False) -> None:
         with self.gatherer.gathered(to_save=True) as model, checkpoints.explaining_failures(folder):
@@ -60,7 +56,7 @@ class Saver:
                     raise ErosError(f"step {state.global_step} left weights that are not finite. Lower learning_rate.")
                 refuse_foreign(folder, [CONFIG_FILE, CARD_FILE, VALUE_HEAD_FILE])
                 if self.setup.is_chat and has_adapter(model) and not is_checkpoint:
-                    save_merged(model, folder, self.args.dtype)
+                    save_merged(model, folder, self.setup.args.dtype)
                 else:
                     self.write_model(model, folder)
                 if is_checkpoint:
@@ -97,22 +93,23 @@ class Saver:
         log.info(f"Saved the model of step {self.step} in {self.folder}, after {minutes:.1f} minutes of training.")
         with distributed.synchronized_errors():  # This also makes a next stage, on any rank, find all the files.
             if distributed.is_main_process():
-                checkpoints.prune(self.args, state)
+                checkpoints.prune(self.setup.args, state)
                 if history := validations(state):
                     results = {"step": self.step, "start": history.get(0), "saved": history.get(self.step or 0)}
                     records.write_results(self.folder, results | (verdict.to_dict() if verdict else {}))
                 for tracker in handler.callbacks:
                     if isinstance(tracker, WandbFolderCallback):
-                        tracker.log_model(self.folder, self.args.hub_include_terms)
-        if self.args.push_to_hub:
-            handler.on_push_begin(self.args, state, TrainerControl())
+                        tracker.log_model(self.folder, self.setup.args.hub_include_terms)
+        if self.setup.args.push_to_hub:
+            handler.on_push_begin(self.setup.args, state, TrainerControl())
             self._push(self.folder)
 
     def make_repository(self, token: str | None, private: bool | None) -> None:
         """`Trainer` asks for this at once under `push_to_hub`, so that a wrong token shows before training."""
+        args = self.setup.args
         with distributed.synchronized_errors():
-            if distributed.is_main_process() and not self.args.dry_run:
-                hub.make_repository(self.repo_id, private or self.args.hub_private_repo, token or self.args.hub_token)
+            if distributed.is_main_process() and not args.dry_run:
+                hub.make_repository(self.repo_id, private or args.hub_private_repo, token or args.hub_token)
 
     def save_and_push(self, state: TrainerState, message: str | None, token: str | None) -> str:
         with tempfile.TemporaryDirectory() as scratch:
@@ -120,11 +117,12 @@ class Saver:
             return self._push(Path(scratch), message, token)
 
     def _push(self, folder: Path, message: str | None = None, token: str | None = None) -> str:
-        options = self.args.hub_private_repo, self.args.hub_include_terms, message, token or self.args.hub_token
+        args = self.setup.args
+        options = args.hub_private_repo, args.hub_include_terms, message, token or args.hub_token
         return distributed.on_main_process(lambda: hub.push(folder, self.repo_id, *options))
 
     def _write_records(self, folder: Path, state: TrainerState, is_checkpoint: bool = False) -> None:
-        records.write_config(folder, self.args)
+        records.write_config(folder, self.setup.args)
         card = cards.describe(self.setup.model, is_checkpoint)
         scores = validations(state).get(state.global_step if self.step is None else self.step, {})
-        cards.write_card(folder, card, self.args.model_name_or_path, self.stage, scores, self.card_options)
+        cards.write_card(folder, card, self.setup.args.model_name_or_path, self.stage, scores, self.card_options)

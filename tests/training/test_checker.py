@@ -132,9 +132,7 @@ def test_the_default_start_has_the_adapter_but_a_run_that_began_without_it_goes_
 
 
 @pytest.mark.parametrize("use_peft", [False, True])
-def test_a_run_that_began_from_the_former_default_goes_on_with_its_own_base_or_is_refused(
-    use_peft, extractor, tmp_path, monkeypatch
-):
+def test_a_run_that_began_from_the_former_default_goes_on_with_its_own_base(use_peft, extractor, tmp_path, monkeypatch):
     former = tiny.save_nli(tmp_path / "former").removeprefix("nli:")
     encoder = str(tiny.save_encoder(tmp_path / "encoder"))
     monkeypatch.setattr(entailment, "FORMAT_VERSION", 3)
@@ -152,12 +150,9 @@ def test_a_run_that_began_from_the_former_default_goes_on_with_its_own_base_or_i
     monkeypatch.setattr(entailment, "SHIPPED", tiny.save_shipped(tmp_path / "new", larger, encoder))
     monkeypatch.setattr(entailment, "FORMAT_VERSION", 4)
     monkeypatch.setattr(migrations, "_FORMER_CHECKER", {"model_name_or_path": former, "sentence_encoder": encoder})
-    if use_peft:
-        with pytest.raises(ErosError, match="does not fit this run"):
-            train("resumed", tmp_path / "old/checkpoint-2")
-    else:
-        train("resumed", tmp_path / "old/checkpoint-2")
-        assert tiny.distance(tmp_path / "old", tmp_path / "resumed") == 0
+    train("resumed", tmp_path / "old/checkpoint-2")
+    assert tiny.distance(tmp_path / "old", tmp_path / "resumed") <= (1e-5 if use_peft else 0)
+    assert tiny.distance(tmp_path / "old", tmp_path / "old/checkpoint-2") > 1e-4
 
 
 def test_the_recipes_token_head_learns_the_wrong_words_and_stays_with_a_checker_trained_from_it(extractor, tmp_path):

@@ -152,8 +152,8 @@ class CheckerTrainer(RunMixin):
     def read_weights(model: Any, folder: Path) -> None:
         stored = load_entailment_model(str(folder))
         restore_merged(model.backbone, stored.backbone, folder)
-        model.settings.threshold = stored.settings.threshold
-        model.settings.calibration = stored.settings.calibration
+        for name in ("threshold", "calibration", "fail_inventions"):
+            setattr(model.settings, name, getattr(stored.settings, name))
 
 
 def _starting_model(args: CheckerConfig) -> EntailmentModel:

@@ -51,9 +51,8 @@ class Policy(nn.Module):
 
     def load(self, folder: Path) -> None:
         advice = "Resume from another checkpoint, or start a new run with this one as model_name_or_path."
-        with as_eros_error(
-            f"{folder}: its value head is missing or damaged", advice, OSError, SafetensorError, RuntimeError
-        ):
+        errors = OSError, SafetensorError, RuntimeError
+        with as_eros_error(f"{folder}: its value head is missing or damaged", advice, *errors):
             self.value_head.load_state_dict(load_file(folder / VALUE_HEAD_FILE))
         load_weights(self.model, folder)
 
@@ -74,10 +73,9 @@ class Reference:
         self, model: SpanCopyModel, sources: SourceBatch, actions: Tensor, documents: Tensor | None = None
     ) -> Tensor:
         """Score the actions by `model`, with the starting weights in place of its own, and its adapter off."""
+        arguments = sources, actions, self.temperature, documents
         with model.backbone.pretrained.disable_adapter() if has_adapter(model) else nullcontext():
-            return functional_call(
-                model.eval(), self.weights, (sources, actions, self.temperature, documents)
-            ).log_probs
+            return functional_call(model.eval(), self.weights, arguments).log_probs
 
 
 @dataclass
