@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import regex
 import spacy
 
+from eros.data.tables import write_table
 from eros_extraction.sentences import split_sentences, units
 from eros_rewards.claims.questions import questions, refers_back
 from recipes.checker_data import edits
@@ -246,10 +247,9 @@ def _row(document: str, prediction: str, faithful: bool) -> Row:
 
 
 def _write(path: Path, sets: Sequence[tuple[str, list[Row]]]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     # A document's rows stay together, so that its sentences are embedded once.
     named = sorted(({"set": name, **row} for name, rows in sets for row in rows), key=itemgetter("document"))
-    path.write_text("".join(json.dumps(row) + "\n" for row in named), "utf-8")
+    write_table(path, list(dict.fromkeys(name for row in named for name in row)), named)
     print(path, *(f"  {name}: {len(rows)}, {sum(r['faithful'] for r in rows)} true" for name, rows in sets), sep="\n")
 
 

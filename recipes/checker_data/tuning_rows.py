@@ -9,9 +9,9 @@ The rows are each field's last documents, and the sampler begins with the first.
 """
 
 import argparse
-import json
 from pathlib import Path
 
+from eros.data.tables import write_table
 from recipes.checker_data.documents import field_documents
 
 ROWS = {
@@ -31,14 +31,15 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     args = parser.parse_args()
-    with (args.work / "tuning.jsonl").open("w", encoding="utf-8") as file:
-        for field, count in ROWS.items():
-            rows = [
-                {"id": document.id, "document": document.text, "summary": document.reference}
-                for document in field_documents(field, args.data, args.work / "docs")
-                if document.reference and len(document.reference.split()) <= MAX_REFERENCE_WORDS
-            ]
-            file.writelines(json.dumps(row) + "\n" for row in rows[-count:])
+    chosen = []
+    for field, count in ROWS.items():
+        rows = [
+            {"id": document.id, "document": document.text, "summary": document.reference}
+            for document in field_documents(field, args.data, args.work / "docs")
+            if document.reference and len(document.reference.split()) <= MAX_REFERENCE_WORDS
+        ]
+        chosen += rows[-count:]
+    write_table(args.work / "tuning.jsonl", ["id", "document", "summary"], chosen)
 
 
 if __name__ == "__main__":
