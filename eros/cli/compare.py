@@ -39,6 +39,7 @@ from eros.evaluation.systems import (
     write_comparison,
 )
 from eros.limits import at_least
+from eros.model.folder import METRICS_FILE
 from eros.model.lineage import TrainingData
 from eros.terminal import log
 from eros_extraction.errors import ErosError
@@ -153,7 +154,7 @@ def _comparison_rows(args: Namespace, files: Predictions, models: list[str]) -> 
 
 
 def _stored_systems(args: Namespace, files: Predictions, models: list[str]) -> list[System]:
-    if lacking := [name for name in models if files or not Path(name, "metrics.jsonl").is_file()]:
+    if lacking := [name for name in models if files or not Path(name, METRICS_FILE).is_file()]:
         raise ErosError(f"{lacking[0]}: there are no rows to run it on. Check the path, and name them with --data.")
     rescores = args.extractor or args.matching != "text" or args.rewards or args.metrics
     if rescores or args.faithful or wants_checker(args):

@@ -14,6 +14,7 @@ from eros.data.traced_text import Provenance, TracedEntity
 from eros.evaluation.bootstrap import RESAMPLES, Comparison, Estimate, Estimates, compare
 from eros.evaluation.metrics import CLAIM_METRICS, REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores
 from eros.generation.summary import Summary
+from eros.model.folder import METRICS_FILE, RESULTS_FILE
 from eros.report import curves
 from eros.report.page import render, write_page
 from eros.report.views import document_view
@@ -47,8 +48,8 @@ class System:
 
 def system_of(name: str, examples: Sequence[Example], summaries: Sequence[Summary], scores: Sequence[Scores]) -> System:
     """Build a system. If `name` is a run's folder, add the run's curves and validation scores."""
-    log = Path(name, "metrics.jsonl")
-    results = Path(name, "eval_results.json")
+    log = Path(name, METRICS_FILE)
+    results = Path(name, RESULTS_FILE)
     table = read_table(log, Columns()) if log.is_file() and log.stat().st_size else None
     history = [row for _, row in table.rows if isinstance(row.get("step"), int)] if table else []
     with as_eros_error(f"{results}: it is damaged", "Copy it again, or delete it.", ValueError, AttributeError):
