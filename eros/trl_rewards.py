@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eros.data.chat import answer_in
 from eros.data.columns import Columns
 from eros.data.entity_cache import cached_entities, summary_entities
 from eros.generation.summary import trace
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import DEFAULT_EXTRACTOR, ExtractorLike, load_extractor
-from eros_extraction.statements import asserted_entities
+from eros_extraction.statements import answer_in, asserted_entities
 from eros_rewards.plugin import RewardSpec, load_rewards
 from eros_rewards.scores import score
 

@@ -9,6 +9,7 @@ os.environ["GOMP_SPINCOUNT"] = "0"  # Or a subprocess's idle threads spin, on th
 import pytest
 import tiny
 import torch
+from chat_server import serving
 from huggingface_hub import try_to_load_from_cache
 from hypothesis import settings
 
@@ -118,6 +119,12 @@ def ppo(trained, extractor, tmp_path):
         return PPOTrainer(model, rewards, args, rows or tiny.pairs(), validation and tiny.unseen(validation))
 
     return build
+
+
+@pytest.fixture
+def chat_server(monkeypatch):
+    with serving(monkeypatch) as server:
+        yield server
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import regex
 from transformers import PreTrainedTokenizerBase
 
 from eros.data.vocabulary import Vocabulary
-from eros_extraction.statements import preamble_length
+from eros_extraction.statements import THINKING, THOUGHT, preamble_length
 
 DOCUMENT = "{document}"
 DEFAULT_PROMPT = (
@@ -18,8 +18,11 @@ DEFAULT_PROMPT = (
 TEMPLATE_OPTIONS = {"enable_thinking": False}
 """Thinking would use up `max_target_length`. A template that has no such switch ignores it."""
 
-_THINKING = ("<think>", "[THINK]", "<|channel|>analysis")
-_THOUGHT = regex.compile(r".*(?:</think>|\[/THINK\]|<\|channel\|>final<\|message\|>)|analysis.*assistantfinal", regex.S)
+
+def with_document(prompt: str, document: str) -> str:
+    """Put the document in place of `{document}`, or else after the prompt."""
+    before, _, after = (prompt if DOCUMENT in prompt else f"{prompt}\n\n{DOCUMENT}").partition(DOCUMENT)
+    return (before + document.strip() + after).strip()
 
 
 def render(tokenizer: PreTrainedTokenizerBase, *turns: str) -> str:
@@ -47,13 +50,6 @@ def answer_at_once(tokenizer: PreTrainedTokenizerBase) -> None:
         tokenizer.chat_template = template.removesuffix("\n") + added
 
 
-def answer_in(reply: str) -> str:
-    """Return the reply without its reasoning. The result is empty if the reasoning never ends."""
-    if thought := _THOUGHT.match(reply):
-        return reply[thought.end() :].lstrip()
-    return "" if reply.lstrip().startswith(_THINKING) else reply
-
-
 def end_of_turn(tokenizer: PreTrainedTokenizerBase, ends: Sequence[int]) -> int:
     """Return the token that the template ends a reply with. A model's config may name only the end of a text."""
     after = tokenizer.encode(render(tokenizer, "a", DOCUMENT).rpartition(DOCUMENT)[2], add_special_tokens=False)
@@ -73,9 +69,8 @@ class ChatVocabulary(Vocabulary):
         return render(self.tokenizer, "a").rstrip().endswith("<think>")
 
     def message(self, prompt: str, document: str) -> str:
-        """Build the user's turn. The document goes in place of `{document}`, or else after the prompt."""
-        before, _, after = (prompt if DOCUMENT in prompt else f"{prompt}\n\n{DOCUMENT}").partition(DOCUMENT)
-        return (before + self._escape_special_tokens(document.strip()) + after).strip()
+        """Build the user's turn, in which no text of the document acts as a special token."""
+        return with_document(prompt, self._escape_special_tokens(document))
 
     def request(self, prompt: str, document: str) -> list[int]:
         """Return all tokens before the reply, as the chat template gives them to any other program."""
@@ -94,8 +89,8 @@ class ChatVocabulary(Vocabulary):
         reply = actions[:end]
         closing = [] if end is None else [self.end_id]
         text = self._spelling(reply)
-        start = thought.end() if (thought := _THOUGHT.match(text)) else 0
-        if not thought and not closing and (self._thinks_first or text.lstrip().startswith(_THINKING)):
+        start = thought.end() if (thought := THOUGHT.match(text)) else 0
+        if not thought and not closing and (self._thinks_first or text.lstrip().startswith(THINKING)):
             return []
         start += preamble_length(text[start:])
         if not start:

@@ -15,6 +15,8 @@ from eros_extraction.word_lists import NEGATION
 
 _FLAGS = regex.IGNORECASE | regex.VERBOSE
 _SUMMARY = r"(?:summary|recap|overview|rundown|breakdown|points|takeaways|highlights|tl;?dr)"
+THINKING = ("<think>", "[THINK]", "<|channel|>analysis")
+THOUGHT = regex.compile(r".*(?:</think>|\[/THINK\]|<\|channel\|>final<\|message\|>)|analysis.*assistantfinal", regex.S)
 _PREAMBLE = regex.compile(
     rf"""(?:(?:sure|certainly|of\ course|okay|absolutely)(?:\ thing)?(?:[!.]$|,\ *(?=here)))?
     (?P<introduction>
@@ -188,6 +190,13 @@ class _Reader:
 def statements(summary: str) -> list[Statement]:
     """Return the summary's statements in order. Their offsets count in `summary` as it is given."""
     return list(_Reader(normalize_separators(summary)).read())
+
+
+def answer_in(reply: str) -> str:
+    """Return the reply without its reasoning. The result is empty if the reasoning never ends."""
+    if thought := THOUGHT.match(reply):
+        return reply[thought.end() :].lstrip()
+    return "" if reply.lstrip().startswith(THINKING) else reply
 
 
 def preamble_length(reply: str) -> int:

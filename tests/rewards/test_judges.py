@@ -1,10 +1,8 @@
-import json
 import math
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import tiny
+from chat_server import completion
 from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification, AutoTokenizer
 
 from eros import Checker, ErosError
@@ -14,51 +12,18 @@ from eros_rewards.claims.entailment import EntailmentModel, load_entailment_mode
 SOURCE = "we collect your email. we never sell it."
 
 
-@pytest.fixture
-def server(monkeypatch):
-    """`answer` takes a request's body, and gives the reply's text or whole choice, or a status and its message."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            running.requests.append(body)
-            status, reply = found if isinstance(found := running.answer(body), tuple) else (200, found)
-            choice = {"message": {"role": "assistant", "content": reply}} if isinstance(reply, str) else reply
-            data = json.dumps({"choices": [choice]} if status == 200 else {"error": {"message": reply}}).encode()
-            self.send_response(status)
-            for header in {
-                "Content-Type": "application/json",
-                "Content-Length": len(data),
-                "Retry-After-Ms": 1,
-            }.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(data)
-
-        def log_message(self, *args):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
-        running.requests = []
-        threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{running.server_port}/v1")
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        yield running
-        running.shutdown()
-
-
 def claim_of(body):
     return body["messages"][0]["content"].split("<claim>")[1].split("</claim>")[0].strip()
 
 
-def test_a_served_judge_gives_each_claim_its_own_answer_and_reads_a_short_source_whole(server, extractor):
+def test_a_served_judge_gives_each_claim_its_own_answer_and_reads_a_short_source_whole(chat_server, extractor):
     answers = {
         "We keep it.": "<think>No, wait.</think>\n\n**Yes**",
         "We sell it.": "No.",
         "We rent it.": "Answer: unknown",
         "We lose it.": "Nobody knows.",
     }
-    server.answer, source = lambda body: answers[claim_of(body)], f"{'more text here. ' * 200}{SOURCE}"
+    chat_server.answer, source = lambda body: answers[claim_of(body)], f"{'more text here. ' * 200}{SOURCE}"
     claims = Checker("llm:big", extractor=extractor)(source, " ".join(answers)).claims
     assert [(c.verdict, c.problem, c.score) for c in claims] == [
         ("supported", None, 1),
@@ -66,34 +31,59 @@ def test_a_served_judge_gives_each_claim_its_own_answer_and_reads_a_short_source
         ("unsupported", "not_found", 0),
         ("unverified", None, 0),
     ]
-    assert [(body["model"], source in body["messages"][0]["content"]) for body in server.requests] == [
+    assert [(body["model"], source in body["messages"][0]["content"]) for body in chat_server.requests] == [
         ("big", True)
     ] * 4
 
 
-def test_of_a_long_source_it_gets_what_bears_on_the_claim(server, extractor):
-    server.answer = lambda body: "Yes"
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        ("The answer is yes.", "supported"),
+        ("There is no conflict, so my answer is: **Yes**", "supported"),
+        ("Yes, there is no conflict.", "supported"),
+        ("The source says the opposite.\n\nNo", "contradicted"),
+        ("No sentence says so. Final answer: Unknown", "not_found"),
+        ("I cannot answer yes or no.", "unverified"),
+        ("There is no way to tell", "unverified"),
+        ("", "unverified"),
+    ],
+)
+def test_an_answer_is_read_within_a_sentence(chat_server, extractor, reply, outcome):
+    chat_server.answer = lambda body: reply
+    [claim] = Checker("llm:big", extractor=extractor)(SOURCE, "We keep it.").claims
+    assert (claim.problem or claim.verdict) == outcome
+
+
+def test_a_judge_whose_replies_cannot_be_read_stops(chat_server, extractor):
+    chat_server.answer = lambda body: "Perhaps."
+    with pytest.raises(ErosError, match=r"checker llm:big left 10 of the last 10 .*it replied 'Perhaps.'"):
+        Checker("llm:big", extractor=extractor)(SOURCE, [f"We keep {count} files." for count in range(12)])
+
+
+def test_of_a_long_source_it_gets_what_bears_on_the_claim(chat_server, extractor):
+    chat_server.answer = lambda body: "Yes"
     Checker("llm:big", extractor=extractor)(f"{'More text is here. ' * 2000}We sell photos.", "We sell photos.")
-    [prompt] = [body["messages"][0]["content"] for body in server.requests]
+    [prompt] = [body["messages"][0]["content"] for body in chat_server.requests]
     assert prompt.count("We sell photos.") == 2 and len(prompt) < served.PASSAGE_CHARS
 
 
-def test_its_score_is_the_share_of_yes_where_the_server_gives_probabilities(server, extractor):
+def test_its_score_is_the_share_of_yes_where_the_server_gives_probabilities(chat_server, extractor):
     top = [{"token": t, "logprob": math.log(p)} for t, p in {"Yes": 0.5, " yes": 0.1, "No": 0.2, "The": 0.2}.items()]
     logprobs = {"content": [top[0] | {"top_logprobs": top}]}
-    server.answer = lambda body: {"message": {"content": "Yes"}, "logprobs": logprobs}
+    chat_server.answer = lambda body: completion("Yes", logprobs=logprobs)
     assert Checker("llm:big", extractor=extractor)(SOURCE, "We keep it.").score == pytest.approx(0.75)
 
 
-def test_it_tries_a_busy_server_again_and_leaves_out_what_that_refuses(server, extractor):
+def test_it_tries_a_busy_server_again_and_leaves_out_what_that_refuses(chat_server, extractor):
     replies = [(429, "slow down"), (400, "top_logprobs is unsupported"), (503, "busy"), "Yes", "Yes"]
-    server.answer, checker = lambda body: replies.pop(0), Checker("llm:big", extractor=extractor)
+    chat_server.answer, checker = lambda body: replies.pop(0), Checker("llm:big", extractor=extractor)
     assert [checker(SOURCE, text).verdict for text in ("We keep it.", "We take it.")] == ["supported"] * 2
-    assert [sorted(body) for body in server.requests[2:]] == [["messages", "model", "temperature"]] * 3
+    assert [sorted(body) for body in chat_server.requests[2:]] == [["messages", "model", "temperature"]] * 3
 
 
-def test_a_server_that_fails_or_is_not_named_is_an_error(server, extractor, monkeypatch):
-    server.answer = lambda body: (404, "there is no model big")
+def test_a_server_that_fails_or_is_not_named_is_an_error(chat_server, extractor, monkeypatch):
+    chat_server.answer = lambda body: (404, "there is no model big")
     with pytest.raises(ErosError, match=r"llm:big: the server failed .*no model big.* OPENAI_BASE_URL"):
         Checker("llm:big", extractor=extractor)(SOURCE, "We keep it.")
     monkeypatch.delenv("OPENAI_BASE_URL")
