@@ -23,11 +23,11 @@ from eros.cli.output import emit
 from eros.data.columns import Columns, remembered_columns
 from eros.data.examples import Example, examples_of
 from eros.data.run_options import run_options
-from eros.data.sheets import SHEET_FORMATS
-from eros.data.tables import Table, json_line, read_table
+from eros.data.tables import Table, json_line, read_table, write_table
 from eros.evaluation import bootstrap
+from eros.evaluation.answers import NOTES, read_answers
 from eros.evaluation.bootstrap import Comparison, Estimate
-from eros.evaluation.ratings import export_sheet, key_path, read_ratings
+from eros.evaluation.ratings import export_sheet, key_path, read_key, reader_agreement, scores_by_system, training_rows
 from eros.evaluation.row_scores import given_summaries, score_examples
 from eros.evaluation.systems import (
     System,
@@ -52,26 +52,49 @@ def compare(args: Namespace) -> None:
     _check_flags(args)
     systems = _gather_systems(args)
     if args.sheet:
-        export_sheet(args.sheet, systems, args.sheet_rows, seed_of(args))
-        log.info(f"Wrote {args.sheet}. Keep {key_path(args.sheet)} from the raters; `eros ratings` reads both.")
+        export_sheet(args.sheet, systems, args.sheet_rows, seed_of(args), args.sheet_ratings)
     comparison = comparison_of(systems, seed_of(args), args.resamples)
     if args.html:
         write_comparison(args.html, systems, comparison)
-    _emit(comparison, args.json)
+    if args.json:
+        emit(json_line(asdict(comparison)))
+    else:
+        _print(comparison)
 
 
 def ratings(args: Namespace) -> None:
     at_least(args, 100, "resamples")
-    rated = read_ratings(args.sheets, args.key or key_path(args.sheets[0]))
-    _emit(bootstrap.compare(rated, seed_of(args), args.resamples), args.json)
+    if len({sheet.resolve() for sheet in args.sheets}) < len(args.sheets):
+        raise ErosError("a sheet is named twice, and would count as two readers. Name each once.")
+    path = args.key or key_path(args.sheets[0])
+    check_outputs([args.output], [*args.sheets, path])
+    key = read_key(path)
+    if args.output and not key.documents:
+        raise ErosError(f"--output needs the texts, which {path} is too old to hold. Make a new sheet.")
+    readings = [read_answers(sheet, key.items, path) for sheet in args.sheets]
+    comparison = bootstrap.compare(scores_by_system(key, readings), seed_of(args), args.resamples)
+    if args.output:
+        rows = training_rows(key, readings)
+        write_table(args.output, ["id", "document", "prediction", "faithful", "useful", *NOTES], rows)
+        log.info(f"Wrote {len(rows)} rows to {args.output}, for `eros sft`, `eros dpo` and `eros train-checker`.")
+    agreement = reader_agreement(readings)
+    if args.json:
+        emit(json_line(asdict(comparison) | {"agreement": agreement}))
+        return
+    _print(comparison)
+    for name, figures in agreement.items():
+        kappa = "undefined" if figures["kappa"] is None else f"{figures['kappa']:.2f}"
+        emit(f"Two readers agree on `{name}` for {figures['agreement']:.1f}% of summaries; Cohen's kappa is {kappa}.")
 
 
 def _check_flags(args: Namespace) -> None:
     at_least(args, 100, "resamples")
     wants_checker(args)
     at_least(args, 1, "sheet_rows")
-    if args.sheet and args.sheet.suffix.lower() not in SHEET_FORMATS:
-        raise ErosError(f"--sheet: eros cannot write {args.sheet}. End the name in {' or '.join(SHEET_FORMATS)}.")
+    if args.sheet and args.sheet.suffix.lower() not in (".xlsx", ".csv", ".jsonl"):
+        raise ErosError(f"--sheet: eros cannot write {args.sheet}. End the name in .xlsx, .csv or .jsonl.")
+    if args.sheet_ratings and not args.sheet:
+        raise ErosError("--sheet-ratings has no effect without --sheet. Add that, or leave it out.")
     sheet_files = [args.sheet, key_path(args.sheet)] if args.sheet else []
     if there := [path for path in sheet_files if path.exists()]:
         raise ErosError(f"{there[0]} is there already, and people's ratings may depend on it. Name another sheet.")
@@ -172,10 +195,7 @@ def _stored_systems(args: Namespace, files: Predictions, models: list[str]) -> l
     return systems
 
 
-def _emit(comparison: Comparison, as_json: bool) -> None:
-    if as_json:
-        emit(json_line(asdict(comparison)))
-        return
+def _print(comparison: Comparison) -> None:
     width = max(map(len, ["", *comparison.score_names]))
     for system in comparison.systems:
         against = f", and its difference from {comparison.systems[0].name}" if system.differences else ""

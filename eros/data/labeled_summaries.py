@@ -12,9 +12,9 @@ from eros.terminal import log, some
 from eros_extraction.errors import ErosError
 from eros_extraction.sentences import Span
 
-_TRUTH = {
-    **dict.fromkeys(["true", "yes", "1", "1.0", "supported", "faithful"], True),
-    **dict.fromkeys(["false", "no", "0", "0.0", "unsupported", "unfaithful"], False),
+TRUTH = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "supported", "faithful"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "unsupported", "unfaithful"], False),
 }
 
 
@@ -44,8 +44,9 @@ def labeled_summaries(table: Table, columns: Columns, skip_blank_rows: bool, req
         return [LabeledSummary(e, None) for e in examples_of(table, columns, skip_blank_rows=skip_blank_rows)]
     rows = []
     for example in examples_of(table, columns, need=["prediction"], skip_blank_rows=skip_blank_rows):
-        label, pair, correction = (_cell(example.row.get(names.get(n, ""))) for n in ("faithful", "pair", "correction"))
-        if (faithful := _TRUTH.get((label or "").lower())) is None:
+        cells = (example.row.get(names.get(name, "")) for name in ("faithful", "pair", "correction"))
+        label, pair, correction = map(cell_text, cells)
+        if (faithful := TRUTH.get((label or "").lower())) is None:
             raise ErosError(f"{example.origin}: the column `faithful` holds {label!r:.40}. Write true or false.")
         rows.append(LabeledSummary(example, faithful, pair, correction))
     return rows
@@ -60,7 +61,7 @@ def _labels_from_verdicts(table: Table, columns: Columns, skip_blank_rows: bool)
             verdicts = {(claim["start"], claim["end"]): claim["verdict"] for claim in example.row["claims"]}
         except (TypeError, KeyError) as error:
             raise ErosError(f"{example.origin}: `claims` is damaged. Run `eros check --json` again.") from error
-        if claims := {span: _TRUTH[verdict] for span, verdict in verdicts.items() if verdict in _TRUTH}:
+        if claims := {span: TRUTH[verdict] for span, verdict in verdicts.items() if verdict in TRUTH}:
             rows.append(LabeledSummary(example, all(claims.values()), claims=claims))
         else:
             unverified.append(example.origin)
@@ -81,5 +82,5 @@ def pairs_of(rows: Sequence[LabeledSummary]) -> list[tuple[int, int]]:
     return [(other, at) for at, row in false for other in true[row.pair, row.example.document]]
 
 
-def _cell(cell: Any) -> str | None:
+def cell_text(cell: Any) -> str | None:
     return None if is_missing(cell) else str(cell).strip() or None

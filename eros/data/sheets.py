@@ -12,7 +12,6 @@ from eros.data.delimited import FORMULA
 from eros.data.files import replacing
 from eros.terminal import printable
 
-SHEET_FORMATS = (".xlsx", ".csv")
 _CELL_LENGTH = 16_000
 """Excel keeps 32,767 UTF-16 units of a cell, and a character can take two."""
 _NOT_TAKEN_AS_TEXT = re.compile(r"\s*[=+\-@'＝＋－＠]|[\t\n]|(?:(?=.*\d).{1,24}|(?i:true|false))\Z")

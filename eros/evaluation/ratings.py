@@ -1,106 +1,147 @@
-"""Writes a blind sheet on which people rate summaries, as in the EROS paper, and reads their ratings back."""
+"""Writes a blind sheet on which readers judge summaries, and turns their answers into scores and training rows."""
 
 import hashlib
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import asdict, dataclass
+from itertools import combinations, product
 from pathlib import Path
-from unicodedata import normalize
+from statistics import fmean
 
-from eros.data.columns import Columns, plain
 from eros.data.files import replacing
 from eros.data.sheets import write_sheet
-from eros.data.tables import read_table
-from eros.evaluation.metrics import Scores, means
+from eros.data.tables import Row, write_table
+from eros.evaluation.answers import CRITERIA, HIGHEST, LOWEST, NOTES, QUESTIONS, Answers
+from eros.evaluation.metrics import Scores, mean, means
 from eros.evaluation.systems import System
 from eros.terminal import log
 from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.versioned import read_versioned, write_versioned
 
-FORMAT_VERSION = 1
-CRITERIA = ("informativeness", "conciseness", "fluency", "entity_coverage")
-LOWEST = 1
-HIGHEST = 5
+FORMAT_VERSION = 2
+SHARES = ("true", "good")
+
+
+@dataclass(frozen=True)
+class Item:
+    """Says which system wrote one of a sheet's summaries, and for which row. A key of format 1 has no texts."""
+
+    system: str
+    row: int
+    id: str | int
+    prediction: str = ""
+
+
+@dataclass(frozen=True)
+class Key:
+    systems: list[str]
+    items: dict[str, Item]
+    documents: dict[str, str]
+    """The text of each document, by the number of its row."""
 
 
 def key_path(sheet: Path) -> Path:
     return sheet.with_suffix(".key.json")
 
 
-def export_sheet(path: Path, systems: Sequence[System], documents: int, seed: int) -> None:
-    """Write a sheet and its key for `documents` random rows. A document's summaries stand together, shuffled."""
+def export_sheet(path: Path, systems: Sequence[System], count: int, seed: int, with_criteria: bool) -> None:
+    """Write a sheet and its key for `count` random rows. Each document is shown once, with its summaries shuffled."""
     rng = random.Random(seed)
     examples = systems[0].examples
     if not examples or not examples[0].document:
-        raise ErosError("--sheet: the raters need the documents. Give them with --data.")
+        raise ErosError("--sheet: the readers need the documents. Give them with --data.")
     chosen = [
-        (at, system)
-        for at in rng.sample(range(len(examples)), min(len(examples), documents))
+        Item(system.name, at, examples[at].id, system.summaries[at].strip())
+        for at in rng.sample(range(len(examples)), min(len(examples), count))
         for system in rng.sample(systems, len(systems))
     ]
     # Every item's code has this stamp, so that a sheet cannot be read with another sheet's key.
-    stamp = hashlib.sha256(repr([(at, s.name, s.summaries[at]) for at, s in chosen]).encode()).hexdigest()[:4]
-    rows = []
-    items = {}
-    for number, (at, system) in enumerate(chosen, start=1):
-        code = f"item-{stamp}-{number}"
-        items[code] = {"system": system.name, "row": at, "id": examples[at].id}
-        rows.append([code, str(system.summaries[at]), *[""] * len(CRITERIA), examples[at].document])
-    write_sheet(path, ["item", "summary", *(f"{name} ({LOWEST}-{HIGHEST})" for name in CRITERIA), "document"], rows)
+    stamp = hashlib.sha256(repr(chosen).encode()).hexdigest()[:4]
+    items = {f"item-{stamp}-{number}": item for number, item in enumerate(chosen, start=1)}
+    asked = [*QUESTIONS, *NOTES, *(f"{name} ({LOWEST}-{HIGHEST})" for name in CRITERIA if with_criteria)]
+    groups = defaultdict[int, list[Row]](list)
+    for code, item in items.items():
+        groups[item.row].append({"item": code, "summary": item.prediction or "(empty)", **dict.fromkeys(asked)})
+    if path.suffix.lower() == ".jsonl":
+        write_table(path, [], [{"document": examples[at].document, "summaries": group} for at, group in groups.items()])
+    else:
+        rows = []
+        for at, group in groups.items():
+            shown = [examples[at].document] + [f"(the document of {group[0]['item']})"] * (len(group) - 1)
+            rows += [[*(cell or "" for cell in row.values()), text] for row, text in zip(group, shown, strict=True)]
+        write_sheet(path, ["item", "summary", *asked, "document"], rows)
+    key = Key([system.name for system in systems], items, {str(at): examples[at].document for at in groups})
     with replacing(key_path(path)) as scratch:
-        write_versioned(scratch, FORMAT_VERSION, {"systems": [system.name for system in systems], "items": items})
+        write_versioned(scratch, FORMAT_VERSION, asdict(key))
+    log.info(f"Wrote {path}, with {len(groups)} of {len(examples)} documents. Keep {key_path(path)} from the readers.")
 
 
-def read_ratings(sheets: Sequence[Path], key: Path) -> dict[str, list[Scores]]:
-    """Return each criterion's mean over the sheets, for each system and rated document."""
-    systems, items = _read_key(key)
-    given: dict[int, dict[str, list[Scores]]] = defaultdict(lambda: defaultdict(list))
-    for sheet in sheets:
-        ratings = _read_filled(sheet, items, key)
-        if blank := len(CRITERIA) * len(items) - sum(v is not None for row in ratings.values() for v in row.values()):
-            log.warning(f"{sheet}: {blank} of {len(CRITERIA) * len(items)} ratings are blank, and are left out.")
-        for code, scores in ratings.items():
-            system, row = items[code]
-            given[row][system].append(scores)
-    if not given:
-        raise ErosError(f"{sheets[0]}: nothing is rated. Fill in numbers from {LOWEST} to {HIGHEST}.")
-    return {system: [dict.fromkeys(CRITERIA) | means(row[system]) for row in given.values()] for system in systems}
-
-
-def _read_key(path: Path) -> tuple[list[str], dict[str, tuple[str, int]]]:
+def read_key(path: Path) -> Key:
     with as_eros_error(f"{path}: the key is missing or damaged", "Name it with --key.", Exception):
         stored = read_versioned(path, FORMAT_VERSION)
-        return list(stored["systems"]), {code: (item["system"], item["row"]) for code, item in stored["items"].items()}
+        items = {code: Item(**item) for code, item in stored["items"].items()}
+        return Key(stored["systems"], items, stored.get("documents", {}))
 
 
-def _read_filled(sheet: Path, items: dict[str, tuple[str, int]], key: Path) -> dict[str, Scores]:
-    """Read the ratings of a sheet by item, leaving out the rows that have none."""
-    table = read_table(sheet, Columns(id="item"))
-    ratings = {}
-    seen = set()
-    columns = {plain(normalize("NFKC", name).partition("(")[0]): name for name in table.header}
-    if missing := [name for name in ("item", *CRITERIA) if name not in columns]:
-        raise ErosError(f"{sheet}: it has no column {missing[0]!r}. Keep the header as `eros compare` wrote it.")
-    for place, row in table.rows:
-        cells = {name: "" if row.get(column) is None else str(row[column]) for name, column in columns.items()}
-        code = cells["item"].strip().lower()
-        if code in seen:
-            raise ErosError(f"{sheet}, {place}: {code} is there twice. Give each rater a sheet of their own.")
-        if code not in items:
-            raise ErosError(f"{sheet}, {place}: {key} has no item {code!r}. Name this sheet's own key with --key.")
-        seen.add(code)
-        scores = {name: _rating(cells[name], f"{sheet}, {place}: {name}") for name in CRITERIA}
-        if any(score is not None for score in scores.values()):
-            ratings[code] = scores
-    return ratings
+def scores_by_system(key: Key, readings: Sequence[Answers]) -> dict[str, list[Scores]]:
+    """Return each system's scores for each document that was read, as means over the readers.
+
+    The percentages `true` and `good` count a document only if every system's summary of it has an answer.
+    """
+    names = [name for name in (*SHARES, *CRITERIA) if any(name in row for sheet in readings for row in sheet.values())]
+    documents = defaultdict[int, dict[str, Scores]](dict)
+    for code, item in key.items.items():
+        given = [sheet[code] for sheet in readings if code in sheet]
+        documents[item.row][item.system] = {name: mean(row.get(name) for row in given) for name in names}
+    for name in (name for name in SHARES if name in names):
+        unread = 0
+        for by_system in documents.values():
+            is_read = all(scores[name] is not None for scores in by_system.values())
+            unread += not is_read
+            for scores in by_system.values():
+                scores[name] = 100 * (scores[name] or 0) if is_read else None
+        if unread:
+            log.warning(f"`{name}` leaves out {unread} of {len(documents)} documents, where a summary has no answer.")
+    read = [row for row in documents.values() if any(v is not None for scores in row.values() for v in scores.values())]
+    if not read:
+        raise ErosError("no document has an answer for each of its summaries. Fill in `true` and `useful`.")
+    return {system: [row[system] for row in read] for system in key.systems}
 
 
-def _rating(cell: str, where: str) -> float | None:
-    if not cell.strip():
-        return None
-    number = normalize("NFKC", cell).strip().lstrip("'").replace(",", ".")
-    with suppress(ValueError):
-        if LOWEST <= float(number) <= HIGHEST:
-            return float(number)
-    raise ErosError(f"{where} is {cell!r:.40}. Write a number from {LOWEST} to {HIGHEST}, or leave it blank.")
+def reader_agreement(readings: Sequence[Answers]) -> dict[str, Scores]:
+    """Return the percentage of equal answers, and Cohen's kappa, as means over the pairs of readers."""
+    found = defaultdict[str, list[Scores]](list)
+    for name, (first, second) in product((*QUESTIONS, "good"), combinations(readings, 2)):
+        pairs = [(first[code].get(name), second[code].get(name)) for code in first.keys() & second.keys()]
+        if pairs := [pair for pair in pairs if None not in pair]:
+            observed = fmean(one == other for one, other in pairs)
+            first_yes, second_yes = map(fmean, zip(*pairs, strict=True))
+            by_chance = first_yes * second_yes + (1 - first_yes) * (1 - second_yes)
+            kappa = (observed - by_chance) / (1 - by_chance) if by_chance < 1 else None
+            found[name].append({"agreement": 100 * observed, "kappa": kappa})
+    return {name: means(figures) for name, figures in found.items()}
+
+
+def training_rows(key: Key, readings: Sequence[Answers]) -> list[Row]:
+    """Return a row for each distinct summary that was read, with the labels that most of its readers gave."""
+    given = defaultdict[tuple[int, str | int, str], list[Row]](list)
+    for code, item in key.items.items():
+        given[item.row, item.id, item.prediction] += [sheet[code] for sheet in readings if code in sheet]
+    rows = []
+    for (at, row_id, prediction), answers in given.items():
+        if (faithful := _majority(answers, "true")) is not None:
+            row = {"id": row_id, "document": key.documents[str(at)], "prediction": prediction}
+            row |= {"faithful": faithful, "useful": _majority(answers, "useful")}
+            agreeing = [answer for answer in reversed(answers) if answer.get("true") == faithful]
+            rows.append(row | {name: answer[name] for answer in agreeing for name in NOTES if answer.get(name)})
+    if not rows:
+        raise ErosError("--output: no summary has an answer to `true` that most readers share. Fill that column in.")
+    if left_out := len(given) - len(rows):
+        log.warning(f"--output leaves out {left_out} of {len(given)} summaries, where `true` is blank or a tie.")
+    return rows
+
+
+def _majority(answers: Sequence[Row], name: str) -> bool | None:
+    share = mean(answer.get(name) for answer in answers)
+    return None if share is None or share == 0.5 else share > 0.5

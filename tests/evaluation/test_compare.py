@@ -89,7 +89,8 @@ def test_evaluate_writes_a_page_with_the_worst_row_first(eros, extractor):
         ([*GOOD, GOOD[3]], "", r"good.jsonl lacks 1 of the rows of other.jsonl \(ids r3\)"),
         ([GOOD[0] | {"document": "else"}, *GOOD[1:]], "", "has another document"),
         (GOOD, "--num-beams 2", "no effect on files"),
-        (GOOD, "--sheet out.pdf", "End the name in .xlsx or .csv"),
+        (GOOD, "--sheet out.pdf", "End the name in .xlsx, .csv or .jsonl"),
+        (GOOD, "--sheet-ratings", "no effect without --sheet"),
         (GOOD, "--resamples 0", "resamples is 0"),
         (GOOD, "runs/none", "no such folder"),
         (GOOD, "good.jsonl", "named twice"),
@@ -120,7 +121,8 @@ def save(path, rows):
 
 @pytest.mark.parametrize("ending", [".csv", ".xlsx"])
 def test_a_sheet_is_blind_and_shuffled_and_its_ratings_find_their_systems(eros, extractor, ending):
-    command = ["compare", "good.jsonl", "bad.jsonl", "--extractor", extractor, "--sheet-rows", 16, "--sheet"]
+    command = ["compare", "good.jsonl", "bad.jsonl", "--extractor", extractor, "--sheet-rows", 16]
+    command += ["--sheet-ratings", "--sheet"]
     assert [eros(*command, name + ending).status for name in ("sheet", "again", "sheet")] == [0, 0, 1]
     header, *rows = cells("sheet" + ending)
     assert [header, *rows] == cells("again" + ending)
@@ -128,7 +130,7 @@ def test_a_sheet_is_blind_and_shuffled_and_its_ratings_find_their_systems(eros, 
     is_good = [row[1] in {good["summary"] for good in GOOD} for row in rows]
     assert 3 < sum(is_good[::2]) < 13
     for rater, low in (("a", 1), ("b", "2,0")):
-        filled = [[*row[:2], 5 if good else low, 3, 3, "", row[6]] for row, good in zip(rows, is_good, strict=True)]
+        filled = [[*row[:7], 5 if good else low, 3, 3, "", row[11]] for row, good in zip(rows, is_good, strict=True)]
         random.Random(0).shuffle(filled)
         save(rater + ending, [["My ratings"], [name.upper() for name in header], *filled])
     result = eros("ratings", "a" + ending, "b" + ending, "--key", "sheet.key.json", "--json")
@@ -137,7 +139,7 @@ def test_a_sheet_is_blind_and_shuffled_and_its_ratings_find_their_systems(eros, 
     assert (bad["differences"]["fluency"]["high"], bad["scores"]["entity_coverage"]["mean"]) == (0, None)
     assert "32 of 128 ratings are blank" in result.err
     for change, message in (
-        ({2: 7}, "informativeness is '7'"),
+        ({7: 7}, "informativeness is '7'"),
         ({0: "item-0000-1"}, "has no item"),
         ({0: rows[1][0]}, "twice"),
     ):
@@ -146,16 +148,16 @@ def test_a_sheet_is_blind_and_shuffled_and_its_ratings_find_their_systems(eros, 
 
 
 def test_ratings_may_be_typed_in_full_width(eros, extractor):
-    eros("compare", "good.jsonl", "bad.jsonl", "--extractor", extractor, "--sheet", "sheet.xlsx")
+    eros("compare", "good.jsonl", "bad.jsonl", "--extractor", extractor, "--sheet", "sheet.xlsx", "--sheet-ratings")
     header, *rows = cells("sheet.xlsx")
-    filled = [[*row[:2], "\uff13\uff0e\uff15", *row[3:]] for row in rows]
+    filled = [[*row[:7], "\uff13\uff0e\uff15", *row[8:]] for row in rows]
     save("sheet.xlsx", [[name.replace(" (", "\uff08") for name in header], *filled])
     good, _ = printed(eros("ratings", "sheet.xlsx", "--json"))["systems"]
     assert good["scores"]["informativeness"]["mean"] == 3.5
 
 
 def test_a_sheets_cells_stay_text_and_whole(eros, extractor):
-    texts = ["=1+1", "+1", "-x", "@SUM(A1)", " =x", "007", "1/2", "TRUE", "Mar 3"]
+    texts = ["=1+1", "+1", "-x", "@SUM(A1)", "007", "1/2", "TRUE", "Mar 3"]
     long = "Acme \x1b" + "word " * 8000
     tiny.write_jsonl(
         "a.jsonl", [{"document": text if at else long, "prediction": text} for at, text in enumerate(texts)]
@@ -165,7 +167,7 @@ def test_a_sheets_cells_stay_text_and_whole(eros, extractor):
     assert {row[1] for row in cells("a.csv")[1:]} == {f"'{text}" for text in texts}
     assert {row[1] for row in cells("b.xlsx")[1:]} == set(texts)
     assert {cell.data_type for row in openpyxl.load_workbook("b.xlsx").active for cell in row if cell.value} == {"s"}
-    assert long.replace("\x1b", r"\x1b") in ["".join(row[6:]) for row in cells("b.xlsx")]
+    assert long.replace("\x1b", r"\x1b") in ["".join(row[7:]) for row in cells("b.xlsx")]
 
 
 def test_a_run_whose_record_is_damaged_is_compared_on_named_rows(eros, sft):

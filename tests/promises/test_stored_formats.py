@@ -30,6 +30,8 @@ RELEASED_FIRST_STEP = [-5.7128, -6.0524, -2.4258, -3.4922]
 formats = runpy.run_path(str(Path(__file__).with_name("formats.py")))
 observe = formats["observe"]
 KEY = '{"format_version": 1, "systems": ["a"], "items": {"item-0a1b-1": {"system": "a", "row": 0, "id": "r0"}}}'
+KEY_WITH_TEXTS = """{"format_version": 2, "systems": ["a"], "documents": {"0": "A text."},
+"items": {"item-0a1b-1": {"system": "a", "row": 0, "id": "r0", "prediction": "Short."}}}"""
 TRAINING_DATA = '{"format_version": 1, "source": "a.csv", "documents": "0a761769aac47a85"}'
 MANIFEST = '{"format_version": 1, "records": {"training_data.json": "73-a5a054ef"}, "unfinished": true}'
 
@@ -95,10 +97,22 @@ def test_older_pairs_are_made_anew_if_the_same_extractor_now_finds_other_entitie
     assert "the pairs are made anew" in caplog.text
 
 
-def test_a_stored_rating_key_still_reads(tmp_path):
-    (tmp_path / "key.json").write_text(KEY)
-    (tmp_path / "a.csv").write_text("item,informativeness,conciseness,fluency,entity_coverage\nitem-0a1b-1,1,2,3,4")
-    assert list(ratings.read_ratings([tmp_path / "a.csv"], tmp_path / "key.json")["a"][0].values()) == [1, 2, 3, 4]
+def test_a_sheet_and_key_of_format_1_still_read(eros, tmp_path):
+    (tmp_path / "a.key.json").write_text(KEY)
+    header = "item,summary,informativeness (1-5),conciseness (1-5),fluency (1-5),entity_coverage (1-5),document"
+    (tmp_path / "a.csv").write_text(f"{header}\nitem-0a1b-1,Short.,1,2,3,4,A text.", encoding="utf-8-sig")
+    [system] = json.loads(eros("ratings", tmp_path / "a.csv", "--json").out)["systems"]
+    means = {name: score["mean"] for name, score in system["scores"].items()}
+    assert means == {"informativeness": 1, "conciseness": 2, "fluency": 3, "entity_coverage": 4}
+    assert "too old to hold" in eros("ratings", tmp_path / "a.csv", "--output", tmp_path / "rows.jsonl").err
+
+
+def test_a_key_of_format_2_still_gives_training_rows(eros, tmp_path):
+    (tmp_path / "a.key.json").write_text(KEY_WITH_TEXTS)
+    (tmp_path / "a.csv").write_text("item,true,useful\nitem-0a1b-1,yes,no")
+    assert eros("ratings", tmp_path / "a.csv", "--output", tmp_path / "rows.jsonl").status == 0
+    row = {"id": "r0", "document": "A text.", "prediction": "Short.", "faithful": True, "useful": False}
+    assert tiny.read_jsonl(tmp_path / "rows.jsonl") == [row]
 
 
 def test_a_stored_manifest_and_record_of_training_data_still_read(tmp_path):
@@ -113,7 +127,7 @@ def test_each_format_version_has_a_fixture():
     stored = [
         (file.rpartition("/")[2], text) for path in FIXTURES for file, text in json.loads(path.read_text()).items()
     ]
-    stored += [("key", KEY), ("manifest", MANIFEST), ("training_data.json", TRAINING_DATA)]
+    stored += [("key", KEY), ("key", KEY_WITH_TEXTS), ("manifest", MANIFEST), ("training_data.json", TRAINING_DATA)]
     modules = {
         "eros.json": settings,
         "eepd.json": storage,
