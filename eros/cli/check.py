@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from eros import distributed
-from eros.cli.inputs import InputFiles, check_outputs, columns_of, examples_in, open_table
+from eros.cli.inputs import InputFiles, check_outputs, columns_of, examples_in, open_predictions
 from eros.cli.job import Job, exit_unless_main_process, join_processes
 from eros.cli.marks import claim_lines
 from eros.cli.models import load_checker
@@ -23,7 +23,7 @@ from eros_rewards.claims.scorer import SUPPORTED, UNVERIFIED, worst_first
 
 def check(args: Namespace) -> None:
     _check_flags(args)
-    table = open_table(args.file, args) if args.file else None
+    table = open_predictions(args) if args.file else None
     labeled = labeled_summaries(table, columns_of(args), args.skip_blank_rows, True) if table and args.score else []
     if table is None:
         examples = [
@@ -68,9 +68,11 @@ def _check_flags(args: Namespace) -> None:
         raise ErosError("name a table of documents and predictions, or else both --source FILE and --summary FILE.")
     if args.score and not args.file:
         raise ErosError("--score needs a table with a `faithful` column. Name its file.")
+    if args.data and not args.file:
+        raise ErosError("--data holds the documents of a table of predictions. Name that table, or leave --data out.")
     if args.source == args.summary == "-":
         raise ErosError("--source and --summary cannot both be standard input. Name a file for one.")
-    check_outputs([args.html, args.output], list(filter(None, [args.file, args.source, args.summary])))
+    check_outputs([args.html, args.output], list(filter(None, [args.file, args.data, args.source, args.summary])))
 
 
 def _read_single_text(name: str, args: Namespace) -> Example:

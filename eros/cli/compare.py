@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from eros.cli.inputs import (
+    InputFiles,
     check_outputs,
     columns_of,
     examples_in,
@@ -154,6 +155,10 @@ def _read_predictions(name: str, args: Namespace) -> tuple[Table, list[Example]]
 
 def _comparison_rows(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, list[Example]]:
     """Read the rows to compare on: from `--data`, a file of predictions with documents, or a run's validation file."""
+    if args.data and not is_table(args.data):
+        inputs = InputFiles([args.data], args, want=["summary"], written=args.html)
+        inputs.close()
+        return args.data, inputs.examples
     if args.data:
         return args.data, examples_in(open_table(args.data, args), args, want=["summary"])
     with_documents = [(name, rows) for name, (_, rows) in files.items() if rows[0].document]

@@ -10,6 +10,7 @@ from eros.data.columns import USUAL_NAMES, Columns, remembered_columns
 from eros.data.documents.files import document_of, files_in, kind_by_content, kind_by_name, size_limit
 from eros.data.examples import Example, examples_of
 from eros.data.files import check_writable, format_of
+from eros.data.predictions import with_documents
 from eros.data.tables import TABLE_FORMATS, Table, parse_table, read_dataset, read_table
 from eros.terminal import each, log
 from eros_extraction.entity import Extractor
@@ -32,6 +33,11 @@ def open_table(name: str, args: Namespace) -> Table:
     if args.split or args.dataset_config:
         raise ErosError(f"--split and --dataset-config are for hf:NAME, and {name} is a file. Leave them out.")
     return read_table(Path(name), columns_of(args), args.encoding)
+
+
+def open_predictions(args: Namespace) -> Table:
+    """Open the command's table, and join it to the documents of `--data`."""
+    return with_documents(open_table(args.file, args), args.data, columns_of(args), args.encoding, all_columns=True)
 
 
 def examples_in(table: Table, args: Namespace, need: Sequence[str] = (), want: Sequence[str] = ()) -> list[Example]:

@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 _IGNORED_OPTIONS = {
     "files",
     "file",
+    "data",
     "source",
     "summary",
     "output",

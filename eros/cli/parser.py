@@ -8,6 +8,7 @@ import eros
 
 _TABLE = "a CSV, TSV, JSON, JSON Lines or Parquet table, or hf:NAME for a data set"
 _EXTRACTOR = "spacy:NAME, hf:NAME, eepd:DIR, terms:FILE or file.py:function, or several joined by +"
+_DATA = "the table or folder with the documents, if TABLE has only ids and predictions"
 
 DECODING = {
     "num_beams": (int, "the number of beams; 1 decodes greedily"),
@@ -119,6 +120,7 @@ def build_parser() -> ArgumentParser:
 def _check_command(commands: Any) -> None:
     command = _command(commands, "check", "check each claim of any summary against its source", "check")
     command.add_argument("file", nargs="?", metavar="TABLE", help=f"{_TABLE}, with documents and predictions")
+    _flag(command, "data", metavar="FILE", help=_DATA)
     _flag(command, "source", metavar="FILE", help="one document in any format, in place of a table")
     _flag(command, "summary", metavar="FILE", help="the summary of --source. Either can be - for standard input")
     _flag(command, "strict", action="store_true", help="exit non-zero unless every summary is supported")
@@ -137,6 +139,7 @@ def _check_command(commands: Any) -> None:
 def _rewards_command(commands: Any) -> None:
     command = _command(commands, "rewards", "try rewards on references, samples and cheats before training", "rewards")
     command.add_argument("file", metavar="TABLE", help=f"{_TABLE}; or a run's samples.jsonl")
+    _flag(command, "data", metavar="FILE", help=_DATA)
     _flag(command, "rewards", help="each NAME, NAME=WEIGHT or file.py:function (default: PPO's)", **_NAMES)
     _flag(command, "model", help="sample summaries from this model, in place of the prediction column")
     honest = "the text that cheats are made from and compared with, if a row has both (default: %(default)s)"

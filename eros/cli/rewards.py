@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers import set_seed
 
-from eros.cli.inputs import columns_of, open_table
+from eros.cli.inputs import columns_of, open_predictions
 from eros.cli.output import emit
 from eros.data.examples import Example, Examples
 from eros.data.tables import json_line
@@ -70,7 +70,7 @@ def rewards(args: Namespace) -> None:
 def _groups(args: Namespace) -> list[list[Example]]:
     """Group the rows of the first documents. In a run's `samples.jsonl`, each step has groups of its own."""
     roles = ["summary"] if args.model else ["summary", "prediction"]
-    examples = Examples(open_table(args.file, args), columns_of(args), (), (), roles, args.skip_blank_rows)
+    examples = Examples(open_predictions(args), columns_of(args), (), (), roles, args.skip_blank_rows)
     max_groups = args.rows or (_SAMPLED_ROWS if args.model else _ROWS)
     groups = dict[tuple[str, ...], list[Example]]()
     for example in examples:

@@ -46,10 +46,16 @@ def labeled_summaries(table: Table, columns: Columns, skip_blank_rows: bool, req
     for example in examples_of(table, columns, need=["prediction"], skip_blank_rows=skip_blank_rows):
         cells = (example.row.get(names.get(name, "")) for name in ("faithful", "pair", "correction"))
         label, pair, correction = map(cell_text, cells)
-        if (faithful := TRUTH.get((label or "").lower())) is None:
-            raise ErosError(f"{example.origin}: the column `faithful` holds {label!r:.40}. Write true or false.")
-        rows.append(LabeledSummary(example, faithful, pair, correction))
+        rows.append(LabeledSummary(example, label_of(label, "faithful", example.origin, True), pair, correction))
     return rows
+
+
+def label_of(cell: Any, column: str, origin: str, required: bool) -> bool | None:
+    """Read a cell that says true or false. A blank cell gives None, unless the label is `required`."""
+    text = cell_text(cell)
+    if (label := TRUTH.get((text or "").lower())) is None and (text or required):
+        raise ErosError(f"{origin}: the column `{column}` holds {text!r:.40}. Write true or false.")
+    return label
 
 
 def _labels_from_verdicts(table: Table, columns: Columns, skip_blank_rows: bool) -> list[LabeledSummary]:

@@ -51,8 +51,8 @@ class Position:
 def check_output_dir(args: RunConfig, model_is_read: bool) -> None:
     """Refuse, before any long work, a folder that cannot be written or that holds what the run reads."""
     folder = Path(args.output_dir).resolve()
-    for name in ["train_file", "validation_file"] + ["model_name_or_path"] * model_is_read:
-        value = getattr(args, name)
+    for name in ["train_file", "validation_file", "data"] + ["model_name_or_path"] * model_is_read:
+        value = getattr(args, name, None)
         path = Path(value).expanduser().resolve() if value else None
         if path and (path == folder or any(path.is_relative_to(old) for old in _run_files(folder))):
             raise ErosError(f"output_dir {args.output_dir} holds {name}, which the run would replace. Choose another.")

@@ -28,7 +28,7 @@ GROUPS = {
     "per_device_train_batch_size learning_rate rewards use_peft freeze_encoder resume_from_checkpoint "
     "overwrite_output_dir dry_run",
     "this stage": "",
-    "data": "dataset_name dataset_config dataset_train_split dataset_validation_split encoding document_column "
+    "data": "data dataset_name dataset_config dataset_train_split dataset_validation_split encoding document_column "
     "summary_column id_column skip_blank_rows max_train_samples extractor max_source_length max_target_length",
     "optimization": "head_learning_rate gradient_accumulation_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps "
     "optim optim_args weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm seed",

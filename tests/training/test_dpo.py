@@ -105,10 +105,13 @@ def test_rows_that_give_no_pair_are_counted_or_refused(dpo, caplog, tmp_path):
     assert not list(tmp_path.glob("flat/*"))
 
 
-def test_pairs_under_other_names_and_half_a_pair(dpo):
+def test_pairs_under_other_names_and_half_a_pair(dpo, caplog):
     rows = [{"document": row["document"], "correction": row["chosen"], "prediction": row["rejected"]} for row in GIVEN]
     renamed = dpo(rows=rows, chosen_column="correction", rejected_column="prediction")
     assert made(renamed) == made(dpo()) != []
+    assert made(dpo("unnamed", rows=rows)) == made(renamed)
+    dpo("unused", rows=[row | {"correction": "Other."} for row in GIVEN])
+    assert "`correction` is not used" in caplog.text
     with pytest.raises(ErosError, match=r"no column 'rejected'.*--rejected_column"):
         dpo(rows=rows, chosen_column="correction")
     with pytest.raises(ErosError, match="'chosen' is blank"):

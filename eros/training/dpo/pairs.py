@@ -17,9 +17,10 @@ from transformers import TrainerState
 from eros import distributed
 from eros.data.alignment import align_target
 from eros.data.batches import PAD, SourceBatch, Tensors, padded
-from eros.data.columns import Columns
+from eros.data.columns import Columns, plain
 from eros.data.conversations import flatten_pairs
 from eros.data.examples import Examples, cell_texts
+from eros.data.predictions import with_pairs
 from eros.data.preparation import Prepared, Truncation
 from eros.data.tables import Table
 from eros.generation.sampler import sampling_noise
@@ -70,7 +71,14 @@ class PairBatch(Tensors):
 
 
 def load_for_dpo(args: DPOConfig, inputs: Inputs, train: Table, held_out: Table | None) -> Setup:
-    if not (columns := _pair_columns(args, train.header, train.source)):
+    names = set(map(plain, train.header))
+    columns = _pair_columns(args, train.header, train.source)
+    if not columns and ("correction" in names or {"prediction", "faithful", "useful"} <= names):
+        train = with_pairs(train, args.columns)
+        columns = ["chosen", "rejected"]
+    elif "correction" in names - set(map(plain, columns)):
+        log.warning(f"{train.source}: the pairs are {' and '.join(columns)}, so the column `correction` is not used.")
+    if not columns:
         return load_stage_two(args, inputs, train, held_out)
     roles = replace(args.columns, summary=columns[0], prediction=columns[1])
     flat = flatten_pairs(train, args.columns, *columns)

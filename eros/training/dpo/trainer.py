@@ -21,8 +21,9 @@ from eros_extraction.pretrained import switch_off_dropout
 class DPOTrainer(RunMixin):
     """Trains by DPO over tokens and copies, and leaves the model in `args.output_dir`.
 
-    A table with `chosen` and `rejected` columns gives the pairs. Otherwise a document's pair is the best and the worst
-    of its samples. For a chat model, this gives a `ChatDPOTrainer`. Raises ErosError for bad input.
+    A table with `chosen` and `rejected` columns gives the pairs, and so do corrections and the rows of `eros ratings`.
+    Otherwise a document's pair is the best and the worst of its samples. For a chat model, this gives a
+    `ChatDPOTrainer`. Raises ErosError for bad input.
 
     Args:
         reward_funcs: As for `PPOTrainer`. They rank the samples, and score validation.

@@ -14,6 +14,7 @@ class SFTConfig(SummarizerConfig):
 
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("SFTConfig",)
 
+    data: str | None = option(None, "The table or folder with the documents, if train_file has only predictions.")
     output_dir: str = option("runs/sft", "Where the model, its checkpoints and its logs go.")
     learning_rate: float = option(5e-5, "The default is 1e-4 with a frozen encoder, and 5e-4 with LoRA.")
     num_train_epochs: float = option(2.0, "Passes over the rows, unless max_steps is given. Up to 12 below 300 rows.")

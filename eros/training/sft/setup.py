@@ -10,6 +10,7 @@ from torch import Tensor
 from eros import distributed
 from eros.data.batches import PAD, SourceBatch, TargetBatch
 from eros.data.picker_fitting import fit_picker
+from eros.data.predictions import with_documents, with_targets
 from eros.data.preparation import Labeling, Prepared
 from eros.data.prepared_dataset import Preparation
 from eros.data.tables import Table
@@ -37,6 +38,8 @@ _SCORES_PER_TOKEN = 400
 def load_stage_one(args: SFTConfig, inputs: Inputs, train: Table, validation: Table | None) -> Setup:
     if args.copy_head == "none" and args.relevance_weight:
         raise ErosError("relevance_weight has no effect with copy_head none. Leave one out.")
+    train = with_targets(with_documents(train, args.data, args.columns, args.encoding, all_columns=False), args.columns)
+    validation = validation and with_targets(validation, args.columns)
     return load_summarizer(args, inputs, examples_of(args, train, _WHY_REFERENCES), validation, _WHY_REFERENCES)
 
 
