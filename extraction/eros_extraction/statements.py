@@ -116,6 +116,8 @@ class _Reader:
                 self.headers = self._cells(block.span)
             elif block.kind in (PARAGRAPH, HEADING):
                 yield from self._sentences(block, following)
+                if following and following.kind == TABLE_HEADER and following.depth < block.depth:
+                    self.contexts.clear()  # They belong to the list that has ended.
             else:
                 cells = zip(self.headers, self._cells(block.span), strict=False)
                 text = "; ".join(f"{header}: {cell}" if header else cell for header, cell in cells if cell)
