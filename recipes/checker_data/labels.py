@@ -2,7 +2,8 @@
 
     python -m recipes.checker_data.labels WORK
 
-WORK has each sheet's key in `keys/`, and its labels in `labels/`, in the form that `labelling.md` gives.
+WORK has each sheet's key in `keys/`, and its labels in `labels/`, in the form that `labelling.md` gives. `written/` has
+the documents that were written together with their claims, in the form that `writing.md` gives.
 """
 
 import argparse
@@ -10,10 +11,11 @@ import json
 import lzma
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from eros_extraction.sentences import units
 from recipes.checker_data.documents import opening
 from recipes.checker_data.labelled_claims import FILE, TEXT_FIELDS, WRITTEN, Pieces, checksum, quotable
 
@@ -29,7 +31,7 @@ def read_labels(work: Path, sheet: str) -> dict[str, list[str]]:
     return {claim_id: rest for claim_id, *rest in fields}
 
 
-def labelled_claim(text: str, label: list[str], sentences: list[list[int]]) -> dict[str, Any]:
+def labelled_claim(text: str, label: list[str], sentences: Sequence[Sequence[int]]) -> dict[str, Any]:
     verdict, cited, *rest = label
     evidence = [sentences[int(number) - 1] for number in re.findall(r"\d+", cited)]
     claim = {"claim": text, "faithful": verdict == "T", "evidence": evidence}
@@ -93,6 +95,25 @@ def labelled_documents(key: dict[str, Any], labels: dict[str, list[str]], field:
         yield record | {"checksum": checksum(source), "claims": claims}
 
 
+def written_documents(file: Path) -> Iterator[dict[str, Any]]:
+    """Yield the documents of a file in `written/`. A claim that misquotes its evidence or itself is left out."""
+    for number, block in enumerate(re.split(r"^=====\n", file.read_text("utf-8"), flags=re.MULTILINE)[1:], start=1):
+        text, _, lines = block.rpartition("\n-----\n")
+        sentences = units(text)
+        claims = []
+        for line in filter(str.strip, lines.splitlines()):
+            try:
+                verdict, claim, quotes, *rest = (part.strip() for part in line.split("||"))
+                places = [text.replace("\n", " ").index(quote.strip()) for quote in quotes.split(";;") if quotes != "-"]
+                cited = dict.fromkeys(str(sum(start <= place for start, _ in sentences)) for place in places)
+                labelled = labelled_claim(claim, [verdict, ",".join(cited), *rest], sentences)
+                claims.append({"system": WRITTEN, "begins_summary": True, **labelled})
+            except ValueError:
+                print(f"{file.name}: left out {line}")
+        record = {"id": f"{file.stem}-{number}", "field": file.stem.partition("-")[0], "source": WRITTEN}
+        yield record | {"split": split_of(text), "text": text, "reference": None, "claims": claims}
+
+
 def print_counts(documents: list[dict[str, Any]]) -> None:
     claims = [document | claim for document in documents for claim in document["claims"]]
     for column in ("field", "system", "split"):
@@ -123,6 +144,7 @@ def main() -> None:
             print("Rows by people's label and the model's label:", dict(both))
         else:
             documents += labelled_documents(key, labels, field)
+    documents += [document for file in sorted(work.glob("written/*.txt")) for document in written_documents(file)]
     lines = (json.dumps(document, ensure_ascii=False) + "\n" for document in documents)
     FILE.write_bytes(lzma.compress("".join(lines).encode()))
     print_counts(documents)

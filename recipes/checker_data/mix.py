@@ -25,7 +25,7 @@ from eros_rewards.claims.questions import questions, refers_back
 from recipes.checker_data import edits
 from recipes.checker_data.briefs import briefs
 from recipes.checker_data.documents import opening
-from recipes.checker_data.labelled_claims import labelled_documents
+from recipes.checker_data.labelled_claims import WRITTEN, labelled_documents
 
 Row = dict[str, Any]
 
@@ -48,6 +48,9 @@ OURS = {
     "papers": Counts(corrected=10, planted=10, true=20, false=15),
     "contracts": Counts(corrected=25, planted=50, true=40, false=25),
     "policies": Counts(corrected=25, planted=55, true=40, false=25),
+    "written_conversations": Counts(corrected=150, planted=0, true=330, false=220),
+    "written_contracts": Counts(corrected=80, planted=0, true=200, false=120),
+    "written_assistant": Counts(corrected=70, planted=0, true=180, false=90),
 }
 GARBLED_KEPT = 0.4
 """A garbled claim is easy to fail, so only this share of them is trained on."""
@@ -57,9 +60,10 @@ RAGTRUTH = {"ragtruth_summary": (70, 130), "ragtruth_qa": (15, 25)}
 PAIRS = {"defacto_train": 45, "bump": 25, "vitaminc": 40, **dict.fromkeys(SUMMEDITS, 8)}
 MADE = {edits.exceptions: 50, edits.modals: 25, edits.quantifiers: 15}
 OUR_VALIDATION = {"conversations": 60, "news": 60, "contracts": 20, "meetings": 20}
+OUR_VALIDATION |= {"written_conversations": 60, "written_contracts": 44, "written_assistant": 44}
 VALIDATION = {"defacto_validation": 40, "scifact": 20}
 RAGTRUTH_VALIDATION = 60
-OUR_TEST = {"news": 260, "conversations": 260}
+OUR_TEST = {"news": 260, "conversations": 260, "written_assistant": 100}
 MEASURE_ONLY = {
     "contractnli": 120,
     "diasumfact": 120,
@@ -101,11 +105,15 @@ class Mix:
         claims = [claim for row in self.rows(name, split) for claim in _claims(row)]
         return random.Random(name).sample(claims, len(claims))
 
-    def our_claims(self, field: str, split: str) -> list[Row]:
-        """Return the labelled claims of a field's split in a fixed random order, each with its `document`."""
-        documents = [each for each in self.labelled if (each["field"], each["split"]) == (field, split)]
-        claims = [claim | {"document": each["text"]} for each in documents for claim in each["claims"]]
-        return random.Random(field).sample(claims, len(claims))
+    def our_claims(self, name: str, split: str) -> list[Row]:
+        """Return the labelled claims of a set's split in a fixed random order, each with its `document`."""
+        claims = [
+            claim | {"document": document["text"]}
+            for document in self.labelled
+            for claim in document["claims"]
+            if document["split"] == split and _set_of(document["field"], claim["system"]) == name
+        ]
+        return random.Random(name).sample(claims, len(claims))
 
     def our_held_out(self, field: str, split: str, count: int) -> list[Row]:
         """Return claims that summarizers wrote, and none of a reference."""
@@ -199,6 +207,13 @@ class Mix:
     def _running_text(self) -> list[str]:
         documents = sorted({row["document"] for name in _RUNNING_TEXT for row in self.rows(name)})
         return self.rng.sample(documents, len(documents))
+
+
+def _set_of(field: str, system: str) -> str:
+    """Name the set of a labelled claim. The claims that were written with their documents form three sets."""
+    if system != WRITTEN:
+        return field
+    return f"written_{field if field in ('conversations', 'contracts') else 'assistant'}"
 
 
 def _split(name: str, document: str) -> str:

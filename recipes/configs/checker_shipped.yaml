@@ -14,15 +14,12 @@ disable_dropout: true
 bf16_if_supported: true
 
 # A batch of one pair wastes no time on padding.
-max_steps: 222 # This is three quarters of an epoch.
+num_train_epochs: 1
 per_device_train_batch_size: 1
 gradient_accumulation_steps: 8
 learning_rate: 3.0e-4
 warmup_steps: 15
-lr_scheduler_type: polynomial # The decay is linear, and ends above zero.
-lr_scheduler_kwargs: {lr_end: 7.418e-5}
 
 eval_strategy: epoch
-save_steps: 37
-save_total_limit: 6
+save_steps: 0.25
 load_best_model_at_end: false
