@@ -95,7 +95,7 @@ def sft(bart, extractor, tmp_path):
 
     def build(name="sft", model=bart, rows=None, validation=None, callbacks=None, **options):
         options = {"max_steps": 3, "learning_rate": 1e-2, "logging_steps": 1, "use_cpu": True} | options
-        options.setdefault("eval_on_start", False)
+        options = {"eval_on_start": False, "checked_claims": 0} | options
         args = SFTConfig(output_dir=tmp_path / name, extractor=extractor, **options)
         return SFTTrainer(
             model, args, rows or tiny.pairs(), validation and tiny.unseen(validation), callbacks=callbacks

@@ -8,7 +8,7 @@ from eros.cli.output import emit_figures
 from eros.data.preparation import Labeling, label, prepare
 from eros.data.tables import writable_format, write_table
 from eros.data.tagger_fit import warn_if_tagger_unfit
-from eros.evaluation.data_table import describe, supported_references, supported_rows
+from eros.evaluation.data_table import describe, reference_support, supported_references, supported_rows
 from eros.model.loader import check_target_length, load_model, set_extractor, set_reading
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
@@ -16,6 +16,10 @@ from eros_extraction.loader import load_extractor
 
 def stats(args: Namespace) -> None:
     examples = examples_in(open_table(args.file, args), args, want=["summary"])
+    if args.checker is None and (args.threshold is not None or args.languages or args.device):
+        raise ErosError("--threshold, --languages and --device need --checker. Add that.")
+    if args.checker is not None and examples[0].summary is None:
+        raise ErosError(f"--checker checks references, and {args.file} has none. `eros data write` writes targets.")
     model = load_model(args.model)
     set_reading(model, args.max_source_length)
     check_target_length(model, args.max_target_length)
@@ -28,7 +32,8 @@ def stats(args: Namespace) -> None:
         limits["max_target_length"] = args.max_target_length or model.reading.window
         labeling = Labeling(model.actions_within(limits["max_target_length"]))
         targets = label(rows, model.vocabulary, labeling, extractor.spec)
-    emit_figures({**describe(rows, targets, args.matching), **limits}, args.json)
+    support = {} if args.checker is None else reference_support(examples, load_checker(args, extractor))
+    emit_figures({**describe(rows, targets, args.matching), **support, **limits}, args.json)
 
 
 def keep_supported(args: Namespace) -> None:

@@ -40,9 +40,9 @@ def open_predictions(args: Namespace) -> Table:
     return with_documents(open_table(args.file, args), args.data, columns_of(args), args.encoding, all_columns=True)
 
 
-def examples_in(table: Table, args: Namespace, need: Sequence[str] = (), want: Sequence[str] = ()) -> list[Example]:
-    """Read the table's examples by the command's flags. `need` and `want` are roles, as `Examples` takes them."""
-    return examples_of(table, columns_of(args), need, want, skip_blank_rows=args.skip_blank_rows)
+def examples_in(table: Table, args: Namespace, **roles: Sequence[str]) -> list[Example]:
+    """Read the table's examples by the command's flags. `roles` are `need`, `want` and `optional` of `Examples`."""
+    return examples_of(table, columns_of(args), **roles, skip_blank_rows=args.skip_blank_rows)
 
 
 def seed_of(args: Namespace) -> int:
@@ -61,12 +61,12 @@ class InputFiles:
     """Reads the documents that a command names. An unreadable file is reported at once, and the others go on."""
 
     def __init__(
-        self, names: Sequence[str], args: Namespace, want: Sequence[str] = (), written: Path | None = None
+        self, names: Sequence[str], args: Namespace, written: Path | None = None, **roles: Sequence[str]
     ) -> None:
         """Read the files. An earlier page at `written`, where the command will write its page, is no document."""
         self.written = written
         self.args = args
-        self.want = want
+        self.roles = roles
         self.failures = 0
         if not names and sys.stdin.isatty():
             raise ErosError("there is nothing to read. Name files or folders, or pipe a document in.")
@@ -117,7 +117,7 @@ class InputFiles:
             if f".{kind}" not in TABLE_FORMATS:
                 return [document_of(data, kind, source, args.encoding)]
             table = parse_table(data, f".{kind}", source, columns_of(args), args.encoding)
-        return examples_in(table, args, want=self.want)
+        return examples_in(table, args, **self.roles)
 
 
 def check_outputs(paths: Sequence[Path | None], read: Sequence[str]) -> None:

@@ -55,7 +55,7 @@ def exit_unless_main_process() -> None:
 
 def outcome_of(row_id: str | int, row: dict[str, Any]) -> dict[str, Any]:
     """Keep only the fields of an output row that the exit status and the closing messages depend on."""
-    unsupported = [entity["text"] for entity in row["entities"] if not entity["supported"]]
+    unsupported = [entity["text"] for entity in row.get("entities", ()) if not entity["supported"]]
     flags: dict[str, Any] = {name: row[name] for name in ("verdict", "faithful", "unmet") if name in row}
     return {"id": row_id, "unsupported": unsupported, **flags}
 
@@ -81,7 +81,7 @@ class Job(ExitStack):
         if args.resume and (flag := next((name for name in all_row_flags if getattr(args, name)), None)):
             raise ErosError(f"--{flag} needs every row, and --resume skips finished rows. Give only one of the two.")
         if self.path and self.path.suffix.lower() in _REFUSED_ENDINGS:
-            raise ErosError(f"--output writes plain JSON Lines, as they come. End the name {self.path} in .jsonl.")
+            raise ErosError(f"the rows are written as plain JSON Lines. End the name {self.path} in .jsonl.")
 
     def __enter__(self) -> Self:
         if self.path and (self.path.is_file() or not self.path.exists()):  # A pipe cannot be resumed.
@@ -124,6 +124,8 @@ class Job(ExitStack):
 
     def _row_matches(self, row: dict[str, Any], example: Example) -> bool:
         """Tell whether a stored row fits its example. This check stands in for a missing job record."""
+        if self.args.run[1] == "write":
+            return row["document"] == example.document
         is_check = self.args.run[1] == "check"
         if "verdict" not in row and (is_check or self.args.verify):
             raise ErosError(f"{self.path} has rows without a verdict. Name another file to write.")
@@ -148,7 +150,8 @@ class Job(ExitStack):
             row = json.loads(line)
         except ValueError:
             row = None
-        if not line.startswith(_ROW_START) or row is None or not {"prediction", "entities"} <= set(row):
+        fields = {"document", "summary"} if self.args.run[1] == "write" else {"prediction", "entities"}
+        if not line.startswith(_ROW_START) or row is None or not fields <= set(row):
             raise ErosError(f"{self.path}, line {number}: eros did not write it. Name another file to write.")
         return row
 

@@ -30,7 +30,8 @@ _IGNORED_OPTIONS = {
     "marks",
 }
 _IGNORED_OPTIONS |= {"score", "device", "batch_size", "use_kernels", "skip_blank_rows", "default_split", "commands"}
-_PATH_OPTIONS = ("model", "checker", "extractor", "topics")
+_IGNORED_OPTIONS |= {"requests", "replies", "dry_run"}
+_PATH_OPTIONS = ("model", "teacher", "checker", "extractor", "topics")
 
 
 class JobRecord:

@@ -58,6 +58,8 @@ def read_table(path: Path, columns: Columns, encoding: str | None = None) -> Tab
     """Read a file in one of `TABLE_FORMATS`. `columns` helps to find the header under a title."""
     if not path.exists():
         raise ErosError(f"{path}: there is no such file. Check the path.")
+    if path.is_dir():
+        raise ErosError(f"{path} is a folder, and not a table. `eros data write` makes a table from documents.")
     if format_of(path) not in TABLE_FORMATS:
         raise ErosError(f"{path}: this is not a table that eros reads. Save it as one of {', '.join(TABLE_FORMATS)}.")
     if path.suffix.lower() == ".parquet":

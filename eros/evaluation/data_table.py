@@ -1,21 +1,29 @@
 """Describes a data set as the SpanCopy paper's data table does, and builds that paper's "filtered" set."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import islice, zip_longest
+from statistics import fmean
 
 from eros.data.alignment import Target
 from eros.data.entity_cache import with_entities
-from eros.data.examples import Example
+from eros.data.examples import Example, Examples
 from eros.data.preparation import Prepared
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.metrics import Scores, means, percent_found
 from eros.generation.checker import Checker
-from eros.terminal import each
+from eros.terminal import each, log
 from eros_extraction.entity import Extractor
+from eros_extraction.errors import ErosError
+from eros_extraction.sentences import split_sentences
 from eros_extraction.support import distinct
 from eros_extraction.words import count_words
-from eros_rewards.claims.scorer import SUPPORTED, supported_part
+from eros_rewards.claims.scorer import SUPPORTED, UNVERIFIED, supported_part
+
+_MIN_ROWS_TO_SAMPLE = 20
+_LOW_SUPPORT = 60
+"""The default checker fails up to a quarter of true claims, so only a percentage below this one is a warning sign."""
 
 
 def describe(rows: Sequence[Prepared], targets: Sequence[Target] | None, matching: str) -> Scores:
@@ -34,6 +42,39 @@ def supported_rows(examples: Sequence[Example], extractor: Extractor, matching: 
         for example, in_document, in_reference in each(rows, "Filtering")
         if percent_found(("", in_reference), (example.document, in_document), matching) in (None, 100)
     ]
+
+
+def reference_support(examples: Sequence[Example], checker: Checker) -> Scores:
+    """Return the percentages of the references, and of their claims, that the documents support.
+
+    A reference or a claim that cannot be verified is left out, and a percentage of nothing is None.
+    """
+    checked = list(checker.check_examples([replace(example, prediction=example.summary) for example in examples]))
+    parts = {"references": checked, "claims": [claim for reference in checked for claim in reference.claims or ()]}
+    shares: Scores = {}
+    for name, judged in parts.items():
+        supported = [each.verdict == SUPPORTED for each in judged if each.verdict != UNVERIFIED]
+        shares[f"supported_{name}"] = 100 * fmean(supported) if supported else None
+    return shares
+
+
+def warn_of_unsupported_references(examples: Examples, claims: int, extractor: Extractor, device: str) -> None:
+    """Check about `claims` sentences of references from all over a table, and warn if few of them are supported."""
+    if len(examples) < _MIN_ROWS_TO_SAMPLE:
+        return
+    sentences = fmean(len(split_sentences(example.summary or "")) for example in islice(examples, claims))
+    sample = list(islice(examples, 0, None, math.ceil(len(examples) * sentences / claims)))
+    log.info(f"Checking {len(sample)} of the references against their documents.")
+    try:
+        share = reference_support(sample, Checker(extractor=extractor, device=device))["supported_claims"]
+    except ErosError as error:
+        log.warning(f"the references are not checked: {error} `--checked_claims 0` leaves this step out.")
+        return
+    if share is not None and share < _LOW_SUPPORT:
+        log.warning(
+            f"{examples.source}: the documents support only {share:.0f}% of the claims in {len(sample)} of the "
+            "references, and a model learns to invent from such references. `eros data write` rewrites them."
+        )
 
 
 def supported_references(examples: Sequence[Example], checker: Checker, shorten: bool) -> list[tuple[Example, str]]:

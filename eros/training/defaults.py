@@ -202,7 +202,7 @@ def _defaults_for_table(args: RunConfig, train: Table, requested: Options) -> Op
     if not isinstance(args, SummarizerConfig) or not (language := foreign_language_of(train, args.columns)):
         return defaults
     if isinstance(args, SFTConfig):
-        defaults |= {"repair_references": False, "unlikelihood_weight": 0.0}
+        defaults |= {"repair_references": False, "unlikelihood_weight": 0.0, "checked_claims": 0}
         left_out = [name for name in ("repair_references", "unlikelihood_weight") if name not in requested]
     else:
         extractor = args.extractor or run_options(Path(args.model_name_or_path)).get("extractor", DEFAULT_EXTRACTOR)

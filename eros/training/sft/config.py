@@ -36,6 +36,7 @@ class SFTConfig(SummarizerConfig):
     repair_references: bool = option(
         True, "Shorten, drop or mask what a training reference names and its source lacks."
     )
+    checked_claims: int = option(40, "Check this many claims of the references, and warn if few hold. 0 checks none.")
     pick_ratio: float | None = option(
         None,
         "Learn to pick a document's sentences, this many times a reference's words, and read only those. "
@@ -46,5 +47,5 @@ class SFTConfig(SummarizerConfig):
         super().__post_init__()
         one_of(self, "copy_head", tuple(COPY_HEADS))
         one_of(self, "tp_reduction", ("token", "mean", "sum"))
-        at_least(self, 0, "pick_ratio", "unlikelihood_weight")
+        at_least(self, 0, "pick_ratio", "checked_claims", "unlikelihood_weight")
         between(self, 0, 1, "ce_weight", "backbone_weight", "relevance_weight")

@@ -14,6 +14,7 @@ from eros.data.predictions import with_documents, with_targets
 from eros.data.preparation import Labeling, Prepared
 from eros.data.prepared_dataset import Preparation
 from eros.data.tables import Table
+from eros.evaluation.data_table import warn_of_unsupported_references
 from eros.terminal import in_batches
 from eros.training import validation
 from eros.training.micro_batches import summary_tokens
@@ -30,7 +31,7 @@ from eros.training.sft.config import SFTConfig
 from eros_extraction.errors import ErosError
 
 SHOWN = ("loss", "loss/ce", "loss/tp", "eval_loss", *validation.SHOWN)
-_WHY_REFERENCES = "SFT learns from references."
+_WHY_REFERENCES = "SFT learns from references. If you have none, `eros data write` has a teacher write them."
 _SCORES_PER_TOKEN = 400
 """With dropout, a CPU keeps every attention score. This many scores take the memory of a token."""
 
@@ -58,6 +59,9 @@ def set_up_stage_one(setup: Setup, inputs: Inputs) -> Setup:
     )
     for_training = replace(preparation, by_reference=True, labeling=replace(labeling, repair=args.repair_references))
     train = prepare_rows(setup, setup.examples, for_training)
+    with distributed.rank_local(), torch.random.fork_rng(devices=[]):  # Loading the checker draws random numbers.
+        if args.checked_claims and not args.resume_from_checkpoint and distributed.is_main_process():
+            warn_of_unsupported_references(setup.examples, args.checked_claims, setup.extractor, str(args.device))
     held_out = setup.validation and prepare_rows(setup, setup.validation, preparation)
     return replace(
         setup, train=train, validation=held_out, preparation=preparation, metric_names=["loss", *setup.metric_names]
