@@ -68,7 +68,7 @@ def ratings(args: Namespace) -> None:
     if len({sheet.resolve() for sheet in args.sheets}) < len(args.sheets):
         raise ErosError("a sheet is named twice, and would count as two readers. Name each once.")
     path = args.key or key_path(args.sheets[0])
-    check_outputs([args.output], [*args.sheets, path])
+    check_outputs([args.output], list(map(str, [*args.sheets, path])))
     key = read_key(path)
     if args.output and not key.documents:
         raise ErosError(f"--output needs the texts, which {path} is too old to hold. Make a new sheet.")

@@ -96,7 +96,7 @@ def _judged(table: Table) -> Iterator[_Judged]:
     for place, row in table.rows:
         cells = {plain(name): row.get(name) for name in table.header}
         prediction, correction = (cell_text(cells.get(name)) for name in ("prediction", "correction"))
-        named = [name for name in ("faithful", "useful") if name in cells]
+        named: list[str] = [name for name in ("faithful", "useful") if name in cells]
         labels = {name: label_of(cells[name], name, f"{table.source}, {place}", required=False) for name in named}
         if {"verdict", "claims"} <= set(cells):
             labels["verdict"] = cells["verdict"] == "supported"

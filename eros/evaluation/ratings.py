@@ -131,7 +131,7 @@ def training_rows(key: Key, readings: Sequence[Answers]) -> list[Row]:
     rows = []
     for (at, row_id, prediction), answers in given.items():
         if (faithful := _majority(answers, "true")) is not None:
-            row = {"id": row_id, "document": key.documents[str(at)], "prediction": prediction}
+            row: Row = {"id": row_id, "document": key.documents[str(at)], "prediction": prediction}
             row |= {"faithful": faithful, "useful": _majority(answers, "useful")}
             agreeing = [answer for answer in reversed(answers) if answer.get("true") == faithful]
             rows.append(row | {name: answer[name] for answer in agreeing for name in NOTES if answer.get(name)})
