@@ -18,7 +18,7 @@ from eros.generation.summary import Summary
 from eros.report.page import Report
 from eros.terminal import log, one_line
 from eros_extraction.errors import ErosError
-from eros_rewards.claims.scorer import SUPPORTED, UNVERIFIED, worst_first
+from eros_rewards.claims.scorer import SUPPORTED, UNVERIFIED, is_unanswered, worst_first
 
 
 def check(args: Namespace) -> None:
@@ -49,7 +49,9 @@ def _run(args: Namespace, job: Job, labeled: Sequence[LabeledSummary]) -> None:
             job.write(example, summary.to_dict() | {"document": example.document})
     exit_unless_main_process()
     if args.score:
-        figures = agreement(labeled, [s.score or 0 for s in summaries], [s.verdict == SUPPORTED for s in summaries])
+        rows = [row for row, s in zip(labeled, summaries, strict=True) if not is_unanswered(s.claims or ())]
+        judged = [s for s in summaries if not is_unanswered(s.claims or ())]
+        figures = agreement(rows, [s.score or 0 for s in judged], [s.verdict == SUPPORTED for s in judged])
         emit_figures(figures | {UNVERIFIED: verdicts[UNVERIFIED]}, args.json)
     elif not args.json and not args.output:
         _print(examples, summaries)

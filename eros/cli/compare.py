@@ -39,6 +39,7 @@ from eros.evaluation.systems import (
     system_of,
     write_comparison,
 )
+from eros.generation.served import SERVED
 from eros.limits import at_least
 from eros.model.folder import METRICS_FILE
 from eros.model.lineage import TrainingData
@@ -122,9 +123,10 @@ def _gather_systems(args: Namespace) -> list[System]:
     further = load_metrics(args.metrics) + rewards_to_compare(args.rewards, models, data, args.device)
     require_references(further, data, source)
     model_args = Namespace(**vars(args))
+    local = [name for name in models if not name.startswith(SERVED)]
     for name in models:
         model_args.model = name
-        sets_decoding = len(models) > 1 and name == models[0] and not args.own_decoding
+        sets_decoding = len(local) > 1 and name == local[0] and not args.own_decoding
         scorer, summaries[name] = write_for_scoring(model_args, data, scorer, sets_decoding)
     scorer = scorer or load_extractor()
     checker = load_checker(args, scorer) if texts and wants_checker(args) else None

@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from transformers import GenerationConfig, set_seed
 
 from eros import distributed
-from eros.cli.inputs import seed_of, wants_checker
+from eros.cli.inputs import is_table, seed_of, wants_checker
 from eros.cli.job import exit_unless_main_process, join_processes
 from eros.cli.parser import DECODING, LOADING
 from eros.data.examples import Example
 from eros.generation.checker import Checker
 from eros.generation.options import Decoding, word_repetition_penalty
+from eros.generation.served import LOCAL_DECODING, LOCAL_LOADING, SERVED
 from eros.generation.summarizer import Request, Summarizer
 from eros.generation.summary import Summary
 from eros.matmul import choose_matmul_backend
 from eros.process import quiet_libraries
 from eros.terminal import log
 from eros_extraction.entity import Extractor
+from eros_extraction.errors import ErosError
 from eros_extraction.loader import ExtractorLike
 
 
@@ -48,6 +50,9 @@ def write_for_scoring(
     models.
     """
     join_processes(args)
+    has_local_model = any(not is_table(name) and not name.startswith(SERVED) for name in getattr(args, "runs", ()))
+    if args.model.startswith(SERVED) and has_local_model:  # These flags are then the local model's.
+        args = Namespace(**vars(args) | dict.fromkeys([*LOCAL_DECODING, *LOCAL_LOADING, "faithful"]))
     with distributed.synchronized_errors():
         summarizer, decoding = load_summarizer(args, extractor=None)
         scorer = scorer or summarizer.extractor
@@ -61,6 +66,8 @@ def write_for_scoring(
         summaries = list(checker.check_examples(mine, summaries)) if checker and not verifier else summaries
     summaries = [summary for part in distributed.gather_object(summaries) for summary in part]
     exit_unless_main_process()
+    if all(summary.unanswered for summary in summaries):
+        raise ErosError(f"{args.model} gave no summary, so there is nothing to score. Check the server.")
     return scorer, summaries
 
 

@@ -55,7 +55,7 @@ def build_parser() -> ArgumentParser:
     commands.add_parser("train-extractor", help="train an entity extractor on labeled spans")
 
     command = _command(commands, "summarize", "write a summary of each document", "summarize")
-    _flag(command, "model", help="a run's output_dir, or a Hub name")
+    _flag(command, "model", help="a run's output_dir, a Hub name, or llm:NAME for a model at OPENAI_BASE_URL")
     about = "quote what each document says on these topics, from all of its text. This needs no --model"
     _flag(command, "topics", metavar="privacy|FILE.yaml", help=about)
     _flag(command, "sheet", type=Path, metavar="OUT.xlsx", help="also write the topics as a table, in XLSX or CSV")
@@ -157,7 +157,7 @@ def _rewards_command(commands: Any) -> None:
 def _verifying(command: ArgumentParser, about: str) -> None:
     group = command.add_argument_group("checking claims")
     _flag(group, "verify", action="store_true", help=about)
-    _flag(group, "candidates", type=int, metavar="N", help="how many candidates --verify writes (default: 8)")
+    _flag(group, "candidates", type=int, metavar="N", help="how many candidates --verify writes (default: 8; llm: 4)")
     _checker(group)
 
 

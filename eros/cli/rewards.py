@@ -107,6 +107,7 @@ def _print(columns: Sequence[tuple[str, dict[str, Any]]], tried: Sequence[Scored
     for kind in columns[-1][1]["cheats"]:
         line(kind, [found["cheats"].get(kind) for _, found in columns], ".0%")
     honest = [text for text in tried if text.kind == PREDICTION] or [t for t in tried if t.kind == REFERENCE]
-    for title, choose in (("Best", max), ("Worst", min)):
-        text = choose(honest, key=lambda text: text.total)
+    honest = [text for text in honest if text.total is not None]
+    for title, choose in (("Best", max), ("Worst", min)) if honest else ():
+        text = choose(honest, key=lambda text: text.total or 0.0)
         emit(f"\n{title}, at {text.total:.3f}: " + one_line(f"[{text.example.id}] {text.example.prediction}"))

@@ -15,6 +15,7 @@ from eros.cli.output import emit, emit_raw
 from eros.cli.topics import Topics, emit_topics
 from eros.data.examples import Example
 from eros.generation.constraints import constraints_for
+from eros.generation.served import SERVED, refuse_for_served
 from eros.generation.summarizer import Request
 from eros.generation.summary import Summary
 from eros.report.marks import colors
@@ -80,6 +81,8 @@ def _emit_result(
 
 
 def _summarize_with_model(args: Namespace, inputs: InputFiles, job: Job, topics: Topics | None) -> None:
+    if is_served := args.model.startswith(SERVED):
+        refuse_for_served(seed=args.seed is not None)
     constraints = constraints_for(len(inputs.examples), args.entities, args.exclude, args.focus, args.words)
     with distributed.synchronized_errors():
         summarizer, decoding = load_summarizer(args, args.extractor)
@@ -100,7 +103,7 @@ def _summarize_with_model(args: Namespace, inputs: InputFiles, job: Job, topics:
     kept = []
     unreadable = inputs.failures
     outcomes = list(job.earlier)
-    seed = seed_of(args) if decoding.applied_to(summarizer.model).do_sample else None
+    seed = seed_of(args) if not is_served and decoding.applied_to(summarizer.model).do_sample else None
     for example, summary in job.results(work, seed):
         text = marked(summary, colors(summarizer.extractor.labels)) if marks else printable(summary)
         claims = claim_lines(summary) if marks and args.verify else []

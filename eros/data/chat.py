@@ -9,6 +9,7 @@ import regex
 from transformers import PreTrainedTokenizerBase
 
 from eros.data.vocabulary import Vocabulary
+from eros_extraction.errors import ErosError
 from eros_extraction.statements import THINKING, THOUGHT, preamble_length
 
 DOCUMENT = "{document}"
@@ -17,6 +18,11 @@ DEFAULT_PROMPT = (
 )
 TEMPLATE_OPTIONS = {"enable_thinking": False}
 """Thinking would use up `max_target_length`. A template that has no such switch ignores it."""
+
+
+def check_prompt(prompt: str | None) -> None:
+    if prompt is not None and (not prompt.strip() or prompt.count(DOCUMENT) > 1):
+        raise ErosError(f"prompt is {prompt!r:.60}. Give an instruction, with {DOCUMENT} in it once at most.")
 
 
 def with_document(prompt: str, document: str) -> str:

@@ -52,6 +52,8 @@ class TracedText(str):
     provenance: Provenance | None = None
     source_truncated: bool | None = None
     """Whether a part of the document was not read. None unless a `Summarizer` or a `Checker` made the summary."""
+    unanswered: bool = False
+    """Whether a model behind a server gave no answer, so that the text is empty."""
 
     def __new__(
         cls, text: str, entities: Iterable[TracedEntity] = (), truncated: bool = False, unmet: Sequence[str] = ()
@@ -80,6 +82,7 @@ class TracedText(str):
         if self.provenance and self.provenance.read is not None:  # A model wrote the summary.
             fields["truncated"] = self.truncated
         fields |= {} if self.faithful is None else {"faithful": self.faithful}
+        fields |= {"unanswered": True} if self.unanswered else {}
         if self.claims is not None:
             fields |= {"verdict": self.verdict, "score": self.score, "claims": list(map(asdict, self.claims))}
         return fields | ({"unmet": self.unmet} if self.unmet else {})

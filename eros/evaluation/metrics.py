@@ -8,7 +8,7 @@ from eros_extraction.support import distinct, entity_key
 from eros_extraction.words import count_words
 from eros_rewards.checks.density import density
 from eros_rewards.checks.entities import supported_share
-from eros_rewards.claims.scorer import SUPPORTED, Claim, overall
+from eros_rewards.claims.scorer import SUPPORTED, Claim, is_unanswered, overall
 from eros_rewards.rouge import rouge
 
 ROUGE = ("rouge1", "rouge2", "rougeL", "rougeLsum")
@@ -56,6 +56,8 @@ def score_row(summary: Tagged, source: Tagged, reference: Tagged | None, matchin
 
 def claim_scores(claims: Sequence[Claim]) -> Scores:
     """Score a summary's claims. An unverified claim counts as unsupported, and a summary without claims gets 0."""
+    if is_unanswered(claims):
+        return dict.fromkeys(CLAIM_METRICS)
     supported = sum(claim.verdict == SUPPORTED for claim in claims)
     return {
         "supported_claims": 100 * supported / max(1, len(claims)),
@@ -80,6 +82,6 @@ def aggregate(rows: Sequence[Scores]) -> Scores:
     return {
         "rows": len(rows),
         **means(rows),
-        "rows_without_entities": sum(row["src_p"] is None for row in rows),
+        "rows_without_entities": sum(row["src_p"] is None and row["words_per_summary"] is not None for row in rows),
         "empty_summaries": sum(row["words_per_summary"] == 0 for row in rows),
     }

@@ -30,7 +30,8 @@ class ScoredText:
     """The index of the text's document."""
     example: Example
     values: dict[str, float | None]
-    total: float
+    total: float | None
+    """The total is None if the checker left one of the claims unanswered."""
 
 
 def try_rewards(
@@ -51,8 +52,13 @@ def try_rewards(
         texts += [(kind, number, replace(first, prediction=text)) for kind, text in made.items()]
     examples = [example for _, _, example in texts]
     scores = custom_scores(rewards, examples, given_summaries(examples, extractor), extractor)
-    totals = [sum(reward.weight * (row[reward.name] or 0.0) for reward in rewards) for row in scores]
-    return [ScoredText(*text, row, total) for text, row, total in zip(texts, scores, totals, strict=True)]
+    return [ScoredText(*text, row, _total(rewards, row)) for text, row in zip(texts, scores, strict=True)]
+
+
+def _total(rewards: Sequence[Reward], values: dict[str, float | None]) -> float | None:
+    if any(reward.checks_claims and values[reward.name] is None for reward in rewards):
+        return None
+    return sum(reward.weight * (values[reward.name] or 0.0) for reward in rewards)
 
 
 def reward_statistics(tried: Sequence[ScoredText], name: str | None, honest_kind: str) -> dict[str, Any]:

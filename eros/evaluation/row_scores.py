@@ -10,8 +10,9 @@ from eros.data.examples import Example
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.metrics import Scores, claim_scores, score_row
 from eros.generation.summary import Summary, trace
-from eros.terminal import each, in_batches
+from eros.terminal import each, in_batches, log
 from eros_extraction.entity import Entity, Extractor
+from eros_rewards.claims.scorer import is_unanswered
 from eros_rewards.plugin import Reward
 from eros_rewards.rouge import rouge
 from eros_rewards.scores import score
@@ -45,7 +46,12 @@ def score_examples(
         row = score_row((str(summary), summary.entities), (example.document, in_document), reference, matching)
         scores.append(row if summary.claims is None else row | claim_scores(summary.claims))
     further = custom_scores(metrics, examples, summaries, extractor) if metrics else [{}] * len(scores)
-    return [row | more for row, more in zip(scores, further, strict=True)]
+    scores = [row | more for row, more in zip(scores, further, strict=True)]
+    if count := sum(is_unanswered(summary.claims or ()) for summary in summaries):
+        log.warning(f"{count} of {len(scores)} rows have an unanswered claim, and are left out of the claims' scores.")
+    if count := sum(summary.unanswered for summary in summaries):
+        log.warning(f"{count} of {len(scores)} rows got no summary, and are left out of the scores.")
+    return [dict.fromkeys(row) if summary.unanswered else row for row, summary in zip(scores, summaries, strict=True)]
 
 
 def reward_inputs(

@@ -1,11 +1,47 @@
 """Has a chat model behind a server write summaries, and asks again when a claim fails."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from eros.data.chat import DEFAULT_PROMPT, with_document
+from eros.data.entity_cache import cached_entities, summary_entities
+from eros.data.examples import Example
+from eros.data.traced_text import Provenance
+from eros.generation.options import Decoding
+from eros.generation.summary import Summary, trace
+from eros.terminal import log
+from eros_extraction.entity import Extractor
+from eros_extraction.errors import ErosError
+from eros_extraction.privacy import has_privacy_labels
 from eros_extraction.statements import preamble_length
-from eros_rewards.chat_client import Messages
-from eros_rewards.claims.scorer import Claim
+from eros_rewards.chat_client import ChatClient, Messages, Reply
+from eros_rewards.claims.scorer import SUPPORTED, UNSUPPORTED, Claim, ClaimScorer, with_pages
+
+SERVED = "llm:"
+DEFAULT_ROUNDS = 4
+LOCAL_LOADING = ("revision", "max_source_length", "long_documents", "backend", "dtype")
+LOCAL_DECODING = tuple(
+    name for name in vars(Decoding()) if name not in ("max_target_length", "do_sample", "temperature", "top_p")
+)
+_SMALLEST_CONTEXT = 500
+
+
+def refuse_for_served(**options: Any) -> None:
+    """Raise ErosError if any of the options is set, since a server's API has no place for them."""
+    if given := [name for name, value in options.items() if value]:
+        raise ErosError(f"{given[0]} cannot act on a model behind a server. Leave it out.")
+
+
+def request_options(decoding: Decoding) -> dict[str, Any]:
+    """Translate the decoding options to the API's. Without `do_sample`, the server decodes greedily."""
+    local = {name: getattr(decoding, name) for name in LOCAL_DECODING}
+    refuse_for_served(**local | {"num_beams": decoding.num_beams not in (None, 1)})
+    if not decoding.do_sample and (decoding.temperature or decoding.top_p):
+        raise ErosError("temperature and top_p only act on sampling. Set do_sample, or leave them out.")
+    options = {"max_tokens": decoding.max_target_length, "top_p": decoding.top_p}
+    temperature = (decoding.temperature or 1) if decoding.do_sample else 0
+    return {name: value for name, value in options.items() if value} | {"temperature": temperature}
 
 
 def first_request(document: str, prompt: str | None = None, words: int | None = None) -> Messages:
@@ -27,3 +63,64 @@ def second_request(messages: Messages, summary: str, failing_claims: Sequence[Cl
 def summary_in(reply: str) -> str:
     """Return a reply's text without a preamble such as "Here is a summary:"."""
     return reply[preamble_length(reply) :].strip()
+
+
+@dataclass(frozen=True)
+class ServedLoop:
+    """Asks for summaries. With a `scorer`, it asks again while a claim fails, `rounds` times in all."""
+
+    client: ChatClient
+    options: dict[str, Any]
+    extractor: Extractor
+    scorer: ClaimScorer | None
+    rounds: int
+
+    def run(self, examples: Sequence[Example], requests: Sequence[Messages]) -> Iterator[tuple[Example, Summary]]:
+        """Yield each example with its best summary, in order. If the client stops, yield the answered ones first."""
+        pending = dict(enumerate(requests))
+        candidates = {at: list[Summary]() for at in pending}
+        stop = None
+        for _ in range(self.rounds):
+            asked = pending
+            pending = {}
+            replies = dict[int, Reply]()
+            try:
+                for number, reply in self.client.ask(list(asked.values()), **self.options):
+                    replies |= {list(asked)[number]: reply} if reply else {}
+            except ErosError as error:
+                stop = error
+            summaries = self._summaries([examples[at] for at in replies], list(replies.values()))
+            for at, summary in zip(replies, summaries, strict=True):
+                candidates[at].append(summary)
+                if not stop and (failing := [claim for claim in summary.claims or () if claim.verdict == UNSUPPORTED]):
+                    pending[at] = second_request(asked[at], summary, failing)
+        for example, found in zip(examples, candidates.values(), strict=True):
+            best = max(found, key=_quality, default=Summary(""))
+            best.unanswered = not found
+            if found or not stop:
+                yield example, best
+        if stop:
+            raise stop
+
+    def _summaries(self, examples: Sequence[Example], replies: Sequence[Reply]) -> list[Summary]:
+        """Trace each reply's entities to its document, and check its claims if there is a scorer."""
+        texts = [summary_in(reply.text) for reply in replies]
+        rows = list(zip([e.document for e in examples], texts, summary_entities(self.extractor, texts), strict=True))
+        checked = self.scorer(rows) if self.scorer else None
+        tagger = self.extractor.with_pronouns() if has_privacy_labels(self.extractor) else None
+        summaries = []
+        for at, (example, reply, (document, text, entities)) in enumerate(zip(examples, replies, rows, strict=True)):
+            summary = Summary(text, trace(text, entities, document), reply.truncated)
+            summary.claims = with_pages(checked[at], example.page_starts) if checked else None
+            practices = cached_entities(tagger, [document])[0] if tagger else []
+            summary.provenance = Provenance(example.id, document, [(0, len(document))], privacy_entities=practices)
+            # Some servers cut a long prompt without an error. A word is at least one token.
+            summary.source_truncated = _SMALLEST_CONTEXT < reply.prompt_tokens < len(document.split())
+            if summary.source_truncated:
+                log.warning(f"{example.origin}: the server read only {reply.prompt_tokens} tokens. Raise its context.")
+            summaries.append(summary)
+        return summaries
+
+
+def _quality(summary: Summary) -> tuple[bool, bool, float]:
+    return not summary.truncated, summary.verdict == SUPPORTED, summary.score or 0.0

@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Self, overload
+from typing import Any, cast, overload
 
 from transformers import GenerationConfig
 
+from eros.data.chat import check_prompt
 from eros.data.entity_cache import cached_entities
 from eros.data.examples import Example
 from eros.data.lost_letters import warn_of_lost_letters
 from eros.data.preparation import Prepared, Truncation, prepare
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.data.traced_text import Provenance
+from eros.generation import served
 from eros.generation.checker import Checker
 from eros.generation.constraints import Constraints, Texts, check_constraints, constraints_for, with_requested
 from eros.generation.ctranslate import CTranslate2Search, lacking_options
@@ -27,12 +29,13 @@ from eros.limits import at_least, one_of
 from eros.model.loader import load_model, set_extractor, set_reading
 from eros.model.lora import merge_adapter
 from eros.model.spancopy import SpanCopyModel
-from eros.terminal import log, some
+from eros.terminal import in_batches, log, some
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import ExtractorLike, load_extractor
 from eros_extraction.pretrained import choose_device, set_kernels
 from eros_extraction.privacy import has_privacy_labels
+from eros_rewards.chat_client import ChatClient
 from eros_rewards.claims.scorer import Entails
 
 
@@ -47,7 +50,7 @@ class Request:
     scoring_extractor: Extractor | None = None
     """If set, this tags the finished summaries, in place of the extractor that finds what to copy and rewrite."""
     on_error: Callable[[ErosError], None] | None = None
-    """If set, this takes the error of a document that lacks a requested entity, and the other documents go on."""
+    """If set, this takes the error of a document that gets no summary, and the other documents go on."""
     checker: Checker | None = None
     """If set, the summaries are verified."""
     candidates: int | None = None
@@ -90,11 +93,11 @@ class Summarizer:
         backend: str = "transformers",
         prompt: str | None = None,
         long_documents: str | None = None,
-    ) -> Self:
+    ) -> "Summarizer":
         """Load a model that eros trained, or a plain one.
 
         Args:
-            name: A folder or a Hub name.
+            name: A folder, a Hub name, or `llm:NAME` for a chat model at `OPENAI_BASE_URL`.
             revision: The branch, tag or commit of a model on the Hub.
             device: Where the model runs. Default: a GPU if there is one, but the CPU for CTranslate2.
             dtype: `float32`, `bfloat16` or `float16`.
@@ -107,6 +110,12 @@ class Summarizer:
             long_documents: For a document that does not fit, `passages` reads passages from all over it, and `cut` its
                 start. Default: `passages` for a model that eros did not train, unless `max_source_length` is given.
         """
+        if str(name).startswith(served.SERVED):
+            served.refuse_for_served(backend=backend != "transformers", dtype=dtype != "float32", revision=revision)
+            served.refuse_for_served(max_source_length=max_source_length, long_documents=long_documents)
+            client = ChatClient(str(name).removeprefix(served.SERVED), batch_size, "model")
+            tagger = load_extractor(extractor, use_kernels=use_kernels, device=device)
+            return ServedSummarizer(client, tagger, prompt, device)
         given = SimpleNamespace(long_documents=long_documents, backend=backend, dtype=dtype)
         one_of(given, "long_documents", (None, "passages", "cut"))
         one_of(given, "backend", ("transformers", "ctranslate2"))
@@ -180,8 +189,11 @@ class Summarizer:
         if isinstance(given, Checker):
             return given
         if given not in self._checkers:
-            self._checkers = {given: Checker(given, extractor=self.extractor, device=str(self.model.device))}
+            self._checkers = {given: Checker(given, extractor=self.extractor, device=self._device())}
         return self._checkers[given]
+
+    def _device(self) -> str | None:
+        return str(self.model.device)
 
     def summarize_examples(self, examples: Sequence[Example], request: Request) -> Iterator[tuple[Example, Summary]]:
         """Yield each example with its summary, in input order."""
@@ -282,3 +294,38 @@ class Summarizer:
             privacy_entities=cached_entities(extractor.with_pronouns(), [example.document])[0] if is_policy else [],
             copies=trace(completion.summary, names, example.document, copies, source.candidates),
         )
+
+
+class ServedSummarizer(Summarizer):
+    """Writes summaries with a chat model behind a server, and so has no `model`. `device` is the checker's."""
+
+    def __init__(self, client: ChatClient, extractor: Extractor, prompt: str | None, device: str | None) -> None:
+        super().__init__(cast(SpanCopyModel, None), extractor, client.concurrency)
+        check_prompt(prompt)
+        self.client = client
+        self.prompt = prompt
+        self.device = device
+
+    def _device(self) -> str | None:
+        return self.device
+
+    def summarize_examples(self, examples: Sequence[Example], request: Request) -> Iterator[tuple[Example, Summary]]:
+        """Yield each example with its summary, in input order. An unanswered one is empty, or goes to `on_error`."""
+        for asked in request.constraints or ():
+            served.refuse_for_served(entities=asked.entities, exclude=asked.exclude, focus=asked.focus)
+        served.refuse_for_served(faithful=request.faithful)
+        words = request.constraints[0].words if request.constraints else None
+        options = served.request_options(request.decoding) | {"job_size": len(examples)}
+        extractor = request.scoring_extractor or self.extractor
+        scorer = request.checker.scorer if request.checker else None
+        loop = served.ServedLoop(self.client, options, extractor, scorer, request.candidates or served.DEFAULT_ROUNDS)
+        warn_if_tagger_unfit(examples, extractor)
+        for batch in in_batches(examples, self.batch_size, "Summarizing"):
+            requests = [served.first_request(example.document, self.prompt, words) for example in batch]
+            for example, summary in loop.run(batch, requests):
+                if summary.truncated:
+                    log.warning(f"{example.origin}: the summary stops unfinished. Raise max_target_length.")
+                if summary.unanswered and request.on_error:
+                    request.on_error(ErosError(f"{example.origin}: {self.client.name} gave no summary."))
+                else:
+                    yield example, summary

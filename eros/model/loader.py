@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
-from eros.data.chat import DOCUMENT
+from eros.data.chat import check_prompt
 from eros.data.windows import MAX_SOURCE_LENGTH
 from eros.model.backbones.causal import CausalBackbone
 from eros.model.backbones.seq2seq import Seq2SeqBackbone
@@ -128,8 +128,7 @@ def set_reading(model: SpanCopyModel, max_source_length: int | None, prompt: str
     """Set how many tokens the model reads, and a chat model's prompt. None keeps the saved value."""
     if prompt is not None and not model.backbone.is_chat:
         raise ErosError(f"prompt is for chat models, and this is a {model.backbone.config.model_type}. Leave it out.")
-    if prompt is not None and (not prompt.strip() or prompt.count(DOCUMENT) > 1):
-        raise ErosError(f"prompt is {prompt!r:.60}. Give an instruction, with {DOCUMENT} in it once at most.")
+    check_prompt(prompt)
     length = model.settings.max_source_length if max_source_length is None else max_source_length
     prefix = prompt or model.settings.source_prefix
     if prompt or max_source_length is not None:

@@ -14,7 +14,7 @@ from eros_rewards.checks.density import USUAL_MAX_DENSITY, density
 from eros_rewards.checks.entities import supported_share
 from eros_rewards.checks.fluency import disfluency
 from eros_rewards.checks.repetition import prose_score, repeated_names
-from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails, Row
+from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails, Row, is_unanswered
 from eros_rewards.credit import Credited
 from eros_rewards.rouge import rouge, tokens
 
@@ -104,7 +104,10 @@ def repetition(completions: list[str], completion_entities: Entities, **kwargs: 
 
 @dataclass
 class MeanClaimScore:
-    """Pays the mean score of a summary's claims, and 0 if it has none. The options are those of `eros.Checker`."""
+    """Pays the mean score of a summary's claims, 0 if it has none, and None if the checker left one unanswered.
+
+    The options are those of `eros.Checker`.
+    """
 
     checker: str | Entails | None = None
     languages: Collection[str] = ("en",)
@@ -120,9 +123,12 @@ class MeanClaimScore:
 
     def __call__(
         self, prompts: list[str], completions: list[str], completion_entities: Entities, **kwargs: Any
-    ) -> list[Credited]:
+    ) -> list[Credited | None]:
         rows = tuple(zip(prompts, completions, map(tuple, completion_entities), strict=True))
-        return [_credited(self.combine(claims) if claims else 0.0, claims) for claims in self.scorer(rows)]
+        return [
+            None if is_unanswered(claims) else _credited(self.combine(claims) if claims else 0.0, claims)
+            for claims in self.scorer(rows)
+        ]
 
     def combine(self, claims: list[Claim]) -> float:
         return fmean(claim.score for claim in claims)
@@ -142,20 +148,18 @@ class WeakestClaimScore(MeanClaimScore):
         return min(claim.verdict == SUPPORTED if self.hard else claim.score for claim in claims)
 
 
-def full_claims(
-    checker: str | Entails | None = None, languages: Collection[str] = ("en",), device: str | None = None
-) -> Callable[..., Scores]:
-    """Build the product of `all_claims` and `conciseness`, whose sum would pay for padding with a false sentence."""
-    truth = WeakestClaimScore(checker, languages, device)
-    length = conciseness()
+class FullClaimScore(MeanClaimScore):
+    """Pays the product of `all_claims` and `conciseness`, whose sum would pay for padding with a false sentence."""
 
-    def reward(
-        prompts: list[str], completions: list[str], references: list[str], completion_entities: Entities, **kwargs: Any
-    ) -> Scores:
-        rows = zip(truth(prompts, completions, completion_entities), length(completions, references), strict=True)
-        return [value.scaled(factor or 0.0) for value, factor in rows]
+    def __call__(  # type: ignore[override]
+        self, prompts: list[str], completions: list[str], references: list[str], completion_entities: Entities, **_: Any
+    ) -> list[Credited | None]:
+        truth = super().__call__(prompts, completions, completion_entities)
+        rows = zip(truth, conciseness()(completions, references), strict=True)
+        return [None if value is None else value.scaled(factor or 0.0) for value, factor in rows]
 
-    return reward
+    def combine(self, claims: list[Claim]) -> float:
+        return min(claim.score for claim in claims)
 
 
 def _credited(value: float, claims: list[Claim]) -> Credited:
@@ -250,7 +254,7 @@ BUILTIN: dict[str, Callable[..., Any]] = {
     "repetition": repetition,
     "claims": MeanClaimScore,
     "all_claims": WeakestClaimScore,
-    "full_claims": full_claims,
+    "full_claims": FullClaimScore,
     "facts": facts,
     "grounding": grounding,
     "coverage": coverage,

@@ -78,6 +78,7 @@ class ChatClient:
         )
         self._refused_options = set[str]()
         self._has_answered = False
+        self._has_warned = False
         self._failures_in_a_row = 0
         self._recent = deque[bool](maxlen=_RECENT_REQUESTS)
         self._stop: Exception | None = None
@@ -172,5 +173,8 @@ class ChatClient:
         self._has_answered |= event.reason == "http"
         if self._stop or (event.attempt > 1 and (event.reason == "timeout" or not self._has_answered)):
             raise CancelledError
+        if event.attempt == 5 and not self._has_warned:
+            self._has_warned = True
+            log.warning(f"{self.name}: requests fail ({event.status_code or event.reason}). Retrying for a minute.")
         if event.status_code == 429 and event.server_delay and event.attempt > 2:
             time.sleep(event.attempt * random.uniform(0.7, 1))  # Short hints would use up the retries in seconds.

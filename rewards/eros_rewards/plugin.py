@@ -11,7 +11,7 @@ from typing import Any
 
 from eros_extraction.errors import ErosError
 from eros_extraction.plugins import import_function
-from eros_rewards.builtin import BUILTIN
+from eros_rewards.builtin import BUILTIN, MeanClaimScore
 
 RewardSpec = str | Callable[..., Any] | Mapping[str, Any]
 
@@ -41,6 +41,11 @@ class Reward:
     @property
     def needs_references(self) -> bool:
         return bool(self.required & {"references", "reference_entities"})
+
+    @property
+    def checks_claims(self) -> bool:
+        """Tell whether this is a claim reward, whose None means that the value is unknown, and not that it is moot."""
+        return isinstance(self.function, MeanClaimScore)
 
     def accepts(self, argument: str) -> bool:
         parameters = inspect.signature(self.function).parameters

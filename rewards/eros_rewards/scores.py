@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 from eros_extraction.errors import ErosError
@@ -74,8 +75,19 @@ def score(rewards: Sequence[Reward], inputs: Mapping[str, Any], rows: Sequence[s
         metrics += result.metrics
         for column, cells in result.extras:
             extras.setdefault(column, []).extend(cells)
-    total = [sum(r.weight * (by_name[r.name][row] or 0.0) for r in rewards) for row in range(len(rows))]
+    summed = by_name | {r.name: _filled(by_name[r.name], inputs["prompts"]) for r in rewards if r.checks_claims}
+    total = [sum(r.weight * (summed[r.name][row] or 0.0) for r in rewards) for row in range(len(rows))]
     return RewardScores(by_name, total, metrics, extras)
+
+
+def _filled(values: list[float | None], documents: Sequence[str]) -> list[float | None]:
+    """Replace None by the mean of its document's other summaries, or else of the batch. A 0 would be a penalty."""
+    known = [(document, value) for document, value in zip(documents, values, strict=True) if value is not None]
+    filled = list(values)
+    for at in (at for at, value in enumerate(values) if value is None and known):
+        peers = [value for document, value in known if document == documents[at]]
+        filled[at] = fmean(peers or [value for _, value in known])
+    return filled
 
 
 def _with_retries(reward: Reward, inputs: Mapping[str, Any], rows: Sequence[str]) -> _Result:
@@ -89,6 +101,8 @@ def _with_retries(reward: Reward, inputs: Mapping[str, Any], rows: Sequence[str]
     try:
         return _call(reward, inputs)
     except Exception as error:
+        if reward.checks_claims and isinstance(error, ErosError):  # No row is at fault, and a judge's calls cost.
+            raise RewardError(f"reward {reward.name}: {error}") from error
         if reward.timeout and isinstance(error, TimeoutError):
             raise RewardError(
                 f"reward {reward.name} timed out on {_batch(rows)}. Raise its timeout, or give it more retries."

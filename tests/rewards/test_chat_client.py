@@ -68,10 +68,10 @@ def test_replies_come_as_they_arrive_and_no_request_runs_ahead_of_the_reader(cha
 
 
 @pytest.mark.parametrize("headers", [{}, {"Retry-After": 1}])
-def test_it_outlasts_a_minutes_rate_limit_with_jitter(chat_server, client, waits, headers):
+def test_it_outlasts_a_minutes_rate_limit_with_jitter(chat_server, client, waits, caplog, headers):
     chat_server.answer = lambda request: (429, "slow down", headers) if sum(waits) < 60 else "Done."
     assert texts(client, 1) == ["Done."]
-    assert len(set(waits)) > 8
+    assert len(set(waits)) > 8 and caplog.text.count("requests fail (429)") == 1
 
 
 def test_it_waits_as_long_as_the_server_asks(chat_server, client, waits):

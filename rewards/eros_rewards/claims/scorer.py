@@ -49,6 +49,7 @@ Views = Callable[[EvidenceIndex, Question], list[list[Span]]]
 """A view is the sentences of one passage that a claim is checked against. The best of a claim's views counts."""
 Row = tuple[str, str, Sequence[Entity]]
 
+_NO_ANSWER = "the checker gave no answer"
 _WORST_FIRST = UNSUPPORTED, UNVERIFIED, SUPPORTED
 _NO_TOPIC = ARTICLES.union(stems("any anything of on or and s specific details information data"))
 _PROBABILITIES_KEPT = 10_000
@@ -112,6 +113,11 @@ def overall(claims: Sequence[Claim]) -> tuple[str, float]:
     verdict = next(worst for worst in _WORST_FIRST if worst in verdicts)
     weakest, *others = sorted(claim.score for claim in claims) or [0.0]
     return verdict, weakest * (1 - _TIE_BREAK * (1 - math.prod(others)))
+
+
+def is_unanswered(claims: Sequence[Claim]) -> bool:
+    """Tell whether the checker gave no answer for one of a summary's claims, so that its score means nothing."""
+    return any(claim.reason == _NO_ANSWER for claim in claims)
 
 
 def can_stay(claims: Sequence[Claim]) -> list[bool]:
@@ -241,7 +247,7 @@ class ClaimScorer:
         judged = [(answer, view) for answer, view in answers if answer is not None]
         text = summary[slice(*question.span)]
         if not judged or len(judged) < len(answers):
-            why = question.unverifiable or "the checker gave no answer"
+            why = question.unverifiable or _NO_ANSWER
             return Claim(text, *question.span, 0.0, UNVERIFIED, why, _evidence(document, question.evidence))
         best, view = max(judged, key=lambda pair: pair[0].supported)
         quoted = sorted(question.evidence, key=lambda span: span not in view)
