@@ -16,7 +16,7 @@ from eros.data.examples import Example
 from eros.data.tables import write_table
 from eros.generation.checker import Checker
 from eros.generation.constraints import constraints_for
-from eros.generation.served import first_request
+from eros.generation.served import SERVED, first_request
 from eros.generation.summarizer import Request, Summarizer
 from eros.generation.summary import Summary
 from eros.generation.teachers import LOCAL_TEACHER, PROMPT, Answers, ChatTeacher, Teacher
@@ -25,11 +25,11 @@ from eros.model.loader import is_chat_model
 from eros.process import quiet_libraries
 from eros.terminal import in_batches, log, no_bars
 from eros_extraction.errors import ErosError
+from eros_extraction.language import foreign_language
 from eros_extraction.words import count_words
 from eros_rewards.chat_client import ChatClient
-from eros_rewards.claims.scorer import SUPPORTED
+from eros_rewards.claims.scorer import SUPPORTED, is_unanswered
 
-_SERVED = "llm:"
 _DEFAULT_WORDS = 25
 _CHARS_PER_TOKEN = 4
 _BATCHES_AT_A_TIME = 4
@@ -37,7 +37,7 @@ _BATCHES_AT_A_TIME = 4
 
 def write(args: Namespace) -> None:
     at_least(args, 1, "words", "batch_size")
-    is_served = (args.teacher or "").startswith(_SERVED)
+    is_served = (args.teacher or "").startswith(SERVED)
     if args.requests and not is_served:
         raise ErosError("each request of a batch names its model. Give --teacher llm:MODEL.")
     if args.replies and args.teacher and not is_served:
@@ -49,6 +49,10 @@ def write(args: Namespace) -> None:
     if args.requests and args.requests.suffix != ".jsonl":
         raise ErosError(f"--requests writes JSON Lines. End the name {args.requests} in .jsonl.")
     check_outputs([args.output, set_aside, args.requests], [*inputs.names, args.replies])
+    foreign = [example for example in inputs.examples if foreign_language(example.document, args.languages or ["en"])]
+    if 2 * len(foreign) > len(inputs.examples):  # The teacher would be paid for targets that cannot pass.
+        advice = "Give a --checker and an --extractor for their language, and name it in --languages."
+        raise ErosError(f"the checker cannot verify {len(foreign)} documents, such as {foreign[0].origin}. {advice}")
     lengths = [count_words(example.summary) for example in inputs.examples if example.summary]
     words = args.words or round(median(lengths or [_DEFAULT_WORDS]))
     answers = Answers(args.output.with_name(f".{args.output.name}.answers"))
@@ -63,9 +67,9 @@ def write(args: Namespace) -> None:
         if args.replies:
             answers.add_batch_output(args.replies, inputs.examples)
         is_batch = args.requests or args.replies
-        name = (args.teacher or "").removeprefix(_SERVED)
+        name = (args.teacher or "").removeprefix(SERVED)
         client = ChatClient(name, args.batch_size, "teacher") if is_served and not is_batch else None
-        chat = ChatTeacher(answers, client, checker, args.prompt or PROMPT, words)
+        chat = ChatTeacher(answers, client, checker, args.prompt or PROMPT, words, len(inputs.examples))
         teacher = chat if is_served or is_batch else _local_teacher(args, checker, words)
         counts, failed = _write_rows(job, teacher, checker, writes=not args.requests or bool(args.replies))
     figures = {"documents": len(inputs.examples), "earlier": len(job.earlier), **counts}
@@ -124,14 +128,14 @@ def _write_rows(
         given = {at: replace(each, prediction=each.summary) for at, each in enumerate(examples) if each.summary}
         with no_bars():
             checked = zip(given, checker().check_examples(list(given.values())) if given else (), strict=True)
-            kept = {at: reference for at, reference in checked if reference.verdict == SUPPORTED}
+            kept = {at: own for at, own in checked if own.verdict == SUPPORTED or is_unanswered(own.claims or [])}
             new = iter(teacher([example for at, example in enumerate(examples) if at not in kept]))
         for at, example in enumerate(examples):
             summary = kept[at] if at in kept else next(new)
             row = {"document": example.document, "summary": str(summary)}
             if example.summary and at not in kept:
                 row["original"] = example.summary
-            if summary is None:
+            if summary is None or is_unanswered(summary.claims or []):
                 counts["unanswered"] += 1
             elif summary.verdict != SUPPORTED or summary.truncated:
                 counts["set_aside"] += 1
@@ -145,7 +149,7 @@ def _write_rows(
 
 
 def _write_requests(args: Namespace, teacher: ChatTeacher) -> None:
-    model = args.teacher.removeprefix(_SERVED)
+    model = args.teacher.removeprefix(SERVED)
     rows = [
         {"custom_id": name, "method": "POST", "url": "/v1/chat/completions", "body": {"model": model, "messages": chat}}
         for name, chat in teacher.unanswered.items()

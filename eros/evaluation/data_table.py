@@ -19,8 +19,9 @@ from eros_extraction.errors import ErosError
 from eros_extraction.sentences import split_sentences
 from eros_extraction.support import distinct
 from eros_extraction.words import count_words
-from eros_rewards.claims.scorer import SUPPORTED, UNVERIFIED, supported_part
+from eros_rewards.claims.scorer import SUPPORTED, UNSUPPORTED, is_unanswered, supported_part
 
+_PERCENT: dict[str | None, float] = {SUPPORTED: 100, UNSUPPORTED: 0}
 _MIN_ROWS_TO_SAMPLE = 20
 _LOW_SUPPORT = 60
 """The default checker fails up to a quarter of true claims, so only a percentage below this one is a warning sign."""
@@ -50,12 +51,9 @@ def reference_support(examples: Sequence[Example], checker: Checker) -> Scores:
     A reference or a claim that cannot be verified is left out, and a percentage of nothing is None.
     """
     checked = list(checker.check_examples([replace(example, prediction=example.summary) for example in examples]))
-    parts = {"references": checked, "claims": [claim for reference in checked for claim in reference.claims or ()]}
-    shares: Scores = {}
-    for name, judged in parts.items():
-        supported = [each.verdict == SUPPORTED for each in judged if each.verdict != UNVERIFIED]
-        shares[f"supported_{name}"] = 100 * fmean(supported) if supported else None
-    return shares
+    of_references = [{"supported_references": _PERCENT.get(reference.verdict)} for reference in checked]
+    of_claims = [{"supported_claims": _PERCENT.get(claim.verdict)} for each in checked for claim in each.claims or ()]
+    return means(of_references) | means(of_claims or [{"supported_claims": None}])
 
 
 def warn_of_unsupported_references(examples: Examples, claims: int, extractor: Extractor, device: str) -> None:
@@ -82,7 +80,9 @@ def supported_references(examples: Sequence[Example], checker: Checker, shorten:
     kept = []
     references = [replace(example, prediction=example.summary) for example in examples]
     for example, checked in zip(examples, checker.check_examples(references), strict=True):
-        if checked.verdict == SUPPORTED:
+        if is_unanswered(checked.claims or []):
+            log.warning(f"{example.origin}: the checker gave no answer, so the row is kept unchecked.")
+        if checked.verdict == SUPPORTED or is_unanswered(checked.claims or []):
             kept.append((example, str(checked)))
         elif shorten and (text := supported_part(checked, checked.claims or [])):
             kept.append((example, text))

@@ -85,6 +85,7 @@ class ChatTeacher:
     """This loads the checker, which a job that only writes its first requests does not need."""
     prompt: str
     words: int
+    job_size: int
     unanswered: dict[str, Messages] = field(default_factory=dict)
     """The requests that have no answer yet are listed by their ids."""
 
@@ -107,8 +108,9 @@ class ChatTeacher:
         texts = self.answers.texts
         missing = {ids[at]: messages for at, messages in requests.items() if ids[at] not in texts}
         sent = list(missing)
-        for at, reply in self.client.ask(list(missing.values()), temperature=0) if self.client else ():
-            self.answers.add(sent[at], reply)
+        if self.client:
+            for at, reply in self.client.ask(list(missing.values()), job_size=self.job_size, temperature=0):
+                self.answers.add(sent[at], reply)
         self.unanswered |= {name: messages for name, messages in missing.items() if name not in texts}
         answered = {at: replace(examples[at], prediction=summary_in(texts[ids[at]])) for at in ids if ids[at] in texts}
         checked = self.checker().check_examples(list(answered.values())) if answered else ()

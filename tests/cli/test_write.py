@@ -184,3 +184,16 @@ def test_sft_warns_only_if_its_references_are_unsupported(are_true, sft, monkeyp
     monkeypatch.setattr(data_table, "Checker", lambda **options: Checker(tiny.by_words, **options))
     sft(rows=[row | {"summary": row["document"] if are_true else FALSE} for row in tiny.pairs(24)], checked_claims=12)
     assert ("only 0% of the claims in 12 of" in caplog.text) is ("eros data write" in caplog.text) is (not are_true)
+
+
+def test_documents_that_the_checker_cannot_read_are_refused_before_anything_is_paid(write, chat_server):
+    text = "Wir speichern Ihre Daten und geben sie nicht an andere Unternehmen weiter, wenn Sie das wollen."
+    done = write("--teacher", "llm:big", rows=[{"document": text * 3}])
+    assert done.status and "--languages" in done.err and not chat_server.requests
+
+
+def test_a_reference_that_the_checker_leaves_unanswered_is_not_rewritten(write, chat_server, out, tmp_path):
+    (tmp_path / "judge.py").write_text("def f(_, claims):\n    return [None if 'moon' in c else 1 for c in claims]")
+    rows = [ROWS[0], ROWS[1] | {"summary": FALSE}]
+    done = write("--teacher", "llm:big", "--checker", f"{tmp_path}/judge.py:f", rows=rows)
+    assert json.loads(done.out)["unanswered"] == 1 and rows_of(out) == ROWS[:1] and not chat_server.requests
