@@ -23,6 +23,7 @@ from eros_extraction.support import widen_to_values
         ("Fares\n=====\n**What changes?**\nFares **rise** by `5%`.", ["Fares rise by 5%."]),
         ("Fares rise in\r\nthe north\nBuses go", ["Fares rise in the north", "Buses go"]),
         ("fares rise .\nbuses go .", ["fares rise .", "buses go ."]),
+        ("Acme does not:\n- sell\n\n| Age |\n|---|\n| 16 |", ["Acme does not sell", "Age: 16."]),
         ("# Acme sells your data.", ["Acme sells your data."]),
         ("**Bottom line:** fares rise.\n**Buses:** they go.", ["fares rise.", "Buses: they go."]),
         ("1. Fares rise. Buses go.\n2) Trains stay.\n(3) Ok.", ["Fares rise.", "Buses go.", "Trains stay.", "Ok."]),

@@ -128,7 +128,7 @@ def marks(text, levels):
 @pytest.mark.parametrize(("alone", "problem"), [(0.9, "contradicted"), (0.1, "not_found")])
 def test_marks_give_the_citations_and_the_wrong_words_and_the_first_citation_must_contradict(alone, problem):
     source = "The minimum age is posted.\nUsers must be  13. Hours vary. Ask a parent."
-    cited = {"Ask a parent.": 150, "Users must be 13.": 240, "Hours vary.": 30}
+    cited = {"Ask a parent.": 190, "Users must be 13.": 240, "Hours vary.": 30}
 
     def entails(passages, claims):
         against = alone if passages == ["Users must be 13."] else 0.9
@@ -138,3 +138,24 @@ def test_marks_give_the_citations_and_the_wrong_words_and_the_first_citation_mus
     [[claim]] = ClaimScorer(entails, 0.5, {"en"}, retrieve=Retriever(encode))([(source, summary, [])])
     assert [quote.text for quote in claim.evidence] == ["Users must be  13.", "Ask a parent."]
     assert ([words.text for words in claim.spans], claim.problem) == (["adult"], problem)
+
+
+def cited_for(source, summary, levels):
+    def entails(passages, claims):
+        return [Judgement(0.9, 0.0, marks(passages[0], levels), bytes(len(claims[0])))]
+
+    [[claim]] = ClaimScorer(entails, 0.5, {"en"}, retrieve=Retriever(encode))([(source, summary, [])])
+    assert all(quote.text == source[quote.start : quote.end] for quote in claim.evidence)
+    return [quote.text for quote in claim.evidence]
+
+
+def test_a_weakly_marked_sentence_is_cited_only_if_it_adds_a_word_of_the_claim():
+    levels = {"The Robins hired a coach.": 250, "The coach is glad.": 150, "Swindon play on.": 40, "Williams left.": 5}
+    cited = cited_for(" ".join(levels), "Swindon hired Williams as coach.", levels)
+    assert cited == ["The Robins hired a coach.", "Swindon play on."]
+
+
+def test_a_citation_of_a_transcript_says_who_spoke():
+    source = "Ana: Hello there.\nBo: Hi. I can drive. I have a van.\nAna: Good."
+    cited = cited_for(source, "Bo can drive a van.", {"I can drive.": 250, "I have a van.": 200})
+    assert cited == ["Bo: Hi. I can drive. I have a van."]

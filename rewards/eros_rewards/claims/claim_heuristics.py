@@ -32,7 +32,7 @@ _QUALIFIED = regex.compile(
 _DEMONSTRATIVE = regex.compile(r"(?:This|These|Those|Such) \p{Ll}+")
 _MAX_SENTENCES_BETWEEN = 1
 """This many other sentences may stand between a phrase such as "This data" and what the phrase refers to."""
-_FUNCTION_STEMS = set(stems(" ".join(FUNCTION_WORDS)))
+FUNCTION_STEMS = set(stems(" ".join(FUNCTION_WORDS)))
 
 
 def inventions(document: str, lacking: Collection[str]) -> tuple[int, int]:
@@ -93,5 +93,5 @@ def _copied_from(document: str, text: str) -> int | None:
 
 
 def _shares_words(sentence: str, claim: str, share: float) -> bool:
-    words = set(stems(claim)) - _FUNCTION_STEMS
+    words = set(stems(claim)) - FUNCTION_STEMS
     return len(words & set(stems(sentence))) >= share * max(1, len(words))

@@ -6,8 +6,10 @@ from difflib import SequenceMatcher
 import regex
 
 from eros_extraction.sentences import Span
+from eros_extraction.speakers import turns
 from eros_extraction.statements import asserted_text
 from eros_extraction.word_lists import FUNCTION_WORDS, NEGATION
+from eros_rewards.claims.claim_heuristics import FUNCTION_STEMS
 from eros_rewards.claims.questions import Question
 from eros_rewards.rouge import stems
 
@@ -20,7 +22,11 @@ _BRIDGED = 2
 """Words at fault with at most this many other content words between them form one span."""
 _LONGEST_REPLACEMENT = 4
 _SHARE_OF_STRONGEST = 0.5
-"""A sentence is cited, and a word is at fault, if its mark is at least this share of the strongest mark."""
+"""A word is at fault if its mark is at least this share of the strongest mark."""
+MAX_CITATIONS = 3
+_MARK_NEEDED = 0.7, 0.1, 0.06
+"""A further sentence is cited at this share of the strongest mark, if it adds none, one or more of a claim's words."""
+_MAX_CHARS_TO_SPEAKER = 200
 
 
 def marked_sentences(document: str, question: Question, marks: bytes) -> list[Span]:
@@ -29,8 +35,31 @@ def marked_sentences(document: str, question: Question, marks: bytes) -> list[Sp
     for span in question.evidence:
         text = " ".join(document[slice(*span)].split())
         strengths[span] = sum(marks[question.passage.index(text) :][: len(text)]) / len(text)
-    ranked = sorted(strengths, key=lambda span: -strengths[span])
-    return [span for span in ranked if strengths[span] >= _SHARE_OF_STRONGEST * strengths[ranked[0]]]
+    words = {span: set(stems(document[slice(*span)])) for span in strengths}
+    uncited = set(stems(question.hypothesis)) - FUNCTION_STEMS
+
+    def worth(span: Span) -> float:
+        return strengths[span] / _MARK_NEEDED[min(2, len(words[span] & uncited))]
+
+    cited = [max(strengths, key=strengths.__getitem__)]
+    while len(cited) < min(MAX_CITATIONS, len(strengths)):
+        uncited -= words[cited[-1]]
+        best = max((span for span in strengths if span not in cited), key=worth)
+        if worth(best) <= strengths[cited[0]]:
+            break
+        cited.append(best)
+    return _with_speakers(document, sorted(cited, key=lambda span: -strengths[span]))
+
+
+def _with_speakers(document: str, cited: Sequence[Span]) -> list[Span]:
+    """Begin each citation of a transcript at its speaker's label, if that is near, and join those of one turn."""
+    labels = [start for start, _ in turns(document)]
+    ends = dict[int, int]()
+    for start, end in cited:
+        near = (label for label in labels if 0 <= start - label <= _MAX_CHARS_TO_SPEAKER)
+        first = next((label for label in near if "\n" not in document[label:start]), start)
+        ends[first] = max(end, ends.get(first, 0))
+    return list(ends.items())
 
 
 def words_at_fault(summary: str, question: Question, quote: str, marks: bytes = b"") -> list[Span]:

@@ -19,7 +19,7 @@ from eros_extraction.word_lists import ARTICLES
 from eros_rewards.claims.calibration import Calibration, Signals
 from eros_rewards.claims.claim_heuristics import inventions, is_chat, is_invented
 from eros_rewards.claims.evidence import EvidenceIndex, evidence_index
-from eros_rewards.claims.faults import marked_sentences, words_at_fault
+from eros_rewards.claims.faults import MAX_CITATIONS, marked_sentences, words_at_fault
 from eros_rewards.claims.questions import Question, questions, refers_back
 from eros_rewards.claims.retrieval import Retrieve, by_words
 from eros_rewards.rouge import stems
@@ -29,7 +29,6 @@ UNSUPPORTED = "unsupported"
 UNVERIFIED = "unverified"
 CONTRADICTED = "contradicted"
 NOT_FOUND = "not_found"
-EVIDENCE_SHOWN = 3
 
 
 class Judgement(NamedTuple):
@@ -94,7 +93,7 @@ class Claim:
 
 
 def _evidence(document: str, spans: Sequence[Span]) -> list[Evidence]:
-    return [Evidence(document[start:end], start, end) for start, end in spans[:EVIDENCE_SHOWN]]
+    return [Evidence(document[start:end], start, end) for start, end in spans[:MAX_CITATIONS]]
 
 
 def with_pages(claims: Sequence[Claim], page_starts: Sequence[int]) -> list[Claim]:
