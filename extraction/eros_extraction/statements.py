@@ -127,7 +127,8 @@ class _Reader:
     def _sentences(self, block: Block, following: Block | None) -> Iterator[Statement]:
         start, end = block.span
         self.contexts = [context for context in self.contexts if context.depth < block.depth]
-        precedes_list = following is not None and (following.depth > block.depth or following.kind == TABLE_HEADER)
+        # A table counts as one level deeper than the text beside it, as a list's items do.
+        precedes_list = following is not None and following.depth + (following.kind == TABLE_HEADER) > block.depth
         spans = [(start + first, start + last) for first, last in units(self.blanked[start:end])]
         for span in map(self._without_preamble, spans):
             text = self._text(span)
