@@ -148,7 +148,8 @@ def parse(words):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
-def test_the_examples_run(page, files, eros, tmp_path, monkeypatch):
+def test_the_examples_run(page, files, eros, chat_server, tmp_path, monkeypatch):
+    chat_server.answer = lambda request: tiny.pairs()[0]["summary"]
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "here"))
     monkeypatch.setattr("eros_rewards.claims.entailment.SHIPPED", files / "shipped")
     for language, block in blocks(page):
