@@ -19,7 +19,6 @@ from eros.terminal import log, one_line
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
-from eros_rewards.defaults import DEFAULT_REWARDS
 from eros_rewards.plugin import load_rewards
 
 _ROWS = 50
@@ -43,7 +42,7 @@ def rewards(args: Namespace) -> None:
     if not args.model and (unused := [name for name in ("num_generations", "temperature") if getattr(args, name)]):
         raise ErosError(f"--{unused[0]} has no effect without --model. Add that, or leave it out.")
     groups = _groups(args)
-    loaded = load_rewards(args.rewards or DEFAULT_REWARDS, device=args.device)
+    loaded = load_rewards(args.rewards or "default", device=args.device)
     fit_rewards(loaded, [group[0] for group in groups])
     if (needing := [r.name for r in loaded if r.needs_references]) and not all(group[0].summary for group in groups):
         raise ErosError(f"{needing[0]} needs a reference in each row of {args.file}. Give --summary_column.")

@@ -178,6 +178,9 @@ class RunConfig(Seq2SeqTrainingArguments):
         """Return a new config of this class, which is given those options alone."""
         return type(self)(**options, accelerator_config=self.accelerator_config, fsdp_config=self.fsdp_config)
 
+    def default(self, name: str) -> Any:
+        return default_of(self.__dataclass_fields__[name])
+
     def non_default(self, names: str) -> str | None:
         """Return the first of those options, parted by spaces, whose value is not its default."""
         defaults = {f.name: default_of(f) for f in fields(self) if f.name in names.split()}

@@ -38,7 +38,7 @@ from eros.training.sft.config import SFTConfig
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import DEFAULT_EXTRACTOR
 from eros_extraction.pretrained import pretrained_in
-from eros_rewards.plugin import listed
+from eros_rewards.plugin import listed, with_defaults
 
 Options = dict[str, Any]
 Loader = Callable[[Any, Inputs, Table, Table | None], Setup]
@@ -138,6 +138,8 @@ def resolve(request: Request, load: Loader) -> Setup:
     train, validation = read_tables(args, request.inputs)
     refuse_idle_validation_options(given, has_data=validation is not None)
     defaults = _defaults_for_table(args, train, requested)
+    if "rewards" in requested:
+        requested["rewards"] = with_defaults(requested["rewards"], defaults.get("rewards", args.default("rewards")))
     setup = load(given.with_options(defaults | requested), request.inputs, train, validation)
     defaults |= _defaults_for_model(setup, request.inputs, requested) | _schedule(setup, requested)
     options = defaults | requested | _validation(setup)
@@ -207,7 +209,8 @@ def _defaults_for_table(args: RunConfig, train: Table, requested: Options) -> Op
     else:
         extractor = args.extractor or run_options(Path(args.model_name_or_path)).get("extractor", DEFAULT_EXTRACTOR)
         unfit = _REWARDS_FOR_ENGLISH | (_REWARDS_OF_ENTITIES if str(extractor).startswith("spacy:en_") else set())
-        names = {} if "rewards" in requested else {spec: spec.partition("=")[0] for spec in args.rewards}
+        takes_defaults = "default" in listed(requested.get("rewards", "default"))
+        names = {spec: spec.partition("=")[0] for spec in args.default("rewards") if takes_defaults}
         defaults["rewards"] = [spec for spec, name in names.items() if name not in unfit]
         left_out = [name for name in names.values() if name in unfit]
     if left_out:

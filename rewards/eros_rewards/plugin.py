@@ -12,6 +12,7 @@ from typing import Any
 from eros_extraction.errors import ErosError
 from eros_extraction.plugins import import_function
 from eros_rewards.builtin import BUILTIN, MeanClaimScore
+from eros_rewards.defaults import DEFAULT_REWARDS
 
 RewardSpec = str | Callable[..., Any] | Mapping[str, Any]
 
@@ -66,11 +67,19 @@ def listed(specs: Sequence[RewardSpec] | RewardSpec | None) -> list[RewardSpec]:
     return [specs] if isinstance(specs, str | Mapping) or callable(specs) else list(specs or ())
 
 
+def with_defaults(specs: Sequence[RewardSpec] | RewardSpec, defaults: Sequence[str]) -> list[RewardSpec]:
+    """Put `defaults` in place of the word `default`, except for any reward that `specs` name themselves."""
+    specs = listed(specs)
+    named = [spec.get("name") if isinstance(spec, Mapping) else str(spec).partition("=")[0] for spec in specs]
+    others = [spec for spec in defaults if spec.partition("=")[0] not in named]
+    return [each for spec in specs for each in (others if spec == "default" else [spec])]
+
+
 def load_rewards(
     specs: Sequence[RewardSpec] | RewardSpec, entity_beta: float = 0.2, device: str | None = None
 ) -> list[Reward]:
     """Resolve each spec. Rewards that share a name are logged as NAME, NAME_2 and so on."""
-    specs = listed(specs)
+    specs = with_defaults(specs, DEFAULT_REWARDS)
     if not specs:
         raise ErosError("rewards: the list is empty. Name at least one, as in --rewards rouge_l src_p.")
     defaults: dict[str, dict[str, Any]] = {name: {"device": device} for name in _WITH_A_MODEL}

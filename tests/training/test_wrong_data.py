@@ -8,7 +8,7 @@ import tiny
 from fake_gpu import DEVICE
 from transformers import TrainerCallback
 
-from eros import ErosError, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
+from eros import DPOConfig, DPOTrainer, ErosError, PPOConfig, PPOTrainer, SFTConfig, SFTTrainer
 from eros.data.run_options import run_options
 from eros.training import run
 from eros.training.config import RunConfig
@@ -75,6 +75,20 @@ def test_the_defaults_leave_out_what_needs_english(bart, tmp_path, caplog):
     PPOTrainer(tmp_path / "sft", None, PPOConfig(tmp_path / "ppo", max_steps=1, use_cpu=True), GERMAN).train()
     rewards = [spec.partition("=")[0] for spec in run_options(tmp_path / "ppo")["rewards"]]
     assert rewards == ["rouge_l", "conciseness", "density", "fluency"]
+
+
+@pytest.mark.parametrize(
+    ("stage", "config", "defaults"),
+    [
+        (PPOTrainer, PPOConfig, ["rouge_l=4", "conciseness=2", "fluency=3"]),
+        (DPOTrainer, DPOConfig, ["coverage=2", "fluency=3"]),
+    ],
+)
+def test_the_word_default_stands_for_the_defaults_that_suit_the_stage_and_the_table(
+    stage, config, defaults, bart, tmp_path
+):
+    args = config(tmp_path, rewards=["default", "density=0.5"], use_cpu=True)
+    assert stage(bart, args=args, train_dataset=GERMAN).args.rewards == [*defaults, "density=0.5"]
 
 
 def test_a_german_row_among_english_ones_is_not_repaired(sft):

@@ -31,7 +31,8 @@ class PPOConfig(SummarizerConfig):
     metric_for_best_model: str = option("reward", "The validation score that picks the best checkpoint.")
     rewards: list[str] = option(
         list(DEFAULT_REWARDS),
-        "Each NAME or NAME=WEIGHT: a built-in, file.py:function, package.module:function or an entry point.",
+        "Each NAME or NAME=WEIGHT: a built-in, file.py:function, package.module:function or an entry point. "
+        "`default` stands for the default rewards.",
     )
     multi_objective_aggregation: str = option(
         "sum_then_normalize", "Or normalize_then_sum, which standardizes each reward within its group before weighting."
