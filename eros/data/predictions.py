@@ -17,6 +17,7 @@ from eros_extraction.entity import Entity
 from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.support import supports
 from eros_extraction.text import read_bytes
+from eros_rewards.claims.scorer import UNSUPPORTED, UNVERIFIED
 
 _ABOUT_A_PREDICTION = ("prediction", "faithful", "useful", "correction", "pair")
 
@@ -88,36 +89,38 @@ class _Judged(NamedTuple):
     prediction: str | None
     correction: str | None
     is_good: bool
-    """A prediction is good unless it is empty, or one of the table's labels is false or blank for it."""
+    """A good prediction is not empty, has no correction, has not failed a checker, and has no false or blank label."""
     is_false: bool
 
 
 def _judged(table: Table) -> Iterator[_Judged]:
     for place, row in table.rows:
-        cells = {plain(name): row.get(name) for name in table.header}
-        prediction, correction = (cell_text(cells.get(name)) for name in ("prediction", "correction"))
-        named: list[str] = [name for name in ("faithful", "useful") if name in cells]
-        labels = {name: label_of(cells[name], name, f"{table.source}, {place}", required=False) for name in named}
-        if {"verdict", "claims"} <= set(cells):
-            labels["verdict"] = cells["verdict"] == "supported"
-        is_good = bool(prediction) and all(labels.values())
-        correction = None if correction == prediction else correction
+        cells = {plain(name): cell_text(row.get(name)) for name in table.header}
+        prediction = cells["prediction"]
+        correction = None if cells.get("correction") == prediction else cells.get("correction")
+        origin = f"{table.source}, {place}"
+        labels = {name: label_of(cells[name], name, origin, False) for name in ("faithful", "useful") if name in cells}
+        has_failed = correction or cells.get("verdict") in (UNSUPPORTED, UNVERIFIED) or not all(labels.values())
+        is_good = bool(prediction) and not has_failed
         yield _Judged(place, row, prediction, correction, is_good, labels.get("faithful") is False)
 
 
 def with_targets(table: Table, columns: Columns) -> Table:
-    """If the table has predictions and no references, make each good prediction and each correction a reference."""
-    if columns.summary or columns.match("summary", table.header) or not columns.match("prediction", table.header):
+    """Make each good prediction and each correction a reference, unless another column has the references."""
+    if {"item", "summary", "true"} <= set(table.header):
+        raise ErosError(f"{table.source} is a blind sheet. Train on the rows that `eros ratings --output` makes of it.")
+    column = columns.match("summary", table.header) or columns.summary
+    if not columns.match("prediction", table.header) or plain(column or "prediction") != "prediction":
         return table
 
     def rows() -> Iterator[Placed]:
         for judged in _judged(table):
-            for target in filter(None, [judged.is_good and judged.prediction, judged.correction]):
-                yield judged.place, judged.row | {"summary": target}
+            if target := judged.prediction if judged.is_good else judged.correction:
+                yield judged.place, judged.row | {column or "summary": target}
 
     good = sum(judged.is_good for judged in _judged(table))
     corrections = sum(bool(judged.correction) for judged in _judged(table))
-    left_out = f"{table.count - good} predictions are left out as empty, false, not useful or not judged"
+    left_out = f"{table.count - good} predictions are left out as empty, corrected, false, not useful or not judged"
     if not good + corrections:
         raise ErosError(f"{table.source}: all {left_out}. Add references or corrections.")
     log.warning(f"{table.source}: the references are {good} predictions and {corrections} corrections; {left_out}.")
@@ -130,22 +133,20 @@ def with_pairs(table: Table, columns: Columns) -> Table:
         mend = "Give --chosen_column correction, and name the corrected summaries with --rejected_column."
         raise ErosError(f"{table.source}: it has no column `prediction` to make pairs from. {mend}")
     document = columns.find("document", table.header, table.source, required=True) or ""
+    rows = [(str(judged.row.get(document)), judged) for judged in _judged(table)]
     good = defaultdict[str, list[str | None]](list)
-    for judged in _judged(table):
-        if judged.is_good:
-            good[str(judged.row.get(document))].append(judged.prediction)
+    for text, judged in rows:
+        good[text] += [judged.prediction] if judged.is_good else []
     pairs = []
     used = set[tuple[str, str | None]]()
-    for judged in _judged(table):
-        text = str(judged.row.get(document))
-        better = [judged.correction, *(good[text] if judged.is_false else ())]
-        for chosen in dict.fromkeys(better):
+    for text, judged in rows:
+        for chosen in dict.fromkeys([judged.correction, *(good[text] if judged.is_false else ())]):
             if chosen and judged.prediction:
                 pairs.append((judged.place, judged.row | {"chosen": chosen, "rejected": judged.prediction}))
                 used |= {(text, chosen), (text, judged.prediction)}
     if not pairs:
         mend = "Add corrections. To train on sampled pairs, give a table without `correction` and `useful`."
         raise ErosError(f"{table.source}: no prediction has a correction, or is false beside a good one. {mend}")
-    unused = sum((str(judged.row.get(document)), judged.prediction) not in used for judged in _judged(table))
+    unused = sum((text, judged.prediction) not in used for text, judged in rows)
     log.warning(f"{table.source}: corrections and labels give {len(pairs)} pairs; {unused} predictions are in none.")
     return Table(table.source, lambda: pairs)

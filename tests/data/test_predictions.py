@@ -41,6 +41,23 @@ def test_sft_learns_good_predictions_and_corrections(caplog):
         with_targets(table_of(READ[3:], "rows"), Columns())
 
 
+@pytest.mark.parametrize("columns", [Columns(summary="Prediction"), Columns(remembered={"summary": "prediction"})])
+def test_naming_the_predictions_as_references_lets_no_false_one_through(columns):
+    table = table_of([row | {"summary": "own"} for row in READ], "rows")
+    assert column(with_targets(table, columns), "prediction") == [("good",), ("mended",)]
+
+
+def test_a_corrected_or_failed_prediction_is_no_target_even_without_labels():
+    rows = [{"prediction": "false", "correction": "mended"}, {"prediction": "failed", "verdict": "unsupported"}]
+    assert column(with_targets(table_of(rows, "rows"), Columns()), "summary") == [("mended",)]
+
+
+def test_a_filled_sheet_is_no_training_table():
+    sheet = table_of([{"item": "item-1", "summary": "false", "true": "no", "document": "A"}], "sheet.csv")
+    with pytest.raises(ErosError, match="eros ratings --output"):
+        with_targets(sheet, Columns())
+
+
 def test_references_come_before_predictions():
     assert column(with_targets(table_of([READ[0] | {"summary": "own"}], "rows"), Columns()), "summary") == [("own",)]
 
