@@ -7,7 +7,7 @@ from typing import Any
 from unicodedata import normalize
 
 from eros.data.columns import Columns, plain
-from eros.data.labeled_summaries import TRUTH, cell_text
+from eros.data.labeled_summaries import cell_text, label_of
 from eros.data.tables import Placed, Row, read_table
 from eros.terminal import log
 from eros_extraction.errors import ErosError
@@ -18,7 +18,6 @@ CRITERIA = ("informativeness", "conciseness", "fluency", "entity_coverage")
 """The EROS paper's readers gave these ratings, from `LOWEST` to `HIGHEST`."""
 LOWEST = 1
 HIGHEST = 5
-_TICKS = ("x", "✓", "✔")
 
 Answers = dict[str, Row]
 """One reader's answers, by the item's code and then by the column. A blank answer is None."""
@@ -30,7 +29,6 @@ def read_answers(sheet: Path, codes: Collection[str], key: Path) -> Answers:
     header = {name for _, row in rows for name in row}
     if not header & {"item", "id"} or not header & {"true", *CRITERIA}:
         raise ErosError(f"{sheet}: it needs the columns `item` and `true`. Keep the header as `eros compare` wrote it.")
-    meanings = {name: _meanings(rows, name, sheet) for name in QUESTIONS if name in header}
     answers = Answers()
     for place, row in rows:
         code = _typed(row.get("item") or row.get("id"))
@@ -40,11 +38,8 @@ def read_answers(sheet: Path, codes: Collection[str], key: Path) -> Answers:
             raise ErosError(f"{sheet}, {place}: {key} has no item {code!r}. Name this sheet's own key with --key.")
         where = f"{sheet}, {place} ({code})"
         answer: Row = {name: _rating(row.get(name), f"{where}: {name}") for name in CRITERIA if name in header}
-        for name, meaning in meanings.items():
-            if (typed := _typed(row.get(name))) not in meaning:
-                raise ErosError(f"{where}: `{name}` is {row[name]!r:.40}. Write yes or no, or leave it blank.")
-            answer[name] = meaning[typed]
-        if len(meanings) == len(QUESTIONS):
+        answer |= {name: label_of(_typed(row.get(name)), name, where, False) for name in QUESTIONS if name in header}
+        if header.issuperset(QUESTIONS):
             answer["good"] = answer["true"] and answer["useful"]
         answers[code] = answer | {name: cell_text(row[name]) for name in NOTES if _typed(row.get(name))}
     ratings = [answers.get(code, {}).get(name) for code in codes for name in CRITERIA if name in header]
@@ -65,20 +60,8 @@ def _rows(sheet: Path) -> Iterator[Placed]:
 
 def _typed(cell: Any) -> str:
     """Normalize what a reader typed. A mark that says "nothing here" becomes the empty text."""
-    text = normalize("NFKC", cell_text(cell) or "").casefold().lstrip("'").rstrip(".\ufe0f")
+    text = normalize("NFKC", cell_text(cell) or "").casefold().lstrip("'").rstrip(".")
     return "" if text in ("-", "–", "—", "n/a", "na", "none", "null") else text
-
-
-def _meanings(rows: list[Placed], name: str, sheet: Path) -> dict[str, bool | None]:
-    """Return what each mark means in a column of yes and no. In a column with only ticks, a blank is a no."""
-    meanings: dict[str, bool | None] = {"": None, **TRUTH, **dict.fromkeys(_TICKS, True)}
-    marks = {_typed(row.get(name)) for _, row in rows} - {""}
-    if "x" in marks and len(marks) == 2 and all(map(meanings.get, marks)):
-        raise ErosError(f"{sheet}: `{name}` has only {sorted(marks)}, so x could mean yes or no. Write the word for x.")
-    if marks and marks <= set(_TICKS):
-        log.warning(f"{sheet}: `{name}` has only ticks, so a blank counts as no. Delete any rows that were not read.")
-        meanings[""] = False
-    return meanings
 
 
 def _rating(cell: Any, where: str) -> float | None:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from eros.evaluation.metrics import Scores, mean
+from eros.evaluation.metrics import CLAIM_METRICS, Scores, mean
 
 RESAMPLES = 10_000
 _DRAWS_AT_ONCE = 2_000_000
+_PERCENTAGES = ("true", "good", "src_p", *CLAIM_METRICS)
 
 
 @dataclass(frozen=True)
@@ -53,15 +54,17 @@ def compare(systems: Mapping[str, Sequence[Scores]], seed: int = 42, resamples: 
     values = np.array([[row.get(name) for row in systems[system]] for system, name in columns], dtype=float).T
     draws = dict(zip(columns, _resampled_means(values, seed, resamples).T, strict=True))
     means = {(system, name): mean(row.get(name) for row in systems[system]) for system, name in columns}
+    counts = dict(zip(columns, (~np.isnan(values)).sum(0).tolist(), strict=True))
     first = next(iter(systems))
     results = {system: Estimates(system, {}, {}) for system in systems}
     for system, name in columns:
         ours = means[system, name]
         theirs = means.get((first, name))
-        results[system].scores[name] = _estimate(ours, draws[system, name], len(values))
+        results[system].scores[name] = _estimate(name, ours, draws[system, name], counts[system, name], least=0)
         if system != first and ours is not None and theirs is not None:
             gaps = draws[system, name] - draws[first, name]
-            results[system].differences[name] = _estimate(ours - theirs, gaps, len(values))
+            rows = min(counts[system, name], counts[first, name])
+            results[system].differences[name] = _estimate(name, ours - theirs, gaps, rows, least=-100)
     return Comparison(len(values), seed, resamples, list(results.values()))
 
 
@@ -81,9 +84,15 @@ def _resampled_means(values: NDArray[np.float64], seed: int, resamples: int) -> 
     return np.concatenate(parts)
 
 
-def _estimate(value: float | None, draws: NDArray[np.float64], rows: int) -> Estimate:
-    """Add the 95% interval of `draws` to a mean. A single row gets no interval, since it shows no variation."""
+def _estimate(name: str, value: float | None, draws: NDArray[np.float64], rows: int, least: float) -> Estimate:
+    """Add the 95% interval of `draws` to a mean. A single row gets no interval, since it shows no variation.
+
+    If a percentage is the same in all rows, so is every draw. The interval then allows for the share of rows that a
+    sample of this size can miss (Clopper and Pearson, 1934), with any value from `least` to 100.
+    """
     if value is None or rows < 2 or np.isnan(draws).all():
         return Estimate(value)
     low, high = np.nanpercentile(draws, [2.5, 97.5]).round(10).tolist()
+    if low == high and name in _PERCENTAGES:
+        low, high = (value + (1 - 0.025 ** (1 / rows)) * (limit - value) for limit in (least, 100))
     return Estimate(value, low, high)

@@ -45,7 +45,7 @@ def test_an_interval_is_that_of_the_normal_law_and_pairing_sees_a_small_steady_g
 
 def test_rows_without_a_score_are_left_out_and_one_row_has_no_interval():
     [system] = compare({"a": [{"x": 100, "y": None}, {"x": None, "y": None}]}).systems
-    assert (vars(system.scores["x"]), system.scores["y"].mean) == ({"mean": 100, "low": 100, "high": 100}, None)
+    assert (vars(system.scores["x"]), system.scores["y"].mean) == ({"mean": 100, "low": None, "high": None}, None)
     assert compare({"a": [{"x": 3}]}).systems[0].scores["x"].low is None
 
 

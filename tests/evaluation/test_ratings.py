@@ -65,12 +65,18 @@ def test_json_lines_may_be_filled_in_place_or_answered_line_by_line(eros, sheet)
         assert gap["low"] < gap["mean"] == -75 < gap["high"] < 0
 
 
-@pytest.mark.parametrize(
-    ("yes", "no"), [("Yes.", " no"), ("TRUE", "FALSE"), ("1", "0"), ("Y", "n"), ("X", ""), ("x", "no"), ("✔️", "-")]
-)
+@pytest.mark.parametrize(("yes", "no"), [("Yes.", " no"), ("TRUE", "FALSE"), ("1", "0"), ("Y", "n")])
 def test_answers_are_read_as_people_type_them(eros, codes, yes, no):
     rows = [row for first, second in codes for row in ([first, yes, yes], [second, no, ""])]
     assert read(eros, fill("a.csv", rows))[0] == [[100, 100], [0, 0]]
+
+
+def test_a_share_of_none_or_all_has_an_interval(eros, codes):
+    rows = [row for first, second in codes for row in ([first, "yes", "no"], [second, "no", "no"])]
+    first, second = read(eros, fill("a.csv", rows))[1]["systems"]
+    found = first["scores"]["true"], second["scores"]["true"], *second["differences"].values()
+    intervals = [(round(estimate["low"]), round(estimate["high"])) for estimate in found]
+    assert intervals == [(63, 100), (0, 37), (-100, -26), (-37, 37)]  # The first two are Clopper-Pearson's for 8 rows.
 
 
 def test_every_system_is_scored_on_the_same_documents(eros, codes):
@@ -113,7 +119,7 @@ def test_training_rows_have_the_majoritys_labels_and_the_exact_texts(eros, sheet
     ("answers", "flags", "message"),
     [
         (["maybe", "maybe"], "", "a.csv, line 2 (item-"),
-        (["✓", "x"], "", "x could mean yes or no"),
+        (["x", ""], "", "the column `true` holds 'x'"),
         (["", ""], "", "no document has an answer"),
         (["yes", "no"], "a.csv", "named twice"),
         (["yes", "no"], "--output a.csv", "is the file being read"),
