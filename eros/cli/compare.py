@@ -39,7 +39,7 @@ from eros.evaluation.systems import (
     system_of,
     write_comparison,
 )
-from eros.generation.served import SERVED
+from eros.generation.served import LOCAL_OPTIONS, SERVED
 from eros.limits import at_least
 from eros.model.folder import METRICS_FILE
 from eros.model.lineage import TrainingData
@@ -115,9 +115,7 @@ def _gather_systems(args: Namespace) -> list[System]:
     if not data:
         return _stored_systems(args, files, models)
     # The ids are checked here, before any model is loaded.
-    texts = {
-        name: paired(data, rows, [e.prediction for e in rows], (source, name)) for name, (_, rows) in files.items()
-    }
+    given = {name: paired(data, rows, rows, (source, name)) for name, (_, rows) in files.items()}
     scorer = extractor_of(args) if args.extractor else None
     summaries = {}
     further = load_metrics(args.metrics) + rewards_to_compare(args.rewards, models, data, args.device)
@@ -127,12 +125,16 @@ def _gather_systems(args: Namespace) -> list[System]:
     for name in models:
         model_args.model = name
         sets_decoding = len(local) > 1 and name == local[0] and not args.own_decoding
-        scorer, summaries[name] = write_for_scoring(model_args, data, scorer, sets_decoding)
+        is_beside_local = local and name not in local  # The options that a server lacks are then the local models'.
+        flags = Namespace(**vars(model_args) | dict.fromkeys(LOCAL_OPTIONS)) if is_beside_local else model_args
+        scorer, summaries[name] = write_for_scoring(flags, data, scorer, sets_decoding)
     scorer = scorer or load_extractor()
-    checker = load_checker(args, scorer) if texts and wants_checker(args) else None
-    for name, predictions in texts.items():
-        rows = [replace(example, prediction=text) for example, text in zip(data, predictions, strict=True)]
+    checker = load_checker(args, scorer) if given and wants_checker(args) else None
+    for name, stored_examples in given.items():
+        rows = [replace(example, prediction=own.prediction) for example, own in zip(data, stored_examples, strict=True)]
         summaries[name] = list(checker.check_examples(rows)) if checker else given_summaries(rows, scorer)
+        for summary, own in zip(summaries[name], stored_examples, strict=True):
+            summary.unanswered = own.row.get("unanswered") is True
     systems = []
     for name in args.runs:
         scores = score_examples(data, summaries[name], scorer, args.matching, further)

@@ -60,6 +60,12 @@ def outcome_of(row_id: str | int, row: dict[str, Any]) -> dict[str, Any]:
     return {"id": row_id, "unsupported": unsupported, **flags}
 
 
+def _may_be_about(row: dict[str, Any], example: Example) -> bool:
+    """Tell whether the example has the stored row's document and reference, as far as both have them."""
+    reference = row.get("original", row.get("summary"))
+    return row.get("document", example.document) == example.document and example.summary in (None, reference)
+
+
 class Job(ExitStack):
     """Writes the rows of `--output`. Used as a context, a job locks that file against other jobs.
 
@@ -74,6 +80,9 @@ class Job(ExitStack):
         self.examples = examples
         self.left = list(examples)
         self.earlier: list[dict[str, Any]] = []
+        self._unwritten = defaultdict[str, deque[Example]](deque)
+        for example in examples:
+            self._unwritten[json_line(example.id)].append(example)
         self._complete_bytes: int | None = None
         self._record: JobRecord | None = None
         if args.resume and not self.path:
@@ -98,19 +107,17 @@ class Job(ExitStack):
     def _resume(self, path: Path, record: JobRecord) -> None:
         if not self.args.resume:
             raise ErosError(f"{path} is not empty. Add --resume to continue it, or name another file.")
-        by_id = defaultdict[str, deque[Example]](deque)
-        for example in self.examples:
-            by_id[json_line(example.id)].append(example)
         digests = record.earlier_digests() if record.path.exists() else None
         for row in self._rows(path):
             key = json_line(row["id"])
-            if not by_id[key]:
+            if not (waiting := self._unwritten[key]):
                 raise ErosError(f"{path} has the id {key}, which the input lacks. Name another file to write.")
-            example = by_id[key].popleft()
+            at = next((at for at, example in enumerate(waiting) if _may_be_about(row, example)), 0)
             if digests is None:
-                is_same = self._row_matches(row, example)
+                is_same = self._row_matches(row, waiting[at])
             else:
-                is_same = bool(digests[key]) and digests[key].popleft() == row_digest(example)
+                is_same = at < len(digests[key]) and digests[key].pop(at) == row_digest(waiting[at])
+            del waiting[at]
             if not is_same:
                 raise ErosError(
                     f"{path}: the input's row with the id {key} is not the text that it was. Name another file."
@@ -118,7 +125,7 @@ class Job(ExitStack):
             self.earlier.append(outcome_of(row["id"], row))
         if digests is None and self.earlier:
             log.warning(f"without {record.path}, eros cannot tell whether the model and the options are the same.")
-        left = {id(example) for waiting in by_id.values() for example in waiting}
+        left = {id(example) for waiting in self._unwritten.values() for example in waiting}
         self.left = [example for example in self.examples if id(example) in left]
         log.info(f"{len(self.earlier)} rows are in {path} already, and {len(self.left)} are left.")
 
@@ -156,10 +163,14 @@ class Job(ExitStack):
         return row
 
     def write(self, example: Example, fields: dict[str, Any]) -> None:
-        line = json_line({"id": example.id, **fields})
+        row = {"id": example.id, **fields}
         if self.path is None:
-            emit(line)
+            emit(json_line(row))
             return
+        waiting = self._unwritten[json_line(example.id)]
+        if waiting[0] is not example:  # An earlier row with this id has failed, and --resume must tell the two apart.
+            row["document"] = example.document
+        waiting.remove(example)
         if self._record:
             self._record.write()
             self._record = None
@@ -168,7 +179,7 @@ class Job(ExitStack):
             self._complete_bytes = None
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a", encoding="utf-8", newline="\n") as file:
-            file.write(line + "\n")
+            file.write(json_line(row) + "\n")
 
     def results(self, work: Work, seed: int | None = None) -> Results:
         """Run `work` on each process's share of the rows, and yield all results in order on the main process.

@@ -2,7 +2,7 @@
 
 import hashlib
 from argparse import Namespace
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ _PATH_OPTIONS = ("model", "teacher", "checker", "extractor", "topics")
 class JobRecord:
     def __init__(self, args: Namespace, examples: Sequence[Example]) -> None:
         self.output = args.output
+        self.is_batch = getattr(args, "requests", None) or getattr(args, "replies", None)
         self.path = args.output.with_name(f".{args.output.name}.job.json")
         given = {name: value for name, value in vars(args).items() if value is not None and value is not False}
         self.options = {name: json_line(given[name]) for name in given.keys() - _IGNORED_OPTIONS if given[name] != []}
@@ -47,9 +48,9 @@ class JobRecord:
         with replacing(self.path) as scratch:
             write_versioned(scratch, FORMAT_VERSION, {"options": self.options, "files": self.files, "rows": self.rows})
 
-    def earlier_digests(self) -> defaultdict[str, deque[str]]:
+    def earlier_digests(self) -> defaultdict[str, list[str]]:
         """Return the earlier job's row digests by id. Raises ErosError if the options or the model have changed."""
-        digests = defaultdict[str, deque[str]](deque)
+        digests = defaultdict[str, list[str]](list)
         with as_eros_error(f"{self.path}: it is damaged", "Name another file to write.", Exception):
             earlier = read_versioned(self.path, FORMAT_VERSION)
             options = dict(earlier["options"])
@@ -57,7 +58,7 @@ class JobRecord:
             changed += [name for name in self.files if earlier["files"].get(name) != self.files[name]]
             for row_id, digest in earlier["rows"]:
                 digests[row_id].append(digest)
-        if changed:
+        if changed := [name for name in changed if name != "teacher" or not self.is_batch]:  # --replies needs none.
             what = "command" if changed[0] == "run" else f"--{changed[0].replace('_', '-')}"
             raise ErosError(f"{self.output} was made with another {what}. Use the same one, or name another file.")
         return digests

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from transformers import GenerationConfig, set_seed
 
 from eros import distributed
-from eros.cli.inputs import is_table, seed_of, wants_checker
+from eros.cli.inputs import seed_of, wants_checker
 from eros.cli.job import exit_unless_main_process, join_processes
 from eros.cli.parser import DECODING, LOADING
 from eros.data.examples import Example
 from eros.generation.checker import Checker
 from eros.generation.options import Decoding, word_repetition_penalty
-from eros.generation.served import LOCAL_DECODING, LOCAL_LOADING, SERVED
 from eros.generation.summarizer import Request, Summarizer
 from eros.generation.summary import Summary
 from eros.matmul import choose_matmul_backend
@@ -50,9 +49,6 @@ def write_for_scoring(
     models.
     """
     join_processes(args)
-    has_local_model = any(not is_table(name) and not name.startswith(SERVED) for name in getattr(args, "runs", ()))
-    if args.model.startswith(SERVED) and has_local_model:  # These flags are then the local model's.
-        args = Namespace(**vars(args) | dict.fromkeys([*LOCAL_DECODING, *LOCAL_LOADING, "faithful"]))
     with distributed.synchronized_errors():
         summarizer, decoding = load_summarizer(args, extractor=None)
         scorer = scorer or summarizer.extractor

@@ -221,7 +221,7 @@ def _data_commands(parser: ArgumentParser) -> None:
     _flag(write, "replies", type=Path, metavar="FILE", help="take the answers from the Batch API's output")
     _flag(write, "resume", action="store_true", help="do only the rows that OUT lacks, and use the stored answers")
     _flag(write, "dry_run", action="store_true", help="count the requests and their tokens, and write nothing")
-    _flag(write, "batch_size", type=int, metavar="N", help="the documents that are written at a time (default: 8)")
+    _flag(write, "batch_size", type=int, default=8, metavar="N", help="documents written at a time (default: 8)")
     stats.set_defaults(batch_size=None)
     keep.set_defaults(batch_size=None)
     for command in (stats, keep, write):

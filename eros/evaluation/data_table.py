@@ -13,6 +13,7 @@ from eros.data.preparation import Prepared
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.metrics import Scores, means, percent_found
 from eros.generation.checker import Checker
+from eros.generation.summary import Summary
 from eros.terminal import each, log
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
@@ -45,12 +46,16 @@ def supported_rows(examples: Sequence[Example], extractor: Extractor, matching: 
     ]
 
 
+def checked_references(examples: Sequence[Example], checker: Checker) -> list[Summary]:
+    return list(checker.check_examples([replace(example, prediction=example.summary) for example in examples]))
+
+
 def reference_support(examples: Sequence[Example], checker: Checker) -> Scores:
     """Return the percentages of the references, and of their claims, that the documents support.
 
     A reference or a claim that cannot be verified is left out, and a percentage of nothing is None.
     """
-    checked = list(checker.check_examples([replace(example, prediction=example.summary) for example in examples]))
+    checked = checked_references(examples, checker)
     of_references = [{"supported_references": _PERCENT.get(reference.verdict)} for reference in checked]
     of_claims = [{"supported_claims": _PERCENT.get(claim.verdict)} for each in checked for claim in each.claims or ()]
     return means(of_references) | means(of_claims or [{"supported_claims": None}])
@@ -78,8 +83,7 @@ def warn_of_unsupported_references(examples: Examples, claims: int, extractor: E
 def supported_references(examples: Sequence[Example], checker: Checker, shorten: bool) -> list[tuple[Example, str]]:
     """Return the rows whose reference's claims all hold. With `shorten`, add the supported part of other references."""
     kept = []
-    references = [replace(example, prediction=example.summary) for example in examples]
-    for example, checked in zip(examples, checker.check_examples(references), strict=True):
+    for example, checked in zip(examples, checked_references(examples, checker), strict=True):
         if is_unanswered(checked.claims or []):
             log.warning(f"{example.origin}: the checker gave no answer, so the row is kept unchecked.")
         if checked.verdict == SUPPORTED or is_unanswered(checked.claims or []):

@@ -1,6 +1,6 @@
 """Has a chat model behind a server write summaries, and asks again when a claim fails."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,15 +15,15 @@ from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
 from eros_extraction.privacy import has_privacy_labels
 from eros_extraction.statements import preamble_length
-from eros_rewards.chat_client import ChatClient, Messages, Reply
+from eros_rewards.chat_client import Messages, Reply
 from eros_rewards.claims.scorer import SUPPORTED, UNSUPPORTED, Claim, ClaimScorer, with_pages
 
 SERVED = "llm:"
 DEFAULT_ROUNDS = 4
-LOCAL_LOADING = ("revision", "max_source_length", "long_documents", "backend", "dtype")
 LOCAL_DECODING = tuple(
     name for name in vars(Decoding()) if name not in ("max_target_length", "do_sample", "temperature", "top_p")
 )
+LOCAL_OPTIONS = (*LOCAL_DECODING, "revision", "max_source_length", "long_documents", "backend", "dtype", "faithful")
 _SMALLEST_CONTEXT = 500
 
 
@@ -60,24 +60,21 @@ def second_request(messages: Messages, summary: str, failing_claims: Sequence[Cl
     return [*messages, {"role": "assistant", "content": str(summary)}, {"role": "user", "content": "\n".join(lines)}]
 
 
-def summary_in(reply: str) -> str:
-    """Return a reply's text without a preamble such as "Here is a summary:"."""
-    return reply[preamble_length(reply) :].strip()
-
-
 @dataclass(frozen=True)
 class ServedLoop:
     """Asks for summaries. With a `scorer`, it asks again while a claim fails, `rounds` times in all."""
 
-    client: ChatClient
-    options: dict[str, Any]
+    ask: Callable[[Sequence[Example], Sequence[Messages]], Iterable[tuple[int, Reply | None]]]
+    """This takes examples and a conversation for each, and yields indices and replies as `ChatClient.ask` does."""
+    prompt: str | None
+    words: int | None
     extractor: Extractor
     scorer: ClaimScorer | None
     rounds: int
 
-    def run(self, examples: Sequence[Example], requests: Sequence[Messages]) -> Iterator[tuple[Example, Summary]]:
+    def __call__(self, examples: Sequence[Example]) -> Iterator[tuple[Example, Summary]]:
         """Yield each example with its best summary, in order. If the client stops, yield the answered ones first."""
-        pending = dict(enumerate(requests))
+        pending = {at: first_request(example.document, self.prompt, self.words) for at, example in enumerate(examples)}
         candidates = {at: list[Summary]() for at in pending}
         stop = None
         for _ in range(self.rounds):
@@ -85,7 +82,7 @@ class ServedLoop:
             pending = {}
             replies = dict[int, Reply]()
             try:
-                for number, reply in self.client.ask(list(asked.values()), **self.options):
+                for number, reply in self.ask([examples[at] for at in asked], list(asked.values())):
                     replies |= {list(asked)[number]: reply} if reply else {}
             except ErosError as error:
                 stop = error
@@ -103,8 +100,8 @@ class ServedLoop:
             raise stop
 
     def _summaries(self, examples: Sequence[Example], replies: Sequence[Reply]) -> list[Summary]:
-        """Trace each reply's entities to its document, and check its claims if there is a scorer."""
-        texts = [summary_in(reply.text) for reply in replies]
+        """Drop each reply's preamble, trace its entities to its document, and check its claims if there is a scorer."""
+        texts = [reply.text[preamble_length(reply.text) :].strip() for reply in replies]
         rows = list(zip([e.document for e in examples], texts, summary_entities(self.extractor, texts), strict=True))
         checked = self.scorer(rows) if self.scorer else None
         tagger = self.extractor.with_pronouns() if has_privacy_labels(self.extractor) else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast, overload
@@ -315,14 +316,14 @@ class ServedSummarizer(Summarizer):
             served.refuse_for_served(entities=asked.entities, exclude=asked.exclude, focus=asked.focus)
         served.refuse_for_served(faithful=request.faithful)
         words = request.constraints[0].words if request.constraints else None
-        options = served.request_options(request.decoding) | {"job_size": len(examples)}
+        ask = partial(self.client.ask, job_size=len(examples), **served.request_options(request.decoding))
         extractor = request.scoring_extractor or self.extractor
         scorer = request.checker.scorer if request.checker else None
-        loop = served.ServedLoop(self.client, options, extractor, scorer, request.candidates or served.DEFAULT_ROUNDS)
+        rounds = request.candidates or served.DEFAULT_ROUNDS
+        loop = served.ServedLoop(lambda _, chats: ask(chats), self.prompt, words, extractor, scorer, rounds)
         warn_if_tagger_unfit(examples, extractor)
         for batch in in_batches(examples, self.batch_size, "Summarizing"):
-            requests = [served.first_request(example.document, self.prompt, words) for example in batch]
-            for example, summary in loop.run(batch, requests):
+            for example, summary in loop(batch):
                 if summary.truncated:
                     log.warning(f"{example.origin}: the summary stops unfinished. Raise max_target_length.")
                 if summary.unanswered and request.on_error:

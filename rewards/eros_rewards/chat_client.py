@@ -36,10 +36,10 @@ class Reply:
     """Holds a model's answer without its reasoning. `logprobs` has the server's entry for each token, if asked for."""
 
     text: str
-    truncated: bool
-    prompt_tokens: int
-    completion_tokens: int
-    logprobs: list[dict[str, Any]]
+    truncated: bool = False
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    logprobs: Sequence[dict[str, Any]] = ()
 
     @classmethod
     def of(cls, body: Any) -> Self | None:
@@ -118,15 +118,16 @@ class ChatClient:
                 sent += 1
             at, reply = arrived.get()
             received += 1
-            answer = reply if isinstance(reply, Reply) and is_usable(reply) else None
-            self._recent.append(answer is not None)
-            if answer is None:
-                reasons.append(f"{reply if isinstance(reply, str) else f'it replied {reply.text!r}':.200}")
+            if isinstance(reply, Reply) and not is_usable(reply):
+                reply = f"it {'was cut off after' if reply.truncated else 'replied'} {reply.text!r}"
+            self._recent.append(isinstance(reply, Reply))
+            if isinstance(reply, str):
+                reasons.append(f"{reply:.200}")
                 if self._recent.count(False) >= limit or self._failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
                     count = f"{self._recent.count(False)} of the last {len(self._recent)} requests"
                     problem = f"{self.name} left {count} unanswered ({reasons[-1]})"
                     self._stop = self._stop or ErosError(f"{problem}. Check the server, or try another model.")
-            yield at, answer
+            yield at, reply if isinstance(reply, Reply) else None
         if self._stop:
             raise self._stop
         if reasons:
@@ -142,7 +143,7 @@ class ChatClient:
             text = completions.create(model=self.model, messages=messages, **options).text
         except (APIConnectionError, CancelledError) as error:
             if not self._has_answered:
-                raise ConnectionError(f"no reply from {self._client.base_url}") from error
+                raise ConnectionError(f"no reply from {self._client.base_url} within EROS_LLM_TIMEOUT") from error
             self._failures_in_a_row += 1
             return "the connection failed or timed out"
         except APIStatusError as error:

@@ -88,7 +88,7 @@ def test_a_file_takes_one_job_at_a_time_and_no_other_format(eros, command, tmp_p
     with FileLock(tmp_path / ".out.jsonl.lock"):
         assert "another job is writing" in eros(*command, "--output", tmp_path / "out.jsonl").err
     for name in ("out.jsonl.gz", "out.csv"):
-        assert "writes plain JSON Lines" in eros(*command, "--output", tmp_path / name).err
+        assert "written as plain JSON Lines" in eros(*command, "--output", tmp_path / name).err
 
 
 def test_a_resumed_job_samples_what_an_unbroken_one_does(eros, trained, tmp_path):

@@ -147,6 +147,50 @@ def test_batch_files_take_replies_in_any_order_and_ask_again_for_failures(write,
     assert rows_of(out.with_name("out.set_aside.jsonl")) == []
 
 
+def test_a_batch_that_was_read_without_a_teacher_can_ask_again(write, out, tmp_path):
+    requests = "--teacher", "llm:big", "--requests", tmp_path / "requests.jsonl", "--resume"
+    for count in (5, 3):
+        assert write(*requests).status == 0
+        replies = [reply_to(asked, quote(asked["body"])) for asked in rows_of(tmp_path / "requests.jsonl")[:count]]
+        assert write("--replies", tiny.write_jsonl(tmp_path / "replies.jsonl", replies)).status == 0
+    assert [row["id"] for row in rows_of(out)] == [row["id"] for row in ROWS]
+
+
+def test_stored_answers_serve_another_checker_and_no_other_teacher(write, chat_server, out, tmp_path):
+    chat_server.answer = lambda request: FALSE
+    assert "no target passed" in write("--teacher", "llm:weak").err
+    assert json.loads(write("--teacher", "llm:weak", "--resume", "--dry-run").out)["requests"] == 0
+    assert "another --teacher" in write("--teacher", "llm:strong", "--resume").err
+    assert "another --prompt" in write("--teacher", "llm:weak", "--resume", "--prompt", "Be true.").err
+    (tmp_path / "judge.py").write_text("def f(_, claims):\n    return [1] * len(claims)")
+    assert write("--teacher", "llm:weak", "--resume", "--checker", f"{tmp_path}/judge.py:f").status == 0
+    assert (len(rows_of(out)), len(chat_server.requests)) == (8, 16)
+
+
+def test_rows_that_share_an_id_are_resumed_once_each(write, chat_server, out):
+    rows = [row | {"id": 1, "summary": FALSE} for row in ROWS[:2]]
+    rows.append(rows[0] | {"summary": ROWS[0]["document"]})
+    chat_server.answer = lambda request: "" if row_asked(request)["id"] == "r0" else quote(request)
+    write("--teacher", "llm:big", rows=rows)
+    chat_server.answer = quote
+    assert write("--teacher", "llm:big", "--resume", rows=rows).status == 0
+    written = [(row["document"], row.get("original")) for row in rows_of(out)]
+    assert written == [(ROWS[1]["document"], FALSE), (ROWS[0]["document"], None), (ROWS[0]["document"], FALSE)]
+
+
+def test_a_job_stops_paying_when_its_answers_are_all_cut_off(write, chat_server):
+    chat_server.answer = lambda request: completion("We keep", "length")
+    rows = [{"document": f"{ROWS[0]['document']} {number}"} for number in range(60)]
+    done = write("--teacher", "llm:big", rows=rows)
+    assert done.status and "was cut off" in done.err and len(chat_server.requests) < 30
+
+
+def test_a_document_that_the_server_cut_is_reported(write, chat_server):
+    chat_server.answer = lambda request: completion(quote(request)) | {"usage": {"prompt_tokens": 512}}
+    rows = [{"document": f"{ROWS[0]['document']} " * 100}]
+    assert "the server read only 512 tokens" in write("--teacher", "llm:big", rows=rows).err
+
+
 def test_replies_of_another_job_and_a_file_of_requests_are_refused(write, out, tmp_path):
     write("--teacher", "llm:big", "--requests", tmp_path / "requests.jsonl")
     foreign = tiny.write_jsonl(tmp_path / "foreign.jsonl", [reply_to({"custom_id": "other-1"}, FALSE)])

@@ -108,6 +108,17 @@ def test_a_job_keeps_what_was_answered_and_resumes_with_the_rest(
     assert len(chat_server.requests) == 7
 
 
+def test_a_resumed_job_tells_apart_rows_that_share_an_id(chat_server, eros, table, extractor, tmp_path):
+    table.write_text("\n".join(json.dumps({"id": 1, "document": text}) for text in DOCUMENTS[:3]))
+    chat_server.answer = lambda request: "" if " 2 " in prompt_of(request) else first_sentence(request)
+    command = "summarize", table, "--model", "llm:big", "--extractor", extractor, "--output", tmp_path / "out.jsonl"
+    assert eros(*command).status == 1
+    chat_server.answer = first_sentence
+    assert eros(*command, "--resume").status == eros(*command, "--resume").status == 0
+    predictions = [row["prediction"] for row in rows_of((tmp_path / "out.jsonl").read_text())]
+    assert predictions == [f"Acme keeps {count} files." for count in (1, 3, 2)] and len(chat_server.requests) == 4
+
+
 def test_the_page_shows_each_summary(chat_server, eros, table, extractor, tmp_path):
     chat_server.answer = lambda request: "it stays unsold."
     done = eros("summarize", table, "--model", "llm:big", "--extractor", extractor, "--html", tmp_path / "page.html")
@@ -122,6 +133,13 @@ def test_evaluation_leaves_out_a_row_without_a_summary(chat_server, eros, table,
     assert "1 of 6 rows got no summary" in done.err
     chat_server.answer = lambda request: ""
     assert "nothing to score" in eros("evaluate", table, "--model", "llm:big", "--extractor", extractor).err
+
+
+def test_a_stored_row_without_a_summary_is_left_out_of_a_comparison(chat_server, eros, table, extractor, tmp_path):
+    chat_server.answer = lambda request: "" if " 2 " in prompt_of(request) else first_sentence(request)
+    eros("evaluate", table, "--model", "llm:big", "--extractor", extractor, "--per-row", tmp_path / "scored.jsonl")
+    done = eros("compare", tmp_path / "scored.jsonl", "--data", table, "--extractor", extractor, "--json")
+    assert json.loads(done.out)["systems"][0]["scores"]["rougeL"]["mean"] == 100
 
 
 @pytest.mark.parametrize("served_first", [True, False])
