@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast, overload
@@ -316,11 +315,13 @@ class ServedSummarizer(Summarizer):
             served.refuse_for_served(entities=asked.entities, exclude=asked.exclude, focus=asked.focus)
         served.refuse_for_served(faithful=request.faithful)
         words = request.constraints[0].words if request.constraints else None
-        ask = partial(self.client.ask, job_size=len(examples), **served.request_options(request.decoding))
+        options: dict[str, Any] = served.request_options(request.decoding) | {"job_size": len(examples)}
         extractor = request.scoring_extractor or self.extractor
         scorer = request.checker.scorer if request.checker else None
         rounds = request.candidates or served.DEFAULT_ROUNDS
-        loop = served.ServedLoop(lambda _, chats: ask(chats), self.prompt, words, extractor, scorer, rounds)
+        loop = served.ServedLoop(
+            lambda _, chats: self.client.ask(chats, **options), self.prompt, words, extractor, scorer, rounds
+        )
         warn_if_tagger_unfit(examples, extractor)
         for batch in in_batches(examples, self.batch_size, "Summarizing"):
             for example, summary in loop(batch):
