@@ -276,7 +276,7 @@ def _schedule(setup: Setup, requested: Options) -> Options:
     if "num_train_epochs" not in requested and args.max_steps < 0:
         if isinstance(args, SFTConfig | PPOConfig) and not setup.is_chat:  # A chat model can summarize already.
             most = 12 if isinstance(args, SFTConfig) else 2
-            epochs = max(epochs, min(math.ceil(_ROWS_TO_SEE / rows), most))
+            epochs = max(epochs, min(round(_ROWS_TO_SEE / rows), most))
         if "per_device_train_batch_size" not in requested:  # A step may have grown, to give each process as many rows.
             epochs *= per_process * processes / args.per_device_train_batch_size
         defaults["num_train_epochs"] = float(epochs)

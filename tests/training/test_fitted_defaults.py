@@ -43,14 +43,14 @@ def test_a_twelfth_of_stage_one_warms_up_unless_that_is_given(sft, given, warmup
 
 @pytest.mark.parametrize(
     ("rows", "options", "epochs", "warmup"),
-    [(300, {}, 2, 6), (100, {}, 6, 6), (8, {}, 12, 1), (8, {"num_train_epochs": 2}, 2, 0), (8, {"max_steps": 3}, 2, 0)],
+    [(296, {}, 2, 6), (100, {}, 6, 6), (8, {}, 12, 1), (8, {"num_train_epochs": 2}, 2, 0), (8, {"max_steps": 3}, 2, 0)],
 )
 def test_stage_one_goes_through_a_small_table_more_often(sft, rows, options, epochs, warmup):
     args = sft(rows=tiny.pairs(4) * (rows // 4), **{"max_steps": -1, "per_device_train_batch_size": 8} | options).args
     assert (args.num_train_epochs, args.warmup_steps) == (epochs, warmup)
 
 
-@pytest.mark.parametrize(("rows", "given", "steps"), [(8, None, 4), (8, 1, 2), (596, None, 298), (600, None, 150)])
+@pytest.mark.parametrize(("rows", "given", "steps"), [(8, None, 4), (8, 1, 2), (400, None, 200), (596, None, 149)])
 def test_stage_two_goes_through_a_small_table_twice(ppo, rows, given, steps):
     options = {"max_steps": -1, "per_device_train_batch_size": 4, "num_train_epochs": given}
     assert ppo(rows=tiny.pairs(4) * (rows // 4), **options).state.max_steps == steps

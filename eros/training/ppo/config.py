@@ -25,7 +25,7 @@ class PPOConfig(SummarizerConfig):
     advantage_estimator: str = option("gae", "gae, with a value head; rloo; or grpo, which is a chat model's default.")
     num_generations: int = option(4, "Summaries sampled for each document.")
     gradient_accumulation_steps: int = option(1, "The fewest parts to run a step in. It changes memory, and no result.")
-    num_train_epochs: float = option(1.0, "Passes over the documents, unless max_steps is given. 2 below 600 rows.")
+    num_train_epochs: float = option(1.0, "Passes over the documents, unless max_steps is given. 2 up to 400 rows.")
     logging_steps: float = option(1, "Steps between logs. Below 1, a share of the run.")
     eval_on_start: bool = option(True, "Validate the starting model too, as the baseline.")
     metric_for_best_model: str = option("reward", "The validation score that picks the best checkpoint.")

@@ -17,7 +17,7 @@ class SFTConfig(SummarizerConfig):
     data: str | None = option(None, "The table or folder with the documents, if train_file has only predictions.")
     output_dir: str = option("runs/sft", "Where the model, its checkpoints and its logs go.")
     learning_rate: float = option(5e-5, "The default is 1e-4 with a frozen encoder, and 5e-4 with LoRA.")
-    num_train_epochs: float = option(2.0, "Passes over the rows, unless max_steps is given. Up to 12 below 300 rows.")
+    num_train_epochs: float = option(2.0, "Passes over the rows, unless max_steps is given. Up to 12 below 240 rows.")
     warmup_steps: float = option(0, "Steps of a rising rate. Below 1, a share of the run. Default: a twelfth of it.")
     logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
     eval_on_start: bool = option(True, "Validate the untrained model too, as the baseline.")
