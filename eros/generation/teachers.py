@@ -15,11 +15,13 @@ from eros_rewards.chat_client import ChatClient, Messages, Reply
 
 LOCAL_TEACHER = "facebook/bart-large-cnn"
 PROMPT = (
-    "Summarize the document below. State its main point, so that a reader who has not seen the document understands "
-    "it. Use the document's own wording: take the sentence or sentences that carry the point, and shorten them. "
-    "Say who or what is meant, in place of an unexplained pronoun. Keep who said or did each thing, and keep any "
-    "condition or doubt. Add nothing that the document does not say, even if you know it to be true."
+    "Summarize the document below. Choose the sentence or sentences that best tell its main point to a reader who has "
+    "not seen it, and copy them in the document's own words. Shorten a sentence only by leaving words out. Never move "
+    "a fact from one sentence into another. Where a sentence is unclear alone, put the name that the document gives in "
+    "place of a pronoun or a vague label. For a conversation, report in the third person what each speaker says or "
+    "does. Keep who said or did each thing, and any condition or doubt. Add nothing, even if you know it to be true."
 )
+"""A small model that learns to merge sentences puts their facts on the wrong person, so the teacher merges none."""
 FORMAT_VERSION = 1
 ATTEMPTS = 2
 
