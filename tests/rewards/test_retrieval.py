@@ -159,3 +159,21 @@ def test_a_citation_of_a_transcript_says_who_spoke():
     source = "Ana: Hello there.\nBo: Hi. I can drive. I have a van.\nAna: Good."
     cited = cited_for(source, "Bo can drive a van.", {"I can drive.": 250, "I have a van.": 200})
     assert cited == ["Bo: Hi. I can drive. I have a van."]
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "mark", "verdict"),
+    [
+        ("Service Provider", "ORG", 5, "supported"),
+        ("Service Provider", "ORG", 40, "unsupported"),
+        ("Mozilla Relay", "ORG", 0, "unsupported"),
+        ("Ana Verhoeven", "PERSON", 0, "unsupported"),
+    ],
+)
+def test_a_role_that_the_model_clears_is_no_invented_name(name, label, mark, verdict):
+    def entails(passages, claims):
+        return [Judgement(0.99, 0.0, bytes([200] * len(passages[0])), marks(claims[0], {name: mark}))]
+
+    scorer = ClaimScorer(entails, 0.5, {"en"}, calibration=Calibration(names=1), fail_inventions=True)
+    [[claim]] = scorer([(RELAY, f"{name} keeps records.", [Entity(name, label, 0, len(name))])])
+    assert claim.verdict == verdict

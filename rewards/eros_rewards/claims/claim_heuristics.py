@@ -48,10 +48,16 @@ def inventions(document: str, lacking: Collection[str]) -> tuple[int, int]:
     return sum(is_new(text, _CAPITALIZED) for text in set(lacking) - values), len(values)
 
 
-def is_invented(document: str, summary: str, lacking: Entity) -> bool:
-    """Return whether an entity that the document lacks has a new numeral or is a name, even one of known words."""
+def is_invented(document: str, summary: str, lacking: Entity, is_cleared: bool) -> bool:
+    """Return whether an entity that the document lacks has a new numeral or is a name, even one of known words.
+
+    A tagger takes a role such as "the Service Provider" for a name. Words that the model has cleared count as a role,
+    unless they name a person or join the document's own names.
+    """
     names, values = inventions(document, [lacking.text])
-    may_be_name = lacking.label not in _NO_NAMES and not _REST_OF_LABEL.match(summary, lacking.end)
+    joins_names = all(word in document for word in _CAPITALIZED.findall(lacking.text))
+    is_role = is_cleared and lacking.label not in ("PERSON", "PER") and not joins_names
+    may_be_name = lacking.label not in _NO_NAMES and not is_role and not _REST_OF_LABEL.match(summary, lacking.end)
     return bool(values or (may_be_name and (names or _PROPER_NAME.fullmatch(lacking.text))))
 
 

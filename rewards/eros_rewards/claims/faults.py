@@ -27,6 +27,8 @@ MAX_CITATIONS = 3
 _MARK_NEEDED = 0.7, 0.1, 0.06
 """A further sentence is cited at this share of the strongest mark, if it adds none, one or more of a claim's words."""
 _MAX_CHARS_TO_SPEAKER = 200
+_MAX_CLEARED_MARK = 12
+"""This is 5% of 255. On validation rows, roles were marked below it, and planted names above it."""
 
 
 def marked_sentences(document: str, question: Question, marks: bytes) -> list[Span]:
@@ -60,6 +62,12 @@ def _with_speakers(document: str, cited: Sequence[Span]) -> list[Span]:
         first = next((label for label in near if "\n" not in document[label:start]), start)
         ends[first] = max(end, ends.get(first, 0))
     return list(ends.items())
+
+
+def is_cleared(words: str, question: Question, marks: bytes) -> bool:
+    """Return whether a token head is sure that these words of a claim are not wrong."""
+    start = question.hypothesis.find(words)
+    return bool(marks) and start >= 0 and max(marks[start : start + len(words)]) <= _MAX_CLEARED_MARK
 
 
 def words_at_fault(summary: str, question: Question, quote: str, marks: bytes = b"") -> list[Span]:

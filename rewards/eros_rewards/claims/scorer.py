@@ -19,7 +19,7 @@ from eros_extraction.word_lists import ARTICLES
 from eros_rewards.claims.calibration import Calibration, Signals
 from eros_rewards.claims.claim_heuristics import inventions, is_chat, is_invented
 from eros_rewards.claims.evidence import EvidenceIndex, evidence_index
-from eros_rewards.claims.faults import MAX_CITATIONS, marked_sentences, words_at_fault
+from eros_rewards.claims.faults import MAX_CITATIONS, is_cleared, marked_sentences, words_at_fault
 from eros_rewards.claims.questions import Question, questions, refers_back
 from eros_rewards.claims.retrieval import Retrieve, by_words
 from eros_rewards.rouge import stems
@@ -260,7 +260,8 @@ class ClaimScorer:
             lacking = list(dict.fromkeys(entity.text for entity in question.lacking))
             signals = self._signals(document, question, best.supported)
             score = self._score(signals, lacking)
-            if self.fail_inventions and any(is_invented(document, summary, entity) for entity in question.lacking):
+            cleared = {entity: is_cleared(entity.text, question, best.wrong) for entity in question.lacking}
+            if self.fail_inventions and any(is_invented(document, summary, *pair) for pair in cleared.items()):
                 score *= self.threshold
             reason = f"the source lacks {', '.join(map(repr, lacking))}" if lacking else question.out_of_context
             if best.evidence:
