@@ -118,8 +118,10 @@ def with_targets(table: Table, columns: Columns) -> Table:
             if target := judged.prediction if judged.is_good else judged.correction:
                 yield judged.place, judged.row | {column or "summary": target}
 
-    good = sum(judged.is_good for judged in _judged(table))
-    corrections = sum(bool(judged.correction) for judged in _judged(table))
+    good = corrections = 0
+    for judged in _judged(table):
+        good += judged.is_good
+        corrections += bool(judged.correction)
     left_out = f"{table.count - good} predictions are left out as empty, corrected, false, not useful or not judged"
     if not good + corrections:
         raise ErosError(f"{table.source}: all {left_out}. Add references or corrections.")

@@ -84,9 +84,9 @@ def supported_references(examples: Sequence[Example], checker: Checker, shorten:
     """Return the rows whose reference's claims all hold. With `shorten`, add the supported part of other references."""
     kept = []
     for example, checked in zip(examples, checked_references(examples, checker), strict=True):
-        if is_unanswered(checked.claims or []):
+        if unanswered := is_unanswered(checked.claims or []):
             log.warning(f"{example.origin}: the checker gave no answer, so the row is kept unchecked.")
-        if checked.verdict == SUPPORTED or is_unanswered(checked.claims or []):
+        if checked.verdict == SUPPORTED or unanswered:
             kept.append((example, str(checked)))
         elif shorten and (text := supported_part(checked, checked.claims or [])):
             kept.append((example, text))

@@ -80,10 +80,12 @@ class ServedLoop:
         for _ in range(self.rounds):
             asked = pending
             pending = {}
+            rows = list(asked)
             replies = dict[int, Reply]()
             try:
-                for number, reply in self.ask([examples[at] for at in asked], list(asked.values())):
-                    replies |= {list(asked)[number]: reply} if reply else {}
+                for number, reply in self.ask([examples[at] for at in rows], list(asked.values())):
+                    if reply:
+                        replies[rows[number]] = reply
             except ErosError as error:
                 stop = error
             summaries = self._summaries([examples[at] for at in replies], list(replies.values()))

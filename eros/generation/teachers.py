@@ -53,8 +53,9 @@ class Answers:
         missing = {name: chat for name, chat in zip(names, conversations, strict=True) if name not in self.replies}
         self.unanswered |= missing
         if self.client:
+            sent = list(missing)
             for at, reply in self.client.ask(list(missing.values()), _is_complete, self.job_size, temperature=0):
-                self._add(list(missing)[at], reply)
+                self._add(sent[at], reply)
         return list(enumerate(map(self.replies.get, names)))
 
     def add_batch_output(self, path: Path, examples: Sequence[Example]) -> None:

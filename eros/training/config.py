@@ -183,8 +183,8 @@ class RunConfig(Seq2SeqTrainingArguments):
 
     def non_default(self, names: str) -> str | None:
         """Return the first of those options, parted by spaces, whose value is not its default."""
-        defaults = {f.name: default_of(f) for f in fields(self) if f.name in names.split()}
-        return next((name for name, default in defaults.items() if getattr(self, name) != default), None)
+        declared = (f.name for f in fields(self) if f.name in names.split())
+        return next((name for name in declared if getattr(self, name) != self.default(name)), None)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the options as trackers get them, without the values of rewards' arguments."""
