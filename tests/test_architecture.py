@@ -12,7 +12,7 @@ import eros
 ROOT = Path(__file__).parents[1]
 PACKAGES = [ROOT / "eros", ROOT / "extraction/eros_extraction", ROOT / "rewards/eros_rewards"]
 LAYERS = ["eros_extraction", "eros_rewards"]
-LAYERS += [f"eros.{name}" for name in "data model topics report generation evaluation training cli".split()]
+LAYERS += [f"eros.{name}" for name in "data model topics report generation evaluation training server cli".split()]
 
 
 @pytest.fixture(scope="module")

@@ -104,6 +104,15 @@ def build_parser() -> ArgumentParser:
     command.add_argument("out", type=Path, metavar="OUT", help="a new folder")
     _flag(command, "include-terms", action="store_true", help="also export the extractor's term lists")
 
+    command = _command(commands, "serve", "summarize and check over HTTP, also through OpenAI's chat API", "serve")
+    command.add_argument("model", metavar="MODEL", help="a run's output_dir, or a Hub name")
+    _flag(command, "host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    _flag(command, "port", type=int, default=8000, metavar="N", help="default: %(default)s")
+    _flag(command, "api_key", metavar="KEY", help="the bearer token that requests need (default: $EROS_API_KEY)")
+    _flag(command, "extractor", help=f"{_EXTRACTOR} (default: the model's)")
+    _generation(command)
+    _verifying(command, "verify each summary, unless its request says otherwise")
+
     command = _command(commands, "push", "upload a trained model or extractor to the Hugging Face Hub", "push")
     command.add_argument("model", type=Path, metavar="DIR", help="a run's output_dir, or a checkpoint")
     command.add_argument("name", metavar="OWNER/NAME", help="the repository, which is made if it is not there")

@@ -1,0 +1,1 @@
+"""Implements `eros serve`, an HTTP server for a summarizer and a checker."""
