@@ -50,8 +50,8 @@ def speed_up():
     gc.set_threshold(100_000)
     gc.freeze()  # Or every full collection walks all of torch and transformers.
     load = spacy.load
-    cached = cache(lambda name, stamp: load(name))
-    spacy.load = lambda name: cached(name, folder_stamp(name))
+    cached = cache(lambda name, stamp, **options: load(name, **options))
+    spacy.load = lambda name, **options: cached(name, folder_stamp(name), **options)
 
 
 def pairs(count=8):

@@ -7,6 +7,7 @@ from functools import lru_cache
 import regex
 
 from eros_extraction.entity import Entity
+from eros_extraction.headings import makes_statement
 from eros_extraction.markup import HEADING, PARAGRAPH, TABLE_HEADER, Block, blocks, marks
 from eros_extraction.sentences import Span, has_final_stop, line_spans, stripped, units
 from eros_extraction.separators import normalize_separators
@@ -61,18 +62,10 @@ _ABSENCE = regex.compile(
 _RUNS_ON = regex.compile(
     rf"\b(?:{NEGATION}|can|may|must|will|should|to|with|for|by|from|of|is|are|includes?|including):$"
 )
-_SUBORDINATOR = r"(?:how|what|why|when|where|who|which|if)"
-_CLAUSE = regex.compile(
-    rf"""(?!{_SUBORDINATOR}\b)\S+\ (?:(?!(?:{_SUBORDINATOR}|that|we|you|they)\b)\S+\ )*?
-    (?:(?:is|are|was|were|has|have|had|does|did|will|would|can|cannot|could|may(?!\ \d)|must|\w+n['’]t)\ \S
-      | \w+(?:s|ed)\ (?:the|an?|your|its|their|his|her|all|no|\p{{Sc}}?\d\S*\ \S+|\d\S*%)(?!\w)).*(?<![:?])$""",
-    _FLAGS,
-)
-"""This matches a subject and an auxiliary, or a verb and its object. "How data is used" only names a topic."""
 _CELL_BORDER = regex.compile(r"(?<!\\)\|")
 _WORD = regex.compile(r"[\p{L}\p{N}]")
 _LONGEST_HEADING = 10
-"""A heading with more words than this, with a full stop or with a clause, is a claim."""
+"""A heading with more words than this, or with a full stop, is an ordinary sentence."""
 
 
 @dataclass(frozen=True)
@@ -136,24 +129,25 @@ class _Reader:
             if not _WORD.search(text) or _SIGN_OFF.match(text):
                 continue
             is_title = self._is_title(block, span, precedes_list and len(spans) == 1)
-            if is_title or (is_last and precedes_list and text.endswith(":")):
+            is_lead_in = is_last and precedes_list and text.endswith(":")
+            if not is_lead_in and (not is_title or makes_statement(text)):
+                absence = _ABSENCE.match(text)
+                absent = absence["topic"] if absence else None
+                is_answer = not _NO_ANSWER.match(text)
+                statement = Statement(self._with_emphasis(span), text, is_answer=is_answer, absent=absent)
+                yield self._in_context(statement) if span[1] == spans[0][1] else statement
+            if is_title or is_lead_in:
                 self.contexts.append(_Context(text, span, block.depth))
-                continue
-            absence = _ABSENCE.match(text)
-            absent = absence["topic"] if absence else None
-            statement = Statement(self._with_emphasis(span), text, is_answer=not _NO_ANSWER.match(text), absent=absent)
-            yield self._in_context(statement) if span[1] == spans[0][1] else statement
 
     def _is_title(self, block: Block, span: Span, heads_list: bool) -> bool:
-        """Return whether the span only names a topic, as a heading, a line in bold, or a few words above a list."""
+        """Return whether the span is a title: a short heading, a line in bold, or a few words above a list."""
         text = self._text(span)
         start, end = self._with_emphasis(span)
         if (has_final_stop(text) and not text.endswith("?")) or len(text.split()) > _LONGEST_HEADING:
             return False
         rest_of_line = self.summary[:start].rpartition("\n")[2] + self.summary[end:].partition("\n")[0]
         is_bold = not rest_of_line.strip() and regex.fullmatch(r"(\*\*|__)[^*]+(\1:?)", self.summary[start:end])
-        is_set_apart = block.kind == HEADING or bool(is_bold) or (heads_list and len(text.split()) <= 3)
-        return is_set_apart and not _CLAUSE.match(text)
+        return block.kind == HEADING or bool(is_bold) or (heads_list and len(text.split()) <= 3)
 
     def _in_context(self, statement: Statement) -> Statement:
         """Prefix the statement with its lead-ins, and with its headings if it is not a complete sentence."""
