@@ -78,7 +78,7 @@ def claim_groups(
 ) -> list[ClaimGroup]:
     """Of a pair, only the claims in which the two differ are kept: the others say nothing of the error."""
     texts = [row.example.prediction or "" for row in rows]
-    asked: list[list[tuple[str, str]]] = []
+    asked: list[list[Pair]] = []
     labeled: dict[int, list[ClaimGroup]] = {}
     tagged = summary_entities(extractor, texts)
     for row, text, entities in zip(each(rows, "Finding evidence"), texts, tagged, strict=True):

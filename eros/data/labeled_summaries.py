@@ -9,7 +9,7 @@ from eros.data.columns import Columns, plain
 from eros.data.examples import Example, examples_of, is_missing
 from eros.data.tables import Table
 from eros.terminal import log, some
-from eros_extraction.errors import ErosError
+from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.sentences import Span
 
 TRUTH = {
@@ -63,10 +63,9 @@ def _labels_from_verdicts(table: Table, columns: Columns, skip_blank_rows: bool)
     rows = []
     unverified = []
     for example in examples_of(table, columns, need=["prediction"], skip_blank_rows=skip_blank_rows):
-        try:
+        advice = "Run `eros check --json` again."
+        with as_eros_error(f"{example.origin}: `claims` is damaged", advice, TypeError, KeyError):
             verdicts = {(claim["start"], claim["end"]): claim["verdict"] for claim in example.row["claims"]}
-        except (TypeError, KeyError) as error:
-            raise ErosError(f"{example.origin}: `claims` is damaged. Run `eros check --json` again.") from error
         if claims := {span: TRUTH[verdict] for span, verdict in verdicts.items() if verdict in TRUTH}:
             rows.append(LabeledSummary(example, all(claims.values()), claims=claims))
         else:

@@ -47,7 +47,7 @@ class Checker:
         at_least(self, 1, "batch_size")
         self.extractor = load_extractor(extractor, use_kernels=use_kernels, device=device)
         self.scorer = load_claim_scorer(checker, threshold, languages, device, batch_size, use_kernels)
-        self.threshold = self.scorer.threshold
+        self.threshold = self.scorer.scoring.threshold
         known = set(self.scorer.languages)
         if self.extractor.languages and (unknown := known - self.extractor.languages):
             advice = "Give an extractor that does."

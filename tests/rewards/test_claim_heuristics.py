@@ -1,6 +1,6 @@
 import pytest
 
-from eros_rewards.claims.claim_heuristics import inventions, is_chat, out_of_context
+from eros_rewards.claims.claim_heuristics import inventions, out_of_context
 
 RULE = "We never share your address, except where a court orders it."
 
@@ -48,11 +48,6 @@ def test_a_copied_sentence_keeps_what_it_points_to(before, claim, moved):
     )
     reason = "in the source, 'This data' points to something else"
     assert out_of_context(document, before, claim, claim) == (reason if moved else None)
-
-
-def test_a_chat_is_a_short_transcript():
-    chat = "Ada: Lunch?\nBo: At one.\nAda: Fine.\n"
-    assert [is_chat(text) for text in (chat, chat * 100, "Lunch is at one.")] == [True, False, False]
 
 
 @pytest.mark.parametrize(

@@ -232,7 +232,7 @@ def test_a_passage_too_long_for_the_model_is_read_in_parts_and_a_special_token_s
 
 
 def test_a_model_that_is_no_checker_is_refused(tmp_path):
-    with pytest.raises(ErosError, match="its labels are good, bad, and none is entailment"):
+    with pytest.raises(ErosError, match="its labels are good, bad, so it is no nli model"):
         load_entailment_model(tiny.save_nli(tmp_path, ("good", "bad")))
     with pytest.raises(ErosError, match="Write nli:NAME, minicheck:NAME"):
         load_entailment_model(str(tmp_path))

@@ -8,7 +8,7 @@ import torch
 from eros_extraction.entity import Entity
 from eros_rewards import builtin
 from eros_rewards.claims import entailment
-from eros_rewards.claims.calibration import Calibration
+from eros_rewards.claims.calibration import Calibration, Scoring
 from eros_rewards.claims.retrieval import PASSAGE_CHARS, Retriever, by_words
 from eros_rewards.claims.scorer import ClaimScorer, Judgement
 from eros_rewards.defaults import DEFAULT_REWARDS
@@ -54,7 +54,7 @@ def test_a_sentence_from_within_a_turn_gets_its_speaker(speakers):
 def test_the_default_rewards_of_a_step_embed_each_claim_once(monkeypatch):
     embedded, scored = [], []
     retriever = Retriever(lambda texts: embedded.extend(texts) or encode(texts))
-    checker = ClaimScorer(lambda passages, claims: [0.75] * len(claims), 0.5, {"en"}, retrieve=retriever)
+    checker = ClaimScorer(lambda passages, claims: [0.75] * len(claims), Scoring(), {"en"}, retrieve=retriever)
     monkeypatch.setattr(entailment, "load_claim_scorer", lambda *_: lambda rows: scored.extend(rows) or checker(rows))
     monkeypatch.setattr(builtin, "_default_scorers", {})
     samples = ["Maps are sold. Photos get deleted.", "Maps are sold."]
@@ -86,10 +86,18 @@ def test_a_score_by_hand(summary, name_penalty, log_odds, problem):
         return [Judgement(0.1, 0.8) if contradicts else Judgement(0.9) for contradicts in alone]
 
     calibration = Calibration(bias=1, passage=0.5, contradiction=3, names=1.5, values=4)
-    scorer = ClaimScorer(entails, 0.5, {"en"}, name_penalty, retrieve=Retriever(encode), calibration=calibration)
+    scoring = Scoring(name_penalty=name_penalty, calibration=calibration)
+    scorer = ClaimScorer(entails, scoring, {"en"}, retrieve=Retriever(encode))
     entities = [Entity("Acme", "ORG", 17, 21)] * ("Acme" in summary)
     [[claim]] = scorer([("Hours vary. We sell maps.", summary, entities)])
     assert (claim.score, claim.problem) == (pytest.approx(1 / (1 + math.exp(-log_odds))), problem)
+
+
+def test_a_stored_checker_that_weighs_short_conversations_still_does():
+    scorer = ClaimScorer(lambda *texts: [0.5], Scoring(calibration=Calibration(chat=math.log(3))), {"en"})
+    chat = "Ada: Lunch?\nBo: At one.\nAda: Fine.\n"
+    scores = [scorer([(text, "Lunch is soon.", [])])[0][0].score for text in (chat, chat * 100, "Lunch is at one.")]
+    assert scores == pytest.approx([0.25, 0.5, 0.5])
 
 
 RELAY = "Mozilla makes Firefox Relay. We keep records for 90 days. Two offices are in France."
@@ -110,9 +118,8 @@ def test_an_invented_name_or_number_fails_however_sure_the_model_is(summary, tex
     row = RELAY, summary, [Entity(text, label, summary.index(text), summary.index(text) + len(text))]
     calibration = Calibration(names=0.5, values=3)
     for fail_inventions in (True, False):
-        scorer = ClaimScorer(
-            lambda *texts: [1.0], 0.5, {"en"}, calibration=calibration, fail_inventions=fail_inventions
-        )
+        scoring = Scoring(calibration=calibration, fail_inventions=fail_inventions)
+        scorer = ClaimScorer(lambda *texts: [1.0], scoring, {"en"})
         [[claim]] = scorer([row])
         assert (claim.verdict == "unsupported") == (fails and fail_inventions)
 
@@ -135,16 +142,25 @@ def test_marks_give_the_citations_and_the_wrong_words_and_the_first_citation_mus
         return [Judgement(0.05, against, marks(passages[0], cited), marks(claims[0], {"Rule": 90, "adult": 200}))]
 
     summary = "| Rule | Value |\n|---|---|\n| Minimum age | **adult** |"
-    [[claim]] = ClaimScorer(entails, 0.5, {"en"}, retrieve=Retriever(encode))([(source, summary, [])])
+    [[claim]] = ClaimScorer(entails, Scoring(), {"en"}, retrieve=Retriever(encode))([(source, summary, [])])
     assert [quote.text for quote in claim.evidence] == ["Users must be  13.", "Ask a parent."]
     assert ([words.text for words in claim.spans], claim.problem) == (["adult"], problem)
+
+
+def test_a_score_does_not_depend_on_what_was_checked_before():
+    def entails(passages, claims):
+        return [Judgement(0.3, 0.6, marks(passages[0], {"We sell maps.": 200}), bytes(len(claims[0])))]
+
+    scorer = ClaimScorer(entails, Scoring(calibration=Calibration(contradiction=1)), {"en"}, retrieve=Retriever(encode))
+    row = "Hours vary. We sell maps.", "Maps are free.", []
+    assert [scorer([row])[0][0].score for _ in range(2)] == pytest.approx([0.3, 0.3])
 
 
 def cited_for(source, summary, levels):
     def entails(passages, claims):
         return [Judgement(0.9, 0.0, marks(passages[0], levels), bytes(len(claims[0])))]
 
-    [[claim]] = ClaimScorer(entails, 0.5, {"en"}, retrieve=Retriever(encode))([(source, summary, [])])
+    [[claim]] = ClaimScorer(entails, Scoring(), {"en"}, retrieve=Retriever(encode))([(source, summary, [])])
     assert all(quote.text == source[quote.start : quote.end] for quote in claim.evidence)
     return [quote.text for quote in claim.evidence]
 
@@ -174,6 +190,6 @@ def test_a_role_that_the_model_clears_is_no_invented_name(name, label, mark, ver
     def entails(passages, claims):
         return [Judgement(0.99, 0.0, bytes([200] * len(passages[0])), marks(claims[0], {name: mark}))]
 
-    scorer = ClaimScorer(entails, 0.5, {"en"}, calibration=Calibration(names=1), fail_inventions=True)
+    scorer = ClaimScorer(entails, Scoring(calibration=Calibration(names=1), fail_inventions=True), {"en"})
     [[claim]] = scorer([(RELAY, f"{name} keeps records.", [Entity(name, label, 0, len(name))])])
     assert claim.verdict == verdict

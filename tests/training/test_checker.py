@@ -54,7 +54,7 @@ def test_a_fit_finds_the_share_of_true_claims_at_each_score_and_what_a_lacking_n
     fitted = fit_calibration(*zip(*rows, strict=True), Calibration())
     assert [fitted(claim) for claim in counts] == pytest.approx([0.9, 0.1, 0.5], abs=0.02)
     assert fitted.values == Calibration().values
-    assert fit_calibration(*zip(*rows, strict=True), Calibration(names=0.5), ["names"]).names == 0.5
+    assert fit_calibration(*zip(*rows, strict=True), Calibration(), names=0.5).names == 0.5
 
 
 def test_a_fit_finds_a_weight_that_first_looks_negative_and_never_pardons_a_wrong_amount():

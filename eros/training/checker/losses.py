@@ -1,7 +1,7 @@
 """A checker's losses on the logits of "supported", and its calibration's fit. A summary's weakest claim decides."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, fields
+from dataclasses import astuple, fields, replace
 
 import torch
 from torch import Tensor
@@ -27,9 +27,10 @@ def pair_loss(true: Tensor, false: Tensor) -> Tensor:
 
 
 def fit_calibration(
-    summaries: Sequence[Sequence[Signals]], faithful: Sequence[bool], start: Calibration, fixed: Sequence[str] = ()
+    summaries: Sequence[Sequence[Signals]], faithful: Sequence[bool], start: Calibration, **fixed: float
 ) -> Calibration:
     """Fit the weights under which a summary's weakest claim best predicts its label. Both labels weigh the same."""
+    start = replace(start, **fixed)
     rows = [(claims, label) for claims, label in zip(summaries, faithful, strict=True) if claims]
     if not rows:
         return start

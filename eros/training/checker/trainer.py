@@ -35,7 +35,7 @@ from eros_extraction.loader import load_extractor
 from eros_extraction.pretrained import folder_for, switch_off_dropout
 from eros_rewards.claims.calibration import Calibration
 from eros_rewards.claims.entailment import SETTINGS_FILE, EntailmentModel, load_entailment_model
-from eros_rewards.claims.scorer import ClaimScorer, Row, overall
+from eros_rewards.claims.scorer import ClaimScorer, overall
 
 
 class CheckerTrainer(RunMixin):
@@ -77,10 +77,9 @@ class CheckerTrainer(RunMixin):
         validation = []
         if held_out:
             rows = _rows_to_score(args, extractor, held_out)
-            validation = list(compress(rows, data.are_unseen((row.example.document for row in rows), held_out.source)))
-        if held_out and validation:
-            _with_both_labels(validation, held_out)
-        else:
+            unseen = list(compress(rows, data.are_unseen((row.example.document for row in rows), held_out.source)))
+            validation = _with_both_labels(unseen, held_out) if unseen else []
+        if not validation:
             log.warning("without validation rows the scores are not calibrated anew, and may be off.")
         fingerprints = _fingerprint(train), _fingerprint(validation)
         return Setup(args, _starting_model(args), extractor, data, fingerprints, train, validation or None)
@@ -114,29 +113,23 @@ class CheckerTrainer(RunMixin):
         if rows is not None:
             labeled = _rows_to_score(self.args, self.setup.extractor, table_of(rows, "the given rows"))
         settings = model.settings
-        scorer = ClaimScorer(model.judgements, 0.5, ("en",), settings.name_penalty, retrieve=self._retrieve)
-        tagged = list[Row]()
+        scorer = ClaimScorer(model.judgements, settings, ("en",), retrieve=self._retrieve)
+        examples = [labeled[at].example for at in distributed.shard(len(labeled))]
+        texts = [example.prediction or "" for example in examples]
         signals = []
         with distributed.rank_local():
-            for part in in_batches(distributed.shard(len(labeled)), self.args.per_device_eval_batch_size, "Validating"):
-                documents = [labeled[at].example.document for at in part]
-                texts = [labeled[at].example.prediction or "" for at in part]
-                batch = list(zip(documents, texts, summary_entities(self.setup.extractor, texts), strict=True))
-                tagged += batch
-                if rows is None:
-                    with self.args.autocast():
-                        signals += scorer.signals(batch)
+            entities = summary_entities(self.setup.extractor, texts)
+            tagged = list(zip((example.document for example in examples), texts, entities, strict=True))
+            for batch in in_batches(tagged, self.args.per_device_eval_batch_size, "Validating"):
+                with self.args.autocast():
+                    signals += scorer.signals(batch)
                 self.notify("on_prediction_step")
         if rows is None:
-            fixed = {} if settings.name_penalty is None else {"names": settings.name_penalty}
+            fixed = {"chat": 0.0} | ({} if settings.name_penalty is None else {"names": settings.name_penalty})
             labels = [bool(row.faithful) for row in labeled]
-            start = replace(self._prior, **fixed)
-            settings.calibration = fit_calibration(distributed.gather_list(signals), labels, start, list(fixed))
+            settings.calibration = fit_calibration(distributed.gather_list(signals), labels, self._prior, **fixed)
             settings.threshold = 0.5
             settings.fail_inventions = settings.name_penalty is None
-        scorer.threshold = settings.threshold
-        scorer.calibration = settings.calibration
-        scorer.fail_inventions = settings.fail_inventions
         with distributed.rank_local(), self.args.autocast():
             own = [overall(claims)[1] for claims in scorer(tagged)]  # The scorer remembers the model's answers.
         scores = distributed.gather_list(own)
@@ -168,7 +161,6 @@ def _starting_model(args: CheckerConfig) -> EntailmentModel:
     settings.sentence_encoder = args.sentence_encoder or settings.sentence_encoder
     if args.name_penalty is not None:
         settings.name_penalty = args.name_penalty
-        settings.calibration = settings.calibration and replace(settings.calibration, names=args.name_penalty)
     body = model.backbone.base_model
     stacks = (module for module in body.modules() if isinstance(module, nn.ModuleList))
     layers = max(reversed(list(stacks)), key=len)  # Of an encoder and a decoder of equal depth, the decoder.

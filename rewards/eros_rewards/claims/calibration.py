@@ -20,7 +20,7 @@ class Signals(NamedTuple):
     context: bool = False
     """This is true if the claim parts a sentence from its exception, or from what the sentence refers to."""
     chat: bool = False
-    """This is true if the source is a short conversation, where the model is lenient."""
+    """This is true if the source is a short conversation. Only a stored checker of format 3 weighs it."""
 
     def features(self) -> tuple[float, ...]:
         """Return the features in the order of `Calibration`'s fields, signed so that only the bias can be negative."""
@@ -43,3 +43,17 @@ class Calibration:
     def __call__(self, signals: Signals) -> float:
         log_odds = math.fsum(w * x for w, x in zip(vars(self).values(), signals.features(), strict=True))
         return (1 + math.tanh(log_odds / 2)) / 2
+
+
+@dataclass(kw_only=True)
+class Scoring:
+    """Holds the settings by which a checker turns a model's probability into a claim's score and verdict."""
+
+    threshold: float = 0.5
+    """A claim is supported from this score up."""
+    name_penalty: float | None = None
+    """Each name that the source lacks takes this off the log-odds. An unsupported number then fails its claim."""
+    calibration: Calibration | None = None
+    """This weighs the signals. Without it or `name_penalty`, any entity that the source lacks fails its claim."""
+    fail_inventions: bool = False
+    """An invented name or number fails its claim, whatever `calibration` makes of it."""

@@ -5,11 +5,9 @@ from collections.abc import Collection
 import regex
 
 from eros_extraction.entity import Entity
-from eros_extraction.speakers import turns
 from eros_extraction.support import supports
 from eros_extraction.word_lists import FUNCTION_WORDS, NEGATION
 from eros_rewards.claims.evidence import evidence_index
-from eros_rewards.claims.retrieval import SHORT_DOCUMENT_CHARS
 from eros_rewards.rouge import stems
 
 _NUMERAL = regex.compile(r"(?<![\p{L}\d])\d+(?:[.,]\d+)*")
@@ -59,10 +57,6 @@ def is_invented(document: str, summary: str, lacking: Entity, is_cleared: bool) 
     is_role = is_cleared and lacking.label not in ("PERSON", "PER") and not joins_names
     may_be_name = lacking.label not in _NO_NAMES and not is_role and not _REST_OF_LABEL.match(summary, lacking.end)
     return bool(values or (may_be_name and (names or _PROPER_NAME.fullmatch(lacking.text))))
-
-
-def is_chat(document: str) -> bool:
-    return len(document) <= SHORT_DOCUMENT_CHARS and bool(turns(document))
 
 
 def out_of_context(document: str, before: str, claim: str, nearest: str) -> str | None:

@@ -3,8 +3,8 @@
 import logging
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
-from functools import lru_cache, partial
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,13 +14,7 @@ from peft import PeftModel
 from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 from torch import Tensor, nn
-from transformers import (
-    AutoConfig,
-    AutoModelForSeq2SeqLM,
-    AutoModelForSequenceClassification,
-    AutoTokenizer,
-    PreTrainedConfig,
-)
+from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from eros_extraction.batching import batches_by_length
 from eros_extraction.errors import as_eros_error
@@ -34,14 +28,12 @@ from eros_extraction.pretrained import (
     set_kernels,
 )
 from eros_extraction.sentence_encoder import load_sentence_encoder
-from eros_extraction.sentences import Span
 from eros_extraction.speakers import with_ordinary_names
 from eros_extraction.versioned import read_versioned, write_versioned
-from eros_rewards.claims.calibration import Calibration
+from eros_rewards.claims.calibration import Calibration, Scoring
 from eros_rewards.claims.deberta import project_positions_once
-from eros_rewards.claims.evidence import EvidenceIndex
 from eros_rewards.claims.retrieval import Retrieve, Retriever, by_words
-from eros_rewards.claims.scorer import ClaimScorer, Entails, Judgement, Views
+from eros_rewards.claims.scorer import ClaimScorer, Entails, Judgement
 from eros_rewards.claims.served import ServedJudge, wide_view
 
 log = logging.getLogger("eros")
@@ -71,18 +63,11 @@ _MINICHECK_ANSWERS = [3, 209]
 
 
 @dataclass
-class CheckerSettings:
+class CheckerSettings(Scoring):
     kind: str
     """The kind is `nli`, `minicheck` or `factcg`, and decides how the model is prompted."""
-    threshold: float = 0.5
-    """A claim is supported from this probability up."""
-    name_penalty: float | None = None
-    """Each name that the source lacks takes this much off a claim's log-odds."""
     sentence_encoder: str | None = None
     """With a sentence encoder, evidence is found by meaning as well as by words."""
-    calibration: Calibration | None = None
-    fail_inventions: bool = False
-    """An invented name or number fails its claim, however sure the model is of the rest."""
     name_speakers: bool = False
     """The model reads ordinary names in place of speakers such as `#Person1#`."""
     marks: bool = False
@@ -111,16 +96,20 @@ class EntailmentModel(nn.Module):
         super().__init__()
         self.settings = settings
         self.tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
-        self.generative = settings.kind == "minicheck" and AutoConfig.from_pretrained(name).is_encoder_decoder
+        config = AutoConfig.from_pretrained(name)
+        if any(part.endswith("ForTokenClassification") for part in config.architectures or ()):
+            raise ValueError("it labels tokens, and not claims")
+        labels = {str(label).casefold(): at for at, label in sorted((config.id2label or {}).items())}
+        self.label = labels.get("entailment", labels.get("supported"))
+        if settings.kind != "nli":  # MiniCheck and FactCG have two labels, the second "supported".
+            self.label = 1 if list(labels)[1:] in (["label_1"], ["1"], ["supported"], ["entailment"]) else None
+        if self.label is None:
+            raise ValueError(f"its labels are {', '.join(labels)}, so it is no {settings.kind} model")
+        self.contradiction = labels.get("contradiction")
+        self.generative = settings.kind == "minicheck" and config.is_encoder_decoder
         auto_class = AutoModelForSeq2SeqLM if self.generative else AutoModelForSequenceClassification
         self.backbone, loaded = load_pretrained(auto_class, name, dtype=dtype)
         refuse_missing_weights(loaded, unless="embed_positions")
-        config = self.backbone.config
-        labels = {label.casefold(): at for at, label in config.id2label.items()}
-        self.label = labels.get("entailment", labels.get("supported")) if settings.kind == "nli" else 1
-        if self.label is None:
-            raise ValueError(f"its labels are {', '.join(labels)}, and none is entailment")
-        self.contradiction = labels.get("contradiction")
         # RoBERTa keeps two of its positions for padding.
         self.max_tokens = min(_MAX_TOKENS, getattr(config, "max_position_embeddings", _MAX_TOKENS + 2) - 2)
         if settings.kind == "factcg" and not getattr(config, "position_biased_input", True):
@@ -171,10 +160,9 @@ class EntailmentModel(nn.Module):
             return []
         levels = (255 * token_logits.sigmoid()).int().tolist()
         marks = bytearray(len(passage)), bytearray(len(claim))
-        for at, text in enumerate(encoded.sequence_ids()):
+        for text, (start, end), level in zip(encoded.sequence_ids(), encoded[0].offsets, levels, strict=False):
             if text is not None:
-                start, end = encoded.token_to_chars(at)
-                marks[text][start:end] = [levels[at][text]] * (end - start)
+                marks[text][start:end] = [level[text]] * (end - start)
         return list(map(bytes, marks))
 
     def save(self, folder: Path, backbone: Any) -> None:
@@ -225,29 +213,10 @@ def load_entailment_model(spec: str | None, dtype: Any = torch.float32) -> Entai
             model.backbone = adapted.merge_and_unload().requires_grad_()
             return model.to(dtype).eval()
         if kind in ("nli", *_CHUNK_TOKENS):
-            _refuse_unreadable(kind, AutoConfig.from_pretrained(name := os.path.expanduser(name)))
-            settings = CheckerSettings(kind, _SMALL_THRESHOLD if spec == f"nli:{SMALL_MODEL}" else 0.5)
-            return EntailmentModel(name, settings, dtype).eval()
+            settings = CheckerSettings(kind, threshold=_SMALL_THRESHOLD if spec == f"nli:{SMALL_MODEL}" else 0.5)
+            return EntailmentModel(os.path.expanduser(name), settings, dtype).eval()
         folder = folder_for(spec, SETTINGS_FILE)
         return EntailmentModel(str(folder), CheckerSettings.read(folder), dtype).eval()
-
-
-def _refuse_unreadable(kind: str, config: PreTrainedConfig) -> None:
-    """Raise ValueError for a model of another kind. MiniCheck and FactCG have two labels, the second "supported"."""
-    if any(name.endswith("ForTokenClassification") for name in config.architectures or ()):
-        raise ValueError("it labels tokens, and not claims")
-    labels = [str(label).casefold() for _, label in sorted((config.id2label or {}).items())]
-    known = len(labels) == 2 and labels[1] in ("label_1", "1", "supported", "entailment")
-    if kind != "nli" and not known:
-        raise ValueError(f"its labels are {', '.join(labels)}, so it is no {kind} model")
-
-
-def _chunks(model: EntailmentModel) -> Views:
-    @lru_cache(maxsize=64)
-    def of(index: EvidenceIndex) -> list[list[Span]]:
-        return index.parts(_CHUNK_TOKENS[model.settings.kind], lambda text: len(model.tokenizer.tokenize(text)))
-
-    return lambda index, question: of(index)
 
 
 def load_claim_scorer(
@@ -263,18 +232,18 @@ def load_claim_scorer(
     if isinstance(checker, str) and _FUNCTION.fullmatch(checker):
         checker = import_function(checker, "checker")
     if callable(checker):
-        return ClaimScorer(checker, threshold or 0.5, known)
+        return ClaimScorer(checker, Scoring(threshold=threshold or 0.5), known)
     kind, _, name = str(checker).partition(":")
     if kind == "llm":
-        return ClaimScorer(ServedJudge(name, batch_size), threshold or 0.5, known, views=wide_view)
+        return ClaimScorer(ServedJudge(name, batch_size), Scoring(threshold=threshold or 0.5), known, views=wide_view)
     target = choose_device(device)
     # bf16 moves a probability by up to 0.04. int8 moves it by up to 0.8.
     model = load_entailment_model(str(checker) if checker else None, fastest_dtype(target)).to(target)
     set_kernels(model, use_kernels)
     project_positions_once(model.backbone)
     entails = partial(model.judgements, batch_size=batch_size)
-    views = _chunks(model) if kind in _CHUNK_TOKENS else None
-    settings = model.settings
-    retrieve = settings.retriever(target)
-    scoring = settings.name_penalty, views, retrieve, settings.calibration, settings.fail_inventions
-    return ClaimScorer(entails, threshold or settings.threshold, known, *scoring)
+    settings = replace(model.settings, threshold=threshold or model.settings.threshold)
+    scorer = ClaimScorer(entails, settings, known, retrieve=settings.retriever(target))
+    if size := _CHUNK_TOKENS.get(kind):
+        scorer.views = lambda index, question: index.parts(size, lambda text: len(model.tokenizer.tokenize(text)))
+    return scorer

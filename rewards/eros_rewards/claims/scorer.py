@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, compress
@@ -15,13 +15,14 @@ from eros_extraction.entity import Entity
 from eros_extraction.errors import ErosError
 from eros_extraction.plugins import describe_failure
 from eros_extraction.sentences import Span
+from eros_extraction.speakers import turns
 from eros_extraction.word_lists import ARTICLES
-from eros_rewards.claims.calibration import Calibration, Signals
-from eros_rewards.claims.claim_heuristics import inventions, is_chat, is_invented
+from eros_rewards.claims.calibration import Scoring, Signals
+from eros_rewards.claims.claim_heuristics import inventions, is_invented
 from eros_rewards.claims.evidence import EvidenceIndex, evidence_index
 from eros_rewards.claims.faults import MAX_CITATIONS, is_cleared, marked_sentences, words_at_fault
 from eros_rewards.claims.questions import Question, questions, refers_back
-from eros_rewards.claims.retrieval import Retrieve, by_words
+from eros_rewards.claims.retrieval import SHORT_DOCUMENT_CHARS, Retrieve, by_words
 from eros_rewards.rouge import stems
 
 SUPPORTED = "supported"
@@ -127,33 +128,25 @@ def can_stay(claims: Sequence[Claim]) -> list[bool]:
     return kept
 
 
-def failing_spans(summary: str, claims: Sequence[Claim]) -> list[Span]:
-    """Return the spans to remove so that only the claims that can stay are left. A line without one is removed too."""
-    kept = can_stay(claims)
-    staying = list(compress(claims, kept))
-    spans = list[Span]()
-    for claim in (claim for claim, stays in zip(claims, kept, strict=True) if not stays):
+def failing_spans(summary: str, claims: Sequence[Claim]) -> Iterator[Span]:
+    """Yield the spans, which may overlap, of the claims that cannot stay. A line on which none stays is one span."""
+    staying = list(compress(claims, can_stay(claims)))
+    for claim in (claim for claim in claims if claim not in staying):
         line = summary.rfind("\n", 0, claim.start) + 1, summary.find("\n", claim.end) + 1 or len(summary)
         beside = [other for other in claims if other.start < line[1] and line[0] < other.end]
         if not any(other in staying for other in beside):
-            start, end = line
+            yield line
         elif claim != beside[-1]:
-            start = claim.start
-            end = beside[beside.index(claim) + 1].start
+            yield claim.start, beside[beside.index(claim) + 1].start
         else:
-            start = max(other.end for other in beside if other in staying)
-            end = len(summary[: line[1]].rstrip())
-        while spans and start <= spans[-1][1]:
-            start = min(start, spans.pop()[0])
-        spans.append((start, end))
-    return spans
+            yield max(other.end for other in beside if other in staying), len(summary[: line[1]].rstrip())
 
 
 def supported_part(summary: str, claims: Sequence[Claim]) -> str:
     """Return the summary without the claims that cannot stay. The result is empty if no claim can stay."""
-    edges = [0, *(edge for span in failing_spans(summary, claims) for edge in span), len(summary)]
-    parts = (summary[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-    return "".join(parts).strip() if any(can_stay(claims)) else ""
+    dropped = {at for span in failing_spans(summary, claims) for at in range(*span)}
+    left = (character for at, character in enumerate(summary) if at not in dropped)
+    return "".join(left).strip() if any(can_stay(claims)) else ""
 
 
 def worst_first(summaries: Sequence[Sequence[Claim]]) -> list[int]:
@@ -170,16 +163,10 @@ class ClaimScorer:
     """
 
     entails: Entails
-    threshold: float
+    scoring: Scoring
     languages: Collection[str]
-    name_penalty: float | None = None
-    """Each name that the source lacks takes this off the log-odds. An unsupported number then fails its claim."""
-    views: Views | None = None
+    views: Views = lambda index, question: []
     retrieve: Retrieve = by_words
-    calibration: Calibration | None = None
-    """This weighs the signals. Without it or `name_penalty`, any entity that the source lacks fails its claim."""
-    fail_inventions: bool = False
-    """An invented name or number fails its claim, whatever `calibration` makes of it."""
     _known: OrderedDict[tuple[str, str], Judgement | None] = field(default_factory=OrderedDict, repr=False)
 
     def __post_init__(self) -> None:
@@ -191,10 +178,10 @@ class ClaimScorer:
         return [[self._claim(*row[:2], *pair) for pair in found] for row, found in zip(rows, asked, strict=True)]
 
     def signals(self, rows: Sequence[Row]) -> list[list[Signals]]:
-        """Return the signals that `calibration` would weigh, for each claim of each row."""
+        """Return the signals that a calibration would weigh, for each claim of each row."""
         weighed = ([q for q, passages in found if passages and not q.absent] for found in self._ask(rows))
         return [
-            [self._signals(row[0], q, self._answer(q.passage, q).supported) for q in found]
+            [self._signals(row[0], q, self._answer(q.passage, q)) for q in found]
             for row, found in zip(rows, weighed, strict=True)
         ]
 
@@ -214,19 +201,30 @@ class ClaimScorer:
         return asked
 
     def _learn(self, pairs: list[tuple[str, str]]) -> None:
-        if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._known]:
-            self._known |= zip(new, self._judgements(new), strict=True)
+        if not (new := [pair for pair in dict.fromkeys(pairs) if pair not in self._known]):
+            return
+        try:
+            given = list(self.entails([passage for passage, _ in new], [claim for _, claim in new]))
+            found = [p if p is None or isinstance(p, Judgement) else Judgement(float(p)) for p in given]
+        except ErosError:
+            raise
+        except Exception as error:
+            raise ErosError(f"the checker {describe_failure(error)}.") from error
+        if len(found) != len(new) or not all(0 <= p <= 1 for answer in found for p in (answer or ())[:2]):
+            advice = "Return a probability, 0 to 1, for each."
+            raise ErosError(f"the checker returned {given!r:.80} for {len(new)} claims. {advice}")
+        self._known |= zip(new, found, strict=True)
 
     def _answer(self, passage: str, question: Question) -> Judgement:
         return self._known.get((passage, question.hypothesis)) or Judgement(0.0)
 
-    def _signals(self, document: str, question: Question, probability: float) -> Signals:
+    def _signals(self, document: str, question: Question, answer: Judgement) -> Signals:
         return Signals(
-            probability,
-            self._answer(question.nearest, question).contradicted,
+            answer.supported,
+            0.0 if answer.evidence else self._answer(question.nearest, question).contradicted,
             *inventions(document, [entity.text for entity in question.lacking]),
             bool(question.out_of_context),
-            is_chat(document),
+            len(document) <= SHORT_DOCUMENT_CHARS and bool(turns(document)),
         )
 
     def _passages(self, document: str, question: Question) -> dict[str, list[Span]]:
@@ -234,18 +232,13 @@ class ClaimScorer:
         if question.unverifiable:
             return {}
         index = evidence_index(document)
-        views = []
-        if question.absent:
-            views = index.parts()
-        elif self.views:
-            views = self.views(index, question)
+        views = index.parts() if question.absent else self.views(index, question)
         return {index.passage(view): view for view in views} or {question.passage: question.evidence}
 
     def _claim(self, document: str, summary: str, question: Question, passages: dict[str, list[Span]]) -> Claim:
-        answers = [(self._known[passage, question.hypothesis], view) for passage, view in passages.items()]
-        judged = [(answer, view) for answer, view in answers if answer is not None]
+        judged = [(answer, view) for own, view in passages.items() if (answer := self._known[own, question.hypothesis])]
         text = summary[slice(*question.span)]
-        if not judged or len(judged) < len(answers):
+        if not judged or len(judged) < len(passages):
             why = question.unverifiable or _NO_ANSWER
             return Claim(text, *question.span, 0.0, UNVERIFIED, why, _evidence(document, question.evidence))
         best, view = max(judged, key=lambda pair: pair[0].supported)
@@ -258,15 +251,15 @@ class ClaimScorer:
                 reason = "the source mentions it"
         else:
             lacking = list(dict.fromkeys(entity.text for entity in question.lacking))
-            signals = self._signals(document, question, best.supported)
+            signals = self._signals(document, question, best)
             score = self._score(signals, lacking)
-            cleared = {entity: is_cleared(entity.text, question, best.wrong) for entity in question.lacking}
-            if self.fail_inventions and any(is_invented(document, summary, *pair) for pair in cleared.items()):
-                score *= self.threshold
+            cleared = ((entity, is_cleared(entity.text, question, best.wrong)) for entity in question.lacking)
+            if self.scoring.fail_inventions and any(is_invented(document, summary, *pair) for pair in cleared):
+                score *= self.scoring.threshold
             reason = f"the source lacks {', '.join(map(repr, lacking))}" if lacking else question.out_of_context
             if best.evidence:
                 quoted = marked_sentences(document, question, best.evidence)
-            if score < self.threshold:
+            if score < self.scoring.threshold:
                 nearest = next((answer for answer, own in judged if quoted[:1] and quoted[0] in own), best)
                 if best.evidence and best.contradicted > 0.5:  # The first citation must contradict by itself.
                     self._learn([(sentence := evidence_index(document).passage(quoted[:1]), question.hypothesis)])
@@ -283,30 +276,18 @@ class ClaimScorer:
         if mentions := evidence_index(document).with_all(set(stems(topic)) - _NO_TOPIC or set(stems(topic))):
             return 0.0, mentions
         if probability < 0.5:
-            return 1 - probability * (1 - self.threshold), []
-        return (1 - probability) * self.threshold, part
+            return 1 - probability * (1 - self.scoring.threshold), []
+        return (1 - probability) * self.scoring.threshold, part
 
     def _score(self, signals: Signals, lacking: Sequence[str]) -> float:
-        probability = self.calibration(signals) if self.calibration else signals.passage
-        if not lacking or (self.calibration and self.name_penalty is None):
+        calibration, penalty = self.scoring.calibration, self.scoring.name_penalty
+        probability = calibration(signals) if calibration else signals.passage
+        if not lacking or (calibration and penalty is None):
             return probability
-        if self.name_penalty is None or any(regex.search(r"\d", text) for text in lacking):
+        if penalty is None or any(regex.search(r"\d", text) for text in lacking):
             # The score is below that of any claim that passes, and keeps the model's order among those that fail.
-            return probability * self.threshold / 2
-        if self.calibration:  # The calibration's weight for names is `name_penalty`.
-            return probability
-        lowered = probability * math.exp(-self.name_penalty * len(lacking))  # This lowers the log-odds by the penalty.
+            return probability * self.scoring.threshold / 2
+        if calibration:
+            return replace(calibration, names=penalty)(signals)
+        lowered = probability * math.exp(-penalty * len(lacking))  # This lowers the log-odds by the penalty.
         return lowered / (lowered + 1 - probability) if lowered else 0.0
-
-    def _judgements(self, pairs: list[tuple[str, str]]) -> list[Judgement | None]:
-        try:
-            given = list(self.entails([passage for passage, _ in pairs], [claim for _, claim in pairs]))
-            found = [p if p is None or isinstance(p, Judgement) else Judgement(float(p)) for p in given]
-        except ErosError:
-            raise
-        except Exception as error:
-            raise ErosError(f"the checker {describe_failure(error)}.") from error
-        if len(found) != len(pairs) or not all(0 <= p <= 1 for answer in found for p in (answer or ())[:2]):
-            advice = "Return a probability, 0 to 1, for each."
-            raise ErosError(f"the checker returned {given!r:.80} for {len(pairs)} claims. {advice}")
-        return found
