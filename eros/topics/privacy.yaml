@@ -22,7 +22,11 @@ topics:
       - We retain your personal information for as long as your account is active, or as needed for our purposes.
       - This data is kept for a period of six months, and is then deleted.
       - Copies of your information may remain in our archives and backups after you delete it.
-    keywords: [retain, retained, retention, as long as, days, months, years, indefinitely, permanently, backups, archives]
+      - Our server logs, which hold your IP address, are stored for one year.
+      - We never delete these records, and keep them with no time limit.
+      - We keep your files and messages for five years.
+    keywords: [retain, retained, retention, we keep, kept, as long as, days, months, years, indefinitely, permanently,
+      forever, backups, archives]
   choices:
     title: Your choices
     examples:

@@ -12,6 +12,8 @@ from eros_extraction.sentences import Span, has_final_stop
 
 MAX_CHARS = 600
 _CONCESSION = re.compile(r"nevertheless\b|.{0,40}, however,", re.IGNORECASE)
+_HEADING = re.compile(r"^[^\S\n]*((?:[\d.]+ +)?[A-Z]\S*(?: \S+){0,9}(?<![.,;:!]))[^\S\n]*$", re.MULTILINE)
+"""This matches a line of up to ten words that has no final mark, or is a question."""
 _WRAPPED_WIDTHS = range(50, 121)
 
 
@@ -66,6 +68,15 @@ def unwrapped(document: str) -> str:
         return is_full and not (has_final_stop(line) or line.endswith((":", ";")) or BULLET.match(following.lstrip()))
 
     return "".join(line + (" " if wraps(line, after) else "\n") for line, after in pairwise([*lines, ""]))[:-1]
+
+
+def headings(document: str, spans: Sequence[Span]) -> list[int | None]:
+    """Return, for each of the document's sentences, the index of the last heading before it, if there is one."""
+    starts = {match.start(1) for match in _HEADING.finditer(document)}
+    found: list[int | None] = [None]
+    for at, (start, _) in enumerate(spans):
+        found.append(at if start in starts else found[-1])
+    return found[1:]
 
 
 def quote_at(example: Example, spans: Sequence[Span], at: int) -> Quote:

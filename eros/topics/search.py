@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 from eros.data.examples import Example
 from eros.topics.details import details
 from eros.topics.file import Topic
-from eros.topics.quotes import Quote, quote_at, unwrapped
+from eros.topics.quotes import Quote, headings, quote_at, unwrapped
 from eros_extraction.errors import ErosError
 from eros_extraction.language import foreign_language
 from eros_extraction.sentence_encoder import Encode, load_sentence_encoder
@@ -34,6 +34,10 @@ _REPEAT_PENALTY = 0.15
 # These weights of a logistic regression were fitted for `ENCODER`, as docs/results.md says. They serve any topic.
 _BIAS = -0.16
 _WEIGHTS = {"nearest": 0.47, "center": 6.98, "rival": -3.9, "other": -3.75, "neighbors": 6.63, "keywords": 0.87}
+_MIN_NEIGHBOR_MARGIN = -0.25
+"""Without this floor, a short document that changes its topic with each sentence would have no topics."""
+_HEADING_WEIGHT = 3.0
+"""A sentence's logit gains this times the margin by which its heading is nearer to the topic than to any other."""
 _USUAL_SIMILARITY = 0.45
 """This value stands in for the similarity to a rival topic, or to the `other` examples, where the file has none."""
 
@@ -42,6 +46,8 @@ _USUAL_SIMILARITY = 0.45
 class TopicSummary:
     topic: Topic
     quotes: list[Quote]
+    best: int = 0
+    """This is the index of the quote that the search found first."""
     summary: str | None = None
     """A model's summary of the quotes is kept only if the quotes support its claims."""
 
@@ -67,10 +73,11 @@ class TopicSearch:
         """Return each topic's best quotes, in the document's order."""
         if language := foreign_language(example.document, {"en"}):
             raise ErosError(f"{example.origin}: it is in {language}, and topics are found in English. Translate it.")
-        spans = lines_and_sentences(unwrapped(example.document))
+        document = unwrapped(example.document)
+        spans = lines_and_sentences(document)
         texts = [example.document[start:end] for start, end in spans]
         vectors = self._encode(texts)
-        scores = self._scores(texts, vectors)
+        scores = self._scores(texts, vectors, headings(document, spans))
         bonus = _DETAIL_BONUS * torch.tensor(details(texts))
         found = []
         for topic, column in zip(self.topics, scores.T, strict=True):
@@ -84,10 +91,11 @@ class TopicSearch:
                 if all((new.end <= old.start or old.end <= new.start) and new.text != old.text for old in quotes):
                     quotes.append(new)
                     repeats = repeats.maximum(vectors @ vectors[at])
-            found.append(TopicSummary(topic, sorted(quotes, key=lambda quote: quote.start)))
+            best = sum(quote.start < quotes[0].start for quote in quotes)
+            found.append(TopicSummary(topic, sorted(quotes, key=lambda quote: quote.start), best))
         return found
 
-    def _scores(self, texts: Sequence[str], vectors: Tensor) -> Tensor:
+    def _scores(self, texts: Sequence[str], vectors: Tensor, heading_of: Sequence[int | None]) -> Tensor:
         """Return the probability [N, K] that each sentence is on each topic. A heading or a question gets 0."""
         usual = torch.full((len(texts), 1), _USUAL_SIMILARITY)
         nearest = torch.stack([(vectors @ examples.T).amax(1) for examples in self._examples], dim=1)
@@ -96,7 +104,7 @@ class TopicSearch:
         first, second = contenders.topk(2).values.split(1, dim=1)
         rival = torch.where(nearest == first, second, first)
         margin = nearest - torch.maximum(rival, other)
-        padded = torch.cat([margin[:1], margin, margin[-1:]])
+        padded = torch.cat([margin[:1], margin, margin[-1:]]).clamp(min=_MIN_NEIGHBOR_MARGIN)
         hits = [[len({word.lower() for word in words.findall(text)}) for words in self._keywords] for text in texts]
         features = {
             "nearest": nearest,
@@ -107,6 +115,9 @@ class TopicSearch:
             "keywords": torch.tensor(hits).clamp(max=2),
         }
         logits = sum((weight * features[name] for name, weight in _WEIGHTS.items()), torch.tensor(_BIAS))
+        for at, heading in enumerate(heading_of):
+            if heading is not None:
+                logits[at] += _HEADING_WEIGHT * margin[heading].clamp(min=0)
         # With few rivals, the regression alone finds a topic in any text of its field.
         is_similar = (nearest >= _MIN_SIMILARITY) | (features["keywords"] > 0)
         return logits.sigmoid() * torch.tensor(list(map(_says_something, texts)))[:, None] * is_similar

@@ -14,7 +14,8 @@ from eros.data.tables import read_table
 from eros.topics import search
 from eros.topics.details import details
 from eros.topics.file import read_topics
-from eros.topics.quotes import MAX_CHARS, quote_at, unwrapped
+from eros.topics.quotes import MAX_CHARS, headings, quote_at, unwrapped
+from eros_extraction.sentence_encoder import load_sentence_encoder
 from eros_extraction.sentences import lines_and_sentences
 from eros_rewards.rouge import stems
 
@@ -94,7 +95,7 @@ def test_a_folder_gives_a_page_and_a_sheet_of_documents_by_topic(eros, topics, t
     rows = [list(row.values())[2:] for _, row in read_table(tmp_path / "a.xlsx", Columns()).rows]
     assert rows == [[SHARES, "not found"], ["not found", "Refunds are paid within thirty weeks."]]
     page = BeautifulSoup((tmp_path / "a.html").read_text(), "html.parser")
-    assert [cell.text for cell in page.select(".topics td")] == [*rows[0], *rows[1]]
+    assert [cell.text.strip() for cell in page.select(".topics td")] == [*rows[0], *rows[1]]
     assert [page.select_one(link["href"]).text for link in page.select("a.quote")] == [rows[0][0], rows[1][1]]
     assert "reading aid" in page.text and not page.select("b, i")
 
@@ -181,3 +182,24 @@ def test_a_party_is_a_name_and_no_defined_term_or_the_authors_own():
         *["So says Acme."] * 5,
     ]
     assert details(sentences) == [1, 0, 2, 0, 0, 0, 0, 0]
+
+
+def test_a_sentence_stands_under_the_last_heading():
+    document = "Hello.\n\n2. How Long We Keep It\nA year. Or two.\nWe keep:\n- Names\n\nWho gets it?\n\nNo one."
+    spans = lines_and_sentences(document)
+    under = [at and document[slice(*spans[at])] for at in headings(document, spans)]
+    assert under == [None, *["2. How Long We Keep It"] * 5, *["Who gets it?"] * 2]
+
+
+@pytest.mark.pretrained(search.ENCODER)
+def test_retention_is_found_among_other_topics_and_by_its_heading():
+    finder = search.TopicSearch(*read_topics("privacy"), load_sentence_encoder(search.ENCODER, "cpu", "--topics"))
+
+    def is_found(text, before="Welcome to our shop."):
+        document = f"{before}\n\n{text} We sell your data to advertisers. Write to us with any questions."
+        return [quote.text for quote in finder(Example(0, document, ""))[2].quotes] == [text]
+
+    assert is_found("We keep records forever.") and is_found("We hold invoices for seven years.")
+    assert is_found("Your IP address goes into our server logs for 90 days.")
+    text = "Location history is saved until you close your account."
+    assert is_found(text, "How Long We Keep Information") and not is_found(text, "How long we keep information.")
