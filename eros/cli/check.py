@@ -54,6 +54,7 @@ def _run(args: Namespace, job: Job, labeled: Sequence[LabeledSummary]) -> None:
         figures = agreement(rows, [s.score or 0 for s in judged], [s.verdict == SUPPORTED for s in judged])
         emit_figures(figures | {UNVERIFIED: verdicts[UNVERIFIED]}, args.json)
     elif not args.json and not args.output:
+        log.info(f"✓ supported, ✗ unsupported. A claim's score runs from 0 to 1, and passes at {checker.threshold:g}.")
         _print(examples, summaries)
     if args.html:
         Report(summaries).save(args.html)

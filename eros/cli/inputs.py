@@ -133,7 +133,7 @@ def check_outputs(paths: Sequence[Path | None], read: Sequence[str]) -> None:
 
 def wants_checker(args: Namespace) -> bool:
     """Tell whether the flags ask for a checker. Raises ErosError for a flag that would have no effect."""
-    wanted = args.verify or args.checker is not None
+    wanted = args.verify or getattr(args, "cite", False) or args.checker is not None
     if args.candidates is not None and not args.verify:
         raise ErosError("--candidates has no effect without --verify. Add that, or leave it out.")
     if not wanted and (args.threshold is not None or args.languages):

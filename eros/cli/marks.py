@@ -16,6 +16,7 @@ from eros.report.marks import (
     SIGNS,
     VERDICT_SIGNS,
     Mark,
+    as_checked,
     claim_count,
     failures_first,
     marked_claim,
@@ -25,6 +26,7 @@ from eros.report.marks import (
     status,
 )
 from eros.terminal import printable
+from eros_rewards.claims.scorer import NOT_FOUND, UNVERIFIED, Evidence
 
 KEY = "  ".join(f"{sign} {name}" for name, sign in SIGNS.items())
 _VERDICT_COLORS = {"supported": "green", "unsupported": "red", "unverified": "yellow"}
@@ -45,11 +47,28 @@ def marked(summary: Summary, colors: dict[str, int]) -> str:
     return "".join(map(text_of, nested(summary, marks)))
 
 
+def cited(summary: Summary) -> str:
+    """Follow each claim with the numbers of its quotes, as in `[1]`, or with its failure. List the quotes beneath."""
+    numbers = dict[Evidence, int]()
+    text = ""
+    done = 0
+    for claim in summary.claims or ():
+        quotes = [] if claim.verdict == UNVERIFIED or claim.problem == NOT_FOUND else claim.evidence
+        note = "".join(f"[{numbers.setdefault(quote, len(numbers) + 1)}]" for quote in quotes)
+        if claim.problem or not quotes:
+            verdict = f"[{VERDICT_SIGNS[claim.verdict]} {(claim.problem or claim.verdict).replace('_', ' ')}]"
+            note = _styled(verdict, color=_VERDICT_COLORS[claim.verdict], bold=True) + note
+        text += f"{printable(summary[done : claim.end])} {note}"
+        done = claim.end
+    lines = [f'[{n}] "{_one_line([q.text])}"' + (f" (page {q.page})" if q.page else "") for q, n in numbers.items()]
+    return "\n".join([text + printable(summary[done:].rstrip()), "", *lines]).rstrip()
+
+
 def claim_lines(summary: Summary) -> list[str]:
     """List the claims, failures first, each with its score, its problem and the nearest passage of the source."""
     lines = [f"  {claim_count(summary.claims)}" if summary.claims else "  The summary claims nothing."]
-    for claim in failures_first(summary.claims or ()):
-        head = f"{VERDICT_SIGNS[claim.verdict]} {claim.score:.2f}"
+    for claim in failures_first([as_checked(summary, claim) for claim in summary.claims or ()]):
+        head = f"{VERDICT_SIGNS[claim.verdict]} {UNVERIFIED if claim.verdict == UNVERIFIED else f'{claim.score:.2f}'}"
         head = _styled(head, color=_VERDICT_COLORS[claim.verdict], bold=claim.verdict != "supported")
         problem = ": ".join(filter(None, [(claim.problem or "").replace("_", " "), claim.reason]))
         notes = [_one_line([problem])] if problem else []

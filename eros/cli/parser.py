@@ -62,6 +62,7 @@ def build_parser() -> ArgumentParser:
     _documents(command, f"{_EXTRACTOR} (default: the model's)")
     _html(command, "each summary beside its source")
     _output(command)
+    _flag(command, "cite", action="store_true", help="check each sentence, mark it with [1], and print the quotes")
     _flag(command, "marks", action=BooleanOptionalAction, help="mark the entities (default: in a terminal)")
     _generation(command)
     _verifying(command, "write several candidates, and return one whose claims the source supports")

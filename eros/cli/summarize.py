@@ -9,7 +9,7 @@ from typing import Any
 from eros import distributed
 from eros.cli.inputs import InputFiles, check_outputs, model_only_flags, seed_of, wants_checker
 from eros.cli.job import Job, Results, exit_unless_main_process, join_processes, outcome_of
-from eros.cli.marks import KEY, claim_lines, marked
+from eros.cli.marks import KEY, cited, claim_lines, marked
 from eros.cli.models import load_checker, load_summarizer
 from eros.cli.output import emit, emit_raw
 from eros.cli.topics import Topics, emit_topics
@@ -23,13 +23,16 @@ from eros.report.page import Report
 from eros.terminal import each, log, one_line, printable, some
 from eros.topics.file import read_topics
 from eros_extraction.errors import ErosError
+from eros_rewards.claims.scorer import with_pages
 
 _NO_SUMMARY: dict[str, Any] = {"prediction": None, "entities": [], "source_truncated": False, "truncated": False}
 
 
 def summarize(args: Namespace) -> None:
-    if wants_checker(args) and not args.verify and not (args.topics and args.model):
-        raise ErosError("--checker has no effect here without --verify. Add that, or run `eros check` on the result.")
+    if wants_checker(args) and not (args.verify or args.cite or (args.topics and args.model)):
+        raise ErosError("--checker has no effect here without --verify or --cite. Add one, or leave it out.")
+    if args.cite and args.marks:
+        raise ErosError("--cite and --marks both write brackets into the summary. Give only one of the two.")
     _check_topic_flags(args)
     asked = read_topics(args.topics) if args.topics else None
     inputs = InputFiles(args.files, args, written=args.html)
@@ -54,7 +57,7 @@ def _check_topic_flags(args: Namespace) -> None:
         raise ErosError("--sheet writes a table of topics. Give --topics, and end the name in .xlsx or .csv.")
     if args.extractor and not args.model and not args.html:
         raise ErosError("without --model, --extractor only fills the page's table of practices. Add --html.")
-    steering = [name for name in ("verify", "entities", "exclude", "focus", "words") if getattr(args, name)]
+    steering = [name for name in ("verify", "cite", "entities", "exclude", "focus", "words") if getattr(args, name)]
     if not args.model and (unused := [name for name in [*model_only_flags(args), *steering] if name != "device"]):
         raise ErosError(f"--{unused[0]} has no effect without --model. Add that, or leave it out.")
 
@@ -86,18 +89,23 @@ def _summarize_with_model(args: Namespace, inputs: InputFiles, job: Job, topics:
     constraints = constraints_for(len(inputs.examples), args.entities, args.exclude, args.focus, args.words)
     with distributed.synchronized_errors():
         summarizer, decoding = load_summarizer(args, args.extractor)
-        checker = load_checker(args, summarizer.extractor) if args.verify else None
-    request = Request(decoding, constraints, bool(args.faithful), None, inputs.fail, checker, args.candidates)
+        checker = load_checker(args, summarizer.extractor) if args.verify or args.cite else None
+    verifier = checker if args.verify else None
+    request = Request(decoding, constraints, bool(args.faithful), None, inputs.fail, verifier, args.candidates)
 
     def work(examples: Sequence[Example]) -> Results:
         own_constraints = constraints and constraints[: len(examples)]
-        return summarizer.summarize_examples(examples, replace(request, constraints=own_constraints))
+        for example, summary in summarizer.summarize_examples(examples, replace(request, constraints=own_constraints)):
+            if checker and not verifier:
+                [claims] = checker.scorer([(example.document, str(summary), summary.entities)])
+                summary.claims = with_pages(claims, example.page_starts)
+            yield example, summary
 
     if topics:
-        topics.write_with(summarizer, request)
+        topics.write_with(summarizer, replace(request, checker=checker))
     if args.faithful and not args.verify:
         log.info("--faithful checks only names and numbers, so a false summary can pass. --verify checks claims.")
-    marks = not args.json and (sys.stdout.isatty() if args.marks is None else args.marks)
+    marks = not args.json and not args.cite and (sys.stdout.isatty() if args.marks is None else args.marks)
     if marks:
         log.info(f"Entities: {KEY}")
     kept = []
@@ -106,6 +114,7 @@ def _summarize_with_model(args: Namespace, inputs: InputFiles, job: Job, topics:
     seed = seed_of(args) if not is_served and decoding.applied_to(summarizer.model).do_sample else None
     for example, summary in job.results(work, seed):
         text = marked(summary, colors(summarizer.extractor.labels)) if marks else printable(summary)
+        text = cited(summary) if args.cite else text
         claims = claim_lines(summary) if marks and args.verify else []
         _emit_result(args, inputs, job, example, summary, "\n".join([text, *claims]), topics)
         outcomes.append(outcome_of(example.id, summary.to_dict()))
@@ -117,17 +126,17 @@ def _summarize_with_model(args: Namespace, inputs: InputFiles, job: Job, topics:
         topics.save()
     elif args.html and kept:
         Report(kept).save(args.html)
-    _report_faults(outcomes, args.faithful)
+    _report_faults(outcomes, args.faithful, args.verify)
 
 
-def _report_faults(outcomes: Sequence[dict[str, Any]], faithful: bool) -> None:
+def _report_faults(outcomes: Sequence[dict[str, Any]], faithful: bool, verify: bool) -> None:
     """Warn of unsupported entities, and raise ErosError if a summary is not what the flags asked for."""
     names = some(f"{entity!r} in {row['id']}" for row in outcomes for entity in row["unsupported"])
     if names and not faithful:
         log.warning(f"entities that their source does not support: {names}. --faithful rewrites them.")
     if unfaithful := sum(row.get("faithful") is False for row in outcomes):
         raise ErosError(f"{unfaithful} of the summaries could not be made faithful: {names}. Check these names.")
-    if failed := [str(row["id"]) for row in outcomes if row.get("verdict") not in (None, "supported")]:
+    if failed := [str(row["id"]) for row in outcomes if verify and row.get("verdict") not in (None, "supported")]:
         raise ErosError(
             f"for {len(failed)} of the documents, no summary was found whose claims all hold ({some(failed)}). "
             "The best is printed. Raise --candidates, or try another model."

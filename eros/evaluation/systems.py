@@ -111,8 +111,10 @@ def comparison_of(systems: Sequence[System], seed: int, resamples: int = RESAMPL
 
 
 def write_comparison(path: Path, systems: Sequence[System], comparison: Comparison) -> None:
+    rows = range(len(systems[0].examples))
+    differing = [at for at in rows if len({str(system.summaries[at]) for system in systems}) > 1]
     documents = []
-    for number, at in enumerate(_worst_rows(systems)):
+    for number, at in enumerate(_worst_rows(systems, differing if len(systems) > 1 else rows)):
         example = systems[0].examples[at]
         summaries = {system.name: system.summaries[at] for system in systems}
         # What one model read and found relevant says nothing of the others.
@@ -121,11 +123,12 @@ def write_comparison(path: Path, systems: Sequence[System], comparison: Comparis
         documents.append(document_view(number, provenance, summaries, example.summary))
     charts = curves.charts([system.history for system in systems])
     size = {"width": curves.WIDTH, "height": curves.HEIGHT}
-    write_page(path, render("comparison.html", documents, comparison=comparison, charts=charts, **size))
+    page = render("comparison.html", documents, comparison=comparison, differing=len(differing), charts=charts, **size)
+    write_page(path, page)
 
 
-def _worst_rows(systems: Sequence[System]) -> list[int]:
-    """Return the worst rows' indices, ranked by empty summaries, failed claims, unsupported entities and ROUGE-L."""
+def _worst_rows(systems: Sequence[System], rows: Iterable[int]) -> list[int]:
+    """Return the worst of `rows`, ranked by empty summaries, failed claims, unsupported entities and ROUGE-L."""
 
     def badness(at: int) -> tuple[bool, int, int, float]:
         summaries = [system.summaries[at] for system in systems]
@@ -136,7 +139,7 @@ def _worst_rows(systems: Sequence[System]) -> list[int]:
             -min(system.scores[at].get("rougeL") or 0 for system in systems),
         )
 
-    return sorted(range(len(systems[0].examples)), key=badness, reverse=True)[:_WORST_ROWS]
+    return sorted(rows, key=badness, reverse=True)[:_WORST_ROWS]
 
 
 def _entity(stored: dict) -> TracedEntity:

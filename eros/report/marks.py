@@ -1,19 +1,28 @@
 """Defines how entities and claims are marked on a page and in a terminal, and nests marks into a tree."""
 
 import heapq
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 
 from eros.data.traced_text import TracedEntity, TracedText
+from eros_extraction import markup
+from eros_extraction.statements import statements
 from eros_rewards.claims.faults import differing_words
-from eros_rewards.claims.scorer import SUPPORTED, UNSUPPORTED, UNVERIFIED, Claim, Evidence
+from eros_rewards.claims.scorer import SUPPORTED, UNSUPPORTED, UNVERIFIED, Claim, Evidence, Words
 
 SIGNS = {"copied": "=", "supported": "✓", "unsupported": "✗"}
 VERDICT_SIGNS = {"supported": "✓", "unsupported": "✗", "unverified": "?"}
 PROBLEMS = {"contradicted": "The source contradicts it", "not_found": "Not found in the source"}
 HUES = (205, 40, 135, 285, 175, 325, 75, 245, 20, 105)
 """Labels take these hues in turn. Red is kept for what is unsupported."""
+_TOKEN = re.compile(r"\w+|\S")
+_RULE_OR_BLANK_LINE = re.compile(r"^[ \t\r|:=*_-]*\n", re.MULTILINE)
+_LIST_NUMBER = re.compile(r"\(?\w+[.)]\s+$")
+_BULLET = re.compile(r"[^#>\s]\s+$")
+_CELL = re.compile(r"(?:\\\||[^|\n])*+(?P<border>\|)|[^\n]*\S")
 
 
 def marked_entities(summary: TracedText) -> list[TracedEntity]:
@@ -39,7 +48,7 @@ class Mark:
     """In a summary: a status, `is-VERDICT` or `fault`. In a source: `differs`, `place`, `sentence` and so on."""
     label: str = ""
     link: str = ""
-    """The `place` of the mark that this mark links to."""
+    """The `place` of each mark that this mark links to, with spaces between."""
     place: str = ""
     continued: bool = False
     """Whether this is the second part of a mark that another mark cut in two."""
@@ -58,10 +67,51 @@ def failures_first(claims: Sequence[Claim]) -> list[Claim]:
     return sorted(claims, key=lambda claim: (claim.verdict == SUPPORTED, claim.verdict == UNVERIFIED))
 
 
+def as_checked(summary: str, claim: Claim) -> Claim:
+    """Return the claim as the checker read it: without markup, and with its lead-in or its table's headers.
+
+    The `spans` then count in the new `text`. An unverified claim loses its evidence, which no model has judged.
+    """
+    statement = next(found for found in statements(str(summary)) if claim.start < found.span[1])
+    faults = [words for words in claim.spans if words.text != claim.text]
+    offsets = [at for span in (*statement.lead_ins, statement.span) for at in range(*span) if faults]
+    matcher = SequenceMatcher(None, [summary[at] for at in offsets], statement.text, autojunk=False)
+    moved = {offsets[old + n]: new + n for old, new, size in matcher.get_matching_blocks() for n in range(size)}
+    spans = []
+    for words in faults:
+        if kept := [moved[at] for at in range(words.start, words.end) if at in moved]:
+            spans.append(Words(words.text, kept[0], kept[-1] + 1))
+    evidence = [] if claim.verdict == UNVERIFIED else claim.evidence
+    return replace(claim, text=statement.text, spans=spans, evidence=evidence)
+
+
 def marked_claim(claim: Claim) -> list[str | Mark]:
-    """Mark the words at fault in a claim. Nothing is marked if all words are at fault, or only the lead-in is."""
-    own = [words for words in claim.spans if claim.start <= words.start and words.text != claim.text]
-    return nested(claim.text, [Mark(w.start - claim.start, w.end - claim.start, "fault") for w in own])
+    """Mark the words at fault in a claim that `as_checked` returned."""
+    return nested(claim.text, [Mark(words.start, words.end, "fault") for words in claim.spans])
+
+
+def markdown_marks(text: str) -> list[Mark]:
+    """Mark the blocks, cells and bullets of a text in Markdown, and the `markup` that a page leaves out."""
+    marks = [Mark(*line.span(), "markup") for line in _RULE_OR_BLANK_LINE.finditer(text)]
+    for block in markup.blocks(text):
+        marks.append(Mark(*block.span, f"block {block.kind} depth-{block.depth}"))
+        if block.kind in (markup.TABLE_HEADER, markup.TABLE_ROW):
+            for at, cell in enumerate(_CELL.finditer(text, *block.span)):
+                is_left_border = at == 0 and cell[0].strip() == "|"
+                marks.append(Mark(*cell.span(), "markup" if is_left_border else "cell"))
+                marks.append(Mark(*cell.span("border"), "markup"))
+    for start, end in markup.marks(text):
+        hidden = _LIST_NUMBER.sub("", text[start:end])
+        marks.append(Mark(start, start + len(hidden), "bullet" if _BULLET.search(hidden) else "markup"))
+    return marks
+
+
+def differing_marks(text: str, other: str) -> list[Mark]:
+    """Mark each word of `text` that `other` does not have in the same place."""
+    words = list(_TOKEN.finditer(text))
+    changes = SequenceMatcher(None, [word[0] for word in words], _TOKEN.findall(other), autojunk=False).get_opcodes()
+    changed = (word for kind, first, last, _, _ in changes if kind != "equal" for word in words[first:last])
+    return [Mark(*word.span(), "differs") for word in changed]
 
 
 def marked_quote(claim: Claim, quote: Evidence) -> list[str | Mark]:

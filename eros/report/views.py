@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from eros.data.traced_text import Provenance, TracedText
-from eros.report.marks import Mark, failures_first, marked_claim, marked_entities, marked_quote, nested, status
+from eros.report import marks
+from eros.report.marks import Mark, marked_entities, nested
+from eros.topics.quotes import MAX_CHARS, Quote
 from eros.topics.search import TopicSummary
 from eros_extraction.entity import Entity
 from eros_extraction.privacy import QUESTIONS
@@ -45,8 +47,8 @@ class DocumentView:
     """The anchor and the cells of each sentence that describes a practice."""
     labels: set[str]
     picked: bool
-    topics: list[tuple[TopicSummary, list[str]]]
-    """Each topic, with the anchors of its quotes."""
+    topics: list[tuple[TopicSummary, list[tuple[str, str]]]]
+    """Each topic, with the anchor of each quote and, if the quote is truncated, of the rest of its sentence."""
 
 
 def document_view(
@@ -58,39 +60,51 @@ def document_view(
 ) -> DocumentView:
     """Build one document's view. `number` keeps its anchors apart from those of the page's other documents."""
     document = provenance.document
-    marks = dict[str, Mark]()
+    places = dict[str, Mark]()
 
     def place(start: int | None, end: int | None, label: str = "", kind: str = "place") -> str:
         if start is None or end is None or not document:
             return ""
         name = f"{kind}-{number}-{start}-{end}"
-        return marks.setdefault(name, Mark(start, end, kind, label, place=name)).place
+        return places.setdefault(name, Mark(start, end, kind, label, place=name)).place
+
+    def place_of_rest(quote: Quote) -> str:
+        rest = sentence_spans(document[quote.end : quote.end + MAX_CHARS]) if quote.truncated else []
+        return place(quote.end + rest[0][0], quote.end + rest[0][1], kind="sentence") if rest else ""
 
     edges = [0, *(edge for span in provenance.read or [(0, len(document))] for edge in span), len(document)]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         place(start, end, kind="unpicked" if provenance.picked else "unread")
     rows = [(place(*sentence, kind="sentence"), cells) for sentence, cells in _practices(provenance)]
     views = []
-    for name, summary in summaries.items():
+    for at, (name, summary) in enumerate(summaries.items()):
         own = [
-            Mark(e.start, e.end, status(e), e.label, link=place(e.source_start, e.source_end, e.label))
+            Mark(e.start, e.end, marks.status(e), e.label, link=place(e.source_start, e.source_end, e.label))
             for e in marked_entities(summary)
         ]
         unsupported = [entity.text for entity in distinct(e for e in summary.entities if not e.supported)]
         claims = []
         verdicts = []
-        for claim in failures_first(summary.claims or ()):
-            quotes = [(marked_quote(claim, e), place(e.start, e.end, kind="sentence"), e.page) for e in claim.evidence]
-            claims.append(ClaimView(claim, marked_claim(claim), quotes))
-            verdicts.append(Mark(claim.start, claim.end, f"is-{claim.verdict}"))
+        for claim in marks.failures_first(summary.claims or ()):
+            shown = marks.as_checked(summary, claim)
+            links = [place(e.start, e.end, kind="sentence") for e in shown.evidence]
+            quotes = [(marks.marked_quote(shown, e), to, e.page) for e, to in zip(shown.evidence, links, strict=True)]
+            claims.append(ClaimView(shown, marks.marked_claim(shown), quotes))
+            verdicts.append(Mark(claim.start, claim.end, f"is-{claim.verdict}", link=" ".join(links)))
             verdicts += [Mark(w.start, w.end, "fault") for w in claim.spans if w.text != claim.text]
-        views.append(SummaryView(name, summary, nested(summary, verdicts + own), unsupported, claims))
+        # The first summary is set against the last, and each of the others against the first.
+        other = list(summaries.values())[0 if at else -1]
+        changes = marks.differing_marks(summary, other) if other != summary else []
+        tree = nested(summary, marks.markdown_marks(summary) + verdicts + own + changes)
+        views.append(SummaryView(name, summary, tree, unsupported, claims))
     ranked = sorted(provenance.relevance, key=lambda pair: -pair[1])
     relevance = [(e, score, place(e.start, e.end, e.label)) for e, score in ranked]
     labeled = [e for summary in summaries.values() for e in marked_entities(summary)] + [e for e, _ in ranked]
     labels = {entity.label for entity in labeled + [e for _, cells in rows for cell in cells for e in cell]}
-    quoted = [(part, [place(q.start, q.end, kind="sentence") for q in part.quotes]) for part in topics]
-    source = nested(document, marks.values())
+    quoted = [
+        (part, [(place(q.start, q.end, kind="sentence"), place_of_rest(q)) for q in part.quotes]) for part in topics
+    ]
+    source = nested(document, places.values())
     return DocumentView(provenance.id, source, views, reference, relevance, rows, labels, provenance.picked, quoted)
 
 

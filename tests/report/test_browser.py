@@ -3,10 +3,11 @@
 import os
 import shutil
 from dataclasses import replace
+from itertools import cycle
 
 import pytest
 import tiny
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from eros import Checker, Report, Summarizer
 from eros.data.examples import Example
@@ -28,6 +29,7 @@ MARKUP = (
     """<script>window.ran = 1</script><img src=x onerror="window.ran = 1"></div></textarea>{{ 7 * 7 }} &amp; "'<!--"""
 )
 FILLER = "nothing to see here, 🙂 é.\n" * 300
+TALL_FILLER = "Nothing to see here.\n" * 40
 SIZES = {"phone": {"width": 375, "height": 667}, "desktop": {"width": 1280, "height": 800}}
 
 
@@ -53,6 +55,8 @@ def show(browser, tmp_path):
         return page
 
     yield open_page
+    for context in browser.contexts:
+        context.close()
     assert faults == []
 
 
@@ -125,6 +129,94 @@ def test_a_click_works_without_scripts(show):
     assert 0 < page.locator(".place").bounding_box()["y"] < 800
 
 
+def topics_page(text):
+    views = []
+    for number in range(4):
+        document = f"{TALL_FILLER}{text}\n{TALL_FILLER}"
+        quote = quote_at(Example(number, document, ""), [(len(TALL_FILLER), len(TALL_FILLER) + len(text))], 0)
+        found = [TopicSummary(topic, [quote]) for topic in read_topics("privacy")[0]]
+        views.append(document_view(number, Provenance(f"{'/folder' * 12}/{number}.pdf", document), {}, topics=found))
+    return render("topics.html", views)
+
+
+def checked_report(extractor):
+    document = f"{TALL_FILLER}Acme collects your email. {TALL_FILLER}Acme keeps it for a year. {TALL_FILLER}"
+    text = "Acme collects your email. Acme keeps it for Cobalt."
+    summaries = Checker(tiny.by_words, extractor=extractor)(document, [text, text])
+    for summary in summaries:
+        relevance, privacy = [(at(document, "Acme"), 0.5)], [at(document, "email", "data")]
+        summary.provenance = replace(summary.provenance, relevance=relevance, privacy_entities=privacy)
+    return Report(summaries)
+
+
+LINKS = {
+    "report": [".cite", ".summary .supported", ".claim", ".evidence", ".relevance a", ".practices a", "details li > a"],
+    "topics": [".topics th a", ".topics td a", "a.quote", ".rest"],
+}
+
+
+@pytest.mark.parametrize(
+    ("size", "form"),
+    [("phone", "report"), ("desktop", "report"), ("phone", "topics"), ("desktop", "topics"), ("desktop", "notebook")],
+)
+def test_each_kind_of_link_takes_the_focus_and_back_returns_it(show, extractor, size, form):
+    if form == "topics":
+        page = show(topics_page(f"We keep {'it, ' * 200}for 90 days."), size)
+    else:
+        report = checked_report(extractor)
+        page = show(report.html if form == "report" else report._repr_html_(), size)
+    frame = page.frames[-1]
+    frame.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
+    ways_back = cycle([["Escape"], ["Tab", "Enter"], []])  # With no keys, it is the browser's own Back.
+    for kind in LINKS.get(form, [".cite"] * 3):
+        link = frame.locator(kind).last
+        link.focus()
+        page.keyboard.press("Enter")
+        target = frame.locator(link.get_attribute("href"))
+        expect(target).to_be_focused()
+        expect(target).to_be_in_viewport()
+        assert frame.evaluate("location.hash") == link.get_attribute("href")
+        keys = ["Escape"] if kind.endswith(("li > a", "th a")) else next(ways_back)  # Tab would enter the document.
+        for key in keys:
+            page.keyboard.press(key)
+        if not keys:
+            frame.evaluate("history.back()")
+        expect(link).to_be_focused()
+        expect(link).to_be_in_viewport()
+        assert frame.evaluate("location.hash") == "" and not frame.locator(".found, #back:visible").count()
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_a_click_on_a_sentence_lights_all_of_its_evidence(show, extractor, size):
+    document = TALL_FILLER.join(["", "Acme collects your email. Acme keeps it. ", "Cobalt gets your email. ", ""])
+    summary = Checker(tiny.by_words, extractor=extractor)(document, "Acme collects your email.\nCobalt keeps it.")
+    page = show(Report(summary).html, size)
+    assert len(summary.claims[0].evidence) > 1
+    for claim in summary.claims:
+        page.locator(".summary .linked", has_text=claim.text).click(position={"x": 4, "y": 8})  # This is on a name.
+        assert set(page.locator(".source .found").all_text_contents()) == {quote.text for quote in claim.evidence}
+        assert in_view(page.locator(".source .found", has_text=claim.evidence[0].text))
+    page.go_back()
+    expect(page.locator(".summary .found")).to_have_text(summary.claims[0].text)
+    page.go_forward()
+    expect(page.locator(".summary .found")).to_have_text(summary.claims[1].text)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_the_table_of_topics_shows_whole_quotes_under_headers_that_stay(show, size):
+    text = f"We keep {'your records, ' * 15}for 90 days."
+    page = show(topics_page(text), size)
+    cell, name = page.locator(".topics td").first, page.locator(".topics tbody th").first
+    assert (name.inner_text(), cell.inner_text()) == ("0.pdf", text)
+    assert in_view(cell.locator("a")) and cell.bounding_box()["width"] > 150
+    page.locator(".topics td").last.scroll_into_view_if_needed()
+    assert in_view(page.locator(".topics tbody th").last)
+    if size == "desktop":
+        assert in_view(page.locator(".topics thead th").last)
+    else:
+        assert "What is collected" in cell.evaluate("e => getComputedStyle(e, '::before').content")
+
+
 def test_the_marks_differ_by_more_than_color(show, trained):
     copied = Summarizer.from_pretrained(trained)(tiny.pairs()[0]["document"])
     page = show(Report([copied, summary_of("Acme pays Oslo", [("Acme",), ("Oslo", "GPE")], "acme")]).html)
@@ -190,9 +282,11 @@ def test_the_comparison_page(show, eros, extractor, ppo, tmp_path):
     assert eros("compare", file, tmp_path / "run<b>", "--html", tmp_path / "out.html").status == 0
     page = show((tmp_path / "out.html").read_text(), "phone")
     curves = {"rewards/rouge_l", "rewards/src_p", "objective/kl", "completions/mean_length", "completions/entities"}
-    assert curves <= set(page.locator("figcaption").all_inner_texts())
+    assert curves <= set(page.locator("figcaption").all_text_contents())
+    assert in_view(page.locator(".conclusion b").first) and not page.locator("figure:visible, .scores:visible").count()
     assert page.locator(".scores thead bdi").all_text_contents() == [file, str(tmp_path / "run<b>")]
     assert (page.locator("article").count(), page.text_content("#document-1 h2")) == (10, MARKUP)
+    page.get_by_label("Mark entities").check()
     page.locator("#document-1 .summary a").first.click()
     assert page.text_content(".found") == "Halcyon" and in_view(page.locator(".found"))
     assert page.evaluate("[window.ran, document.documentElement.scrollWidth <= innerWidth]") == [None, True]

@@ -1,17 +1,22 @@
+import json
 import pickle
 import re
 from pathlib import Path
 
+import pdf
 import pytest
 import tiny
 from bs4 import BeautifulSoup
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eros import ErosError, Report, Summarizer
+from eros import Checker, ErosError, Report, Summarizer
+from eros.cli.marks import cited, claim_lines
+from eros.generation.summary import Summary
 from eros.report.curves import HEIGHT, WIDTH, charts
 from eros.report.marks import Mark, nested
 from eros_extraction.loader import load_extractor
+from eros_rewards.claims.scorer import Claim, Evidence
 
 
 def flat(tree, within=()):
@@ -95,3 +100,107 @@ def test_curves_share_their_axes_and_a_long_run_is_averaged():
     assert (reward.name, list(reward.lines), kl.low, kl.high) == ("rewards/mine", [0], 0, 4)
     assert kl.lines[0][-1] == (WIDTH / 4, 0)
     assert (len(kl.lines[1]), {y for _, y in kl.lines[1]}) == (200, {HEIGHT / 2})
+
+
+POLICY = "Acme does not sell your data. Acme keeps logs for 30 days."
+MARKDOWN = """## 1. Data
+
+Acme does not:
+- sell **your** [data](https://acme.example)
+- keep logs for **90** days
+
+| Data | Days |
+|---|---|
+| logs \\| dumps | 90 |
+
+I don't know."""
+
+
+def test_a_claim_is_shown_as_it_was_checked_and_an_unverified_one_has_no_score_or_quote(extractor):
+    summary = Checker(lambda passages, claims: [0.9] * len(claims), extractor=extractor)(POLICY, MARKDOWN)
+    assert [line.strip() for line in claim_lines(summary)[1:] if not line.strip().startswith("not found")] == [
+        "✗ 0.23  Acme does not keep logs for «90» days",
+        "source 30-58: Acme «keeps» logs for «30» days.",
+        "✗ 0.23  Data: logs \\| dumps; Days: «90».",
+        "source 30-58: «Acme keeps» logs for «30» days.",
+        "? unverified  I don't know.",
+        "it is no answer",
+        "✓ 0.90  Acme does not sell your data",
+        "source 0-29: Acme does not sell your data.",
+    ]
+    page = BeautifulSoup(Report(summary).html, "html.parser")
+    assert page.select_one(".claims .is-supported .claim").text == "Acme does not sell your data"
+    assert [mark.text for mark in page.select(".claims .fault")] == ["90", "90"]
+    assert (
+        page.select_one(".claims .is-unverified").text.split() == "? unverified I don't know. it is no answer".split()
+    )
+
+
+def test_the_page_renders_a_summarys_markdown(extractor):
+    page = BeautifulSoup(Report(Checker(tiny.by_words, extractor=extractor)(POLICY, MARKDOWN)).html, "html.parser")
+    assert [block.text.strip() for block in page.select(".summary .heading, .summary .paragraph")] == [
+        "1. Data",
+        "Acme does not:",
+        "sell your data",
+        "keep logs for 90 days",
+        "I don't know.",
+    ]
+    assert [cell.text.strip() for cell in page.select(".cell")] == ["Data", "Days", "logs \\| dumps", "90"]
+    assert len(page.select(".bullet")) == 2 and "-" not in page.select_one(".summary").text
+
+
+def test_citations_are_numbered_once_and_only_a_contradiction_is_cited_for_a_failure():
+    first, second = Evidence("We keep\nit.", 0, 11), Evidence("We sell it.", 12, 23, page=2)
+    summary = Summary("A. B.\nC. D. E.")
+    summary.claims = [
+        Claim("A.", 0, 2, 0.9, "supported", None, [first]),
+        Claim("B.", 3, 5, 0.9, "supported", None, [second, first]),
+        Claim("C.", 6, 8, 0.1, "unsupported", None, [second], "contradicted"),
+        Claim("D.", 9, 11, 0.1, "unsupported", None, [Evidence("Hello.", 24, 30)], "not_found"),
+        Claim("E.", 12, 14, 0.0, "unverified", "it is no answer", [first]),
+    ]
+    assert cited(summary).splitlines() == [
+        "A. [1] B. [2][1]",
+        "C. [✗ contradicted][2] D. [✗ not found] E. [? unverified]",
+        "",
+        '[1] "We keep it."',
+        '[2] "We sell it." (page 2)',
+    ]
+
+
+def test_cite_checks_the_summary_and_leaves_it_as_it_was_written(eros, trained, tmp_path):
+    document = tiny.pairs()[0]["document"]
+    (tmp_path / "a.pdf").write_bytes(pdf.pdf_of([], [document]))
+    (tmp_path / "judge.py").write_text("yes = lambda p, c: [1.0] * len(c)\nno = lambda p, c: [0.0] * len(c)")
+    command = ["summarize", tmp_path / "a.pdf", "--model", trained, "--cite", "--checker"]
+    holds, fails = (f"{tmp_path / 'judge.py'}:{name}" for name in ("yes", "no"))
+    assert eros(*command, holds).out == f'Acme shares email with Dunmore. [1]\n\n[1] "{document}" (page 2)\n'
+    result = eros(*command, fails)
+    assert (result.out, result.status) == ("Acme shares email with Dunmore. [✗ not found]\n", 0)
+    assert json.loads(eros(*command, holds, "--json").out)["claims"][0]["evidence"][0]["page"] == 2
+    assert "Give only one" in eros(*command, holds, "--marks").err
+    assert "--cite has no effect without --model" in eros(*command[:2], "--topics", "privacy", "--cite").err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "conclusion"),
+    [
+        ("Cobalt sells email.", "Acme sells email.", "new.jsonl is better than old.jsonl in entities that the source"),
+        ("Acme sells email.", "Cobalt sells email.", "new.jsonl is worse than old.jsonl in entities that the source"),
+        ("Cobalt sells email.", "Acme has post.", "Neither is better: new.jsonl is ahead of old.jsonl in entities"),
+        ("Acme rents email.", "Acme lends email.", "Neither new.jsonl nor old.jsonl is clearly better"),
+    ],
+)
+def test_a_comparison_says_which_is_better_and_marks_the_rows_that_differ(
+    eros, extractor, tmp_path, monkeypatch, old, new, conclusion
+):
+    monkeypatch.chdir(tmp_path)
+    for name, text in {"old": old, "new": new}.items():
+        row = {"document": "Acme sells email.", "summary": "Acme sells email."}
+        rows = [row | {"id": at, "prediction": text if at else "Zorblax"} for at in range(9)]
+        tiny.write_jsonl(Path(f"{name}.jsonl"), rows)
+    eros("compare", "old.jsonl", "new.jsonl", "--extractor", extractor, "--resamples", 200, "--html", "a.html")
+    page = BeautifulSoup(Path("a.html").read_text(), "html.parser")
+    assert page.select_one(".conclusion").text.startswith(conclusion)
+    assert [title.text for title in page.select("article h2")] == list("12345678") and "8 of 9 rows" in page.text
+    assert {mark.text for mark in page.select(".summary mark")} == set(old[:-1].split()) ^ set(new[:-1].split())
