@@ -69,9 +69,7 @@ def create_app(name: str, summarizer: Any, load_checker: Callable, defaults: dic
             return Response(f"data: {chunk}\n\ndata: [DONE]\n\n", media_type="text/event-stream")
         return reply | {"object": "chat.completion"}
 
-    @app.get("/v1/models", dependencies=guards)
-    async def models() -> dict:
-        return {"object": "list", "data": [{"id": name, "object": "model", "created": 0, "owned_by": "eros"}]}
-
+    models = {"object": "list", "data": [{"id": name, "object": "model", "created": 0, "owned_by": "eros"}]}
+    app.add_api_route("/v1/models", lambda: models, name="models", dependencies=guards)
     app.add_api_route("/health", lambda: {"status": "ok"}, name="health")
     return app

@@ -22,6 +22,7 @@ from eros import Summarizer
 from eros.cli.main import main
 from eros.generation.options import Decoding
 from eros.server.schemas import MAX_DOCUMENTS, SummarizeBody
+from eros.terminal import log
 
 pytestmark = pytest.mark.xdist_group("server")
 DOCUMENTS = [row["document"] for row in tiny.pairs(16)]
@@ -53,7 +54,9 @@ def serve(trained, monkeypatch):
         return "http://{}:{}".format(*servers[-1][0].servers[0].sockets[0].getsockname())
 
     monkeypatch.setattr(uvicorn, "run", run)
+    level = log.level
     yield start
+    log.setLevel(level)
     for server, thread in servers:
         server.should_exit = True
         thread.join()
