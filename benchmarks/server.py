@@ -57,7 +57,7 @@ def by_server(model: str, documents: list[str], flags: list[str], folder: Path) 
     """Return the summaries, the seconds, and the server's resident megabytes after each request."""
     server = start(["serve", model, "--port", "0", *flags], folder / "server", stderr=subprocess.PIPE)
     opener = build_opener(ProxyHandler({}))
-    megabytes = []
+    megabytes = list[int]()
 
     def ask(document: str) -> str:
         body = json.dumps({"documents": [document]}).encode()
