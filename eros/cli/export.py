@@ -1,26 +1,31 @@
 """`eros export`"""
 
+import json
 from argparse import Namespace
 from contextlib import nullcontext
+from itertools import islice, repeat
 from pathlib import Path
+from statistics import fmean
 
 from eros.cli.merge import copy_records
 from eros.data.files import replacing
 from eros.data.run_options import CONFIG_FILE
 from eros.generation import cards
 from eros.generation.ctranslate import convert, lacking_options
+from eros.generation.summarizer import Summarizer
 from eros.generation.usage import copy_processors, only_with_eros, usage
-from eros.model.folder import EXPORT_FOLDER, EXPORT_TITLE, RESULTS_FILE, VALUE_HEAD_FILE
+from eros.model.folder import EXPORT_FOLDER, EXPORT_TITLE, RESULTS_FILE, SAMPLES_FILE, VALUE_HEAD_FILE, checkpoint_step
 from eros.model.loader import load_model
-from eros.model.lora import merge_adapter
+from eros.model.lora import merge_adapter, unmerge
 from eros.model.settings import SETTINGS_FILE
 from eros.model.sharing import public_view
 from eros.model.spancopy import SpanCopyModel
 from eros.model.writer import save_model, writing_model
 from eros.process import quiet_libraries
 from eros.terminal import log
-from eros_extraction.errors import ErosError
+from eros_extraction.errors import ErosError, as_eros_error, first_line
 from eros_extraction.pretrained import folder_for
+from eros_rewards.rouge import rouge
 
 
 def export(args: Namespace) -> None:
@@ -31,18 +36,22 @@ def export(args: Namespace) -> None:
         replacing(args.out, folder=True) as scratch,
         public_view(folder, args.include_terms) if is_ours else nullcontext(args.model) as source,
     ):
-        notes = _build(str(source), scratch, origin=args.model)
+        notes = _build(str(source), scratch, args.model, args.adapter)
     log.info(f"Exported {args.out}, which loads in transformers without eros. Its README.md has the code.")
-    if (args.out / EXPORT_FOLDER).exists():
-        log.info(f"{args.out / EXPORT_FOLDER} loads in CTranslate2.")
     for note in notes:
         log.warning(note)
 
 
-def _build(source: str, folder: Path, origin: str) -> list[str]:
+def _build(source: str, folder: Path, name: str, as_adapter: bool) -> list[str]:
     """Write the export in `folder`, and return notes on what the export lacks."""
     model = load_model(source)
     merge_adapter(model)
+    if as_adapter:
+        if not (origin := model.settings.origin) or not model.merged:
+            raise ErosError(f"{name}: it was not trained by LoRA alone, or is of an earlier release. Drop --adapter.")
+        changed = f"{name}: {origin['name']} has changed since training"
+        with as_eros_error(changed, "Drop --adapter.", KeyError, ValueError, RuntimeError):
+            unmerge(model, load_model(**origin), origin.get("revision"))
     notes = [f"Only eros {what}." for what in only_with_eros(model)]
     copied = [CONFIG_FILE]
     if model.head is None:
@@ -53,9 +62,9 @@ def _build(source: str, folder: Path, origin: str) -> list[str]:
     with writing_model(folder) as scratch:
         save_model(model, scratch, guard=False)
         copy_processors(scratch)
-        notes += _add_ctranslate2(model, scratch)
+        notes += [] if as_adapter else _add_ctranslate2(model, scratch, Path(name).expanduser())
     copy_records(Path(source), folder, copied)
-    cards.write_export_card(folder, origin, _card(model, notes))
+    cards.write_export_card(folder, name, _card(model, notes))
     return notes
 
 
@@ -66,13 +75,28 @@ def _without_head(kind: str) -> str:
     return note
 
 
-def _add_ctranslate2(model: SpanCopyModel, folder: Path) -> list[str]:
-    """Returns why not, if it cannot, or else what it lacks."""
+def _add_ctranslate2(model: SpanCopyModel, folder: Path, run: Path) -> list[str]:
+    """Convert the model, log what that costs, and return notes on what the copy lacks, or on why there is none."""
     try:
         convert(model, folder)
     except ErosError as error:
         return [f"There is no copy for CTranslate2: {error}"]
+    log.info(f"The export's {EXPORT_FOLDER}/ loads in CTranslate2.")
+    log.warning(_ctranslate2_cost(folder, run if checkpoint_step(run) is None else run.parent))
     return list(lacking_options(model.generation_config).values())
+
+
+def _ctranslate2_cost(folder: Path, run: Path) -> str:
+    """Score both backends on a few validation rows. Where a row has no reference, transformers' summary serves."""
+    try:
+        lines = map(json.loads, (run / SAMPLES_FILE).read_bytes().splitlines())
+        rows = dict(islice(((row["document"], row["reference"]) for row in lines if row["split"] == "validation"), 16))
+        plain, int8 = (Summarizer.from_pretrained(folder, backend=b)(rows) for b in ("transformers", "ctranslate2"))
+        references = [reference or text for reference, text in zip(rows.values(), plain, strict=True)]
+        before, after = (100 * fmean(map(rouge, repeat("rougeL"), texts, references)) for texts in (plain, int8))
+    except (OSError, ValueError, KeyError) as error:
+        return f"CTranslate2 is not scored on validation rows ({first_line(error)}). Try `eros evaluate --backend`."
+    return f"On {len(rows)} validation rows, ROUGE-L is {before:.1f} in transformers and {after:.1f} in CTranslate2."
 
 
 def _card(model: SpanCopyModel, notes: list[str]) -> cards.Card:

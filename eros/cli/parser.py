@@ -103,6 +103,7 @@ def build_parser() -> ArgumentParser:
     command = _command(commands, "export", "write a model for transformers and CTranslate2, without eros", "export")
     command.add_argument("model", metavar="DIR", help="a folder, or a Hub name")
     command.add_argument("out", type=Path, metavar="OUT", help="a new folder")
+    _flag(command, "adapter", action="store_true", help="write one peft adapter over the model that was fine-tuned")
     _flag(command, "include-terms", action="store_true", help="also export the extractor's term lists")
 
     command = _command(commands, "serve", "summarize and check over HTTP, also through OpenAI's chat API", "serve")

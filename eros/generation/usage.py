@@ -16,10 +16,11 @@ from eros import Summarizer
 summary = Summarizer.from_pretrained("FOLDER_OR_NAME")(document)
 ```"""
 _WITH_TRANSFORMERS = """```python
-from transformers import {auto_class}, AutoTokenizer
+from transformers import {auto_class}, AutoTokenizer, GenerationConfig
 
 tokenizer = AutoTokenizer.from_pretrained("FOLDER_OR_NAME")
 model = {auto_class}.from_pretrained("FOLDER_OR_NAME")
+model.generation_config = GenerationConfig.from_pretrained("FOLDER_OR_NAME")
 {tokenizing}
 {generating}
 summary = tokenizer.decode(ids[0, start:], skip_special_tokens=True, clean_up_tokenization_spaces=False).strip(){mends}

@@ -13,6 +13,7 @@ from eros_rewards.claims import entailment
 HEAD_FILE = "copy_head.safetensors"
 ADAPTER_FILE = "adapter_model.safetensors"
 UNMERGED_FILE = "model_adapter.safetensors"
+MERGED_FILE = "merged_adapter.tensors"  # vLLM would take a file that ends in .safetensors for the model's weights.
 BASE_FOLDER = "base"
 EXPORT_FOLDER = "ctranslate2"
 EXTRACTOR_FOLDER = re.compile(r"extractor(-[0-9]+)?")
@@ -25,7 +26,7 @@ VALUE_HEAD_FILE = "value_head.safetensors"
 
 SETTINGS_FILES = (SETTINGS_FILE, eepd.SETTINGS_FILE, entailment.SETTINGS_FILE)
 _HEADS = (HEAD_FILE, eepd.HEAD_FILE, entailment.HEAD_FILE)
-_WEIGHTS = (*_HEADS, PICKER_FILE, ADAPTER_FILE, UNMERGED_FILE, "model.safetensors")
+_WEIGHTS = (*_HEADS, PICKER_FILE, ADAPTER_FILE, UNMERGED_FILE, MERGED_FILE, "model.safetensors")
 _SHARDS = (f"model-{'[0-9]' * 5}-of-{'[0-9]' * 5}.safetensors", "model.safetensors.index.json")
 _CONFIGS = ("adapter_config.json", "config.json", "generation_config.json")
 _TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")

@@ -18,7 +18,7 @@ from eros.data.chat import check_prompt
 from eros.data.windows import MAX_SOURCE_LENGTH
 from eros.model.backbones.causal import CausalBackbone
 from eros.model.backbones.seq2seq import Seq2SeqBackbone
-from eros.model.folder import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE, PROCESSOR_FILES
+from eros.model.folder import ADAPTER_FILE, BASE_FOLDER, HEAD_FILE, MERGED_FILE, PROCESSOR_FILES
 from eros.model.guard import adapter_config, backbone_config, is_guarded
 from eros.model.lora import merge_adapter, saved_vocab_size
 from eros.model.settings import SETTINGS_FILE, ModelSettings
@@ -60,7 +60,9 @@ def load_model(
             return _load_adapter(adapter, tokenizer, options).eval()
         name = str(folder if folder.exists() else name)
         pretrained = _load_pretrained(name, revision, **options)
-        return wrap(pretrained, tokenizer or AutoTokenizer.from_pretrained(name, revision=revision)).eval()
+        model = wrap(pretrained, tokenizer or AutoTokenizer.from_pretrained(name, revision=revision))
+        model.settings = replace(model.settings, origin={"name": name, "revision": revision})
+        return model.eval()
 
 
 def is_chat_model(model: str | Path | torch.nn.Module, revision: str | None = None) -> bool:
@@ -103,7 +105,7 @@ def wrap(
     if backbone.unused_modules():
         backbone.processor_files = _processor_files(tokenizer.name_or_path)
     if settings is None:
-        settings = backbone.default_settings()
+        settings = replace(backbone.default_settings(), origin={"name": config.name_or_path})
         # A stock minimum length makes a model write on past its end, and what it adds is invented.
         backbone.generation_config.min_length = backbone.generation_config.min_new_tokens = None
     # Each length is stated once, in new tokens. A forced end token would hide that a summary was cut off.
@@ -173,12 +175,16 @@ def _load_saved(folder: Path, tokenizer: PreTrainedTokenizerBase | None, options
     settings = ModelSettings.read(folder)
     settings = replace(settings, extractor=from_store(settings.extractor, folder))
     adapted = (folder / ADAPTER_CONFIG).exists() or (folder / ADAPTER_FILE).exists()
-    if adapted and not _has_base(folder):
+    if adapted and settings.origin and not (is_guarded(folder) or _has_base(folder)):  # It is an exported adapter.
+        pretrained = _load_pretrained(**settings.origin, **options)
+    elif adapted and not _has_base(folder):
         raise FileNotFoundError(f"a LoRA model needs both {BASE_FOLDER}/ and {ADAPTER_FILE}")
-    pretrained = _load_pretrained(str(folder / BASE_FOLDER if adapted else folder), **options)
+    else:
+        pretrained = _load_pretrained(str(folder / BASE_FOLDER if adapted else folder), **options)
     pretrained.generation_config = type(pretrained.generation_config).from_pretrained(folder)
     model = wrap(pretrained, tokenizer or AutoTokenizer.from_pretrained(folder, config=pretrained.config), settings)
     model.trained_by_eros = True
+    model.merged = load_file(folder / MERGED_FILE) if (folder / MERGED_FILE).exists() else {}
     if model.head is not None:
         model.head.load_state_dict(load_file(folder / HEAD_FILE))
     if adapted:

@@ -2,8 +2,10 @@
 
 import warnings
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
+import torch
 from peft import (
     LoraConfig,
     PeftModel,
@@ -13,9 +15,10 @@ from peft import (
     load_peft_weights,
     set_peft_model_state_dict,
 )
+from peft.tuners.lora import Linear as LoraLinear
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch import nn
+from torch import Tensor, nn
 
 from eros.model.folder import UNMERGED_FILE
 from eros.model.spancopy import SpanCopyModel
@@ -31,7 +34,53 @@ def has_adapter(model: SpanCopyModel) -> bool:
 def merge_adapter(model: SpanCopyModel) -> None:
     """Fold the adapter, if there is one, into the backbone's weights."""
     if has_adapter(model):
+        _record_merge(model)
         model.backbone.pretrained = _merged(model.backbone.pretrained).requires_grad_(True)
+
+
+@torch.no_grad()
+def _record_merge(model: SpanCopyModel) -> None:
+    """Stack the adapter on `model.merged`, where a layer's weights are diag(D) (the origin's + B A). DoRA sets D."""
+    layers = _lora_layers(adapted := model.backbone.pretrained)
+    saved = get_peft_model_state_dict(adapted, save_embedding_layers=False)
+    if len(saved) != sum(2 + layer.use_dora["default"] for layer in layers.values()):  # It changes other weights too.
+        model.settings = replace(model.settings, origin=None)
+    for name, layer in layers.items():
+        a, b = (part["default"].weight.float().cpu() for part in (layer.lora_A, layer.lora_B))
+        b = b * layer.scaling["default"] / model.merged.get(f"{name}.D", torch.ones(1))[:, None]
+        model.merged[f"{name}.A"] = torch.cat([model.merged.get(f"{name}.A", a[:0]), a])
+        model.merged[f"{name}.B"] = torch.cat([model.merged.get(f"{name}.B", b[:, :0]), b], dim=1)
+        if layer.use_dora["default"]:
+            scale = layer.lora_magnitude_vector["default"].weight / _row_norms(layer)
+            model.merged[f"{name}.D"] = model.merged.get(f"{name}.D", 1) * scale.cpu()
+
+
+@torch.no_grad()
+def unmerge(model: SpanCopyModel, origin: SpanCopyModel, revision: str | None) -> None:
+    """Move `model.merged` into one adapter on `origin`, as the new backbone. Raise ValueError if that differs."""
+    ranks = {key.removesuffix(".A"): len(a) for key, a in model.merged.items() if key.endswith(".A")}
+    config = LoraConfig(r=max(ranks.values()), lora_alpha=max(ranks.values()), target_modules=list(ranks))
+    has_dora = any(key.endswith(".D") for key in model.merged)
+    add_adapter(origin, replace(config, revision=revision, use_dora=has_dora), decoder_only=False)
+    for name, layer in _lora_layers(adapted := origin.backbone.pretrained).items():
+        layer.lora_A["default"].weight.zero_()[: ranks[name]] = model.merged.pop(f"{name}.A")
+        layer.lora_B["default"].weight.zero_()[:, : ranks[name]] = model.merged.pop(f"{name}.B")
+        if layer.use_dora["default"]:
+            layer.lora_magnitude_vector["default"].weight.copy_(model.merged.pop(f"{name}.D", 1) * _row_norms(layer))
+    found = _merged(deepcopy(adapted)).state_dict()
+    for name, weights in model.backbone.pretrained.named_parameters():
+        if (found[name] - weights).norm() > 0.005 * weights.norm():  # Rounding to bf16 explains no more than this.
+            raise ValueError(f"{name} differs")
+    adapted.get_base_model().generation_config = model.generation_config
+    model.backbone.pretrained = adapted
+
+
+def _lora_layers(adapted: PeftModel) -> dict[str, LoraLinear]:
+    return {name: layer for name, layer in adapted.get_base_model().named_modules() if isinstance(layer, LoraLinear)}
+
+
+def _row_norms(layer: LoraLinear) -> Tensor:
+    return (layer.weight.float() + layer.get_delta_weight("default")).norm(dim=0 if layer.fan_in_fan_out else 1)
 
 
 def _merged(adapted: PeftModel) -> nn.Module:

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
@@ -32,6 +32,8 @@ class ModelSettings:
     picker: Picker | None = None
     informed_head: bool = False
     """From version 6 on, a mixture head sees which names the backbone prefers, and which are written already."""
+    origin: dict[str, Any] | None = None
+    """The `name` and `revision` of the pretrained model, as long as nothing but LoRA has changed its weights."""
 
     def write(self, folder: Path) -> None:
         fields = dict(vars(self))

@@ -55,6 +55,7 @@ class SpanCopyModel(nn.Module):
         self.backbone = backbone
         self.trained_by_eros = False
         self.reads_passages = False
+        self.merged: dict[str, Tensor] = {}  # `merge_adapter` records here what it has added to the origin's weights.
         self.settings = replace(settings, copy_head="none", relevance=False)
         self.vocabulary = backbone.vocabulary
         self.opening = backbone.decoder_prompt  # Every summary is forced to start with these tokens.

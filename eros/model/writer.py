@@ -14,7 +14,7 @@ from peft import get_base_model_state_dict
 from safetensors.torch import save_file
 
 from eros.data.files import PARTIAL
-from eros.model.folder import BASE_FOLDER, HEAD_FILE
+from eros.model.folder import BASE_FOLDER, HEAD_FILE, MERGED_FILE
 from eros.model.guard import write_guard
 from eros.model.loader import load_model
 from eros.model.lora import has_adapter, merge_adapter
@@ -48,10 +48,10 @@ def needs_eros(model: SpanCopyModel) -> bool:
 
 
 def save_model(model: SpanCopyModel, folder: Path, guard: bool = True) -> None:
-    """Write everything beside `folder`'s other files. With `guard`, transformers refuses one that `needs_eros`."""
+    """Write the model beside `folder`'s other files. An export has no `guard`, and no copy of an adapter's base."""
     earlier = _written.setdefault(pretrained := model.backbone.pretrained, {})
     spec, fixed = to_store(model.settings.extractor)
-    if has_adapter(model):  # The weights under it sit in a subfolder, so that nothing takes them for the trained model.
+    if has_adapter(model) and guard:  # Its base sits in a subfolder, so that nothing takes it for the trained model.
         weights = get_base_model_state_dict(pretrained)
         fixed[BASE_FOLDER] = "", partial(pretrained.get_base_model().save_pretrained, state_dict=weights)
     with writing_model(folder) as scratch:
@@ -90,6 +90,8 @@ def _write_trained_parts(model: SpanCopyModel, folder: Path) -> None:
         (folder / name).write_bytes(content)
     if model.head is not None:
         save_file(model.head.state_dict(), folder / HEAD_FILE)
+    if model.settings.origin and model.merged:
+        save_file(model.merged, folder / MERGED_FILE)
 
 
 def _follow_umask(folder: Path) -> None:

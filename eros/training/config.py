@@ -32,7 +32,7 @@ GROUPS = {
     "summary_column id_column skip_blank_rows max_train_samples extractor max_source_length max_target_length",
     "optimization": "head_learning_rate gradient_accumulation_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps "
     "optim optim_args weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm seed",
-    "LoRA": "lora_r lora_alpha lora_dropout lora_target_modules use_rslora",
+    "LoRA": "lora_r lora_alpha lora_dropout lora_target_modules use_rslora use_dora",
     "validation": "eval_strategy eval_steps eval_delay eval_on_start per_device_eval_batch_size metric_for_best_model "
     "greater_is_better early_stopping_patience load_best_model_at_end generation_num_beams generation_min_length "
     "generation_no_repeat_ngram_size generation_length_penalty generation_encoder_repetition_penalty "
@@ -89,6 +89,7 @@ class RunConfig(Seq2SeqTrainingArguments):
     lora_dropout: float = option(0.05, "LoRA's dropout. PPO switches all dropout off.")
     lora_target_modules: list[str] | None = option(None, "Default: every linear layer but the output layer.")
     use_rslora: bool = option(False, "Scale LoRA by alpha / sqrt(r).")
+    use_dora: bool = option(False, "Also train the magnitude of each adapted layer's rows (DoRA).")
     per_device_train_batch_size: int = option(8, "Rows per step and process. The processes share the default.")
     bf16: bool | None = option(None, "Mixed precision in bf16. False is fp32, whatever the hardware.")
     bf16_if_supported: bool | None = option(

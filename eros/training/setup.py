@@ -266,6 +266,8 @@ def choose_trained_weights(setup: Setup, inputs: Inputs) -> None:
         backbone.pretrained.get_submodule(name).requires_grad_(False)
     if config := inputs.peft_config or lora_config(args):
         add_adapter(setup.model, config, decoder_only=args.freeze_encoder)
+    else:
+        setup.model.settings = replace(setup.model.settings, origin=None)
     if args.freeze_encoder:
         backbone.freeze_encoder(args.encoder_cache_gb)
 

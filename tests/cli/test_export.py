@@ -2,14 +2,21 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import tiny
+import torch
 from huggingface_hub import metadata_load
+from peft import AutoPeftModelForCausalLM, AutoPeftModelForSeq2SeqLM
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from eros import Summarizer
+from eros.generation.ctranslate import CTranslate2Search
 from eros.model.loader import load_model
 
 DOCUMENTS = [row["document"] for row in tiny.pairs(3)]
@@ -98,3 +105,68 @@ def test_every_file_is_written_with_the_umask(eros, ppo, tmp_path, umask, mode):
     modes = {path: path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")}
     assert sum(path.suffix == ".safetensors" for path in modes) == 9
     assert [path for path, found in modes.items() if found != (0o777 & ~umask if path.is_dir() else mode)] == []
+
+
+def logits(model):
+    ids = torch.tensor([[0, 7, 9, 11, 2]])
+    with torch.no_grad():
+        return model(input_ids=ids, **{"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}).logits
+
+
+def card_summary(folder):
+    code = re.search("```python\n(.*?)\n```", (folder / "README.md").read_text(), re.DOTALL)[1]
+    exec(code.replace("FOLDER_OR_NAME", str(folder)), names := {"document": DOCUMENTS[0]})
+    return names["summary"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"use_dora": True}, None),
+        ({"lora_r": 4, "use_rslora": True}, {"freeze_encoder": True}),
+        ({"use_dora": True}, {"use_dora": True, "lora_target_modules": ["fc1"]}),
+    ],
+    ids=str,
+)
+def test_one_adapter_over_the_pretrained_model_is_the_ordinary_export(eros, sft, ppo, bart, tmp_path, first, second):
+    sft("one", use_peft=True, max_target_length=9, **first).train()
+    run = tmp_path / "one"
+    if second:
+        ppo("two", str(run), use_peft=True, max_steps=2, learning_rate=1e-2, **second).train()
+        shutil.rmtree(run)
+        run = tmp_path / "two"
+    assert eros("export", run, tmp_path / "plain").status == 0
+    assert eros("export", run, tmp_path / "adapter", "--adapter").status == 0
+    assert [path.name for path in (tmp_path / "adapter").rglob("*tensors")] == ["adapter_model.safetensors"]
+    expected = logits(AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "plain"))
+    found = logits(AutoPeftModelForSeq2SeqLM.from_pretrained(tmp_path / "adapter"))
+    assert torch.allclose(found[..., :-1], expected, atol=1e-4)  # peft adds an embedding for the tokenizer's <mask>.
+    assert not torch.allclose(logits(AutoModelForSeq2SeqLM.from_pretrained(bart)), expected, atol=1e-2)
+    texts = [card_summary(tmp_path / name) for name in ("plain", "adapter")]
+    assert texts == [Summarizer.from_pretrained(tmp_path / "adapter")(DOCUMENTS[0])] * 2
+
+
+def test_a_chat_model_that_was_saved_merged_is_still_exported_as_an_adapter(eros, sft, chat, tmp_path):
+    sft(model=chat, use_peft=True, dtype="bfloat16").train()
+    assert eros("export", tmp_path / "sft", tmp_path / "out", "--adapter").status == 0
+    found = logits(AutoPeftModelForCausalLM.from_pretrained(tmp_path / "out"))
+    trained, start = (logits(AutoModelForCausalLM.from_pretrained(folder)) for folder in (tmp_path / "sft", chat))
+    assert (found - trained).norm() < 0.1 * (start - trained).norm()
+
+
+def test_no_adapter_is_exported_after_full_training_or_over_a_model_that_has_changed(eros, sft, trained, tmp_path):
+    sft("after_full", trained, use_peft=True, max_steps=1).train()
+    sft("lora", tiny.save_model(tmp_path / "start", "bart"), use_peft=True, max_steps=1).train()
+    shutil.copy(Path(trained, "model.safetensors"), tmp_path / "start")
+    problems = {trained: "LoRA alone", tmp_path / "after_full": "LoRA alone", tmp_path / "lora": "has changed"}
+    for folder, problem in problems.items():
+        result = eros("export", folder, tmp_path / "out", "--adapter")
+        assert result.status == 1 and problem in result.err and not (tmp_path / "out").exists()
+
+
+def test_an_export_says_what_ctranslate2_costs(eros, sft, trained, tmp_path, monkeypatch):
+    assert "CTranslate2 is not scored" in eros("export", trained, tmp_path / "unmeasured").err
+    sft(model=trained, validation=tiny.pairs(2), max_steps=1, learning_rate=1e-6).train()
+    monkeypatch.setattr(CTranslate2Search, "__call__", lambda self, sources, *_: [[2]] * len(sources))
+    result = eros("export", tmp_path / "sft", tmp_path / "worse")
+    assert "On 2 validation rows, ROUGE-L is 100.0 in transformers and 0.0 in CTranslate2." in result.err
