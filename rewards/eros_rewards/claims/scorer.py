@@ -280,11 +280,11 @@ class ClaimScorer:
         return (1 - probability) * self.scoring.threshold, part
 
     def _score(self, signals: Signals, lacking: Sequence[str]) -> float:
-        calibration, penalty = self.scoring.calibration, self.scoring.name_penalty
+        calibration = self.scoring.calibration
         probability = calibration(signals) if calibration else signals.passage
-        if not lacking or (calibration and penalty is None):
+        if not lacking or (calibration and self.scoring.name_penalty is None):
             return probability
-        if penalty is None or any(regex.search(r"\d", text) for text in lacking):
+        if (penalty := self.scoring.name_penalty) is None or any(regex.search(r"\d", text) for text in lacking):
             # The score is below that of any claim that passes, and keeps the model's order among those that fail.
             return probability * self.scoring.threshold / 2
         if calibration:
