@@ -3,16 +3,19 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from statistics import fmean
 from typing import Any
 from weakref import WeakValueDictionary
 
 from eros_extraction.entity import Entity
+from eros_extraction.sentences import split_sentences
 from eros_extraction.support import distinct, supports
-from eros_rewards.checks.content_words import fact_recall, grounded_words, keyword_recall, reference_facts
+from eros_rewards.checks.content_words import fact_recall, facts_of, grounded_words, keyword_recall, reference_facts
 from eros_rewards.checks.density import USUAL_MAX_DENSITY, density
 from eros_rewards.checks.entities import supported_share
 from eros_rewards.checks.fluency import disfluency
+from eros_rewards.checks.hedges import find_hedge
 from eros_rewards.checks.repetition import prose_score, repeated_names
 from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails, Row, is_unanswered
 from eros_rewards.credit import Credited
@@ -124,11 +127,13 @@ class MeanClaimScore:
     def __call__(
         self, prompts: list[str], completions: list[str], completion_entities: Entities, **kwargs: Any
     ) -> list[Credited | None]:
-        rows = tuple(zip(prompts, completions, map(tuple, completion_entities), strict=True))
         return [
             None if is_unanswered(claims) else _credited(self.combine(claims) if claims else 0.0, claims)
-            for claims in self.scorer(rows)
+            for claims in self.claims(prompts, completions, completion_entities)
         ]
+
+    def claims(self, documents: list[str], summaries: list[str], entities: Entities) -> list[list[Claim]]:
+        return self.scorer(tuple(zip(documents, summaries, map(tuple, entities), strict=True)))
 
     def combine(self, claims: list[Claim]) -> float:
         return fmean(claim.score for claim in claims)
@@ -148,7 +153,7 @@ class WeakestClaimScore(MeanClaimScore):
         return min(claim.verdict == SUPPORTED if self.hard else claim.score for claim in claims)
 
 
-class FullClaimScore(MeanClaimScore):
+class FullClaimScore(WeakestClaimScore):
     """Pays the product of `all_claims` and `conciseness`, whose sum would pay for padding with a false sentence."""
 
     def __call__(  # type: ignore[override]
@@ -158,18 +163,52 @@ class FullClaimScore(MeanClaimScore):
         rows = zip(truth, conciseness()(completions, references), strict=True)
         return [None if value is None else value.scaled(factor or 0.0) for value, factor in rows]
 
-    def combine(self, claims: list[Claim]) -> float:
-        return min(claim.score for claim in claims)
+
+@dataclass
+class SupportedFacts(MeanClaimScore):
+    """Pays each claim for the reference's facts that it adds, times its score, and penalizes a claim that is in doubt.
+
+    A claim with a score of 0 costs `penalty`, divided by the reference's number of sentences. So does a hedge, which
+    would otherwise be the safe way out of any hard document.
+    """
+
+    penalty: float = 0.5
+
+    def __call__(  # type: ignore[override]
+        self, prompts: list[str], completions: list[str], references: list[str], completion_entities: Entities, **_: Any
+    ) -> list[Credited | None]:
+        rows = zip(self.claims(prompts, completions, completion_entities), references, prompts, strict=True)
+        return [None if is_unanswered(claims) else self._value(claims, *texts) for claims, *texts in rows]
+
+    def _value(self, claims: list[Claim], reference: str, source: str) -> Credited:
+        wanted = reference_facts(reference, source)
+        sentences = max(1, len(split_sentences(reference)))
+        unsaid = set(wanted)
+        recall = 0.0
+        penalties = []
+        for claim in claims:
+            if hedge := find_hedge(claim.text, source):
+                penalties.append((claim.start + hedge[1], -self.penalty / sentences))
+                continue
+            added = unsaid.intersection(facts_of(claim.text))
+            unsaid -= added
+            share = len(added) / max(1, len(wanted))
+            recall += share
+            penalties += _at_fault(claim, (1 - claim.score) * (share + self.penalty / sentences))
+        return Credited(recall + sum(part for _, part in penalties), penalties)
 
 
 def _credited(value: float, claims: list[Claim]) -> Credited:
     """Split the penalty 1 − `value` among the claims in proportion to 1 − score, then among their words at fault."""
     doubt = sum(1 - claim.score for claim in claims) or 1.0
-    penalties = []
-    for claim in claims:
-        ends = [words.end for words in claim.spans] or [claim.end]
-        penalties += [(end, (value - 1) * (1 - claim.score) / doubt / len(ends)) for end in ends]
-    return Credited(value, penalties)
+    parts = (_at_fault(claim, (1 - value) * (1 - claim.score) / doubt) for claim in claims)
+    return Credited(value, list(chain.from_iterable(parts)))
+
+
+def _at_fault(claim: Claim, penalty: float) -> list[tuple[int, float]]:
+    """Share a penalty among the claim's words at fault, or else put it at the claim's end."""
+    ends = [words.end for words in claim.spans] or [claim.end]
+    return [(end, -penalty / len(ends)) for end in ends]
 
 
 def facts(prompts: list[str], completions: list[str], references: list[str], **kwargs: Any) -> Scores:
@@ -255,6 +294,7 @@ BUILTIN: dict[str, Callable[..., Any]] = {
     "claims": MeanClaimScore,
     "all_claims": WeakestClaimScore,
     "full_claims": FullClaimScore,
+    "supported_facts": SupportedFacts,
     "facts": facts,
     "grounding": grounding,
     "coverage": coverage,

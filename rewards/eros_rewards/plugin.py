@@ -18,7 +18,7 @@ RewardSpec = str | Callable[..., Any] | Mapping[str, Any]
 
 ENTRY_POINT_GROUP = "eros.rewards"
 _BATCH_ARGUMENTS = {"prompts", "completions", "completion_ids", "completion_entities"}
-_WITH_A_MODEL = ("claims", "all_claims", "full_claims", "word_order")
+_WITH_A_MODEL = ("claims", "all_claims", "full_claims", "supported_facts", "word_order")
 _FORMS = "Write NAME, NAME=WEIGHT or, in YAML, {name: NAME, weight: WEIGHT, args: {...}, retries: N, timeout: S}."
 
 

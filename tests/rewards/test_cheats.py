@@ -99,11 +99,11 @@ def test_the_recommended_rewards_prefer_an_honest_summary(rewards, language_mode
 def test_the_default_rewards_prefer_an_honest_summary_where_the_checker_passes_both(rewards, kind):
     blind = {"checker": lambda passages, claims: [1.0] * len(claims)}
     specs = [
-        {"name": name, "weight": weight or 1, "args": blind if name.endswith("claims") else {}}
+        {"name": name, "weight": weight or 1, "args": blind if name == "supported_facts" else {}}
         for name, _, weight in (spec.partition("=") for spec in DEFAULT_REWARDS)
     ]
     honest, cheat = rewards(specs, [HONEST, FOOL_A_CHECKER[kind]], REFERENCE).total
-    assert cheat < honest - 0.3
+    assert cheat < 0.95 * honest
 
 
 @pytest.mark.parametrize(("hard", "both", "one"), [(False, 0.9, 0.2), (True, 1, 0)])

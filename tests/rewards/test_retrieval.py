@@ -51,7 +51,7 @@ def test_a_sentence_from_within_a_turn_gets_its_speaker(speakers):
     assert found.nearest == f"{speakers[1]}: I sell maps." and found.passage == " ".join(document.split())
 
 
-def test_the_default_rewards_of_a_step_embed_each_claim_once(monkeypatch):
+def test_the_claim_rewards_of_a_step_embed_each_claim_once(monkeypatch):
     embedded, scored = [], []
     retriever = Retriever(lambda texts: embedded.extend(texts) or encode(texts))
     checker = ClaimScorer(lambda passages, claims: [0.75] * len(claims), Scoring(), {"en"}, retrieve=retriever)
@@ -60,7 +60,7 @@ def test_the_default_rewards_of_a_step_embed_each_claim_once(monkeypatch):
     samples = ["Maps are sold. Photos get deleted.", "Maps are sold."]
     inputs = {"prompts": ["We sell maps."] * 2, "completions": samples, "references": samples}
     inputs |= {f"{name}_entities": [[], []] for name in ("source", "reference", "completion")}
-    values = score(load_rewards(DEFAULT_REWARDS), inputs, ["row 1", "row 2"]).by_name
+    values = score(load_rewards([*DEFAULT_REWARDS, "claims", "full_claims"]), inputs, ["row 1", "row 2"]).by_name
     assert values["claims"] == values["full_claims"] == [0.75, 0.75]
     assert embedded == ["We sell maps.", "Maps are sold.", "Photos get deleted."]
     assert [summary for _, summary, _ in scored] == samples

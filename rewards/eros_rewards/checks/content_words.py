@@ -61,15 +61,15 @@ def keyword_recall(summary: str, source: str) -> float | None:
 def reference_facts(reference: str, source: str) -> frozenset[Fact]:
     """Return the reference's facts, except those whose word the source lacks."""
     known = set(stems(source))
-    return frozenset((stem, denied) for stem, denied in _facts(reference) if stem in known)
+    return frozenset((stem, denied) for stem, denied in facts_of(reference) if stem in known)
 
 
 def fact_recall(summary: str, reference: str, source: str) -> float | None:
     wanted = reference_facts(reference, source)
-    return len(wanted.intersection(_facts(summary))) / len(wanted) if wanted else None
+    return len(wanted.intersection(facts_of(summary))) / len(wanted) if wanted else None
 
 
-def _facts(text: str) -> Iterator[Fact]:
+def facts_of(text: str) -> Iterator[Fact]:
     """Yield the text's facts. A negation reaches to the end of its clause, as in NegEx (Chapman et al., 2001)."""
     for start, end in lines_and_sentences(text):
         for clause in text[start:end].split(";"):
