@@ -5,7 +5,7 @@ import pytest
 import tiny
 import yaml
 
-from benchmarks.tables import judge, metrics, runner
+from benchmarks.tables import metrics, runner
 from benchmarks.tables.__main__ import main
 from benchmarks.tables.broken_names import broken_names
 from benchmarks.tables.markdown import COLUMNS
@@ -130,10 +130,3 @@ def test_entity_scores_leave_out_what_the_source_lacks(extractor):
     assert metrics.supported_recall(documents, summaries, entities) == [50]
     assert metrics.supported_entities(documents, entities) == [2]
     assert metrics.src_p_by(extractor, documents, summaries) == [50]
-
-
-@pytest.mark.parametrize(("label", "unsupported"), [("entailment", 0), ("neutral", 100)])
-def test_the_judge_passes_what_its_model_entails_but_no_empty_summary(label, unsupported, tmp_path, monkeypatch):
-    tiny.save_nli(tmp_path, favoring=label)
-    monkeypatch.setattr(judge, "MODEL", str(tmp_path))
-    assert metrics.unsupported([f"Acme is {label}."] * 2, ["Acme pays.", ""]) == [unsupported, 100]

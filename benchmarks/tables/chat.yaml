@@ -1,7 +1,7 @@
 # Both stages for a small chat model. dialogsum/shortest.jsonl holds the 128 shortest training rows.
 set: dialogsum
 rows: 80
-columns: &columns [judged_claims, rougeL, words]
+columns: &columns [rougeL, words]
 compared: *columns
 systems:
   sft: {title: SFT, command: sft, configs: [dialogsum_chat_sft.yaml]}

@@ -17,8 +17,6 @@ COLUMNS = {
     "rouge2": Column("ROUGE-2", ["rouge2"]),
     "rougeL": Column("ROUGE-L", ["rougeL"]),
     "rouge1_recall": Column("ROUGE-1 recall", ["rouge1_recall"]),
-    "unsupported": Column("Unsupported", ["unsupported"]),
-    "judged_claims": Column("Supported sentences", ["judged_claims"]),
     "src_p": Column("src_p", ["src_p"]),
     "src_p_by_bert": Column("Independent src_p", ["src_p_by_bert"]),
     "src_p_by_spacy": Column("Independent src_p", ["src_p_by_spacy"]),

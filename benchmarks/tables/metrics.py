@@ -2,11 +2,9 @@
 
 from collections import Counter
 from functools import cache
-from statistics import fmean
 from typing import Any
 
 from benchmarks.tables.broken_names import broken_names
-from benchmarks.tables.judge import verdicts
 from eros import Entity, supports
 from eros.evaluation.metrics import percent_found
 from eros_extraction.loader import load_extractor
@@ -15,25 +13,13 @@ from eros_rewards.rouge import stems
 
 NAMES = {
     "has_broken_name",
-    "judged_claims",
     "rouge1_recall",
     "src_p_by_bert",
     "src_p_by_spacy",
     "supported_entities",
     "supported_recall",
-    "unsupported",
 }
 _extractor = cache(load_extractor)
-
-
-def unsupported(prompts: list[str], completions: list[str], **kwargs: Any) -> list[float]:
-    """Give 100 to a summary in which the judge fails a sentence, and 0 to any other."""
-    return [100.0 * (not all(verdicts(*row))) for row in zip(prompts, completions, strict=True)]
-
-
-def judged_claims(prompts: list[str], completions: list[str], **kwargs: Any) -> list[float]:
-    """Return the percentage of each summary's sentences that the judge passes."""
-    return [100 * fmean(verdicts(*row)) for row in zip(prompts, completions, strict=True)]
 
 
 def rouge1_recall(completions: list[str], references: list[str], **kwargs: Any) -> list[float]:
