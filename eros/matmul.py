@@ -1,5 +1,6 @@
 """Chooses the libraries that do the arithmetic. Only commands call this, since it affects the whole process."""
 
+import os
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ def choose_matmul_backend() -> None:
     AMX. A trial confirms that nothing is rounded.
     """
     torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN builds a graph for each new shape, and our shapes vary.
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "128")  # oneDNN would keep kernels for 1,024 shapes, in a gigabyte or more.
     cpu = torch.cpu.get_capabilities()
     setting = _ONEDNN.matmul
     if "AMD" not in str(cpu.get("cpu_name")) or cpu.get("amx_bf16") or torch.accelerator.is_available():

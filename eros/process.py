@@ -19,6 +19,8 @@ _M_MMAP_THRESHOLD = -3
 _M_TRIM_THRESHOLD = -1
 _HUGE_PAGE = 2**21
 _LARGEST_IN_HEAP = 32 * 2**20
+_AMPLE_MEMORY = 6 * 2**30
+"""Tensors differ in size from step to step, so the heap's holes add up. Up to this size they may stay."""
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
@@ -67,8 +69,9 @@ def quiet_libraries() -> None:
 
 
 def return_freed_memory(device_type: str) -> None:
-    """Give the kernel the holes in glibc's heap. Tensors differ in size from step to step, so holes would add up."""
-    if device_type == "cpu" and platform.libc_ver()[0] == "glibc":
+    """Give the kernel the holes in glibc's heap, if the process is large. Mapping them again slows the next step."""
+    is_large = psutil.Process().memory_info().rss > min(_AMPLE_MEMORY, psutil.virtual_memory().total / 3)
+    if device_type == "cpu" and is_large and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 

@@ -17,8 +17,6 @@ def serve(args: Namespace) -> None:
 
         from eros.server.app import create_app
     between(args, 0, 65535, "port")
-    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(variable, "64")  # oneDNN would keep kernels for 1,024 shapes, in 800 MB.
     summarizer, decoding = load_summarizer(args, args.extractor)
     checker = cache(lambda: load_checker(args, summarizer.extractor))
     defaults = vars(decoding) | {"faithful": args.faithful, "verify": args.verify, "candidates": args.candidates}
