@@ -136,7 +136,8 @@ def options(folder: Path, name: str, start: str, **more: Any) -> dict[str, Any]:
 
 
 def logged(folder: Path, name: str) -> list[float]:
-    return [json.loads(line)[name] for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [row[name] for row in rows if row["step"]]
 
 
 def distance(one: Path, other: Path) -> float:

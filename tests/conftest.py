@@ -95,8 +95,8 @@ def sft(bart, extractor, tmp_path):
 
     def build(name="sft", model=bart, rows=None, validation=None, callbacks=None, **options):
         options = {"max_steps": 3, "learning_rate": 1e-2, "logging_steps": 1, "use_cpu": True} | options
-        options = {"eval_on_start": False, "checked_claims": 0} | options
-        args = SFTConfig(output_dir=tmp_path / name, extractor=extractor, **options)
+        options = {"eval_on_start": False, "checker": "none", "extractor": extractor} | options
+        args = SFTConfig(output_dir=tmp_path / name, **options)
         return SFTTrainer(
             model, args, rows or tiny.pairs(), validation and tiny.unseen(validation), callbacks=callbacks
         )
@@ -112,6 +112,7 @@ def ppo(trained, extractor, tmp_path):
             "learning_rate": 1e-3,
             "temperature": 1.5,
             "max_target_length": 12,
+            "checker": "none",
             "num_generations": 1 if options.get("advantage_estimator", "gae") == "gae" else None,
             "use_cpu": True,
         } | options

@@ -129,7 +129,7 @@ def run(eros, words):
     elif trains or words[0] == "merge":
         folder = Path(parse_config(CONFIGS[words[0]], words[1:]).output_dir if trains else words[2])
         assert any(path.parent == folder and path.suffix == ".safetensors" for path in written), words
-        assert not trains or [row["step"] for row in tiny.read_jsonl(folder / "metrics.jsonl")] == [1]
+        assert not trains or [row["step"] for row in tiny.read_steps(folder / "metrics.jsonl")] == [1]
     else:
         assert bool(result.out.strip()) != ("--output" in words), words
 

@@ -40,7 +40,7 @@ def test_the_metric_gives_the_scores_of_evaluate(eros, extractor, tmp_path):
 def test_tensorboard_gets_what_the_metrics_file_has(request, tmp_path, stage, name):
     request.getfixturevalue(stage)(report_to=["tensorboard"], validation=tiny.pairs(2), eval_steps=3).train()
     [file] = (tmp_path / stage).rglob("events.out.tfevents.*")
-    events, lines = EventAccumulator(str(file)).Reload(), tiny.read_jsonl(tmp_path / stage / "metrics.jsonl")
+    events, lines = EventAccumulator(str(file)).Reload(), tiny.read_steps(tmp_path / stage / "metrics.jsonl")
     logged = {event.step: event.value for event in events.Scalars(f"train/{name}")}
     assert logged == pytest.approx({line["step"]: line[name] for line in lines})
     assert events.Scalars("eval/rougeL")[-1].value == pytest.approx(lines[-1]["eval_rougeL"])

@@ -23,7 +23,7 @@ def test_the_plain_config_trains_and_saves_what_transformers_alone_would(trained
     with torch.no_grad():
         logits = AutoModelForSeq2SeqLM.from_pretrained(start)(**inputs).logits
     loss = torch.nn.functional.cross_entropy(logits[0, 1:], inputs["labels"][0, 1:]).item()  # BART's <s> is forced.
-    assert tiny.read_jsonl(out / "metrics.jsonl")[0]["loss"] == pytest.approx(loss, rel=1e-3)
+    assert tiny.read_steps(out / "metrics.jsonl")[0]["loss"] == pytest.approx(loss, rel=1e-3)
     saved = AutoModelForSeq2SeqLM.from_pretrained(out)
     assert type(saved).__name__ == "BartForConditionalGeneration"
     assert saved.generation_config.encoder_repetition_penalty in (None, 1.0)

@@ -44,10 +44,10 @@ def test_the_demos_steps_train_and_check(eros, tmp_path, monkeypatch):
         config = f"recipes/configs/demo_{stage}.yaml"
         result = eros(stage, "--config", config, "--output_dir", tmp_path / stage, *short, *flags)
         assert result.status == 0, result.err
-    first, _, last = tiny.read_jsonl(tmp_path / "sft/metrics.jsonl")
-    [step] = tiny.read_jsonl(tmp_path / "ppo/metrics.jsonl")
+    first, _, last = tiny.read_steps(tmp_path / "sft/metrics.jsonl")
+    [step] = tiny.read_steps(tmp_path / "ppo/metrics.jsonl")
     assert last["loss"] < first["loss"] and step["val/ratio_first"] == pytest.approx(1, abs=0.02)
-    assert 0 < step["rewards/claims"] < 1
+    assert 0 < step["rewards/rouge_l"] < 1 and "rewards/supported_facts" in step
     assert json.loads(eros("evaluate", rows, "--model", tmp_path / "ppo", "--json").out)["rougeL"] > 10
 
 

@@ -83,6 +83,11 @@ def read_jsonl(path):
     return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
 
 
+def read_steps(path):
+    """The lines of `metrics.jsonl` that training logged, without the starting model's validation."""
+    return [row for row in read_jsonl(path) if row["step"]]
+
+
 def save_extractor(folder, labels=None):
     """A pipeline of rules. `labels` gives the pattern that each of a label's words begins with."""
     nlp = spacy.blank("en")

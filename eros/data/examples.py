@@ -66,6 +66,7 @@ class Examples:
         self._chat_column = document_column if document_column == columns.match("summary", table.header) else None
         self._id_column = columns.find("id", table.header, table.source, required=False)
         self._skipped: dict[int, str] = {}
+        self._replaced: dict[int, str] = {}
         content = hashlib.sha256()
         for number, place, row in self._rows():
             if (texts := self._texts(row, self._origin(place, row)[1])) is None:
@@ -106,9 +107,16 @@ class Examples:
         """Skip from now on each example that is not `wanted`."""
         if not all(wanted):
             rows = zip(self._rows(), wanted, strict=True)
-            self._skipped |= {number: place for (number, place, _), is_wanted in rows if not is_wanted}
+            unwanted = {number: place for (number, place, _), is_wanted in rows if not is_wanted}
+            self._skipped = self._skipped | unwanted  # A copy of these examples keeps its own rows.
             self._count = sum(wanted)
             self.fingerprint = hashlib.sha256(self.fingerprint.encode() + bytes(wanted)).hexdigest()[:16]
+
+    def replace_summaries(self, summaries: Sequence[str]) -> None:
+        """Give each example another reference from now on. An example whose new reference is empty is skipped."""
+        rows = zip(self._rows(), self, summaries, strict=True)
+        self._replaced = {number: text for (number, *_), example, text in rows if text != example.summary}
+        self.keep(list(map(bool, summaries)))
 
     def __len__(self) -> int:
         return self._count
@@ -125,6 +133,8 @@ class Examples:
         if (texts := self._texts(row, origin)) is None:
             raise ErosError(f"{origin}: the table changed while it was read. Run the command again.")
         document = texts.pop("document", None) or ""
+        if number in self._replaced:
+            texts["summary"] = self._replaced[number]
         cells = {name: row.get(name) for name in self._table.header}
         return Example(number if row_id is None else row_id, document, origin, row=cells, **texts)
 

@@ -105,6 +105,9 @@ class PreparedDataset(Sequence[Prepared]):
         row["source"]["ids"] = np.array(row["source"]["ids"], np.int32)
         return _RECORDS.validate_python([row | {"example": _example(row, cells)}])[0]
 
+    def first(self, count: int) -> "PreparedDataset":
+        return PreparedDataset(self.dataset.take(min(count, len(self))), self._cells, self._scratch)
+
     def repairs(self) -> Iterator[tuple[str, list[Repair]]]:
         """Yield each row's origin, with the repairs of its reference."""
         for origin, repairs in self._columns("target.repairs"):

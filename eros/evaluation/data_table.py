@@ -1,14 +1,12 @@
 """Describes a data set as the SpanCopy paper's data table does, and builds that paper's "filtered" set."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice, zip_longest
-from statistics import fmean
+from itertools import zip_longest
 
 from eros.data.alignment import Target
 from eros.data.entity_cache import with_entities
-from eros.data.examples import Example, Examples
+from eros.data.examples import Example
 from eros.data.preparation import Prepared
 from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.evaluation.metrics import Scores, means, percent_found
@@ -16,16 +14,11 @@ from eros.generation.checker import Checker
 from eros.generation.summary import Summary
 from eros.terminal import each, log
 from eros_extraction.entity import Extractor
-from eros_extraction.errors import ErosError
-from eros_extraction.sentences import split_sentences
 from eros_extraction.support import distinct
 from eros_extraction.words import count_words
 from eros_rewards.claims.scorer import SUPPORTED, UNSUPPORTED, is_unanswered, supported_part
 
 _PERCENT: dict[str | None, float] = {SUPPORTED: 100, UNSUPPORTED: 0}
-_MIN_ROWS_TO_SAMPLE = 20
-_LOW_SUPPORT = 60
-"""The default checker fails up to a quarter of true claims, so only a percentage below this one is a warning sign."""
 
 
 def describe(rows: Sequence[Prepared], targets: Sequence[Target] | None, matching: str) -> Scores:
@@ -59,25 +52,6 @@ def reference_support(examples: Sequence[Example], checker: Checker) -> Scores:
     of_references = [{"supported_references": _PERCENT.get(reference.verdict)} for reference in checked]
     of_claims = [{"supported_claims": _PERCENT.get(claim.verdict)} for each in checked for claim in each.claims or ()]
     return means(of_references) | means(of_claims or [{"supported_claims": None}])
-
-
-def warn_of_unsupported_references(examples: Examples, claims: int, extractor: Extractor, device: str) -> None:
-    """Check about `claims` sentences of references from all over a table, and warn if few of them are supported."""
-    if len(examples) < _MIN_ROWS_TO_SAMPLE:
-        return
-    sentences = fmean(len(split_sentences(example.summary or "")) for example in islice(examples, claims))
-    sample = list(islice(examples, 0, None, math.ceil(len(examples) * sentences / claims)))
-    log.info(f"Checking {len(sample)} of the references against their documents.")
-    try:
-        share = reference_support(sample, Checker(extractor=extractor, device=device))["supported_claims"]
-    except ErosError as error:
-        log.warning(f"the references are not checked: {error} `--checked_claims 0` leaves this step out.")
-        return
-    if share is not None and share < _LOW_SUPPORT:
-        log.warning(
-            f"{examples.source}: the documents support only {share:.0f}% of the claims in {len(sample)} of the "
-            "references, and a model learns to invent from such references. `eros data write` rewrites them."
-        )
 
 
 def supported_references(examples: Sequence[Example], checker: Checker, shorten: bool) -> list[tuple[Example, str]]:

@@ -17,6 +17,9 @@ from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
+FEWEST_VALIDATED = 5
+"""With fewer rows, all could move one way by chance, and a bootstrap interval would not show it."""
+_MOST_HELD_OUT = 200
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,19 @@ class TrainingData:
                 f"left out of validation. {rest}."
             )
         return unseen
+
+
+def held_out(documents: Iterable[str], percentage: int, start: str | None) -> list[bool]:
+    """Return for each document whether to validate on it, and not train. The order of the rows makes no difference.
+
+    Those with the lowest hashes are taken, among those that the model `start` was not trained on. So each stage holds
+    out the same ones. Too few would give no verdict, and then none is held out.
+    """
+    hashes = list(map(_hash, documents))
+    earlier = TrainingData.read(Path(start).expanduser()) if start else None
+    unseen = set(hashes) - (earlier.documents if earlier else set())
+    lowest = set(sorted(unseen)[: min(len(set(hashes)) * percentage // 100, _MOST_HELD_OUT)])
+    return [len(lowest) >= FEWEST_VALIDATED and own in lowest for own in hashes]
 
 
 def weights_fingerprint(model: torch.nn.Module) -> str:

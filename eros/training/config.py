@@ -33,7 +33,8 @@ GROUPS = {
     "optimization": "head_learning_rate gradient_accumulation_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps "
     "optim optim_args weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm seed",
     "LoRA": "lora_r lora_alpha lora_dropout lora_target_modules use_rslora use_dora",
-    "validation": "eval_strategy eval_steps eval_delay eval_on_start per_device_eval_batch_size metric_for_best_model "
+    "validation": "validation_split_percentage checker eval_strategy eval_steps eval_delay eval_on_start "
+    "per_device_eval_batch_size metric_for_best_model "
     "greater_is_better early_stopping_patience load_best_model_at_end generation_num_beams generation_min_length "
     "generation_no_repeat_ngram_size generation_length_penalty generation_encoder_repetition_penalty "
     "generation_word_repetition_penalty",
@@ -71,9 +72,9 @@ class RunConfig(Seq2SeqTrainingArguments):
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ()
     """A chat model's run also takes the options of these configs of TRL."""
 
-    model_name_or_path: str = option("facebook/bart-base", "A BART, T5, PEGASUS or chat model: Hub name or folder.")
+    model_name_or_path: str = option("", "The model to start from: a Hub name or a folder.")
     train_file: str | None = option(None, "A CSV, TSV, JSON, JSON Lines, Parquet or XLSX table.")
-    validation_file: str | None = option(None, "A table to validate on. Without one, there is no validation.")
+    validation_file: str | None = option(None, "A table to validate on. Without one, a summarizer holds rows out.")
     dataset_name: str | None = option(None, "A data set on the Hub or in a folder, in place of train_file.")
     dataset_config: str | None = option(None, "The data set's configuration, such as 3.0.0.")
     dataset_train_split: str = option("train", "The split to train on. It can be sliced: train[:1000].")
@@ -83,7 +84,7 @@ class RunConfig(Seq2SeqTrainingArguments):
     id_column: str | None = option(None, "The ids' column. Default: one with a usual name, or else row numbers.")
     skip_blank_rows: bool = option(False, "Skip and count rows with a blank needed cell, instead of stopping.")
     max_train_samples: int | None = option(None, "Train on only this many of the first rows.")
-    use_peft: bool = option(False, "Train a LoRA adapter in place of the backbone. Heads are trained in full.")
+    use_peft: bool = option(False, "Train a LoRA adapter. Default: true for an encoder-decoder above 600M weights.")
     lora_r: int = option(16, "LoRA's rank.")
     lora_alpha: int = option(32, "LoRA's scale.")
     lora_dropout: float = option(0.05, "LoRA's dropout. PPO switches all dropout off.")
@@ -233,11 +234,15 @@ class RunConfig(Seq2SeqTrainingArguments):
 class SummarizerConfig(RunConfig):
     """The options that the trainers of summarizers share."""
 
+    validation_split_percentage: int = option(10, "Without validation data, hold out this share, of 5 to 200 rows.")
+    checker: str = option(
+        "default", "Checks SFT's references, and validation: default, none, or a --checker of `eros check`."
+    )
     model_revision: str | None = option(None, "The branch, tag or commit of a model on the Hub.")
     summary_column: str | None = option(None, "The references' column. Default: one with a usual name.")
     extractor: str | None = option(None, f"{SPEC_FORMS}. Default: the model's, or {DEFAULT_EXTRACTOR}.")
     max_source_length: int | None = option(
-        None, "Tokens read of each document, up to 32768, in windows. Default: the model's own."
+        None, "Tokens read of each document, up to 32768, in windows. Default: the model's, or in SFT what is needed."
     )
     max_target_length: int | None = option(
         None, "Most tokens in a summary. Default: enough for the longest reference (SFT), or else the model's."
@@ -251,10 +256,10 @@ class SummarizerConfig(RunConfig):
     generation_no_repeat_ngram_size: int | None = option(None, "Block repeats of this many tokens. 0 allows them.")
     generation_length_penalty: float | None = option(None, "A higher value makes beam search prefer longer summaries.")
     generation_encoder_repetition_penalty: float | None = option(
-        None, "Above 1, the source's tokens score higher. Default: the model's, or else 1.6 in SFT with beams."
+        None, "Above 1, the source's tokens score higher. Default: the model's."
     )
     generation_word_repetition_penalty: float | None = option(
-        None, "Penalizes a word repeated in a sentence. Default: the model's, or else 3 in SFT with beams."
+        None, "Penalizes a word repeated in a sentence. Default: the model's."
     )
     generation_min_length: int | None = option(None, "The fewest tokens in a summary. Default: no minimum.")
     prompt: str | None = option(None, "A chat model's instruction, which is saved with it. It may hold {document}.")
@@ -272,6 +277,7 @@ class SummarizerConfig(RunConfig):
         super().__post_init__()
         one_of(self, "dtype", (None, "auto", "bfloat16", "float32"))
         one_of(self, "bnb_4bit_quant_type", ("nf4", "fp4"))
+        between(self, 0, 50, "validation_split_percentage")
         at_least(self, 1, "generation_num_beams")
         at_least(self, 0, "dataset_num_proc", "encoder_cache_gb", "generation_min_length")
         at_least(self, 0, "generation_no_repeat_ngram_size", "generation_word_repetition_penalty")

@@ -35,6 +35,8 @@ from eros.training.ppo.config import PPOConfig
 from eros.training.records import ONE_LAUNCH_ONLY
 from eros.training.setup import Inputs, Setup, read_tables, refuse_idle_validation_options
 from eros.training.sft.config import SFTConfig
+from eros.training.sft.reading import FOR_TRANSCRIPTS, TRANSCRIPT_MODEL, has_transcripts, reading_options
+from eros.training.verdict import AT_THE_END, FEW_ROWS
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import DEFAULT_EXTRACTOR
 from eros_extraction.pretrained import pretrained_in
@@ -45,14 +47,17 @@ Loader = Callable[[Any, Inputs, Table, Table | None], Setup]
 
 MIN_WIDTH = 768
 """This is bart-base's width. A narrower model is quick to train, and has not been measured frozen or in bf16."""
-_ROWS_TO_SEE = 600
-"""Two epochs of the tables that the defaults were chosen on have this many rows."""
+LARGE_MODEL = 600e6
+"""Above this many weights, training a whole decoder would take over 10 GB."""
+_SMALL_TABLES = {SFTConfig: (600, 12), PPOConfig: (256, 2)}
+"""On a small table, a stage takes the epochs that come nearest to this many rows in all, but at most this many."""
+_FEWEST_ROWS_CHECKED = 20
+"""A smaller table is a trial of the commands, which need not download the checker."""
 _STEPS_PER_WARMUP_STEP = 12
-_BEAM_PENALTIES = {"encoder_repetition_penalty": 1.6, "word_repetition_penalty": 3.0}
 _MIN_TARGET_LENGTH = 64
 _T5_TYPES = ("t5", "mt5", "umt5", "longt5")
-_CHAT_DEFAULTS = {"copy_head": "none", "unlikelihood_weight": 0.0, "num_ppo_epochs": 1, "kl_coef": 0.05}
-_REWARDS_FOR_ENGLISH = {"claims", "full_claims", "grounding", "facts", "word_order"}
+_CHAT_DEFAULTS = {"copy_head": "none", "unlikelihood_weight": 0.0, "num_ppo_epochs": 1}
+_REWARDS_FOR_ENGLISH = {"claims", "supported_facts", "word_order"}
 _REWARDS_OF_ENTITIES = {"entity", "src_p", "repetition"}
 _REPLACES = {
     "train_file": "dataset_name dataset_config dataset_validation_split",
@@ -136,11 +141,13 @@ def resolve(request: Request, load: Loader) -> Setup:
     requested = request.options()
     args = given.with_options(requested)
     train, validation = read_tables(args, request.inputs)
-    refuse_idle_validation_options(given, has_data=validation is not None)
     defaults = _defaults_for_table(args, train, requested)
     if "rewards" in requested:
         requested["rewards"] = with_defaults(requested["rewards"], defaults.get("rewards", args.default("rewards")))
     setup = load(given.with_options(defaults | requested), request.inputs, train, validation)
+    refuse_idle_validation_options(given, has_data=bool(validation or setup.validation))
+    if setup.validation and not validation and len(setup.validation) < FEW_ROWS:
+        defaults["eval_steps"] = AT_THE_END  # So few rows would pick the best checkpoint by chance.
     defaults |= _defaults_for_model(setup, request.inputs, requested) | _schedule(setup, requested)
     options = defaults | requested | _validation(setup)
     if setup.extractor:
@@ -197,14 +204,19 @@ def _kept_options(given: RunConfig, checkpoint: Path, anew: Mapping[str, Any]) -
 
 
 def _defaults_for_table(args: RunConfig, train: Table, requested: Options) -> Options:
-    """Choose the columns that the starting model was trained on, and leave out what a foreign language cannot use."""
+    """Choose the start, and the columns that it was trained on. Leave out what a foreign language cannot use."""
     remembered = remembered_columns([args.model_name_or_path])
     defaults: Options = {f"{role}_column": name for role, name in remembered.items() if name in train.header}
     defaults = {name: value for name, value in defaults.items() if name in args.options()}
-    if not isinstance(args, SummarizerConfig) or not (language := foreign_language_of(train, args.columns)):
+    if not isinstance(args, SummarizerConfig):
         return defaults
+    language = foreign_language_of(train, args.columns)
+    if language or train.count < _FEWEST_ROWS_CHECKED:
+        defaults["checker"] = "none"
+    if not language:
+        return defaults | (_start(train, args, requested) if isinstance(args, SFTConfig) else {})
     if isinstance(args, SFTConfig):
-        defaults |= {"repair_references": False, "unlikelihood_weight": 0.0, "checked_claims": 0}
+        defaults |= {"repair_references": False, "unlikelihood_weight": 0.0}
         left_out = [name for name in ("repair_references", "unlikelihood_weight") if name not in requested]
     else:
         extractor = args.extractor or run_options(Path(args.model_name_or_path)).get("extractor", DEFAULT_EXTRACTOR)
@@ -221,6 +233,18 @@ def _defaults_for_table(args: RunConfig, train: Table, requested: Options) -> Op
     return defaults
 
 
+def _start(train: Table, args: SFTConfig, requested: Options) -> Options:
+    """Start from an instruction-tuned model if the documents are transcripts."""
+    if requested.get("model_name_or_path", TRANSCRIPT_MODEL) != TRANSCRIPT_MODEL:
+        return {}
+    if not has_transcripts(train, args.columns):
+        return {}
+    if "model_name_or_path" not in requested:
+        why = f"tells speakers apart better than {args.model_name_or_path}"
+        log.info(f"The documents are transcripts, so the run starts from {TRANSCRIPT_MODEL}, which {why}.")
+    return {"model_name_or_path": TRANSCRIPT_MODEL, **FOR_TRANSCRIPTS}
+
+
 def _defaults_for_model(setup: Setup, inputs: Inputs, requested: Options) -> Options:
     """Choose the precision, what is frozen, the learning rates and the lengths."""
     args = setup.args
@@ -231,37 +255,40 @@ def _defaults_for_model(setup: Setup, inputs: Inputs, requested: Options) -> Opt
     defaults: Options = {"bf16_if_supported": is_wide and not has_precision}
     if args.fp16 and args.use_cpu:
         log.warning("Accelerate has no fp16 on a CPU, so this run is in fp32. Try --bf16.")
+    is_large = sum(weights.numel() for weights in setup.model.parameters()) > LARGE_MODEL
+    can_freeze = isinstance(args, SFTConfig | PPOConfig) and not setup.is_chat
+    if is_large and isinstance(args, SummarizerConfig) and not (has_lora or setup.is_chat or "use_peft" in requested):
+        defaults["use_peft"] = has_lora = True
     rate = args.learning_rate * (10 if has_lora else 1)
     if isinstance(args, SummarizerConfig):
-        can_freeze = isinstance(args, SFTConfig | PPOConfig) and not setup.is_chat
-        defaults["freeze_encoder"] = can_freeze and is_wide and not has_lora
+        defaults["freeze_encoder"] = can_freeze and is_wide and (is_large or not has_lora)
         defaults["max_source_length"] = setup.model.settings.max_source_length
         defaults["max_target_length"] = setup.model.max_target_length
     if isinstance(args, SFTConfig):
-        defaults |= _decoding(setup)
+        defaults |= _lengths(setup, requested)
         if (defaults | requested)["freeze_encoder"] and not has_lora:
             rate = 1e-4
     if isinstance(args, PPOConfig) and config.model_type in _T5_TYPES:
-        rate = 2e-4  # T5's weights are larger than BART's, and Adam's steps are not. At BART's rate it hardly moves.
+        # T5's weights are larger than BART's, and Adam's steps are not. At BART's rate it hardly moves.
+        rate = 8e-4 if has_lora else 2e-4
+        defaults |= {} if "learning_rate" in requested else {"head_learning_rate": 2e-4}
     defaults["learning_rate"] = rate = requested.get("learning_rate", rate)
     if setup.is_chat:
         for_chat = _CHAT_DEFAULTS | {"advantage_estimator": inputs.stage.lower()}
         return defaults | {name: value for name, value in for_chat.items() if name in args.options()}
-    return defaults | {"head_learning_rate": max(rate, min(10 * rate, args.MAX_HEAD_LEARNING_RATE))}
+    return {"head_learning_rate": max(rate, min(10 * rate, args.MAX_HEAD_LEARNING_RATE))} | defaults
 
 
-def _decoding(setup: Setup) -> Options:
-    """Let summaries be as long as the longest reference, and give beam search eros's penalties."""
+def _lengths(setup: Setup, requested: Options) -> Options:
+    """Let summaries be as long as the longest reference, and read as much of a document as the references need."""
     model = setup.model
     defaults: Options = {}
     if setup.args.max_target_length is None:
         longest = max(len(model.vocabulary.tokenize(example.summary or "")[0]) for example in setup.examples)
         wanted = max(longest + len(model.opening), _MIN_TARGET_LENGTH)
         defaults["max_target_length"] = min(wanted, model.target_limit or wanted)
-    if (model.generation_config.num_beams or 1) > 1 and not setup.is_chat:
-        for name, penalty in _BEAM_PENALTIES.items():
-            own = getattr(model.generation_config, name, None)
-            defaults[f"generation_{name}"] = penalty if own is None else own
+    if not (setup.is_chat or model.settings.picker or requested.keys() & {"max_source_length", "pick_ratio"}):
+        defaults |= reading_options(setup)
     return defaults
 
 
@@ -274,9 +301,9 @@ def _schedule(setup: Setup, requested: Options) -> Options:
     defaults: Options = {"per_device_train_batch_size": per_process}
     epochs = args.num_train_epochs
     if "num_train_epochs" not in requested and args.max_steps < 0:
-        if isinstance(args, SFTConfig | PPOConfig) and not setup.is_chat:  # A chat model can summarize already.
-            most = 12 if isinstance(args, SFTConfig) else 2
-            epochs = max(epochs, min(round(_ROWS_TO_SEE / rows), most))
+        for stage, (wanted, most) in _SMALL_TABLES.items():
+            if isinstance(args, stage) and not setup.is_chat:  # A chat model can summarize already.
+                epochs = max(epochs, min(round(wanted / rows), most))
         if "per_device_train_batch_size" not in requested:  # A step may have grown, to give each process as many rows.
             epochs *= per_process * processes / args.per_device_train_batch_size
         defaults["num_train_epochs"] = float(epochs)

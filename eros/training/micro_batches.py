@@ -22,8 +22,8 @@ from eros_extraction.pretrained import pretrained_in
 
 _CPU_BYTES = 1.6e9
 """The memory for a part's activations on a CPU, where larger parts are no faster."""
-_FROZEN_CPU_BYTES = 1.2e9
-"""With a frozen encoder a further part costs little, since it has no gradient of the embeddings to add."""
+_FROZEN_CPU_BYTES = 2.4e9
+"""A frozen encoder needs no gradients and no optimizer, which leaves more room."""
 _BYTES_PER_UNIT = 128
 """The backward pass keeps this much for each token, layer and unit of the model's width."""
 _TARGET_WEIGHT = 3

@@ -14,11 +14,14 @@ from eros_rewards.claims.entailment import SMALL_MODEL
 
 _UNRECORDED: dict[type, dict[str, Any]] = {
     RunConfig: {"bf16_if_supported": False, "freeze_encoder": False},
+    SummarizerConfig: {"validation_split_percentage": 0, "checker": "none"},
     SFTConfig: {
         "ce_weight": 0.5,
         "tp_reduction": "mean",
         "unlikelihood_weight": 0.0,
         "repair_references": False,
+        "check_references": False,
+        "name_speakers": False,
         "generation_encoder_repetition_penalty": 1.0,
         "generation_word_repetition_penalty": 0.0,
     },

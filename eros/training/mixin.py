@@ -1,7 +1,7 @@
 """What eros adds to `transformers.Trainer` in every stage, around its loop."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,9 +16,10 @@ from eros.limits import refuse_arguments
 from eros.model import loader, writer
 from eros.signals import shield_workers, signals
 from eros.training import checkpoints, shards, validation
-from eros.training.callbacks import MetricsFile, Progress, dry_run, replace_stock_callbacks
+from eros.training.callbacks import MetricsFile, Progress, replace_stock_callbacks
 from eros.training.defaults import Request, resolve
-from eros.training.micro_batches import MicroBatches, step_counts
+from eros.training.dry_run import dry_run
+from eros.training.micro_batches import MicroBatches, has_frozen_encoder, step_counts
 from eros.training.optimizer import build_optimizer, complete_optimizer, resume_optimizer, save_optimizer
 from eros.training.run import RunCallback
 from eros.training.saver import Saver
@@ -214,7 +215,9 @@ class RunMixin(Trainer):
             self.optimizer = self.create_optimizer() or self.optimizer  # An override may set it, return it, or both.
             complete_optimizer(self.optimizer, self.gatherer.model)
             if self.setup.args.dry_run:
-                with dry_run(self.setup, self.gatherer, self.callback_handler, self.run.lead_time), self._in_loop():
+                validate = partial(self._predict, prefix="eval", options={})
+                forecast = dry_run(self.setup, self.gatherer, self.callback_handler, self.run.lead_time, validate)
+                with self._in_loop(), forecast:
                     yield request.checkpoint
                 return
             with signals.caught():
@@ -234,8 +237,10 @@ class RunMixin(Trainer):
         self.create_accelerator_and_postprocess()
         shards.check_sharding(self.accelerator, self.setup.model)
         self.micro_batches = MicroBatches(self.setup, self.data_collator, self.accelerator, self.run.terms)
+        casts = own.device.type == "cpu" and own.mixed_precision == "bf16" and has_frozen_encoder(self.setup.args)
         try:
-            yield
+            with self.setup.model.backbone.frozen_weights_in(torch.bfloat16) if casts else nullcontext():
+                yield
         finally:
             self.args = own
 

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 from transformers import TrainerState
 
-from eros.data.alignment import align_source
 from eros.data.batches import PAD
 from eros.data.examples import Examples
-from eros.data.preparation import Prepared, Truncation
+from eros.data.preparation import Prepared
 from eros.data.prepared_dataset import Preparation
 from eros.data.tables import Table, json_line
 from eros.data.vocabulary import Vocabulary
@@ -31,7 +30,6 @@ from eros_rewards.scores import score
 
 MOST_PREPARED_AHEAD = 512
 """PPO seldom gets through a larger table, so it prepares only the rows that a step takes."""
-_DRY_RUN_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -129,22 +127,3 @@ def trial_samples(setup: Setup, model: SpanCopyModel, state: TrainerState, count
     documents = setup.train[:count]
     noise = sampling_noise(model, len(documents), 1, torch.Generator().manual_seed(setup.args.seed))
     return score_completions(setup, sample_groups(setup, model, documents, noise), state)[0]
-
-
-def dry_run_lines(setup: Setup, model: Any, state: TrainerState) -> tuple[list[str], list[str]]:
-    """Return the lines of a summarizer's dry run: the rows that each limit cuts, and samples with their rewards."""
-    if not isinstance(model, SpanCopyModel):
-        return [], []
-    if setup.is_lazy:
-        sources = (align_source(model.vocabulary, example.document, [], model.reading) for example in setup.examples)
-        cut = {"source": sum(source.tokens_cut > 0 for source in sources)}
-    else:
-        parts = ["source"] if setup.rewards else ["source", "target"]
-        cut = {part: setup.train.truncation(part, Truncation(part)).cut for part in parts}
-    cuts = [f"cut at max_{part}_length {getattr(setup.args, f'max_{part}_length')}: {cut[part]} rows" for part in cut]
-    lines = []
-    for sample in trial_samples(setup, model, state, _DRY_RUN_SAMPLES) if setup.rewards else ():
-        values = {name: sample.columns[name] for name in reward_columns(setup)}
-        shown = (f"{name} {'-' if value is None else format(value, '.3g')}" for name, value in values.items())
-        lines += [f"sample: {' '.join(sample.summary.split())}", f"  {', '.join(shown)}"]
-    return cuts, lines

@@ -32,7 +32,7 @@ from eros_extraction.errors import ErosError
 from eros_rewards.scores import RewardError
 
 SECONDS_BETWEEN_SAVES = 15 * 60
-_ANNOUNCED = ("freeze_encoder", "bf16_if_supported", "learning_rate", "num_train_epochs", "warmup_steps")
+_ANNOUNCED = ("use_peft", "freeze_encoder", "bf16_if_supported", "learning_rate", "num_train_epochs", "warmup_steps")
 
 
 def derived_seed(*numbers: int) -> int:
@@ -55,7 +55,7 @@ class RunCallback(TrainerCallback):
         self.abandons_steps = False
         """Whether a signal drops the step under way. Several ranks must finish it, or one would wait for another."""
         self.is_running = False
-        self.lead_time = 0.0
+        self.lead_time = setup.lead_time
         self.terms = LossTerms()
         self.step = self.saved_step = self.logged_step = 0
         self.began = self.saved_at = self.stepped_at = 0.0

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -23,10 +24,10 @@ from eros.data.prepared_dataset import Preparation, PreparedDataset, prepare_dat
 from eros.data.repair import report_repairs
 from eros.data.tables import Table, read_dataset, read_table, table_of
 from eros.data.tagger_fit import ROWS_LOOKED_AT, warn_if_tagger_unfit
-from eros.evaluation.metrics import REFERENCE_FREE_METRICS, REFERENCE_METRICS
+from eros.evaluation.metrics import CLAIM_METRICS, REFERENCE_FREE_METRICS, REFERENCE_METRICS
 from eros.generation.options import Decoding
 from eros.limits import refuse_arguments
-from eros.model.lineage import TrainingData, refuse_unfinished
+from eros.model.lineage import TrainingData, held_out, refuse_unfinished
 from eros.model.loader import is_chat_model, load_model, set_extractor, set_reading, wrap
 from eros.model.lora import add_adapter, merge_adapter
 from eros.model.spancopy import SpanCopyModel
@@ -37,6 +38,7 @@ from eros.training.shards import check_launcher
 from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.loader import parse_spec
 from eros_extraction.pretrained import fastest_dtype
+from eros_rewards.builtin import MeanClaimScore
 from eros_rewards.plugin import Reward
 
 Rows = Iterable[Mapping[str, Any]]
@@ -83,6 +85,9 @@ class Setup:
     why_references: str = ""
     """This ends the error for a table without references, and is empty if none are needed."""
     rewards: Sequence[Reward] = ()
+    checker: MeanClaimScore | None = None
+    lead_time: float = 0.0
+    """In a dry run, the seconds that a real run would spend on the references."""
     is_lazy: bool = False
     """Whether the training rows are prepared only as they are taken."""
     policy: Any = None
@@ -176,8 +181,8 @@ def load_summarizer(
 ) -> Setup:
     """Load the starting model and its extractor, and read those rows of the validation `table` that are unseen."""
     start = None if isinstance(inputs.model, torch.nn.Module) else args.model_name_or_path
+    validation = examples_of(args, table, why_references) if table else _hold_out(args, train, start)
     data = TrainingData.of_run(train.source, (example.document for example in train), start)
-    validation = examples_of(args, table, why_references) if table else None
     if validation:
         validation.keep(data.are_unseen((example.document for example in validation), validation.source))
     model = _starting_model(args, inputs)
@@ -188,7 +193,35 @@ def load_summarizer(
     fingerprints = train.fingerprint, validation.fingerprint if validation else ""
     setup = Setup(args, model, extractor, data, fingerprints, train, validation or None, why_references=why_references)
     has_references = any(example.summary for example in validation or ())
-    return replace(setup, metric_names=[*(REFERENCE_METRICS if has_references else ()), *REFERENCE_FREE_METRICS])
+    checker = _claim_checker(args) if validation or getattr(args, "check_references", False) else None
+    names = [*(REFERENCE_METRICS if has_references else ()), *REFERENCE_FREE_METRICS, "hedged_summaries"]
+    return replace(setup, checker=checker, metric_names=[*names, *(CLAIM_METRICS if checker else ())])
+
+
+def _hold_out(args: SummarizerConfig, train: Examples, start: str | None) -> Examples | None:
+    """Move some rows out of `train`, and return them."""
+    held = held_out((example.document for example in train), args.validation_split_percentage, start)
+    if args.eval_strategy == "no" or not any(held):
+        return None
+    log.info(f"{sum(held)} of {len(held)} rows are held out for validation. `--eval_strategy no` trains on all.")
+    validation = copy(train)
+    validation.keep(held)
+    train.keep([not is_held for is_held in held])
+    return validation
+
+
+def _claim_checker(args: SummarizerConfig) -> MeanClaimScore | None:
+    """Load the checker of references and of validation. The default one is shared with the claim rewards."""
+    if args.checker == "none":
+        return None
+    try:
+        with torch.random.fork_rng(devices=[]):  # Loading the checker draws random numbers.
+            return MeanClaimScore(None if args.checker == "default" else args.checker, device=str(args.device))
+    except ErosError as error:
+        if args.checker != "default":
+            raise
+        log.warning(f"neither references nor validation are checked: {error} `--checker none` leaves checking out.")
+        return None
 
 
 def refuse_chat(setup: Setup, instead: str) -> None:

@@ -12,6 +12,7 @@ from transformers.trainer_utils import EvalPrediction, PredictionOutput
 
 from eros import distributed
 from eros.data.batches import PAD, padded
+from eros.data.examples import Example
 from eros.data.prepared_dataset import PreparedDataset
 from eros.data.tables import table_of
 from eros.data.vocabulary import Vocabulary
@@ -19,6 +20,7 @@ from eros.evaluation.metrics import Scores, aggregate, mean
 from eros.evaluation.row_scores import score_examples
 from eros.generation.loop import DecodingLoop, in_groups
 from eros.generation.options import Decoding
+from eros.generation.summary import Summary
 from eros.limits import refuse_arguments
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import log
@@ -26,8 +28,9 @@ from eros.training import records
 from eros.training.rewards import Sample, reward_columns, score_completions
 from eros.training.setup import Rows, Setup, examples_of, prepare_rows
 from eros_extraction.errors import ErosError
+from eros_rewards.checks.hedges import find_hedge
 
-SHOWN = ("eval_rougeL", "eval_src_p", "eval_sum_r", "eval_entities_per_summary", "eval_words_per_summary")
+SHOWN = ("eval_rougeL", "eval_supported_claims", "eval_src_p", "eval_entities_per_summary", "eval_words_per_summary")
 
 ValidationLoss = Callable[[SpanCopyModel, PreparedDataset], float]
 
@@ -78,7 +81,7 @@ class Validation:
         for group in in_groups(len(mine), size):
             with setup.args.autocast():
                 done = DecodingLoop(model, setup.extractor, [rows[at] for at in mine[group]], generation).run(size)
-            scores = score_examples([c.row.example for c in done], [c.summary for c in done], setup.extractor)
+            scores = self._scores([c.row.example for c in done], [c.summary for c in done])
             samples = [Sample.of(completion, model.vocabulary) for completion in done]
             if is_rewarded:  # A reward with a model of its own is sized for the batches of training.
                 step = setup.args.per_device_train_batch_size
@@ -87,6 +90,16 @@ class Validation:
             yield from zip(samples, scores, strict=True)
             for _ in range(math.ceil(len(done) / size)):
                 self.notify("on_prediction_step")
+
+    def _scores(self, examples: list[Example], summaries: list[Summary]) -> list[Scores]:
+        """Return the scores of `eros evaluate`, with those of the claims if there is a checker, and of hedging."""
+        documents = [example.document for example in examples]
+        if checker := self.setup.checker:
+            found = checker.claims(documents, list(map(str, summaries)), [summary.entities for summary in summaries])
+            for summary, claims in zip(summaries, found, strict=True):
+                summary.claims = claims
+        rows = zip(score_examples(examples, summaries, self.setup.extractor), summaries, documents, strict=True)
+        return [row | {"hedged_summaries": 100.0 * bool(find_hedge(*texts))} for row, *texts in rows]
 
 
 def with_metrics(output: PredictionOutput, compute_metrics: Callable[..., Any] | None, prefix: str) -> PredictionOutput:

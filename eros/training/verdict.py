@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import islice, pairwise
+from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,8 +14,10 @@ from typing import Any
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from eros import distributed
+from eros.data.run_options import run_options
 from eros.evaluation.bootstrap import Estimate, compare
 from eros.evaluation.metrics import Scores
+from eros.model.lineage import FEWEST_VALIDATED
 from eros.terminal import log, one_line, printable, speaks
 from eros.training import records
 from eros.training.config import RunConfig
@@ -26,19 +29,25 @@ from eros_rewards.rouge import tokens
 
 Row = Mapping[str, Any]
 """A line of `samples.jsonl`."""
+Weights = Sequence[tuple[str, float]]
 
-_WATCHED = ("rougeL", "rouge1", "src_p", "entities_per_summary", "words_per_summary", "density")
-_FEWEST_ROWS = 5
-"""With fewer rows, all could move one way by chance, and the interval would not show it."""
+AT_THE_END = 0.9999
+"""As `eval_steps`, this share of a run leaves one validation, after the last step."""
+_HEADLINE = ("supported_claims", "hedged_summaries", "rougeL")
+_WATCHED = (*_HEADLINE, "rouge1", "src_p", "entities_per_summary", "words_per_summary", "density")
 _RESAMPLES = 2000
 _OPENING_WORDS = 4
-_FEW_ROWS = 50
+FEW_ROWS = 50
 _STEPS_AVERAGED = 3
 _SAMPLES_TO_VARY = 64
 _READ_SAMPLES = "Read samples.jsonl, and try the rewards with `eros rewards`."
 
-_ALARMS = {
+_ALARMS_OF_TRUTH = {
     # kind: (the score, the factor by which it must have changed, and by how much at least)
+    "claim what their source does not support": ("supported_claims", 0.9, 0.0),
+    "hedge": ("hedged_summaries", 1.5, 10.0),
+}
+_ALARMS_OF_MANNER = {
     "shrink": ("words_per_summary", 0.6, 0.0),
     "swell": ("words_per_summary", 1.6, 0.0),
     "paste their source": ("density", 2.0, 2.0),
@@ -50,39 +59,58 @@ _ALARMS = {
 class Verdict:
     """Compares two validations of the same rows, by the score `judged_by`. `sign` is −1 if a lower score is better."""
 
-    def __init__(self, before: Sequence[Row], after: Sequence[Row], judged_by: str, sign: int, rewarded: bool) -> None:
+    def __init__(
+        self,
+        before: Sequence[Row],
+        after: Sequence[Row],
+        judged_by: str,
+        sign: int,
+        rewarded: bool,
+        added: Weights = (),
+    ) -> None:
         self.rows = len(after)
         self.judged_by = judged_by
         scores = {"before": list(map(_scores, before)), "after": list(map(_scores, after))}
         self.before, self.after = compare(scores, resamples=_RESAMPLES).systems
         self.direction = sign * self._moved(judged_by)
         """1 if the deciding score is clearly better, −1 if it is clearly worse, and else 0."""
-        self.alarms = dict(self._alarms(before, after)) if rewarded else {}
-        """The alarms, by kind. Stage one changes a model's manner on purpose, and raises none."""
+        self.alarms = dict(self._alarms(_ALARMS_OF_TRUTH))
+        if rewarded:  # Stage one changes a model's manner on purpose.
+            self.alarms |= dict(self._alarms_of_manner(before, after))
+        self.stalled = [name for name, weight in added if weight and weight * self._moved(f"rewards/{name}") <= 0]
+        """These rewards, which the user added to the defaults, have not clearly gained."""
+        self.untrained: Verdict | None = None
+        """After an earlier stage, this compares with the model that the first stage began from."""
 
     @property
     def word(self) -> str:
         if self.direction < 0 or "diverging" in self.alarms:
             return "worse"
-        return "better" if self.direction > 0 and not self.alarms else "no clear change"
+        return "better" if self.direction > 0 and not self.alarms and not self.stalled else "no clear change"
 
     def to_dict(self) -> dict[str, Any]:
         differences = {name: asdict(gap) for name, gap in self.after.differences.items()}
-        return {"verdict": self.word, "differences": differences, "alarms": list(self.alarms.values())}
+        fields = {"verdict": self.word, "differences": differences, "alarms": list(self.alarms.values())}
+        return fields | ({"against_untrained": self.untrained.to_dict()} if self.untrained else {})
 
-    def lines(self) -> list[str]:
-        width = max(map(len, self.after.differences), default=0)
+    def lines(self, model: str = "starting", names: Sequence[str] = ()) -> list[str]:
+        """Return a table of all scores, or of those `names`, and the verdict."""
+        shown = {name: gap for name, gap in self.after.differences.items() if name in names or not names}
+        width = max(map(len, shown), default=0)
         lines = [f"{'':<{width}}     start   trained  difference, with its 95% interval"]
-        for name, gap in self.after.differences.items():
+        for name, gap in shown.items():
             interval = "" if gap.low is None else f" [{gap.low:+.3f}, {gap.high:+.3f}]{' *' * bool(self._moved(name))}"
             start, saved = self._means(name)
             lines.append(f"{one_line(name):<{width}}  {start:8.3f}  {saved:8.3f}  {gap.mean:+.3f}{interval}")
         why = "see the alarms" if self.alarms else f"by {self.judged_by} on {self.rows} validation rows"
-        return [*lines, f"Against the starting model: {self.word} ({why})."]
+        if self.stalled:
+            why += f"; {' and '.join(self.stalled)} did not clearly gain"
+        lines += [f"Against the {model} model: {self.word} ({why}).", *(f"Alarm: {a}" for a in self.alarms.values())]
+        return lines + (self.untrained.lines("untrained", _HEADLINE) if self.untrained else [])
 
     def _moved(self, name: str) -> int:
         gap = self.after.differences.get(name, Estimate(None))
-        return 0 if self.rows < _FEWEST_ROWS or not gap.clear else 1 if (gap.mean or 0) > 0 else -1
+        return 0 if self.rows < FEWEST_VALIDATED or not gap.clear else 1 if (gap.mean or 0) > 0 else -1
 
     def _means(self, name: str) -> tuple[float, float]:
         start, now = (system.scores.get(name, Estimate(None)).mean or 0.0 for system in (self.before, self.after))
@@ -95,13 +123,16 @@ class Verdict:
         is_large = direction * now > direction * factor * start and abs(now - start) > least
         return f"{name} went from {start:.3g} to {now:.3g}" if is_large and self._moved(name) == direction else ""
 
-    def _alarms(self, before: Sequence[Row], after: Sequence[Row]) -> Iterator[tuple[str, str]]:
-        for kind, limits in _ALARMS.items():
+    def _alarms(self, kinds: Mapping[str, tuple[str, float, float]]) -> Iterator[tuple[str, str]]:
+        for kind, limits in kinds.items():
             if change := self._large_change(*limits):
                 yield kind, f"The summaries {kind}: {change}."
+
+    def _alarms_of_manner(self, before: Sequence[Row], after: Sequence[Row]) -> Iterator[tuple[str, str]]:
+        yield from self._alarms(_ALARMS_OF_MANNER)
         _, usual = _commonest_opening(before)
         opening, share = _commonest_opening(after)
-        if self.rows >= _FEWEST_ROWS and share >= max(0.5, usual + 0.35):
+        if self.rows >= FEWEST_VALIDATED and share >= max(0.5, usual + 0.35):
             yield "template", f"The summaries collapse to one template: {share:.0%} begin with {opening!r}."
         fallen = [change for name in ("rougeL", "src_p") if (change := self._large_change(name, 0.85))]
         if self._moved("reward") > 0 and fallen:
@@ -119,12 +150,14 @@ class VerdictCallback(TrainerCallback):
             check_best_metric(setup.args, setup.metric_names)
         self.args = setup.args
         self.rewards = [reward.name for reward in setup.rewards]
+        usual = {*GUARDS, *(spec.partition("=")[0] for spec in setup.args.default("rewards"))} if self.rewards else ()
+        self.added = [(reward.name, reward.weight) for reward in setup.rewards if reward.name not in usual]
         self.rows = len(setup.validation or ())
         self.raised: set[str] = set()
 
     def on_train_begin(self, *event: Any, **kwargs: Any) -> None:
-        if self.rows < _FEW_ROWS and self.args.eval_strategy != "no":
-            advice = f"Give {_FEW_ROWS} at least, and some hundreds if you can."
+        if self.rows < FEW_ROWS and self.args.eval_strategy != "no" and self.args.eval_steps != AT_THE_END:
+            advice = f"Give {FEW_ROWS} at least, and some hundreds if you can."
             log.warning(f"the best checkpoint is chosen on {self.rows} validation rows, so mostly by chance. {advice}")
 
     def on_log(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
@@ -155,7 +188,7 @@ class VerdictCallback(TrainerCallback):
         """Show the verdict. Return the step to end with, the checkpoint to load if any, and the verdict."""
         step = (self.args.load_best_model_at_end and state.best_global_step) or state.global_step
         if verdict := self.verdict(step):
-            text = "\n".join([*verdict.lines(), *(f"Alarm: {alarm}" for alarm in verdict.alarms.values())])
+            text = "\n".join(verdict.lines())
             if "ipykernel" in sys.modules and speaks():  # A notebook shows no log unless it is told to.
                 print(printable(text))
             else:
@@ -172,14 +205,18 @@ class VerdictCallback(TrainerCallback):
         with distributed.synchronized_errors():
             if distributed.is_main_process() and self.rows:
                 before, after = records.validation_samples(Path(self.args.output_dir), (0, step))
-                if before and [row["document"] for row in before] == [row["document"] for row in after]:
-                    found = Verdict(before, after, *self._judged_by(after[0]), rewarded=bool(self.rewards))
+                if _are_of_same_rows(before, after):
+                    found = Verdict(before, after, *self._judged_by(after[0]), bool(self.rewards), self.added)
+                    after.sort(key=itemgetter("document"))  # The earlier stage's table may have had another order.
+                    untrained = sorted(_untrained_samples(self.args.model_name_or_path), key=itemgetter("document"))
+                    if _are_of_same_rows(untrained, after):
+                        found.untrained = Verdict(untrained, after, "rougeL", 1, rewarded=False)
         return distributed.gather_object(found)[0]
 
     def _judged_by(self, row: Row) -> tuple[str, int]:
         """Return `metric_for_best_model` and its sign, if each row has that score, or else the stage's usual score."""
         name = self.args.metric_for_best_model.removeprefix("eval_")
-        if name in ("rougeL", "rouge1", "src_p") or (name.startswith("reward") and name in row):
+        if name in ("rougeL", "rouge1", "src_p", "supported_claims") or (name.startswith("reward") and name in row):
             return name, 1 if self.args.greater_is_better else -1
         return "reward" if self.rewards else "rougeL", 1
 
@@ -207,9 +244,9 @@ class VerdictCallback(TrainerCallback):
             advice = "Raise max_target_length, or missing_eos_penalty if they should be shorter."
             yield "length", f"{cut:.0%} of the rollouts hit the length limit. {advice}"
         per_step = self.args.per_device_train_batch_size * distributed.world_size() * self.args.num_generations
-        for name in self.rewards if len(early) > 1 and per_step * early[-1]["step"] >= _SAMPLES_TO_VARY else ():
+        for name, _ in self.added if len(early) > 1 and per_step * early[-1]["step"] >= _SAMPLES_TO_VARY else ():
             values = {logs.get(f"rewards/{name}") for logs in early}
-            if len(values) == 1 and not (name in GUARDS and values == {0}):
+            if len(values) == 1:
                 problem = f"rewards/{name} was {values.pop()} in every step, and taught nothing."
                 yield f"rewards/{name}", f"{problem} That is fine for a guard; mend any other reward."
 
@@ -239,6 +276,17 @@ def forget_validations(state: TrainerState, why: str) -> None:
 def is_out_of_patience(args: RunConfig, state: TrainerState) -> bool:
     since_best = sum(step > (state.best_global_step or 0) for step in validations(state))
     return args.early_stopping_patience is not None and since_best >= args.early_stopping_patience
+
+
+def _untrained_samples(start: str) -> list[dict[str, Any]]:
+    """Return the first validation of the run in the folder `start`, if that run was the first stage."""
+    folder = Path(start).expanduser()
+    earlier = run_options(folder).get("model_name_or_path")
+    return records.validation_samples(folder, [0])[0] if earlier and not run_options(Path(earlier)) else []
+
+
+def _are_of_same_rows(before: Sequence[Row], after: Sequence[Row]) -> bool:
+    return bool(before) and [row["document"] for row in before] == [row["document"] for row in after]
 
 
 def _scores(row: Row) -> Scores:

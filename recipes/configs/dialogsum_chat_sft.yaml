@@ -26,3 +26,7 @@ warmup_steps: 8
 eval_strategy: epoch
 per_device_eval_batch_size: 16
 save_total_limit: 1
+
+# This is the quick way: no claim is checked, and every row is trained on.
+checker: none
+validation_split_percentage: 0

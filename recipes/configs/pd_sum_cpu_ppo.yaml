@@ -26,3 +26,4 @@ lr_scheduler_type: linear
 eval_steps: 16
 per_device_eval_batch_size: 25
 save_total_limit: 2
+checker: none

@@ -34,3 +34,7 @@ generation_no_repeat_ngram_size: 0
 eval_steps: 110
 per_device_eval_batch_size: 25
 save_total_limit: 2
+
+# This is the quick way: no claim is checked, and every row is trained on.
+checker: none
+validation_split_percentage: 0

@@ -9,9 +9,7 @@ extractor: eepd:runs/eepd
 
 max_source_length: 16384
 max_target_length: 512
-# The papers decode without these penalties, whose defaults were chosen for a small model on few rows.
-generation_encoder_repetition_penalty: 1.0
-generation_word_repetition_penalty: 0.0
+check_references: false # The papers train on every reference.
 
 ce_weight: 0.5
 tp_reduction: sum

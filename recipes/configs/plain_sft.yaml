@@ -7,7 +7,5 @@ output_dir: runs/plain
 copy_head: none
 ce_weight: 1
 repair_references: false
-
-# Beam search neither prefers the source's tokens nor penalizes repeated words.
-generation_encoder_repetition_penalty: 1.0
-generation_word_repetition_penalty: 0.0
+check_references: false
+name_speakers: false

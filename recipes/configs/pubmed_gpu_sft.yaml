@@ -11,9 +11,7 @@ skip_blank_rows: true
 
 max_source_length: 8192
 max_target_length: 384
-# The papers decode without these penalties, whose defaults were chosen for a small model on few rows.
-generation_encoder_repetition_penalty: 1.0
-generation_word_repetition_penalty: 0.0
+check_references: false # The papers train on every reference.
 
 num_train_epochs: 2
 per_device_train_batch_size: 1

@@ -21,3 +21,4 @@ lr_scheduler_type: linear
 eval_steps: 75
 per_device_eval_batch_size: 25
 save_total_limit: 2
+checker: none

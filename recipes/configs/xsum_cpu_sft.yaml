@@ -20,3 +20,7 @@ eval_steps: 125
 per_device_eval_batch_size: 25
 generation_num_beams: 1
 save_total_limit: 2
+
+# This is the quick way: no claim is checked, and every row is trained on.
+checker: none
+validation_split_percentage: 0

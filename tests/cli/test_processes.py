@@ -41,7 +41,7 @@ def test_both_stages_run_with_a_plugin_called_rewards_py(bart, extractor, tmp_pa
         options = ["--rewards", "src_p=0.5", "rewards.py:letters=2", "--output_dir", name, "--use_cpu"]
         results[name] = run(*launcher, *common, *options, cwd=tmp_path)
         assert results[name].returncode == 0, results[name].stderr
-        row = tiny.read_jsonl(tmp_path / name / "metrics.jsonl")[0]
+        row = tiny.read_steps(tmp_path / name / "metrics.jsonl")[0]
         assert row["rewards/letters"] > 0
     # Left alone, `accelerate launch` gives the recipe one thread.
     threads = int(re.search(r"on (\d+) CPU threads", results["recipe"].stderr)[1])

@@ -7,9 +7,6 @@ import pytest
 import tiny
 from chat_server import completion, prompt_of
 
-from eros import Checker
-from eros.evaluation import data_table
-
 ROWS = tiny.pairs(8)
 FALSE = "the moon is made of cheese."
 
@@ -221,13 +218,6 @@ def test_stats_gives_the_share_of_references_that_are_supported(eros, bart, extr
     flags = "--model", bart, "--extractor", extractor, "--checker", f"{tiny.__file__}:by_words", "--json"
     figures = json.loads(eros("data", "stats", table, *flags).out)
     assert (figures["supported_references"], figures["supported_claims"]) == (75, 80)
-
-
-@pytest.mark.parametrize("are_true", [True, False])
-def test_sft_warns_only_if_its_references_are_unsupported(are_true, sft, monkeypatch, caplog):
-    monkeypatch.setattr(data_table, "Checker", lambda **options: Checker(tiny.by_words, **options))
-    sft(rows=[row | {"summary": row["document"] if are_true else FALSE} for row in tiny.pairs(24)], checked_claims=12)
-    assert ("only 0% of the claims in 12 of" in caplog.text) is ("eros data write" in caplog.text) is (not are_true)
 
 
 def test_documents_that_the_checker_cannot_read_are_refused_before_anything_is_paid(write, chat_server):

@@ -76,5 +76,5 @@ def test_lora_trains_on_a_bf16_base_and_is_merged(sft, chat, tmp_path):
     trainer = sft(model=chat, use_peft=True, dtype="bfloat16", max_steps=6, max_target_length=12)
     trainer.train()
     assert {w.dtype for w in trainer.model.parameters() if not w.requires_grad} == {torch.bfloat16}
-    losses = [row["loss"] for row in tiny.read_jsonl(tmp_path / "sft/metrics.jsonl")]
+    losses = [row["loss"] for row in tiny.read_steps(tmp_path / "sft/metrics.jsonl")]
     assert losses[-1] < losses[0] and not (tmp_path / "sft/adapter_model.safetensors").exists()

@@ -83,7 +83,7 @@ def test_learns_to_copy_a_name_that_only_the_last_window_holds(sft, ppo, tmp_pat
     start = tiny.save_model(tmp_path / "start", max_position_embeddings=64, init_std=0.3)
     sft(model=start, rows=rows[:32], max_source_length=300, max_steps=80, freeze_encoder=freeze_encoder).train()
     ppo(model=tmp_path / "sft", rows=rows[:32], max_steps=1, temperature=0.1, learning_rate=1e-5).train()
-    assert tiny.read_jsonl(tmp_path / "ppo/metrics.jsonl")[0]["rewards/rouge_l"] > 0.9
+    assert tiny.read_steps(tmp_path / "ppo/metrics.jsonl")[0]["rewards/rouge_l"] > 0.9
     summaries = Summarizer.from_pretrained(tmp_path / "ppo")([row["document"] for row in rows[32:]])
     # A model this small cannot always tell where a new name's tokens end, so what follows is left open.
     assert all(summary.startswith(f"shares with {name}") for summary, name in zip(summaries, names[32:], strict=True))

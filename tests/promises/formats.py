@@ -103,7 +103,7 @@ def observe(name, root):
         ]
     resumed = trainer(name, root)
     resumed.train(resume_from_checkpoint=root / name)
-    rows = tiny.read_jsonl(root / f"{name}-run/metrics.jsonl")
+    rows = tiny.read_steps(root / f"{name}-run/metrics.jsonl")
     # Which summaries PPO samples is no promise, so of its steps only what the checkpoint decides is kept.
     logged = [rows[2]["objective/kl_coef"], rows[-1]["epoch"]] if name == "ppo" else [row["loss"] for row in rows]
     return {"output": output, "logged": logged + [row["learning_rate"] for row in rows]}

@@ -87,7 +87,7 @@ def test_the_interface_is_what_was_promised(eros, trained, extractor, sft, ppo, 
         validation=tiny.pairs(2),
     ).train()
     for name in ("per-row", "sft/metrics", "ppo/metrics", "ppo/samples"):
-        printed[name] = tiny.read_jsonl(tmp_path / f"{name}.jsonl")
+        printed[name] = (tiny.read_steps if "metrics" in name else tiny.read_jsonl)(tmp_path / f"{name}.jsonl")
     now = {*python_lines(), *flag_lines(build_parser()), *(f"plugin {name}" for name in given)}
     now |= {line for name, value in printed.items() for line in field_lines(name, value) if "<lambda>" not in line}
     (tmp_path / "interface.txt").write_text("".join(f"{line}\n" for line in sorted(now)))

@@ -20,7 +20,7 @@ def short(completions, **kwargs):
 
 
 def logs(trainer):
-    return tiny.read_jsonl(f"{trainer.args.output_dir}/metrics.jsonl")
+    return tiny.read_steps(f"{trainer.args.output_dir}/metrics.jsonl")
 
 
 @pytest.fixture

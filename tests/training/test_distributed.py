@@ -100,7 +100,7 @@ def assert_alike(one, two, name, earlier):
     # Or both could have stood still. A policy that can only stop has no gradient, and rightly does.
     moved = tiny.distance(two / name, earlier, ignoring="value_head")
     assert moved < 1e-6 if name == "mute" else moved > 1e-4
-    ours, theirs = (tiny.read_jsonl(folder / name / "metrics.jsonl") for folder in (one, two))
+    ours, theirs = (tiny.read_steps(folder / name / "metrics.jsonl") for folder in (one, two))
     for row, other in zip(ours, theirs, strict=True):
         for key in row.keys() - BY_RANK:
             assert row[key] == pytest.approx(other[key], abs=2e-4, rel=1e-3), (name, key)
@@ -180,7 +180,7 @@ def test_a_recipe_on_two_machines_ends_on_both_when_a_reward_fails_on_one(folder
     for _, err, status in results:
         assert status != 0 and "error: reward fails_on_last_rank raised ZeroDivisionError" in err
     assert ["PPO on 2 processes" in err for _, err, _ in results] == [True, False]
-    assert len(tiny.read_jsonl(tmp_path / "run/metrics.jsonl")) == 1
+    assert len(tiny.read_steps(tmp_path / "run/metrics.jsonl")) == 1
 
 
 @pytest.mark.slow

@@ -80,7 +80,7 @@ def test_sampled_pairs_are_ranked_by_the_rewards_and_the_first_loss_is_log_2(dpo
         names = trainer.pairs.documents[pair.row].source.names
         chosen, rejected = (trainer.model.vocabulary.render(taken, names)[0] for taken in (pair.chosen, pair.rejected))
         assert len(chosen) > len(rejected)
-    first, *_, last = tiny.read_jsonl(tmp_path / "dpo/metrics.jsonl")
+    first, *_, last = tiny.read_steps(tmp_path / "dpo/metrics.jsonl")
     assert first["loss"] == pytest.approx(math.log(2), abs=1e-4)
     assert last["rewards/accuracies"] == 1 and last["eval_rewards/length"] == last["eval_reward"] > 0
 
@@ -137,5 +137,5 @@ def test_a_model_without_a_head_trains_on_pairs_of_whole_conversations(dpo, tmp_
     trainer.train()
     assert trainer.pairs.pairs == made(dpo("flat", model=model, max_target_length=20))
     assert [row.example.document for row in trainer.pairs.documents] == [row["document"] for row in GIVEN]
-    first_loss = next(row["loss"] for row in tiny.read_jsonl(tmp_path / "dpo/metrics.jsonl") if "loss" in row)
+    first_loss = next(row["loss"] for row in tiny.read_steps(tmp_path / "dpo/metrics.jsonl") if "loss" in row)
     assert first_loss == pytest.approx(math.log(2), abs=1e-3)

@@ -20,6 +20,7 @@ def test_it_counts_rows_cuts_and_steps_and_neither_trains_nor_writes(sft, tmp_pa
         "cut at max_target_length 3: 6 rows",
     ]
     assert lines[3].startswith("steps: 6,") and 0.1 < float(lines[5].split()[1]) < 100
+    assert re.fullmatch(r"time: about \d+ minutes, of which \d+ are validation", lines[4])
     assert all(weights.equal(before[name]) for name, weights in trainer.model.state_dict().items())
     assert not list(tmp_path.glob("sft/*"))
 

@@ -137,7 +137,7 @@ def test_a_resumed_run_equals_an_unbroken_one(encoder, tmp_path, use_peft):
 
 def test_the_loss_is_weighted_by_the_alphas(encoder, tmp_path):
     trainer(encoder, tmp_path, binary_weight=0.2, contrastive_weight=0.3).train()
-    row = tiny.read_jsonl(tmp_path / "metrics.jsonl")[0]
+    row = tiny.read_steps(tmp_path / "metrics.jsonl")[0]
     assert row["loss"] == pytest.approx(
         0.5 * row["loss/label"] + 0.2 * row["loss/binary"] + 0.3 * row["loss/contrastive"]
     )

@@ -50,7 +50,7 @@ def test_stage_one_goes_through_a_small_table_more_often(sft, rows, options, epo
     assert (args.num_train_epochs, args.warmup_steps) == (epochs, warmup)
 
 
-@pytest.mark.parametrize(("rows", "given", "steps"), [(8, None, 4), (8, 1, 2), (400, None, 200), (596, None, 149)])
+@pytest.mark.parametrize(("rows", "given", "steps"), [(8, None, 4), (8, 1, 2), (168, None, 84), (200, None, 50)])
 def test_stage_two_goes_through_a_small_table_twice(ppo, rows, given, steps):
     options = {"max_steps": -1, "per_device_train_batch_size": 4, "num_train_epochs": given}
     assert ppo(rows=tiny.pairs(4) * (rows // 4), **options).state.max_steps == steps
@@ -68,11 +68,11 @@ def test_a_resumed_run_keeps_its_epochs_on_a_small_table(request, tmp_path, capl
     assert f"num_train_epochs {steps}.0" in caplog.text
 
 
-@pytest.mark.parametrize(("beams", "given", "saved"), [(2, None, (1.6, 3)), (2, 0, (1, 0)), (1, None, (None, 0))])
-def test_a_model_with_beams_is_saved_to_prefer_its_source_and_not_to_repeat(sft, ppo, tmp_path, beams, given, saved):
-    options = {"max_steps": 2, "save_steps": 1, "generation_num_beams": beams}
-    off = {} if given is None else {"generation_encoder_repetition_penalty": 1, "generation_word_repetition_penalty": 0}
-    sft(**off, **options).train()
+@pytest.mark.parametrize("saved", [(None, 0), (1.6, 3)])
+def test_a_model_is_saved_with_decoding_penalties_only_if_they_are_given(sft, ppo, tmp_path, saved):
+    options = {"max_steps": 2, "save_steps": 1, "generation_num_beams": 2}
+    given = {"generation_encoder_repetition_penalty": saved[0], "generation_word_repetition_penalty": saved[1] or None}
+    sft(**given, **options).train()
     sft("resumed", **options).train(tmp_path / "sft/checkpoint-1")
     ppo(model=tmp_path / "sft", max_steps=1).train()
     for name in ("sft", "resumed", "ppo"):

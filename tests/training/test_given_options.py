@@ -17,7 +17,7 @@ def test_a_resumed_run_takes_a_new_learning_rate_and_otherwise_keeps_its_own(req
     build("run", max_steps=1, learning_rate=0.002, weight_decay=0.25, **options).train()
     trainer = build("run", max_steps=3, learning_rate=given, adam_beta1=0.5, **options)
     trainer.train(resume_from_checkpoint=True)
-    logged = [row["learning_rate"] for row in tiny.read_jsonl(tmp_path / "run/metrics.jsonl")]
+    logged = [row["learning_rate"] for row in tiny.read_steps(tmp_path / "run/metrics.jsonl")]
     assert logged == pytest.approx([0.002, used, used]) and run_options(tmp_path / "run")["learning_rate"] == used
     groups = trainer.optimizer.param_groups
     assert {group["betas"][0] for group in groups} == {0.5} and max(group["weight_decay"] for group in groups) == 0.25
@@ -27,7 +27,7 @@ def test_a_resumed_run_takes_a_new_learning_rate_and_otherwise_keeps_its_own(req
 def test_a_resumed_ppo_run_keeps_its_schedule_unless_given_another(ppo, tmp_path, given, last_rate):
     ppo(max_steps=1, learning_rate=0.002, lr_scheduler_type="constant_with_warmup").train()
     ppo(max_steps=2, learning_rate=None, lr_scheduler_type=given).train(resume_from_checkpoint=True)
-    assert tiny.read_jsonl(tmp_path / "ppo/metrics.jsonl")[-1]["learning_rate"] == pytest.approx(last_rate)
+    assert tiny.read_steps(tmp_path / "ppo/metrics.jsonl")[-1]["learning_rate"] == pytest.approx(last_rate)
 
 
 def test_a_lora_option_needs_use_peft():
@@ -61,7 +61,7 @@ def test_a_resumed_run_that_names_no_rewards_or_kl_coef_keeps_its_own(ppo, tmp_p
     options = {"per_device_train_batch_size": 4, "save_steps": 1}
     ppo(rewards=["src_p=2"], kl_coef=0.3, **options).train()
     ppo("resumed", rewards=None, **options).train(tmp_path / "ppo/checkpoint-1")
-    rows = tiny.read_jsonl(tmp_path / "resumed/metrics.jsonl")
+    rows = tiny.read_steps(tmp_path / "resumed/metrics.jsonl")
     assert [[name for name in row if name.startswith("rewards/")] for row in rows] == [["rewards/src_p"]] * 3
     assert run_options(tmp_path / "resumed")["rewards"] == ["src_p=2"] and rows[-1]["objective/kl_coef"] == 0.3
 

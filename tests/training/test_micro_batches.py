@@ -53,7 +53,7 @@ def passes_of(trainer):
 def test_a_small_budget_takes_more_passes_to_the_same_weights(build, stage, tmp_path):
     assert passes_of(build(stage, "parts", max_tokens_per_batch=1)) >= 4 * passes_of(build(stage, "whole"))
     assert tiny.distance(tmp_path / "parts", tmp_path / "whole") < 1e-5
-    ours, theirs = (tiny.read_jsonl(tmp_path / name / "metrics.jsonl")[-1] for name in ("parts", "whole"))
+    ours, theirs = (tiny.read_steps(tmp_path / name / "metrics.jsonl")[-1] for name in ("parts", "whole"))
     for name in (name for name in ours if name.startswith(("loss", "grad_norm"))):
         assert ours[name] == pytest.approx(theirs[name], abs=1e-4, rel=1e-3)
     assert ours["grad_norm"] > 1e-3
@@ -76,7 +76,7 @@ def test_after_running_out_of_memory_the_step_is_repeated_with_half_the_budget(b
     run_out_of_memory(build("sft", "again", max_tokens_per_batch=1000), lambda number: number == 1)
     assert "repeated in parts of 500 tokens" in caplog.text
     assert tiny.distance(tmp_path / "again", tmp_path / "whole") < 1e-5
-    ours, theirs = (tiny.read_jsonl(tmp_path / name / "metrics.jsonl")[0] for name in ("again", "whole"))
+    ours, theirs = (tiny.read_steps(tmp_path / name / "metrics.jsonl")[0] for name in ("again", "whole"))
     assert ours == pytest.approx(theirs, rel=1e-4)
 
 

@@ -16,7 +16,7 @@ from eros.training.ppo.trainer import shuffled_rows
 
 def metrics(trainer):
     trainer.train()
-    return tiny.read_jsonl(f"{trainer.args.output_dir}/metrics.jsonl")
+    return tiny.read_steps(f"{trainer.args.output_dir}/metrics.jsonl")
 
 
 def average(rows, name):

@@ -1,9 +1,12 @@
 """A run takes bf16 unasked only where it pays, and never against a wish or a checkpoint."""
 
+from contextlib import nullcontext
+
 import pytest
 import tiny
 import torch
 
+from eros.model.backbones.base import Backbone
 from eros.training import config, defaults
 
 
@@ -37,3 +40,15 @@ def test_a_resumed_run_and_a_stored_config_keep_the_precision(weights, tmp_path,
     whole = weights("whole", *flags)
     assert weights("resumed", "--resume_from_checkpoint", tmp_path / "whole/checkpoint-1") == whole
     assert weights("again", "--config", tmp_path / "whole/run_config.yaml") == whole
+
+
+def test_frozen_weights_that_are_cast_once_train_as_autocast_would(sft, monkeypatch):
+    def trained(name):
+        trainer = sft(name, bf16=True, freeze_encoder=True, use_peft=True)
+        trainer.train()
+        assert not any("forward" in vars(layer) for layer in trainer.model.backbone.modules())
+        return trainer.model.state_dict()
+
+    once = trained("once")
+    monkeypatch.setattr(Backbone, "frozen_weights_in", lambda *arguments: nullcontext())
+    assert all(weights.equal(once[name]) for name, weights in trained("each").items())

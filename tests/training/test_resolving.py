@@ -29,7 +29,7 @@ def test_a_command_and_a_program_resolve_one_recipe_on_a_cpu_and_a_gpu(eros, tra
         assert eros(stage, *flags, "--output_dir", tmp_path / f"{device}-command").status == 0
         trainer(args=config(tmp_path / f"{device}-program", **given)).train()
         for folder in tmp_path.glob(f"{device}-*"):
-            steps = tiny.read_jsonl(folder / "metrics.jsonl")[-1]["step"]
+            steps = tiny.read_steps(folder / "metrics.jsonl")[-1]["step"]
             yield run_options(folder) | {"output_dir": None, "rewards": None, "steps": steps}
 
     found = list(recipes("cpu"))
@@ -142,7 +142,7 @@ def test_an_older_checkpoint_keeps_its_loss_and_is_validated_again(sft, tmp_path
     )
     trainer = sft(max_steps=2, **options)
     trainer.train(checkpoint)
-    scores = [row["eval_rougeL"] for row in tiny.read_jsonl(tmp_path / "sft/metrics.jsonl")]
+    scores = [row["eval_rougeL"] for row in tiny.read_steps(tmp_path / "sft/metrics.jsonl")]
     assert trainer.args.backbone_weight == 0 and len(scores) == 2 and trainer.state.best_metric == max(scores) < 99
 
 

@@ -33,7 +33,7 @@ BY_ROUGE = {"validation": tiny.pairs(2), "eval_steps": 2, "metric_for_best_model
 def test_ends_with_the_best_checkpoint_and_stops_early(stage, tmp_path):
     scripted(stage("run", max_steps=20, early_stopping_patience=2, **BY_ROUGE), [10, 30, 20, 30]).train()
     folder = tmp_path / "run"
-    assert [row["step"] for row in tiny.read_jsonl(folder / "metrics.jsonl")] == list(range(1, 9))
+    assert [row["step"] for row in tiny.read_steps(folder / "metrics.jsonl")] == list(range(1, 9))
     assert checkpoints(folder) == [2, 4]
     assert tiny.same_weights(folder, folder / "checkpoint-4")
     results = json.loads((folder / "eval_results.json").read_text())
@@ -56,7 +56,7 @@ def test_checkpoints_are_pruned_only_on_request_and_never_the_best(stage, tmp_pa
 def test_validates_by_epoch(stage, tmp_path):
     options = {"max_steps": -1, "num_train_epochs": 2, "per_device_train_batch_size": 4, "logging_steps": 100}
     stage("run", validation=tiny.pairs(2), eval_strategy="epoch", **options).train()
-    rows = tiny.read_jsonl(tmp_path / "run/metrics.jsonl")
+    rows = tiny.read_steps(tmp_path / "run/metrics.jsonl")
     assert [(row["step"], "eval_rows" in row, "grad_norm" in row) for row in rows] == [
         (1, False, True),
         (2, True, True),
@@ -77,7 +77,7 @@ def test_an_extended_run_takes_up_its_longer_schedule_at_once(stage, tmp_path):
     options = {"learning_rate": 0.004, "logging_steps": 1}
     stage("run", max_steps=2, **options).train()
     stage("run", max_steps=4, **options).train(resume_from_checkpoint=True)
-    rates = [row["learning_rate"] for row in tiny.read_jsonl(tmp_path / "run/metrics.jsonl")]
+    rates = [row["learning_rate"] for row in tiny.read_steps(tmp_path / "run/metrics.jsonl")]
     assert rates == pytest.approx([0.004, 0.002, 0.002, 0.001])
 
 

@@ -94,7 +94,7 @@ def test_overfits_eight_pairs_and_writes_them_after_a_reload(sft, models, tmp_pa
 
 def test_logs_the_terms_of_the_loss(sft, tmp_path):
     sft(ce_weight=0.7, unlikelihood_weight=2, relevance_weight=0.2, logging_steps=2, max_steps=5).train()
-    rows = tiny.read_jsonl(tmp_path / "sft/metrics.jsonl")
+    rows = tiny.read_steps(tmp_path / "sft/metrics.jsonl")
     assert [row["step"] for row in rows] == [1, 2, 4, 5]
     for row in rows:
         penalty = row["loss/tp"] + 2 * row["loss/unlikelihood"]

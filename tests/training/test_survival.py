@@ -66,7 +66,7 @@ def test_a_signal_saves_and_exits(stage, tmp_path, number, ending, event, step, 
     assert signal.getsignal(number) is signal.default_int_handler
     stage("stopped", **options).train(resume_from_checkpoint=True)
     assert tiny.distance(tmp_path / "unbroken", tmp_path / "stopped") == 0
-    assert tiny.read_jsonl(tmp_path / "stopped/metrics.jsonl") == tiny.read_jsonl(tmp_path / "unbroken/metrics.jsonl")
+    assert tiny.read_steps(tmp_path / "stopped/metrics.jsonl") == tiny.read_steps(tmp_path / "unbroken/metrics.jsonl")
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(stage, tmp_path, monkeypatch):
@@ -120,7 +120,7 @@ def test_other_data_or_batches_go_on_with_a_warning(stage, tmp_path, caplog):
     stage("run", per_device_train_batch_size=3, **options).train(resume_from_checkpoint=True)
     assert "the training data has changed" in caplog.text and "per_device_train_batch_size from 2 to 3" in caplog.text
     assert "best checkpoint is chosen from here on" in caplog.text
-    rows = tiny.read_jsonl(tmp_path / "run/metrics.jsonl")
+    rows = tiny.read_steps(tmp_path / "run/metrics.jsonl")
     third = 7 / 10 if "objective/kl" in rows[0] else 3 / 4  # PPO goes on by rows, and `Trainer` by steps.
     assert [row["epoch"] for row in rows] == [0.25, 0.5, third, 1.0]
 

@@ -194,7 +194,7 @@ def test_an_optimizer_of_the_users_own_takes_the_steps(build, way):
     )
     trainer = build(**own)
     trainer.train()
-    assert tiny.read_jsonl(f"{trainer.args.output_dir}/metrics.jsonl")[0]["learning_rate"] == 0.003
+    assert tiny.read_steps(f"{trainer.args.output_dir}/metrics.jsonl")[0]["learning_rate"] == 0.003
     assert isinstance(trainer.optimizer.optimizer, torch.optim.RMSprop) and trainer.optimizer.state
 
 
@@ -217,7 +217,7 @@ def test_compute_metrics_is_logged_and_can_pick_the_best_checkpoint(build):
     options = {"eval_steps": 1, "metric_for_best_model": "mine"}
     trainer = build(options=options, compute_metrics=lambda given: seen.append(given) or {"mine": next(values)})
     trainer.train()
-    assert [row["eval_mine"] for row in tiny.read_jsonl(f"{trainer.args.output_dir}/metrics.jsonl")] == [5, 1]
+    assert [row["eval_mine"] for row in tiny.read_steps(f"{trainer.args.output_dir}/metrics.jsonl")] == [5, 1]
     assert (trainer.state.best_global_step, len(seen[0].predictions), len(seen[0].label_ids)) == (1, 3, 3)
     with pytest.raises(ErosError, match=r"metric_for_best_model is 'mine'. Set it to one of .*other"):
         build(options=options, name="other", compute_metrics=lambda given: {"other": 1}).train()

@@ -80,3 +80,39 @@ def test_sft_is_held_against_the_untrained_model_and_keeps_every_summary(sft, tm
     gain = found["saved"]["eval_rougeL"] - found["start"]["eval_rougeL"]
     assert (found["verdict"], found["differences"]["rougeL"]["mean"]) == ("better", pytest.approx(gain))
     assert [row["step"] for row in tiny.read_jsonl(tmp_path / "sft/samples.jsonl")] == [0] * 8 + [40] * 8
+
+
+@pytest.mark.parametrize("rewarded", [False, True])
+@pytest.mark.parametrize("change", [{"supported_claims": 10.0}, {"hedged_summaries": 50.0}])
+def test_false_claims_and_hedges_raise_an_alarm_in_either_stage(change, rewarded):
+    before = {"supported_claims": 90.0, "hedged_summaries": 5.0}
+    verdict = Verdict(rows(**before), rows(1, **before | change), "reward", 1, rewarded)
+    assert verdict.word == "no clear change" and next(iter(change)) in "".join(verdict.alarms.values())
+
+
+@pytest.mark.parametrize(("gain", "weight", "word"), [(1, 1, "better"), (0, 1, "no clear change"), (-1, -1, "better")])
+def test_a_run_is_not_better_while_an_added_reward_stands_still(gain, weight, word):
+    before, after = ([row | {"rewards/mine": value} for row in rows(at)] for at, value in enumerate((0, gain)))
+    verdict = Verdict(before, after, "reward", 1, True, [("mine", weight)])
+    assert verdict.word == word and ("mine did not clearly gain" in verdict.lines()[-1]) == (word != "better")
+
+
+def test_without_a_validation_file_both_stages_hold_out_the_same_rows(sft, ppo, trained, tmp_path):
+    table = tiny.pairs(56)
+    first = sft(rows=table, eval_on_start=True, max_target_length=12, checker=f"{tiny.__file__}:by_words")
+    first.train()
+    second = ppo(model=tmp_path / "sft", rows=table[::-1], checker=f"{tiny.__file__}:by_words")
+    second.train()
+    held = {row.example.id for row in first.setup.validation}
+    assert len(held) == 5 and held == {row.example.id for row in second.setup.validation}
+    assert held.isdisjoint(row.example.id for run in (first, second) for row in run.setup.train)
+    untrained = results(tmp_path / "sft")["start"]
+    found = results(tmp_path / "ppo")
+    for name in ("rougeL", "supported_claims", "hedged_summaries"):
+        gap = found["against_untrained"]["differences"][name]["mean"]
+        last = tiny.read_jsonl(tmp_path / "ppo/metrics.jsonl")[-1]
+        assert gap == pytest.approx(last[f"eval_{name}"] - untrained[f"eval_{name}"])
+    logged = tiny.read_jsonl(tmp_path / "sft/metrics.jsonl")
+    assert [row["step"] for row in logged if "eval_rougeL" in row] == [0, 3]
+    for options in ({"eval_strategy": "no"}, {"validation_split_percentage": 0}):
+        assert len(sft("all", rows=table, **options).setup.train) == 56

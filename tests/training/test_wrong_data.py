@@ -74,13 +74,13 @@ def test_the_defaults_leave_out_what_needs_english(bart, tmp_path, caplog):
     assert not any(row.target.repairs or row.target.masked for row in trainer.train_dataset)
     PPOTrainer(tmp_path / "sft", None, PPOConfig(tmp_path / "ppo", max_steps=1, use_cpu=True), GERMAN).train()
     rewards = [spec.partition("=")[0] for spec in run_options(tmp_path / "ppo")["rewards"]]
-    assert rewards == ["rouge_l", "conciseness", "density", "fluency"]
+    assert rewards == ["rouge_l", "conciseness", "fluency"]
 
 
 @pytest.mark.parametrize(
     ("stage", "config", "defaults"),
     [
-        (PPOTrainer, PPOConfig, ["rouge_l=4", "conciseness=2", "fluency=3"]),
+        (PPOTrainer, PPOConfig, ["rouge_l", "conciseness=0.5", "fluency"]),
         (DPOTrainer, DPOConfig, ["coverage=2", "fluency=3"]),
     ],
 )

@@ -6,10 +6,12 @@ B is the sources, R the rows being decoded, S source tokens, T positions, V the 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 from transformers import Cache, GenerationConfig, PreTrainedConfig, PreTrainedModel
 
 from eros.data.batches import SourceBatch
@@ -149,6 +151,22 @@ class Backbone(nn.Module, ABC):
             for weights in frozen:
                 weights.requires_grad_(False)
             torch.clear_autocast_cache()
+
+    @contextmanager
+    def frozen_weights_in(self, dtype: torch.dtype) -> Iterator[None]:
+        """Keep a cast copy of each frozen linear layer, which a CPU's autocast would otherwise make in every pass."""
+
+        def forward(layer: nn.Linear, cast: Tensor, inputs: Tensor) -> Tensor:
+            return linear(inputs, cast if torch.is_autocast_enabled("cpu") else layer.weight, layer.bias)
+
+        frozen = [layer for layer in self.modules() if type(layer) is nn.Linear and not layer.weight.requires_grad]
+        for layer in frozen:
+            vars(layer)["forward"] = partial(forward, layer, layer.weight.to(dtype))
+        try:
+            yield
+        finally:
+            for layer in frozen:
+                del vars(layer)["forward"]
 
     def unused_modules(self) -> list[str]:
         """Return the names of the modules that text never passes through, such as a vision tower."""

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from itertools import accumulate
+from time import monotonic
 from typing import Any
 
 import torch
@@ -60,12 +61,15 @@ class StateCache:
         self.room = gigabytes * 2**30
         self.states: OrderedDict[bytes, Tensor] = OrderedDict()
         self.overflowed = False
+        self.seconds = 0.0
+        """The time spent encoding so far, from which a dry run forecasts the first epoch."""
 
     @torch.no_grad()
     def encode_rows(self, encoder: nn.Module, rows: list[Tensor]) -> list[Tensor]:
         keys = [row.numpy().tobytes() for row in torch.cat(rows).cpu().split(list(map(len, rows)))]
         missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in self.states}
         if missing:
+            began = monotonic()
             encoder.eval()  # Cached states must not keep one draw of dropout for the whole run.
             # A CPU encodes each row alone: rounding depends on a row's neighbors, and a resumed run has others.
             batches = [[row] for row in missing.values()] if rows[0].is_cpu else [list(missing.values())]
@@ -73,6 +77,7 @@ class StateCache:
             for key, states in zip(missing, encoded, strict=True):
                 self.states[key] = states.to("cpu", copy=True)
                 self.room -= states.nbytes
+            self.seconds += monotonic() - began
         for key in keys:
             self.states.move_to_end(key)
         found = [moved(self.states[key], rows[0].device) for key in keys]

@@ -14,10 +14,16 @@ class SFTConfig(SummarizerConfig):
 
     TRL_CONFIGS: ClassVar[tuple[str, ...]] = ("SFTConfig",)
 
+    model_name_or_path: str = option(
+        "facebook/bart-large-cnn",
+        "A BART, T5, PEGASUS or chat model: Hub name or folder. For transcripts the default is google/flan-t5-large.",
+    )
+    source_prefix: str | None = option(None, "An encoder-decoder reads this before each document. Default: its own.")
+    name_speakers: bool = option(True, "Have a T5 read numbered speakers, such as #Person1#, as first names.")
     data: str | None = option(None, "The table or folder with the documents, if train_file has only predictions.")
     output_dir: str = option("runs/sft", "Where the model, its checkpoints and its logs go.")
     learning_rate: float = option(5e-5, "The default is 1e-4 with a frozen encoder, and 5e-4 with LoRA.")
-    num_train_epochs: float = option(2.0, "Passes over the rows, unless max_steps is given. Up to 12 below 240 rows.")
+    num_train_epochs: float = option(2.0, "Passes over the rows, unless max_steps is given. More below 240 rows.")
     warmup_steps: float = option(0, "Steps of a rising rate. Below 1, a share of the run. Default: a twelfth of it.")
     logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
     eval_on_start: bool = option(True, "Validate the untrained model too, as the baseline.")
@@ -36,16 +42,16 @@ class SFTConfig(SummarizerConfig):
     repair_references: bool = option(
         True, "Shorten, drop or mask what a training reference names and its source lacks."
     )
-    checked_claims: int = option(40, "Check this many claims of the references, and warn if few hold. 0 checks none.")
+    check_references: bool = option(True, "Leave out the sentences of training references that the checker fails.")
     pick_ratio: float | None = option(
         None,
         "Learn to pick a document's sentences, this many times a reference's words, and read only those. "
-        "0 reads every sentence. Default: the model's own.",
+        "0 reads every sentence. Default: the model's own, or 1.5 if the references quote from long documents.",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of(self, "copy_head", tuple(COPY_HEADS))
         one_of(self, "tp_reduction", ("token", "mean", "sum"))
-        at_least(self, 0, "pick_ratio", "checked_claims", "unlikelihood_weight")
+        at_least(self, 0, "pick_ratio", "unlikelihood_weight")
         between(self, 0, 1, "ce_weight", "backbone_weight", "relevance_weight")

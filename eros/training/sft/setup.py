@@ -14,7 +14,8 @@ from eros.data.predictions import with_documents, with_targets
 from eros.data.preparation import Labeling, Prepared
 from eros.data.prepared_dataset import Preparation
 from eros.data.tables import Table
-from eros.evaluation.data_table import warn_of_unsupported_references
+from eros.model.loader import set_reading
+from eros.model.speaker_tokens import name_speakers
 from eros.terminal import in_batches
 from eros.training import validation
 from eros.training.micro_batches import summary_tokens
@@ -28,6 +29,7 @@ from eros.training.setup import (
     set_decoding,
 )
 from eros.training.sft.config import SFTConfig
+from eros.training.sft.references import ReferenceCheck
 from eros_extraction.errors import ErosError
 
 SHOWN = ("loss", "loss/ce", "loss/tp", "eval_loss", *validation.SHOWN)
@@ -41,17 +43,29 @@ def load_stage_one(args: SFTConfig, inputs: Inputs, train: Table, validation: Ta
         raise ErosError("relevance_weight has no effect with copy_head none. Leave one out.")
     train = with_targets(with_documents(train, args.data, args.columns, args.encoding, all_columns=False), args.columns)
     validation = validation and with_targets(validation, args.columns)
-    return load_summarizer(args, inputs, examples_of(args, train, _WHY_REFERENCES), validation, _WHY_REFERENCES)
+    setup = load_summarizer(args, inputs, examples_of(args, train, _WHY_REFERENCES), validation, _WHY_REFERENCES)
+    model = setup.model
+    if args.source_prefix is not None:
+        if setup.is_chat:
+            raise ErosError("source_prefix is for encoder-decoders. Give a chat model a prompt instead.")
+        model.settings = replace(model.settings, source_prefix=args.source_prefix)
+    if args.name_speakers and not model.trained_by_eros:
+        name_speakers(model.vocabulary.tokenizer, (example.document for example in setup.examples))
+    return setup
 
 
 def set_up_stage_one(setup: Setup, inputs: Inputs) -> Setup:
     args = setup.args
     model = setup.model
+    set_reading(model, args.max_source_length)
+    set_decoding(model, args)
+    if setup.checker and args.check_references:
+        (check := ReferenceCheck(setup)).run()
+        setup = replace(setup, lead_time=check.seconds)
     model.set_head(args.copy_head, relevance=args.relevance_weight > 0)
     if args.pick_ratio is not None:
         picker = fit_picker(setup.examples, args.pick_ratio) if args.pick_ratio else None
         model.settings = replace(model.settings, picker=picker)
-    set_decoding(model, args)
     choose_trained_weights(setup, inputs)
     labeling = Labeling(model.actions_within(args.max_target_length), not model.spells_copies, args.tp_supported_only)
     preparation = Preparation(
@@ -59,9 +73,6 @@ def set_up_stage_one(setup: Setup, inputs: Inputs) -> Setup:
     )
     for_training = replace(preparation, by_reference=True, labeling=replace(labeling, repair=args.repair_references))
     train = prepare_rows(setup, setup.examples, for_training)
-    with distributed.rank_local(), torch.random.fork_rng(devices=[]):  # Loading the checker draws random numbers.
-        if args.checked_claims and not args.resume_from_checkpoint and distributed.is_main_process():
-            warn_of_unsupported_references(setup.examples, args.checked_claims, setup.extractor, str(args.device))
     held_out = setup.validation and prepare_rows(setup, setup.validation, preparation)
     return replace(
         setup, train=train, validation=held_out, preparation=preparation, metric_names=["loss", *setup.metric_names]
