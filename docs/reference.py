@@ -12,6 +12,7 @@ from typing import Any
 import eros
 from eros.cli.main import HELP, TRAINERS
 from eros.cli.parser import build_parser
+from eros.data.columns import USUAL_NAMES
 from eros.training import launch
 from eros.training.config import GROUPS, default_of
 
@@ -20,7 +21,8 @@ STAGES = {getattr(eros, config): command.removeprefix("train-") for command, (co
 INTRODUCTION = """# Reference
 
 `make docs` writes this page from the code:
-[training options](#training-options), [commands](#commands) and [Python](#python).
+[training options](#training-options), [column names](#column-names), [commands](#commands) and [Python](#python).
+It copies the [logged numbers](#logged-numbers) from `logged_numbers.md.in`.
 
 ## Training options
 
@@ -30,7 +32,9 @@ Any other option of `TrainingArguments` would have no effect, and is refused."""
 
 def files() -> dict[Path, str]:
     os.environ["COLUMNS"] = "120"
-    page = "\n".join([INTRODUCTION, *options(), "\n## Commands", *commands(build_parser()), "\n## Python", *python()])
+    logged = Path(__file__).with_name("logged_numbers.md.in").read_text(encoding="utf-8")
+    training = [INTRODUCTION, *options(), "", logged, *columns()]
+    page = "\n".join([*training, "\n## Commands", *commands(build_parser()), "\n## Python", *python()])
     helps = {
         HELP / f"{command}.txt": launch.build_parser(getattr(eros, config), f"eros {command}").format_help()
         for command, (config, _) in TRAINERS.items()
@@ -54,6 +58,14 @@ def options() -> Iterator[str]:
             for (_, default, about), stages in (row for row in rows.items() if row[0][0] == name):
                 having = "all" if len(stages) == len(STAGES) else ", ".join(stages)
                 yield f"| `{name}` | {having} | {default} | {about} |"
+
+
+def columns() -> Iterator[str]:
+    yield "## Column names\n\nWithout the option, eros takes the first of these names that the table has, in any case."
+    yield "A `prompt` beside a longer `input` is left out as an instruction. Rows without an id are numbered from 1."
+    yield "\n| Option | Names |\n|---|---|"
+    for role, names in USUAL_NAMES.items():
+        yield f"| `{role}_column` | {', '.join(f'`{name}`' for name in names)} |"
 
 
 def commands(command: argparse.ArgumentParser) -> Iterator[str]:

@@ -196,7 +196,7 @@ def test_the_reference_and_the_trainers_help_are_what_make_docs_writes(monkeypat
 
 
 def test_the_logs_page_has_every_logged_number():
-    pages = "".join((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("training", "checking"))
+    pages = "".join((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("reference", "checking"))
     logged = {line.split()[-1].removeprefix("eval_") for line in PROMISED if "/metrics " in line}
     assert "objective/kl" in logged
     assert [name for name in logged if re.sub(r"^rewards/.*", "rewards/NAME", name) + "`" not in pages] == []

@@ -211,6 +211,12 @@ def _data_commands(parser: ArgumentParser) -> None:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     parser.set_defaults(commands=commands.choices)
     stats = _command(commands, "stats", "report lengths, entities, and the share of rows that would be cut", "data")
+    stats.epilog = (
+        "The means over the rows are words_per_document, words_per_summary, and the distinct entities_per_document and "
+        "entities_per_summary. src_p is the percentage of a reference's entities that its document supports, and "
+        "src_r of a document's entities that its reference has. documents_cut, summaries_cut and kept_by_filter are "
+        "percentages of the rows. --checker adds the percentages supported_references and supported_claims."
+    )
     stats.add_argument("file", metavar="FILE", help=_TABLE)
     _flag(stats, "model", default="facebook/bart-base", help="count this model's tokens (default: %(default)s)")
     _flag(stats, "max_source_length", type=int, metavar="N", help="default: the model's")
