@@ -61,7 +61,7 @@ def options() -> Iterator[str]:
 
 
 def columns() -> Iterator[str]:
-    yield "## Column names\n\nWithout the option, eros takes the first of these names that the table has, ignoring case."
+    yield "## Column names\n\nBy default, eros takes the first of these names that the table has, ignoring case."
     yield "A `prompt` beside a longer `input` is left out as an instruction. Rows without an id are numbered from 1."
     yield "\n| Option | Names |\n|---|---|"
     for role, names in USUAL_NAMES.items():
