@@ -120,6 +120,8 @@ def set_up(folder: Path, tiny: bool) -> None:
 def options(folder: Path, name: str, start: str, **more: Any) -> dict[str, Any]:
     if start not in ("start", "chat", "nli"):  # The default rewards would download a checker.
         more = {"rewards": ["rouge_l", "conciseness", "entity", "src_p"]} | more
+    if not name.startswith("checker"):
+        more = {"checker": "none", "validation_split_percentage": 0} | more
     return {
         "model_name_or_path": str(folder / start),
         "output_dir": str(folder / name),

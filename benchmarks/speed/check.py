@@ -8,13 +8,13 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.speed.timing import Figures, first_examples, timed
-from benchmarks.tables.judge import windows
 from eros import Checker
 from eros_extraction.sentences import split_sentences
 from eros_rewards.claims.entailment import EntailmentModel, load_entailment_model
 
 ROWS = 48
 ROWS_PER_TURN = 8
+WINDOW_WORDS = 300
 
 
 def measure(file: Path, name: str | None = None) -> Figures:
@@ -49,3 +49,8 @@ def _check_plainly(model: EntailmentModel, documents: list[str], summaries: list
         for claim in split_sentences(summary):
             for window in windows(document):
                 model.judgements([window], [claim])
+
+
+def windows(document: str) -> list[str]:
+    words = document.split()
+    return [" ".join(words[start : start + WINDOW_WORDS]) for start in range(0, len(words), WINDOW_WORDS)]
