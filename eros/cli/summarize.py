@@ -126,17 +126,18 @@ def _summarize_with_model(args: Namespace, inputs: InputFiles, job: Job, topics:
         topics.save()
     elif args.html and kept:
         Report(kept).save(args.html)
-    _report_faults(outcomes, args.faithful, args.verify)
+    _report_faults(outcomes, args.faithful, only_cites=args.cite and not args.verify)
 
 
-def _report_faults(outcomes: Sequence[dict[str, Any]], faithful: bool, verify: bool) -> None:
+def _report_faults(outcomes: Sequence[dict[str, Any]], faithful: bool, only_cites: bool) -> None:
     """Warn of unsupported entities, and raise ErosError if a summary is not what the flags asked for."""
     names = some(f"{entity!r} in {row['id']}" for row in outcomes for entity in row["unsupported"])
     if names and not faithful:
         log.warning(f"entities that their source does not support: {names}. --faithful rewrites them.")
     if unfaithful := sum(row.get("faithful") is False for row in outcomes):
         raise ErosError(f"{unfaithful} of the summaries could not be made faithful: {names}. Check these names.")
-    if failed := [str(row["id"]) for row in outcomes if verify and row.get("verdict") not in (None, "supported")]:
+    failed = [str(row["id"]) for row in outcomes if row.get("verdict") not in (None, "supported")]
+    if failed and not only_cites:
         raise ErosError(
             f"for {len(failed)} of the documents, no summary was found whose claims all hold ({some(failed)}). "
             "The best is printed. Raise --candidates, or try another model."

@@ -213,6 +213,8 @@ def _defaults_for_table(args: RunConfig, train: Table, requested: Options) -> Op
     language = foreign_language_of(train, args.columns)
     if language or train.count < _FEWEST_ROWS_CHECKED:
         defaults["checker"] = "none"
+    if isinstance(args, SFTConfig) and not args.repair_references:  # That asks for the references as they are.
+        defaults["check_references"] = False
     if not language:
         return defaults | (_start(train, args, requested) if isinstance(args, SFTConfig) else {})
     if isinstance(args, SFTConfig):

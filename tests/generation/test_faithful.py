@@ -30,6 +30,7 @@ def inventor(request, bart, extractor, tmp_path_factory):
     folder = tmp_path_factory.mktemp("inventor")
     options = {"max_steps": 120, "learning_rate": 1e-2, "per_device_train_batch_size": 16, "max_target_length": 32}
     options |= {"repair_references": False, "unlikelihood_weight": 0}  # Or it would not learn to invent.
+    options["eval_strategy"] = "no"
     args = SFTConfig(output_dir=folder, extractor=extractor, copy_head=request.param, use_cpu=True, **options)
     SFTTrainer(bart, args, inventing_rows()).train()
     return str(folder)

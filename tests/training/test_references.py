@@ -14,7 +14,7 @@ def targets(sft, tmp_path):
 
     def build(summaries, **options):
         rows = [row | {"summary": text or row["summary"]} for row, text in zip(tiny.pairs(), summaries, strict=False)]
-        options = {"checker": f"{plugin}:check", "repair_references": False} | options
+        options = {"checker": f"{plugin}:check", "repair_references": False, "check_references": True} | options
         return [row.example.summary for row in sft(rows=rows, **options).setup.train]
 
     return build
@@ -26,6 +26,7 @@ def test_a_failing_sentence_is_left_out_and_so_is_a_row_with_no_other(targets, c
     given = [None, f"{second} {FALSE}", FALSE]
     assert targets(given) == [first, second]
     assert "Of 3 references, 1 pass the checker, 1 are left out, and 1 lose" in caplog.text
+    assert targets(given, check_references=None) == [first, *given[1:]]  # The references are not to be repaired.
     assert targets(given, check_references=False) == targets(given, checker="none") == [first, *given[1:]]
 
 
@@ -54,5 +55,5 @@ def test_a_name_that_repair_shortens_does_not_cost_the_row(sft, tmp_path):
     }
     assert [row.example.summary for row in sft(**options).setup.train] == [row["summary"] for row in rows]
     assert rows[0]["summary"] not in [
-        row.example.summary for row in sft(repair_references=False, **options).setup.train
+        row.example.summary for row in sft(repair_references=False, check_references=True, **options).setup.train
     ]

@@ -42,7 +42,9 @@ class SFTConfig(SummarizerConfig):
     repair_references: bool = option(
         True, "Shorten, drop or mask what a training reference names and its source lacks."
     )
-    check_references: bool = option(True, "Leave out the sentences of training references that the checker fails.")
+    check_references: bool = option(
+        True, "Leave out the references' sentences that the checker fails. Default: as repair_references."
+    )
     pick_ratio: float | None = option(
         None,
         "Learn to pick a document's sentences, this many times a reference's words, and read only those. "
