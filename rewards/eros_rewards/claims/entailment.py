@@ -95,8 +95,8 @@ class EntailmentModel(nn.Module):
     def __init__(self, name: str, settings: CheckerSettings, dtype: Any = torch.float32, head_in: str = "") -> None:
         super().__init__()
         self.settings = settings
-        self.tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
         config = AutoConfig.from_pretrained(name)
+        self.tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
         if any(part.endswith("ForTokenClassification") for part in config.architectures or ()):
             raise ValueError("it labels tokens, and not claims")
         labels = {str(label).casefold(): at for at, label in sorted((config.id2label or {}).items())}
