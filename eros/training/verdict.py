@@ -244,9 +244,10 @@ class VerdictCallback(TrainerCallback):
             advice = "Raise max_target_length, or missing_eos_penalty if they should be shorter."
             yield "length", f"{cut:.0%} of the rollouts hit the length limit. {advice}"
         per_step = self.args.per_device_train_batch_size * distributed.world_size() * self.args.num_generations
-        for name, _ in self.added if len(early) > 1 and per_step * early[-1]["step"] >= _SAMPLES_TO_VARY else ():
+        for name in self.rewards if len(early) > 1 and per_step * early[-1]["step"] >= _SAMPLES_TO_VARY else ():
             values = {logs.get(f"rewards/{name}") for logs in early}
-            if len(values) == 1:
+            is_flawless = values == {0} if name in GUARDS else (name, values) == ("src_p", {1})
+            if len(values) == 1 and not is_flawless:
                 problem = f"rewards/{name} was {values.pop()} in every step, and taught nothing."
                 yield f"rewards/{name}", f"{problem} That is fine for a guard; mend any other reward."
 
