@@ -24,6 +24,7 @@ def test_transcripts_start_from_another_model_unless_one_is_named(models, extrac
     assert "transcripts" not in caplog.text
     chosen = resolved(None, CHATS)
     assert (chosen.backbone.config.model_type, chosen.settings.source_prefix) == ("t5", "Summarize this dialogue: ")
+    assert chosen.generation_config.no_repeat_ngram_size == 6
     assert "The documents are transcripts" in caplog.text
     assert SFTConfig().model_name_or_path == "facebook/bart-large-cnn"
 

@@ -13,7 +13,12 @@ from eros_rewards.checks.density import density
 from eros_rewards.rouge import tokens
 
 TRANSCRIPT_MODEL = "google/flan-t5-large"
-FOR_TRANSCRIPTS = {"source_prefix": "Summarize this dialogue: ", "generation_num_beams": 4, "max_source_length": 2048}
+FOR_TRANSCRIPTS = {
+    "source_prefix": "Summarize this dialogue: ",
+    "max_source_length": 2048,
+    "generation_num_beams": 4,
+    "generation_no_repeat_ngram_size": 6,  # Without blocking, a beam that loops runs on to the length limit.
+}
 _ROWS_MEASURED = 200
 _MOST_LOST = 0.05
 """Documents are cut at the model's limit only if the references lose at most this share of their quoted word pairs."""
