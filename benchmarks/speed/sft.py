@@ -56,7 +56,7 @@ class Stopwatch(TrainerCallback):
 def _train_eros(name: str, rows: list[dict[str, Any]], options: dict[str, Any]) -> float:
     use_mmap_for_tensors()
     watch = Stopwatch()
-    same_work = {"freeze_encoder": False, "checker": "none", "eval_strategy": "no", "pick_ratio": 0}
+    same_work: dict[str, Any] = {"freeze_encoder": False, "checker": "none", "eval_strategy": "no", "pick_ratio": 0}
     SFTTrainer(name, SFTConfig(**options, **same_work), rows, callbacks=[watch]).train()
     return watch.ends[-1] - watch.ends[0]
 

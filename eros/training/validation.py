@@ -95,7 +95,7 @@ class Validation:
         """Return the scores of `eros evaluate`, with those of the claims if there is a checker, and of hedging."""
         documents = [example.document for example in examples]
         if checker := self.setup.checker:
-            found = checker.claims(documents, list(map(str, summaries)), [summary.entities for summary in summaries])
+            found = checker.claims(documents, list(map(str, summaries)), [[*summary.entities] for summary in summaries])
             for summary, claims in zip(summaries, found, strict=True):
                 summary.claims = claims
         rows = zip(score_examples(examples, summaries, self.setup.extractor), summaries, documents, strict=True)
