@@ -12,10 +12,10 @@ from eros.data.labeled_summaries import LabeledSummary, pairs_of
 from eros.terminal import each, log, some
 from eros_extraction.entity import Extractor
 from eros_extraction.sentences import units
+from eros_rewards.cheats import negated, renumbered, replaced, swapped, with_opposites
 from eros_rewards.claims.entailment import EntailmentModel
 from eros_rewards.claims.questions import questions, refers_back
 from eros_rewards.claims.retrieval import Retrieve, by_words
-from eros_rewards.edits import negated, renumbered, replaced, swapped, with_opposites
 
 _WORDS = range(6, 45)
 

@@ -1,6 +1,7 @@
 """Picks the sentences that a summary is likeliest to draw on, by a linear model of their words and position.
 
-The features are part of the stored format, since stored weights mean nothing under other features.
+Each score then gains what the sentence adds to the expected ROUGE-1, with a word's count in the reference as Poisson.
+The features and that model are part of the stored format, since stored weights mean nothing under others.
 """
 
 import hashlib
@@ -16,9 +17,8 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from eros.data.expected_rouge import rescored
 from eros_extraction.sentences import Span, sentence_spans
-from eros_rewards.rouge import tokens
+from eros_rewards.rouge import stems, tokens
 
 FEATURES = 2**16
 USUAL_WORDS = 1000
@@ -29,6 +29,11 @@ _POSITION_FEATURES = 9
 _LINE_BREAK = regex.compile(r"(?:\n|##|(?<!\S)#\s)[\s#]*+(?!\p{Ll})|(?<=[.;:!?]\s?)(?:\n|##)[\s#]*+")
 _LEAD_IN = regex.compile(r"[:：][*_]*\Z")
 _PIECE = regex.compile(r"\S(?:.{0,799}\Z|.{400,799}(?<=[,;:.])(?=\s)|.{0,799}(?=\s)|.{799})", regex.DOTALL)
+
+BUCKETS = 2**16
+USUAL_SHARE = 0.3
+"""This share of a word's rate comes from all references, and the rest from the document's likely sentences."""
+_MAX_COUNT = 20
 
 
 class Sentences(NamedTuple):
@@ -153,3 +158,41 @@ def _select(found: Sentences, scores: NDArray[np.floating], words: float) -> lis
     order = np.lexsort((-scores, repeats & np.isfinite(scores)))
     count = max(int(np.abs(found.lengths[order].cumsum() - words).argmin()) + 1, int(np.isinf(scores).sum()))
     return [found.spans[at] for at in sorted(order[:count])]
+
+
+def word_codes(text: str) -> list[int]:
+    return [zlib.crc32(stem.encode(errors="replace")) % BUCKETS for stem in stems(text)]
+
+
+def rescored(
+    texts: Sequence[str], scores: NDArray[np.floating], word_rates: NDArray[np.float32], words: float
+) -> NDArray[np.floating]:
+    """Pick sentences greedily up to `words` words, adding to each score the sentence's expected matches per word."""
+    counted = [Counter(word_codes(text)) for text in texts]
+    # Each word of the document has an entry: its sentence, its code, and how often the sentence had it before.
+    entries = [(at, code, n) for at, own in enumerate(counted) for code, count in own.items() for n in range(count)]
+    if not entries:
+        return scores
+    sentence, codes, earlier = np.array(entries).T
+    known, word = np.unique(codes, return_inverse=True)
+    lengths = np.bincount(sentence, minlength=len(texts)).clip(min=1)
+    drawn_on = scores.clip(0.02, 1)[sentence] ** 2
+    rates = (1 - USUAL_SHARE) * np.bincount(word, drawn_on) / drawn_on.sum() + USUAL_SHARE * word_rates[known]
+    matches = _poisson_survival(words * rates)
+    taken = np.zeros(len(known), int)
+    final = np.zeros(len(texts))
+    left = np.ones(len(texts), bool)
+    while left.any() and words > 0:
+        gains = np.bincount(sentence, matches[word, (taken[word] + earlier).clip(max=_MAX_COUNT)], len(texts))
+        final[left] = (scores + gains / lengths)[left]
+        best = np.where(left, final, -np.inf).argmax()
+        taken += np.bincount(word[sentence == best], minlength=len(known))
+        left[best] = False
+        words -= lengths[best]
+    return final
+
+
+def _poisson_survival(rates: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Return P(N > k) for k from 0 to `_MAX_COUNT`, with a row for each Poisson rate."""
+    factors = np.column_stack([np.exp(-rates), rates[:, None] / np.arange(1, _MAX_COUNT + 1)])
+    return 1 - factors.cumprod(1).cumsum(1)

@@ -10,8 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from eros.data.examples import Example, Examples
-from eros.data.expected_rouge import BUCKETS, word_codes
-from eros.data.picker import FEATURES, USUAL_WORDS, Features, Picker, features, overlaps, sentences
+from eros.data.picker import BUCKETS, FEATURES, USUAL_WORDS, Features, Picker, features, overlaps, sentences, word_codes
 from eros.terminal import log
 from eros_rewards.rouge import stems, tokens
 

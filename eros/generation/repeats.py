@@ -9,7 +9,7 @@ from itertools import pairwise
 from eros.data.picker import sentences
 from eros.data.preparation import Prepared
 from eros.model.spancopy import SpanCopyModel
-from eros_rewards.checks.repetition import repeated_sentences
+from eros_rewards.checks.degeneration import repeated_sentences
 
 
 def drop_repeated_sentences(model: SpanCopyModel, row: Prepared, actions: list[int]) -> list[int]:

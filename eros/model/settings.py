@@ -8,8 +8,7 @@ from typing import Any, Self
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from eros.data.expected_rouge import BUCKETS
-from eros.data.picker import FEATURES, Picker
+from eros.data.picker import BUCKETS, FEATURES, Picker
 from eros.model.heads.copy import COPY_HEADS
 from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.loader import DEFAULT_EXTRACTOR

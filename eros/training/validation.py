@@ -28,7 +28,7 @@ from eros.training import records
 from eros.training.rewards import Sample, reward_columns, score_completions
 from eros.training.setup import Rows, Setup, examples_of, prepare_rows
 from eros_extraction.errors import ErosError
-from eros_rewards.checks.hedges import find_hedge
+from eros_rewards.checks.degeneration import find_hedge
 
 SHOWN = ("eval_rougeL", "eval_supported_claims", "eval_src_p", "eval_entities_per_summary", "eval_words_per_summary")
 

@@ -1,13 +1,14 @@
-"""Finds what a summary asserts. Its preamble, sign-off, headings and markup assert nothing."""
+"""Finds what a summary asserts. Its preamble, sign-off, markup and the headings that name a topic assert nothing."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
 
 import regex
 
 from eros_extraction.entity import Entity
-from eros_extraction.headings import makes_statement
+from eros_extraction.language import foreign_language
 from eros_extraction.markup import HEADING, PARAGRAPH, TABLE_HEADER, Block, blocks, marks
 from eros_extraction.sentences import Span, has_final_stop, line_spans, stripped, units
 from eros_extraction.separators import normalize_separators
@@ -66,6 +67,24 @@ _CELL_BORDER = regex.compile(r"(?<!\\)\|")
 _WORD = regex.compile(r"[\p{L}\p{N}]")
 _LONGEST_HEADING = 10
 """A heading with more words than this, or with a full stop, is an ordinary sentence."""
+
+_SUBORDINATOR = r"(?:how|what|why|when|where|who|which|if)"
+_CLAUSE = regex.compile(
+    rf"""(?!{_SUBORDINATOR}\b)\S+\ (?:(?!(?:{_SUBORDINATOR}|that|we|you|they)\b)\S+\ )*?
+    (?:(?:is|are|was|were|has|have|had|does|did|will|would|can|cannot|could|may(?!\ \d)|must|\w+n['’]t)\ \S
+      | \w+(?:s|ed)\ (?:the|an?|your|its|their|his|her|all|no|\p{{Sc}}?\d\S*\ \S+|\d\S*%)(?!\w)
+      | (?:up|down)\ \p{{Sc}}?\d).*(?<![:?])$""",
+    _FLAGS,
+)
+"""This matches a subject and an auxiliary, or a verb and its object. "How data is used" only names a topic."""
+_TOPIC = regex.compile(
+    rf"""(?:\d+\W+)?(?:{_SUBORDINATOR}|before|after|\w+\ and)\b | .*[:?]$
+    | .*\w\ (?:{_SUBORDINATOR}|that|we|you|they)\b
+    | (?:\w+\ )?(?:information|data|(?:topic|issue|point|item|decision|question|action|step|thing|way|right)s)
+      \ (?:(?:not\ )?(?:\w+ed|made|taken)$|to\b)""",
+    _FLAGS,
+)
+"""These headings name a topic, whatever the tagger says: "Fees and charges", "Data we collect", "Topics discussed"."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +149,7 @@ class _Reader:
                 continue
             is_title = self._is_title(block, span, precedes_list and len(spans) == 1)
             is_lead_in = is_last and precedes_list and text.endswith(":")
-            if not is_lead_in and (not is_title or makes_statement(text)):
+            if not is_lead_in and (not is_title or _makes_statement(text)):
                 absence = _ABSENCE.match(text)
                 absent = absence["topic"] if absence else None
                 is_answer = not _NO_ANSWER.match(text)
@@ -242,3 +261,24 @@ def asserted_text(summary: str) -> str:
     summary = normalize_separators(summary)
     kept = {at for span in spans for at in range(*span)} - {at for span in marks(summary) for at in range(*span)}
     return "".join(character if at in kept or character.isspace() else " " for at, character in enumerate(summary))
+
+
+def _makes_statement(heading: str) -> bool:
+    """Return whether the heading is a clause. In a headline, which drops its articles, a tagger must find the verb."""
+    if _CLAUSE.match(heading):
+        return True
+    if _TOPIC.match(heading) or " " not in heading or foreign_language(heading) or not (tagger := _tagger()):
+        return False
+    is_title_case = not regex.search(r"\b\p{Ll}{5}", heading)  # The tagger would take each word for a name.
+    words = tagger(f"{heading.capitalize() if is_title_case else heading}.")
+    has_subject = words[0].tag_ not in ("VBG", "RB")  # "Getting paid" and "Never collected" have none.
+    return has_subject and any(word.tag_ in ("VB", "VBD", "VBN", "VBP", "VBZ") for word in words[1:])
+
+
+@cache
+def _tagger() -> Any:
+    """Load the part-of-speech tagger of spaCy's English model. Return None unless `eros setup` has installed it."""
+    import spacy  # spaCy takes seconds to import.
+
+    name = "en_core_web_sm"
+    return spacy.load(name, enable=("tok2vec", "tagger")) if spacy.util.is_package(name) else None

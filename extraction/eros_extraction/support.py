@@ -11,10 +11,17 @@ from eros_extraction.entity import Entity
 from eros_extraction.index import WordIndex, terms
 from eros_extraction.phrases import locate_phrase
 from eros_extraction.separators import normalize_separators
-from eros_extraction.short_forms import spelled_out, unrounded
 from eros_extraction.statements import asserted_values
 from eros_extraction.values import Words, find_values
-from eros_extraction.variants import LONGEST_BOUND, bound_before, variants, within_another_place, without_bound
+from eros_extraction.variants import (
+    LONGEST_BOUND,
+    bound_before,
+    spelled_out,
+    unrounded,
+    variants,
+    within_another_place,
+    without_bound,
+)
 from eros_extraction.word_lists import ARTICLES
 from eros_extraction.words import WORD_CHARACTER, scan
 

@@ -12,11 +12,9 @@ from eros_extraction.entity import Entity
 from eros_extraction.sentences import split_sentences
 from eros_extraction.support import distinct, supports
 from eros_rewards.checks.content_words import fact_recall, facts_of, grounded_words, keyword_recall, reference_facts
+from eros_rewards.checks.degeneration import disfluency, find_hedge, prose_score, repeated_names
 from eros_rewards.checks.density import USUAL_MAX_DENSITY, density
 from eros_rewards.checks.entities import supported_share
-from eros_rewards.checks.fluency import disfluency
-from eros_rewards.checks.hedges import find_hedge
-from eros_rewards.checks.repetition import prose_score, repeated_names
 from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails, Row, is_unanswered
 from eros_rewards.credit import Credited
 from eros_rewards.rouge import rouge, tokens

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from eros import ErosError, Report, Summarizer
 from eros.data import picker_fitting as fitting
 from eros.data.alignment import align_source
-from eros.data.expected_rouge import BUCKETS, rescored, word_codes
-from eros.data.picker import FEATURES, Features, Picker, picked_by_reference, sentences
+from eros.data.picker import BUCKETS, FEATURES, Features, Picker, picked_by_reference, rescored, sentences, word_codes
 from eros.data.windows import Reading
 from eros.model.loader import load_model
 from eros.model.settings import ModelSettings

@@ -17,7 +17,7 @@ from eros_extraction.speakers import turns
 from eros_extraction.statements import statements
 from eros_extraction.support import exact_places, shorter_name, supports
 from eros_extraction.words import count_words, words
-from eros_rewards.checks.fluency import disfluency
+from eros_rewards.checks.degeneration import disfluency
 from eros_rewards.rouge import rouge
 
 SPACES = [*(chr(code) for code in range(33, sys.maxunicode) if unicodedata.category(chr(code)) == "Zs"), "\u200b"]

@@ -7,7 +7,7 @@ import tiny
 from eros import Summarizer
 from eros.data.picker import FEATURES, Picker, sentences
 from eros_extraction.loader import load_extractor
-from eros_rewards.checks.repetition import repeated_sentences
+from eros_rewards.checks.degeneration import repeated_sentences
 
 FIRST, SECOND = "Acme collects your email every day.", "Cobalt sends it to Dunmore."
 

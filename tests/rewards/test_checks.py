@@ -2,8 +2,8 @@ from eros import Entity
 from eros.data.picker import sentences
 from eros.generation.faithful import is_as_complete
 from eros.generation.summary import Completion, Summary
+from eros_rewards.checks.degeneration import repeated_names, repeated_sentences
 from eros_rewards.checks.entities import excluded_mentions, missing_names, supported_share
-from eros_rewards.checks.repetition import repeated_names, repeated_sentences
 
 SUMMARY = "Acme paid Cobalt and Cobalt. Acme paid Cobalt and Cobalt. It"
 ENTITIES = [Entity(name, "ORG", at, at + len(name)) for name, at in (("Acme", 0), ("Cobalt", 10), ("Cobalt", 21))]

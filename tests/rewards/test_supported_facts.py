@@ -1,7 +1,7 @@
 import pytest
 
 from eros_rewards.builtin import SupportedFacts
-from eros_rewards.checks.hedges import find_hedge
+from eros_rewards.checks.degeneration import find_hedge
 
 FRUITS = "apples pears plums figs dates limes melons grapes peaches cherries".split()
 SOURCE = " ".join(f"We sell {fruit}." for fruit in FRUITS)

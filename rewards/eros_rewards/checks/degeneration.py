@@ -1,4 +1,4 @@
-"""Checks for degenerate text: a name or a sentence that is said twice, and names with no sentence around them."""
+"""Checks for text that repeats itself, is a heap of names, is unfinished or hedges. It does not check grammar."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,11 +7,25 @@ from itertools import pairwise
 import regex
 
 from eros_extraction.entity import Entity
-from eros_extraction.sentences import sentence_spans
+from eros_extraction.sentences import Span, has_final_stop, sentence_spans
+from eros_extraction.separators import normalize_separators
 from eros_extraction.words import STOP, words
+from eros_rewards.checks.content_words import stop_stems
+from eros_rewards.rouge import stems
 
 _LIST_WORDS = {"and", "or", "the", STOP}
 _NAME_WORD = regex.compile(r"\b\p{Lu}[\p{L}\p{N}]+")
+
+_MIN_STOP_WORD_SHARE = 0.2
+_MOST_REPEATS = 0.2
+"""The penalty for repetition is full when this share of the word pairs are repeats."""
+
+_HEDGE = regex.compile(
+    r"\b(?:discuss(?:es|ed|ing)?"
+    r"|(?:talk(?:s|ed|ing)?|speak(?:s|ing)?|spoke|chat(?:s|ted|ting)?|conversation|discussion)"
+    r"(?: (?:to|with|between)(?: \S+){1,3}?)? (?:about|on|of|over|regarding))\b",
+    regex.IGNORECASE,
+)
 
 
 def repeated_names(summary: str, entities: Sequence[Entity]) -> list[Entity]:
@@ -55,3 +69,30 @@ def prose_score(summary: str, mentions: list[Entity], source_entities: list[Enti
     names = {word for entity in mentions + source_entities for word in words(entity.text)}
     ordinary = set(words(summary)) - names - _LIST_WORDS
     return min(1.0, 2 * len(ordinary) / max(1, len(mentions)))
+
+
+def disfluency(summary: str, reference: str | None = None) -> float:
+    """Return the worst of three faults, from 0 to 1: the text is unfinished, repeats word pairs, or lacks stop words.
+
+    Each fault is reduced by the same fault in `reference`, which shows the data's style: headlines or lists, for one.
+    """
+    if not stems(summary):
+        return 1.0
+    usual = _faults(reference) if reference and stems(reference) else (0.0, 0.0, 0.0)
+    worst = max(fault - allowed for fault, allowed in zip(_faults(summary), usual, strict=True))
+    return min(1.0, max(0.0, worst))
+
+
+def _faults(text: str) -> tuple[float, float, float]:
+    text = normalize_separators(text)
+    stemmed = stems(text)
+    pairs = [pair for pair in pairwise(stemmed) if not stop_stems().issuperset(pair)]
+    repeated = 1 - len(set(pairs)) / len(pairs) if pairs else 0.0
+    stop_word_share = sum(word in stop_stems() for word in stemmed) / len(stemmed)
+    unfinished = not has_final_stop(text.rstrip())
+    return float(unfinished), repeated / _MOST_REPEATS, max(0.0, 1 - stop_word_share / _MIN_STOP_WORD_SHARE)
+
+
+def find_hedge(text: str, source: str) -> Span | None:
+    """Return the words that report a talk, unless the source has them too: it may report a discussion itself."""
+    return next((found.span() for found in _HEDGE.finditer(text) if found[0].casefold() not in source.casefold()), None)
