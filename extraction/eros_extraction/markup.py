@@ -39,23 +39,28 @@ class Block:
     kind: str
     span: Span
     """The span covers the block's lines from start to end."""
-    depth: int
-    """The block is nested in this many lists."""
+    within: tuple[str, ...]
+    """The block is inside these lists and tables, outermost first. Each is `ul`, `ol` or `table`."""
+
+    @property
+    def depth(self) -> int:
+        """Return the number of lists that the block is nested in."""
+        return len(self.within) - self.within.count("table")
 
 
 def blocks(text: str) -> Iterator[Block]:
     starts = [0, *(line_break.end() for line_break in _LINE_BREAK.finditer(text)), len(text)]
-    depth = 0
+    within = tuple[str, ...]()
     in_header = False
     for token in _PARSER.parse(_OTHER_BULLET.sub("-", text)):
-        if token.tag == "li":
-            depth += token.nesting
+        if token.tag in ("ul", "ol", "table"):
+            within = (*within, token.tag) if token.nesting > 0 else within[:-1]
         elif token.tag == "thead":
             in_header = token.nesting > 0
         elif token.type in ("paragraph_open", "heading_open", "tr_open") and token.map:
             row = TABLE_HEADER if in_header else TABLE_ROW
             kind = {"p": PARAGRAPH, "tr": row}.get(token.tag, HEADING)
-            yield Block(kind, (starts[token.map[0]], starts[token.map[1]]), depth)
+            yield Block(kind, (starts[token.map[0]], starts[token.map[1]]), within)
 
 
 def marks(text: str) -> list[Span]:

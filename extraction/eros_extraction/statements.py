@@ -107,10 +107,16 @@ class _Context:
     text: str
     span: Span
     depth: int
+    introduces: str | None
+    """The tag of the list or table that comes right after it."""
 
     @property
     def is_lead_in(self) -> bool:
         return self.text.endswith(":")
+
+    def reaches(self, block: Block) -> bool:
+        """Tell whether the block is in a list below this line. A lead-in ends where another kind of list begins."""
+        return len(block.within) > self.depth and (not self.is_lead_in or block.within[self.depth] == self.introduces)
 
 
 class _Reader:
@@ -124,12 +130,11 @@ class _Reader:
     def read(self) -> Iterator[Statement]:
         found = list(blocks(self.summary))
         for block, following in zip(found, [*found[1:], None], strict=False):
+            self.contexts = [context for context in self.contexts if context.reaches(block)]
             if block.kind == TABLE_HEADER:
                 self.headers = self._cells(block.span)
             elif block.kind in (PARAGRAPH, HEADING):
                 yield from self._sentences(block, following)
-                if following and following.kind == TABLE_HEADER and following.depth < block.depth:
-                    self.contexts.clear()  # They belong to the list that has ended.
             else:
                 cells = zip(self.headers, self._cells(block.span), strict=False)
                 text = "; ".join(f"{header}: {cell}" if header else cell for header, cell in cells if cell)
@@ -138,17 +143,15 @@ class _Reader:
 
     def _sentences(self, block: Block, following: Block | None) -> Iterator[Statement]:
         start, end = block.span
-        self.contexts = [context for context in self.contexts if context.depth < block.depth]
-        # A table counts as one level deeper than the text beside it, as a list's items do.
-        precedes_list = following is not None and following.depth + (following.kind == TABLE_HEADER) > block.depth
+        next_list = following.within[block.depth] if following and len(following.within) > block.depth else None
         spans = [(start + first, start + last) for first, last in units(self.blanked[start:end])]
         for span in map(self._without_preamble, spans):
             text = self._text(span)
             is_last = span[1] == spans[-1][1]
             if not _WORD.search(text) or _SIGN_OFF.match(text):
                 continue
-            is_title = self._is_title(block, span, precedes_list and len(spans) == 1)
-            is_lead_in = is_last and precedes_list and text.endswith(":")
+            is_title = self._is_title(block, span, next_list is not None and len(spans) == 1)
+            is_lead_in = is_last and next_list and text.endswith(":")
             if not is_lead_in and (not is_title or _makes_statement(text)):
                 absence = _ABSENCE.match(text)
                 absent = absence["topic"] if absence else None
@@ -156,7 +159,7 @@ class _Reader:
                 statement = Statement(self._with_emphasis(span), text, is_answer=is_answer, absent=absent)
                 yield self._in_context(statement) if span[1] == spans[0][1] else statement
             if is_title or is_lead_in:
-                self.contexts.append(_Context(text, span, block.depth))
+                self.contexts.append(_Context(text, span, block.depth, next_list))
 
     def _is_title(self, block: Block, span: Span, heads_list: bool) -> bool:
         """Return whether the span is a title: a short heading, a line in bold, or a few words above a list."""
