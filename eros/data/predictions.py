@@ -19,7 +19,7 @@ from eros_extraction.support import supports
 from eros_extraction.text import read_bytes
 from eros_rewards.claims.scorer import UNSUPPORTED, UNVERIFIED
 
-_ABOUT_A_PREDICTION = ("prediction", "faithful", "useful", "correction", "pair")
+_ABOUT_A_PREDICTION = ("prediction", "faithful", "useful", "correction", "pair", "truncated")
 
 
 def with_documents(table: Table, data: str | None, columns: Columns, encoding: str | None, all_columns: bool) -> Table:
@@ -89,7 +89,7 @@ class _Judged(NamedTuple):
     prediction: str | None
     correction: str | None
     is_good: bool
-    """A good prediction is not empty, has no correction, has not failed a checker, and has no false or blank label."""
+    """A good prediction is not empty, truncated or corrected, has failed no checker, and has only true labels."""
     is_false: bool
 
 
@@ -101,7 +101,8 @@ def _judged(table: Table) -> Iterator[_Judged]:
         origin = f"{table.source}, {place}"
         labels = {name: label_of(cells[name], name, origin, False) for name in ("faithful", "useful") if name in cells}
         has_failed = correction or cells.get("verdict") in (UNSUPPORTED, UNVERIFIED) or not all(labels.values())
-        is_good = bool(prediction) and not has_failed
+        is_truncated = label_of(cells.get("truncated"), "truncated", origin, False)
+        is_good = bool(prediction) and not is_truncated and not has_failed
         yield _Judged(place, row, prediction, correction, is_good, labels.get("faithful") is False)
 
 
@@ -122,7 +123,8 @@ def with_targets(table: Table, columns: Columns) -> Table:
     for judged in _judged(table):
         good += judged.is_good
         corrections += bool(judged.correction)
-    left_out = f"{table.count - good} predictions are left out as empty, corrected, false, not useful or not judged"
+    reasons = "empty, truncated, corrected, false, not useful or not judged"
+    left_out = f"{table.count - good} predictions are left out as {reasons}"
     if not good + corrections:
         raise ErosError(f"{table.source}: all {left_out}. Add references or corrections.")
     log.warning(f"{table.source}: the references are {good} predictions and {corrections} corrections; {left_out}.")

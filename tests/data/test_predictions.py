@@ -52,6 +52,14 @@ def test_a_corrected_or_failed_prediction_is_no_target_even_without_labels():
     assert column(with_targets(table_of(rows, "rows"), Columns()), "summary") == [("mended",)]
 
 
+@pytest.mark.parametrize(("yes", "no"), [(True, False), ("True", "")])
+def test_a_truncated_prediction_is_neither_a_target_nor_chosen(yes, no):
+    rows = [READ[0] | {"prediction": "It stops in", "truncated": yes}, *(row | {"truncated": no} for row in READ[:3])]
+    table = table_of(rows, "rows")
+    assert column(with_targets(table, Columns()), "summary") == [("good",), ("mended",)]
+    assert column(with_pairs(table, Columns()), "chosen") == [("mended",), ("good",)]
+
+
 def test_a_filled_sheet_is_no_training_table():
     sheet = table_of([{"item": "item-1", "summary": "false", "true": "no", "document": "A"}], "sheet.csv")
     with pytest.raises(ErosError, match="eros ratings --output"):
@@ -81,7 +89,7 @@ def test_what_summarize_wrote_serves_check_rewards_and_sft(eros, trained, extrac
     assert [row["document"] for row in checked[::-1]] == [row["document"] for row in tiny.pairs(4)]
     tried = json.loads(eros("rewards", *flags, "--rewards", "fluency").out)
     assert (tried["total"]["reference"] is None, tried["rows"]) == (source == "folder", 4)
-    rows = [row | {"prediction": f"{row['prediction']} every day."} for row in written]
+    rows = [row | {"prediction": f"{row['prediction']} every day.", "truncated": False} for row in written]
     learned = [(example.document, example.summary) for example in sft(rows=rows, data=source).setup.examples]
     assert learned == [(row["document"], new["prediction"]) for row, new in zip(tiny.pairs(4), rows, strict=True)]
 
