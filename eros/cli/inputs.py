@@ -7,7 +7,7 @@ from pathlib import Path
 
 from eros.cli.parser import GENERATING
 from eros.data.columns import USUAL_NAMES, Columns, remembered_columns
-from eros.data.documents.files import document_of, files_in, kind_by_content, kind_by_name, size_limit
+from eros.data.documents.files import document_of, files_in, kind_by_name, read_content
 from eros.data.examples import Example, examples_of
 from eros.data.files import check_writable, format_of
 from eros.data.predictions import with_documents
@@ -16,7 +16,7 @@ from eros.terminal import each, log
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
-from eros_extraction.text import read_bytes, read_stream
+from eros_extraction.text import read_bytes
 
 _DATASET = "hf:"
 _STDIN = "-"
@@ -111,9 +111,7 @@ class InputFiles:
         if name.startswith(_DATASET) or (name != _STDIN and f".{kind}" == format_of(Path(name)) in TABLE_FORMATS):
             table = open_table(name, args)
         else:
-            most = size_limit(kind)
-            data = read_stream(sys.stdin.buffer, source, most) if name == _STDIN else read_bytes(Path(name), most)
-            kind = kind or kind_by_content(data)
+            data, kind = read_content(None if name == _STDIN else Path(name), kind)
             if f".{kind}" not in TABLE_FORMATS:
                 return [document_of(data, kind, source, args.encoding)]
             table = parse_table(data, f".{kind}", source, columns_of(args), args.encoding)

@@ -22,10 +22,10 @@ from eros.cli.job_record import JobRecord, row_digest
 from eros.cli.output import emit
 from eros.data.examples import Example
 from eros.data.tables import json_line
+from eros.data.traced_text import supported_entities
 from eros.generation.summary import Summary
 from eros.locks import holding
 from eros.terminal import log, speaks
-from eros_extraction.entity import Entity
 from eros_extraction.errors import ErosError
 from eros_extraction.support import supports
 
@@ -136,7 +136,7 @@ class Job(ExitStack):
         is_check = self.args.run[1] == "check"
         if "verdict" not in row and (is_check or self.args.verify):
             raise ErosError(f"{self.path} has rows without a verdict. Name another file to write.")
-        named = [Entity(e["text"], e["label"], e["start"], e["end"]) for e in row["entities"] if e["supported"]]
+        named = supported_entities(row["entities"])
         quotes = [quote for claim in row.get("claims", ()) for quote in claim["evidence"]]
         is_same = all(supports(example.document, entity) for entity in named)
         is_same &= all(example.document[quote["start"] : quote["end"]] == quote["text"] for quote in quotes)

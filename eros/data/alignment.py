@@ -117,7 +117,7 @@ def align_source(
         for entity in entities
         if start <= entity.start and entity.end <= end
     }
-    source = _align(vocabulary, " ".join(document[start:end] for start, end in runs), list(moved), reading)
+    source = _align(vocabulary, text_at(document, runs), list(moved), reading)
     [(_, reached)] = source.read
     within = ((start, min(end, start + reached - at)) for (start, end), at in zip(runs, starts, strict=False))
     candidates = [replace(candidate, entity=moved[candidate.entity]) for candidate in source.candidates]

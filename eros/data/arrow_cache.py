@@ -19,6 +19,7 @@ from eros_extraction.errors import ErosError, as_eros_error
 
 DEFAULT_GIGABYTES = 20
 _ROWS_AT_ONCE = 64
+_temporary_folder = cache(tempfile.TemporaryDirectory)  # The cache keeps the folder until the process ends.
 
 
 class _Transform:
@@ -75,11 +76,6 @@ def _folder() -> Path:
         log.warning(f"cannot use {folder} ({error}), so rows are prepared anew. Set EROS_CACHE to a folder.")
         return Path(_temporary_folder().name)
     return folder
-
-
-@cache
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory()
 
 
 def _evict(folder: Path, keep: str) -> None:

@@ -53,6 +53,7 @@ class Examples:
         skip_blank_rows: bool = False,
         documents: bool = True,
     ) -> None:
+        self.source = table.source
         self._table = table
         self._columns = columns = _skip_instruction_column(table, columns)
         self._optional = optional
@@ -99,10 +100,6 @@ class Examples:
                 "Name the right one with --document_column."
             )
 
-    @property
-    def source(self) -> str:
-        return self._table.source
-
     def keep(self, wanted: Sequence[bool]) -> None:
         """Skip from now on each example that is not `wanted`."""
         if not all(wanted):
@@ -139,7 +136,8 @@ class Examples:
         return Example(number if row_id is None else row_id, document, origin, row=cells, **texts)
 
     def _origin(self, place: str, row: Row) -> tuple[str | int | None, str]:
-        row_id = _id(row.get(self._id_column or ""))
+        cell = row.get(self._id_column or "")
+        row_id = cell if isinstance(cell, int) else cell_text(cell)
         return row_id, f"{self._table.source}, {place}" + ("" if row_id is None else f" (id {one_line(row_id)})")
 
     def _texts(self, row: Row, origin: str) -> dict[str, Any] | None:
@@ -200,10 +198,8 @@ def is_missing(cell: Any) -> bool:
     return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
-def _id(cell: Any) -> str | int | None:
-    if is_missing(cell) or not str(cell).strip():
-        return None
-    return cell if isinstance(cell, int) else str(cell).strip()
+def cell_text(cell: Any) -> str | None:
+    return None if is_missing(cell) else str(cell).strip() or None
 
 
 def cell_texts(cell: Any, origin: str, column: str) -> list[str]:

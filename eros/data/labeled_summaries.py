@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from eros.data.columns import Columns, plain
-from eros.data.examples import Example, examples_of, is_missing
+from eros.data.examples import Example, cell_text, examples_of
 from eros.data.tables import Table
 from eros.terminal import log, some
 from eros_extraction.errors import ErosError, as_eros_error
@@ -85,7 +85,3 @@ def pairs_of(rows: Sequence[LabeledSummary]) -> list[tuple[int, int]]:
             true[row.pair, row.example.document].append(at)
     false = ((at, row) for at, row in enumerate(rows) if row.faithful is False)
     return [(other, at) for at, row in false for other in true[row.pair, row.example.document]]
-
-
-def cell_text(cell: Any) -> str | None:
-    return None if is_missing(cell) else str(cell).strip() or None

@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eros.data.columns import Columns, plain
-from eros.data.documents.files import document_of, files_in, kind_by_content, kind_by_name, size_limit
-from eros.data.examples import Example, Examples
+from eros.data.documents.files import document_of, files_in, kind_by_name, read_content
+from eros.data.examples import Example, Examples, cell_text
 from eros.data.files import format_of
-from eros.data.labeled_summaries import cell_text, label_of
+from eros.data.labeled_summaries import label_of
 from eros.data.tables import TABLE_FORMATS, Placed, Row, Table, load_cell, read_table
+from eros.data.traced_text import supported_entities
 from eros.terminal import log
-from eros_extraction.entity import Entity
 from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.support import supports
-from eros_extraction.text import read_bytes
 from eros_rewards.claims.scorer import UNSUPPORTED, UNVERIFIED
 
 _ABOUT_A_PREDICTION = ("prediction", "faithful", "useful", "correction", "pair", "truncated")
@@ -64,8 +63,7 @@ def _finder(data: Path, columns: Columns, encoding: str | None) -> Callable[[str
     def find(name: str) -> list[Example]:
         for folder in (Path(), data, *data.resolve().parents):  # `summarize` may have run in another folder.
             if (path := folder / name).resolve() in files:
-                content = read_bytes(path, size_limit(kind := kind_by_name(path)))
-                return [document_of(content, kind or kind_by_content(content), str(path), encoding)]
+                return [document_of(*read_content(path, kind_by_name(path)), str(path), encoding)]
         return []
 
     return find
@@ -77,8 +75,7 @@ def _check_entities(example: Example, source: Example) -> None:
     Rows without ids are numbered, so the ids of a wrong table would match.
     """
     with as_eros_error(f"{example.origin}: `entities` is damaged", "Write the file again.", TypeError, KeyError):
-        stored = load_cell(example.row.get("entities")) or ()
-        traced = [Entity(e["text"], e["label"], e["start"], e["end"]) for e in stored if e["supported"]]
+        traced = supported_entities(load_cell(example.row.get("entities")) or ())
     if traced and not any(supports(source.document, entity) for entity in traced):
         raise ErosError(f"{example.origin} was written from another document than {source.origin}. Check --data.")
 

@@ -72,7 +72,7 @@ def read_table(path: Path, columns: Columns, encoding: str | None = None) -> Tab
 def parse_table(data: bytes, kind: str, source: str, columns: Columns, encoding: str | None = None) -> Table:
     """Read a table from bytes. `kind` is one of `TABLE_FORMATS`."""
     if kind == ".parquet":
-        return _parquet(data, source)
+        return _parquet(io.BytesIO(data), source)
     if kind == ".xlsx":
         rows = list(parse_workbook(data, source, columns, log.warning))
         return Table(source, lambda: rows)
@@ -103,18 +103,13 @@ def _from_lines(lines: Callable[[], Iterator[str]], kind: str, source: str, colu
     return Table(source, lambda: parse_json(lines(), source))
 
 
-def _parquet(file: Path | bytes, source: str) -> Table:
-    import pyarrow.dataset  # This takes most of a second, which other formats need not wait for.
-    import pyarrow.parquet
+def _parquet(file: Path | io.BytesIO, source: str) -> Table:
+    import pyarrow.parquet  # This is slow to import, which other formats need not wait for.
 
     def rows() -> Iterator[Row]:
         failures = pyarrow.ArrowException, OSError, ValueError
         with as_eros_error(f"{source}: cannot read it as Parquet", "Save it again.", *failures):
-            if isinstance(file, Path) and file.is_dir():  # Spark writes a table as a folder.
-                read = pyarrow.dataset.dataset(file, partitioning="hive").to_batches
-            else:
-                read = pyarrow.parquet.ParquetFile(io.BytesIO(file) if isinstance(file, bytes) else file).iter_batches
-            for batch in read(batch_size=256):
+            for batch in pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=256):
                 yield from batch.to_pylist()
 
     return Table(source, lambda: _numbered(rows(), source))

@@ -19,6 +19,11 @@ class TracedEntity(Entity):
     source_end: int | None
 
 
+def supported_entities(stored: Iterable[dict[str, Any]]) -> list[Entity]:
+    """Return the entities of a row's stored `entities` that its source supported."""
+    return [Entity(e["text"], e["label"], e["start"], e["end"]) for e in stored if e["supported"]]
+
+
 @dataclass(frozen=True)
 class Provenance:
     """Holds what a report shows of the document behind a summary."""

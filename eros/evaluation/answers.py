@@ -7,7 +7,8 @@ from typing import Any
 from unicodedata import normalize
 
 from eros.data.columns import Columns, plain
-from eros.data.labeled_summaries import cell_text, label_of
+from eros.data.examples import cell_text
+from eros.data.labeled_summaries import label_of
 from eros.data.tables import Placed, Row, read_table
 from eros.terminal import log
 from eros_extraction.errors import ErosError

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from eros.data.files import format_of
 from eros.data.tables import TABLE_FORMATS
 from eros.terminal import log, some
 from eros_extraction.errors import ErosError
-from eros_extraction.text import MAX_BYTES_HELD, decode_text, too_large
+from eros_extraction.text import MAX_BYTES_HELD, decode_text, read_bytes, read_stream, too_large
 
 MAX_BYTES = 20_000_000
 MAX_PDF_BYTES = 100_000_000
@@ -63,6 +64,13 @@ def kind_by_content(data: bytes) -> str:
     if _PAGE.match(start):
         return "html"
     return "jsonl" if _ROWS.match(start) else "text"
+
+
+def read_content(path: Path | None, kind: str | None) -> tuple[bytes, str]:
+    """Return the bytes of a file, or of standard input for None, with their `kind`, which the content tells if None."""
+    most = size_limit(kind)
+    data = read_bytes(path, most) if path else read_stream(sys.stdin.buffer, "stdin", most)
+    return data, kind or kind_by_content(data)
 
 
 def size_limit(kind: str | None) -> int:

@@ -5,7 +5,6 @@ mammoth reads the document. Whatever mammoth would drop or misread is first rewr
 
 import io
 import re
-from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 from zipfile import ZipFile
 
@@ -45,16 +44,15 @@ class Styles:
         return self._first(paragraph, "pPr/numPr/numId"), int(self._first(paragraph, "pPr/numPr/ilvl") or 0)
 
     def _first(self, element: Element, path: str) -> str | None:
-        return next(filter(None, (_value(part, path) for part in self._lineage(element))), None)
-
-    def _lineage(self, element: Element) -> Iterator[Element]:
-        yield element
+        """Return the element's own value of a property, or else that of its style, or of a style's base."""
+        value = _value(element, path)
         name = _value(element, "pPr/pStyle") or _value(element, "rPr/rStyle")
         for _ in range(_MAX_STYLE_DEPTH):
-            if name not in self.by_id:
+            if value or name not in self.by_id:
                 break
-            yield self.by_id[name]
+            value = _value(self.by_id[name], path)
             name = _value(self.by_id[name], "basedOn")
+        return value or None
 
 
 class Numbering:
