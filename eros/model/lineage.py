@@ -86,6 +86,12 @@ def held_out(documents: Iterable[str], percentage: int, start: str | None) -> li
     return [len(lowest) >= FEWEST_VALIDATED and own in lowest for own in hashes]
 
 
+def sampled_rows(documents: Iterable[str], count: int) -> list[int]:
+    """Return the places of the `count` documents with the lowest hashes, which no seed or order of rows changes."""
+    hashes = list(map(_hash, documents))
+    return sorted(sorted(range(len(hashes)), key=hashes.__getitem__)[:count])
+
+
 def weights_fingerprint(model: torch.nn.Module) -> str:
     """Tell one starting model from another, by a sample of each weight that is not the new adapter's."""
     samples = [

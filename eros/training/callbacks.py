@@ -22,6 +22,10 @@ from eros.terminal import log, progress_bar
 from eros.training.config import RunConfig
 
 
+def shown_numbers(logs: Mapping[str, float], patterns: Sequence[str]) -> str:
+    return "  ".join(f"{name} {logs[name]:.4g}" for pattern in patterns for name in fnmatch.filter(logs, pattern))
+
+
 class Progress(TrainerCallback):
     """Shows a bar with the time left, and a line for each log with the numbers that match a pattern of `shown`."""
 
@@ -36,9 +40,7 @@ class Progress(TrainerCallback):
         self.bar.update()
 
     def on_log(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        logs = kwargs["logs"]
-        names = [name for pattern in self.shown for name in fnmatch.filter(logs, pattern)]
-        if numbers := "  ".join(f"{name} {logs[name]:.4g}" for name in names):
+        if numbers := shown_numbers(kwargs["logs"], self.shown):
             log.info(f"step {state.global_step}/{state.max_steps}  {numbers}")
 
     def on_train_end(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:

@@ -33,8 +33,8 @@ GROUPS = {
     "optimization": "head_learning_rate gradient_accumulation_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps "
     "optim optim_args weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm seed",
     "LoRA": "lora_r lora_alpha lora_dropout lora_target_modules use_rslora use_dora",
-    "validation": "validation_split_percentage checker eval_strategy eval_steps eval_delay eval_on_start "
-    "per_device_eval_batch_size metric_for_best_model "
+    "validation": "validation_split_percentage max_eval_samples checker eval_strategy eval_steps eval_delay "
+    "eval_on_start per_device_eval_batch_size metric_for_best_model "
     "greater_is_better early_stopping_patience load_best_model_at_end generation_num_beams generation_min_length "
     "generation_no_repeat_ngram_size generation_length_penalty generation_encoder_repetition_penalty "
     "generation_word_repetition_penalty",
@@ -235,6 +235,7 @@ class SummarizerConfig(RunConfig):
     """The options that the trainers of summarizers share."""
 
     validation_split_percentage: int = option(10, "Without validation data, hold out this share, of 5 to 200 rows.")
+    max_eval_samples: int = option(500, "Validate on this many rows during a run, and on all at the end. 0 takes all.")
     checker: str = option(
         "default", "Checks SFT's references, and validation: default, none, or a --checker of `eros check`."
     )
@@ -279,7 +280,7 @@ class SummarizerConfig(RunConfig):
         one_of(self, "bnb_4bit_quant_type", ("nf4", "fp4"))
         between(self, 0, 50, "validation_split_percentage")
         at_least(self, 1, "generation_num_beams")
-        at_least(self, 0, "dataset_num_proc", "encoder_cache_gb", "generation_min_length")
+        at_least(self, 0, "max_eval_samples", "dataset_num_proc", "encoder_cache_gb", "generation_min_length")
         at_least(self, 0, "generation_no_repeat_ngram_size", "generation_word_repetition_penalty")
 
     @property

@@ -63,7 +63,7 @@ def dry_run(
         yield
         trial.state.global_step -= len(trial.seconds)
         steps = max(0, trial.state.max_steps - trial.state.global_step)
-        validating = _validation_seconds(setup, trial, validate) * _validations(setup, steps) if is_summarizer else 0
+        validating = _validation_seconds(setup, trial, validate, steps) if is_summarizer else 0
     finally:
         handler.callbacks = callbacks
     device = setup.args.device
@@ -74,8 +74,9 @@ def dry_run(
         samples = _samples(setup, model.model if setup.policy else model, trial.state) if setup.rewards else []
     total = (lead_time + encoding + steps * step + validating) / 60
     share = f"of which {validating / 60:.0f} are validation" if is_summarizer else "without validation"
+    sampled = f" at the end, and {setup.sample_size} of those during the run" if setup.sample_size else ""
     lines = [
-        f"rows: {len(setup.train)} to train, {len(setup.validation or ())} to validate",
+        f"rows: {len(setup.train)} to train, {len(setup.validation or ())} to validate{sampled}",
         *(_cuts(setup) if is_summarizer else []),
         f"steps: {steps}, of about {step:.1f} seconds",
         f"time: about {total:.0f} minutes, {share}",
@@ -87,21 +88,19 @@ def dry_run(
     log.info("That was a dry run: nothing was trained or written.")
 
 
-def _validations(setup: Setup, steps: int) -> int:
+def _validation_seconds(setup: Setup, trial: TrialSteps, validate: Callable[..., Any], steps: int) -> float:
+    """Return the seconds that all validations take, as forecast from one batch."""
     args = setup.args
-    interval = args.eval_steps if args.eval_steps >= 1 else math.ceil(args.eval_steps * steps)
-    during = args.num_train_epochs if args.eval_strategy == "epoch" else steps / max(1, interval)
-    return math.ceil(during) + args.eval_on_start
-
-
-def _validation_seconds(setup: Setup, trial: TrialSteps, validate: Callable[..., Any]) -> float:
-    """Return the seconds of one validation, as forecast from its first batch."""
-    if setup.args.eval_strategy == "no":
+    if args.eval_strategy == "no":
         return 0
-    rows = setup.validation.first(setup.args.per_device_eval_batch_size * distributed.world_size())
+    trial.state.compute_steps(args, trial.state.max_steps)
+    during = args.num_train_epochs if args.eval_strategy == "epoch" else steps / max(1, trial.state.eval_steps)
+    times = math.ceil(during) + args.eval_on_start
+    rows = times * setup.sample_size + len(setup.validation) if setup.sample_size else times * len(setup.validation)
+    batch = setup.validation.first(args.per_device_eval_batch_size * distributed.world_size())
     began = trial.clock()
-    validate(rows)
-    return (trial.clock() - began) * len(setup.validation) / len(rows)
+    validate(batch)
+    return (trial.clock() - began) * rows / len(batch)
 
 
 def _encoding_cost(setup: Setup, cache: Any) -> tuple[float, float]:

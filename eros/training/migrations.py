@@ -14,7 +14,7 @@ from eros_rewards.claims.entailment import SMALL_MODEL
 
 _UNRECORDED: dict[type, dict[str, Any]] = {
     RunConfig: {"bf16_if_supported": False, "freeze_encoder": False},
-    SummarizerConfig: {"validation_split_percentage": 0, "checker": "none"},
+    SummarizerConfig: {"validation_split_percentage": 0, "max_eval_samples": 0, "checker": "none"},
     SFTConfig: {
         "ce_weight": 0.5,
         "tp_reduction": "mean",

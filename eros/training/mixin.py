@@ -15,8 +15,9 @@ from eros import distributed
 from eros.limits import refuse_arguments
 from eros.model import loader, writer
 from eros.signals import shield_workers, signals
+from eros.terminal import log
 from eros.training import checkpoints, shards, validation
-from eros.training.callbacks import MetricsFile, Progress, replace_stock_callbacks
+from eros.training.callbacks import MetricsFile, Progress, replace_stock_callbacks, shown_numbers
 from eros.training.defaults import Request, resolve
 from eros.training.dry_run import dry_run
 from eros.training.micro_batches import MicroBatches, has_frozen_encoder, step_counts
@@ -172,7 +173,7 @@ class RunMixin(Trainer):
 
     def validate(self, model: Any, rows: Rows | None, **options: Any) -> PredictionOutput:
         """Score `rows`, or else the validation data. Under sharding, a hook's `model` is a gathered copy."""
-        run = validation.Validation(self.setup, self.state, self.notify, is_logged=self.run.is_running and rows is None)
+        run = validation.Validation(self.setup, self.state, self.notify, is_in_run=self.run.is_running and rows is None)
         return run(model, self.eval_dataset if rows is None else rows, options, self.validation_loss)
 
     def start_stage(self, checkpoint: Path | None) -> None:
@@ -226,7 +227,19 @@ class RunMixin(Trainer):
                 step, best, verdict = self.verdict.conclude(self.state)
                 self.saver.load_weights(best, step)
                 self.save_model()
-            self.saver.finish(self.state, verdict, self.run.minutes, self.callback_handler)
+            minutes = self.run.minutes
+            log.info(f"Saved the model of step {step} in {self.saver.folder}, after {minutes:.1f} minutes of training.")
+            results = verdict.to_dict() if verdict else {}
+            if self.setup.sample_size:
+                results["all_rows"] = self._validate_all_rows()
+            self.saver.finish(self.state, results, self.callback_handler)
+
+    def _validate_all_rows(self) -> dict[str, float]:
+        """Score the saved model. The scores stay out of the log's history, where those of the sample are compared."""
+        log.info(f"Validating the saved model on all {len(self.eval_dataset)} rows.")
+        scores = self.run.completed_logs(self._predict(None, "eval", {}).metrics, self.state)
+        log.info(f"On all rows: {shown_numbers(scores, self.SHOWN)}")
+        return scores
 
     @contextmanager
     def _in_loop(self) -> Iterator[None]:

@@ -18,12 +18,11 @@ from eros.model.folder import CARD_FILE, RESULTS_FILE, RUN_FILES, VALUE_HEAD_FIL
 from eros.model.lora import has_adapter
 from eros.model.manifest import recording, refuse_foreign
 from eros.model.writer import save_merged
-from eros.terminal import log
 from eros.training import checkpoints, records
 from eros.training.callbacks import WandbFolderCallback
 from eros.training.setup import Setup
 from eros.training.shards import Gatherer
-from eros.training.verdict import Verdict, validations
+from eros.training.verdict import validations
 from eros_extraction.errors import ErosError
 
 
@@ -88,15 +87,14 @@ class Saver:
         is_record = split == "eval" and distributed.is_main_process()
         return recording(self.folder, RESULTS_FILE) if is_record else nullcontext()
 
-    def finish(self, state: TrainerState, verdict: Verdict | None, minutes: float, handler: CallbackHandler) -> None:
+    def finish(self, state: TrainerState, results: dict[str, Any], handler: CallbackHandler) -> None:
         """Write the results beside the saved model, and send the model to the Hub and to W&B if that was asked for."""
-        log.info(f"Saved the model of step {self.step} in {self.folder}, after {minutes:.1f} minutes of training.")
         with distributed.synchronized_errors():  # This also makes a next stage, on any rank, find all the files.
             if distributed.is_main_process():
                 checkpoints.prune(self.setup.args, state)
                 if history := validations(state):
-                    results = {"step": self.step, "start": history.get(0), "saved": history.get(self.step or 0)}
-                    records.write_results(self.folder, results | (verdict.to_dict() if verdict else {}))
+                    kept = {"step": self.step, "start": history.get(0), "saved": history.get(self.step or 0)}
+                    records.write_results(self.folder, kept | results)
                 for tracker in handler.callbacks:
                     if isinstance(tracker, WandbFolderCallback):
                         tracker.log_model(self.folder, self.setup.args.hub_include_terms)

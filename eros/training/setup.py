@@ -77,6 +77,8 @@ class Setup:
     examples: Any
     """The training rows, as they were read."""
     validation: Any
+    sample_size: int = 0
+    """During the run, validation takes a sample of this many rows. It is 0 if validation takes all."""
     train: Any = None
     """The training rows, as the stage has prepared them."""
     collator: Any = None
@@ -190,12 +192,17 @@ def load_summarizer(
         extractor = set_extractor(model, args.extractor, args.use_kernels, str(args.device))
     warn_if_tagger_unfit(train, extractor)
     warn_of_lost_letters(islice(train, ROWS_LOOKED_AT), model.vocabulary)
-    fingerprints = train.fingerprint, validation.fingerprint if validation else ""
-    setup = Setup(args, model, extractor, data, fingerprints, train, validation or None, why_references=why_references)
+    size = args.max_eval_samples if args.eval_strategy != "no" and args.max_eval_samples < len(validation or ()) else 0
+    if size:
+        log.info(f"Validation takes a fixed sample of {size} rows (max_eval_samples), and all rows at the end.")
+    # With another sample, a resumed run must not compare its scores with the earlier ones.
+    fingerprints = train.fingerprint, f"{validation.fingerprint}{size or ''}" if validation else ""
+    setup = Setup(args, model, extractor, data, fingerprints, train, validation or None, size)
     has_references = any(example.summary for example in validation or ())
     checker = _claim_checker(args) if validation or getattr(args, "check_references", False) else None
     names = [*(REFERENCE_METRICS if has_references else ()), *REFERENCE_FREE_METRICS, "hedged_summaries"]
-    return replace(setup, checker=checker, metric_names=[*names, *(CLAIM_METRICS if checker else ())])
+    names += CLAIM_METRICS if checker else ()
+    return replace(setup, why_references=why_references, checker=checker, metric_names=names)
 
 
 def _hold_out(args: SummarizerConfig, train: Examples, start: str | None) -> Examples | None:

@@ -13,6 +13,7 @@ from transformers.trainer_utils import EvalPrediction, PredictionOutput
 from eros import distributed
 from eros.data.batches import PAD, padded
 from eros.data.examples import Example
+from eros.data.preparation import Prepared
 from eros.data.prepared_dataset import PreparedDataset
 from eros.data.tables import table_of
 from eros.data.vocabulary import Vocabulary
@@ -22,6 +23,7 @@ from eros.generation.loop import DecodingLoop, in_groups
 from eros.generation.options import Decoding
 from eros.generation.summary import Summary
 from eros.limits import refuse_arguments
+from eros.model.lineage import sampled_rows
 from eros.model.spancopy import SpanCopyModel
 from eros.terminal import log
 from eros.training import records
@@ -32,7 +34,7 @@ from eros_rewards.checks.degeneration import find_hedge
 
 SHOWN = ("eval_rougeL", "eval_supported_claims", "eval_src_p", "eval_entities_per_summary", "eval_words_per_summary")
 
-ValidationLoss = Callable[[SpanCopyModel, PreparedDataset], float]
+ValidationLoss = Callable[[SpanCopyModel, Sequence[Prepared]], float]
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,8 @@ class Validation:
     setup: Setup
     state: TrainerState
     notify: Callable[[str], None]
-    is_logged: bool
-    """Whether the summaries are added to `samples.jsonl`."""
+    is_in_run: bool
+    """Whether this is one of a run's validations, which take the sample and add their summaries to `samples.jsonl`."""
 
     def __call__(
         self, model: SpanCopyModel, rows: Any, options: dict[str, Any], loss: ValidationLoss | None
@@ -51,6 +53,8 @@ class Validation:
         known = [option.name for option in fields(Decoding)]
         refuse_arguments("decoding", options, allowed=known, advice=f"Use {', '.join(known)}.")
         prepared, has_all_columns = _prepared(self.setup, rows)
+        if self.is_in_run and self.setup.sample_size:
+            prepared = [prepared[at] for at in sampled_rows(prepared.dataset["document"], self.setup.sample_size)]
         is_rewarded = has_all_columns and bool(self.setup.rewards)
         with distributed.rank_local():
             own = list(self._own_samples(model, prepared, Decoding(**options).applied_to(model), is_rewarded))
@@ -64,7 +68,7 @@ class Validation:
         means["unfinished_summaries"] = cut = sum(sample.summary.truncated for sample in samples)
         if 2 * cut > len(samples):
             log.warning(f"{cut} of {len(samples)} summaries hit the limit. If that lasts, raise max_target_length.")
-        if self.is_logged and distributed.is_main_process():
+        if self.is_in_run and distributed.is_main_process():
             lines = (
                 samples[at].line(self.state, "validation", row=at, scores=row) for at, row in enumerate(row_scores)
             )
@@ -73,7 +77,7 @@ class Validation:
         return PredictionOutput(*_token_arrays(samples, model.vocabulary), means)
 
     def _own_samples(
-        self, model: SpanCopyModel, rows: PreparedDataset, generation: GenerationConfig, is_rewarded: bool
+        self, model: SpanCopyModel, rows: Sequence[Prepared], generation: GenerationConfig, is_rewarded: bool
     ) -> Iterator[tuple[Sample, Scores]]:
         setup = self.setup
         size = setup.args.per_device_eval_batch_size
@@ -115,7 +119,7 @@ def with_metrics(output: PredictionOutput, compute_metrics: Callable[..., Any] |
     return output._replace(metrics=metrics)
 
 
-def _prepared(setup: Setup, rows: Rows | PreparedDataset) -> tuple[PreparedDataset, bool]:
+def _prepared(setup: Setup, rows: Rows | PreparedDataset) -> tuple[Any, bool]:
     """Return the prepared rows, and whether they have every column that training needs."""
     if isinstance(rows, PreparedDataset):
         return rows, True

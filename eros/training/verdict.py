@@ -152,7 +152,7 @@ class VerdictCallback(TrainerCallback):
         self.rewards = [reward.name for reward in setup.rewards]
         usual = {*GUARDS, *(spec.partition("=")[0] for spec in setup.args.default("rewards"))} if self.rewards else ()
         self.added = [(reward.name, reward.weight) for reward in setup.rewards if reward.name not in usual]
-        self.rows = len(setup.validation or ())
+        self.rows = setup.sample_size or len(setup.validation or ())
         self.raised: set[str] = set()
 
     def on_train_begin(self, *event: Any, **kwargs: Any) -> None:

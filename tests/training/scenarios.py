@@ -125,9 +125,9 @@ def chat_grpo(folders, rewards=length, **options):
 
 
 ALIKE = {
-    "sft": (sft, {}),
+    "sft": (sft, {"max_eval_samples": 5}),
     "sft-lora": (sft, {"use_peft": True, "lora_dropout": 0.0, "activation_checkpointing": True}),
-    "ppo": (ppo, {}),
+    "ppo": (ppo, {"max_eval_samples": 5}),
     "ppo-groups": (
         ppo,
         {"num_generations": 2, "num_mini_batches": 1, "gradient_accumulation_steps": 1, "freeze_encoder": True},

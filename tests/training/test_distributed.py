@@ -105,7 +105,9 @@ def assert_alike(one, two, name, earlier):
         for key in row.keys() - BY_RANK:
             assert row[key] == pytest.approx(other[key], abs=2e-4, rel=1e-3), (name, key)
     if name not in ("eepd", "checker"):
-        assert theirs[-1]["eval_rows"] == 7
+        assert theirs[-1]["eval_rows"] == (5 if name in ("sft", "ppo") else 7)
+        results = json.loads((two / name / "eval_results.json").read_text())
+        assert results.get("all_rows", results["saved"])["eval_rows"] == 7
         samples = [
             [(s["id"], s["prediction"]) for s in tiny.read_jsonl(f / name / "samples.jsonl")] for f in (one, two)
         ]

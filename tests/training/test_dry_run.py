@@ -1,4 +1,5 @@
 import re
+from itertools import count
 
 import pytest
 import tiny
@@ -46,3 +47,14 @@ def test_it_shows_each_reward_on_samples_and_scores_only_a_few(stage, ppo, train
     shown = re.findall(r"sample: (.*)\n  reward .+, rewards/length (\d+), rewards/fluency", out)
     assert len(shown) == 4 and any(len(text) == int(value) for text, value in shown)
     assert not list(tmp_path.glob(f"{stage}/*"))
+
+
+@pytest.mark.parametrize(("most", "minutes"), [(3, 4 * 3 + 8), (8, 4 * 8)])
+def test_it_counts_the_sample_at_each_validation_and_all_rows_once(sft, capsys, monkeypatch, most, minutes):
+    clock = count(step=8 * 60)  # The one batch of 8 rows seems to take a minute for each row.
+    monkeypatch.setattr("eros.training.dry_run.TrialSteps.clock", lambda self: next(clock))
+    options = {"max_steps": 6, "eval_steps": 0.3, "eval_on_start": True, "max_target_length": 3}
+    sft(validation=tiny.pairs(), max_eval_samples=most, dry_run=True, **options).train()
+    out = capsys.readouterr().out
+    assert f"of which {minutes} are validation" in out
+    assert ("8 to validate at the end, and 3 of those during the run" in out) == (most == 3)

@@ -116,3 +116,38 @@ def test_without_a_validation_file_both_stages_hold_out_the_same_rows(sft, ppo, 
     assert [row["step"] for row in logged if "eval_rougeL" in row] == [0, 3]
     for options in ({"eval_strategy": "no"}, {"validation_split_percentage": 0}):
         assert len(sft("all", rows=table, **options).setup.train) == 56
+
+
+def validated_ids(folder):
+    by_step = {}
+    for row in tiny.read_jsonl(folder / "samples.jsonl"):
+        if row["split"] == "validation":
+            by_step.setdefault(row["step"], set()).add(row["id"])
+    return by_step
+
+
+def test_both_stages_validate_on_one_sample_of_a_large_table_and_on_all_rows_at_the_end(sft, ppo, tmp_path, caplog):
+    caplog.set_level("INFO", "eros")
+    table, options = tiny.pairs(12), {"max_eval_samples": 5, "max_steps": 2, "eval_steps": 1, "eval_on_start": True}
+    first = sft(validation=table, max_target_length=12, **options)
+    first.train()
+    second = ppo(model=tmp_path / "sft", validation=table[::-1], seed=7, **options)
+    second.train()
+    sample = validated_ids(tmp_path / "sft")[0]
+    assert len(sample) == 5 and sample != {row["id"] for row in table[:5]}
+    for name, trainer in {"sft": first, "ppo": second}.items():
+        found = results(tmp_path / name)
+        assert validated_ids(tmp_path / name) == {0: sample, 1: sample, 2: sample}
+        assert [found[part]["eval_rows"] for part in ("start", "saved", "all_rows")] == [5, 5, 12]
+        assert found["all_rows"].items() <= trainer.evaluate().items()
+    assert "against_untrained" in found and "a fixed sample of 5 rows" in caplog.text
+
+
+@pytest.mark.parametrize(("given", "size"), [(None, 5), (6, 6), (0, 12)])
+def test_a_resumed_run_keeps_its_sample_and_compares_no_scores_of_another(sft, tmp_path, caplog, given, size):
+    options = {"validation": tiny.pairs(12), "eval_steps": 1, "eval_on_start": True, "max_target_length": 12}
+    sft(max_steps=1, max_eval_samples=5, **options).train()
+    sft(max_steps=2, max_eval_samples=given, **options).train(resume_from_checkpoint=True)
+    found, ids = results(tmp_path / "sft"), validated_ids(tmp_path / "sft")
+    assert found["saved"]["eval_rows"] == size and ("all_rows" in found) == (size < 12)
+    assert (ids[0] == ids[2]) == ("verdict" in found) == ("chosen from here on" not in caplog.text) == (given is None)
