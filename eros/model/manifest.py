@@ -4,7 +4,7 @@ A name alone proves nothing. A file is eros's if the folder's manifest lists the
 """
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -111,11 +111,11 @@ def recording(folder: Path, *names: str) -> Iterator[None]:
         manifest.write(folder)
 
 
-def record_all(folder: Path) -> None:
-    """List as records all files beside the model, in a new folder that only eros has written to."""
-    model = Manifest.read(folder).model
+def record_all(folder: Path, model: Collection[str]) -> None:
+    """Write the manifest of a new folder that only eros has written to. Every file outside `model` is a record."""
     found = stamps(folder, [folder])
-    Manifest(model, {name: stamp for name, stamp in found.items() if name not in (*model, MANIFEST_FILE)}).write(folder)
+    records = {name: stamp for name, stamp in found.items() if name not in (*model, MANIFEST_FILE)}
+    Manifest({name: stamp for name, stamp in found.items() if name in model}, records).write(folder)
 
 
 def write_record(folder: Path, name: str, content: bytes) -> None:

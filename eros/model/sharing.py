@@ -1,24 +1,29 @@
-"""What leaves a model's folder, in an upload or a copy: the files that eros wrote, without a user's secrets."""
+"""Shares a model, on the Hub or in a copy. Only what eros wrote leaves its folder, without a user's secrets."""
 
 import json
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import yaml
+from huggingface_hub import HfApi
+from huggingface_hub.errors import HTTPError
 
 from eros.data.run_options import CONFIG_FILE, run_options, without_secrets
-from eros.model.folder import CARD_FILE, METRICS_FILE, RESULTS_FILE, VALUE_HEAD_FILE, matching
-from eros.model.manifest import MANIFEST_FILE, Manifest, stamps
+from eros.model import folder as files
+from eros.model.manifest import Manifest, record_all
 from eros.model.older_folders import is_eros_card
 from eros.model.settings import SETTINGS_FILE
 from eros.terminal import log
+from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.loader import DEFAULT_EXTRACTOR, parse_spec, spec_of
 
-_SHARED_RECORDS = (CARD_FILE, CONFIG_FILE, METRICS_FILE, RESULTS_FILE, VALUE_HEAD_FILE)
+_SHARED_RECORDS = (files.CARD_FILE, CONFIG_FILE, files.METRICS_FILE, files.RESULTS_FILE, files.VALUE_HEAD_FILE)
 """The other records quote the user's documents, or serve only to resume."""
+_BASE_NAMES = [f"{files.BASE_FOLDER}/{name}" for name in files.MODEL_NAMES]
+_REPLACED = [*files.MODEL_NAMES, *_BASE_NAMES, "extractor/*", "extractor-[0-9]/*"]
 
 
 @contextmanager
@@ -36,7 +41,7 @@ def own_view(folder: Path) -> Iterator[Path]:
                 log.warning(f"{path} has been changed since eros wrote it, so it is left out.")
             elif path.exists():
                 _link(path, Path(scratch, name))
-        _write_manifest(Path(scratch))
+        record_all(Path(scratch), manifest.model)
         yield Path(scratch)
 
 
@@ -48,14 +53,37 @@ def public_view(folder: Path, include_terms: bool) -> Iterator[Path]:
             _rewrite(view / CONFIG_FILE, yaml.safe_dump(without_secrets(options), sort_keys=False))
         if not include_terms and (view / SETTINGS_FILE).exists():
             _remove_terms(view)
-        _write_manifest(view)
+        record_all(view, Manifest.read(view).model)
         yield view
 
 
-def _write_manifest(view: Path) -> None:
-    entries = sorted(path for path in view.iterdir() if path.name != MANIFEST_FILE)
-    model = (path for path in entries if path.name not in _SHARED_RECORDS)
-    Manifest(stamps(view, model), stamps(view, matching(view, _SHARED_RECORDS))).write(view)
+def make_repository(name: str, private: bool | None, token: str | None = None) -> str:
+    """Make the repository, unless it exists, and return its full name."""
+    with _explained(name):
+        return HfApi(token=token).create_repo(name, private=private, exist_ok=True).repo_id
+
+
+def push(
+    folder: Path, name: str, private: bool | None, include_terms: bool, message: str | None, token: str | None
+) -> str:
+    """Upload the model in place of any earlier one in the repository, and return the repository's address."""
+    if not files.matching(folder, files.SETTINGS_FILES):
+        raise ErosError(f"{folder} holds no model of eros. Give the output_dir of a finished run, or a checkpoint.")
+    name = make_repository(name, private, token)
+    api = HfApi(token=token)
+    with public_view(folder, include_terms) as view, _explained(name):
+        message = message or "Upload a model trained with eros"
+        api.upload_folder(repo_id=name, folder_path=view, commit_message=message, delete_patterns=list(_REPLACED))
+    log.info(f"Uploaded the model, which now loads as {name}.")
+    return f"{api.endpoint}/{name}"
+
+
+def _explained(name: str) -> AbstractContextManager[None]:
+    advice = (
+        "Check the name and the network, and log in with `hf auth login`. `eros push DIR NAME` uploads a finished "
+        "model."
+    )
+    return as_eros_error(f"cannot upload to {name}", advice, HTTPError, OSError, ValueError)
 
 
 def _remove_terms(view: Path) -> None:

@@ -28,12 +28,13 @@ def to_store(spec: str) -> tuple[str, Writers]:
     writers = Writers()
     for at, part in enumerate(parts):
         source = Path(part.name).expanduser()
-        name = _subfolder(at)
+        name = f"extractor-{at + 1}" if at else "extractor"
         if part.kind == "file":
             trust(part.name)
         elif part.kind == "terms":
-            writers[name] = part.name, partial(_copy_into, source)
-            parts[at] = part._replace(name=f"{name}/{_terms_name(source)}")
+            file = "terms.txt.gz" if source.suffix.lower() == ".gz" else "terms.txt"
+            writers[name] = part.name, partial(_copy_terms, source, file)
+            parts[at] = part._replace(name=f"{name}/{file}")
         elif part.kind != "python" and source.is_dir():
             writers[name] = part.name, partial(_copy_tagger, source)
             parts[at] = part._replace(name=name)
@@ -58,10 +59,6 @@ def refuse_foreign_code(spec: str) -> None:
             )
 
 
-def _subfolder(number: int) -> str:
-    return f"extractor-{number + 1}" if number else "extractor"
-
-
 def _copy_tagger(source: Path, folder: Path) -> None:
     """Copy the files that the tagger loads from. Its folder may hold its training data too."""
     if (source / "meta.json").exists():
@@ -74,10 +71,6 @@ def _copy_tagger(source: Path, folder: Path) -> None:
         (shutil.copytree if path.is_dir() else shutil.copyfile)(path, folder / path.name)
 
 
-def _copy_into(source: Path, folder: Path) -> None:
+def _copy_terms(source: Path, name: str, folder: Path) -> None:
     folder.mkdir()
-    shutil.copyfile(source, folder / _terms_name(source))
-
-
-def _terms_name(source: Path) -> str:
-    return "terms.txt.gz" if source.suffix.lower() == ".gz" else "terms.txt"
+    shutil.copyfile(source, folder / name)

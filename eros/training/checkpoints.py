@@ -145,7 +145,7 @@ def new_checkpoint(folder: Path, state: TrainerState, position: Position) -> Ite
             if distributed.is_main_process():
                 write_versioned(scratch / STATE_FILE, FORMAT_VERSION, asdict(position))
                 state.save_to_json(str(scratch / TRAINER_STATE_NAME))
-                record_all(scratch)
+                record_all(scratch, Manifest.read(scratch).model)
                 stack.close()
                 folder_moved(scratch, checkpoint)
 

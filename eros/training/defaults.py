@@ -33,7 +33,7 @@ from eros.training.config import RunConfig, SummarizerConfig
 from eros.training.migrations import checkpoint_options
 from eros.training.ppo.config import PPOConfig
 from eros.training.records import ONE_LAUNCH_ONLY
-from eros.training.setup import Inputs, Setup, read_tables, refuse_idle_validation_options
+from eros.training.setup import Inputs, Setup, read_tables
 from eros.training.sft.config import SFTConfig
 from eros.training.sft.reading import FOR_TRANSCRIPTS, TRANSCRIPT_MODEL, has_transcripts, reading_options
 from eros.training.verdict import AT_THE_END, FEW_ROWS
@@ -145,11 +145,10 @@ def resolve(request: Request, load: Loader) -> Setup:
     if "rewards" in requested:
         requested["rewards"] = with_defaults(requested["rewards"], defaults.get("rewards", args.default("rewards")))
     setup = load(given.with_options(defaults | requested), request.inputs, train, validation)
-    refuse_idle_validation_options(given, has_data=bool(validation or setup.validation))
     if setup.validation and not validation and len(setup.validation) < FEW_ROWS:
         defaults["eval_steps"] = AT_THE_END  # So few rows would pick the best checkpoint by chance.
     defaults |= _defaults_for_model(setup, request.inputs, requested) | _schedule(setup, requested)
-    options = defaults | requested | _validation(setup)
+    options = defaults | requested | _validation(setup, given, has_data=bool(validation or setup.validation))
     if setup.extractor:
         options["extractor"] = setup.extractor.spec
     chosen = {name: value for name, value in defaults.items() if name not in requested}
@@ -316,8 +315,14 @@ def _schedule(setup: Setup, requested: Options) -> Options:
     return defaults
 
 
-def _validation(setup: Setup) -> Options:
-    """Return the options that depend on whether any validation rows are left."""
+def _validation(setup: Setup, given: RunConfig, has_data: bool) -> Options:
+    """Return the options that depend on whether any validation rows are left, and refuse those that cannot act."""
+    if not has_data and given.eval_strategy not in (None, "no"):
+        raise ErosError("eval_strategy needs validation data. Give validation_file, or leave it out.")
+    is_off = not has_data or given.eval_strategy == "no"
+    if is_off and (given.early_stopping_patience or given.save_strategy == "best"):
+        name = "early_stopping_patience" if given.early_stopping_patience else "save_strategy best"
+        raise ErosError(f"{name} has no effect without validation. Give validation_file, or leave it out.")
     args = setup.args
     options: Options = {"eval_strategy": args.eval_strategy or "steps"}
     if not setup.validation:

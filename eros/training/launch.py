@@ -87,21 +87,18 @@ def build_parser(kind: type[RunConfig], program: str | None = None) -> TrlParser
         usage="%(prog)s [--config FILE.yaml] [--OPTION VALUE ...]",
         allow_abbrev=False,
     )
-    parser.add_argument("--config", type=Path, help="A YAML file of these options. Flags outrank it.")
+    parser.add_argument("--config", type=Path, action="append", help="A YAML file of these options. Flags outrank it.")
     return parser
 
 
 def parse_config(kind: type[Config], argv: Sequence[str], program: str | None = None) -> Config:
     """Read a YAML file, with flags on top. An unknown option raises ErosError, and a bad flag ends the process."""
-    parser = build_parser(kind, program)
-    finder = argparse.ArgumentParser(prog=program, add_help=False, allow_abbrev=False)
-    finder.add_argument("--config", type=Path, action="append", default=[])
-    paths = finder.parse_known_args(argv)[0].config
-    if len(paths) > 1:
+    unset = argparse.Namespace(**dict.fromkeys(kind.options(), _NOT_GIVEN))
+    flags, unknown = build_parser(kind, program).parse_known_args(argv, unset)
+    if len(flags.config or ()) > 1:
         raise ErosError("--config is given twice. Give one file, and further options as flags.")
-    options = read_options(paths[0], kind) if paths else {}
+    options = read_options(flags.config[0], kind) if flags.config else {}
     for_trl = {name: options.pop(name) for name in list(options) if name not in kind.options()}
-    flags, unknown = parser.parse_known_args(argv, argparse.Namespace(**dict.fromkeys(kind.options(), _NOT_GIVEN)))
     options |= {name: value for name in kind.options() if (value := getattr(flags, name)) is not _NOT_GIVEN}
     if isinstance(given := options.get("trl_options"), str):
         options["trl_options"] = given = _value("--trl_options", given)

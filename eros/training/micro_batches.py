@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -73,14 +74,7 @@ class MicroBatchCollator:
     tokens: Callable[[Any], int]
 
     def __call__(self, rows: Sequence[Any]) -> Batch:
-        return {**self.collate(rows), "rows": _Rows(rows)}
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """Accelerate would search a bare list for tensors."""
-
-    items: Sequence[Any]
+        return {**self.collate(rows), "rows": SimpleNamespace(items=rows)}  # Accelerate would search a bare list.
 
 
 class LossTerms:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import monotonic
 from typing import Any, ClassVar
 
 import torch
@@ -13,15 +15,18 @@ from transformers.trainer_utils import PredictionOutput, TrainOutput
 
 from eros import distributed
 from eros.limits import refuse_arguments
-from eros.model import loader, writer
+from eros.model import loader, sharing, writer
+from eros.model.folder import RESULTS_FILE
+from eros.model.manifest import recording
 from eros.signals import shield_workers, signals
 from eros.terminal import log
 from eros.training import checkpoints, shards, validation
-from eros.training.callbacks import MetricsFile, Progress, replace_stock_callbacks, shown_numbers
+from eros.training.config import RunConfig
 from eros.training.defaults import Request, resolve
 from eros.training.dry_run import dry_run
 from eros.training.micro_batches import MicroBatches, has_frozen_encoder, step_counts
 from eros.training.optimizer import build_optimizer, complete_optimizer, resume_optimizer, save_optimizer
+from eros.training.records import MetricsFile, Progress, replace_stock_callbacks, shown_numbers
 from eros.training.run import RunCallback
 from eros.training.saver import Saver
 from eros.training.setup import Inputs, Model, Rows, Setup, refuse_idle_arguments
@@ -121,16 +126,24 @@ class RunMixin(Trainer):
         self.saver.write_card(self.state, language=language, license=license, tags=tags, title=model_name)
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
-        self.saver.make_repository(token, private)
+        """`Trainer` calls this at once under `push_to_hub`, so that a wrong token shows before training."""
+        args = self.setup.args
+        with distributed.synchronized_errors():
+            if distributed.is_main_process() and not args.dry_run:
+                sharing.make_repository(self.saver.repo_id, private or args.hub_private_repo, token or args.hub_token)
 
     def push_to_hub(self, commit_message: str | None = None, *, token: str | None = None, **unknown: Any) -> str:
         """Upload the model to `hub_model_id`, where it loads by that name, and return its address."""
         refuse_arguments("push_to_hub", unknown, advice="Set hub_model_id and hub_private_repo in the config.")
         self.notify("on_push_begin")
-        return self.saver.save_and_push(self.state, commit_message, token)
+        with TemporaryDirectory() as scratch:
+            self.saver.save_model(Path(scratch), self.state)
+            return self.saver.push(Path(scratch), commit_message, token)
 
     def save_metrics(self, split: str, metrics: dict[str, float], combined: bool = True) -> None:
-        with self.saver.recording_metrics(split):
+        """`Trainer` writes over `eval_results.json`, which a later run must still be able to replace."""
+        is_record = split == "eval" and distributed.is_main_process()
+        with recording(self.saver.folder, RESULTS_FILE) if is_record else nullcontext():
             super().save_metrics(split, metrics, combined)
 
     def end(self) -> None:
@@ -227,7 +240,7 @@ class RunMixin(Trainer):
                 step, best, verdict = self.verdict.conclude(self.state)
                 self.saver.load_weights(best, step)
                 self.save_model()
-            minutes = self.run.minutes
+            minutes = (monotonic() - self.run.began) / 60
             log.info(f"Saved the model of step {step} in {self.saver.folder}, after {minutes:.1f} minutes of training.")
             results = verdict.to_dict() if verdict else {}
             if self.setup.sample_size:
@@ -265,7 +278,8 @@ class RunMixin(Trainer):
 
     def _save_checkpoint(self, model: Any = None, trial: Any = None) -> None:
         engine = self.model_wrapped if self.is_deepspeed_enabled else None
-        with self.saver.checkpoint(self.state, self.run.note_save(self.state)) as folder:
+        with checkpoints.new_checkpoint(self.saver.folder, self.state, self.run.note_save(self.state)) as folder:
+            self.saver.save_model(folder, self.state, is_checkpoint=True)
             save_optimizer(folder, self.setup.args, self.optimizer, self.lr_scheduler, self.accelerator, engine)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
@@ -274,3 +288,20 @@ class RunMixin(Trainer):
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         if checkpoint:
             resume_optimizer(self.optimizer, self.lr_scheduler, Path(checkpoint), not self.is_deepspeed_enabled)
+
+
+def init_without_model(
+    self: RunMixin,
+    *,
+    args: RunConfig | None = None,
+    train_dataset: Rows | None = None,
+    eval_dataset: Rows | None = None,
+    callbacks: Any = None,
+    compute_metrics: Any = None,
+    optimizers: tuple[Any, Any] = (None, None),
+    optimizer_cls_and_kwargs: Any = None,
+    **options: Any,
+) -> None:
+    """Build a trainer whose config alone names its model. This is the checker's and the extractor's `__init__`."""
+    options.update(callbacks=callbacks, optimizers=optimizers, optimizer_cls_and_kwargs=optimizer_cls_and_kwargs)
+    RunMixin.__init__(self, None, None, args, train_dataset, eval_dataset, compute_metrics=compute_metrics, **options)

@@ -1,18 +1,28 @@
-"""Writes a run's records: sample summaries, the resolved config and the results."""
+"""Reports on a run: its samples, its resolved config, `metrics.jsonl`, the progress bar, and W&B's artifact."""
 
+import fnmatch
 import json
+import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
+from transformers import PrinterCallback, TrainerCallback, TrainerControl, TrainerState
+from transformers.integrations import WandbCallback
+from transformers.integrations.integration_utils import WandbLogModel
+from transformers.trainer import DEFAULT_PROGRESS_CALLBACK
+from transformers.trainer_callback import CallbackHandler
 
 from eros.data.run_options import CONFIG_FILE, plain
 from eros.data.tables import json_line
 from eros.data.trust import trust
-from eros.model.folder import RESULTS_FILE, SAMPLES_FILE
+from eros.model.folder import METRICS_FILE, SAMPLES_FILE
 from eros.model.manifest import recording, write_record
+from eros.model.sharing import public_view
+from eros.terminal import log, progress_bar
 from eros.training.config import RunConfig
 from eros_rewards.plugin import listed
 
@@ -59,5 +69,94 @@ def write_config(folder: Path, args: RunConfig) -> None:
     write_record(folder, CONFIG_FILE, yaml.safe_dump(values, sort_keys=False).encode())
 
 
-def write_results(folder: Path, results: Mapping[str, Any]) -> None:
-    write_record(folder, RESULTS_FILE, (json.dumps(results, indent=2) + "\n").encode())
+def shown_numbers(logs: Mapping[str, float], patterns: Sequence[str]) -> str:
+    return "  ".join(f"{name} {logs[name]:.4g}" for pattern in patterns for name in fnmatch.filter(logs, pattern))
+
+
+class Progress(TrainerCallback):
+    """Shows a bar with the time left, and a line for each log with the numbers that match a pattern of `shown`."""
+
+    def __init__(self, shown: Sequence[str]) -> None:
+        self.shown = shown
+        self.bar = progress_bar("Training", 0, hidden=True)
+
+    def on_train_begin(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self.bar = progress_bar("Training", state.max_steps, "step", state.global_step, hidden=args.disable_tqdm)
+
+    def on_step_end(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self.bar.update()
+
+    def on_log(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if numbers := shown_numbers(kwargs["logs"], self.shown):
+            log.info(f"step {state.global_step}/{state.max_steps}  {numbers}")
+
+    def on_train_end(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self.bar.close()
+
+
+class MetricsFile(TrainerCallback):
+    """Writes a line for each logged step, with that step's validation. A resumed run starts from its checkpoint's."""
+
+    def __init__(self) -> None:
+        self.file: Any = None
+        self.closing = ExitStack()
+        self.row: dict[str, Any] = {}
+        self.row_start = 0
+
+    def on_train_begin(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if state.is_world_process_zero:
+            self.closing.enter_context(recording(Path(args.output_dir), METRICS_FILE))
+            self.file = self.closing.enter_context(Path(args.output_dir, METRICS_FILE).open("wb", 0))  # noqa: SIM115
+            self.row = {"step": None}
+            for logs in state.log_history:
+                self._add(logs["step"], logs)
+
+    def on_step_end(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        # No line may hold validation alone, and no checkpoint may leave numbers behind that were never logged.
+        control.should_log |= control.should_evaluate or control.should_save or control.should_training_stop
+
+    on_epoch_end = on_step_end
+
+    def on_log(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self._add(state.global_step, kwargs["logs"])
+
+    def on_train_end(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self.closing.close()
+        self.file = None
+
+    def _add(self, step: int, logs: Mapping[str, Any]) -> None:
+        if self.file is None or "train_runtime" in logs:
+            return
+        if step != self.row["step"]:
+            self.row = {"step": step}
+            self.row_start = self.file.tell()
+        self.row |= {name: value for name, value in logs.items() if math.isfinite(value)}
+        self.file.seek(self.row_start)
+        self.file.write(json_line(self.row).encode() + b"\n")
+        self.file.truncate()
+
+
+class WandbFolderCallback(WandbCallback):
+    """For `WANDB_LOG_MODEL`, transformers would have another `Trainer` save the model, which loses eros's parts."""
+
+    def on_train_end(self, *event: Any, **kwargs: Any) -> None:
+        """The model is not saved yet. The trainer calls `log_model` once it is."""
+
+    def log_model(self, folder: Path, include_terms: bool) -> None:
+        import wandb
+
+        if wandb.run and WandbLogModel(os.getenv("WANDB_LOG_MODEL", "false")).is_enabled:
+            artifact = wandb.Artifact(f"model-{wandb.run.id}", type="model", metadata={"final_model": True})
+            with public_view(folder, include_terms) as view:
+                artifact.add_dir(str(view))
+                wandb.run.log_artifact(artifact, aliases=["final_model"])
+
+
+def replace_stock_callbacks(handler: CallbackHandler, given: Sequence[Any]) -> list[TrainerCallback]:
+    """Put eros's callbacks in place of transformers', and return those callbacks that the user has not `given`."""
+    handler.remove_callback(PrinterCallback)
+    handler.remove_callback(DEFAULT_PROGRESS_CALLBACK)
+    handler.callbacks = [
+        WandbFolderCallback() if type(found) is WandbCallback else found for found in handler.callbacks
+    ]
+    return [found for found in handler.callbacks if found not in given and type(found) not in given]

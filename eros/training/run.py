@@ -130,10 +130,6 @@ class RunCallback(TrainerCallback):
         self.saved_at = monotonic()
         return self.position
 
-    @property
-    def minutes(self) -> float:
-        return (monotonic() - self.began) / 60
-
     def on_train_begin(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         config = self.setup.args
         state.compute_steps(args, state.max_steps)  # A resumed state brings the old run's intervals.

@@ -1,8 +1,7 @@
 """Saves a run's model with its records, in `output_dir` or a checkpoint, and uploads it."""
 
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,12 @@ from transformers.trainer_callback import CallbackHandler
 from eros import distributed
 from eros.data.run_options import CONFIG_FILE
 from eros.generation import cards
-from eros.model import hub
+from eros.model import sharing
 from eros.model.folder import CARD_FILE, RESULTS_FILE, RUN_FILES, VALUE_HEAD_FILE
 from eros.model.lora import has_adapter
-from eros.model.manifest import recording, refuse_foreign
+from eros.model.manifest import refuse_foreign, write_record
 from eros.model.writer import save_merged
 from eros.training import checkpoints, records
-from eros.training.callbacks import WandbFolderCallback
 from eros.training.setup import Setup
 from eros.training.shards import Gatherer
 from eros.training.verdict import validations
@@ -69,23 +67,11 @@ class Saver:
             with self.gatherer.gathered(write_back=True) as model, distributed.synchronized_errors():
                 self.read_weights(model, checkpoint)
 
-    @contextmanager
-    def checkpoint(self, state: TrainerState, position: checkpoints.Position) -> Iterator[Path]:
-        """Yield the folder of a new checkpoint, which holds the model already."""
-        with checkpoints.new_checkpoint(self.folder, state, position) as folder:
-            self.save_model(folder, state, is_checkpoint=True)
-            yield folder
-
     def write_card(self, state: TrainerState, **given: Any) -> None:
         self.card_options |= {name: value for name, value in given.items() if value}
         if distributed.is_main_process():
             refuse_foreign(self.folder, RUN_FILES)
             self._write_records(self.folder, state)
-
-    def recording_metrics(self, split: str) -> AbstractContextManager[None]:
-        """`Trainer.save_metrics` writes over `eval_results.json`, which a later run must still be able to replace."""
-        is_record = split == "eval" and distributed.is_main_process()
-        return recording(self.folder, RESULTS_FILE) if is_record else nullcontext()
 
     def finish(self, state: TrainerState, results: dict[str, Any], handler: CallbackHandler) -> None:
         """Write the results beside the saved model, and send the model to the Hub and to W&B if that was asked for."""
@@ -94,30 +80,18 @@ class Saver:
                 checkpoints.prune(self.setup.args, state)
                 if history := validations(state):
                     kept = {"step": self.step, "start": history.get(0), "saved": history.get(self.step or 0)}
-                    records.write_results(self.folder, kept | results)
+                    write_record(self.folder, RESULTS_FILE, (json.dumps(kept | results, indent=2) + "\n").encode())
                 for tracker in handler.callbacks:
-                    if isinstance(tracker, WandbFolderCallback):
+                    if isinstance(tracker, records.WandbFolderCallback):
                         tracker.log_model(self.folder, self.setup.args.hub_include_terms)
         if self.setup.args.push_to_hub:
             handler.on_push_begin(self.setup.args, state, TrainerControl())
-            self._push(self.folder)
+            self.push(self.folder)
 
-    def make_repository(self, token: str | None, private: bool | None) -> None:
-        """`Trainer` asks for this at once under `push_to_hub`, so that a wrong token shows before training."""
-        args = self.setup.args
-        with distributed.synchronized_errors():
-            if distributed.is_main_process() and not args.dry_run:
-                hub.make_repository(self.repo_id, private or args.hub_private_repo, token or args.hub_token)
-
-    def save_and_push(self, state: TrainerState, message: str | None, token: str | None) -> str:
-        with tempfile.TemporaryDirectory() as scratch:
-            self.save_model(Path(scratch), state)
-            return self._push(Path(scratch), message, token)
-
-    def _push(self, folder: Path, message: str | None = None, token: str | None = None) -> str:
+    def push(self, folder: Path, message: str | None = None, token: str | None = None) -> str:
         args = self.setup.args
         options = args.hub_private_repo, args.hub_include_terms, message, token or args.hub_token
-        return distributed.on_main_process(lambda: hub.push(folder, self.repo_id, *options))
+        return distributed.on_main_process(lambda: sharing.push(folder, self.repo_id, *options))
 
     def _write_records(self, folder: Path, state: TrainerState, is_checkpoint: bool = False) -> None:
         records.write_config(folder, self.setup.args)

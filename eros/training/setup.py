@@ -161,14 +161,6 @@ def _table(args: RunConfig, rows: Rows | None, role: str) -> Table | None:
     return read_dataset(args.dataset_name, args.dataset_config, split) if args.dataset_name and split else None
 
 
-def refuse_idle_validation_options(args: RunConfig, has_data: bool) -> None:
-    if not has_data and args.eval_strategy not in (None, "no"):
-        raise ErosError("eval_strategy needs validation data. Give validation_file, or leave it out.")
-    if (not has_data or args.eval_strategy == "no") and (args.early_stopping_patience or args.save_strategy == "best"):
-        name = "early_stopping_patience" if args.early_stopping_patience else "save_strategy best"
-        raise ErosError(f"{name} has no effect without validation. Give validation_file, or leave it out.")
-
-
 def examples_of(args: SummarizerConfig, table: Table, why_references: str) -> Examples:
     try:
         args.columns.find("summary", table.header, table.source, required=bool(why_references))

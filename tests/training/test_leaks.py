@@ -42,9 +42,9 @@ def leaks(folder):
 @pytest.fixture
 def uploaded(monkeypatch, tmp_path):
     """The folder that stands for the Hub's repository."""
-    monkeypatch.setattr("eros.model.hub.make_repository", lambda name, *options: name)
+    monkeypatch.setattr("eros.model.sharing.make_repository", lambda name, *options: name)
     monkeypatch.setattr(
-        "eros.model.hub.HfApi.upload_folder",
+        "eros.model.sharing.HfApi.upload_folder",
         lambda self, folder_path, **options: shutil.copytree(folder_path, tmp_path / "hub", dirs_exist_ok=True),
     )
     return tmp_path / "hub"

@@ -98,8 +98,8 @@ def test_trainers_own_options_change_no_result(build, options):
 
 def test_hub_token_is_sent_and_never_written(build, monkeypatch, tmp_path):
     tokens = []
-    monkeypatch.setattr("eros.model.hub.make_repository", lambda *arguments: tokens.append(arguments[-1]))
-    monkeypatch.setattr("eros.model.hub.push", lambda *arguments: tokens.append(arguments[-1]))
+    monkeypatch.setattr("eros.model.sharing.make_repository", lambda *arguments: tokens.append(arguments[-1]))
+    monkeypatch.setattr("eros.model.sharing.push", lambda *arguments: tokens.append(arguments[-1]))
     build(options={"push_to_hub": True, "hub_token": "hf_secret"}).train()
     assert tokens == ["hf_secret"] * 2
     assert not any(b"hf_secret" in path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file())
@@ -278,7 +278,7 @@ def test_the_helpers_that_transformers_scripts_call_work(build, tmp_path, capsys
 def test_every_callback_event_fires(build, monkeypatch):
     events, names = [], [name for name in vars(TrainerCallback) if name.startswith("on_")]
     spy = type("Spy", (TrainerCallback,), {n: lambda *a, n=n, **given: events.append((n, given)) for n in names})
-    monkeypatch.setattr("eros.model.hub.push", lambda *arguments: "there")
+    monkeypatch.setattr("eros.model.sharing.push", lambda *arguments: "there")
     trainer = build(options={"gradient_accumulation_steps": 2}, callbacks=[spy()])
     trainer.train(), trainer.predict(build.rows), trainer.push_to_hub()
     fired, updates = [name for name, _ in events], 4 if build.stage == "ppo" else 2

@@ -1,6 +1,6 @@
 """Fine-tunes an entailment model on claims."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from transformers import TrainerCallback, set_seed
+from transformers import set_seed
 from transformers.trainer_utils import PredictionOutput
 
 from eros import distributed
@@ -27,7 +27,7 @@ from eros.terminal import in_batches, log
 from eros.training.checker.config import CheckerConfig
 from eros.training.checker.losses import fit_calibration, label_loss, pair_loss
 from eros.training.micro_batches import MicroBatchCollator
-from eros.training.mixin import RunMixin
+from eros.training.mixin import RunMixin, init_without_model
 from eros.training.setup import Inputs, Rows, Setup, lora_config
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
@@ -53,20 +53,7 @@ class CheckerTrainer(RunMixin):
     TAKES = ("data_collator",)
     SHOWN = ("loss", "loss/pair", "eval_balanced_accuracy", "eval_auc", "eval_threshold")
 
-    def __init__(
-        self,
-        *,
-        args: CheckerConfig | None = None,
-        train_dataset: Rows | None = None,
-        eval_dataset: Rows | None = None,
-        callbacks: Sequence[TrainerCallback] | None = None,
-        compute_metrics: Callable[..., dict[str, float]] | None = None,
-        optimizers: tuple[Any, Any] = (None, None),
-        optimizer_cls_and_kwargs: tuple[Any, dict[str, Any]] | None = None,
-        **options: Any,
-    ) -> None:
-        options.update(callbacks=callbacks, optimizers=optimizers, optimizer_cls_and_kwargs=optimizer_cls_and_kwargs)
-        super().__init__(None, None, args, train_dataset, eval_dataset, compute_metrics=compute_metrics, **options)
+    __init__ = init_without_model
 
     @staticmethod
     def load(args: CheckerConfig, inputs: Inputs, table: Table, held_out: Table | None) -> Setup:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from torch import nn
-from transformers import AutoTokenizer, TrainerCallback, set_seed
+from transformers import AutoTokenizer, set_seed
 from transformers.trainer_utils import PredictionOutput
 
 from eros import distributed
@@ -27,7 +27,7 @@ from eros.model.lora import merged_for_saving, restore_merged, with_adapter
 from eros.model.writer import writing_model
 from eros.terminal import in_batches, log
 from eros.training.extractor.config import ExtractorConfig
-from eros.training.mixin import RunMixin
+from eros.training.mixin import RunMixin, init_without_model
 from eros.training.setup import Inputs, Rows, Setup, lora_config
 from eros_extraction.eepd import storage
 from eros_extraction.eepd.losses import binary_loss, class_weights, contrastive_loss, label_loss
@@ -54,20 +54,7 @@ class ExtractorTrainer(RunMixin):
     TAKES = ("data_collator",)
     SHOWN = ("loss", "loss/label", "eval_precision", "eval_recall", "eval_f1", "eval_threshold")
 
-    def __init__(
-        self,
-        *,
-        args: ExtractorConfig | None = None,
-        train_dataset: Rows | None = None,
-        eval_dataset: Rows | None = None,
-        callbacks: Sequence[TrainerCallback] | None = None,
-        compute_metrics: Callable[..., dict[str, float]] | None = None,
-        optimizers: tuple[Any, Any] = (None, None),
-        optimizer_cls_and_kwargs: tuple[Any, dict[str, Any]] | None = None,
-        **options: Any,
-    ) -> None:
-        options.update(callbacks=callbacks, optimizers=optimizers, optimizer_cls_and_kwargs=optimizer_cls_and_kwargs)
-        super().__init__(None, None, args, train_dataset, eval_dataset, compute_metrics=compute_metrics, **options)
+    __init__ = init_without_model
 
     @staticmethod
     def load(args: ExtractorConfig, inputs: Inputs, table: Table, held_out: Table | None) -> Setup:
