@@ -21,6 +21,7 @@ from transformers.modeling_outputs import Seq2SeqLMOutput
 from eros.data.alignment import Source
 from eros.data.batches import padded
 from eros.generation.active_batch import ActiveBatch
+from eros.generation.copy_ahead import CopyAhead
 from eros.generation.processors.blanks import NoRepeatBlankLogitsProcessor
 from eros.generation.processors.copy_marginal import CopyMarginalLogitsProcessor
 from eros.generation.processors.repetition import repetition_processors
@@ -35,12 +36,15 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
 
     _supports_sdpa = _supports_flash_attn = _supports_flex_attn = True
 
-    def __init__(self, model: SpanCopyModel, generation: GenerationConfig, memory: Memory) -> None:
+    def __init__(
+        self, model: SpanCopyModel, generation: GenerationConfig, memory: Memory, sources: Sequence[Source]
+    ) -> None:
         super().__init__(deepcopy(model.backbone.config))
         self.config.is_encoder_decoder = True  # A chat model's source, too, is in the memory and not in the sequence.
         self.spancopy = model
         self.memory = memory
         self.generation_config = generation
+        self.copy_ahead = CopyAhead(model, sources[0].ids.tolist(), generation.max_new_tokens) if sources else None
 
     def prepare_inputs_for_generation(self, input_ids: Tensor, cache: Cache, **kwargs: Any) -> dict[str, Any]:
         """Pass on all the tokens so far, since the head needs more than the last one."""
@@ -64,6 +68,10 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
             self.batch = ActiveBatch(memory, cache, count, self.device)
         elif count > 1 and (self.generation_config.num_beams or 1) == 1:  # Beams do not show when their search is over.
             self.batch.finish(decoder_input_ids[self.batch.rows, -1] == model.vocabulary.end_id)
+        if count == 1 and self.copy_ahead and cache.is_croppable and not any(cache.is_sliding):
+            return Seq2SeqLMOutput(
+                logits=self.copy_ahead(decoder_input_ids, self.batch.memory, cache)[None], cache=cache
+            )
         log_probs, _ = model.step(decoder_input_ids[self.batch.rows], self.batch.memory, cache, count=1)
         if len(log_probs) < count:  # `generate` pads the finished rows, whatever their scores.
             log_probs = log_probs.new_zeros(count, log_probs.shape[1]).index_copy_(0, self.batch.rows, log_probs)
@@ -136,7 +144,7 @@ def generate(
         num_return_sequences=num_return_sequences,
         return_dict_in_generate=False,
     )
-    adapter = _GenerationAdapter(model, generation, memory)
+    adapter = _GenerationAdapter(model, generation, memory, sources)
     with model.backbone.decoding():
         sequences = adapter.generate(
             encoder_outputs=Memory(memory.mask[:, :1, None]),  # `generate` only counts its rows.

@@ -16,7 +16,6 @@ from transformers import Cache, GenerationConfig
 from eros.data.batches import PAD, SourceBatch, padded
 from eros.data.windows import Reading
 from eros.model.backbones.base import Backbone
-from eros.model.backbones.embeddings import sparse_lookups
 from eros.model.heads.copy import COPY_HEADS, IMPOSSIBLE, Choices, CopyHead, entity_vectors
 from eros.model.memory import Memory
 from eros.model.settings import ModelSettings
@@ -163,6 +162,12 @@ class SpanCopyModel(nn.Module):
         choices = self._choices(hidden, previous, memory, (slice(None), 0))
         return self._distribution(self.backbone.logits(choices.hidden), choices, temperature), hidden[:, 0]
 
+    def steps(self, previous: Tensor, memory: Memory, cache: Cache, count: int) -> Tensor:
+        """Like `step` for one row, but return the log-probabilities [count, V + E] after each of the new inputs."""
+        hidden = self.decode(previous[:, -count:], memory, cache)
+        choices = self._choices(hidden, previous, memory, ([0] * count, list(range(count))))
+        return self._distribution(self.backbone.logits(choices.hidden), choices, temperature=1.0)
+
     def forward(
         self,
         sources: SourceBatch,
@@ -179,9 +184,8 @@ class SpanCopyModel(nn.Module):
         """
         documents = torch.arange(len(actions), device=actions.device) if documents is None else documents
         previous, (row, number, position) = self._decoder_inputs(sources, actions, documents)
-        with sparse_lookups(self.backbone.pretrained):
-            memory, cache = self.backbone.attend(self.encode(sources), documents)
-            hidden = self.decode(previous, memory, cache)
+        memory, cache = self.backbone.attend(self.encode(sources), documents)
+        hidden = self.decode(previous, memory, cache)
         choices = self._choices(hidden, previous, memory, (row, position))
 
         def by_action(values: Tensor) -> Tensor:

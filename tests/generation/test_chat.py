@@ -2,7 +2,6 @@ import json
 
 import pytest
 import tiny
-import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from eros import ErosError, Summarizer
@@ -155,6 +154,6 @@ def test_a_base_model_and_a_prompt_for_bart_are_refused(tmp_path, bart):
 
 def test_a_model_whose_logits_eros_would_get_wrong_is_refused(tmp_path, monkeypatch):
     folder = tiny.save_chat_model(tmp_path)
-    monkeypatch.setattr("eros.model.backbones.causal.output_logits", lambda layer, hidden: torch.tanh(layer(hidden)))
+    monkeypatch.setattr("eros.model.backbones.causal.CausalBackbone._capped", lambda self, logits: logits.tanh())
     with pytest.raises(ErosError, match="cannot run llama"):
         load_model(folder)

@@ -1,5 +1,3 @@
-from contextlib import nullcontext
-
 import pytest
 import tiny
 import torch
@@ -142,8 +140,6 @@ def test_packed_and_shared_sources_and_chunked_logits_change_no_value_or_gradien
     quick = results(once, documents)
     monkeypatch.undo()
     monkeypatch.setattr(seq2seq, "cross_attention_cache", lambda *arguments: None)
-    monkeypatch.setattr(seq2seq, "output_logits", lambda layer, hidden: layer(hidden))
-    monkeypatch.setattr(spancopy, "sparse_lookups", nullcontext)
     model.backbone.pretrained.set_attn_implementation("eager")
     for part in model.modules():
         part.has_packed_attention = False

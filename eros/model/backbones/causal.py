@@ -17,7 +17,6 @@ from eros.data.batches import PAD, SourceBatch
 from eros.data.chat import DEFAULT_PROMPT, DOCUMENT, ChatVocabulary, answer_at_once, end_of_turn, render
 from eros.data.windows import MAX_SOURCE_LENGTH
 from eros.model.backbones.base import Backbone
-from eros.model.backbones.embeddings import output_logits
 from eros.model.memory import Memory
 from eros.model.settings import ModelSettings
 from eros_extraction.errors import ErosError, as_eros_error
@@ -117,7 +116,7 @@ class CausalBackbone(Backbone):
 
     def logits(self, hidden: Tensor) -> Tensor:
         config = self.decoder_config
-        logits = output_logits(self.pretrained.get_output_embeddings(), hidden).float()
+        logits = self.pretrained.get_output_embeddings()(hidden).float()
         scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)  # Cohere, Granite.
         return self._capped(logits if scale == 1 else scale * logits)
 

@@ -12,7 +12,6 @@ from eros.data.batches import PAD, SourceBatch
 from eros.data.vocabulary import Vocabulary
 from eros.model.backbones.attention import cross_attention_cache, empty_cache
 from eros.model.backbones.base import Backbone
-from eros.model.backbones.embeddings import output_logits
 from eros.model.backbones.encoder import encode_rows, encode_together, global_attention
 from eros.model.backbones.segments import Segments, allow_packing, packs, takes_boolean_mask
 from eros.model.memory import Memory
@@ -154,7 +153,7 @@ class Seq2SeqBackbone(Backbone):
     def logits(self, hidden: Tensor) -> Tensor:
         if getattr(self.config, "scale_decoder_outputs", False):
             hidden = hidden * hidden.shape[-1] ** -0.5
-        logits = self._capped(output_logits(self.pretrained.get_output_embeddings(), hidden).float())
+        logits = self._capped(self.pretrained.get_output_embeddings()(hidden).float())
         bias = getattr(self.pretrained, "final_logits_bias", None)
         return logits if bias is None else logits.add_(bias)
 
