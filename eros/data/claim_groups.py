@@ -82,7 +82,7 @@ def claim_groups(
     labeled: dict[int, list[ClaimGroup]] = {}
     tagged = summary_entities(extractor, texts)
     for row, text, entities in zip(each(rows, "Finding evidence"), texts, tagged, strict=True):
-        own = questions(row.example.document, text, entities, ("en",), retrieve)
+        [own] = questions([(row.example.document, text, entities)], ("en",), retrieve)
         found = {question.span: (question.passage, question.hypothesis) for question in own if not question.absent}
         if row.claims:
             held = [pair for span, pair in found.items() if row.claims.get(span)]

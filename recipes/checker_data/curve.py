@@ -41,7 +41,8 @@ def main() -> None:
             own = [row for row in all_rows if row.example.row["set"] == field]
             rows = random.Random(0).sample(own, ROWS_OF_A_FIELD)
             claims = [row.example.prediction or "" for row in rows]
-            passages = [retrieve(row.example.document, claim).passage for row, claim in zip(rows, claims, strict=True)]
+            pairs = [(row.example.document, claim) for row, claim in zip(rows, claims, strict=True)]
+            passages = [found.passage for found in retrieve(pairs)]
             scores = [judgement.supported for judgement in model.judgements(passages, claims)]
             auc = agreement(rows, scores, [score >= 0.5 for score in scores])["auc"]
             print(f"{checker}, {field}: {auc:.3f}", flush=True)

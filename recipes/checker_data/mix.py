@@ -241,7 +241,7 @@ def _marked(claim: Row, name: str, faithful: bool) -> Row:
 
 def _claims(row: Row) -> Iterator[Row]:
     """Yield a summary's claims as rows. A claim is false if people marked words in it."""
-    for question in questions(row["document"], row["prediction"], [], ("en",)):
+    for question in questions([(row["document"], row["prediction"], [])], ("en",))[0]:
         start, end = question.span
         is_own = not refers_back(row["prediction"][start:end]) or not row["spans"]
         wrong = any(span["start"] < end and start < span["end"] for span in row["spans"])

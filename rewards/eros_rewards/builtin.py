@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from statistics import fmean
 from typing import Any
@@ -15,7 +15,8 @@ from eros_rewards.checks.content_words import fact_recall, facts_of, grounded_wo
 from eros_rewards.checks.degeneration import disfluency, find_hedge, prose_score, repeated_names
 from eros_rewards.checks.density import USUAL_MAX_DENSITY, density
 from eros_rewards.checks.entities import supported_share
-from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails, Row, is_unanswered
+from eros_rewards.claims.questions import Row
+from eros_rewards.claims.scorer import SUPPORTED, Claim, Entails, is_unanswered
 from eros_rewards.credit import Credited
 from eros_rewards.rouge import rouge, tokens
 
@@ -119,8 +120,8 @@ class MeanClaimScore:
 
         shared = _default_scorers if self.checker is None else dict[str, BatchScorer]()
         key = f"{self.languages} {self.device}"
-        scorer = shared.get(key) or lru_cache(1)(load_claim_scorer(self.checker, None, self.languages, self.device))
-        self.scorer = shared[key] = scorer
+        load = partial(load_claim_scorer, self.checker, None, self.languages, self.device, quick=True)
+        self.scorer = shared[key] = shared.get(key) or lru_cache(1)(load())
 
     def __call__(
         self, prompts: list[str], completions: list[str], completion_entities: Entities, **kwargs: Any

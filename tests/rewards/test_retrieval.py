@@ -23,10 +23,15 @@ def encode(texts):
     return torch.tensor([[float(any(word in text for word in words)) for words in MEANINGS] for text in texts])
 
 
+def retrieve(document, claim):
+    [found] = Retriever(encode)([(document, claim)])
+    return found
+
+
 def test_a_paraphrase_with_no_word_in_common_is_found():
     document, claim = f"{FILLER}We erase old pictures.\n{FILLER}", "Photos get deleted."
-    found = Retriever(encode)(document, claim)
-    assert found.nearest == "We erase old pictures." and found.nearest not in by_words(document, claim).passage
+    found = retrieve(document, claim)
+    assert found.nearest == "We erase old pictures." and found.nearest not in by_words([(document, claim)])[0].passage
     assert found.nearest in found.passage and sum(end - start for start, end in found.spans) <= PASSAGE_CHARS
 
 
@@ -40,34 +45,36 @@ def test_a_paraphrase_with_no_word_in_common_is_found():
     ],
 )
 def test_a_sentence_keeps_what_it_cannot_be_read_without(text, nearest):
-    found = Retriever(encode)(f"{FILLER}\n{text}\n\n{FILLER}", "Maps are sold.")
+    found = retrieve(f"{FILLER}\n{text}\n\n{FILLER}", "Maps are sold.")
     assert found.nearest == nearest and all(word in found.passage for word in nearest.split())
 
 
 @pytest.mark.parametrize("speakers", [("Ana", "Bo"), ("#Person1#", "#Person2#"), ("project manager", "marketing")])
 def test_a_sentence_from_within_a_turn_gets_its_speaker(speakers):
     document = "{0}: Hello there.\n{1}: Good morning. I sell maps.\n{0}: Good.".format(*speakers)
-    found = Retriever(encode)(document, "Maps are sold.")
+    found = retrieve(document, "Maps are sold.")
     assert found.nearest == f"{speakers[1]}: I sell maps." and found.passage == " ".join(document.split())
 
 
-def test_the_claim_rewards_of_a_step_embed_each_claim_once(monkeypatch):
+def test_the_claim_rewards_of_a_step_embed_each_claim_once_and_all_together(monkeypatch):
     embedded, scored = [], []
-    retriever = Retriever(lambda texts: embedded.extend(texts) or encode(texts))
+    retriever = Retriever(lambda texts: embedded.append(list(texts)) or encode(texts))
     checker = ClaimScorer(lambda passages, claims: [0.75] * len(claims), Scoring(), {"en"}, retrieve=retriever)
-    monkeypatch.setattr(entailment, "load_claim_scorer", lambda *_: lambda rows: scored.extend(rows) or checker(rows))
+    monkeypatch.setattr(
+        entailment, "load_claim_scorer", lambda *_, quick: lambda rows: scored.extend(rows) or checker(rows)
+    )
     monkeypatch.setattr(builtin, "_default_scorers", {})
     samples = ["Maps are sold. Photos get deleted.", "Maps are sold."]
     inputs = {"prompts": ["We sell maps."] * 2, "completions": samples, "references": samples}
     inputs |= {f"{name}_entities": [[], []] for name in ("source", "reference", "completion")}
     values = score(load_rewards([*DEFAULT_REWARDS, "claims", "full_claims"]), inputs, ["row 1", "row 2"]).by_name
     assert values["claims"] == values["full_claims"] == [0.75, 0.75]
-    assert embedded == ["We sell maps.", "Maps are sold.", "Photos get deleted."]
+    assert embedded == [["Maps are sold.", "Photos get deleted."], ["We sell maps."]]
     assert [summary for _, summary, _ in scored] == samples
 
 
 def test_a_document_without_a_sentence_gives_nothing():
-    assert Retriever(encode)(" ", "Maps are sold.") == ([], "", "")
+    assert retrieve(" ", "Maps are sold.") == ([], "", "")
 
 
 @pytest.mark.parametrize(
@@ -193,3 +200,19 @@ def test_a_role_that_the_model_clears_is_no_invented_name(name, label, mark, ver
     scorer = ClaimScorer(entails, Scoring(calibration=Calibration(names=1), fail_inventions=True), {"en"})
     [[claim]] = scorer([(RELAY, f"{name} keeps records.", [Entity(name, label, 0, len(name))])])
     assert claim.verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("text", "claim", "passage"),
+    [
+        ("We sell maps. However, not in winter.", "We sell maps.", "We sell maps. However, not in winter."),
+        ("Members may not:\n- sell maps\n- copy keys", "Members sell maps.", "Members may not: - sell maps"),
+        ("We sell maps.", "We sell globes.", None),
+        ("Ana: Hello.\nBo: I sell maps.\nAna: Good.", "Bo sells maps.", None),
+    ],
+)
+def test_for_rewards_a_claim_that_quotes_is_checked_against_the_quoted_sentences(text, claim, passage):
+    document = text if text.startswith("Ana") else f"{FILLER}\n{text}\n\n{FILLER}"
+    [quick] = Retriever(encode, quick=True)([(document, claim)])
+    assert quick.passage == (passage or retrieve(document, claim).passage)
+    assert retrieve(document, claim).passage != passage

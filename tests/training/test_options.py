@@ -103,7 +103,7 @@ def test_default_learning_rates(sft, options, rates):
 )
 def test_each_second_stages_config_starts_from_its_sft_configs_model(path, monkeypatch):
     monkeypatch.chdir(path.parents[2])
-    monkeypatch.setattr("eros_rewards.claims.entailment.load_claim_scorer", lambda *arguments: tiny.by_words)
+    monkeypatch.setattr("eros_rewards.claims.entailment.load_claim_scorer", lambda *_, quick: tiny.by_words)
     name, _, stage = path.stem.rpartition("_")
     first = parse_config(SFTConfig, ["--config", str(path.with_stem(f"{name}_sft")), "--use_cpu"])
     second = parse_config({"ppo": PPOConfig, "dpo": DPOConfig}[stage], ["--config", str(path), "--use_cpu"])

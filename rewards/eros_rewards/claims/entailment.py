@@ -82,11 +82,11 @@ class CheckerSettings(Scoring):
     def write(self, folder: Path) -> None:
         write_versioned(folder / SETTINGS_FILE, FORMAT_VERSION, asdict(self))
 
-    def retriever(self, device: torch.device) -> Retrieve:
+    def retriever(self, device: torch.device, quick: bool = False) -> Retrieve:
         if self.sentence_encoder is None:
             return by_words
         encode = load_sentence_encoder(self.sentence_encoder, str(device), "the checker", fastest_dtype(device))
-        return Retriever(encode)
+        return Retriever(encode, quick)
 
 
 class EntailmentModel(nn.Module):
@@ -226,8 +226,9 @@ def load_claim_scorer(
     device: str | None,
     batch_size: int = 16,
     use_kernels: bool = False,
+    quick: bool = False,
 ) -> ClaimScorer:
-    """Build the scorer for a checker. The arguments are those of `eros.Checker`."""
+    """Build the scorer for a checker. The arguments are those of `eros.Checker`, and `quick` is for rewards."""
     known = {languages} if isinstance(languages, str) else set(languages)
     if isinstance(checker, str) and _FUNCTION.fullmatch(checker):
         checker = import_function(checker, "checker")
@@ -243,7 +244,7 @@ def load_claim_scorer(
     project_positions_once(model.backbone)
     entails = partial(model.judgements, batch_size=batch_size)
     settings = replace(model.settings, threshold=threshold or model.settings.threshold)
-    scorer = ClaimScorer(entails, settings, known, retrieve=settings.retriever(target))
+    scorer = ClaimScorer(entails, settings, known, retrieve=settings.retriever(target, quick), cites=not quick)
     if size := _CHUNK_TOKENS.get(kind):
         scorer.views = lambda index, question: index.parts(size, lambda text: len(model.tokenizer.tokenize(text)))
     return scorer

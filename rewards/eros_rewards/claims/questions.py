@@ -1,6 +1,6 @@
 """Turns a summary's statements into questions for a checker: each stands by itself, and has its evidence."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import regex
@@ -8,14 +8,17 @@ import regex
 from eros_extraction.entity import Entity
 from eros_extraction.language import foreign_language
 from eros_extraction.sentences import Span
-from eros_extraction.statements import asserted_values, statements
+from eros_extraction.statements import Statement, asserted_values, statements
 from eros_extraction.support import supports, widen_to_values
 from eros_rewards.claims.claim_heuristics import out_of_context
-from eros_rewards.claims.retrieval import Retrieve, by_words
+from eros_rewards.claims.retrieval import Retrieve, Retrieved, by_words
 
 _PRONOUN = regex.compile(r"""^["“‘'(•*_\- ]*\K(?:(?P<person>He|She)|It|(?P<own>(?P<person>His|Her)|Its))\b""")
 _POINTS_BACK = regex.compile(r"""["“‘'(•*\- ]*(?:They|Their|This|That|These|Those|Both|Such)\b""")
 _NOT_SUBJECTS = {"CARDINAL", "DATE", "MONEY", "NORP", "ORDINAL", "PERCENT", "TIME", "VALUE"}
+
+Row = tuple[str, str, Sequence[Entity]]
+"""A row holds a document, its summary and the summary's entities."""
 
 
 class Question(NamedTuple):
@@ -37,35 +40,55 @@ class Question(NamedTuple):
     """If the claim takes that sentence out of its context, this says how."""
 
 
-def questions(
-    document: str, summary: str, entities: Sequence[Entity], languages: Collection[str], retrieve: Retrieve = by_words
-) -> list[Question]:
-    source_language = foreign_language(document, languages)
+class _Reading(NamedTuple):
+    statement: Statement
+    query: str
+    """This is the statement with its referent, or else the topic that the statement calls absent."""
+    previous: str
+    """This is the summary's last self-contained sentence so far."""
+    entities: list[Entity]
+
+
+def questions(rows: Sequence[Row], languages: Collection[str], retrieve: Retrieve = by_words) -> list[list[Question]]:
+    """Return each row's questions. The evidence of all rows is found in one call, and only once for equal claims."""
+    read = [(document, list(_read(summary, entities))) for document, summary, entities in rows]
+    wanted = list(dict.fromkeys((document, reading.query) for document, own in read for reading in own))
+    found = dict(zip(wanted, retrieve(wanted), strict=True))
+    language = {document: foreign_language(document, languages) for document in dict(read)}
+    return [
+        [_question(document, language[document], languages, reading, found[document, reading.query]) for reading in own]
+        for document, own in read
+    ]
+
+
+def _read(summary: str, entities: Sequence[Entity]) -> Iterator[_Reading]:
     named = _entities_and_values(summary, entities)
-    asked = []
     subject = None
     previous = ""
     for statement in statements(summary):
-        span = start, end = statement.span
-        absent = statement.absent
+        start, end = statement.span
         own = [entity for entity in named if start <= entity.start < end]
         hypothesis = _with_referent(statement.text, subject, previous)
         if not refers_back(statement.text):
             subject = next((entity for entity in own[:1] if _is_subject(entity, summary, start)), None)
             previous = hypothesis
-        if absent:
-            hypothesis = f"This text mentions {absent}."
         shared = [entity for first, last in statement.lead_ins for entity in named if first <= entity.start < last]
-        lacking = [entity for entity in shared + own if not supports(document, entity)]
-        evidence, passage, nearest = retrieve(document, absent or hypothesis)
-        unverifiable = None
-        if not statement.is_answer:
-            unverifiable = "it is no answer"
-        elif language := source_language or foreign_language(statement.text, languages):
-            unverifiable = f"the checker does not know the language {language!r}"
-        context = out_of_context(document, previous, statement.text, nearest) if nearest else None
-        asked.append(Question(span, hypothesis, evidence, passage, lacking, unverifiable, absent, nearest, context))
-    return asked
+        yield _Reading(statement, statement.absent or hypothesis, previous, shared + own)
+
+
+def _question(document: str, foreign: str | None, known: Collection[str], read: _Reading, found: Retrieved) -> Question:
+    statement = read.statement
+    absent = statement.absent
+    hypothesis = f"This text mentions {absent}." if absent else read.query
+    lacking = [entity for entity in read.entities if not supports(document, entity)]
+    unverifiable = None
+    if not statement.is_answer:
+        unverifiable = "it is no answer"
+    elif language := foreign or foreign_language(statement.text, known):
+        unverifiable = f"the checker does not know the language {language!r}"
+    evidence, passage, nearest = found
+    context = out_of_context(document, read.previous, statement.text, nearest) if nearest else None
+    return Question(statement.span, hypothesis, evidence, passage, lacking, unverifiable, absent, nearest, context)
 
 
 def _entities_and_values(summary: str, entities: Sequence[Entity]) -> list[Entity]:

@@ -7,9 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from eros_extraction.sentence_context import SentenceContext
 from eros_extraction.sentences import Span
 from eros_extraction.speakers import turns
+from eros_rewards.claims.claim_heuristics import FUNCTION_STEMS
 from eros_rewards.claims.evidence import evidence_index
+from eros_rewards.rouge import stems
 
 if TYPE_CHECKING:  # The encoder imports torch, which scoring a file of summaries does not need.
+    from torch import Tensor
+
     from eros_extraction.sentence_encoder import Encode
 
 PASSAGE_CHARS = 1200
@@ -26,35 +30,39 @@ class Retrieved(NamedTuple):
     """This is the best sentence with only its lead-in and exception, so that no other sentence can outweigh it."""
 
 
-Retrieve = Callable[[str, str], Retrieved]
-"""A retriever takes a document and a claim."""
+Retrieve = Callable[[Sequence[tuple[str, str]]], list[Retrieved]]
+"""A retriever takes pairs of a document and a claim."""
 
 
-def by_words(document: str, claim: str) -> Retrieved:
-    index = evidence_index(document)
-    spans = index.search(claim)
-    return Retrieved(spans, index.passage(spans))
+def by_words(pairs: Sequence[tuple[str, str]]) -> list[Retrieved]:
+    found = ((index := evidence_index(document), index.search(claim)) for document, claim in pairs)
+    return [Retrieved(spans, index.passage(spans)) for index, spans in found]
 
 
 class Retriever:
     """Ranks sentences by their words and their embeddings, and keeps each with its lead-in, exception and speaker."""
 
-    def __init__(self, encode: "Encode") -> None:
+    def __init__(self, encode: "Encode", quick: bool = False) -> None:
+        """With `quick`, a claim that quotes gets only the quoted sentences, which takes a checker a third as long."""
         self._encode = encode
+        self._quick = quick
         self._embedded = lru_cache(maxsize=64)(lambda document: _EmbeddedDocument(document, encode))
 
-    def __call__(self, document: str, claim: str) -> Retrieved:
+    def __call__(self, pairs: Sequence[tuple[str, str]]) -> list[Retrieved]:
+        vectors = self._encode([claim for _, claim in pairs]) if pairs else ()
+        return [self._retrieve(*pair, vector) for pair, vector in zip(pairs, vectors, strict=True)]
+
+    def _retrieve(self, document: str, claim: str, vector: "Tensor") -> Retrieved:
         index = evidence_index(document)
         if not index.spans:
             return Retrieved([], "")
         embedded = self._embedded(document)
-        similarities = (embedded.vectors @ self._encode([claim])[0]).tolist()
-        spans = index.search(claim, PASSAGE_CHARS, similarities, embedded.companions)
-        if len(document) <= SHORT_DOCUMENT_CHARS:
+        spans = index.search(claim, PASSAGE_CHARS, (embedded.vectors @ vector).tolist(), embedded.companions)
+        if self._quick and (quoted := embedded.quoted(claim, spans)):
+            spans = quoted
+        elif len(document) <= SHORT_DOCUMENT_CHARS:
             spans += [span for span in index.spans if span not in spans]
-        best = index.spans.index(spans[0])
-        nearest = [index.spans[at] for at in (best, *embedded.companions(best))]
-        return Retrieved(spans, embedded.passage(spans), embedded.passage(nearest))
+        return Retrieved(spans, embedded.passage(spans), embedded.passage(embedded.with_companions(spans[:1])))
 
 
 class _EmbeddedDocument(SentenceContext):
@@ -67,6 +75,22 @@ class _EmbeddedDocument(SentenceContext):
         """Return the sentence's lead-in and its continuation, where it has them."""
         continuation = at + 1 if self.is_continued(at) else None
         return [other for other in (self.lead_in(at), continuation) if other is not None]
+
+    def with_companions(self, spans: Sequence[Span]) -> list[Span]:
+        others = (self.spans[at] for span in spans for at in self.companions(self.spans.index(span)))
+        return list(dict.fromkeys([*spans, *others]))
+
+    def quoted(self, claim: str, ranked: Sequence[Span]) -> list[Span]:
+        """Return the first of the `ranked` sentences that have all of the claim's words, or none if words are left.
+
+        A transcript gets none, since only the other turns tell who "you" is.
+        """
+        left = set(stems(claim)) - FUNCTION_STEMS
+        for count, (start, end) in enumerate(ranked if left and not self._speakers else (), start=1):
+            left -= set(stems(self.document[start:end]))
+            if not left:
+                return self.with_companions(ranked[:count])
+        return []
 
     def passage(self, spans: Sequence[Span]) -> str:
         """Join the sentences in the document's order. A sentence from within a turn gets its speaker's label."""

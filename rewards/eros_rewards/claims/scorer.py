@@ -5,13 +5,11 @@ from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import chain, compress
 from typing import NamedTuple
 
 import regex
 
-from eros_extraction.entity import Entity
 from eros_extraction.errors import ErosError
 from eros_extraction.plugins import describe_failure
 from eros_extraction.sentences import Span
@@ -21,7 +19,7 @@ from eros_rewards.claims.calibration import Scoring, Signals
 from eros_rewards.claims.claim_heuristics import inventions, is_invented
 from eros_rewards.claims.evidence import EvidenceIndex, evidence_index
 from eros_rewards.claims.faults import MAX_CITATIONS, is_cleared, marked_sentences, words_at_fault
-from eros_rewards.claims.questions import Question, questions, refers_back
+from eros_rewards.claims.questions import Question, Row, questions, refers_back
 from eros_rewards.claims.retrieval import SHORT_DOCUMENT_CHARS, Retrieve, by_words
 from eros_rewards.rouge import stems
 
@@ -47,13 +45,11 @@ Entails = Callable[[list[str], list[str]], Sequence[float | Judgement | None]]
 """A checker maps passages and claims to the probability that each passage supports its claim, or None for no answer."""
 Views = Callable[[EvidenceIndex, Question], list[list[Span]]]
 """A view is the sentences of one passage that a claim is checked against. The best of a claim's views counts."""
-Row = tuple[str, str, Sequence[Entity]]
 
 _NO_ANSWER = "the checker gave no answer"
 _WORST_FIRST = UNSUPPORTED, UNVERIFIED, SUPPORTED
 _NO_TOPIC = ARTICLES.union(stems("any anything of on or and s specific details information data"))
 _PROBABILITIES_KEPT = 10_000
-_RETRIEVALS_KEPT = 1024
 _TIE_BREAK = 1e-6
 
 
@@ -167,10 +163,9 @@ class ClaimScorer:
     languages: Collection[str]
     views: Views = lambda index, question: []
     retrieve: Retrieve = by_words
+    cites: bool = True
+    """A reward needs no citations, nor the model's second look that tells `contradicted` from `not_found`."""
     _known: OrderedDict[tuple[str, str], Judgement | None] = field(default_factory=OrderedDict, repr=False)
-
-    def __post_init__(self) -> None:
-        self.retrieve = lru_cache(maxsize=_RETRIEVALS_KEPT)(self.retrieve)  # Beams and samples often share a sentence.
 
     def __call__(self, rows: Sequence[Row]) -> list[list[Claim]]:
         """Return the claims of each row, which holds a document, its summary and the summary's entities."""
@@ -189,10 +184,8 @@ class ClaimScorer:
         """Return each row's questions with their passages, and store the model's answers in `_known`."""
         while len(self._known) > _PROBABILITIES_KEPT:
             self._known.popitem(last=False)
-        asked = []
-        for document, summary, entities in rows:
-            found = questions(document, summary, entities, self.languages, self.retrieve)
-            asked.append([(question, self._passages(document, question)) for question in found])
+        found = zip(rows, questions(rows, self.languages, self.retrieve), strict=True)
+        asked = [[(question, self._passages(row[0], question)) for question in own] for row, own in found]
         flat = list(chain.from_iterable(asked))
         self._learn([(passage, question.hypothesis) for question, passages in flat for passage in passages])
         # A model that marks its evidence needs no second look at the retriever's best sentence.
@@ -257,11 +250,11 @@ class ClaimScorer:
             if self.scoring.fail_inventions and any(is_invented(document, summary, *pair) for pair in cleared):
                 score *= self.scoring.threshold
             reason = f"the source lacks {', '.join(map(repr, lacking))}" if lacking else question.out_of_context
-            if best.evidence:
+            if best.evidence and self.cites:
                 quoted = marked_sentences(document, question, best.evidence)
             if score < self.scoring.threshold:
                 nearest = next((answer for answer, own in judged if quoted[:1] and quoted[0] in own), best)
-                if best.evidence and best.contradicted > 0.5:  # The first citation must contradict by itself.
+                if self.cites and best.evidence and best.contradicted > 0.5:  # The first citation must do so alone.
                     self._learn([(sentence := evidence_index(document).passage(quoted[:1]), question.hypothesis)])
                     nearest = self._answer(sentence, question)
                 problem = CONTRADICTED if max(nearest.contradicted, signals.contradiction) > 0.5 else NOT_FOUND
