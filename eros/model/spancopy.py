@@ -141,14 +141,16 @@ class SpanCopyModel(nn.Module):
 
     def decode(self, previous: Tensor, memory: Memory, cache: Cache | None = None) -> Tensor:
         """Run the decoder on its inputs [B, T], and return its states [B, T, D]. A `cache` is read and extended."""
+        return self.backbone.decode(self._embed(previous, memory), memory, cache)
+
+    def _embed(self, previous: Tensor, memory: Memory) -> Tensor:
         if memory.entity_inputs is None:
-            return self.backbone.decode(self.backbone.embed(previous), memory, cache)
+            return self.backbone.embed(previous)
         size = self.vocabulary.size
         copied = previous >= size
         inputs = self.backbone.embed(previous.masked_fill(copied, 0))
         slots = (previous - size).clamp(min=0).unsqueeze(-1).expand_as(inputs)
-        inputs = torch.where(copied.unsqueeze(-1), memory.entity_inputs.gather(1, slots), inputs)
-        return self.backbone.decode(inputs, memory, cache)
+        return torch.where(copied.unsqueeze(-1), memory.entity_inputs.gather(1, slots), inputs)
 
     def step(
         self, previous: Tensor, memory: Memory, cache: Cache, temperature: float = 1.0, count: int | None = None
@@ -183,9 +185,10 @@ class SpanCopyModel(nn.Module):
         are summed over the tokens and copies that could write them. `negatives` [R, V] is a mask of tokens.
         """
         documents = torch.arange(len(actions), device=actions.device) if documents is None else documents
-        previous, (row, number, position) = self._decoder_inputs(sources, actions, documents)
+        inputs, (row, number, position) = self._decoder_inputs(sources, actions, documents)
+        previous = padded(inputs).clamp(min=0).to(actions.device)
         memory, cache = self.backbone.attend(self.encode(sources), documents)
-        hidden = self.decode(previous, memory, cache)
+        hidden = self.backbone.decode_rows(self._embed(previous, memory), list(map(len, inputs)), memory, cache)
         choices = self._choices(hidden, previous, memory, (row, position))
 
         def by_action(values: Tensor) -> Tensor:
@@ -209,7 +212,7 @@ class SpanCopyModel(nn.Module):
         real = (tokens != PAD).unsqueeze(-1)
         return (self.backbone.embed(tokens.clamp(min=0)) * real).sum(2) / real.sum(2).clamp(min=1)
 
-    def _decoder_inputs(self, sources: SourceBatch, actions: Tensor, documents: Tensor) -> tuple[Tensor, Tensor]:
+    def _decoder_inputs(self, sources: SourceBatch, actions: Tensor, documents: Tensor) -> tuple[list, Tensor]:
         """Return the decoder's inputs for `actions`, and each action's row, number and position in them [3, N]."""
         names = unpadded(sources.spellings)
         inputs = []
@@ -224,7 +227,7 @@ class SpanCopyModel(nn.Module):
                 starts = [len(self.opening) + number for number in range(len(taken))]
             inputs.append(tokens[: starts[-1]] if taken else tokens)
             places += [(row, number, start - 1) for number, start in enumerate(starts)]
-        return padded(inputs).clamp(min=0).to(actions.device), actions.new_tensor(places).T
+        return inputs, actions.new_tensor(places).T
 
     def _choices(self, hidden: Tensor, previous: Tensor, memory: Memory, where: tuple[Any, Any]) -> Choices:
         """Gather the head's inputs at the rows and positions `where`. `hidden` covers the end of `previous`."""

@@ -113,6 +113,10 @@ class Backbone(nn.Module, ABC):
     def decode(self, inputs: Tensor, memory: Memory, cache: Cache | None) -> Tensor:
         """Run the decoder on inputs [R, T, D], and return its states [R, T, D]. A `cache` is read and extended."""
 
+    def decode_rows(self, inputs: Tensor, lengths: list[int], memory: Memory, cache: Cache | None) -> Tensor:
+        """Like `decode` for whole rows of these `lengths`, where the states of the padding may be anything."""
+        return self.decode(inputs, memory, cache)
+
     @abstractmethod
     def logits(self, hidden: Tensor) -> Tensor:
         """Return the model's own logits o_g [N, V] for the states [N, D], in fp32."""

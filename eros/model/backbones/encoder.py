@@ -32,7 +32,7 @@ def encode_rows(encoder: Any, rows: list[Tensor]) -> list[Tensor]:
         group = waiting[: max(1, fitting)]
         waiting = waiting[len(group) :]
         lengths = list(map(len, group))
-        options = {"segments": Segments(lengths)} if len(group) > 1 else {}
+        options = {"segments": Segments(lengths, list(range(len(group))), lengths)} if len(group) > 1 else {}
         found = encoder(inputs_embeds=pad_sequence(group, batch_first=True), **options).last_hidden_state
         states += found.squeeze(0).split(lengths)
     return states

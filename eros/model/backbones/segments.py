@@ -1,4 +1,4 @@
-"""Packs a batch's sources end to end on a CPU, so that there is no padding, and no copy for each sample.
+"""Packs a batch's sources and summaries end to end on a CPU, with no padding, and no copy for each sample.
 
 This works for BART, PEGASUS and T5's decoder. Linear layers run once on all tokens, and only attention goes document by
 document. The attention function is registered with transformers, and acts as `sdpa` unless it is given `segments`. A
@@ -6,7 +6,9 @@ GPU would lose more on the many small calls than it saves.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, Self
 
 import torch
@@ -22,8 +24,8 @@ _CROSS_SCORES_KEPT = 2**26
 """A decoder layer stores up to this many scores for all its sources, since the fused kernel takes twice as long."""
 _NAME = "eros_packed_sdpa"
 PACKED_FAMILIES = ("bart", "pegasus", "t5")
-_PACKED_ENCODERS = ("bart", "pegasus")
-"""These encoders add their positions before the first layer. T5's positions are part of its self-attention."""
+ABSOLUTE_POSITIONS = ("bart", "pegasus")
+"""These add positions before the first layer, so their own rows can be packed. T5's are in its self-attention."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,9 @@ class Segments:
     """Says how packed keys divide into sources, and which source each row of the queries attends to."""
 
     lengths: list[int]
-    documents: list[int] | None = None
-    """The list is None if the queries are the packed sources themselves."""
+    documents: list[int]
+    packed_rows: list[int] | None = None
+    """If the rows of the queries are packed too, these are their lengths."""
     contiguous: dict[Any, list[list[Tensor]]] = field(default_factory=dict, compare=False)
     """During decoding, this caches each layer's keys and values, split by source."""
 
@@ -42,14 +45,15 @@ class Segments:
 
 def allow_packing(backbone: PreTrainedModel) -> None:
     config = backbone.config
-    drops_layers = getattr(config, "encoder_layerdrop", 0)
+    drops_layers = getattr(config, "encoder_layerdrop", 0) or getattr(config, "decoder_layerdrop", 0)
     if config.model_type not in PACKED_FAMILIES or drops_layers:
         return
     for part in (backbone, backbone.get_encoder(), backbone.get_decoder()):  # Each part of a T5 has its own config.
         part.set_attn_implementation(_NAME)
         part.has_packed_attention = True
-    if config.model_type in _PACKED_ENCODERS:
-        backbone.get_encoder().layers[0].register_forward_pre_hook(_drop_padding, with_kwargs=True)
+    if config.model_type in ABSOLUTE_POSITIONS:
+        for part in (backbone.get_encoder(), backbone.get_decoder()):
+            part.layers[0].register_forward_pre_hook(_drop_padding, with_kwargs=True)
 
 
 def takes_boolean_mask(part: nn.Module) -> bool:
@@ -59,15 +63,15 @@ def takes_boolean_mask(part: nn.Module) -> bool:
 def packs(part: Any) -> bool:
     """Return whether this encoder or decoder takes `segments`."""
     config = part.config
-    is_packable = config.model_type in _PACKED_ENCODERS or getattr(config, "is_decoder", False)
+    is_packable = config.model_type in ABSOLUTE_POSITIONS or getattr(config, "is_decoder", False)
     return is_packable and takes_boolean_mask(part) and part.device.type == "cpu"
 
 
 def _drop_padding(layer: nn.Module, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Pack the first layer's input from [B, S, D] to [1, N, D]. The encoder has added the positions by then."""
-    if (segments := options.get("segments")) is None:
+    """Pack the first layer's input from [B, S, D] to [1, N, D]. The positions have been added by then."""
+    if (segments := options.get("segments")) is None or segments.packed_rows is None:
         return None
-    real = torch.arange(inputs[0].shape[1]) < torch.tensor(segments.lengths)[:, None]
+    real = torch.arange(inputs[0].shape[1]) < torch.tensor(segments.packed_rows)[:, None]
     return (inputs[0][real][None], *inputs[1:]), options
 
 
@@ -79,6 +83,10 @@ def _attention(
         grouped = query.transpose(1, 2).reshape(len(key), -1, *query.shape[1::2]).transpose(1, 2)
         read = scaled_dot_product_attention(grouped, key, value, mask, scale=options["scaling"])
         return read.transpose(1, 2).reshape(len(query), -1, *query.shape[1::2]), None
+    if segments and segments.packed_rows and module.is_causal:
+        rows = zip(*(_by_source(tensor, segments.packed_rows) for tensor in (query, key, value)), strict=True)
+        causal = partial(scaled_dot_product_attention, dropout_p=options["dropout"], scale=options["scaling"])
+        return torch.cat([causal(*row, is_causal=True).transpose(1, 2) for row in rows], dim=1), None
     if segments is None or module.is_causal:
         if query.is_cpu and mask is None and not (module.is_causal and query.shape[2] > 1):
             return _unmasked(query, key, value, options, _SCORES_KEPT, options.get("position_bias")), None
@@ -87,19 +95,13 @@ def _attention(
     if uses_onednn() and query.shape[2] == 1 and not torch.is_grad_enabled():  # Or oneDNN copies them at each step.
         parted = segments.contiguous[module] = [[part.contiguous() for part in parts] for parts in parted]
     keys, values = parted
-    scores = query[0, ..., 0].numel() * sum(segments.lengths[at] for at in segments.documents or ())
-    kept = _CROSS_SCORES_KEPT if 0 < scores <= _CROSS_SCORES_KEPT else _SCORES_KEPT
-
-    def attend(queries: Tensor, document: int) -> Tensor:
-        return _unmasked(queries, keys[document], values[document], options, kept)
-
-    if segments.documents is None:
-        queries = _by_source(query, segments.lengths)
-        return torch.cat([attend(part, at) for at, part in enumerate(queries)], dim=1), None
     # Neighboring rows about one document, such as its beams, become one long row, so that its keys are read once.
-    runs = [(document, len(list(rows))) for document, rows in groupby(segments.documents)]
-    parts = query.transpose(1, 2).split([count for _, count in runs])
-    found = [attend(part.flatten(0, 1)[None].transpose(1, 2), at) for part, (at, _) in zip(parts, runs, strict=True)]
+    sizes = zip(segments.documents, segments.packed_rows or [query.shape[2]] * len(query), strict=True)
+    runs = [(document, sum(size for _, size in rows)) for document, rows in groupby(sizes, itemgetter(0))]
+    scores = query.shape[1] * sum(size * segments.lengths[at] for at, size in runs)
+    kept = _CROSS_SCORES_KEPT if module.is_decoder and scores <= _CROSS_SCORES_KEPT else _SCORES_KEPT
+    parts = _by_source(query.transpose(1, 2).flatten(0, 1)[None].transpose(1, 2), [size for _, size in runs])
+    found = [_unmasked(part, keys[at], values[at], options, kept) for part, (at, _) in zip(parts, runs, strict=True)]
     return torch.cat(found, 1).view(len(query), -1, *found[0].shape[2:]), None
 
 

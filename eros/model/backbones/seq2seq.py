@@ -1,5 +1,6 @@
 """Runs encoder-decoders: BART, T5, PEGASUS, and any other whose parts reproduce its logits when called as here."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from eros.data.vocabulary import Vocabulary
 from eros.model.backbones.attention import cross_attention_cache, empty_cache
 from eros.model.backbones.base import Backbone
 from eros.model.backbones.encoder import encode_rows, encode_together, global_attention
-from eros.model.backbones.segments import Segments, allow_packing, packs, takes_boolean_mask
+from eros.model.backbones.segments import ABSOLUTE_POSITIONS, Segments, allow_packing, packs, takes_boolean_mask
 from eros.model.memory import Memory
 from eros.model.settings import ModelSettings
 from eros.terminal import log
@@ -138,6 +139,12 @@ class Seq2SeqBackbone(Backbone):
             use_cache=cache is not None,
             **({"segments": memory.segments} if memory.segments else {}),
         ).last_hidden_state
+
+    def decode_rows(self, inputs: Tensor, lengths: list[int], memory: Memory, cache: Cache | None) -> Tensor:
+        if not memory.segments or self.config.model_type not in ABSOLUTE_POSITIONS:
+            return self.decode(inputs, memory, cache)
+        packed = self.decode(inputs, replace(memory, segments=replace(memory.segments, packed_rows=lengths)), cache)
+        return pad_sequence(packed[0].split(lengths), batch_first=True)
 
     def _masks(self, inputs: Tensor, sources: Tensor | None, cache: Cache | None) -> dict[str, Tensor | None]:
         """Build the attention masks. Left to transformers, each would wait for the device to look for padding."""
