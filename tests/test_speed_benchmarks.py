@@ -3,16 +3,14 @@
 import pytest
 import tiny
 
-from benchmarks.speed import decode, ppo, ppo_eros
+from benchmarks.speed import ppo, ppo_eros, summarize
 from benchmarks.speed.__main__ import main
 from eros import ErosError
 
 
-def test_the_benchmark_of_decoding_runs_each_case(bart, tmp_path, monkeypatch):
-    monkeypatch.setattr(decode, "TOKENS", 4)
+def test_both_sides_of_the_benchmark_of_summarizing_write_the_same_text(trained, tmp_path):
     tiny.write_jsonl(rows := tmp_path / "rows.jsonl", tiny.pairs(8))
-    cases = decode.measure(rows, str(bart))["cases"]
-    assert [(case["documents"], case["beams"]) for case in cases] == [(1, 1), (8, 1), (8, 4)]
+    assert summarize.policy(rows, str(trained))["same_text"] == summarize.POLICIES
 
 
 def test_a_timed_ppo_step_writes_every_sample_at_full_length(bart):

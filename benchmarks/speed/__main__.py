@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.speed import check, ctranslate, decode, long_documents, ppo, sft
+from benchmarks.speed import check, ctranslate, growth, ppo, ppo_default, sft, summarize
 from benchmarks.speed.timing import Figures, in_new_process
 from eros import ErosError
 from eros.data.entity_cache import cache_folder
@@ -21,25 +21,29 @@ from eros.process import as_command
 _ppo = partial(ppo.measure, environment=cache_folder() / "trl-0.11.4")
 # Each benchmark's function, and the file in DATA that it reads.
 BENCHMARKS: dict[str, tuple[Callable[..., Figures], str]] = {
+    "summarize_table": (summarize.table, "xsum/test.jsonl"),
+    "summarize_policy": (summarize.policy, "pd_sum/test.csv"),
     "ppo_groups": (partial(_ppo, group=4, freeze_encoder=True), "xsum/train.jsonl"),
-    "ppo_one_sample": (partial(_ppo, group=1, freeze_encoder=True), "xsum/train.jsonl"),
-    "ppo_all_weights": (partial(_ppo, group=4, freeze_encoder=False), "xsum/train.jsonl"),
+    "ppo_one_sample": (partial(_ppo, group=1, freeze_encoder=False), "xsum/train.jsonl"),
     "sft": (sft.measure, "xsum/train.jsonl"),
     "check": (check.measure, "claims/defacto_validation.jsonl"),
-    "decode": (decode.measure, "xsum/validation.jsonl"),
     "ctranslate2": (ctranslate.measure, "xsum/test.jsonl"),
-    "long_documents": (long_documents.measure, "pd_sum/train.csv"),
+    "ppo_news": (ppo_default.measure, "xsum/train.teacher.jsonl"),
+    "ppo_policies": (ppo_default.measure, "pd_sum/train.csv"),
+    "ppo_host": (ppo_default.host, "xsum/train.teacher.jsonl"),
+    "growth": (growth.measure, "pd_sum/train.csv"),
 }
+_BY_DEFAULT = list(BENCHMARKS)[:6]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)} (default: all)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)} (default: the first six)")
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--model", help="in place of each benchmark's own model; for check, a checker")
     parser.add_argument("--json", action="store_true", help="print one line")
     args = parser.parse_args()
-    names = args.names or list(BENCHMARKS)
+    names = args.names or _BY_DEFAULT
     for name in names:
         if name not in BENCHMARKS:
             raise ErosError(f"there is no benchmark {name}. Choose from {', '.join(BENCHMARKS)}.")

@@ -1,56 +1,49 @@
-"""Time the checker beside the plain method: every 300-word window against every sentence, one at a time, in fp32.
+"""Time `Checker` on a table, beside its model in a transformers pipeline at the pipeline's defaults.
 
-Both use the same model and threads, and take turns on batches of rows. eros's time includes tagging and the search for
-evidence. `growth` is eros's time on a document of 20,000 words over its time on 2,000 words, so linear growth is 10.
+The pipeline is given the passages and claims that eros put to the model. eros's time also includes tagging, the search
+for evidence and the citations. eros uses bf16 where the processor has it. The sides take turns on batches of rows.
 """
 
-from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
+from transformers import pipeline
+
+from benchmarks.speed.flops import side_by_side
 from benchmarks.speed.timing import Figures, first_examples, timed
 from eros import Checker
-from eros_extraction.sentences import split_sentences
-from eros_rewards.claims.entailment import EntailmentModel, load_entailment_model
+from eros_rewards.claims.entailment import load_entailment_model
 
-ROWS = 48
-ROWS_PER_TURN = 8
-WINDOW_WORDS = 300
+ROWS = 32
+ROWS_PER_TURN = 16
 
 
 def measure(file: Path, name: str | None = None) -> Figures:
-    examples = first_examples(file, ROWS, need="prediction")
-    documents = [example.document for example in examples]
-    summaries = [example.prediction or "" for example in examples]
+    examples = first_examples(file, ROWS + 1, need="prediction")
     checker = Checker(name, device="cpu")
     model = load_entailment_model(name)
-    warm_up = "Weights are read from disk when they are first used."
-    checker(warm_up, warm_up)
-    _check_plainly(model, [warm_up], [warm_up])
+    classify = pipeline("text-classification", model=model.backbone, tokenizer=model.tokenizer, device="cpu")
+    config = model.backbone.config
+    entails = checker.scorer.entails
+    asked = list[dict[str, str]]()
 
-    seconds = {"eros": 0.0, "plain": 0.0}
-    for start in range(0, ROWS, ROWS_PER_TURN):
-        turn = slice(start, start + ROWS_PER_TURN)
-        seconds["eros"] += timed(checker, documents[turn], summaries[turn])[1]
-        seconds["plain"] += timed(_check_plainly, model, documents[turn], summaries[turn])[1]
+    def recorded(passages: list[str], claims: list[str]) -> Any:
+        asked.extend({"text": passage, "text_pair": claim} for passage, claim in zip(passages, claims, strict=True))
+        return entails(passages, claims)
 
-    words = " ".join(documents).split()
-    # The summaries differ, so that the second call can reuse nothing of the first.
-    short = timed(checker, " ".join(islice(cycle(words), 2_000)), f"{summaries[0]} It is so.")[1]
-    long = timed(checker, " ".join(islice(cycle(words), 20_000)), f"{summaries[0]} It is so!")[1]
-    return {
-        "speedup": seconds["plain"] / seconds["eros"],
-        "seconds_per_row": {side: total / ROWS for side, total in seconds.items()},
-        "growth": long / short,
-    }
+    def compare(turns: list[list[tuple[str, str]]]) -> Figures:
+        other = eros = flops = 0.0
+        for rows in turns:
+            asked.clear()
+            eros += timed(checker, *zip(*rows, strict=True))[1]
+            other += timed(classify, asked)[1]
+            for tokens in (len(model.tokenizer(**pair).input_ids) for pair in asked):
+                per_token = 8 * config.hidden_size + 4 * config.intermediate_size + 8 * tokens
+                flops += config.num_hidden_layers * tokens * config.hidden_size * per_token
+        return side_by_side(other, eros, flops)
 
-
-def _check_plainly(model: EntailmentModel, documents: list[str], summaries: list[str]) -> None:
-    for document, summary in zip(documents, summaries, strict=True):
-        for claim in split_sentences(summary):
-            for window in windows(document):
-                model.judgements([window], [claim])
-
-
-def windows(document: str) -> list[str]:
-    words = document.split()
-    return [" ".join(words[start : start + WINDOW_WORDS]) for start in range(0, len(words), WINDOW_WORDS)]
+    checker.scorer.entails = recorded
+    *rows, single = [(example.document, example.prediction or "") for example in examples]
+    compare([[("Weights are read from disk when they are first used.", "Weights are read.")]])
+    turns = [rows[start : start + ROWS_PER_TURN] for start in range(0, ROWS, ROWS_PER_TURN)]
+    return compare(turns) | {"one_row": compare([[single]])}

@@ -1,42 +1,38 @@
-"""Measure how the time and the memory of one summary grow with its document.
+"""Measure how time grows with ten times the rows, the document or the summary. Linear growth is 10.
 
-The file's documents are joined, and cut to each length. Each length runs in a new process, and its time includes
-tagging. Memory is the peak above that of the loaded model.
+The file's documents are joined, and cut to each length. Decoding is greedy, and the times include tagging.
 """
 
-import threading
 from pathlib import Path
 
-import psutil
-
-from benchmarks.speed.timing import Figures, first_examples, in_new_process, timed
-from eros import Summarizer
+from benchmarks.speed.timing import DEFAULT_MODEL, Figures, first_examples, timed
+from eros import Checker, Summarizer
 
 ROWS = 40
-SOURCE_TOKENS = (2_000, 20_000)
-NEW_TOKENS = 100
+WORDS = 1500
 
 
-def measure(file: Path, name: str = "facebook/bart-base") -> Figures:
-    text = "\n".join(example.document for example in first_examples(file, ROWS))
-    short, long = (in_new_process(_summarize, text, name, tokens) for tokens in SOURCE_TOKENS)
-    return {"short": short, "long": long, "growth": {figure: long[figure] / short[figure] for figure in short}}
+def measure(file: Path, name: str = DEFAULT_MODEL) -> Figures:
+    words = " ".join(example.document for example in first_examples(file, ROWS)).split(" ")
+    summarizer = Summarizer.from_pretrained(name, device="cpu", max_source_length=20 * WORDS)
+    checker = Checker(device="cpu")
 
+    def text(length: int) -> str:
+        """Return words that no earlier call has had, so that nothing is cached."""
+        return " ".join(words.pop(0) for _ in range(length))
 
-def _summarize(text: str, name: str, tokens: int) -> Figures:
-    summarizer = Summarizer.from_pretrained(name, device="cpu", max_source_length=tokens + 8)
-    _, offsets = summarizer.model.vocabulary.tokenize(text[: 20 * tokens])
-    document = text[: offsets[tokens][0]]
-    summarizer("Weights are read from disk when they are first used.", max_target_length=4)
-    process = psutil.Process()
-    done = threading.Event()
-    sizes = [process.memory_info().rss]
+    def summarize(rows: int, length: int, tokens: int) -> float:
+        documents = [text(length) for _ in range(rows)]
+        return timed(summarizer, documents, num_beams=1, min_target_length=tokens, max_target_length=tokens)[1]
 
-    def watch() -> None:
-        while not done.wait(0.01):
-            sizes.append(process.memory_info().rss)
+    def check(length: int) -> float:
+        return timed(checker, text(length), "The company never sells the addresses of its customers.")[1]
 
-    threading.Thread(target=watch, daemon=True).start()
-    _, seconds = timed(summarizer, document, num_beams=1, min_target_length=NEW_TOKENS, max_target_length=NEW_TOKENS)
-    done.set()
-    return {"tokens": tokens, "seconds": seconds, "megabytes": (max(sizes) - sizes[0]) / 2**20}
+    summarize(1, 20, 4)  # Weights are read from disk when they are first used.
+    check(20)
+    return {
+        "rows": summarize(20, 100, 20) / summarize(2, 100, 20),
+        "document": summarize(1, 10 * WORDS, 20) / summarize(1, WORDS, 20),
+        "summary": summarize(1, 200, 400) / summarize(1, 200, 40),
+        "checked_document": check(10 * WORDS) / check(WORDS),
+    }

@@ -15,8 +15,9 @@ from typing import Any
 import torch
 from transformers import AutoConfig
 
+from benchmarks.speed.flops import bart_flops, side_by_side
 from benchmarks.speed.ppo_eros import time_step
-from benchmarks.speed.timing import Figures, first_examples, matmul_rate
+from benchmarks.speed.timing import DEFAULT_MODEL, Figures, first_examples
 from eros import ErosError
 
 ROWS = 4
@@ -24,9 +25,7 @@ TRL = ["trl==0.11.4", "transformers==4.45.2", "accelerate==1.0.1", "peft==0.13.2
 SETTINGS = {"source_tokens": 512, "new_tokens": 48, "epochs": 4, "minibatch": 4, "learning_rate": 1e-5}
 
 
-def measure(
-    file: Path, name: str = "facebook/bart-base", *, group: int, freeze_encoder: bool, environment: Path
-) -> Figures:
+def measure(file: Path, name: str = DEFAULT_MODEL, *, group: int, freeze_encoder: bool, environment: Path) -> Figures:
     """`group` is the number of summaries sampled for each document, and `environment` the folder for TRL."""
     job: dict[str, Any] = {**SETTINGS, "model": name, "group": group, "freeze_encoder": freeze_encoder}
     job["threads"] = torch.get_num_threads()
@@ -36,16 +35,8 @@ def measure(
     for work in ("source_tokens", "actions", "trained_weights"):
         if ours[work] != theirs[work]:
             raise ErosError(f"the two did not do the same work: {work} differs in {ours} and {theirs}.")
-    rate = matmul_rate()
-    least = needed_flops(job, ours["source_tokens"]) / rate
-    sides = {"trl": theirs, "eros": ours}
-    return {
-        "speedup": theirs["seconds"] / ours["seconds"],
-        "seconds": {side: step["seconds"] for side, step in sides.items()},
-        "peak_gb": {side: step["peak_gb"] for side, step in sides.items()},
-        "matmul_share": {side: least / step["seconds"] for side, step in sides.items()},
-        "matmul_gflops": rate / 1e9,
-    }
+    figures = side_by_side(theirs["seconds"], ours["seconds"], needed_flops(job, ours["source_tokens"]))
+    return figures | {"peak_gb": {"other": theirs["peak_gb"], "eros": ours["peak_gb"]}}
 
 
 def _time_trl_step(job: dict[str, Any], environment: Path) -> Figures:
@@ -66,19 +57,8 @@ def _time_trl_step(job: dict[str, Any], environment: Path) -> Figures:
 def needed_flops(job: dict[str, Any], lengths: list[int]) -> float:
     """Count the operations in a step's necessary matmuls: for the policy, the reference and each epoch, unpadded."""
     config = AutoConfig.from_pretrained(job["model"])
-    tokens = job["new_tokens"]
-    group = job["group"]
-    width = config.d_model
-    sources = sum(lengths)
-    targets = tokens * len(lengths) * group
-    layer = sources * (8 * width**2 + 4 * width * config.encoder_ffn_dim) + 4 * width * sum(n * n for n in lengths)
-    encoder = config.encoder_layers * layer
-    keys = config.decoder_layers * sources * 4 * width**2
-    layer = targets * (12 * width**2 + 4 * width * config.decoder_ffn_dim) + 4 * width * tokens * (
-        targets + group * sources
-    )
-    decoder = config.decoder_layers * layer
-    logits = 2 * targets * width * config.vocab_size
+    passes = [bart_flops(config, length, job["new_tokens"], job["group"]) for length in lengths]
+    encoder, keys, decoder, logits = map(sum, zip(*passes, strict=True))
     if job["freeze_encoder"]:  # No gradient flows into the encoder, or the output layer that shares its embeddings.
         return encoder + 2 * (keys + decoder + logits) + job["epochs"] * (3 * decoder + 2 * keys + 2 * logits)
     return (2 + 3 * job["epochs"]) * (encoder + keys + decoder + logits)

@@ -20,7 +20,8 @@ from transformers import (
     TrainerCallback,
 )
 
-from benchmarks.speed.timing import Figures, first_examples, in_new_process, matmul_rate
+from benchmarks.speed.flops import bart_flops, side_by_side
+from benchmarks.speed.timing import DEFAULT_MODEL, Figures, first_examples, in_new_process
 from eros import SFTConfig, SFTTrainer
 from eros.process import use_mmap_for_tensors
 
@@ -28,7 +29,7 @@ BATCH = 8
 STEPS = 3
 
 
-def measure(file: Path, name: str = "facebook/bart-base") -> Figures:
+def measure(file: Path, name: str = DEFAULT_MODEL) -> Figures:
     examples = first_examples(file, STEPS * BATCH)
     rows = [{"document": example.document, "summary": example.summary} for example in examples]
     seconds = {}
@@ -37,12 +38,7 @@ def measure(file: Path, name: str = "facebook/bart-base") -> Figures:
             options = {"output_dir": folder, "max_steps": STEPS, "save_strategy": "no", "disable_tqdm": True}
             options |= {"use_cpu": True, "bf16": False}
             seconds[side] = in_new_process(train, name, rows, options, as_eros=side == "eros") / (STEPS - 1)
-    least = needed_flops(name, rows) / STEPS / matmul_rate()
-    return {
-        "speedup": seconds["stock"] / seconds["eros"],
-        "seconds_per_step": seconds,
-        "matmul_share": {side: least / taken for side, taken in seconds.items()},
-    }
+    return side_by_side(seconds["stock"], seconds["eros"], needed_flops(name, rows) / STEPS)
 
 
 class Stopwatch(TrainerCallback):
@@ -81,13 +77,8 @@ def needed_flops(name: str, rows: list[dict[str, Any]]) -> float:
     """Count the operations in the matmuls of a BART's forward and backward pass, without padding."""
     tokenizer = AutoTokenizer.from_pretrained(name)
     config = AutoConfig.from_pretrained(name)
-    width = config.d_model
     total = 0
     for row in rows:
         source, target = (len(tokenizer.encode(row[key], verbose=False)) for key in ("document", "summary"))
-        source = min(source, config.max_position_embeddings)
-        encoder = source * width * (8 * width + 4 * config.encoder_ffn_dim + 4 * source)
-        decoder = target * width * (12 * width + 4 * config.decoder_ffn_dim + 4 * (source + target))
-        total += config.encoder_layers * encoder + config.decoder_layers * (decoder + 4 * source * width**2)
-        total += 2 * target * width * config.vocab_size
+        total += sum(bart_flops(config, min(source, config.max_position_embeddings), target))
     return 3 * total

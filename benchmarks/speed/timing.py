@@ -1,4 +1,4 @@
-"""Run and time a benchmark's work, and measure the machine's best rate to compare it with."""
+"""Run and time a benchmark's work."""
 
 import logging
 import os
@@ -10,8 +10,6 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
-
 from eros import ErosError
 from eros.data.columns import Columns
 from eros.data.examples import Example, examples_of
@@ -21,6 +19,7 @@ from eros.process import as_command, quiet_libraries
 
 T = TypeVar("T")
 Figures = dict[str, Any]
+DEFAULT_MODEL = "facebook/bart-large-cnn"
 
 
 def first_examples(file: Path, count: int, need: str = "summary") -> list[Example]:
@@ -51,9 +50,3 @@ def _run(work: Callable[..., T], arguments: tuple[Any, ...], cache: str, as_eros
         choose_matmul_backend()
         logging.getLogger("eros").setLevel(logging.ERROR)
         return work(*arguments)
-
-
-def matmul_rate() -> float:
-    """Return the most floating-point operations a second that one large matmul reaches."""
-    left, right, out = torch.randn(3, 2048, 2048)
-    return 2 * 2048**3 / min(timed(torch.mm, left, right, out=out)[1] for _ in range(10))
