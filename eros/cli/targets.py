@@ -22,7 +22,7 @@ from eros.generation.teachers import ATTEMPTS, LOCAL_TEACHER, PROMPT, Answers, r
 from eros.limits import at_least
 from eros.model.loader import is_chat_model
 from eros.process import quiet_libraries
-from eros.terminal import in_batches, log, no_bars
+from eros.terminal import in_batches, log, no_bars, some
 from eros_extraction.errors import ErosError
 from eros_extraction.language import foreign_language
 from eros_extraction.words import count_words
@@ -66,8 +66,9 @@ def write(args: Namespace) -> None:
             answers.add_batch_output(args.replies, inputs.examples)
         checker = load_checker(args, args.extractor)
         loop = ServedLoop(answers.ask, prompt, words, checker.extractor, checker.scorer, ATTEMPTS)
-        counts, failed = _write_rows(job, loop if is_chat else _local_teacher(args, checker, words), checker)
+        counts, failed, lost = _write_rows(job, loop if is_chat else _local_teacher(args, checker, words), checker)
     figures = {"documents": len(inputs.examples), "earlier": len(job.earlier), **counts}
+    how = "--requests FILE --resume writes the requests anew" if args.replies else "--resume asks again"
     if args.requests:
         rows = [
             {"custom_id": name, "method": "POST", "url": _ENDPOINT, "body": {"model": model, "messages": messages}}
@@ -76,13 +77,14 @@ def write(args: Namespace) -> None:
         write_table(args.requests, ["custom_id", "method", "url", "body"], rows)
         figures["requests"] = len(rows)
     elif answers.unanswered:
-        how = "--requests FILE --resume writes them anew" if args.replies else "--resume sends them again"
         log.warning(f"{len(answers.unanswered)} requests have no answer, counting second tries. {how}.")
     emit_figures(figures | (answers.tokens if is_chat else {}), args.json)
     if failed or set_aside.exists():
         write_table(set_aside, ["id", "document", "summary", "original", "failing_claims"], failed)
     if failed:
         log.warning(f"the checker does not pass the targets of {len(failed)} documents, which are in {set_aside}.")
+    if lost:
+        raise ErosError(f"{args.output} lacks {len(lost)} rows that got no answer ({some(lost)}). {how}.")
     if not (args.requests or job.earlier or counts["kept"] or counts["written"]):
         raise ErosError(f"no target passed, so {args.output} was not written. Try another --teacher or --checker.")
     inputs.close()
@@ -125,10 +127,14 @@ def _local_teacher(args: Namespace, checker: Checker, words: int) -> Work:
     )
 
 
-def _write_rows(job: Job, teacher: Work, checker: Checker) -> tuple[Counter[str], list[dict[str, Any]]]:
-    """Write each row whose reference or new target passes. Return the counts, and the rows that are set aside."""
+def _write_rows(job: Job, teacher: Work, checker: Checker) -> tuple[Counter[str], list[dict[str, Any]], list[str]]:
+    """Write each row whose reference or new target passes.
+
+    Return the counts, the rows that are set aside, and the origins of the unanswered rows that no batch will ask for.
+    """
     counts = Counter(kept=0, written=0, set_aside=0, unanswered=0)
     failed = []
+    lost = []
     for examples in in_batches(job.left, _BATCHES_AT_A_TIME * job.args.batch_size, "Writing targets"):
         given = [example for example in examples if example.summary]
         with no_bars():
@@ -143,6 +149,8 @@ def _write_rows(job: Job, teacher: Work, checker: Checker) -> tuple[Counter[str]
                 row["original"] = example.summary
             if summary.unanswered or is_unanswered(summary.claims or []):
                 counts["unanswered"] += 1
+                if not (summary.unanswered and job.args.requests):
+                    lost.append(example.origin)
             elif summary.verdict != SUPPORTED or summary.truncated:
                 counts["set_aside"] += 1
                 claims = [claim.text for claim in summary.claims or () if claim.verdict != SUPPORTED]
@@ -151,4 +159,4 @@ def _write_rows(job: Job, teacher: Work, checker: Checker) -> tuple[Counter[str]
                 counts["written" if is_new else "kept"] += 1
                 if job.args.replies or not job.args.requests:
                     job.write(example, row)
-    return counts, failed
+    return counts, failed, lost

@@ -95,6 +95,7 @@ def test_an_unanswered_document_is_counted_and_only_that_one_is_asked_again(fail
     chat_server.answer = lambda request: failure if row_asked(request)["id"] == "r3" else quote(request)
     done = write("--teacher", "llm:big")
     assert json.loads(done.out)["unanswered"] == 1 and "--resume" in done.err and len(rows_of(out)) == 7
+    assert done.status == 1 and "lacks 1 rows that got no answer" in done.err and "(id r3)" in done.err
     chat_server.answer = quote
     assert "--resume" in write("--teacher", "llm:big").err
     assert "another --words" in write("--teacher", "llm:big", "--resume", "--words", 5).err
@@ -135,7 +136,7 @@ def test_batch_files_take_replies_in_any_order_and_ask_again_for_failures(write,
     done = write(
         "--teacher", "llm:big", "--replies", tiny.write_jsonl(tmp_path / "a.jsonl", replies), "--requests", second
     )
-    assert json.loads(done.out)["written"] == 6
+    assert json.loads(done.out)["written"] == 6 and done.status == 0  # The next batch asks for the other two.
     again = {row_asked(request["body"])["id"]: len(request["body"]["messages"]) for request in rows_of(second)}
     assert again == {"r0": 3, "r1": 1}
     replies = [reply_to(request, quote(request["body"])) for request in rows_of(second)]
@@ -146,10 +147,10 @@ def test_batch_files_take_replies_in_any_order_and_ask_again_for_failures(write,
 
 def test_a_batch_that_was_read_without_a_teacher_can_ask_again(write, out, tmp_path):
     requests = "--teacher", "llm:big", "--requests", tmp_path / "requests.jsonl", "--resume"
-    for count in (5, 3):
+    for count, status in ((5, 1), (3, 0)):
         assert write(*requests).status == 0
         replies = [reply_to(asked, quote(asked["body"])) for asked in rows_of(tmp_path / "requests.jsonl")[:count]]
-        assert write("--replies", tiny.write_jsonl(tmp_path / "replies.jsonl", replies)).status == 0
+        assert write("--replies", tiny.write_jsonl(tmp_path / "replies.jsonl", replies)).status == status
     assert [row["id"] for row in rows_of(out)] == [row["id"] for row in ROWS]
 
 
@@ -231,3 +232,4 @@ def test_a_reference_that_the_checker_leaves_unanswered_is_not_rewritten(write, 
     rows = [ROWS[0], ROWS[1] | {"summary": FALSE}]
     done = write("--teacher", "llm:big", "--checker", f"{tmp_path}/judge.py:f", rows=rows)
     assert json.loads(done.out)["unanswered"] == 1 and rows_of(out) == ROWS[:1] and not chat_server.requests
+    assert done.status == 1 and "(id r1)" in done.err
