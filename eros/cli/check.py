@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 
 from eros import distributed
@@ -12,9 +11,8 @@ from eros.cli.marks import claim_lines
 from eros.cli.models import load_checker
 from eros.cli.output import emit, emit_figures, emit_raw
 from eros.data.examples import Example
-from eros.data.labeled_summaries import LabeledSummary, labeled_summaries
+from eros.data.labeled_summaries import labeled_summaries
 from eros.evaluation.agreement import agreement
-from eros.generation.summary import Summary
 from eros.report.page import Report
 from eros.terminal import log, one_line
 from eros_extraction.errors import ErosError
@@ -23,31 +21,25 @@ from eros_rewards.claims.scorer import SUPPORTED, UNVERIFIED, is_unanswered, wor
 
 def check(args: Namespace) -> None:
     _check_flags(args)
-    table = open_predictions(args) if args.file else None
-    labeled = labeled_summaries(table, columns_of(args), args.skip_blank_rows, True) if table and args.score else []
-    if table is None:
-        examples = [
-            replace(_read_single_text(args.source, args), prediction=_read_single_text(args.summary, args).document)
-        ]
+    labeled = []
+    if args.score:
+        labeled = labeled_summaries(open_predictions(args), columns_of(args), args.skip_blank_rows, True)
+        examples = [row.example for row in labeled]
+    elif args.file:
+        examples = examples_in(open_predictions(args), args, need=["prediction"])
     else:
-        examples = [row.example for row in labeled] or examples_in(table, args, need=["prediction"])
-    with Job(args, examples, all_row_flags=["html", "score"]) as job:
-        _run(args, job, labeled)
-
-
-def _run(args: Namespace, job: Job, labeled: Sequence[LabeledSummary]) -> None:
-    examples = job.examples
-    join_processes(args)
-    with distributed.synchronized_errors():
-        checker = load_checker(args, args.extractor)
+        examples = [replace(_single_text(args.source, args), prediction=_single_text(args.summary, args).document)]
     summaries = []
-    verdicts = Counter(row["verdict"] for row in job.earlier)
-    for example, summary in job.results(lambda rows: zip(rows, checker.check_examples(rows), strict=True)):
-        summaries.append(summary)
-        verdicts[summary.verdict] += 1
-        if args.output or (args.json and not args.score):
-            job.write(example, summary.to_dict() | {"document": example.document})
+    with Job(args, examples, {"prediction", "entities", "verdict"}) as job:
+        join_processes(args)
+        with distributed.synchronized_errors():
+            checker = load_checker(args, args.extractor)
+        for example, summary in job.results(lambda rows: zip(rows, checker.check_examples(rows), strict=True)):
+            summaries.append(summary)
+            if args.output or (args.json and not args.score):
+                job.write(example, summary.to_dict() | {"document": example.document})
     exit_unless_main_process()
+    verdicts = Counter([row["verdict"] for row in job.earlier] + [summary.verdict for summary in summaries])
     if args.score:
         rows = [row for row, s in zip(labeled, summaries, strict=True) if not is_unanswered(s.claims or ())]
         judged = [s for s in summaries if not is_unanswered(s.claims or ())]
@@ -55,7 +47,9 @@ def _run(args: Namespace, job: Job, labeled: Sequence[LabeledSummary]) -> None:
         emit_figures(figures | {UNVERIFIED: verdicts[UNVERIFIED]}, args.json)
     elif not args.json and not args.output:
         log.info(f"✓ supported, ✗ unsupported. A claim's score runs from 0 to 1, and passes at {checker.threshold:g}.")
-        _print(examples, summaries)
+        for at in worst_first([summary.claims or [] for summary in summaries]):
+            emit(f"[{one_line(examples[at].id)}] {summaries[at].verdict}")
+            emit_raw("".join(f"{line}\n" for line in claim_lines(summaries[at])))
     if args.html:
         Report(summaries).save(args.html)
     log.info(f"Of {len(examples)}: {', '.join(f'{count} {name}' for name, count in sorted(verdicts.items()))}.")
@@ -75,17 +69,11 @@ def _check_flags(args: Namespace) -> None:
         raise ErosError("--data holds the documents of a table of predictions. Name that table, or leave --data out.")
     if args.source == args.summary == "-":
         raise ErosError("--source and --summary cannot both be standard input. Name a file for one.")
-    check_outputs([args.html, args.output], list(filter(None, [args.file, args.data, args.source, args.summary])))
+    check_outputs([args.html, args.output], [args.file, args.data, args.source, args.summary])
 
 
-def _read_single_text(name: str, args: Namespace) -> Example:
+def _single_text(name: str, args: Namespace) -> Example:
     inputs = InputFiles([name], args)
     if len(inputs.examples) + inputs.failures > 1:
         raise ErosError(f"{name} holds several texts. Name one, or give a table of documents and predictions.")
     return inputs.examples[0]
-
-
-def _print(examples: Sequence[Example], summaries: Sequence[Summary]) -> None:
-    for at in worst_first([summary.claims or [] for summary in summaries]):
-        emit(f"[{one_line(examples[at].id)}] {summaries[at].verdict}")
-        emit_raw("".join(f"{line}\n" for line in claim_lines(summaries[at])))

@@ -69,7 +69,7 @@ def ratings(args: Namespace) -> None:
     if len({sheet.resolve() for sheet in args.sheets}) < len(args.sheets):
         raise ErosError("a sheet is named twice, and would count as two readers. Name each once.")
     path = args.key or key_path(args.sheets[0])
-    check_outputs([args.output], list(map(str, [*args.sheets, path])))
+    check_outputs([args.output], [*args.sheets, path])
     key = read_key(path)
     if args.output and not key.documents:
         raise ErosError(f"--output needs the texts, which {path} is too old to hold. Make a new sheet.")
@@ -100,7 +100,7 @@ def _check_flags(args: Namespace) -> None:
     sheet_files = [args.sheet, key_path(args.sheet)] if args.sheet else []
     if there := [path for path in sheet_files if path.exists()]:
         raise ErosError(f"{there[0]} is there already, and people's ratings may depend on it. Name another sheet.")
-    check_outputs([args.html, *sheet_files], [*args.runs, *filter(None, [args.data])])
+    check_outputs([args.html, *sheet_files], [*args.runs, args.data])
 
 
 def _gather_systems(args: Namespace) -> list[System]:

@@ -118,7 +118,7 @@ class InputFiles:
         return examples_in(table, args, **self.roles)
 
 
-def check_outputs(paths: Sequence[Path | None], read: Sequence[str]) -> None:
+def check_outputs(paths: Sequence[Path | None], read: Sequence[str | Path | None]) -> None:
     """Raise ErosError for an output that is unwritable, is named twice, or is one of the files in `read`."""
     written = [path for path in paths if path]
     for at, path in enumerate(written):

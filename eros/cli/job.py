@@ -1,6 +1,5 @@
 """Shares a command's rows among the processes, writes the results in order, and resumes a stopped job."""
 
-import json
 import logging
 import math
 import os
@@ -21,7 +20,7 @@ from eros import distributed
 from eros.cli.job_record import JobRecord, row_digest
 from eros.cli.output import emit
 from eros.data.examples import Example
-from eros.data.tables import json_line
+from eros.data.tables import json_line, load_cell
 from eros.data.traced_text import supported_entities
 from eros.generation.summary import Summary
 from eros.locks import holding
@@ -32,6 +31,7 @@ from eros_extraction.support import supports
 Results = Iterator[tuple[Example, Summary]]
 Work = Callable[[Sequence[Example]], Results]
 _REFUSED_ENDINGS = (".gz", ".bz2", ".xz", ".zst", ".zip", ".csv", ".tsv", ".xlsx", ".parquet")
+_ALL_ROW_FLAGS = ("html", "sheet", "score")
 _ROWS_PER_CHUNK = 64
 _WAIT_SECONDS = 6 * 3600
 """The processes wait this long for the slowest one to finish its share."""
@@ -66,16 +66,31 @@ def _may_be_about(row: dict[str, Any], example: Example) -> bool:
     return row.get("document", example.document) == example.document and example.summary in (None, reference)
 
 
+def _row_fits(row: dict[str, Any], example: Example) -> bool:
+    """Tell whether all that a stored row quotes is in its example. This check stands in for a missing job record."""
+    quotes = [quote for claim in row.get("claims", ()) for quote in claim["evidence"]]
+    return (
+        _may_be_about(row, example)
+        and example.prediction in (None, row.get("prediction"))
+        and all(supports(example.document, entity) for entity in supported_entities(row.get("entities", ())))
+        and all(example.document[quote["start"] : quote["end"]] == quote["text"] for quote in quotes)
+    )
+
+
 class Job(ExitStack):
     """Writes the rows of `--output`. Used as a context, a job locks that file against other jobs.
 
     `earlier` has the outcomes of the rows that `--resume` found in the file, and `left` has the examples still to do.
     """
 
-    def __init__(self, args: Namespace, examples: Sequence[Example], all_row_flags: Sequence[str]) -> None:
-        """Check the job's flags. The flags in `all_row_flags` need every row, and so exclude `--resume`."""
+    def __init__(
+        self, args: Namespace, examples: Sequence[Example], fields: set[str], may_change: Container[str] = ()
+    ) -> None:
+        """Check the job's flags. Every row has the `fields`, and `--resume` may change the options `may_change`."""
         super().__init__()
         self.args = args
+        self._fields = fields
+        self._may_change = may_change
         self.path: Path | None = args.output
         self.examples = examples
         self.left = list(examples)
@@ -87,7 +102,7 @@ class Job(ExitStack):
         self._record: JobRecord | None = None
         if args.resume and not self.path:
             raise ErosError("--resume continues the file of --output. Give --output too.")
-        if args.resume and (flag := next((name for name in all_row_flags if getattr(args, name)), None)):
+        if args.resume and (flag := next((name for name in _ALL_ROW_FLAGS if getattr(args, name, None)), None)):
             raise ErosError(f"--{flag} needs every row, and --resume skips finished rows. Give only one of the two.")
         if self.path and self.path.suffix.lower() in _REFUSED_ENDINGS:
             raise ErosError(f"the rows are written as plain JSON Lines. End the name {self.path} in .jsonl.")
@@ -107,14 +122,17 @@ class Job(ExitStack):
     def _resume(self, path: Path, record: JobRecord) -> None:
         if not self.args.resume:
             raise ErosError(f"{path} is not empty. Add --resume to continue it, or name another file.")
-        digests = record.earlier_digests() if record.path.exists() else None
-        for row in self._rows(path):
-            key = json_line(row["id"])
-            if not (waiting := self._unwritten[key]):
+        digests = record.earlier_digests(self._may_change) if record.path.exists() else None
+        for number, row in self._rows(path):
+            key = json_line(row.get("id"))
+            waiting = self._unwritten[key]
+            if row and not waiting:
                 raise ErosError(f"{path} has the id {key}, which the input lacks. Name another file to write.")
+            if not self._fields <= row.keys():
+                raise ErosError(f"{path}, line {number}: eros did not write it for this command. Name another file.")
             at = next((at for at, example in enumerate(waiting) if _may_be_about(row, example)), 0)
             if digests is None:
-                is_same = self._row_matches(row, waiting[at])
+                is_same = _row_fits(row, waiting[at])
             else:
                 is_same = at < len(digests[key]) and digests[key].pop(at) == row_digest(waiting[at])
             del waiting[at]
@@ -129,38 +147,16 @@ class Job(ExitStack):
         self.left = [example for example in self.examples if id(example) in left]
         log.info(f"{len(self.earlier)} rows are in {path} already, and {len(self.left)} are left.")
 
-    def _row_matches(self, row: dict[str, Any], example: Example) -> bool:
-        """Tell whether a stored row fits its example. This check stands in for a missing job record."""
-        if self.args.run[1] == "write":
-            return row["document"] == example.document
-        is_check = self.args.run[1] == "check"
-        if "verdict" not in row and (is_check or self.args.verify):
-            raise ErosError(f"{self.path} has rows without a verdict. Name another file to write.")
-        named = supported_entities(row["entities"])
-        quotes = [quote for claim in row.get("claims", ()) for quote in claim["evidence"]]
-        is_same = all(supports(example.document, entity) for entity in named)
-        is_same &= all(example.document[quote["start"] : quote["end"]] == quote["text"] for quote in quotes)
-        return is_same and (not is_check or row["prediction"] == example.prediction)
-
-    def _rows(self, path: Path) -> Iterator[dict[str, Any]]:
-        """Yield the file's rows, except for a last line that a stopped job left unfinished."""
+    def _rows(self, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Yield each line's number and its row, which is empty if it is no job's. An unfinished last line is left."""
         with path.open("rb") as file:
             for number, line in enumerate(file, start=1):
                 is_ours = _ROW_START.startswith(line[: len(_ROW_START)]) and (number > 1 or not line.endswith(b"}"))
                 if not line.endswith(b"\n") and is_ours:
                     self._complete_bytes = file.tell() - len(line)
                 elif line.strip():
-                    yield self._row(line, number)
-
-    def _row(self, line: bytes, number: int) -> dict[str, Any]:
-        try:
-            row = json.loads(line)
-        except ValueError:
-            row = None
-        fields = {"document", "summary"} if self.args.run[1] == "write" else {"prediction", "entities"}
-        if not line.startswith(_ROW_START) or row is None or not fields <= set(row):
-            raise ErosError(f"{self.path}, line {number}: eros did not write it. Name another file to write.")
-        return row
+                    row = load_cell(line.decode(errors="replace")) if line.startswith(_ROW_START) else None
+                    yield number, row if isinstance(row, dict) else {}
 
     def write(self, example: Example, fields: dict[str, Any]) -> None:
         row = {"id": example.id, **fields}

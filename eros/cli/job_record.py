@@ -3,7 +3,7 @@
 import hashlib
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,29 +15,16 @@ from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
-_IGNORED_OPTIONS = {
-    "files",
-    "file",
-    "data",
-    "source",
-    "summary",
-    "output",
-    "resume",
-    "json",
-    "html",
-    "sheet",
-    "strict",
-    "marks",
-}
-_IGNORED_OPTIONS |= {"score", "device", "batch_size", "use_kernels", "skip_blank_rows", "default_split", "commands"}
-_IGNORED_OPTIONS |= {"requests", "replies", "dry_run"}
+_IGNORED_OPTIONS = set(
+    "files file data source summary skip_blank_rows default_split commands output resume json html sheet strict marks "
+    "score device batch_size use_kernels requests replies dry_run".split()
+)
 _PATH_OPTIONS = ("model", "teacher", "checker", "extractor", "topics")
 
 
 class JobRecord:
     def __init__(self, args: Namespace, examples: Sequence[Example]) -> None:
         self.output = args.output
-        self.is_batch = getattr(args, "requests", None) or getattr(args, "replies", None)
         self.path = args.output.with_name(f".{args.output.name}.job.json")
         given = {name: value for name, value in vars(args).items() if value is not None and value is not False}
         self.options = {name: json_line(given[name]) for name in given.keys() - _IGNORED_OPTIONS if given[name] != []}
@@ -48,7 +35,7 @@ class JobRecord:
         with replacing(self.path) as scratch:
             write_versioned(scratch, FORMAT_VERSION, {"options": self.options, "files": self.files, "rows": self.rows})
 
-    def earlier_digests(self) -> defaultdict[str, list[str]]:
+    def earlier_digests(self, may_change: Container[str]) -> defaultdict[str, list[str]]:
         """Return the earlier job's row digests by id. Raises ErosError if the options or the model have changed."""
         digests = defaultdict[str, list[str]](list)
         with as_eros_error(f"{self.path}: it is damaged", "Name another file to write.", Exception):
@@ -58,7 +45,7 @@ class JobRecord:
             changed += [name for name in self.files if earlier["files"].get(name) != self.files[name]]
             for row_id, digest in earlier["rows"]:
                 digests[row_id].append(digest)
-        if changed := [name for name in changed if name != "teacher" or not self.is_batch]:  # --replies needs none.
+        if changed := [name for name in changed if name not in may_change]:
             what = "command" if changed[0] == "run" else f"--{changed[0].replace('_', '-')}"
             raise ErosError(f"{self.output} was made with another {what}. Use the same one, or name another file.")
         return digests

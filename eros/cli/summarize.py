@@ -36,9 +36,10 @@ def summarize(args: Namespace) -> None:
     _check_topic_flags(args)
     asked = read_topics(args.topics) if args.topics else None
     inputs = InputFiles(args.files, args, written=args.html)
-    check_outputs([args.html, args.sheet, args.output], [*inputs.names, args.topics or ""])
+    check_outputs([args.html, args.sheet, args.output], [*inputs.names, args.topics])
     args.json = args.json or bool(args.output)
-    with Job(args, inputs.examples, all_row_flags=["html", "sheet"]) as job:
+    fields = {"prediction", "entities", "verdict"} if args.verify else {"prediction", "entities"}
+    with Job(args, inputs.examples, fields) as job:
         join_processes(args)
         topics = Topics(args, *asked) if asked else None
         if args.model:

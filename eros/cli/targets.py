@@ -56,7 +56,8 @@ def write(args: Namespace) -> None:
     asks_server = is_chat and not (args.requests or args.replies or args.dry_run)
     flags = {"--prompt": prompt, "--words": str(args.words)} | ({"--teacher": model} if model else {})
     quiet_libraries()
-    with Job(args, inputs.examples, all_row_flags=[]) as job:
+    may_change = ["teacher"] if args.requests or args.replies else []  # --replies needs no teacher.
+    with Job(args, inputs.examples, {"document", "summary"}, may_change) as job:
         client = ChatClient(model, args.batch_size, "teacher") if asks_server else None
         answers = Answers(stored, flags, client, len(inputs.examples))
         if args.dry_run:
