@@ -1,31 +1,44 @@
-"""`eros export`"""
+"""Runs `eros export`, `eros merge` and `eros push`, which make a trained model ready for others to use."""
 
 import json
 from argparse import Namespace
+from collections.abc import Iterable
 from contextlib import nullcontext
 from itertools import islice, repeat
 from pathlib import Path
 from statistics import fmean
 
-from eros.cli.merge import copy_records
+from eros.cli.output import emit
 from eros.data.files import replacing
 from eros.data.run_options import CONFIG_FILE
-from eros.generation import cards
+from eros.generation.cards import copy_processors, only_with_eros, usage, write_export_card
 from eros.generation.ctranslate import convert, lacking_options
 from eros.generation.summarizer import Summarizer
-from eros.generation.usage import copy_processors, only_with_eros, usage
-from eros.model.folder import EXPORT_FOLDER, EXPORT_TITLE, RESULTS_FILE, SAMPLES_FILE, VALUE_HEAD_FILE, checkpoint_step
+from eros.model import sharing
+from eros.model.folder import (
+    CARD_FILE,
+    EXPORT_FOLDER,
+    RESULTS_FILE,
+    SAMPLES_FILE,
+    VALUE_HEAD_FILE,
+    checkpoint_step,
+)
 from eros.model.loader import load_model
-from eros.model.lora import merge_adapter, unmerge
+from eros.model.lora import has_adapter, merge_adapter, unmerge
+from eros.model.manifest import Manifest, write_record
 from eros.model.settings import SETTINGS_FILE
-from eros.model.sharing import public_view
 from eros.model.spancopy import SpanCopyModel
-from eros.model.writer import save_model, writing_model
+from eros.model.writer import needs_eros, save_model, writing_model
 from eros.process import quiet_libraries
 from eros.terminal import log
 from eros_extraction.errors import ErosError, as_eros_error, first_line
 from eros_extraction.pretrained import folder_for
 from eros_rewards.rouge import rouge
+
+_WITHOUT_HEAD = "The copy head was left behind. The export spells each name itself, and cannot be steered by entity."
+_WITHOUT_PAPERS_HEAD = (
+    " Under the paper's head the model was not trained to spell names: score it with `eros evaluate`."
+)
 
 
 def export(args: Namespace) -> None:
@@ -34,7 +47,7 @@ def export(args: Namespace) -> None:
     is_ours = (folder / SETTINGS_FILE).exists()
     with (
         replacing(args.out, folder=True) as scratch,
-        public_view(folder, args.include_terms) if is_ours else nullcontext(args.model) as source,
+        sharing.public_view(folder, args.include_terms) if is_ours else nullcontext(args.model) as source,
     ):
         notes = _build(str(source), scratch, args.model, args.adapter)
     log.info(f"Exported {args.out}, which loads in transformers without eros. Its README.md has the code.")
@@ -57,22 +70,15 @@ def _build(source: str, folder: Path, name: str, as_adapter: bool) -> list[str]:
     if model.head is None:
         copied += [RESULTS_FILE, VALUE_HEAD_FILE]  # The run's scores are not those of a model without its head.
     else:
-        notes.insert(0, _without_head(model.settings.copy_head))
+        notes.insert(0, _WITHOUT_HEAD + (_WITHOUT_PAPERS_HEAD if model.settings.copy_head == "paper" else ""))
         model.drop_head()
     with writing_model(folder) as scratch:
         save_model(model, scratch, guard=False)
         copy_processors(scratch)
         notes += [] if as_adapter else _add_ctranslate2(model, scratch, Path(name).expanduser())
-    copy_records(Path(source), folder, copied)
-    cards.write_export_card(folder, name, _card(model, notes))
+    _copy_records(Path(source), folder, copied)
+    write_export_card(folder, name, model, notes)
     return notes
-
-
-def _without_head(kind: str) -> str:
-    note = "The copy head was left behind. The export spells each name itself, and cannot be steered by entity."
-    if kind == "paper":
-        note += " Under the paper's head the model was not trained to spell names: score it with `eros evaluate`."
-    return note
 
 
 def _add_ctranslate2(model: SpanCopyModel, folder: Path, run: Path) -> list[str]:
@@ -88,6 +94,7 @@ def _add_ctranslate2(model: SpanCopyModel, folder: Path, run: Path) -> list[str]
 
 def _ctranslate2_cost(folder: Path, run: Path) -> str:
     """Score both backends on a few validation rows. Where a row has no reference, transformers' summary serves."""
+    log.disabled = True  # The trial would warn of what the export's notes say, and of each cut row twice.
     try:
         lines = map(json.loads, (run / SAMPLES_FILE).read_bytes().splitlines())
         rows = dict(islice(((row["document"], row["reference"]) for row in lines if row["split"] == "validation"), 16))
@@ -96,14 +103,34 @@ def _ctranslate2_cost(folder: Path, run: Path) -> str:
         before, after = (100 * fmean(map(rouge, repeat("rougeL"), texts, references)) for texts in (plain, int8))
     except (OSError, ValueError, KeyError) as error:
         return f"CTranslate2 is not scored on validation rows ({first_line(error)}). Try `eros evaluate --backend`."
+    finally:
+        log.disabled = False
     return f"On {len(rows)} validation rows, ROUGE-L is {before:.1f} in transformers and {after:.1f} in CTranslate2."
 
 
-def _card(model: SpanCopyModel, notes: list[str]) -> cards.Card:
-    return cards.Card(
-        title=EXPORT_TITLE,
-        task="text-generation" if model.backbone.is_chat else "summarization",
-        usage=usage(model, needs_eros=False, is_export=True),
-        facts={"Most tokens in a summary": model.max_target_length},
-        caveat=" ".join([*notes, "A summary can still be false."]),
-    )
+def merge(args: Namespace) -> None:
+    quiet_libraries()
+    with (
+        replacing(args.out, folder=True) as scratch,
+        sharing.own_view(args.model) if Manifest.read(args.model).model else nullcontext(args.model) as source,
+    ):
+        model = load_model(source)
+        if not has_adapter(model):
+            raise ErosError(f"{args.model} has no LoRA adapter, so there is nothing to merge. Use it as it is.")
+        merge_adapter(model)
+        save_model(model, scratch)
+        _copy_records(source, scratch, [CARD_FILE, CONFIG_FILE, RESULTS_FILE, VALUE_HEAD_FILE])
+        if (card := scratch / CARD_FILE).exists():
+            before, after = (usage(model, needed).encode() for needed in (True, needs_eros(model)))
+            write_record(scratch, CARD_FILE, card.read_bytes().replace(before, after))
+    log.info(f"Saved the merged model in {args.out}.")
+
+
+def _copy_records(source: Path, out: Path, names: Iterable[str]) -> None:
+    """Copy those of the records that a run of eros wrote."""
+    for name in set(names) & set(Manifest.read(source).records):
+        write_record(out, name, (source / name).read_bytes())
+
+
+def push(args: Namespace) -> None:
+    emit(sharing.push(args.model, args.name, args.private, args.include_terms, message=None, token=None))

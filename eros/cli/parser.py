@@ -96,7 +96,7 @@ def build_parser() -> ArgumentParser:
 
     _data_commands(commands.add_parser("data", help="describe, filter, write or download a data set"))
 
-    command = _command(commands, "merge", "fold a LoRA adapter into its model", "merge")
+    command = _command(commands, "merge", "fold a LoRA adapter into its model", "export")
     command.add_argument("model", type=Path, metavar="DIR", help="a model trained with use_peft")
     command.add_argument("out", type=Path, metavar="OUT", help="a new folder")
 
@@ -115,7 +115,7 @@ def build_parser() -> ArgumentParser:
     _generation(command)
     _verifying(command, "verify each summary, unless its request says otherwise")
 
-    command = _command(commands, "push", "upload a trained model or extractor to the Hugging Face Hub", "push")
+    command = _command(commands, "push", "upload a trained model or extractor to the Hugging Face Hub", "export")
     command.add_argument("model", type=Path, metavar="DIR", help="a run's output_dir, or a checkpoint")
     command.add_argument("name", metavar="OWNER/NAME", help="the repository, which is made if it is not there")
     _flag(command, "private", action="store_true", default=None, help="make a new repository private")

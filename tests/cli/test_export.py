@@ -164,6 +164,12 @@ def test_no_adapter_is_exported_after_full_training_or_over_a_model_that_has_cha
         assert result.status == 1 and problem in result.err and not (tmp_path / "out").exists()
 
 
+def test_an_export_warns_once_of_what_ctranslate2_lacks(eros, sft, trained, tmp_path):
+    sft(model=trained, validation=tiny.pairs(2), max_steps=1, generation_word_repetition_penalty=3).train()
+    result = eros("export", tmp_path / "sft", tmp_path / "out")
+    assert "On 2 validation rows" in result.err and result.err.count("has no word_repetition_penalty") == 1
+
+
 def test_an_export_says_what_ctranslate2_costs(eros, sft, trained, tmp_path, monkeypatch):
     assert "CTranslate2 is not scored" in eros("export", trained, tmp_path / "unmeasured").err
     sft(model=trained, validation=tiny.pairs(2), max_steps=1, learning_rate=1e-6).train()

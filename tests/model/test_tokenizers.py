@@ -11,7 +11,7 @@ import transformers as tf
 
 from eros import ErosError
 from eros.data.vocabulary import Vocabulary
-from eros.generation.usage import usage
+from eros.generation.cards import usage
 from eros.model.loader import load_model
 
 PIECES = [(piece, 0.0) for piece in ("<s>", "<pad>", "</s>", "<unk>")]
