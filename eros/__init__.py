@@ -1,6 +1,8 @@
 """Train summarizers to say only what their source says, and show where it says it."""
 
+import ast
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eros.version import __version__ as __version__
@@ -32,35 +34,17 @@ if TYPE_CHECKING:
     from eros_extraction.errors import ErosError as ErosError
     from eros_extraction.support import supports as supports
 
+
+def _public_modules() -> dict[str, str]:
+    """Return the module of each name that is imported above, where only a type checker runs the imports."""
+    source = ast.parse(Path(__file__).read_bytes())
+    imports: list[Any] = next(statement.body for statement in source.body if isinstance(statement, ast.If))
+    return {statement.names[0].name: statement.module for statement in imports}
+
+
 # Each name is imported on first use, so that `eros --help` does not wait for torch.
-_MODULES = {
-    "ChatDPOTrainer": "eros.training.chat.trainers",
-    "ChatGRPOTrainer": "eros.training.chat.rl",
-    "ChatRLOOTrainer": "eros.training.chat.rl",
-    "ChatSFTTrainer": "eros.training.chat.trainers",
-    "Checker": "eros.generation.checker",
-    "CheckerConfig": "eros.training.checker.config",
-    "CheckerTrainer": "eros.training.checker.trainer",
-    "DPOConfig": "eros.training.dpo.config",
-    "DPOTrainer": "eros.training.dpo.trainer",
-    "Entity": "eros_extraction.entity",
-    "EntityMetric": "eros.evaluation.entity_metric",
-    "ErosError": "eros_extraction.errors",
-    "Extractor": "eros_extraction.entity",
-    "ExtractorConfig": "eros.training.extractor.config",
-    "ExtractorTrainer": "eros.training.extractor.trainer",
-    "PPOConfig": "eros.training.ppo.config",
-    "PPOTrainer": "eros.training.ppo.trainer",
-    "Report": "eros.report.page",
-    "SFTConfig": "eros.training.sft.config",
-    "SFTTrainer": "eros.training.sft.trainer",
-    "Summarizer": "eros.generation.summarizer",
-    "Summary": "eros.generation.summary",
-    "launch": "eros.training.launch",
-    "load_reward": "eros.trl_rewards",
-    "supports": "eros_extraction.support",
-}
-__all__ = list(_MODULES)
+_MODULES = _public_modules()
+__all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
