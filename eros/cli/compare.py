@@ -1,41 +1,40 @@
 """Runs `eros compare` and `eros ratings`."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from eros.cli.inputs import (
-    InputFiles,
-    check_outputs,
-    columns_of,
-    examples_in,
-    extractor_of,
-    is_table,
-    model_only_flags,
-    open_table,
-    seed_of,
-    wants_checker,
-)
-from eros.cli.metrics import load_metrics, require_references, rewards_to_compare
-from eros.cli.models import load_checker, write_for_scoring
+from eros.cli.evaluate import all_examples, load_metrics, require_references, write_for_scoring
+from eros.cli.inputs import check_outputs, columns_of, is_table
+from eros.cli.models import extractor_of, load_checker, model_only_flags, seed_of, wants_checker
 from eros.cli.output import emit
 from eros.data.columns import Columns, remembered_columns
 from eros.data.examples import Example, examples_of
 from eros.data.run_options import run_options
-from eros.data.tables import Table, json_line, read_table, write_table
+from eros.data.tables import json_line, read_table, write_table
+from eros.data.trust import is_trusted_reward
 from eros.evaluation import bootstrap
-from eros.evaluation.answers import NOTES, read_answers
 from eros.evaluation.bootstrap import Comparison, Estimate
-from eros.evaluation.ratings import export_sheet, key_path, read_key, reader_agreement, scores_by_system, training_rows
-from eros.evaluation.row_scores import given_summaries, score_examples
+from eros.evaluation.ratings import (
+    NOTES,
+    export_sheet,
+    key_path,
+    read_answers,
+    read_key,
+    reader_agreement,
+    scores_by_system,
+    training_rows,
+)
+from eros.evaluation.row_scores import fit_rewards, given_summaries, score_examples
 from eros.evaluation.systems import (
     System,
     comparison_of,
     custom_columns,
     paired,
-    stored_rows,
+    stored_system,
     system_of,
     write_comparison,
 )
@@ -46,8 +45,9 @@ from eros.model.lineage import TrainingData
 from eros.terminal import log
 from eros_extraction.errors import ErosError
 from eros_extraction.loader import load_extractor
+from eros_rewards.plugin import Reward, listed, load_rewards
 
-Predictions = dict[str, tuple[Table, list[Example]]]
+Predictions = dict[str, list[Example]]
 
 
 def compare(args: Namespace) -> None:
@@ -115,10 +115,10 @@ def _gather_systems(args: Namespace) -> list[System]:
     if not data:
         return _stored_systems(args, files, models)
     # The ids are checked here, before any model is loaded.
-    given = {name: paired(data, rows, rows, (source, name)) for name, (_, rows) in files.items()}
+    given = {name: paired(data, rows, (source, name)) for name, rows in files.items()}
     scorer = extractor_of(args) if args.extractor else None
     summaries = {}
-    further = load_metrics(args.metrics) + rewards_to_compare(args.rewards, models, data, args.device)
+    further = load_metrics(args.metrics) + _rewards_to_compare(args.rewards, models, data, args.device)
     require_references(further, data, source)
     model_args = Namespace(**vars(args))
     local = [name for name in models if not name.startswith(SERVED)]
@@ -139,33 +139,27 @@ def _gather_systems(args: Namespace) -> list[System]:
     for name in args.runs:
         scores = score_examples(data, summaries[name], scorer, args.matching, further)
         if name in files:
-            stored = paired(data, files[name][1], custom_columns(*files[name]), (source, name))
-            for row, old in zip(scores, stored, strict=True):
+            for row, old in zip(scores, custom_columns(given[name]), strict=True):
                 row |= {metric: value for metric, value in old.items() if metric not in row}
         systems.append(system_of(name, data, summaries[name], scores))
     return systems
 
 
-def _read_predictions(name: str, args: Namespace) -> tuple[Table, list[Example]]:
+def _read_predictions(name: str, args: Namespace) -> list[Example]:
     columns = columns_of(args)
     table = read_table(Path(name), columns, args.encoding)
     # The flags name the columns of the documents' table, and a file of predictions may lack those columns.
     found: dict[str, Any] = {role: columns.match(role, table.header) for role in ("document", "summary", "id")}
     columns = replace(columns, **{role: found[role] for role in found if args.data or not found["document"]})
     want = ["summary"] if found["document"] else []
-    examples = examples_of(table, columns, ["prediction"], want, (), args.skip_blank_rows, bool(found["document"]))
-    return table, examples
+    return examples_of(table, columns, ["prediction"], want, (), args.skip_blank_rows, bool(found["document"]))
 
 
 def _comparison_rows(args: Namespace, files: Predictions, models: list[str]) -> tuple[str, list[Example]]:
     """Read the rows to compare on: from `--data`, a file of predictions with documents, or a run's validation file."""
-    if args.data and not is_table(args.data):
-        inputs = InputFiles([args.data], args, want=["summary"], written=args.html)
-        inputs.close()
-        return args.data, inputs.examples
     if args.data:
-        return args.data, examples_in(open_table(args.data, args), args, want=["summary"])
-    with_documents = [(name, rows) for name, (_, rows) in files.items() if rows[0].document]
+        return args.data, all_examples(args.data, args)
+    with_documents = [(name, rows) for name, rows in files.items() if rows[0].document]
     if with_documents:
         return max(with_documents, key=lambda pair: pair[1][0].summary is not None)
     for name in models:
@@ -195,13 +189,8 @@ def _stored_systems(args: Namespace, files: Predictions, models: list[str]) -> l
     if models:
         log.warning("these are each run's own validation scores, with no intervals. --data names rows to compare on.")
         return [system_of(name, [], [], []) for name in models]
-    systems = []
-    first, (_, examples) = next(iter(files.items()))
-    for name, (table, rows) in files.items():
-        summaries, scores = stored_rows(table, rows)
-        order = paired(examples, rows, range(len(rows)), (first, name))
-        systems.append(system_of(name, examples, [summaries[at] for at in order], [scores[at] for at in order]))
-    return systems
+    first, examples = next(iter(files.items()))
+    return [stored_system(name, examples, paired(examples, rows, (first, name))) for name, rows in files.items()]
 
 
 def _print(comparison: Comparison) -> None:
@@ -222,3 +211,41 @@ def _shown(estimate: Estimate, sign: str) -> str:
         return f"{'-':>7}"
     interval = "" if estimate.low is None else f" [{estimate.low:{sign}.2f}, {estimate.high:{sign}.2f}]"
     return f"{estimate.mean:{sign}7.2f}{interval}"
+
+
+def _rewards_to_compare(
+    given: Sequence[str], runs: Sequence[str], examples: Sequence[Example], device: str | None
+) -> list[Reward]:
+    """Load the `given` rewards, or else the runs' own. A run's reward that cannot be used is skipped with a warning."""
+    rewards = load_rewards(given, device=device) if given else []
+    loaded: list[tuple[Any, float]] = []
+    for run in () if given else runs:
+        try:
+            options = run_options(Path(run))
+        except ErosError as error:
+            log.warning(f"{run}: its rewards are not scored. {error}")
+            continue
+        beta = options.get("entity_beta", 0.2)
+        for spec in listed(options.get("rewards")):
+            if (spec, beta) in loaded:
+                continue
+            try:
+                reward = _stored_reward(spec, beta, examples, device)
+                loaded.append((spec, beta))
+                if all(reward.name != other.name for other in rewards):
+                    rewards.append(reward)
+            except ErosError as error:
+                log.warning(f"{run}: its reward {spec} is not scored. {error}")
+    fit_rewards(rewards, examples)
+    return [replace(reward, name=f"rewards/{reward.name}") for reward in rewards]
+
+
+def _stored_reward(spec: Any, entity_beta: float, examples: Sequence[Example], device: str | None) -> Reward:
+    if not is_trusted_reward(spec):
+        raise ErosError("eros runs no code that a model names unless you trained with it here. Give --rewards.")
+    [reward] = load_rewards([spec], entity_beta, device)
+    require_references([reward], examples, "the data")
+    offered = {"id", "prompts", "completions", "references", "log_metric", "log_extra", *examples[0].row}
+    if lacking := {name for name in reward.required - offered if not name.endswith("_entities")}:
+        raise ErosError(f"It needs the argument {min(lacking)}.")
+    return reward

@@ -16,9 +16,7 @@ from eros_extraction.loader import load_extractor
 
 def stats(args: Namespace) -> None:
     examples = examples_in(open_table(args.file, args), args, want=["summary"])
-    if args.checker is None and (args.threshold is not None or args.languages or args.device):
-        raise ErosError("--threshold, --languages and --device need --checker. Add that.")
-    if args.checker is not None and examples[0].summary is None:
+    if _wants_checker(args) and examples[0].summary is None:
         raise ErosError(f"--checker checks references, and {args.file} has none. `eros data write` writes targets.")
     model = load_model(args.model)
     set_reading(model, args.max_source_length)
@@ -39,9 +37,8 @@ def stats(args: Namespace) -> None:
 def keep_supported(args: Namespace) -> None:
     writable_format(args.out)
     check_outputs([args.out], [args.file])
-    has_checker_flags = args.drop == "sentences" or args.threshold is not None or args.languages or args.device
-    if args.checker is None and has_checker_flags:
-        raise ErosError("--drop sentences, --threshold, --languages and --device need --checker. Add that.")
+    if not _wants_checker(args) and args.drop == "sentences":
+        raise ErosError("to drop sentences, you need --checker. Add that.")
     if args.checker is not None and args.matching != "text":
         raise ErosError("--checker matches entities against the text. Leave out --matching.")
     table = open_table(args.file, args)
@@ -64,3 +61,9 @@ def keep_supported(args: Namespace) -> None:
         )
     write_table(args.out, table.header, rows)
     emit_figures({"rows": len(examples), "kept": len(rows), "dropped": len(examples) - len(rows), **figures}, args.json)
+
+
+def _wants_checker(args: Namespace) -> bool:
+    if args.checker is None and (args.threshold is not None or args.languages or args.device):
+        raise ErosError("--threshold, --languages and --device need --checker. Add that.")
+    return args.checker is not None

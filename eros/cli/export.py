@@ -15,14 +15,7 @@ from eros.generation.cards import copy_processors, only_with_eros, usage, write_
 from eros.generation.ctranslate import convert, lacking_options
 from eros.generation.summarizer import Summarizer
 from eros.model import sharing
-from eros.model.folder import (
-    CARD_FILE,
-    EXPORT_FOLDER,
-    RESULTS_FILE,
-    SAMPLES_FILE,
-    VALUE_HEAD_FILE,
-    checkpoint_step,
-)
+from eros.model.folder import CARD_FILE, EXPORT_FOLDER, RESULTS_FILE, SAMPLES_FILE, VALUE_HEAD_FILE, checkpoint_step
 from eros.model.loader import load_model
 from eros.model.lora import has_adapter, merge_adapter, unmerge
 from eros.model.manifest import Manifest, write_record
@@ -36,9 +29,7 @@ from eros_extraction.pretrained import folder_for
 from eros_rewards.rouge import rouge
 
 _WITHOUT_HEAD = "The copy head was left behind. The export spells each name itself, and cannot be steered by entity."
-_WITHOUT_PAPERS_HEAD = (
-    " Under the paper's head the model was not trained to spell names: score it with `eros evaluate`."
-)
+_NOT_TRAINED = " Under the paper's head the model was not trained to spell names: score it with `eros evaluate`."
 
 
 def export(args: Namespace) -> None:
@@ -70,7 +61,7 @@ def _build(source: str, folder: Path, name: str, as_adapter: bool) -> list[str]:
     if model.head is None:
         copied += [RESULTS_FILE, VALUE_HEAD_FILE]  # The run's scores are not those of a model without its head.
     else:
-        notes.insert(0, _WITHOUT_HEAD + (_WITHOUT_PAPERS_HEAD if model.settings.copy_head == "paper" else ""))
+        notes.insert(0, _WITHOUT_HEAD + (_NOT_TRAINED if model.settings.copy_head == "paper" else ""))
         model.drop_head()
     with writing_model(folder) as scratch:
         save_model(model, scratch, guard=False)

@@ -5,7 +5,6 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from eros.cli.parser import GENERATING
 from eros.data.columns import USUAL_NAMES, Columns, remembered_columns
 from eros.data.documents.files import document_of, files_in, kind_by_name, read_content
 from eros.data.examples import Example, examples_of
@@ -13,9 +12,7 @@ from eros.data.files import check_writable, format_of
 from eros.data.predictions import with_documents
 from eros.data.tables import TABLE_FORMATS, Table, parse_table, read_dataset, read_table
 from eros.terminal import each, log
-from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
-from eros_extraction.loader import load_extractor
 from eros_extraction.text import read_bytes
 
 _DATASET = "hf:"
@@ -43,14 +40,6 @@ def open_predictions(args: Namespace) -> Table:
 def examples_in(table: Table, args: Namespace, **roles: Sequence[str]) -> list[Example]:
     """Read the table's examples by the command's flags. `roles` are `need`, `want` and `optional` of `Examples`."""
     return examples_of(table, columns_of(args), **roles, skip_blank_rows=args.skip_blank_rows)
-
-
-def seed_of(args: Namespace) -> int:
-    return 42 if args.seed is None else args.seed
-
-
-def extractor_of(args: Namespace) -> Extractor:
-    return load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device)
 
 
 def is_table(name: str) -> bool:
@@ -127,19 +116,3 @@ def check_outputs(paths: Sequence[Path | None], read: Sequence[str | Path | None
         if path.exists() and any(name and Path(name).exists() and path.samefile(name) for name in read):
             raise ErosError(f"{path} is the file being read. Name another to write.")
         check_writable(path)
-
-
-def wants_checker(args: Namespace) -> bool:
-    """Tell whether the flags ask for a checker. Raises ErosError for a flag that would have no effect."""
-    wanted = args.verify or getattr(args, "cite", False) or args.checker is not None
-    if args.candidates is not None and not args.verify:
-        raise ErosError("--candidates has no effect without --verify. Add that, or leave it out.")
-    if not wanted and (args.threshold is not None or args.languages):
-        raise ErosError("--threshold and --languages have no effect without --verify or --checker. Leave them out.")
-    return wanted
-
-
-def model_only_flags(args: Namespace) -> list[str]:
-    """Return the given flags that have no effect unless a model writes the summaries."""
-    shared = ("device", "batch_size") if wants_checker(args) else ()
-    return [name for name in GENERATING if getattr(args, name) is not None and name not in shared]

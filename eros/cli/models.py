@@ -1,25 +1,18 @@
-"""Builds a summarizer, its decoding options and a checker from a command's flags."""
+"""Builds a summarizer, a checker and an extractor from a command's flags."""
 
 from argparse import Namespace
-from collections.abc import Sequence
 
-from transformers import GenerationConfig, set_seed
+from transformers import set_seed
 
-from eros import distributed
-from eros.cli.inputs import seed_of, wants_checker
-from eros.cli.job import exit_unless_main_process, join_processes
-from eros.cli.parser import DECODING, LOADING
-from eros.data.examples import Example
+from eros.cli.parser import DECODING, GENERATING, LOADING
 from eros.generation.checker import Checker
-from eros.generation.options import Decoding, word_repetition_penalty
-from eros.generation.summarizer import Request, Summarizer
-from eros.generation.summary import Summary
+from eros.generation.options import Decoding
+from eros.generation.summarizer import Summarizer
 from eros.matmul import choose_matmul_backend
 from eros.process import quiet_libraries
-from eros.terminal import log
 from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
-from eros_extraction.loader import ExtractorLike
+from eros_extraction.loader import ExtractorLike, load_extractor
 
 
 def load_summarizer(args: Namespace, extractor: str | None) -> tuple[Summarizer, Decoding]:
@@ -39,45 +32,25 @@ def load_checker(args: Namespace, extractor: ExtractorLike | None) -> Checker:
     return Checker(args.checker or None, extractor=extractor, use_kernels=args.use_kernels, **options)
 
 
-def write_for_scoring(
-    args: Namespace, examples: Sequence[Example], scorer: Extractor | None, sets_decoding: bool = False
-) -> tuple[Extractor, list[Summary]]:
-    """Summarize the examples, and return the summaries after the extractor that tagged them.
-
-    That extractor is `scorer`, or else the model's own, which the model always uses to copy and rewrite. Of several
-    processes, only the main one returns. `sets_decoding` stores this model's decoding options in `args`, for later
-    models.
-    """
-    join_processes(args)
-    with distributed.synchronized_errors():
-        summarizer, decoding = load_summarizer(args, extractor=None)
-        scorer = scorer or summarizer.extractor
-        if sets_decoding:
-            _set_decoding(args, decoding.applied_to(summarizer.model))
-        checker = load_checker(args, scorer) if wants_checker(args) else None
-        verifier = checker if args.verify else None
-        request = Request(decoding, None, bool(args.faithful), scorer, checker=verifier, candidates=args.candidates)
-        mine = [examples[at] for at in distributed.shard(len(examples))]
-        summaries = [summary for _, summary in summarizer.summarize_examples(mine, request)]
-        summaries = list(checker.check_examples(mine, summaries)) if checker and not verifier else summaries
-    summaries = [summary for part in distributed.gather_object(summaries) for summary in part]
-    exit_unless_main_process()
-    if all(summary.unanswered for summary in summaries):
-        raise ErosError(f"{args.model} gave no summary, so there is nothing to score. Check the server.")
-    return scorer, summaries
+def extractor_of(args: Namespace) -> Extractor:
+    return load_extractor(args.extractor, use_kernels=args.use_kernels, device=args.device)
 
 
-def _set_decoding(args: Namespace, generation: GenerationConfig) -> None:
-    """Store the decoding options in `args`. The maximum length stays each model's own, as tokenizers differ."""
-    args.num_beams = generation.num_beams or 1
-    args.no_repeat_ngram_size = generation.no_repeat_ngram_size or 0
-    args.word_repetition_penalty = word_repetition_penalty(generation)
-    args.min_target_length = generation.min_new_tokens or 0
-    args.do_sample = bool(generation.do_sample)
-    if args.num_beams > 1:
-        args.length_penalty = 1.0 if generation.length_penalty is None else generation.length_penalty
-        args.encoder_repetition_penalty = generation.encoder_repetition_penalty or 1.0
-    log.info(
-        f"All models decode as {args.model} does, with num_beams {args.num_beams} and no_repeat_ngram_size "
-        f"{args.no_repeat_ngram_size}. --own-decoding leaves each as it was saved."
-    )
+def seed_of(args: Namespace) -> int:
+    return 42 if args.seed is None else args.seed
+
+
+def wants_checker(args: Namespace) -> bool:
+    """Tell whether the flags ask for a checker. Raises ErosError for a flag that would have no effect."""
+    wanted = args.verify or getattr(args, "cite", False) or args.checker is not None
+    if args.candidates is not None and not args.verify:
+        raise ErosError("--candidates has no effect without --verify. Add that, or leave it out.")
+    if not wanted and (args.threshold is not None or args.languages):
+        raise ErosError("--threshold and --languages have no effect without --verify or --checker. Leave them out.")
+    return wanted
+
+
+def model_only_flags(args: Namespace) -> list[str]:
+    """Return the given flags that have no effect unless a model writes the summaries."""
+    shared = ("device", "batch_size") if wants_checker(args) else ()
+    return [name for name in GENERATING if getattr(args, name) is not None and name not in shared]

@@ -11,8 +11,8 @@ from eros.cli.inputs import columns_of, open_predictions
 from eros.cli.output import emit
 from eros.data.examples import Example, Examples
 from eros.data.tables import json_line
-from eros.evaluation.fitted_rewards import fit_rewards
 from eros.evaluation.reward_trial import PREDICTION, REFERENCE, ScoredText, reward_statistics, try_rewards
+from eros.evaluation.row_scores import fit_rewards
 from eros.generation.summarizer import Summarizer
 from eros.limits import at_least, positive
 from eros.terminal import log, one_line

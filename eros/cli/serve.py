@@ -4,8 +4,7 @@ import os
 from argparse import Namespace
 from functools import cache
 
-from eros.cli.inputs import wants_checker
-from eros.cli.models import load_checker, load_summarizer
+from eros.cli.models import load_checker, load_summarizer, wants_checker
 from eros.limits import between
 from eros.terminal import log
 from eros_extraction.errors import as_eros_error

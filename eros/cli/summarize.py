@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from eros import distributed
-from eros.cli.inputs import InputFiles, check_outputs, model_only_flags, seed_of, wants_checker
+from eros.cli.inputs import InputFiles, check_outputs
 from eros.cli.job import Job, Results, exit_unless_main_process, join_processes, outcome_of
 from eros.cli.marks import KEY, cited, claim_lines, marked
-from eros.cli.models import load_checker, load_summarizer
+from eros.cli.models import load_checker, load_summarizer, model_only_flags, seed_of, wants_checker
 from eros.cli.output import emit, emit_raw
 from eros.cli.topics import Topics, emit_topics
 from eros.data.examples import Example
-from eros.generation.constraints import constraints_for
 from eros.generation.served import SERVED, refuse_for_served
+from eros.generation.steering import constraints_for
 from eros.generation.summarizer import Request
 from eros.generation.summary import Summary
 from eros.report.marks import colors

@@ -15,8 +15,8 @@ from eros.data.examples import Example
 from eros.data.tables import write_table
 from eros.evaluation.data_table import checked_references
 from eros.generation.checker import Checker
-from eros.generation.constraints import Constraints
 from eros.generation.served import SERVED, ServedLoop, first_request
+from eros.generation.steering import Constraints
 from eros.generation.summarizer import Request, Summarizer
 from eros.generation.teachers import ATTEMPTS, LOCAL_TEACHER, PROMPT, Answers, request_id
 from eros.limits import at_least

@@ -4,8 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eros.cli.inputs import extractor_of
-from eros.cli.models import load_checker
+from eros.cli.models import extractor_of, load_checker
 from eros.cli.output import emit
 from eros.data.examples import Example
 from eros.data.sheets import write_sheet

@@ -1,8 +1,9 @@
-"""Scores the summaries of examples, whoever wrote them."""
+"""Scores the summaries of examples, whoever wrote them, by the built-in metrics and by rewards."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from eros.data.entity_cache import summary_entities, with_entities
@@ -12,12 +13,15 @@ from eros.evaluation.metrics import Scores, claim_scores, score_row
 from eros.generation.summary import Summary, trace
 from eros.terminal import each, in_batches, log
 from eros_extraction.entity import Entity, Extractor
+from eros_rewards.builtin import DensityGuard
+from eros_rewards.checks.density import fitted_max_density
 from eros_rewards.claims.scorer import is_unanswered
 from eros_rewards.plugin import Reward
 from eros_rewards.rouge import rouge
 from eros_rewards.scores import score
 
 _ROWS_PER_CALL = 32
+_ROWS_MEASURED = 512
 
 
 def given_summaries(examples: Sequence[Example], extractor: Extractor) -> list[Summary]:
@@ -92,3 +96,12 @@ def _with_nearest_reference(examples: Sequence[Example], summaries: Sequence[Sum
         replace(e, summary=max(e.references, key=partial(rouge, "rougeL", summary))) if e.references else e
         for e, summary in zip(examples, summaries, strict=True)
     ]
+
+
+def fit_rewards(rewards: Sequence[Reward], examples: Iterable[Example]) -> None:
+    """Fit the density limit to the references, or those that quote their source would count as pasted."""
+    for guard in (reward.function for reward in rewards):
+        if isinstance(guard, DensityGuard) and guard.max_density is None:
+            first = islice(examples, _ROWS_MEASURED)
+            guard.max_density = fitted_max_density((row.summary, row.document) for row in first if row.summary)
+            log.info(f"Summaries with a density above {guard.max_density:g} count as pasted.")

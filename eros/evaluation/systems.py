@@ -3,13 +3,14 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+
+from pydantic import TypeAdapter
 
 from eros.data.columns import Columns
 from eros.data.examples import Example
-from eros.data.tables import Table, load_cell, read_table
+from eros.data.tables import load_cell, read_table
 from eros.data.traced_text import Provenance, TracedEntity
 from eros.evaluation.bootstrap import RESAMPLES, Comparison, Estimate, Estimates, compare
 from eros.evaluation.metrics import CLAIM_METRICS, REFERENCE_FREE_METRICS, REFERENCE_METRICS, Scores
@@ -22,9 +23,8 @@ from eros.terminal import some
 from eros_extraction.errors import ErosError, as_eros_error
 from eros_extraction.text import read_text
 
-T = TypeVar("T")
-
 _WORST_ROWS = 10
+_ENTITIES = TypeAdapter(list[TracedEntity])
 SCORE_NAMES = (*REFERENCE_METRICS[:4], "src_p", *REFERENCE_METRICS[4:], *REFERENCE_FREE_METRICS[1:], *CLAIM_METRICS)
 OTHER_FIELDS = (
     "id prediction entities faithful verdict score claims rows rows_without_entities empty_summaries "
@@ -59,9 +59,9 @@ def system_of(name: str, examples: Sequence[Example], summaries: Sequence[Summar
     return System(name, examples, summaries, scores, history, recorded)
 
 
-def paired(wanted: Sequence[Example], found: Sequence[Example], items: Sequence[T], names: tuple[str, str]) -> list[T]:
-    """Reorder `items`, which belong to `found`, to match `wanted` by id. `names` names both lists in errors."""
-    by_key = dict(zip(_keys(found), zip(found, items, strict=True), strict=True))
+def paired(wanted: Sequence[Example], found: Sequence[Example], names: tuple[str, str]) -> list[Example]:
+    """Reorder `found` to match `wanted` by id. `names` names both lists in errors."""
+    by_key = dict(zip(_keys(found), found, strict=True))
     keys = _keys(wanted)
     for (lacking, having), odd in ((names[::-1], set(keys) - set(by_key)), (names, set(by_key) - set(keys))):
         if odd:
@@ -70,35 +70,36 @@ def paired(wanted: Sequence[Example], found: Sequence[Example], items: Sequence[
                 "Compare on the same rows; --data names them for a run."
             )
     for example, key in zip(wanted, keys, strict=True):
-        other = by_key[key][0]
+        other = by_key[key]
         if example.document and other.document and example.document.split() != other.document.split():
             raise ErosError(f"{other.origin} has another document than {example.origin}. Give the rows the same ids.")
-    return [by_key[key][1] for key in keys]
+    return [by_key[key] for key in keys]
 
 
-def stored_rows(table: Table, examples: Sequence[Example]) -> tuple[list[Summary], list[Scores]]:
-    """Read back the summaries and scores that `eros evaluate --per-row` wrote."""
-    if not {"entities", "src_p", "entities_per_summary", "words_per_summary"} <= set(table.header):
+def stored_system(name: str, examples: Sequence[Example], stored: Sequence[Example]) -> System:
+    """Read back the summaries and scores that `eros evaluate --per-row` wrote. `stored` is paired with `examples`."""
+    if not {"entities", "src_p", "entities_per_summary", "words_per_summary"} <= stored[0].row.keys():
         raise ErosError(
-            f"{table.source}: it has neither documents nor scores. Give the documents with --data, "
+            f"{name}: it has neither documents nor scores. Give the documents with --data, "
             "or write the file with `eros evaluate --per-row`."
         )
     summaries = []
     scores = []
-    for example in examples:
+    for example, custom in zip(stored, custom_columns(stored), strict=True):
         problem = f"{example.origin}: its scores or entities are damaged"
-        with as_eros_error(problem, "Write the file again.", TypeError, ValueError, KeyError):
-            summaries.append(Summary(example.prediction or "", map(_entity, load_cell(example.row["entities"]))))
-            cells = {name: example.row[name] for name in SCORE_NAMES if name in example.row}
-            scores.append({name: None if cell in (None, "") else float(cell) for name, cell in cells.items()})
-    return summaries, [ours | own for ours, own in zip(scores, custom_columns(table, examples), strict=True)]
+        with as_eros_error(problem, "Write the file again.", TypeError, ValueError):
+            entities = _ENTITIES.validate_python(load_cell(example.row["entities"]))
+            summaries.append(Summary(example.prediction or "", entities))
+            cells = {score: example.row[score] for score in SCORE_NAMES if score in example.row}
+            built_in = {score: None if cell in (None, "") else float(cell) for score, cell in cells.items()}
+        scores.append(built_in | custom)
+    return system_of(name, examples, summaries, scores)
 
 
-def custom_columns(table: Table, examples: Sequence[Example]) -> list[Scores]:
+def custom_columns(examples: Sequence[Example]) -> list[Scores]:
     """Return the scores that `--metrics` added to a file of `--per-row`. Any other file has none."""
-    names = [name for name in table.header if name not in (*SCORE_NAMES, *OTHER_FIELDS)]
-    if "words_per_summary" not in table.header:
-        names = []
+    header = examples[0].row if "words_per_summary" in examples[0].row else {}
+    names = [name for name in header if name not in (*SCORE_NAMES, *OTHER_FIELDS)]
     names = [name for name in names if all(type(e.row[name]) in (int, float, type(None)) for e in examples)]
     return [{name: example.row[name] for name in names} for example in examples]
 
@@ -122,8 +123,7 @@ def write_comparison(path: Path, systems: Sequence[System], comparison: Comparis
         provenance = own or Provenance(example.id, example.document)
         documents.append(document_view(number, provenance, summaries, example.summary))
     charts = curves.charts([system.history for system in systems])
-    size = {"width": curves.WIDTH, "height": curves.HEIGHT}
-    page = render("comparison.html", documents, comparison=comparison, differing=len(differing), charts=charts, **size)
+    page = render("comparison.html", documents, comparison=comparison, differing=len(differing), charts=charts)
     write_page(path, page)
 
 
@@ -140,13 +140,6 @@ def _worst_rows(systems: Sequence[System], rows: Iterable[int]) -> list[int]:
         )
 
     return sorted(rows, key=badness, reverse=True)[:_WORST_ROWS]
-
-
-def _entity(stored: dict) -> TracedEntity:
-    entity = TracedEntity(**{f.name: stored[f.name] for f in fields(TracedEntity)})
-    if not (isinstance(entity.start + entity.end, int) and isinstance(entity.text + entity.label, str)):
-        raise TypeError(f"{stored} is no entity")
-    return entity
 
 
 def _keys(examples: Iterable[Example]) -> list[tuple[str, int]]:

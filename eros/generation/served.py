@@ -15,7 +15,7 @@ from eros_extraction.entity import Extractor
 from eros_extraction.errors import ErosError
 from eros_extraction.privacy import has_privacy_labels
 from eros_extraction.statements import preamble_length
-from eros_rewards.chat_client import Messages, Reply
+from eros_rewards.chat_client import ChatClient, Messages, Reply
 from eros_rewards.claims.scorer import SUPPORTED, UNSUPPORTED, Claim, ClaimScorer, with_pages
 
 SERVED = "llm:"
@@ -26,6 +26,9 @@ LOCAL_DECODING = tuple(
 LOCAL_OPTIONS = (*LOCAL_DECODING, "revision", "max_source_length", "long_documents", "backend", "dtype", "faithful")
 _SMALLEST_CONTEXT = 500
 
+Ask = Callable[[Sequence[Example], Sequence[Messages]], Iterable[tuple[int, Reply | None]]]
+"""This takes examples and a conversation for each, and yields indices and replies as `ChatClient.ask` does."""
+
 
 def refuse_for_served(**options: Any) -> None:
     """Raise ErosError if any of the options is set, since a server's API has no place for them."""
@@ -33,15 +36,25 @@ def refuse_for_served(**options: Any) -> None:
         raise ErosError(f"{given[0]} cannot act on a model behind a server. Leave it out.")
 
 
-def request_options(decoding: Decoding) -> dict[str, Any]:
-    """Translate the decoding options to the API's. Without `do_sample`, the server decodes greedily."""
-    local = {name: getattr(decoding, name) for name in LOCAL_DECODING}
-    refuse_for_served(**local | {"num_beams": decoding.num_beams not in (None, 1)})
-    if not decoding.do_sample and (decoding.temperature or decoding.top_p):
-        raise ErosError("temperature and top_p only act on sampling. Set do_sample, or leave them out.")
-    options = {"max_tokens": decoding.max_target_length, "top_p": decoding.top_p}
-    temperature = (decoding.temperature or 1) if decoding.do_sample else 0
-    return {name: value for name, value in options.items() if value} | {"temperature": temperature}
+@dataclass(frozen=True)
+class ServedModel:
+    """Stands where a `Summarizer` has its model. Only a checker runs on `device`."""
+
+    client: ChatClient
+    prompt: str | None
+    device: str
+    target_limit = None
+
+    def asker(self, decoding: Decoding, job_size: int) -> Ask:
+        """Return a function that asks with the decoding options. Without `do_sample`, the server decodes greedily."""
+        local = {name: getattr(decoding, name) for name in LOCAL_DECODING}
+        refuse_for_served(**local | {"num_beams": decoding.num_beams not in (None, 1)})
+        if not decoding.do_sample and (decoding.temperature or decoding.top_p):
+            raise ErosError("temperature and top_p only act on sampling. Set do_sample, or leave them out.")
+        limits = {"max_tokens": decoding.max_target_length, "top_p": decoding.top_p}
+        options: dict[str, Any] = {name: value for name, value in limits.items() if value}
+        options["temperature"] = (decoding.temperature or 1) if decoding.do_sample else 0
+        return lambda _, chats: self.client.ask(chats, job_size=job_size, **options)
 
 
 def first_request(document: str, prompt: str | None = None, words: int | None = None) -> Messages:
@@ -64,8 +77,7 @@ def second_request(messages: Messages, summary: str, failing_claims: Sequence[Cl
 class ServedLoop:
     """Asks for summaries. With a `scorer`, it asks again while a claim fails, `rounds` times in all."""
 
-    ask: Callable[[Sequence[Example], Sequence[Messages]], Iterable[tuple[int, Reply | None]]]
-    """This takes examples and a conversation for each, and yields indices and replies as `ChatClient.ask` does."""
+    ask: Ask
     prompt: str | None
     words: int | None
     extractor: Extractor

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, cast, overload
+from typing import Any, overload
 
 from transformers import GenerationConfig
 
@@ -17,12 +17,18 @@ from eros.data.tagger_fit import warn_if_tagger_unfit
 from eros.data.traced_text import Provenance
 from eros.generation import served
 from eros.generation.checker import Checker
-from eros.generation.constraints import Constraints, Texts, check_constraints, constraints_for, with_requested
 from eros.generation.ctranslate import CTranslate2Search, lacking_options
 from eros.generation.faithful import FaithfulReviser
 from eros.generation.loop import DecodingLoop, Reviser, in_groups
 from eros.generation.options import Decoding
-from eros.generation.steering import SteeringReviser
+from eros.generation.steering import (
+    Constraints,
+    SteeringReviser,
+    Texts,
+    check_constraints,
+    constraints_for,
+    with_requested,
+)
 from eros.generation.summary import Completion, Summary, expand_copies, trace
 from eros.generation.verification import DEFAULT_CANDIDATES, VerifyReviser
 from eros.limits import at_least, one_of
@@ -113,9 +119,11 @@ class Summarizer:
         if str(name).startswith(served.SERVED):
             served.refuse_for_served(backend=backend != "transformers", dtype=dtype != "float32", revision=revision)
             served.refuse_for_served(max_source_length=max_source_length, long_documents=long_documents)
+            check_prompt(prompt)
             client = ChatClient(str(name).removeprefix(served.SERVED), batch_size, "model")
+            remote: Any = served.ServedModel(client, prompt, str(choose_device(device)))
             tagger = load_extractor(extractor, use_kernels=use_kernels, device=device)
-            return ServedSummarizer(client, tagger, prompt, device)
+            return ServedSummarizer(remote, tagger, batch_size)
         given = SimpleNamespace(long_documents=long_documents, backend=backend, dtype=dtype)
         one_of(given, "long_documents", (None, "passages", "cut"))
         one_of(given, "backend", ("transformers", "ctranslate2"))
@@ -189,11 +197,8 @@ class Summarizer:
         if isinstance(given, Checker):
             return given
         if given not in self._checkers:
-            self._checkers = {given: Checker(given, extractor=self.extractor, device=self._device())}
+            self._checkers = {given: Checker(given, extractor=self.extractor, device=str(self.model.device))}
         return self._checkers[given]
-
-    def _device(self) -> str | None:
-        return str(self.model.device)
 
     def summarize_examples(self, examples: Sequence[Example], request: Request) -> Iterator[tuple[Example, Summary]]:
         """Yield each example with its summary, in input order."""
@@ -297,17 +302,9 @@ class Summarizer:
 
 
 class ServedSummarizer(Summarizer):
-    """Writes summaries with a chat model behind a server, and so has no `model`. `device` is the checker's."""
+    """Writes summaries with a `ServedModel`."""
 
-    def __init__(self, client: ChatClient, extractor: Extractor, prompt: str | None, device: str | None) -> None:
-        super().__init__(cast(SpanCopyModel, None), extractor, client.concurrency)
-        check_prompt(prompt)
-        self.client = client
-        self.prompt = prompt
-        self.device = device
-
-    def _device(self) -> str | None:
-        return self.device
+    model: Any
 
     def summarize_examples(self, examples: Sequence[Example], request: Request) -> Iterator[tuple[Example, Summary]]:
         """Yield each example with its summary, in input order. An unanswered one is empty, or goes to `on_error`."""
@@ -315,19 +312,17 @@ class ServedSummarizer(Summarizer):
             served.refuse_for_served(entities=asked.entities, exclude=asked.exclude, focus=asked.focus)
         served.refuse_for_served(faithful=request.faithful)
         words = request.constraints[0].words if request.constraints else None
-        options: dict[str, Any] = served.request_options(request.decoding) | {"job_size": len(examples)}
+        ask = self.model.asker(request.decoding, len(examples))
         extractor = request.scoring_extractor or self.extractor
         scorer = request.checker.scorer if request.checker else None
         rounds = request.candidates or served.DEFAULT_ROUNDS
-        loop = served.ServedLoop(
-            lambda _, chats: self.client.ask(chats, **options), self.prompt, words, extractor, scorer, rounds
-        )
+        loop = served.ServedLoop(ask, self.model.prompt, words, extractor, scorer, rounds)
         warn_if_tagger_unfit(examples, extractor)
         for batch in in_batches(examples, self.batch_size, "Summarizing"):
             for example, summary in loop(batch):
                 if summary.truncated:
                     log.warning(f"{example.origin}: the summary stops unfinished. Raise max_target_length.")
                 if summary.unanswered and request.on_error:
-                    request.on_error(ErosError(f"{example.origin}: {self.client.name} gave no summary."))
+                    request.on_error(ErosError(f"{example.origin}: {self.model.client.name} gave no summary."))
                 else:
                     yield example, summary

@@ -11,7 +11,8 @@ from markupsafe import Markup, escape
 
 from eros.data.files import replacing
 from eros.data.traced_text import TracedText
-from eros.report.marks import HUES, PROBLEMS, SIGNS, VERDICT_SIGNS, claim_count, colors, markdown_marks, nested
+from eros.report import curves, marks
+from eros.report.marks import colors, markdown_marks, nested
 from eros.report.views import DocumentView, document_view
 from eros.terminal import log
 from eros_extraction.errors import ErosError
@@ -61,11 +62,8 @@ def render(template: str, documents: Sequence[DocumentView], **values: Any) -> s
     return _TEMPLATES.get_template(template).render(
         documents=documents,
         colors=colors(label for document in documents for label in document.labels),
-        hues=HUES,
-        signs=SIGNS,
-        verdict_signs=VERDICT_SIGNS,
-        problems=PROBLEMS,
-        claim_count=claim_count,
+        marks=marks,
+        curves=curves,
         markdown=lambda text: nested(text, markdown_marks(text)),
         checked=any(view.claims for document in documents for view in document.summaries),
         questions=QUESTIONS,

@@ -58,8 +58,7 @@ def create_app(name: str, summarizer: Any, load_checker: Callable, defaults: dic
         if body.temperature:
             options |= {"do_sample": True, "temperature": max(body.temperature, 0.001), "top_p": body.top_p}
         if body.max_tokens:  # Programs often ask for more tokens than a summarizer can write.
-            limit = getattr(summarizer.model, "target_limit", None) or MAX_TOKENS
-            options["max_target_length"] = min(body.max_tokens, limit)
+            options["max_target_length"] = min(body.max_tokens, summarizer.model.target_limit or MAX_TOKENS)
         [row] = await batched(write, [document], options)
         choice: dict = {"index": 0, "finish_reason": "length" if row["truncated"] else "stop"}
         choice["delta" if body.stream else "message"] = {"role": "assistant", "content": row["prediction"]}

@@ -1,7 +1,8 @@
-"""Widens a sentence to a quote that does not mislead, with the lead-in of its list and the exception to its rule."""
+"""Makes quotes that do not mislead, with a list's lead-in and a rule's exception, and counts their details."""
 
 import re
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,12 +10,23 @@ from itertools import pairwise
 from eros.data.examples import Example
 from eros_extraction.sentence_context import BULLET, SentenceContext
 from eros_extraction.sentences import Span, has_final_stop
+from eros_rewards.rouge import stems
 
 MAX_CHARS = 600
 _CONCESSION = re.compile(r"nevertheless\b|.{0,40}, however,", re.IGNORECASE)
 _HEADING = re.compile(r"^[^\S\n]*((?:[\d.]+ +)?[A-Z]\S*(?: \S+){0,9}(?<![.,;:!]))[^\S\n]*$", re.MULTILINE)
 """This matches a line of up to ten words that has no final mark, or is a question."""
 _WRAPPED_WIDTHS = range(50, 121)
+_CAPITALIZED = re.compile(r"(?<=[a-z,] )[A-Z][a-z]\w+")
+_LOWER_CASE = re.compile(r"(?<![\w./@-])[a-z]+")
+_PERIOD = re.compile(r"\b(?:\d+|one|two|three|six|thirty|ninety)\W+(?:hour|day|week|month|year)s?\b")
+_DATA = re.compile(
+    r"\b(?:IP address|e-?mail address|location|phone number|credit card|payment|health|biometric|contacts)"
+)
+_LABEL = re.compile(r"^\W*(?:\w[\w-]* ){0,5}\w+:")
+_OWN_NAME_SHARE = 0.05
+_OWN_NAME_LEAST = 5
+"""A name in this many sentences, and in `_OWN_NAME_SHARE` of them, is the author's own or a defined term."""
 
 
 @dataclass(frozen=True)
@@ -101,3 +113,15 @@ def quote_at(example: Example, spans: Sequence[Span], at: int) -> Quote:
     if truncated := end - start > MAX_CHARS:
         end = start + len(document[start : start + MAX_CHARS + 1].rsplit(maxsplit=1)[0][:MAX_CHARS])
     return Quote(document[start:end], start, end, bisect_right(example.page_starts, start) or None, lead_in, truncated)
+
+
+def details(sentences: Sequence[str]) -> list[int]:
+    """Return, for each of a document's sentences, how many of these it names: a party, a period, a kind of data."""
+    ordinary = set(stems(" ".join(_LOWER_CASE.findall(" ".join(sentences)))))
+    names = [set(stems(" ".join(_CAPITALIZED.findall(_LABEL.sub("", text))))) - ordinary for text in sentences]
+    counts = Counter(name for found in names for name in found)
+    most = max(_OWN_NAME_LEAST, _OWN_NAME_SHARE * len(sentences))
+    return [
+        any(counts[name] < most for name in found) + bool(_PERIOD.search(text)) + bool(_DATA.search(text))
+        for text, found in zip(sentences, names, strict=True)
+    ]

@@ -14,9 +14,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from eros.data.examples import Example
-from eros.topics.details import details
 from eros.topics.file import Topic
-from eros.topics.quotes import Quote, headings, quote_at, unwrapped
+from eros.topics.quotes import Quote, details, headings, quote_at, unwrapped
 from eros_extraction.errors import ErosError
 from eros_extraction.language import foreign_language
 from eros_extraction.sentence_encoder import Encode, load_sentence_encoder

@@ -16,9 +16,8 @@ from eros.data.preparation import Prepared
 from eros.data.prepared_dataset import Preparation
 from eros.data.tables import Table, json_line
 from eros.data.vocabulary import Vocabulary
-from eros.evaluation.fitted_rewards import fit_rewards
 from eros.evaluation.metrics import Scores
-from eros.evaluation.row_scores import reward_inputs
+from eros.evaluation.row_scores import fit_rewards, reward_inputs
 from eros.generation.sampler import sample_rollouts, sampling_noise, sources_of
 from eros.generation.summary import Completion, Summary, expand_copies
 from eros.model.spancopy import SpanCopyModel

@@ -7,7 +7,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from eros import DPOConfig
 from eros.data.examples import Example
-from eros.evaluation.fitted_rewards import fit_rewards
+from eros.evaluation.row_scores import fit_rewards
 from eros_extraction.loader import load_extractor
 from eros_rewards.checks.content_words import grounded_words
 from eros_rewards.claims.entailment import BASE_MODEL, SHIPPED, CheckerSettings

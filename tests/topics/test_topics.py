@@ -12,9 +12,8 @@ from eros.data.columns import Columns
 from eros.data.examples import Example
 from eros.data.tables import read_table
 from eros.topics import search
-from eros.topics.details import details
 from eros.topics.file import read_topics
-from eros.topics.quotes import MAX_CHARS, headings, quote_at, unwrapped
+from eros.topics.quotes import MAX_CHARS, details, headings, quote_at, unwrapped
 from eros_extraction.sentence_encoder import load_sentence_encoder
 from eros_extraction.sentences import lines_and_sentences
 from eros_rewards.rouge import stems
