@@ -8,9 +8,10 @@ from benchmarks.speed.__main__ import main
 from eros import ErosError
 
 
-def test_both_sides_of_the_benchmark_of_summarizing_write_the_same_text(trained, tmp_path):
+def test_both_sides_of_the_benchmark_of_summarizing_write_the_same_text(tmp_path):
+    stock = tiny.save_model(tmp_path / "bart", generation={"max_length": 40}, init_std=1.0)
     tiny.write_jsonl(rows := tmp_path / "rows.jsonl", tiny.pairs(8))
-    assert summarize.policy(rows, str(trained))["same_text"] == summarize.POLICIES
+    assert summarize.policy(rows, str(stock))["same_text"] == summarize.POLICIES
 
 
 def test_a_timed_ppo_step_writes_every_sample_at_full_length(bart):

@@ -50,11 +50,12 @@ class Sides:
 
     def _generate(self, sources: list[list[int]], max_new_tokens: int | None) -> list[str]:
         tokenizer = self.summarizer.model.vocabulary.tokenizer
-        generation = Decoding(self.beams, max_new_tokens).applied_to(self.summarizer.model)
+        # Passed as an argument, the config would get the checkpoint's own minimum length, which eros drops.
+        self.plain.generation_config = Decoding(self.beams, max_new_tokens).applied_to(self.summarizer.model)
         written = list[Any]()
         for start in range(0, len(sources), BATCH):
             inputs = tokenizer.pad({"input_ids": sources[start : start + BATCH]}, return_tensors="pt")
-            written += self.plain.generate(**inputs, generation_config=generation).tolist()
+            written += self.plain.generate(**inputs).tolist()
         return tokenizer.decode(written, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
 

@@ -14,12 +14,12 @@ from transformers import Cache
 from eros.model.memory import Memory
 from eros.model.spancopy import SpanCopyModel
 
-_GUESSES = (0, 0, 0, 7, 7, 15)
+_GUESSES = (0, 3, 7, 7, 7, 15)
 """A pass guesses this many tokens, by how many of the summary's last tokens match the source."""
 
 
 def continuation(source: np.ndarray, written: Sequence[int]) -> list[int]:
-    """Return the tokens that follow the longest match of the end of `written` in `source`, if the match is long."""
+    """Return the tokens that follow the longest match of the end of `written` in `source`."""
     ends = np.arange(len(source) + 1)
     matched = 0
     for token in reversed(written):

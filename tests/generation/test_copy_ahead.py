@@ -12,11 +12,12 @@ from eros.model.loader import load_model
 DOCUMENT = " and ".join(tiny.NAMES * 2)
 
 
-def test_the_guess_follows_the_longest_match_and_needs_a_long_one():
+def test_the_guess_follows_the_longest_match_and_is_short_after_a_short_one():
     source = np.array([1, 2, 3, 4, 50, 9, 1, 2, 3, 4, 60, 61])
     assert continuation(source, [7, 9, 1, 2, 3, 4]) == [60, 61]
     assert continuation(source, [7, 1, 2, 3, 4])[:2] == [50, 9]
-    assert continuation(source, [7, 4]) == continuation(source, [7]) == continuation(source[:0], [7]) == []
+    assert continuation(source, [7, 4]) == [50, 9, 1]
+    assert continuation(source, [7]) == continuation(source[:0], [7]) == []
 
 
 def write(model, passes, looks_ahead, **options):
