@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import Cache, DynamicCache, EncoderDecoderCache
 
-from eros.model.backbones.segments import takes_boolean_mask
+from eros.model.backbones.segments import spread, takes_boolean_mask
 from eros.model.memory import Memory
 
 
@@ -53,11 +53,6 @@ def cross_attention_cache(
     # Padding points at the token before it, and is masked.
     places = (mask.flatten().cumsum(0) - 1).view_as(mask)[documents]
     for number, layer in enumerate(packed.layers):
-        cache.cross_attention_cache.update(_spread(layer.keys, places), _spread(layer.values, places), number)
+        cache.cross_attention_cache.update(spread(layer.keys, places), spread(layer.values, places), number)
         cache.is_updated[number] = True
     return cache
-
-
-def _spread(packed: Tensor, places: Tensor) -> Tensor:
-    """Gather packed keys or values [1, H, N, d] into padded rows [R, H, S, d]."""
-    return torch.index_select(packed[0], 1, places.flatten()).unflatten(1, places.shape).transpose(0, 1)

@@ -6,7 +6,6 @@ GPU would lose more on the many small calls than it saves.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Self
@@ -84,9 +83,7 @@ def _attention(
         read = scaled_dot_product_attention(grouped, key, value, mask, scale=options["scaling"])
         return read.transpose(1, 2).reshape(len(query), -1, *query.shape[1::2]), None
     if segments and segments.packed_rows and module.is_causal:
-        rows = zip(*(_by_source(tensor, segments.packed_rows) for tensor in (query, key, value)), strict=True)
-        causal = partial(scaled_dot_product_attention, dropout_p=options["dropout"], scale=options["scaling"])
-        return torch.cat([causal(*row, is_causal=True).transpose(1, 2) for row in rows], dim=1), None
+        return _causal(query, key, value, options, torch.tensor(segments.packed_rows)), None
     if segments is None or module.is_causal:
         if query.is_cpu and mask is None and not (module.is_causal and query.shape[2] > 1):
             return _unmasked(query, key, value, options, _SCORES_KEPT, options.get("position_bias")), None
@@ -103,6 +100,21 @@ def _attention(
     parts = _by_source(query.transpose(1, 2).flatten(0, 1)[None].transpose(1, 2), [size for _, size in runs])
     found = [_unmasked(part, keys[at], values[at], options, kept) for part, (at, _) in zip(parts, runs, strict=True)]
     return torch.cat(found, 1).view(len(query), -1, *found[0].shape[2:]), None
+
+
+def _causal(query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any], lengths: Tensor) -> Tensor:
+    """Attend within packed rows of these `lengths`, and return [1, N, H, d]. One padded call beats one for each row."""
+    steps = torch.arange(int(lengths.max()))
+    real = steps < lengths[:, None]
+    places = real.flatten().cumsum(0).view_as(real) - 1
+    later = query.new_full((len(steps), len(steps)), -torch.inf).triu(1)
+    query, key, value = (spread(tensor, places) for tensor in (query, key, value))
+    return _unmasked(query, key, value, options, _CROSS_SCORES_KEPT, later)[real][None]
+
+
+def spread(packed: Tensor, places: Tensor) -> Tensor:
+    """Gather packed keys or values [1, H, N, d] into padded rows [R, H, S, d]."""
+    return packed[0].transpose(0, 1).index_select(0, places.flatten()).unflatten(0, places.shape).transpose(1, 2)
 
 
 def _unmasked(
