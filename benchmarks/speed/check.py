@@ -10,7 +10,7 @@ from typing import Any
 from transformers import pipeline
 
 from benchmarks.speed.flops import side_by_side
-from benchmarks.speed.timing import Figures, first_examples, timed
+from benchmarks.speed.timing import Figures, first_examples, timed, timed_as_stock
 from eros import Checker
 from eros_rewards.claims.entailment import load_entailment_model
 
@@ -36,7 +36,7 @@ def measure(file: Path, name: str | None = None) -> Figures:
         for rows in turns:
             asked.clear()
             eros += timed(checker, *zip(*rows, strict=True))[1]
-            other += timed(classify, asked)[1]
+            other += timed_as_stock(classify, asked)[1]
             for tokens in (len(model.tokenizer(**pair).input_ids) for pair in asked):
                 per_token = 8 * config.hidden_size + 4 * config.intermediate_size + 8 * tokens
                 flops += config.num_hidden_layers * tokens * config.hidden_size * per_token

@@ -9,7 +9,7 @@ from typing import Any
 
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from benchmarks.speed.timing import Figures, first_examples, timed
+from benchmarks.speed.timing import Figures, first_examples, timed, timed_as_stock
 from eros import Summarizer
 from eros.evaluation.bootstrap import compare
 from eros_rewards.rouge import rouge
@@ -40,9 +40,9 @@ def measure(file: Path, name: str = "google/flan-t5-base") -> Figures:
 
     seconds = {}
     scores = dict[str, Any]()
-    for side, write in (("generate", by_generate), ("eros", by_eros)):
+    for side, write, clock in (("generate", by_generate, timed_as_stock), ("eros", by_eros, timed)):
         write(["The first call loads what is loaded lazily."])
-        batches = [timed(write, documents[start : start + BATCH]) for start in range(0, ROWS, BATCH)]
+        batches = [clock(write, documents[start : start + BATCH]) for start in range(0, ROWS, BATCH)]
         seconds[side] = sum(spent for _, spent in batches)
         summaries = [summary for batch, _ in batches for summary in batch]
         scores[side] = [

@@ -10,7 +10,7 @@ from typing import Any
 from transformers import AutoModelForSeq2SeqLM
 
 from benchmarks.speed.flops import bart_flops, side_by_side
-from benchmarks.speed.timing import DEFAULT_MODEL, Figures, first_examples, timed
+from benchmarks.speed.timing import DEFAULT_MODEL, Figures, first_examples, timed, timed_as_stock
 from eros import Summarizer
 from eros.data.examples import Example
 from eros.data.preparation import prepare
@@ -37,7 +37,7 @@ class Sides:
         for examples in calls:
             rows = prepare(examples, summarizer.extractor, model.vocabulary, model.reading)
             sources = [row.source.ids.tolist()[: model.backbone.window] for row in rows]
-            written, seconds = timed(self._generate, sources, max_new_tokens)
+            written, seconds = timed_as_stock(self._generate, sources, max_new_tokens)
             other += seconds
             documents = [example.document for example in examples]
             ours, seconds = timed(summarizer, documents, num_beams=self.beams, max_target_length=max_new_tokens)

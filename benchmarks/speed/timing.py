@@ -10,6 +10,8 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+
 from eros import ErosError
 from eros.data.columns import Columns
 from eros.data.examples import Example, examples_of
@@ -33,6 +35,16 @@ def timed(work: Callable[..., T], *arguments: Any, **options: Any) -> tuple[T, f
     """Return the result of a call, and the seconds that it took."""
     began = time.perf_counter()
     return work(*arguments, **options), time.perf_counter() - began
+
+
+def timed_as_stock(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+    """Time the other side in eros's process, with the matmul backend that torch has by default."""
+    setting: Any = torch.backends.mkldnn.matmul
+    chosen, setting.fp32_precision = setting.fp32_precision, "none"
+    try:
+        return timed(work, *arguments)
+    finally:
+        setting.fp32_precision = chosen
 
 
 def in_new_process(work: Callable[..., T], *arguments: Any, as_eros: bool = True) -> T:
