@@ -61,7 +61,7 @@ def test_each_candidate_is_scored_once_and_each_claim_is_retrieved_once(verified
     retrieved, scored = [], []
     search, ask = EvidenceIndex.search, scorer.questions
     monkeypatch.setattr(EvidenceIndex, "search", lambda index, claim: retrieved.append(claim) or search(index, claim))
-    monkeypatch.setattr(scorer, "questions", lambda *row: scored.append(row[1]) or ask(*row))
+    monkeypatch.setattr(scorer, "questions", lambda rows, *more: scored.extend(r[1] for r in rows) or ask(rows, *more))
     other = "Acme sells old photos."
     assert verified(FALSE, other, f"{TRUE} {FALSE}", candidates=2) == (TRUE, "supported")
     assert scored == [FALSE, other, f"{TRUE} {FALSE}", TRUE]
