@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -39,7 +39,7 @@ def timed(work: Callable[..., T], *arguments: Any, **options: Any) -> tuple[T, f
 
 def timed_as_stock(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
     """Time the other side in eros's process, with the matmul backend that torch has by default."""
-    setting: Any = torch.backends.mkldnn.matmul
+    setting = cast(Any, torch.backends.mkldnn).matmul
     chosen, setting.fp32_precision = setting.fp32_precision, "none"
     try:
         return timed(work, *arguments)

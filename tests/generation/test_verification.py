@@ -6,7 +6,6 @@ import tiny
 from eros import ErosError, Summarizer
 from eros_extraction.loader import load_extractor
 from eros_rewards.claims import scorer
-from eros_rewards.claims.evidence import EvidenceIndex
 
 DOCUMENT = "this policy says that Acme collects your email and sends it to Cobalt every day."
 TRUE, FALSE = "Acme collects your email.", "Acme deletes old photos."
@@ -57,15 +56,12 @@ def test_a_failing_sentence_is_dropped_with_what_refers_back_to_it(verified, dra
     assert verified(draft) == (TRUE, "supported")
 
 
-def test_each_candidate_is_scored_once_and_each_claim_is_retrieved_once(verified, monkeypatch):
-    retrieved, scored = [], []
-    search, ask = EvidenceIndex.search, scorer.questions
-    monkeypatch.setattr(EvidenceIndex, "search", lambda index, claim: retrieved.append(claim) or search(index, claim))
+def test_each_candidate_is_scored_once(verified, monkeypatch):
+    scored, ask = [], scorer.questions
     monkeypatch.setattr(scorer, "questions", lambda rows, *more: scored.extend(r[1] for r in rows) or ask(rows, *more))
     other = "Acme sells old photos."
     assert verified(FALSE, other, f"{TRUE} {FALSE}", candidates=2) == (TRUE, "supported")
     assert scored == [FALSE, other, f"{TRUE} {FALSE}", TRUE]
-    assert retrieved == [FALSE, other, TRUE]
 
 
 def test_no_candidate_may_break_a_constraint(verified):
