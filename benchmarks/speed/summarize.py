@@ -1,7 +1,7 @@
 """Time `Summarizer` beside transformers' `generate`, with one model's weights and decoding options, in fp32.
 
 Both read the same tokens of each document. eros's time is from text to text, and includes tagging and tracing names.
-The other side is given its token ids, in batches of 8.
+The other side is given its token ids, in batches of 8, and eros's n-gram blocking, which spares names.
 """
 
 from pathlib import Path
@@ -15,6 +15,7 @@ from eros import Summarizer
 from eros.data.examples import Example
 from eros.data.preparation import prepare
 from eros.generation.options import Decoding
+from eros.generation.processors.repetition import repetition_processors
 
 BATCH = 8
 TABLE_ROWS = 16
@@ -37,9 +38,9 @@ class Sides:
         for examples in calls:
             rows = prepare(examples, summarizer.extractor, model.vocabulary, model.reading)
             sources = [row.source.ids.tolist()[: model.backbone.window] for row in rows]
-            written, seconds = timed_as_stock(self._generate, sources, max_new_tokens)
-            other += seconds
             documents = [example.document for example in examples]
+            written, seconds = timed_as_stock(self._generate, sources, documents, max_new_tokens)
+            other += seconds
             ours, seconds = timed(summarizer, documents, num_beams=self.beams, max_target_length=max_new_tokens)
             eros += seconds
             for source, theirs, summary in zip(sources, written, ours, strict=True):
@@ -48,14 +49,16 @@ class Sides:
                 flops += sum(bart_flops(self.plain.config, len(source), tokens, self.beams))
         return side_by_side(other, eros, flops) | {"rows": sum(map(len, calls)), "same_text": same}
 
-    def _generate(self, sources: list[list[int]], max_new_tokens: int | None) -> list[str]:
+    def _generate(self, sources: list[list[int]], documents: list[str], max_new_tokens: int | None) -> list[str]:
         tokenizer = self.summarizer.model.vocabulary.tokenizer
         # Passed as an argument, the config would get the checkpoint's own minimum length, which eros drops.
-        self.plain.generation_config = Decoding(self.beams, max_new_tokens).applied_to(self.summarizer.model)
+        generation = Decoding(self.beams, max_new_tokens).applied_to(self.summarizer.model)
+        self.plain.generation_config = generation
         written = list[Any]()
         for start in range(0, len(sources), BATCH):
             inputs = tokenizer.pad({"input_ids": sources[start : start + BATCH]}, return_tensors="pt")
-            written += self.plain.generate(**inputs).tolist()
+            rules = repetition_processors(generation, tokenizer, documents[start : start + BATCH])
+            written += self.plain.generate(**inputs, logits_processor=rules, no_repeat_ngram_size=0).tolist()
         return tokenizer.decode(written, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
 
