@@ -25,8 +25,6 @@ from eros_extraction.errors import ErosError
 
 LOGITS_AT_ONCE = 2**25
 """The head makes about six tensors of this size, and each takes 134 MB in fp32."""
-LOGITS_IN_CACHE = 500_000
-"""A CPU takes the head's equations on this many at a time. They then stay in its cache, and need no new pages."""
 
 
 class SpanCopyOutput(NamedTuple):
@@ -258,7 +256,7 @@ class SpanCopyModel(nn.Module):
             return (o_g if temperature == 1 else o_g / temperature).log_softmax(-1)
         with torch.autocast(self.device.type, enabled=False):
             if at.after_copy is not None:  # The decoder has not seen the name end, and might make "Acmes" of "Acme".
-                o_g = o_g.addr(at.after_copy.float(), self.after_copy.float())
+                o_g.addr_(at.after_copy.float(), self.after_copy.float())
             log_probs = self.head.log_probs(o_g, at, self.settings.informed_head)
             return log_probs if temperature == 1 else (log_probs / temperature).log_softmax(-1)
 
@@ -276,8 +274,9 @@ class SpanCopyModel(nn.Module):
         The work is done in chunks. To save memory, all chunks but the last are computed again in the backward pass.
         """
 
-        def piece(o_g: Tensor, rows: Tensor) -> tuple[Tensor, ...]:
+        def chunk(rows: slice) -> tuple[Tensor, ...]:
             part = Choices(*(None if tensor is None else tensor[rows] for tensor in choices))
+            o_g = self.backbone.logits(part.hidden)
             labels = actions[rows, None]
             size = self.vocabulary.size
             log_probs = self._distribution(o_g, part, temperature)
@@ -289,12 +288,6 @@ class SpanCopyModel(nn.Module):
             if marginal:
                 by_backbone = o_g.gather(1, labels)[:, 0] - o_g.logsumexp(1)
             return taken, mass, by_backbone, log_probs[:, size:].clone()
-
-        def chunk(rows: slice) -> list[Tensor]:
-            o_g = self.backbone.logits(choices.hidden[rows])
-            size = max(1, LOGITS_IN_CACHE // o_g.shape[1]) if o_g.is_cpu else len(o_g)
-            numbers = torch.arange(rows.start, rows.stop, device=o_g.device)
-            return [torch.cat(parts) for parts in zip(*map(piece, o_g.split(size), numbers.split(size)), strict=True)]
 
         size = len(actions) if self.backbone.sharded else max(1, LOGITS_AT_ONCE // self.vocabulary.size)
         *earlier, last = (slice(max(0, end - size), end) for end in reversed(range(len(actions), 0, -size)))

@@ -137,7 +137,6 @@ def test_packed_and_shared_sources_and_chunked_logits_change_no_value_or_gradien
         ]
 
     monkeypatch.setattr(spancopy, "LOGITS_AT_ONCE", 4 * model.vocabulary.size)
-    monkeypatch.setattr(spancopy, "LOGITS_IN_CACHE", 3 * model.vocabulary.size)
     quick = results(once, documents)
     monkeypatch.undo()
     monkeypatch.setattr(seq2seq, "cross_attention_cache", lambda *arguments: None)
