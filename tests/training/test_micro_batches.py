@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import tiny
 import torch
@@ -13,6 +15,7 @@ from eros import (
     SFTConfig,
     SFTTrainer,
 )
+from eros.data.batches import padded
 
 ROWS = [row | {"document": row["document"] + " every day." * at} for at, row in enumerate(tiny.pairs())]
 PAIRS = [row | {"chosen": row["summary"], "rejected": row["summary"][:-3] + " Gannet"} for row in ROWS]
@@ -83,3 +86,20 @@ def test_after_running_out_of_memory_the_step_is_repeated_with_half_the_budget(b
 def test_one_row_that_does_not_fit_is_an_error(build):
     with pytest.raises(ErosError, match=r"ran out of memory. Lower max_source_length"):
         run_out_of_memory(build("sft", "run", max_tokens_per_batch=1000), lambda number: True)
+
+
+def test_a_long_sample_pads_no_group_beyond_the_budget(build):
+    trainer = build("ppo", "run", max_tokens_per_batch=30)
+    lengths = [20, 3, 4, 5] + [3] * 12
+    actions = padded([[7] * length for length in lengths])
+    shapes = []
+    compute_loss = trainer.compute_loss
+
+    def recorded(model, inputs, **options):
+        shapes.append(tuple(inputs["trajectory"].actions.shape))
+        return compute_loss(model, inputs, **options)
+
+    trainer.compute_loss = recorded
+    with patch("eros.training.ppo.rollouts.sample_rollouts", return_value=(actions, *torch.zeros(2, *actions.shape))):
+        trainer.train()
+    assert set(shapes) == {(1, 20), (3, 5), (4, 3)}

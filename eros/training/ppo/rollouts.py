@@ -4,6 +4,7 @@ Each rank rolls out and scores its share of the documents. Then every rank gets 
 control and every logged number are those that one process would have.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +49,7 @@ def split(rows: Tensor, parts: int) -> Sequence[Tensor]:
 
 @dataclass(frozen=True)
 class Group:
-    """Holds the rollouts of one document that are in a minibatch."""
+    """Holds rollouts of one document that are scored in one pass."""
 
     number: int
     document: Prepared
@@ -76,10 +77,20 @@ class Rollouts:
     metrics: list[Scores]
     """What plugins gave to `log_metric`."""
 
-    def groups(self, rows: Tensor) -> list[Group]:
-        """Return those sorted `rows` of the trajectory, by document."""
+    def groups(self, rows: Tensor, max_tokens: float = math.inf) -> list[Group]:
+        """Return those sorted `rows` of the trajectory, by document.
+
+        A group that would have more than `max_tokens` actions is split. Its padding counts, since one long sample
+        pads the others to its length.
+        """
         numbers = rows // (len(self.trajectory.actions) // len(self.documents))
-        return [Group(at, self.documents[at], self.trajectory[rows[numbers == at]]) for at in numbers.unique().tolist()]
+        lengths = self.trajectory.mask.sum(1)
+        by_document = {at: rows[numbers == at] for at in numbers.unique().tolist()}
+        return [
+            Group(at, self.documents[at], self.trajectory[own[sorted(part)]])
+            for at, own in by_document.items()
+            for part in batches_by_length(lengths[own].tolist(), max_tokens=max_tokens)
+        ]
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

@@ -166,7 +166,8 @@ class PPOTrainer(RunMixin):
         ranks = distributed.world_size()
         rows = minibatch.tensor_split(ranks)[distributed.rank()]
         actions = int(rollouts.trajectory.mask[minibatch].sum()) / ranks
-        groups = rollouts.groups(rows if len(rows) else minibatch[:1])  # Other ranks would wait for one without rows.
+        # Other ranks would wait for one without rows.
+        groups = rollouts.groups(rows if len(rows) else minibatch[:1], self.micro_batches.budget)
 
         def step(inputs: dict[str, Any], count: float) -> None:
             self.training_step(self.model_wrapped, inputs, count)
