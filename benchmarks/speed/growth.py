@@ -1,6 +1,7 @@
 """Measure how time grows with ten times the rows, the document or the summary. Linear growth is 10.
 
 The file's documents are joined, and cut to each length. Decoding is greedy, and the times include tagging.
+The summary's length is timed on two rows. One row is copied ahead, so its time follows how much of it is quoted.
 """
 
 from pathlib import Path
@@ -33,6 +34,6 @@ def measure(file: Path, name: str = DEFAULT_MODEL) -> Figures:
     return {
         "rows": summarize(20, 100, 20) / summarize(2, 100, 20),
         "document": summarize(1, 10 * WORDS, 20) / summarize(1, WORDS, 20),
-        "summary": summarize(1, 200, 400) / summarize(1, 200, 40),
+        "summary": summarize(2, 200, 400) / summarize(2, 200, 40),
         "checked_document": check(10 * WORDS) / check(WORDS),
     }
