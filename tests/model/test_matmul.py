@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 import tiny
 import torch
@@ -9,10 +11,11 @@ from eros_extraction.loader import load_extractor
 @pytest.mark.parametrize(
     ("cpu", "exact", "chosen"),
     [
-        ({"cpu_name": "AMD EPYC"}, True, True),
-        ({"cpu_name": "AMD EPYC"}, False, False),
-        ({"cpu_name": "AMD EPYC", "amx_bf16": True}, True, False),
-        ({"cpu_name": "Intel Xeon"}, True, False),
+        ({"cpu_name": "AMD EPYC", "avx512_bw": True}, True, True),
+        ({"cpu_name": "AMD EPYC", "avx512_bw": True}, False, False),
+        ({"cpu_name": "AMD EPYC", "avx512_bw": False}, True, False),
+        ({"cpu_name": "AMD EPYC", "avx512_bw": True, "amx_bf16": True}, True, False),
+        ({"cpu_name": "Intel Xeon", "avx512_bw": True}, True, False),
     ],
 )
 def test_onednn_is_chosen_only_on_amd_and_only_if_it_rounds_nothing(monkeypatch, cpu, exact, chosen):
@@ -46,6 +49,29 @@ def test_attention_by_plain_products_gives_what_the_fused_kernel_does(bart, extr
     plain, plain_texts = results()
     torch.testing.assert_close(plain, fused, atol=1e-4, rtol=1e-4)
     assert plain_texts == fused_texts
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (4, 1), (2, 3), (5,), (300, 1)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_weights_first_give_what_the_layer_gives(shape, bias):
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(6, 9, bias), torch.randn(*shape, 6)
+    torch.testing.assert_close(matmul.weights_first(layer, inputs), layer(inputs))
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_decoding_with_the_weights_first_changes_neither_the_text_nor_the_model(bart, extractor, monkeypatch, beams):
+    model = tiny.with_head(bart, extractor)
+    spy = Mock(wraps=matmul.weights_first)
+    monkeypatch.setattr("eros.model.backbones.base.weights_first", spy)
+    texts = []
+    for is_amd in (False, True):
+        monkeypatch.setattr("eros.model.backbones.base.uses_mkl_on_amd", Mock(return_value=is_amd))
+        documents = [row["document"] for row in tiny.pairs(2)]
+        texts.append(Summarizer(model, load_extractor(extractor))(documents, num_beams=beams))
+        assert spy.called == is_amd
+    assert texts[0] == texts[1]
+    assert not any("forward" in vars(layer) for layer in model.modules())
 
 
 def test_frozen_weights_are_rounded_once_for_a_loop_and_stay_frozen(bart, extractor):

@@ -4,8 +4,8 @@ B is the sources, R the rows being decoded, S source tokens, T positions, V the 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any, ClassVar
 
@@ -16,6 +16,7 @@ from transformers import Cache, GenerationConfig, PreTrainedConfig, PreTrainedMo
 
 from eros.data.batches import SourceBatch
 from eros.data.vocabulary import Vocabulary
+from eros.matmul import uses_mkl_on_amd, weights_first
 from eros.model.backbones.encoder import StateCache
 from eros.model.memory import Memory
 from eros.model.settings import ModelSettings
@@ -140,37 +141,33 @@ class Backbone(nn.Module, ABC):
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
-        """Have autocast cast the frozen weights once for a loop of decoding steps, and not at every step.
+        """Suit the decoder's linear layers to a loop of steps, each of which has few rows.
 
-        autocast keeps the cast of a weight only if the weight requires a gradient.
+        autocast casts the frozen weights once for the loop. It keeps a cast only if the weight requires a gradient.
         """
         parts = self.pretrained.get_decoder(), self.pretrained.get_output_embeddings()
         autocasts = torch.is_autocast_enabled(self.device.type) and not torch.is_grad_enabled()
         frozen = [weights for part in parts for weights in part.parameters() if autocasts and not weights.requires_grad]
+        swaps = self.device.type == "cpu" and not autocasts and uses_mkl_on_amd()
+        layers = [layer for part in parts for layer in _plain_linears(part) if layer.weight.dtype == torch.float32]
         for weights in frozen:
             weights.requires_grad_(True)
         try:
-            yield
+            with _forwarded_by({layer: partial(weights_first, layer) for layer in layers if swaps}):
+                yield
         finally:
             for weights in frozen:
                 weights.requires_grad_(False)
             torch.clear_autocast_cache()
 
-    @contextmanager
-    def frozen_weights_in(self, dtype: torch.dtype) -> Iterator[None]:
+    def frozen_weights_in(self, dtype: torch.dtype) -> AbstractContextManager[None]:
         """Keep a cast copy of each frozen linear layer, which a CPU's autocast would otherwise make in every pass."""
 
         def forward(layer: nn.Linear, cast: Tensor, inputs: Tensor) -> Tensor:
             return linear(inputs, cast if torch.is_autocast_enabled("cpu") else layer.weight, layer.bias)
 
-        frozen = [layer for layer in self.modules() if type(layer) is nn.Linear and not layer.weight.requires_grad]
-        for layer in frozen:
-            vars(layer)["forward"] = partial(forward, layer, layer.weight.to(dtype))
-        try:
-            yield
-        finally:
-            for layer in frozen:
-                del vars(layer)["forward"]
+        frozen = [layer for layer in _plain_linears(self) if not layer.weight.requires_grad]
+        return _forwarded_by({layer: partial(forward, layer, layer.weight.to(dtype)) for layer in frozen})
 
     def unused_modules(self) -> list[str]:
         """Return the names of the modules that text never passes through, such as a vision tower."""
@@ -183,3 +180,19 @@ class Backbone(nn.Module, ABC):
         """Apply the soft cap that Gemma has on its logits."""
         cap = getattr(self.decoder_config, "final_logit_softcapping", None)
         return cap * (logits / cap).tanh() if cap else logits
+
+
+def _plain_linears(module: nn.Module) -> list[nn.Linear]:
+    """Return the linear layers that still have torch's own `forward`."""
+    return [layer for layer in module.modules() if type(layer) is nn.Linear and "forward" not in vars(layer)]
+
+
+@contextmanager
+def _forwarded_by(forwards: Mapping[nn.Linear, Callable[[Tensor], Tensor]]) -> Iterator[None]:
+    for layer, forward in forwards.items():
+        vars(layer)["forward"] = forward
+    try:
+        yield
+    finally:
+        for layer in forwards:
+            vars(layer).pop("forward", None)
