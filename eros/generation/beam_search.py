@@ -15,6 +15,8 @@ from transformers import (
     LogitsProcessor,
     LogitsProcessorList,
     PreTrainedModel,
+    StoppingCriteria,
+    StoppingCriteriaList,
 )
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
@@ -31,6 +33,22 @@ from eros.model.spancopy import SpanCopyModel
 from eros.model.spellings import Spellings, spelled_out, unpadded
 
 
+class _FinishedBeams(StoppingCriteria):
+    """Counts each document's finished hypotheses, and stops nothing. `generate` shows it the candidates, best first.
+
+    With `early_stopping`, `generate` takes no more hypotheses for a document that has one for each beam.
+    """
+
+    def __init__(self, documents: int, beams: int, end_id: int, device: torch.device) -> None:
+        self.counts = torch.zeros(documents, dtype=torch.long, device=device)
+        self.beams = beams
+        self.end_id = end_id
+
+    def __call__(self, input_ids: Tensor, scores: Any, **kwargs: Any) -> Any:
+        self.counts += (input_ids[:, -1].view(len(self.counts), -1)[:, : self.beams] == self.end_id).sum(1)
+        return input_ids.new_zeros(len(input_ids), dtype=torch.bool)
+
+
 class _GenerationAdapter(PreTrainedModel, GenerationMixin):
     """Shows `generate` a model whose vocabulary is V + E wide."""
 
@@ -45,6 +63,9 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
         self.memory = memory
         self.generation_config = generation
         self.copy_ahead = CopyAhead(model, sources[0].ids.tolist(), generation.max_new_tokens) if sources else None
+        self.finished = _FinishedBeams(
+            len(memory.mask), generation.num_beams or 1, model.vocabulary.end_id, model.device
+        )
 
     def prepare_inputs_for_generation(self, input_ids: Tensor, cache: Cache, **kwargs: Any) -> dict[str, Any]:
         """Pass on all the tokens so far, since the head needs more than the last one."""
@@ -66,19 +87,24 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
             documents = torch.arange(rows, device=self.device).repeat_interleave(count // rows)
             memory, _ = model.backbone.attend(self.memory, documents, cache)
             self.batch = ActiveBatch(memory, cache, count, self.device)
-        elif count > 1 and (self.generation_config.num_beams or 1) == 1:  # Beams do not show when their search is over.
+        elif (beams := self.finished.beams) > 1:
+            self.batch.finish(self.finished.counts[self.batch.rows // beams] >= beams)
+        elif count > 1:
             self.batch.finish(decoder_input_ids[self.batch.rows, -1] == model.vocabulary.end_id)
         if count == 1 and self.copy_ahead and cache.is_croppable and not any(cache.is_sliding):
             return Seq2SeqLMOutput(
                 logits=self.copy_ahead(decoder_input_ids, self.batch.memory, cache)[None], cache=cache
             )
         log_probs, _ = model.step(decoder_input_ids[self.batch.rows], self.batch.memory, cache, count=1)
-        if len(log_probs) < count:  # `generate` pads the finished rows, whatever their scores.
-            log_probs = log_probs.new_zeros(count, log_probs.shape[1]).index_copy_(0, self.batch.rows, log_probs)
+        if len(log_probs) < count:  # `generate` discards what the finished rows write, but it must not be a copy.
+            filler = log_probs.new_zeros(count, log_probs.shape[1])
+            filler[:, model.vocabulary.size :] = -torch.inf
+            log_probs = filler.index_copy_(0, self.batch.rows, log_probs)
         return Seq2SeqLMOutput(logits=log_probs.unsqueeze(1), cache=cache)
 
     def _reorder_cache(self, cache: Cache, beams: Tensor) -> Cache:
-        select_rows(cache, beams, same_sources=True)  # A beam is only ever replaced by one of the same document.
+        rows = self.batch.rows  # A beam is only ever replaced by one of the same document.
+        select_rows(cache, torch.arange(len(rows), device=rows.device) + beams[rows] - rows, same_sources=True)
         return cache
 
 
@@ -145,12 +171,15 @@ def generate(
         return_dict_in_generate=False,
     )
     adapter = _GenerationAdapter(model, generation, memory, sources)
+    # A processor may leave fewer actions than beams, and an impossible end would then be counted.
+    counts_beams = generation.early_stopping is True and not processors
     with model.backbone.decoding():
         sequences = adapter.generate(
             encoder_outputs=Memory(memory.mask[:, :1, None]),  # `generate` only counts its rows.
             attention_mask=memory.mask[:, :1],  # Unused, but `generate` warns without it.
             cache=model.backbone.new_cache(),
             logits_processor=LogitsProcessorList([NoRepeatBlankLogitsProcessor(vocabulary), *rules]),
+            stopping_criteria=StoppingCriteriaList([adapter.finished] if counts_beams else []),
         )
     end = vocabulary.end_id
     found = [row[: row.index(end) + 1] if end in row else row for row in sequences[:, len(model.opening) :].tolist()]
