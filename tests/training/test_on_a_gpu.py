@@ -151,7 +151,8 @@ def test_a_sampled_token_waits_once_in_eight_and_is_the_same(models, extractor, 
 
 
 @pytest.mark.parametrize("family", ["bart", "t5", "pegasus"])
-def test_a_static_step_is_one_graph_for_all_lengths_and_samples_the_same(models, extractor, family):
+def test_a_static_step_is_one_graph_for_all_lengths_and_samples_the_same(models, extractor, family, monkeypatch):
+    monkeypatch.setattr("eros.model.backbones.base.uses_mkl_on_amd", lambda: False)  # Only a GPU compiles.
     model, graphs = tiny.with_head(models[family], extractor, relevance=True), []
     static = StaticSteps(model)
     torch.compiler.reset()
