@@ -149,11 +149,12 @@ class Backbone(nn.Module, ABC):
         autocasts = torch.is_autocast_enabled(self.device.type) and not torch.is_grad_enabled()
         frozen = [weights for part in parts for weights in part.parameters() if autocasts and not weights.requires_grad]
         swaps = self.device.type == "cpu" and not autocasts and uses_mkl_on_amd()
-        layers = [layer for part in parts for layer in _plain_linears(part) if layer.weight.dtype == torch.float32]
+        linears = [layer for part in parts for layer in _plain_linears(part)] if swaps else []
+        forwards = {layer: partial(weights_first, layer) for layer in linears if layer.weight.dtype == torch.float32}
         for weights in frozen:
             weights.requires_grad_(True)
         try:
-            with _forwarded_by({layer: partial(weights_first, layer) for layer in layers if swaps}):
+            with _forwarded_by(forwards):
                 yield
         finally:
             for weights in frozen:
