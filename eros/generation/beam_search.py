@@ -15,8 +15,6 @@ from transformers import (
     LogitsProcessor,
     LogitsProcessorList,
     PreTrainedModel,
-    StoppingCriteria,
-    StoppingCriteriaList,
 )
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
@@ -33,22 +31,6 @@ from eros.model.spancopy import SpanCopyModel
 from eros.model.spellings import Spellings, spelled_out, unpadded
 
 
-class _FinishedBeams(StoppingCriteria):
-    """Counts each document's finished hypotheses, and stops nothing. `generate` shows it the candidates, best first.
-
-    With `early_stopping`, `generate` takes no more hypotheses for a document that has one for each beam.
-    """
-
-    def __init__(self, documents: int, beams: int, end_id: int, device: torch.device) -> None:
-        self.counts = torch.zeros(documents, dtype=torch.long, device=device)
-        self.beams = beams
-        self.end_id = end_id
-
-    def __call__(self, input_ids: Tensor, scores: Any, **kwargs: Any) -> Any:
-        self.counts += (input_ids[:, -1].view(len(self.counts), -1)[:, : self.beams] == self.end_id).sum(1)
-        return input_ids.new_zeros(len(input_ids), dtype=torch.bool)
-
-
 class _GenerationAdapter(PreTrainedModel, GenerationMixin):
     """Shows `generate` a model whose vocabulary is V + E wide."""
 
@@ -63,9 +45,6 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
         self.memory = memory
         self.generation_config = generation
         self.copy_ahead = CopyAhead(model, sources[0].ids.tolist(), generation.max_new_tokens) if sources else None
-        self.finished = _FinishedBeams(
-            len(memory.mask), generation.num_beams or 1, model.vocabulary.end_id, model.device
-        )
 
     def prepare_inputs_for_generation(self, input_ids: Tensor, cache: Cache, **kwargs: Any) -> dict[str, Any]:
         """Pass on all the tokens so far, since the head needs more than the last one."""
@@ -87,8 +66,8 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
             documents = torch.arange(rows, device=self.device).repeat_interleave(count // rows)
             memory, _ = model.backbone.attend(self.memory, documents, cache)
             self.batch = ActiveBatch(memory, cache, count, self.device)
-        elif (beams := self.finished.beams) > 1:
-            self.batch.finish(self.finished.counts[self.batch.rows // beams] >= beams)
+        elif (beams := self.generation_config.num_beams or 1) > 1:
+            self.batch.finish(self.ended[self.batch.rows // beams])
         elif count > 1:
             self.batch.finish(decoder_input_ids[self.batch.rows, -1] == model.vocabulary.end_id)
         if count == 1 and self.copy_ahead and cache.is_croppable and not any(cache.is_sliding):
@@ -101,6 +80,15 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
             filler[:, model.vocabulary.size :] = -torch.inf
             log_probs = filler.index_copy_(0, self.batch.rows, log_probs)
         return Seq2SeqLMOutput(logits=log_probs.unsqueeze(1), cache=cache)
+
+    # These two hooks are private to `generate`, so pyproject.toml pins transformers.
+
+    def _beam_search_has_unfinished_sequences(  # type: ignore[override]
+        self, can_improve: Tensor, is_finished: Tensor, has_stopped: Tensor, early_stopping: bool | str
+    ) -> Tensor:
+        """Note the documents that take no more hypotheses. `generate` would decode their beams until the last ends."""
+        self.ended = ~can_improve[:, 0] | (is_finished.all(1) & (early_stopping is True))
+        return ~self.ended.all() & ~has_stopped.all()
 
     def _reorder_cache(self, cache: Cache, beams: Tensor) -> Cache:
         rows = self.batch.rows  # A beam is only ever replaced by one of the same document.
@@ -171,15 +159,12 @@ def generate(
         return_dict_in_generate=False,
     )
     adapter = _GenerationAdapter(model, generation, memory, sources)
-    # A processor may leave fewer actions than beams, and an impossible end would then be counted.
-    counts_beams = generation.early_stopping is True and not processors
     with model.backbone.decoding():
         sequences = adapter.generate(
             encoder_outputs=Memory(memory.mask[:, :1, None]),  # `generate` only counts its rows.
             attention_mask=memory.mask[:, :1],  # Unused, but `generate` warns without it.
             cache=model.backbone.new_cache(),
             logits_processor=LogitsProcessorList([NoRepeatBlankLogitsProcessor(vocabulary), *rules]),
-            stopping_criteria=StoppingCriteriaList([adapter.finished] if counts_beams else []),
         )
     end = vocabulary.end_id
     found = [row[: row.index(end) + 1] if end in row else row for row in sequences[:, len(model.opening) :].tolist()]
