@@ -196,11 +196,11 @@ def align_target(
     source: Source,
     max_actions: int,
     label_copies: bool = True,
-    masked: Sequence[Entity] = (),
+    masked: Sequence[Span] = (),
 ) -> Target:
     """Label the reference with its tokens. With `label_copies`, a candidate's exact text is one copy action instead.
 
-    `entities` are the reference's entities that the penalty covers, and the `masked` entities take no loss. A cut
+    `entities` are the reference's entities that the penalty covers, and the `masked` characters take no loss. A cut
     reference gets no end token, so that the model does not learn to stop in mid-sentence.
     """
     ids, spans = vocabulary.tokenize(reference)
@@ -220,7 +220,7 @@ def align_target(
     for entity in entities:
         for start, end in [(entity.start, entity.end), *exact_places(entity.text, reference)]:
             first, last = offsets.covering(start, end)
-            if first < last <= max_actions:
+            if first < last <= max_actions and not any(at <= start and end <= to for at, to in masked):
                 places[entity_key(entity.text)].add((first, last))
     return Target(
         actions=actions[:max_actions],
@@ -228,7 +228,7 @@ def align_target(
         relevant=[supports(reference, candidate.entity) for candidate in source.candidates],
         tokens_cut=max(0, len(actions) - max_actions),
         mentions_cut=sum(offsets.covering(e.start, e.end)[1] > max_actions for e in entities),
-        masked=[offsets.covering(entity.start, entity.end) for entity in masked],
+        masked=[offsets.covering(*span) for span in masked],
     )
 
 

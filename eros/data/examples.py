@@ -33,6 +33,8 @@ class Example:
     """All references, if the row has several. `summary` is then the first of them."""
     page_starts: tuple[int, ...] = ()
     """The offset in `document` at which each page of a PDF begins."""
+    failed_claims: tuple[int, ...] = ()
+    """These claims of `summary`, counted from 0, have failed a checker, and take no loss."""
 
 
 class Examples:
@@ -67,7 +69,7 @@ class Examples:
         self._chat_column = document_column if document_column == columns.match("summary", table.header) else None
         self._id_column = columns.find("id", table.header, table.source, required=False)
         self._skipped: dict[int, str] = {}
-        self._replaced: dict[int, str] = {}
+        self._replaced: dict[int, dict[str, Any]] = {}
         content = hashlib.sha256()
         for number, place, row in self._rows():
             if (texts := self._texts(row, self._origin(place, row)[1])) is None:
@@ -109,11 +111,11 @@ class Examples:
             self._count = sum(wanted)
             self.fingerprint = hashlib.sha256(self.fingerprint.encode() + bytes(wanted)).hexdigest()[:16]
 
-    def replace_summaries(self, summaries: Sequence[str]) -> None:
-        """Give each example another reference from now on. An example whose new reference is empty is skipped."""
-        rows = zip(self._rows(), self, summaries, strict=True)
-        self._replaced = {number: text for (number, *_), example, text in rows if text != example.summary}
-        self.keep(list(map(bool, summaries)))
+    def replace_summaries(self, summaries: Sequence[tuple[str, tuple[int, ...]]]) -> None:
+        """Give each example another reference from now on, with its `failed_claims`. An empty one skips the example."""
+        rows = zip(self._rows(), summaries, strict=True)
+        self._replaced = {number: {"summary": text, "failed_claims": failed} for (number, *_), (text, failed) in rows}
+        self.keep([bool(text) for text, _ in summaries])
 
     def __len__(self) -> int:
         return self._count
@@ -130,8 +132,7 @@ class Examples:
         if (texts := self._texts(row, origin)) is None:
             raise ErosError(f"{origin}: the table changed while it was read. Run the command again.")
         document = texts.pop("document", None) or ""
-        if number in self._replaced:
-            texts["summary"] = self._replaced[number]
+        texts |= self._replaced.get(number, {})
         cells = {name: row.get(name) for name in self._table.header}
         return Example(number if row_id is None else row_id, document, origin, row=cells, **texts)
 

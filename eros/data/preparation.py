@@ -16,6 +16,7 @@ from eros.data.windows import Reading
 from eros.terminal import each, log
 from eros_extraction.entity import Entity, Extractor
 from eros_extraction.language import foreign_language
+from eros_extraction.statements import statements
 from eros_extraction.support import supports
 
 _LINE_END = regex.compile(r"(?<=[\w%)])(?=[ \t]*\n\s*[^\s\p{Ll}])")
@@ -86,9 +87,12 @@ def label(rows: Sequence[Prepared], vocabulary: Vocabulary, labeling: Labeling, 
         repaired = Repaired(reference, entities)
         if labeling.repair and not foreign_language(row.example.document):  # Repair knows only English.
             repaired = repair(reference, entities, read, row.example.document, extractor_spec)
+        claims = statements(repaired.text) if row.example.failed_claims else []
+        failed = [claim.span for at, claim in enumerate(claims) if at in row.example.failed_claims]
+        masked = [*failed, *((entity.start, entity.end) for entity in repaired.masked)]
         penalized = [entity for entity in repaired.entities if not labeling.supported_only or supports(read, entity)]
         target = align_target(
-            vocabulary, repaired.text, penalized, row.source, labeling.max_actions, labeling.copies, repaired.masked
+            vocabulary, repaired.text, penalized, row.source, labeling.max_actions, labeling.copies, masked
         )
         targets.append(replace(target, repairs=repaired.repairs))
     return targets

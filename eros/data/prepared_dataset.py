@@ -33,7 +33,7 @@ _SOURCE = {"ids": List(_INT), "windows": List(_INT), "candidates": List(_CANDIDA
 _TARGET = {"actions": List(_INT), "places": List(List(List(_INT))), "relevant": List(Value("bool")), **_CUT}
 _TARGET |= {"masked": List(List(_INT)), "repairs": List(dict.fromkeys(["kind", "before", "after"], _TEXT))}
 # `id` and `origin` are JSON: an id can be a number, and a file's name need not be valid Unicode.
-_EXAMPLE = dict.fromkeys(["id", "origin", "document", "summary"], _TEXT)
+_EXAMPLE = dict.fromkeys(["id", "origin", "document", "summary"], _TEXT) | {"failed_claims": List(_INT)}
 _TAGGED = dict.fromkeys(["source_entities", "reference_entities"], List(_ENTITY))
 FEATURES = Features({**_EXAMPLE, **_TAGGED, "source": _SOURCE, "target": _TARGET})
 _RECORDS = TypeAdapter(list[Prepared], config={"arbitrary_types_allowed": True})
@@ -135,7 +135,10 @@ def prepare_dataset(
 
     def rows() -> Iterator[dict[str, Any]]:
         for e in examples:
-            row = {"id": json.dumps(e.id), "origin": json.dumps(e.origin), "document": e.document, "summary": e.summary}
+            row = {name: getattr(e, name) for name in _EXAMPLE} | {
+                "id": json.dumps(e.id),
+                "origin": json.dumps(e.origin),
+            }
             content.update(ascii(row).encode())
             for name, cell in e.row.items() if keep_cells else ():
                 in_arrow = _DOCUMENT if cell is e.document else _SUMMARY if cell is e.summary else cell
@@ -159,7 +162,8 @@ def prepare_dataset(
 
 
 def _example(row: dict[str, Any], cells: dict[str, Any]) -> Example:
-    return Example(json.loads(row["id"]), row["document"], json.loads(row["origin"]), row["summary"], row=cells)
+    given = json.loads(row["id"]), row["document"], json.loads(row["origin"]), row["summary"]
+    return Example(*given, row=cells, failed_claims=tuple(row["failed_claims"]))
 
 
 @cache

@@ -8,24 +8,35 @@ FALSE = "Penguins juggle marmalade."
 
 @pytest.fixture
 def targets(sft, tmp_path):
-    """Returns the texts that a run would train on. The checker fails each claim about penguins."""
+    """Returns a run's targets, with what takes no loss in brackets. The checker fails each claim about penguins."""
     plugin = tmp_path / "birds.py"
     plugin.write_text("def check(passages, claims):\n    return [0.0 if 'enguins' in c else 1.0 for c in claims]\n")
 
     def build(summaries, **options):
         rows = [row | {"summary": text or row["summary"]} for row, text in zip(tiny.pairs(), summaries, strict=False)]
         options = {"checker": f"{plugin}:check", "repair_references": False, "check_references": True} | options
-        return [row.example.summary for row in sft(rows=rows, **options).setup.train]
+        setup = sft(rows=rows, max_target_length=100, **options).setup
+        return [shown(row.target, setup.model.vocabulary) for row in setup.train]
 
     return build
 
 
-def test_a_failing_sentence_is_left_out_and_so_is_a_row_with_no_other(targets, caplog):
+def shown(target, vocabulary):
+    text = vocabulary.text_of(target.actions[:-1]).strip()
+    for start, end in target.masked:
+        assert not any(start <= first < end for places in target.places for first, _ in places)
+        masked = vocabulary.text_of(target.actions[start:end]).strip()
+        text = text.replace(masked, f"[{masked}]")
+    return text
+
+
+def test_a_failing_sentence_takes_no_loss_and_a_row_with_no_other_is_left_out(targets, caplog):
     caplog.set_level("INFO", "eros")
     first, second, _ = (row["summary"] for row in tiny.pairs(3))
-    given = [None, f"{second} {FALSE}", FALSE]
-    assert targets(given) == [first, second]
-    assert "Of 3 references, 1 pass the checker, 1 are left out, and 1 lose" in caplog.text
+    named = f"{tiny.NAMES[1]} juggles penguins."
+    given = [None, f"{named} {second} {FALSE}", FALSE]
+    assert targets(given) == [first, f"[{named}] {second} [{FALSE}]"]
+    assert "Of 3 references, 1 pass the checker, 1 are left out, and 1 take no loss" in caplog.text
     assert targets(given, check_references=None) == [first, *given[1:]]  # The references are not to be repaired.
     assert targets(given, check_references=False) == targets(given, checker="none") == [first, *given[1:]]
 
