@@ -36,6 +36,11 @@ class Example:
     failed_claims: tuple[int, ...] = ()
     """These claims of `summary`, counted from 0, have failed a checker, and take no loss."""
 
+    @property
+    def size(self) -> int:
+        """Return a rough measure of the work on this row. Writing and checking a summary costs more than reading."""
+        return len(self.document) + 3 * len(self.summary or "")
+
 
 class Examples:
     """Streams a table's rows as examples. The constructor checks every row, and keeps none in memory.

@@ -22,6 +22,7 @@ from eros.data.repair import Repair
 from eros.data.vocabulary import Vocabulary
 from eros.data.windows import Reading
 from eros.terminal import no_bars
+from eros_extraction.batching import typical_by_length
 from eros_extraction.entity import Extractor
 
 _INT = Value("int32")
@@ -83,10 +84,11 @@ class Preparation:
 class PreparedDataset(Sequence[Prepared]):
     """Serves prepared rows. The table's own `cells` stay outside Arrow, so that rewards get their exact types."""
 
-    def __init__(self, dataset: Dataset, cells: dict[str, list[Any]], scratch: object = None) -> None:
+    def __init__(self, dataset: Dataset, cells: dict[str, list[Any]], sizes: list[int], scratch: object = None) -> None:
         """Keep the rows, and the temporary folder `scratch`, if any, that holds the files of `dataset`."""
         self.dataset = dataset
         self._cells = cells
+        self._sizes = sizes
         self._scratch = scratch
 
     def __len__(self) -> int:
@@ -105,8 +107,14 @@ class PreparedDataset(Sequence[Prepared]):
         row["source"]["ids"] = np.array(row["source"]["ids"], np.int32)
         return _RECORDS.validate_python([row | {"example": _example(row, cells)}])[0]
 
-    def first(self, count: int) -> "PreparedDataset":
-        return PreparedDataset(self.dataset.take(min(count, len(self))), self._cells, self._scratch)
+    def typical(self, count: int) -> list[int]:
+        """Return the places of `count` rows, from short to long, on which work takes as long as on the average row."""
+        return typical_by_length(self._sizes, count)
+
+    def select(self, places: Sequence[int]) -> "PreparedDataset":
+        cells = {name: [column[at] for at in places] for name, column in self._cells.items()}
+        rows = self.dataset.select(places, keep_in_memory=True)
+        return PreparedDataset(rows, cells, [self._sizes[at] for at in places], self._scratch)
 
     def repairs(self) -> Iterator[tuple[str, list[Repair]]]:
         """Yield each row's origin, with the repairs of its reference."""
@@ -132,6 +140,7 @@ def prepare_dataset(
     """Prepare the rows now, shared among the ranks and their `workers`, or on demand if `lazy`."""
     content = hashlib.sha256(preparation.fingerprint.encode())
     cells: dict[str, list[Any]] = {}
+    sizes: list[int] = []
 
     def rows() -> Iterator[dict[str, Any]]:
         for e in examples:
@@ -140,6 +149,7 @@ def prepare_dataset(
                 "origin": json.dumps(e.origin),
             }
             content.update(ascii(row).encode())
+            sizes.append(e.size)
             for name, cell in e.row.items() if keep_cells else ():
                 in_arrow = _DOCUMENT if cell is e.document else _SUMMARY if cell is e.summary else cell
                 cells.setdefault(name, []).append(in_arrow)
@@ -149,7 +159,7 @@ def prepare_dataset(
     with datasets_bars_off():
         table = Dataset.from_generator(rows, Features(_EXAMPLE), cache_dir=scratch.name, fingerprint="examples")
     if lazy:
-        return PreparedDataset(lazy_map(table, preparation), cells, scratch)
+        return PreparedDataset(lazy_map(table, preparation), cells, sizes, scratch)
     count = min(distributed.world_size(), len(table))
     workers = min(workers, len(table) // count // _ROWS_PER_WORKER)
     shares = {}
@@ -158,7 +168,7 @@ def prepare_dataset(
         for share in sorted(range(count), key=lambda share: share != distributed.rank()):
             name = f"{content.hexdigest()[:40]}-{share}-of-{count}"
             shares[share] = cached_map(table.shard(count, share), preparation, FEATURES, name, workers)
-    return PreparedDataset(concatenate_datasets([shares[share] for share in range(count)]), cells)
+    return PreparedDataset(concatenate_datasets([shares[share] for share in range(count)]), cells, sizes)
 
 
 def _example(row: dict[str, Any], cells: dict[str, Any]) -> Example:

@@ -130,6 +130,8 @@ class Request:
         """Return whether this request needs another set-up than `setup`, which was made for the `earlier` one."""
         if self.trial_folder or earlier.trial_folder or earlier.checkpoint not in (None, self.checkpoint):
             return True
+        if self.given.dry_run != earlier.given.dry_run:  # A dry run's set-up leaves the references unchecked.
+            return True
         kept = self.options().items() if self.checkpoint != earlier.checkpoint else ()
         given = replace(self, checkpoint=None).options()
         return any(name not in given and plain(getattr(setup.args, name)) != value for name, value in kept)

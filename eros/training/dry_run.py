@@ -1,29 +1,45 @@
-"""Forecasts a run's time and memory from a step or two, and one batch of validation."""
+"""Forecasts a run's time and memory from a step or two and one batch of validation, on rows of typical lengths."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState
-from transformers.trainer_callback import CallbackHandler
 
 from eros import distributed
 from eros.data.alignment import align_source
-from eros.data.preparation import Truncation
+from eros.data.preparation import Prepared, Truncation
+from eros.data.prepared_dataset import PreparedDataset
 from eros.model.spancopy import SpanCopyModel
 from eros.process import peak_memory
 from eros.terminal import log, printable
 from eros.training.rewards import reward_columns, trial_samples
 from eros.training.setup import Setup
-from eros.training.shards import Gatherer
 
 _TRIAL_STEPS = 2
 _LONG_STEP = 20
 """After a first step of this many seconds there is no second, so that the answer comes soon."""
 _SAMPLES_SHOWN = 4
+_ROWS_MEASURED = 8
+
+
+class TypicalBatches(Sequence[Prepared]):
+    """Stands in for the training rows, and makes each batch of typical ones. A random batch can take twice as long."""
+
+    def __init__(self, rows: PreparedDataset) -> None:
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, at: Any) -> Any:
+        return self.rows[at]
+
+    def __getitems__(self, places: Sequence[int]) -> list[Prepared]:
+        return self.rows.__getitems__(self.rows.typical(len(places)))
 
 
 class TrialSteps(TrainerCallback):
@@ -52,12 +68,14 @@ class TrialSteps(TrainerCallback):
 
 
 @contextmanager
-def dry_run(
-    setup: Setup, gatherer: Gatherer, handler: CallbackHandler, lead_time: float, validate: Callable[..., Any]
-) -> Iterator[None]:
-    """Have the loop take only trial steps, and print a forecast. A real run takes `lead_time` before its first step."""
+def dry_run(trainer: Any, validate: Callable[..., Any]) -> Iterator[None]:
+    """Have the trainer's loop take only trial steps, and print a forecast."""
+    setup = trainer.setup
+    handler = trainer.callback_handler
     callbacks = handler.callbacks
     handler.callbacks = [trial := TrialSteps(setup)]
+    if isinstance(rows := trainer.train_dataset, PreparedDataset):
+        trainer.train_dataset = TypicalBatches(rows)
     is_summarizer = isinstance(setup.model, SpanCopyModel)
     try:
         yield
@@ -66,13 +84,14 @@ def dry_run(
         validating = _validation_seconds(setup, trial, validate, steps) if is_summarizer else 0
     finally:
         handler.callbacks = callbacks
+        trainer.train_dataset = rows
     device = setup.args.device
     step = min(trial.seconds, default=0)  # The first step also allocates memory.
     encoding, states = _encoding_cost(setup, trial.cache)
     memory = peak_memory() + states if device.type == "cpu" else torch.accelerator.max_memory_allocated(device)
-    with gatherer.gathered() as model, distributed.synchronized_errors():
+    with trainer.gatherer.gathered() as model, distributed.synchronized_errors():
         samples = _samples(setup, model.model if setup.policy else model, trial.state) if setup.rewards else []
-    total = (lead_time + encoding + steps * step + validating) / 60
+    total = (trainer.run.lead_time + encoding + steps * step + validating) / 60
     share = f"of which {validating / 60:.0f} are validation" if is_summarizer else "without validation"
     sampled = f" at the end, and {setup.sample_size} of those during the run" if setup.sample_size else ""
     lines = [
@@ -97,7 +116,8 @@ def _validation_seconds(setup: Setup, trial: TrialSteps, validate: Callable[...,
     during = args.num_train_epochs if args.eval_strategy == "epoch" else steps / max(1, trial.state.eval_steps)
     times = math.ceil(during) + args.eval_on_start
     rows = times * setup.sample_size + len(setup.validation) if setup.sample_size else times * len(setup.validation)
-    batch = setup.validation.first(args.per_device_eval_batch_size * distributed.world_size())
+    size = args.per_device_eval_batch_size * distributed.world_size()
+    batch = setup.validation.select(setup.validation.typical(size))
     began = trial.clock()
     validate(batch)
     return (trial.clock() - began) * rows / len(batch)
@@ -107,7 +127,7 @@ def _encoding_cost(setup: Setup, cache: Any) -> tuple[float, float]:
     """Return the seconds that a frozen encoder takes for all documents, and the bytes that its cache grows by."""
     if not cache or not cache.states:
         return 0, 0
-    rows = setup.train[:8] if setup.is_lazy else setup.train.first(200)
+    rows = [setup.train[at] for at in setup.train.typical(_ROWS_MEASURED)]
     tokens = sum(len(row.source.ids) for row in rows) / len(rows) * (len(setup.train) + len(setup.validation or ()))
     factor = tokens / distributed.world_size() / sum(map(len, cache.states.values()))
     size = sum(states.nbytes for states in cache.states.values())

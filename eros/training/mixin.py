@@ -229,9 +229,7 @@ class RunMixin(Trainer):
             self.optimizer = self.create_optimizer() or self.optimizer  # An override may set it, return it, or both.
             complete_optimizer(self.optimizer, self.gatherer.model)
             if self.setup.args.dry_run:
-                validate = partial(self._predict, prefix="eval", options={})
-                forecast = dry_run(self.setup, self.gatherer, self.callback_handler, self.run.lead_time, validate)
-                with self._in_loop(), forecast:
+                with self._in_loop(), dry_run(self, partial(self._predict, prefix="eval", options={})):
                     yield request.checkpoint
                 return
             with signals.caught():

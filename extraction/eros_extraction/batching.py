@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 
 def batches_by_length(
     lengths: Sequence[int], *, max_tokens: float = math.inf, max_rows: float = math.inf, min_fill: float = 0.0
@@ -25,3 +27,10 @@ def batches_by_length(
                 continue
         batches.append([index])
     return batches
+
+
+def typical_by_length(lengths: Sequence[int], count: int) -> list[int]:
+    """Return the indices of `count` inputs that stand for all: of each equal share by length, the nearest its mean."""
+    sizes = np.asarray(lengths)
+    shares = np.array_split(sizes.argsort(stable=True), min(count, len(sizes)))
+    return [int(share[abs(sizes[share] - sizes[share].mean()).argmin()]) for share in shares]

@@ -5,6 +5,7 @@ import pytest
 import tiny
 
 from eros import DPOConfig, DPOTrainer
+from eros_extraction.batching import typical_by_length
 
 
 def test_it_counts_rows_cuts_and_steps_and_neither_trains_nor_writes(sft, tmp_path, capsys):
@@ -58,3 +59,49 @@ def test_it_counts_the_sample_at_each_validation_and_all_rows_once(sft, capsys, 
     out = capsys.readouterr().out
     assert f"of which {minutes} are validation" in out
     assert ("8 to validate at the end, and 3 of those during the run" in out) == (most == 3)
+
+
+def test_typical_rows_have_the_mean_length_of_a_skewed_table():
+    lengths = [1.05 ** (at * 37 % 100) for at in range(100)]
+    typical = typical_by_length(lengths, 10)
+    assert sum(lengths[at] for at in typical) / 10 == pytest.approx(sum(lengths) / 100, rel=0.03)
+    assert typical_by_length([5, 3], 8) == [1, 0]
+
+
+@pytest.fixture
+def long_rows_first(tmp_path):
+    """Returns rows, of which the first quarter is long, and a checker that fails penguins and notes its claims."""
+    rows = [row | {"summary": f"penguins dive{' swim' * 20 * (at < 8)}."} for at, row in enumerate(tiny.pairs(32))]
+    rows[:20] = [row | {"summary": row["summary"].replace("penguins", "seals")} for row in rows[:20]]
+    (tmp_path / "noting.py").write_text(
+        "def check(passages, claims):\n"
+        f"    print(*claims, sep='\\n', file=open({str(tmp_path / 'claims.txt')!r}, 'a'))\n"
+        "    return [0.0 if 'penguins' in claim else 1.0 for claim in claims]\n"
+    )
+    options = {"repair_references": False, "check_references": True, "max_target_length": 200, "eval_strategy": "no"}
+    return {"rows": rows, "checker": f"{tmp_path / 'noting.py'}:check", "dry_run": True, **options}
+
+
+def test_it_checks_and_trains_on_typical_rows(sft, long_rows_first, tmp_path):
+    trainer = sft(per_device_train_batch_size=4, **long_rows_first)
+    checked = (tmp_path / "claims.txt").read_text().splitlines()
+    assert len(checked) == 8 and sum("swim" in claim for claim in checked) == 2
+    batches = []
+    step = trainer.training_step
+
+    def noting(model, inputs, count):
+        batches.append(inputs["rows"].items)
+        return step(model, inputs, count)
+
+    trainer.training_step = noting
+    trainer.train()
+    assert [["swim" in row.example.summary for row in rows] for rows in batches] == [[False, False, False, True]] * 2
+
+
+def test_a_real_run_after_a_dry_one_checks_all_references(sft, long_rows_first):
+    trainer = sft(**long_rows_first)
+    trainer.train()
+    assert len(trainer.train_dataset) == 32
+    trainer.args.dry_run = False
+    trainer.train()
+    assert len(trainer.train_dataset) == 20

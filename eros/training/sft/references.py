@@ -1,24 +1,27 @@
 """Keeps out of stage one's loss the sentences that the checker fails, which would teach the model to invent."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from itertools import islice
 from time import monotonic
 from typing import NamedTuple
 
 from eros import distributed
 from eros.data.entity_cache import summary_entities
-from eros.data.examples import Example
+from eros.data.examples import Example, Examples
 from eros.data.preparation import Truncation, prepare
 from eros.data.repair import repair
 from eros.generation.loop import DecodingLoop
 from eros.generation.options import Decoding
 from eros.terminal import log, no_bars, progress_bar
 from eros.training.setup import Setup
+from eros_extraction.batching import typical_by_length
 from eros_extraction.sentences import sentence_spans
 from eros_extraction.words import count_words
 from eros_rewards.claims.scorer import SUPPORTED, UNSUPPORTED
 
 _BATCH = 16
+_TRIAL_ROWS = 8
 _FEWEST_SHARE = 0.05
 """If fewer of the rows get a target, the checker is unfit for the table."""
 _MOST_DROPPED = 0.5
@@ -38,59 +41,45 @@ class Checked(NamedTuple):
 
 
 class ReferenceCheck:
-    """Chooses the training targets, a share of the rows on each rank. A dry run does one batch, and keeps all rows."""
+    """Chooses the training targets, a share of the rows on each rank."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.seconds = 0.0
-        """After a dry run, this is the time that all the rows would take."""
+
+    def forecast(self) -> float:
+        """Return the seconds that all rows would take, from a few typical ones. No reference changes."""
+        few = copy(examples := self.setup.examples)
+        typical = typical_by_length([example.size for example in examples], _TRIAL_ROWS * distributed.world_size())
+        few.keep([at in typical for at in range(len(examples))])
+        began = monotonic()
+        self._targets(few)
+        return (monotonic() - began) * len(examples) / len(few)
 
     def run(self) -> None:
         """Mask, replace or drop the references of the set-up's examples."""
         examples = self.setup.examples
-        targets = self._map(self._checked_references, examples, len(examples), "Checking references")
+        targets, outcome = self._targets(examples)
+        if sum(bool(target.text) for target in targets) < _FEWEST_SHARE * len(targets):
+            log.warning(f"{examples.source}: nearly nothing passes the checker, so every reference is trained on.")
+            return
+        log.info(f"Of {len(targets)} references, {outcome}. `--check_references false` trains on all as they are.")
+        examples.replace_summaries(targets)
+
+    def _targets(self, examples: Examples) -> tuple[list[Checked], str]:
+        """Return each row's target, and the words that tell what became of the references."""
+        targets = _map(self._checked_references, examples, len(examples), "Checking references")
         masked = sum(bool(target.failed_claims) for target in targets)
         failed = sum(not target.text for target in targets)
         outcome = f"{failed} are left out"
         if failed > _MOST_DROPPED * len(targets) and not self.setup.is_chat:
-            failing = (example for example, target in zip(examples, targets, strict=False) if not target.text)
-            own = self._map(self._own_summaries, failing, failed, "Summarizing", len(examples) / len(targets))
-            written = iter(own)
+            failing = (example for example, target in zip(examples, targets, strict=True) if not target.text)
+            written = iter(_map(self._own_summaries, failing, failed, "Summarizing"))
             targets = [target if target.text else next(written, target) for target in targets]
             left_out = sum(not target.text for target in targets)
             outcome = f"{failed - left_out} give way to the starting model's own summaries, {left_out} are left out"
             log.warning(f"{examples.source}: most references fail the checker. `eros data write` writes better ones.")
-        if self.setup.args.dry_run:
-            return
-        if sum(bool(target.text) for target in targets) < _FEWEST_SHARE * len(targets):
-            log.warning(f"{examples.source}: nearly nothing passes the checker, so every reference is trained on.")
-            return
-        log.info(
-            f"Of {len(targets)} references, {len(targets) - masked - failed} pass the checker, {outcome}, and {masked} "
-            "take no loss on the sentences that fail. `--check_references false` trains on all as they are."
-        )
-        examples.replace_summaries(targets)
-
-    def _map(
-        self,
-        work: Callable[[list[Example]], list[Checked]],
-        rows: Iterable[Example],
-        count: int,
-        title: str,
-        scale: float = 1,
-    ) -> list[Checked]:
-        """Return what `work` gives for the rows. `scale` says how many rows each stands for in a dry run."""
-        mine = distributed.shard(count)
-        is_trial = self.setup.args.dry_run
-        own = islice(rows, mine.start, min(mine.stop, mine.start + _BATCH) if is_trial else mine.stop)
-        texts = list[Checked]()
-        began = monotonic()
-        with distributed.rank_local(), progress_bar(title, len(mine), hidden=is_trial) as bar, no_bars():
-            while batch := list(islice(own, _BATCH)):
-                texts += work(batch)
-                bar.update(len(batch))
-        self.seconds += (monotonic() - began) * scale * len(mine) / max(1, len(texts))
-        return distributed.gather_list(texts)
+        whole = len(targets) - masked - failed
+        return targets, f"{whole} pass the checker, {outcome}, and {masked} take no loss on the sentences that fail"
 
     def _checked_references(self, examples: list[Example]) -> list[Checked]:
         """Check each reference in the form that repair will give it."""
@@ -129,3 +118,16 @@ class ReferenceCheck:
             is_lost = failed and all(claim.verdict != SUPPORTED for claim in claims)
             checked.append(Checked("") if is_lost else Checked(text, failed))
         return checked
+
+
+def _map(
+    work: Callable[[list[Example]], list[Checked]], rows: Iterable[Example], count: int, title: str
+) -> list[Checked]:
+    mine = distributed.shard(count)
+    own = islice(rows, mine.start, mine.stop)
+    targets = list[Checked]()
+    with distributed.rank_local(), progress_bar(title, len(mine)) as bar, no_bars():
+        while batch := list(islice(own, _BATCH)):
+            targets += work(batch)
+            bar.update(len(batch))
+    return distributed.gather_list(targets)

@@ -60,8 +60,10 @@ def set_up_stage_one(setup: Setup, inputs: Inputs) -> Setup:
     set_reading(model, args.max_source_length)
     set_decoding(model, args)
     if setup.checker and args.check_references:
-        (check := ReferenceCheck(setup)).run()
-        setup = replace(setup, lead_time=check.seconds)
+        if args.dry_run:
+            setup = replace(setup, lead_time=ReferenceCheck(setup).forecast())
+        else:
+            ReferenceCheck(setup).run()
     model.set_head(args.copy_head, relevance=args.relevance_weight > 0)
     if args.pick_ratio is not None:
         picker = fit_picker(setup.examples, args.pick_ratio) if args.pick_ratio else None
