@@ -16,6 +16,7 @@ from benchmarks.speed import check, ctranslate, growth, ppo, ppo_default, sft, s
 from benchmarks.speed.timing import Figures, in_new_process
 from eros import ErosError
 from eros.data.entity_cache import cache_folder
+from eros.model.guard import is_guarded
 from eros.process import as_command
 
 _ppo = partial(ppo.measure, environment=cache_folder() / "trl-0.11.4")
@@ -43,6 +44,8 @@ def main() -> None:
     parser.add_argument("--model", help="in place of each benchmark's own model; for check, a checker")
     parser.add_argument("--json", action="store_true", help="print one line")
     args = parser.parse_args()
+    if args.model and is_guarded(Path(args.model)):
+        raise ErosError(f"{args.model}: the other side cannot load this folder. Give what `eros export` makes of it.")
     names = args.names or _BY_DEFAULT
     for name in names:
         if name not in BENCHMARKS:

@@ -87,8 +87,10 @@ def _ctranslate2_cost(folder: Path, run: Path) -> str:
     """Score both backends on a few validation rows. Where a row has no reference, transformers' summary serves."""
     log.disabled = True  # The trial would warn of what the export's notes say, and of each cut row twice.
     try:
-        lines = map(json.loads, (run / SAMPLES_FILE).read_bytes().splitlines())
+        lines = map(json.loads, samples.read_bytes().splitlines() if (samples := run / SAMPLES_FILE).exists() else ())
         rows = dict(islice(((row["document"], row["reference"]) for row in lines if row["split"] == "validation"), 16))
+        if not rows:
+            raise ValueError("the model has none")
         plain, int8 = (Summarizer.from_pretrained(folder, backend=b)(rows) for b in ("transformers", "ctranslate2"))
         references = [reference or text for reference, text in zip(rows.values(), plain, strict=True)]
         before, after = (100 * fmean(map(rouge, repeat("rougeL"), texts, references)) for texts in (plain, int8))

@@ -48,6 +48,10 @@ class Decoding:
         positive(self, "temperature", "top_p", "encoder_repetition_penalty")
         between(self, 0, 1, "top_p")
 
+    def refuse_idle_sampling(self, samples: bool | None) -> None:
+        if not samples and (self.temperature or self.top_p):
+            raise ErosError("temperature and top_p only act on sampling. Set do_sample, or leave them out.")
+
     def applied_to(self, model: SpanCopyModel, words: int | None = None) -> GenerationConfig:
         """Return a copy of the model's generation config with these options, and with room for `words` words."""
         check_target_length(model, self.max_target_length)
@@ -69,8 +73,7 @@ class Decoding:
             # Left alone, BART would sample within four beams, and from the 50 likeliest actions only.
             generation.num_beams = self.num_beams or 1
             generation.top_k = 0
-        if not generation.do_sample and (self.temperature or self.top_p):
-            raise ErosError("temperature and top_p only act on sampling. Set do_sample, or leave them out.")
+        self.refuse_idle_sampling(generation.do_sample)
         if (generation.num_beams or 1) == 1:
             if self.length_penalty is not None or self.encoder_repetition_penalty not in (None, 1):
                 name = "encoder_repetition_penalty" if self.length_penalty is None else "length_penalty"

@@ -49,8 +49,7 @@ class ServedModel:
         """Return a function that asks with the decoding options. Without `do_sample`, the server decodes greedily."""
         local = {name: getattr(decoding, name) for name in LOCAL_DECODING}
         refuse_for_served(**local | {"num_beams": decoding.num_beams not in (None, 1)})
-        if not decoding.do_sample and (decoding.temperature or decoding.top_p):
-            raise ErosError("temperature and top_p only act on sampling. Set do_sample, or leave them out.")
+        decoding.refuse_idle_sampling(decoding.do_sample)
         limits = {"max_tokens": decoding.max_target_length, "top_p": decoding.top_p}
         options: dict[str, Any] = {name: value for name, value in limits.items() if value}
         options["temperature"] = (decoding.temperature or 1) if decoding.do_sample else 0

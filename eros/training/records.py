@@ -78,10 +78,11 @@ class Progress(TrainerCallback):
 
     def __init__(self, shown: Sequence[str]) -> None:
         self.shown = shown
-        self.bar = progress_bar("Training", 0, hidden=True)
+        self.bar: Any = None
 
-    def on_train_begin(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        self.bar = progress_bar("Training", state.max_steps, "step", state.global_step, hidden=args.disable_tqdm)
+    def on_step_begin(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if self.bar is None:  # Begun any earlier, the bar would take the first validation for a step.
+            self.bar = progress_bar("Training", state.max_steps, "step", state.global_step, hidden=args.disable_tqdm)
 
     def on_step_end(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         self.bar.update()
@@ -91,7 +92,9 @@ class Progress(TrainerCallback):
             log.info(f"step {state.global_step}/{state.max_steps}  {numbers}")
 
     def on_train_end(self, args: RunConfig, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        self.bar.close()
+        if self.bar is not None:
+            self.bar.close()
+        self.bar = None
 
 
 class MetricsFile(TrainerCallback):

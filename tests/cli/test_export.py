@@ -171,7 +171,7 @@ def test_an_export_warns_once_of_what_ctranslate2_lacks(eros, sft, trained, tmp_
 
 
 def test_an_export_says_what_ctranslate2_costs(eros, sft, trained, tmp_path, monkeypatch):
-    assert "CTranslate2 is not scored" in eros("export", trained, tmp_path / "unmeasured").err
+    assert "not scored on validation rows (the model has none)" in eros("export", trained, tmp_path / "unmeasured").err
     sft(model=trained, validation=tiny.pairs(2), max_steps=1, learning_rate=1e-6).train()
     monkeypatch.setattr(CTranslate2Search, "__call__", lambda self, sources, *_: [[2]] * len(sources))
     result = eros("export", tmp_path / "sft", tmp_path / "worse")
