@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import regex
 from markdown_it import MarkdownIt
 
-from eros_extraction.sentences import Span
+from eros_extraction.sentences import Span, sentence_spans
 
 PARAGRAPH = "paragraph"
 HEADING = "heading"
@@ -29,6 +29,8 @@ _MARKS = regex.compile(
     regex.MULTILINE | regex.VERBOSE,
     sources=[form for word in ("source", "passage", "document", "doc", "cite") for form in (word, word.title())],
 )
+_ITEM_IN_LINE = regex.compile(r"(?<=[.!][ \t]+)(?:\d{1,2}[.)]|\(\d{1,2}\))[ \t]+(?=\p{Lu})")
+"""At a sentence's start, this numbers an item of a list that runs on in one line."""
 _EMPHASIS = regex.compile(
     r"(?<![^\W_]|[*_])(?P<mark>\*{1,3}|_{1,3}|`)[^\s*_].{0,500}?(?<=\S)(?P<close>\g<mark>)(?![^\W_])"
 )
@@ -66,4 +68,7 @@ def blocks(text: str) -> Iterator[Block]:
 def marks(text: str) -> list[Span]:
     """Return the spans of bullets, list numbers, citations, emphasis marks and the addresses of links."""
     found = [match.span("mark") for match in _MARKS.finditer(text)]
+    if numbers := [match.span() for match in _ITEM_IN_LINE.finditer(text)]:
+        starts = {start for start, _ in sentence_spans(text)}
+        found += [span for span in numbers if span[0] in starts]
     return found + [match.span(part) for match in _EMPHASIS.finditer(text) for part in ("mark", "close")]

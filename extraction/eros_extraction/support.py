@@ -15,6 +15,7 @@ from eros_extraction.statements import asserted_values
 from eros_extraction.values import Words, find_values
 from eros_extraction.variants import (
     LONGEST_BOUND,
+    bare_ages,
     bound_before,
     spelled_out,
     unrounded,
@@ -94,6 +95,8 @@ def locate(entity: Entity, text: str) -> tuple[int, int] | None:
     for first, last in unrounded(key, index):
         if _means_the_same(entity, 0, index, first, last):
             return index.span(first, last)
+    if place := next(bare_ages(key, index), None):
+        return place
     if entity.label not in _PERSON_LABELS and (place := spelled_out(entity.text, text)):
         return place
     # Out of its context, a name with a stop in it can be split into other sentences.

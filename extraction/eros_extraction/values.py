@@ -43,8 +43,14 @@ _MONTH = (
 _MONTH_STOP = r"(?:(?<=\b(?:jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec))\.|\.(?=\ \d\d?,\ \d{4}))?"
 """After a month's full name, a stop ends the sentence: "in May. 20 tenants left" has no date."""
 _MONTH_NAMES = "january february march april may june july august september october november december".split()
+_ONES = "|".join(CARDINALS[1:10])
+_TWO_DIGITS = rf"(?:(?:{'|'.join(CARDINALS[20:])})(?:[ -](?:{_ONES})\b)?|{'|'.join(CARDINALS[10:20])})"
+_YEAR_IN_PAIRS = rf"(?P<century>nineteen|twenty)[ -](?:oh?[ -](?P<rest>{_ONES})|(?P<rest>{_TWO_DIGITS}))"
 _DAY = r"(?P<day>[0-3]?[0-9])(?:st|nd|rd|th)?"
-_YEAR = r"(?P<year>[12][0-9]{3})"
+_SPOKEN_DAY = rf"(?P<day>(?:(?:twenty|thirty)[ -])?(?:{'|'.join(ORDINALS)})|(?:\w+teen|twentie|thirtie)th)"
+_YEAR = rf"(?P<year>[12][0-9]{{3}}|{_YEAR_IN_PAIRS}|two\ thousand(?:\ and)?\ (?:{_ONES}|{_TWO_DIGITS}))"
+_NO_NOUN = r"(?=[.,;:!?)]|\s*\Z|\ (?:at|and|in|on|to|when|last|this|nineteen|twenty|two\ thousand|[12][0-9]{3})\b)"
+"""An ordinal before a noun is no day: "In May the first patients came"."""
 _GAP = r"(?:[^\S\n]+|[^\S\n]*\n[^\S\n]*)"  # A line may wrap within a value, but no paragraph ends there.
 _START = rf"(?<!{WORD_CHARACTER}|[0-9][.,])"
 _END = rf"(?!{WORD_CHARACTER}|[.,][0-9])"
@@ -53,10 +59,14 @@ _FLAGS = regex.VERBOSE | regex.IGNORECASE | regex.VERSION1
 _DATE = regex.compile(
     rf"""{_START}(?:
         (?P<numeric>[12][0-9]{{3}}(?P<mark>[-/.])[0-9]{{1,2}}(?P=mark)[0-9]{{1,2}}
-                   |[0-9]{{1,2}}(?P<mark>[-/.])[0-9]{{1,2}}(?P=mark)[12][0-9]{{3}})
-      | {_DAY}(?:{_GAP}(?:of{_GAP})?|-)(?P<month>{_MONTH})(?:(?:{_MONTH_STOP}\ ?,?{_GAP}|-){_YEAR})?
-      | (?P<month>{_MONTH}){_MONTH_STOP}{_GAP}(?:the{_GAP})?{_DAY}(?:\ ?,?{_GAP}{_YEAR})?
+                   |[0-9]{{1,2}}(?P<mark>[-/.])[0-9]{{1,2}}(?P=mark)[12][0-9]{{3}}
+                   |(?<!/)[0-9]{{1,2}}/[0-9]{{1,2}}/[0-9]{{2}}(?!/))
+      | (?:{_DAY}(?:{_GAP}(?:of{_GAP})?|-)|{_SPOKEN_DAY}{_GAP}of{_GAP})(?P<month>{_MONTH})
+            (?:(?:{_MONTH_STOP}\ ?,?{_GAP}|-){_YEAR})?
+      | (?P<month>{_MONTH}){_MONTH_STOP}{_GAP}(?:the{_GAP})?(?:{_DAY}|{_SPOKEN_DAY}{_NO_NOUN})
+            (?:\ ?,?{_GAP}{_YEAR})?
       | (?P<month>{_MONTH}){_MONTH_STOP},?{_GAP}(?:of{_GAP})?{_YEAR}
+      | (?P<year>{_YEAR_IN_PAIRS})(?!-|\ (?:{_BIG}))
     ){_END}""",
     _FLAGS,
 )
@@ -133,7 +143,14 @@ def find_values(text: str) -> list[Value]:
 def _dates(text: str) -> Iterator[Value]:
     """Yield the dates as day, month, year, so that "March 14" and "March 2025" are both parts of "14 March 2025"."""
     for match in _DATE.finditer(text):
-        written = match["numeric"] or f"{match['day'] or 1} {match['month']} {match['year'] or 2000}"
+        in_digits = _in_digits(match["year"] or "2000")
+        if match["century"]:  # Speakers say a year as two numbers, as in "nineteen oh five".
+            pair = _in_digits(match["century"]), _in_digits(match["rest"])
+            in_digits = f"{pair[0]}{pair[1]:0>2}"
+            if not match["month"]:
+                yield Value(*match.span(), [(in_digits,), pair])
+                continue
+        written = match["numeric"] or f"{_in_digits(match['day'] or '1')} {match['month']} {in_digits}"
         readings = []
         for day_first in (False, True) if not written[:4].isdigit() else (False,):
             with suppress(ValueError):
@@ -145,15 +162,19 @@ def _dates(text: str) -> Iterator[Value]:
             yield Value(match.start(), match.end(), list(dict.fromkeys(readings)))
 
 
+def _in_digits(number: str) -> str:
+    return number if number.isdigit() else alpha2digit(number.lower().replace("-", " "), "en", 0)
+
+
 def _amounts(text: str, position: int, end: int) -> Iterator[_Amount]:
     while match := _AMOUNT.search(text, position, end):
         number: Decimal | str = Decimal(match["digits"].replace(",", "")) if match["digits"] else Decimal(1)
         if match["words"]:
             parts = list(regex.finditer(r"\w+", match["words"]))
             spoken = ["one" if part[0].lower() in ("a", "an") else part[0].lower() for part in parts]
-            # "nineteen ninety" is two numbers: take the longest run of words that is one.
+            # "ten thirty" is two numbers: take the longest run of words that is one.
             for count in range(len(parts), 0, -1):
-                digits = alpha2digit(" ".join(spoken[:count]), "en", 0)
+                digits = _in_digits(" ".join(spoken[:count]))
                 if regex.fullmatch(r"[0-9]+(st|nd|rd|th)?", digits):
                     break
             if count < len(parts):

@@ -57,7 +57,7 @@ _ABBREVIATED = (
 _UNITS = [
     [words(spelling) for spelling in group.split(",")]
     for group in (
-        "year old, years old",
+        "year old, years old, years of age, year of age",
         "minute, minutes, min, mins",
         "hour, hours, hr, hrs",
         *(f"{unit}, {unit}s" for unit in ("day", "week", "month", "year", "tonne", "acre")),
@@ -92,6 +92,12 @@ _NUMBER = regex.compile(r"\d+(?:\.\d+)?")
 _YEAR = regex.compile(r"(?:19|20)\d\d")
 _INITIALS = regex.compile(r"(?:[Tt]he )?(\p{Lu}{3,6})")
 """Initials need three letters, since any two are the initials of something in most documents."""
+_LETTERS = regex.compile(r"(?:[Tt]he )?(\p{Lu}{2,6})")
+_BEFORE_AGE = regex.compile(
+    r"(?<=(?i:\b(?:I|you|s?he|who)(?:['’](?:m|re|s)| am| are| is| was| were)|\bturn(?:s|ed|ing)?|\baged?)"
+    r"(?: only| just| now)? |\p{Lu}\p{Ll}+, |(?i:\bhow old|\bage)\b[^\n?]{0,40}\?\s+(?:[\w# ]{1,20}: +)?)"
+)
+_AFTER_AGE = regex.compile(r"\s*(?:[.,;!?)](?!\d)|$)| (?:now|and|but|when|today|yesterday|this|last|next)\b", regex.M)
 _LINKS = "(?:(?:of|and|for|the|on|in|&) ){0,2}"
 
 
@@ -175,8 +181,20 @@ def _numbers(index: WordIndex) -> list[tuple[str, Decimal]]:
     return [(word, Decimal(word)) for word in dict.fromkeys(index.words) if _NUMBER.fullmatch(word)]
 
 
+def bare_ages(name: Words, index: WordIndex) -> Iterator[Span]:
+    """Yield each place that gives the age `name` without its unit, as "I am 58" and "Smith, 58, said" do."""
+    _, age = without_bound(name)
+    for first in index.find(age[:1]) if (age[0], "year", "old") in variants(age) else ():
+        start, end = index.span(first, first + 1)
+        if _BEFORE_AGE.match(index.text, start) and _AFTER_AGE.match(index.text, end):
+            yield start, end
+
+
 def spelled_out(name: str, text: str) -> Span | None:
-    """Return where `text` has the capitalized words whose initials are `name`, or None."""
+    """Return where `text` has the capitalized words whose initials are `name`, or its letters apart, or None."""
+    letters = _LETTERS.fullmatch(name)
+    if letters and (found := regex.search(rf"(?<!\b\p{{Lu}} )\b{' '.join(letters[1])}\b(?! \p{{Lu}}\b)", text)):
+        return found.span()  # A transcript has "M R I".
     if not (initials := _INITIALS.fullmatch(name)):
         return None
     found = regex.search(r"\b" + f"[ -]{_LINKS}".join(rf"{letter}\p{{Ll}}+" for letter in initials[1]), text)
