@@ -271,6 +271,8 @@ def _defaults_for_model(setup: Setup, inputs: Inputs, requested: Options) -> Opt
         defaults |= _lengths(setup, requested)
         if (defaults | requested)["freeze_encoder"] and not has_lora:
             rate = 1e-4
+        if is_large and has_lora and not setup.is_chat:
+            defaults["adapter_weight"] = 0.5
     if isinstance(args, PPOConfig) and config.model_type in _T5_TYPES:
         # T5's weights are larger than BART's, and Adam's steps are not. At BART's rate it hardly moves.
         rate = 8e-4 if has_lora else 2e-4

@@ -22,6 +22,7 @@ _UNRECORDED: dict[type, dict[str, Any]] = {
         "repair_references": False,
         "check_references": False,
         "name_speakers": False,
+        "adapter_weight": 1.0,
         "generation_encoder_repetition_penalty": 1.0,
         "generation_word_repetition_penalty": 0.0,
     },

@@ -9,3 +9,4 @@ ce_weight: 1
 repair_references: false
 check_references: false
 name_speakers: false
+adapter_weight: 1

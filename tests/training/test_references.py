@@ -41,6 +41,12 @@ def test_a_failing_sentence_takes_no_loss_and_a_row_with_no_other_is_left_out(ta
     assert targets(given, check_references=False) == targets(given, checker="none") == [first, *given[1:]]
 
 
+def test_a_sentence_that_only_names_a_topic_takes_no_loss_either(targets):
+    first, second = (row["summary"] for row in tiny.pairs(2))
+    hedge = "They talk about it."
+    assert targets([None, f"{second} {hedge}", hedge]) == [first, f"{second} [{hedge}]"]
+
+
 def test_if_most_references_fail_the_start_writes_their_targets(targets, trained, caplog):
     assert targets([FALSE, FALSE, FALSE, None], model=trained) == [row["summary"] for row in tiny.pairs(4)]
     assert "most references fail the checker. `eros data write`" in caplog.text

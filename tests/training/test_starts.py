@@ -48,7 +48,8 @@ def test_a_large_model_gets_an_adapter_on_its_decoder_unless_that_is_refused(sft
     monkeypatch.setattr(defaults, "LARGE_MODEL", 1000)
     trained = [name for name, weights in sft().model.backbone.named_parameters() if weights.requires_grad]
     assert trained and all("lora_" in name and "decoder" in name for name in trained)
-    assert not sft(use_peft=False).args.use_peft
+    assert sft().args.adapter_weight == 0.5
+    assert not (refused := sft(use_peft=False).args).use_peft and refused.adapter_weight == 1
 
 
 FILLER = "it says that every day it sends photos. " * 40

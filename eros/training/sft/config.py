@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from eros.limits import at_least, between, one_of
+from eros.limits import at_least, between, one_of, positive
 from eros.model.heads.copy import COPY_HEADS
 from eros.training.config import SummarizerConfig, option
 
@@ -28,6 +28,9 @@ class SFTConfig(SummarizerConfig):
     logging_steps: float = option(10, "Steps between logs. Below 1, a share of the run.")
     eval_on_start: bool = option(True, "Validate the untrained model too, as the baseline.")
     metric_for_best_model: str = option("rougeL", "The validation score that picks the best checkpoint.")
+    adapter_weight: float = option(
+        1.0, "The share of the trained LoRA adapter that is validated and saved. Default: 0.5 above 600M weights."
+    )
     copy_head: str = option("mixture", "mixture (ours), paper (SpanCopy's own) or none, which a chat model has.")
     ce_weight: float = option(0.3, "The lambda in lambda * CE + (1 - lambda) * the entity penalty. 1 is CE alone.")
     backbone_weight: float = option(0.5, "The share of CE that trains the backbone to work without its mixture head.")
@@ -56,4 +59,5 @@ class SFTConfig(SummarizerConfig):
         one_of(self, "copy_head", tuple(COPY_HEADS))
         one_of(self, "tp_reduction", ("token", "mean", "sum"))
         at_least(self, 0, "pick_ratio", "unlikelihood_weight")
-        between(self, 0, 1, "ce_weight", "backbone_weight", "relevance_weight")
+        between(self, 0, 1, "ce_weight", "backbone_weight", "relevance_weight", "adapter_weight")
+        positive(self, "adapter_weight")

@@ -18,6 +18,7 @@ from eros.training.setup import Setup
 from eros_extraction.batching import typical_by_length
 from eros_extraction.sentences import sentence_spans
 from eros_extraction.words import count_words
+from eros_rewards.checks.degeneration import find_hedge
 from eros_rewards.claims.scorer import SUPPORTED, UNSUPPORTED
 
 _BATCH = 16
@@ -108,15 +109,15 @@ class ReferenceCheck:
         return self._checked(examples, texts)
 
     def _checked(self, examples: list[Example], texts: list[str]) -> list[Checked]:
-        """A text is lost if a claim fails and none passes. A claim that merely cannot be verified is trained on."""
+        """Fail the claims that are unsupported, or only name a topic. A text is lost if then no claim passes."""
         assert self.setup.checker
         documents = [example.document for example in examples]
         found = self.setup.checker.claims(documents, texts, summary_entities(self.setup.extractor, texts))
         checked = []
-        for text, claims in zip(texts, found, strict=True):
-            failed = tuple(at for at, claim in enumerate(claims) if claim.verdict == UNSUPPORTED)
-            is_lost = failed and all(claim.verdict != SUPPORTED for claim in claims)
-            checked.append(Checked("") if is_lost else Checked(text, failed))
+        for text, claims, document in zip(texts, found, documents, strict=True):
+            verdicts = [UNSUPPORTED if find_hedge(claim.text, document) else claim.verdict for claim in claims]
+            failed = tuple(at for at, verdict in enumerate(verdicts) if verdict == UNSUPPORTED)
+            checked.append(Checked("") if failed and SUPPORTED not in verdicts else Checked(text, failed))
         return checked
 
 

@@ -29,6 +29,7 @@ from eros.training.setup import (
     set_decoding,
 )
 from eros.training.sft.config import SFTConfig
+from eros.training.sft.interpolation import FullAdapterInSteps
 from eros.training.sft.references import ReferenceCheck
 from eros_extraction.errors import ErosError
 
@@ -68,7 +69,9 @@ def set_up_stage_one(setup: Setup, inputs: Inputs) -> Setup:
     if args.pick_ratio is not None:
         picker = fit_picker(setup.examples, args.pick_ratio) if args.pick_ratio else None
         model.settings = replace(model.settings, picker=picker)
-    choose_trained_weights(setup, inputs)
+    choose_trained_weights(setup, inputs, args.adapter_weight)
+    if args.adapter_weight < 1:
+        setup = replace(setup, callbacks=[FullAdapterInSteps(model, args.adapter_weight)])
     labeling = Labeling(model.actions_within(args.max_target_length), not model.spells_copies, args.tp_supported_only)
     preparation = Preparation(
         setup.extractor, model.vocabulary, model.reading, model.head is not None, labeling=labeling

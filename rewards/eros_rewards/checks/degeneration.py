@@ -22,6 +22,7 @@ _MOST_REPEATS = 0.2
 
 _HEDGE = regex.compile(
     r"\b(?:discuss(?:es|ed|ing)?"
+    r"|(?:ask(?:s|ed|ing)?|tell(?:s|ing)?|told)(?: [^\s,.]+){0,2}? about"
     r"|(?:talk(?:s|ed|ing)?|speak(?:s|ing)?|spoke|chat(?:s|ted|ting)?|conversation|discussion)"
     r"(?: (?:to|with|between)(?: \S+){1,3}?)? (?:about|on|of|over|regarding))\b",
     regex.IGNORECASE,
