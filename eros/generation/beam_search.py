@@ -83,7 +83,7 @@ class _GenerationAdapter(PreTrainedModel, GenerationMixin):
 
     # These two hooks are private to `generate`, so pyproject.toml pins transformers.
 
-    def _beam_search_has_unfinished_sequences(  # type: ignore[override]
+    def _beam_search_has_unfinished_sequences(
         self, can_improve: Tensor, is_finished: Tensor, has_stopped: Tensor, early_stopping: bool | str
     ) -> Tensor:
         """Note the documents that take no more hypotheses. `generate` would decode their beams until the last ends."""

@@ -148,7 +148,7 @@ def _dates(text: str) -> Iterator[Value]:
             pair = _in_digits(match["century"]), _in_digits(match["rest"])
             in_digits = f"{pair[0]}{pair[1]:0>2}"
             if not match["month"]:
-                yield Value(*match.span(), [(in_digits,), pair])
+                yield Value(match.start(), match.end(), [(in_digits,), pair])
                 continue
         written = match["numeric"] or f"{_in_digits(match['day'] or '1')} {match['month']} {in_digits}"
         readings = []

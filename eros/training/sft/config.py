@@ -46,7 +46,7 @@ class SFTConfig(SummarizerConfig):
         True, "Shorten, drop or mask what a training reference names and its source lacks."
     )
     check_references: bool = option(
-        True, "Leave out the references' sentences that the checker fails. Default: as repair_references."
+        True, "Mask the references' sentences that fail the checker or hedge. Default: as repair_references."
     )
     pick_ratio: float | None = option(
         None,
