@@ -6,9 +6,11 @@ from torch import Tensor
 
 from eros.data.batches import SourceBatch
 from eros.data.vocabulary import Vocabulary
+from eros_extraction.word_lists import stop_words
 from eros_extraction.words import words
 
 _NAME_START = regex.compile(r"[\p{Lu}\p{Nd}\p{Sc}]")
+_STOP_WORDS_THAT_ARE_NAMES = ("May", "Will")
 
 
 class AbsentNames:
@@ -19,8 +21,7 @@ class AbsentNames:
         keys = [" ".join(words(piece)) or piece for piece in pieces]
         first: dict[str, int] = {}
         self._kinds = torch.tensor([first.setdefault(key, token) for token, key in enumerate(keys)])
-        starts = zip(pieces, keys, strict=True)
-        self._are_names = torch.tensor([bool(_NAME_START.match(piece)) or key[:1].isdigit() for piece, key in starts])
+        self._are_names = torch.tensor(list(map(_begins_name, pieces, keys)))
         self._filler = vocabulary.end_id
 
     def __call__(self, sources: SourceBatch) -> Tensor:
@@ -31,3 +32,9 @@ class AbsentNames:
         seen = are_names.new_zeros(len(tokens), len(kinds))
         seen.scatter_(1, kinds[tokens.masked_fill(tokens < 0, self._filler)], True)
         return are_names & ~seen[:, kinds]
+
+
+def _begins_name(piece: str, key: str) -> bool:
+    """A stop word has its capital from beginning a sentence. A model that may not write "She" pastes "I" instead."""
+    is_ordinary = piece.istitle() and key in stop_words() and piece not in _STOP_WORDS_THAT_ARE_NAMES
+    return key[:1].isdigit() or (bool(_NAME_START.match(piece)) and not is_ordinary)

@@ -1,4 +1,6 @@
 import math
+from itertools import compress
+from types import SimpleNamespace
 
 import pytest
 import tiny
@@ -63,3 +65,13 @@ def test_a_chat_model_trains_without_it_and_refuses_it(sft, chat):
     assert sft(model=chat).args.unlikelihood_weight == 0
     with pytest.raises(ErosError, match=r"unlikelihood_weight .* chat model"):
         sft("other", model=chat, unlikelihood_weight=1.0)
+
+
+def test_an_ordinary_word_is_no_name_for_beginning_a_sentence(models, extractor):
+    words = ["She", "He", "The", "No", "May", "US", "Two", "Sheila"]
+    model = tiny.with_head(models["bart"], extractor)
+    sources = tiny.batches(model, [{"document": "cobalt.", "summary": "a"}])[0]
+    pieces = [f" {word}" for word in words]
+    vocabulary = SimpleNamespace(pieces=model.vocabulary.pieces + pieces, end_id=model.vocabulary.end_id)
+    absent = AbsentNames(vocabulary)(sources)[0, -len(words) :]
+    assert list(compress(words, absent)) == ["May", "US", "Two", "Sheila"]
