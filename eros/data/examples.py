@@ -33,8 +33,8 @@ class Example:
     """All references, if the row has several. `summary` is then the first of them."""
     page_starts: tuple[int, ...] = ()
     """The offset in `document` at which each page of a PDF begins."""
-    failed_claims: tuple[int, ...] = ()
-    """These claims of `summary`, counted from 0, have failed a checker, and take no loss."""
+    failed_claims: tuple[str, ...] = ()
+    """These claims of `summary` have failed a checker, and take no loss."""
 
     @property
     def size(self) -> int:
@@ -116,10 +116,14 @@ class Examples:
             self._count = sum(wanted)
             self.fingerprint = hashlib.sha256(self.fingerprint.encode() + bytes(wanted)).hexdigest()[:16]
 
-    def replace_summaries(self, summaries: Sequence[tuple[str, tuple[int, ...]]]) -> None:
+    def replace_summaries(self, summaries: Sequence[tuple[str, tuple[str, ...]]]) -> None:
         """Give each example another reference from now on, with its `failed_claims`. An empty one skips the example."""
-        rows = zip(self._rows(), summaries, strict=True)
-        self._replaced = {number: {"summary": text, "failed_claims": failed} for (number, *_), (text, failed) in rows}
+        rows = zip(self._rows(), self, summaries, strict=True)
+        self._replaced = {
+            number: {"summary": text, "failed_claims": failed}
+            for (number, *_), example, (text, failed) in rows
+            if failed or text != example.summary
+        }
         self.keep([bool(text) for text, _ in summaries])
 
     def __len__(self) -> int:

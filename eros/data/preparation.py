@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 
 import regex
 
@@ -16,6 +17,7 @@ from eros.data.windows import Reading
 from eros.terminal import each, log
 from eros_extraction.entity import Entity, Extractor
 from eros_extraction.language import foreign_language
+from eros_extraction.sentences import Span
 from eros_extraction.statements import statements
 from eros_extraction.support import supports
 
@@ -87,8 +89,7 @@ def label(rows: Sequence[Prepared], vocabulary: Vocabulary, labeling: Labeling, 
         repaired = Repaired(reference, entities)
         if labeling.repair and not foreign_language(row.example.document):  # Repair knows only English.
             repaired = repair(reference, entities, read, row.example.document, extractor_spec)
-        claims = statements(repaired.text) if row.example.failed_claims else []
-        failed = [claim.span for at, claim in enumerate(claims) if at in row.example.failed_claims]
+        failed = _claim_spans(row.example.failed_claims, repaired.text)
         masked = [*failed, *((entity.start, entity.end) for entity in repaired.masked)]
         penalized = [entity for entity in repaired.entities if not labeling.supported_only or supports(read, entity)]
         target = align_target(
@@ -96,6 +97,13 @@ def label(rows: Sequence[Prepared], vocabulary: Vocabulary, labeling: Labeling, 
         )
         targets.append(replace(target, repairs=repaired.repairs))
     return targets
+
+
+def _claim_spans(claims: Sequence[str], reference: str) -> list[Span]:
+    """Return the spans of the statements that are most like `claims`, which may have been edited since their check."""
+    found = {s.span: reference[slice(*s.span)] for s in statements(reference)} if claims else {}
+    closest = {text for claim in claims for text in get_close_matches(claim, list(found.values()), n=1, cutoff=0)}
+    return [span for span, text in found.items() if text in closest]
 
 
 def _end_lines_with_stops(reference: str, entities: Sequence[Entity]) -> tuple[str, list[Entity]]:

@@ -34,7 +34,7 @@ _SOURCE = {"ids": List(_INT), "windows": List(_INT), "candidates": List(_CANDIDA
 _TARGET = {"actions": List(_INT), "places": List(List(List(_INT))), "relevant": List(Value("bool")), **_CUT}
 _TARGET |= {"masked": List(List(_INT)), "repairs": List(dict.fromkeys(["kind", "before", "after"], _TEXT))}
 # `id` and `origin` are JSON: an id can be a number, and a file's name need not be valid Unicode.
-_EXAMPLE = dict.fromkeys(["id", "origin", "document", "summary"], _TEXT) | {"failed_claims": List(_INT)}
+_EXAMPLE = dict.fromkeys(["id", "origin", "document", "summary"], _TEXT) | {"failed_claims": List(_TEXT)}
 _TAGGED = dict.fromkeys(["source_entities", "reference_entities"], List(_ENTITY))
 FEATURES = Features({**_EXAMPLE, **_TAGGED, "source": _SOURCE, "target": _TARGET})
 _RECORDS = TypeAdapter(list[Prepared], config={"arbitrary_types_allowed": True})

@@ -19,11 +19,12 @@ from eros.terminal import log, printable
 from eros.training.rewards import reward_columns, trial_samples
 from eros.training.setup import Setup
 
+TRIAL_ROWS = 8
+"""Work that is done once for each row is forecast from this many."""
 _TRIAL_STEPS = 2
 _LONG_STEP = 20
 """After a first step of this many seconds there is no second, so that the answer comes soon."""
 _SAMPLES_SHOWN = 4
-_ROWS_MEASURED = 8
 
 
 class TypicalBatches(Sequence[Prepared]):
@@ -127,7 +128,7 @@ def _encoding_cost(setup: Setup, cache: Any) -> tuple[float, float]:
     """Return the seconds that a frozen encoder takes for all documents, and the bytes that its cache grows by."""
     if not cache or not cache.states:
         return 0, 0
-    rows = [setup.train[at] for at in setup.train.typical(_ROWS_MEASURED)]
+    rows = [setup.train[at] for at in setup.train.typical(TRIAL_ROWS)]
     tokens = sum(len(row.source.ids) for row in rows) / len(rows) * (len(setup.train) + len(setup.validation or ()))
     factor = tokens / distributed.world_size() / sum(map(len, cache.states.values()))
     size = sum(states.nbytes for states in cache.states.values())

@@ -47,6 +47,12 @@ def test_a_sentence_that_only_names_a_topic_takes_no_loss_either(targets):
     assert targets([None, f"{second} {hedge}", hedge]) == [first, f"{second} [{hedge}]"]
 
 
+def test_the_failing_sentence_is_still_the_masked_one_where_a_heading_gains_a_stop(targets, models):
+    second = tiny.pairs(2)[1]["summary"]
+    found = targets([None, f"Summary\n{second}\npenguins juggle."], model=models["t5"], copy_head="none")[1]
+    assert second in found.partition("[")[0] and found.endswith("juggle.]")
+
+
 def test_if_most_references_fail_the_start_writes_their_targets(targets, trained, caplog):
     assert targets([FALSE, FALSE, FALSE, None], model=trained) == [row["summary"] for row in tiny.pairs(4)]
     assert "most references fail the checker. `eros data write`" in caplog.text

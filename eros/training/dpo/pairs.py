@@ -30,6 +30,7 @@ from eros.terminal import in_batches, log
 from eros.training import validation
 from eros.training.checkpoints import read_state
 from eros.training.dpo.config import DPOConfig
+from eros.training.dry_run import TRIAL_ROWS
 from eros.training.micro_batches import summary_tokens
 from eros.training.migrations import outdated_pairs
 from eros.training.rewards import load_stage_two, sample_groups, score_completions
@@ -42,7 +43,6 @@ STATE_FILE = "dpo_pairs.json"
 FORMAT_VERSION = 2
 CANDIDATES = "extractor or max_source_length"
 SHOWN = ("loss", "rewards/accuracies", "rewards/margins", "eval_reward", *validation.SHOWN)
-_DRY_RUN_DOCUMENTS = 8
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Pairs:
         elif self.args.dry_run:
             return self._for_dry_run(model, state)
         elif not self.pairs:
-            self.pairs = self._make(model, state, len(self.documents))
+            self.pairs = self._make(model, state, range(len(self.documents)))
         return self.pairs
 
     def save(self, folder: Path) -> None:
@@ -138,7 +138,7 @@ class Pairs:
         has_old_candidates, has_old_references = outdated_pairs(checkpoint / STATE_FILE, self.args)
         if changed == [CANDIDATES] and has_old_candidates:
             log.warning(f"{checkpoint}: the extractor now finds other entities, so the pairs are made anew.")
-            return self._make(model, state, len(self.documents))
+            return self._make(model, state, range(len(self.documents)))
         if changed:
             raise ErosError(
                 f"{checkpoint}: its pairs were made with another {' and '.join(changed)}. Give what its "
@@ -150,20 +150,22 @@ class Pairs:
         return pairs
 
     def _for_dry_run(self, model: SpanCopyModel, state: TrainerState) -> list[Pair]:
-        """Return the first documents' pairs, repeated to the number that all documents would give."""
-        count = min(len(self.documents), _DRY_RUN_DOCUMENTS * distributed.world_size())
-        scale = len(self.documents) / count
+        """Return the pairs of a few typical documents, repeated to the number that all documents would give."""
+        few = self.documents.typical(TRIAL_ROWS * distributed.world_size())
+        scale = len(self.documents) / len(few)
         began = time.monotonic()
-        pairs = self._make(model, state, count)
+        pairs = self._make(model, state, few)
         self.seconds = scale * (time.monotonic() - began)
         return list(islice(cycle(pairs), round(scale * len(pairs))))
 
-    def _make(self, model: SpanCopyModel, state: TrainerState, count: int) -> list[Pair]:
-        """Make the pairs of the first `count` documents, a share on each rank."""
+    def _make(self, model: SpanCopyModel, state: TrainerState, places: Sequence[int]) -> list[Pair]:
+        """Make the pairs of the documents at those `places`, a share on each rank."""
+        count = len(places)
+        mine = [places[at] for at in distributed.shard(count)]
         own = list[Pair]()
         cuts = Truncation("given summaries are cut at max_target_length, or at the most that the model can write")
         with distributed.synchronized_errors():
-            for rows in in_batches(distributed.shard(count), self.args.per_device_train_batch_size, "Making pairs"):
+            for rows in in_batches(mine, self.args.per_device_train_batch_size, "Making pairs"):
                 found = self._given(model, rows, cuts) if self.columns else self._sampled(model, state, rows)
                 if new := [pair for pair in found if pair.chosen != pair.rejected]:
                     own += self._with_references(model, new)

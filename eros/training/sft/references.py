@@ -14,6 +14,7 @@ from eros.data.repair import repair
 from eros.generation.loop import DecodingLoop
 from eros.generation.options import Decoding
 from eros.terminal import log, no_bars, progress_bar
+from eros.training.dry_run import TRIAL_ROWS
 from eros.training.setup import Setup
 from eros_extraction.batching import typical_by_length
 from eros_extraction.sentences import sentence_spans
@@ -22,7 +23,6 @@ from eros_rewards.checks.degeneration import find_hedge
 from eros_rewards.claims.scorer import SUPPORTED, UNSUPPORTED
 
 _BATCH = 16
-_TRIAL_ROWS = 8
 _FEWEST_SHARE = 0.05
 """If fewer of the rows get a target, the checker is unfit for the table."""
 _MOST_DROPPED = 0.5
@@ -32,13 +32,13 @@ _LEAST_LENGTH = 0.8
 
 
 class Checked(NamedTuple):
-    """Holds a target, which is empty if none of it passes, and the numbers of its claims that take no loss.
+    """Holds a target, which is empty if none of it passes, and those of its claims that take no loss.
 
     Those claims stay in the text. Without them, a summary would begin with a side detail, or end before its point.
     """
 
     text: str
-    failed_claims: tuple[int, ...] = ()
+    failed_claims: tuple[str, ...] = ()
 
 
 class ReferenceCheck:
@@ -50,7 +50,7 @@ class ReferenceCheck:
     def forecast(self) -> float:
         """Return the seconds that all rows would take, from a few typical ones. No reference changes."""
         few = copy(examples := self.setup.examples)
-        typical = typical_by_length([example.size for example in examples], _TRIAL_ROWS * distributed.world_size())
+        typical = typical_by_length([example.size for example in examples], TRIAL_ROWS * distributed.world_size())
         few.keep([at in typical for at in range(len(examples))])
         began = monotonic()
         self._targets(few)
@@ -59,28 +59,32 @@ class ReferenceCheck:
     def run(self) -> None:
         """Mask, replace or drop the references of the set-up's examples."""
         examples = self.setup.examples
-        targets, outcome = self._targets(examples)
-        if sum(bool(target.text) for target in targets) < _FEWEST_SHARE * len(targets):
+        checked, targets = self._targets(examples)
+        kept = sum(bool(target.text) for target in targets)
+        if kept < _FEWEST_SHARE * len(targets):
             log.warning(f"{examples.source}: nearly nothing passes the checker, so every reference is trained on.")
             return
-        log.info(f"Of {len(targets)} references, {outcome}. `--check_references false` trains on all as they are.")
+        masked = sum(bool(target.failed_claims) for target in checked)
+        passed = sum(bool(target.text) for target in checked)
+        outcome = f"{len(targets) - kept} are left out"
+        if targets is not checked:
+            outcome = f"{kept - passed} give way to the starting model's own summaries, {outcome}"
+            log.warning(f"{examples.source}: most references fail the checker. `eros data write` writes better ones.")
+        log.info(
+            f"Of {len(targets)} references, {passed - masked} pass the checker, {outcome}, and {masked} take no loss "
+            "on the sentences that fail. `--check_references false` trains on all as they are."
+        )
         examples.replace_summaries(targets)
 
-    def _targets(self, examples: Examples) -> tuple[list[Checked], str]:
-        """Return each row's target, and the words that tell what became of the references."""
-        targets = _map(self._checked_references, examples, len(examples), "Checking references")
-        masked = sum(bool(target.failed_claims) for target in targets)
-        failed = sum(not target.text for target in targets)
-        outcome = f"{failed} are left out"
-        if failed > _MOST_DROPPED * len(targets) and not self.setup.is_chat:
-            failing = (example for example, target in zip(examples, targets, strict=True) if not target.text)
-            written = iter(_map(self._own_summaries, failing, failed, "Summarizing"))
-            targets = [target if target.text else next(written, target) for target in targets]
-            left_out = sum(not target.text for target in targets)
-            outcome = f"{failed - left_out} give way to the starting model's own summaries, {left_out} are left out"
-            log.warning(f"{examples.source}: most references fail the checker. `eros data write` writes better ones.")
-        whole = len(targets) - masked - failed
-        return targets, f"{whole} pass the checker, {outcome}, and {masked} take no loss on the sentences that fail"
+    def _targets(self, examples: Examples) -> tuple[list[Checked], list[Checked]]:
+        """Return the checked references, and the targets. Those differ only if most of the references fail."""
+        checked = _map(self._checked_references, examples, len(examples), "Checking references")
+        failed = sum(not target.text for target in checked)
+        if failed <= _MOST_DROPPED * len(checked) or self.setup.is_chat:
+            return checked, checked
+        failing = (example for example, target in zip(examples, checked, strict=True) if not target.text)
+        written = iter(_map(self._own_summaries, failing, failed, "Summarizing"))
+        return checked, [target if target.text else next(written) for target in checked]
 
     def _checked_references(self, examples: list[Example]) -> list[Checked]:
         """Check each reference in the form that repair will give it."""
@@ -116,7 +120,9 @@ class ReferenceCheck:
         checked = []
         for text, claims, document in zip(texts, found, documents, strict=True):
             verdicts = [UNSUPPORTED if find_hedge(claim.text, document) else claim.verdict for claim in claims]
-            failed = tuple(at for at, verdict in enumerate(verdicts) if verdict == UNSUPPORTED)
+            failed = tuple(
+                claim.text for claim, verdict in zip(claims, verdicts, strict=True) if verdict == UNSUPPORTED
+            )
             checked.append(Checked("") if failed and SUPPORTED not in verdicts else Checked(text, failed))
         return checked
 
