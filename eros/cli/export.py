@@ -85,17 +85,18 @@ def _add_ctranslate2(model: SpanCopyModel, folder: Path, run: Path) -> list[str]
 
 def _ctranslate2_cost(folder: Path, run: Path) -> str:
     """Score both backends on a few validation rows. Where a row has no reference, transformers' summary serves."""
+    unscored = "CTranslate2 is not scored on validation rows ({}). Try `eros evaluate --backend`."
     log.disabled = True  # The trial would warn of what the export's notes say, and of each cut row twice.
     try:
         lines = map(json.loads, samples.read_bytes().splitlines() if (samples := run / SAMPLES_FILE).exists() else ())
         rows = dict(islice(((row["document"], row["reference"]) for row in lines if row["split"] == "validation"), 16))
         if not rows:
-            raise ValueError("the model has none")
+            return unscored.format("the model has none")
         plain, int8 = (Summarizer.from_pretrained(folder, backend=b)(rows) for b in ("transformers", "ctranslate2"))
         references = [reference or text for reference, text in zip(rows.values(), plain, strict=True)]
         before, after = (100 * fmean(map(rouge, repeat("rougeL"), texts, references)) for texts in (plain, int8))
     except (OSError, ValueError, KeyError) as error:
-        return f"CTranslate2 is not scored on validation rows ({first_line(error)}). Try `eros evaluate --backend`."
+        return unscored.format(first_line(error))
     finally:
         log.disabled = False
     return f"On {len(rows)} validation rows, ROUGE-L is {before:.1f} in transformers and {after:.1f} in CTranslate2."

@@ -21,7 +21,15 @@ from eros.evaluation.row_scores import fit_rewards, reward_inputs
 from eros.generation.sampler import sample_rollouts, sampling_noise, sources_of
 from eros.generation.summary import Completion, Summary, expand_copies
 from eros.model.spancopy import SpanCopyModel
-from eros.training.setup import Inputs, Setup, choose_trained_weights, examples_of, load_summarizer, prepare_rows
+from eros.training.setup import (
+    Inputs,
+    Setup,
+    choose_trained_weights,
+    examples_of,
+    load_summarizer,
+    lora_config,
+    prepare_rows,
+)
 from eros_rewards.credit import Credited
 from eros_rewards.defaults import REFERENCE_FREE_REWARDS
 from eros_rewards.plugin import load_rewards
@@ -68,7 +76,7 @@ def load_stage_two(args: Any, inputs: Inputs, train: Table | Examples, validatio
 
 def set_up_stage_two(setup: Setup, inputs: Inputs, on_demand: bool) -> Setup:
     """With `on_demand`, a large table's rows are prepared as they are taken."""
-    choose_trained_weights(setup, inputs)
+    choose_trained_weights(setup, inputs.peft_config or lora_config(setup.args))
     preparation = Preparation(setup.extractor, setup.model.vocabulary, setup.model.reading)
     is_lazy = on_demand and len(setup.examples) > MOST_PREPARED_AHEAD
     train = prepare_rows(setup, setup.examples, preparation, is_lazy)

@@ -290,17 +290,14 @@ def _chat_loading_options(args: SummarizerConfig, has_lora: bool) -> dict[str, A
     return options
 
 
-def choose_trained_weights(setup: Setup, inputs: Inputs, adapter_weight: float = 1) -> None:
-    """Add the adapter, at `adapter_weight` times its scale, and freeze the encoder, as the options say."""
+def choose_trained_weights(setup: Setup, adapter: LoraConfig | None) -> None:
+    """Add the adapter, and freeze the encoder, as the options say."""
     args = setup.args
     backbone = setup.model.backbone
     for name in backbone.unused_modules():  # Other ranks would wait for their gradients.
         backbone.pretrained.get_submodule(name).requires_grad_(False)
-    if config := inputs.peft_config or lora_config(args):
-        if adapter_weight != 1:
-            alphas = {name: alpha * adapter_weight for name, alpha in config.alpha_pattern.items()}
-            config = replace(config, lora_alpha=config.lora_alpha * adapter_weight, alpha_pattern=alphas)
-        add_adapter(setup.model, config, decoder_only=args.freeze_encoder)
+    if adapter:
+        add_adapter(setup.model, adapter, decoder_only=args.freeze_encoder)
     else:
         setup.model.settings = replace(setup.model.settings, origin=None)
     if args.freeze_encoder:

@@ -90,8 +90,6 @@ _MIN_WITHOUT_UNIT = 1000
 """A smaller number needs a unit, since most documents have some other number near it."""
 _NUMBER = regex.compile(r"\d+(?:\.\d+)?")
 _YEAR = regex.compile(r"(?:19|20)\d\d")
-_INITIALS = regex.compile(r"(?:[Tt]he )?(\p{Lu}{3,6})")
-"""Initials need three letters, since any two are the initials of something in most documents."""
 _LETTERS = regex.compile(r"(?:[Tt]he )?(\p{Lu}{2,6})")
 _BEFORE_AGE = regex.compile(
     r"(?<=(?i:\b(?:I|you|s?he|who)(?:['’](?:m|re|s)| am| are| is| was| were)|\bturn(?:s|ed|ing)?|\baged?)"
@@ -192,10 +190,10 @@ def bare_ages(name: Words, index: WordIndex) -> Iterator[Span]:
 
 def spelled_out(name: str, text: str) -> Span | None:
     """Return where `text` has the capitalized words whose initials are `name`, or its letters apart, or None."""
-    letters = _LETTERS.fullmatch(name)
-    if letters and (found := regex.search(rf"(?<!\b\p{{Lu}} )\b{' '.join(letters[1])}\b(?! \p{{Lu}}\b)", text)):
-        return found.span()  # A transcript has "M R I".
-    if not (initials := _INITIALS.fullmatch(name)):
+    if not (match := _LETTERS.fullmatch(name)):
         return None
-    found = regex.search(r"\b" + f"[ -]{_LINKS}".join(rf"{letter}\p{{Ll}}+" for letter in initials[1]), text)
+    letters = match[1]
+    found = regex.search(rf"(?<!\b\p{{Lu}} )\b{' '.join(letters)}\b(?! \p{{Lu}}\b)", text)  # As in "M R I".
+    if not found and len(letters) > 2:  # Any two letters are the initials of something in most documents.
+        found = regex.search(r"\b" + f"[ -]{_LINKS}".join(rf"{letter}\p{{Ll}}+" for letter in letters), text)
     return found.span() if found else None

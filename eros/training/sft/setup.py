@@ -25,11 +25,12 @@ from eros.training.setup import (
     choose_trained_weights,
     examples_of,
     load_summarizer,
+    lora_config,
     prepare_rows,
     set_decoding,
 )
 from eros.training.sft.config import SFTConfig
-from eros.training.sft.interpolation import FullAdapterInSteps
+from eros.training.sft.interpolation import FullAdapterInSteps, scaled_down
 from eros.training.sft.references import ReferenceCheck
 from eros_extraction.errors import ErosError
 
@@ -69,9 +70,11 @@ def set_up_stage_one(setup: Setup, inputs: Inputs) -> Setup:
     if args.pick_ratio is not None:
         picker = fit_picker(setup.examples, args.pick_ratio) if args.pick_ratio else None
         model.settings = replace(model.settings, picker=picker)
-    choose_trained_weights(setup, inputs, args.adapter_weight)
+    adapter = inputs.peft_config or lora_config(args)
     if args.adapter_weight < 1:
+        adapter = scaled_down(adapter, args.adapter_weight)
         setup = replace(setup, callbacks=[FullAdapterInSteps(model, args.adapter_weight)])
+    choose_trained_weights(setup, adapter)
     labeling = Labeling(model.actions_within(args.max_target_length), not model.spells_copies, args.tp_supported_only)
     preparation = Preparation(
         setup.extractor, model.vocabulary, model.reading, model.head is not None, labeling=labeling
