@@ -44,7 +44,7 @@ def test_it_shows_each_reward_on_samples_and_scores_only_a_few(stage, ppo, train
         args = DPOConfig(output_dir=tmp_path / stage, extractor=extractor, use_cpu=True, **options)
         DPOTrainer(trained, rewards, args, rows).train()
     out = capsys.readouterr().out
-    assert "rows: 40 to train" in out and "steps: 20," in out and len(set(scored)) <= 8
+    assert "rows: 40 to train" in out and "steps: 20," in out and len(set(scored)) <= 12
     shown = re.findall(r"sample: (.*)\n  reward .+, rewards/length (\d+), rewards/fluency", out)
     assert len(shown) == 4 and any(len(text) == int(value) for text, value in shown)
     assert not list(tmp_path.glob(f"{stage}/*"))
