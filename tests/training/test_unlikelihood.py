@@ -67,11 +67,16 @@ def test_a_chat_model_trains_without_it_and_refuses_it(sft, chat):
         sft("other", model=chat, unlikelihood_weight=1.0)
 
 
-def test_an_ordinary_word_is_no_name_for_beginning_a_sentence(models, extractor):
-    words = ["She", "He", "The", "No", "May", "US", "Two", "Sheila"]
-    model = tiny.with_head(models["bart"], extractor)
-    sources = tiny.batches(model, [{"document": "cobalt.", "summary": "a"}])[0]
-    pieces = [f" {word}" for word in words]
-    vocabulary = SimpleNamespace(pieces=model.vocabulary.pieces + pieces, end_id=model.vocabulary.end_id)
-    absent = AbsentNames(vocabulary)(sources)[0, -len(words) :]
-    assert list(compress(words, absent)) == ["May", "US", "Two", "Sheila"]
+@pytest.mark.parametrize(
+    ("source", "lacking"),
+    [
+        (["Fis", "her"], ["She", "her", "He", "his", "May", "US", "Two", "Sheila"]),
+        ([" her", " may", " 2"], ["He", "his", "US", "Sheila"]),
+    ],
+)
+def test_a_sentences_first_word_is_no_name_but_a_pronoun_needs_its_sex_in_the_source(source, lacking):
+    words = ["The", "No", "They", "She", "her", "He", "his", "May", "US", "Two", "Sheila"]
+    vocabulary = SimpleNamespace(pieces=[*(f" {word}" for word in words), *source, ""], end_id=-1)
+    ids = torch.arange(len(source))[None] + len(words)
+    [absent] = AbsentNames(vocabulary)(SimpleNamespace(ids=ids, spellings=ids[:, :0]))
+    assert list(compress(words, absent)) == lacking
