@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -30,6 +30,8 @@ _BYTES_PER_UNIT = 128
 _TARGET_WEIGHT = 3
 """A summary's token counts for more than a document's, since it has logits too."""
 _CHECKPOINTING_GAIN = 4
+_LONG_ROW = 1.5
+"""A row cannot be split. Above this many budgets, a frozen encoder's decoder runs it with activation checkpointing."""
 
 Batch = dict[str, Any]
 
@@ -113,6 +115,7 @@ class MicroBatches:
         self.accelerator = accelerator
         self.terms = terms
         self.is_sharded = is_sharded(accelerator)
+        self._may_recompute = has_frozen_encoder(setup.args) and not self.is_sharded
         self._accumulated: list[tuple[Batch, Any]] = []
         self._terms_before = Counter[str]()
         self._rows_running = 0
@@ -142,7 +145,8 @@ class MicroBatches:
         if "rows" not in batch:
             return [step(batch, counts)]
         rows = batch["rows"].items
-        parts = batches_by_length(list(map(self.collator.tokens, rows)), max_tokens=self.budget, max_rows=self.max_rows)
+        tokens = list(map(self.collator.tokens, rows))
+        parts = batches_by_length(tokens, max_tokens=self.budget, max_rows=self.max_rows)
         # Sharding and TRL's loss both need every rank in every pass. A rank with fewer parts adds some of no weight.
         turns = max(distributed.gather_object(len(parts)))
         losses = []
@@ -152,7 +156,11 @@ class MicroBatches:
             inputs = dict(batch) if turns == 1 else self.collator.collate([rows[at] for at in part])
             inputs.pop("rows", None)
             self.accelerator.sync_gradients = is_last and turn == turns - 1
-            with nullcontext() if self.is_sharded or turn == turns - 1 else self.accelerator.no_sync(model):
+            is_long = self._may_recompute and tokens[part[0]] > _LONG_ROW * self.budget
+            with (
+                nullcontext() if self.is_sharded or turn == turns - 1 else self.accelerator.no_sync(model),
+                _activation_checkpointing(pretrained_in(model)) if is_long else nullcontext(),
+            ):
                 losses.append(step(inputs, counts if turn < len(parts) else counts * math.inf))
         return losses
 
@@ -166,3 +174,16 @@ class MicroBatches:
             log.warning(f"the GPU ran out of memory, so the step is repeated in parts of {self.budget} tokens.")
             return
         raise ErosError(f"the GPU ran out of memory. {mend}") from error
+
+
+@contextmanager
+def _activation_checkpointing(pretrained: Any) -> Iterator[None]:
+    if pretrained.is_activation_checkpointing or not pretrained.supports_gradient_checkpointing:
+        yield
+        return
+    pretrained.activation_checkpointing_enable()
+    pretrained.disable_input_require_grads()  # Only reentrant checkpointing needs them.
+    try:
+        yield
+    finally:
+        pretrained.activation_checkpointing_disable()

@@ -52,6 +52,28 @@ def passes_of(trainer):
     return len(calls)
 
 
+@pytest.mark.parametrize(("stage", "family"), [("sft", "t5"), ("sft", "bart"), ("ppo", "t5")])
+def test_a_row_far_over_the_budget_keeps_fewer_activations_and_gives_the_same_weights(
+    stage, family, models, extractor, tmp_path
+):
+    def kept_bytes(budget):
+        options = {"output_dir": tmp_path / str(budget), "extractor": extractor, "use_cpu": True, "max_steps": 2}
+        options |= {"optim": "sgd", "learning_rate": 0.05, "per_device_train_batch_size": 1, "max_target_length": 30}
+        options |= {"freeze_encoder": True, "use_peft": True, "max_tokens_per_batch": budget}
+        if stage == "sft":
+            trainer = SFTTrainer(models[family], SFTConfig(**options), ROWS)
+        else:
+            trainer = PPOTrainer(models[family], length, PPOConfig(num_generations=1, **options), ROWS)
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda kept: sizes.append(kept.nbytes) or kept, lambda x: x):
+            trainer.train()
+        assert not trainer.model.backbone.pretrained.is_activation_checkpointing
+        return sum(sizes)
+
+    assert kept_bytes(1) < 0.8 * kept_bytes(10_000)
+    assert tiny.distance(tmp_path / "1", tmp_path / "10000") < 1e-6
+
+
 @pytest.mark.parametrize("stage", ["sft", "ppo", "dpo", "checker", "chat-sft", "chat-ppo", "chat-dpo"])
 def test_a_small_budget_takes_more_passes_to_the_same_weights(build, stage, tmp_path):
     assert passes_of(build(stage, "parts", max_tokens_per_batch=1)) >= 4 * passes_of(build(stage, "whole"))
