@@ -171,7 +171,7 @@ class SupportedFacts(MeanClaimScore):
     would otherwise be the safe way out of any hard document.
     """
 
-    penalty: float = 0.5
+    penalty: float = 1.5
 
     def __call__(  # type: ignore[override]
         self, prompts: list[str], completions: list[str], references: list[str], completion_entities: Entities, **_: Any

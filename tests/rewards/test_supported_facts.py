@@ -21,13 +21,13 @@ def test_each_true_claim_is_paid_for_what_it_adds_and_a_repeat_for_nothing():
 def test_one_false_claim_in_ten_costs_little_and_the_cost_falls_on_that_claim():
     false = "We never sell figs."
     summary = SOURCE.replace("We sell figs.", false)
-    assert value(summary) == pytest.approx(10 / 11 - 0.05)
+    assert value(summary) == pytest.approx(10 / 11 - 0.15)
     start = summary.index(false)
     assert {start < end <= start + len(false) for end, part in value(summary).parts if part} == {True}
 
 
 def test_a_hedge_earns_no_more_than_a_false_claim():
-    assert value("They talk about apples.", "We sell apples.") == value("We never sell.", "We sell apples.") == -0.5
+    assert value("They talk about apples.", "We sell apples.") == value("We never sell.", "We sell apples.") == -1.5
 
 
 @pytest.mark.parametrize(
