@@ -16,7 +16,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState
 from eros import distributed
 from eros.data.run_options import run_options
 from eros.evaluation.bootstrap import Estimate, compare
-from eros.evaluation.metrics import Scores
+from eros.evaluation.metrics import Scores, mean
 from eros.model.lineage import FEWEST_VALIDATED
 from eros.terminal import log, one_line, printable, speaks
 from eros.training import records
@@ -24,6 +24,7 @@ from eros.training.config import RunConfig
 from eros.training.setup import Setup
 from eros_extraction.errors import ErosError
 from eros_extraction.support import entity_key
+from eros_extraction.words import count_words
 from eros_rewards.defaults import GUARDS
 from eros_rewards.rouge import tokens
 
@@ -47,9 +48,9 @@ _ALARMS_OF_TRUTH = {
     "claim what their source does not support": ("supported_claims", 0.9, 0.0),
     "hedge": ("hedged_summaries", 1.5, 10.0),
 }
+_SHRUNK, _SWOLLEN = 0.6, 1.6
+_ALARMS_OF_LENGTH = {"shrink": ("words_per_summary", _SHRUNK, 0.0), "swell": ("words_per_summary", _SWOLLEN, 0.0)}
 _ALARMS_OF_MANNER = {
-    "shrink": ("words_per_summary", 0.6, 0.0),
-    "swell": ("words_per_summary", 1.6, 0.0),
     "paste their source": ("density", 2.0, 2.0),
     "repeat themselves": ("repeated_pairs", 2.0, 5.0),
     "go vague": ("supported_entities", 0.6, 0.3),
@@ -129,7 +130,9 @@ class Verdict:
                 yield kind, f"The summaries {kind}: {change}."
 
     def _alarms_of_manner(self, before: Sequence[Row], after: Sequence[Row]) -> Iterator[tuple[str, str]]:
-        yield from self._alarms(_ALARMS_OF_MANNER)
+        wanted = mean(count_words(row["reference"]) for row in after if row.get("reference"))
+        fits = wanted and _SHRUNK < self._means("words_per_summary")[1] / wanted < _SWOLLEN
+        yield from self._alarms(({} if fits else _ALARMS_OF_LENGTH) | _ALARMS_OF_MANNER)
         _, usual = _commonest_opening(before)
         opening, share = _commonest_opening(after)
         if self.rows >= FEWEST_VALIDATED and share >= max(0.5, usual + 0.35):

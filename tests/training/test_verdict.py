@@ -40,6 +40,12 @@ def test_a_higher_reward_is_better_only_without_an_alarm(after, word, alarms):
     assert (verdict.word, list(verdict.alarms)) == (word, alarms)
 
 
+@pytest.mark.parametrize(("words", "alarms"), [(8, []), (3, ["shrink"]), (40, ["swell"])])
+def test_coming_to_the_references_length_is_no_alarm(words, alarms):
+    after = [row | {"reference": "word " * 10} for row in rows(1, words_per_summary=words)]
+    assert list(Verdict(rows(), after, "reward", 1, rewarded=True).alarms) == alarms
+
+
 def test_a_few_rows_that_agree_decide_nothing():
     assert Verdict(rows()[:3], rows(1)[:3], "reward", 1, rewarded=True).word == "no clear change"
 
