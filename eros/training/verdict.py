@@ -48,7 +48,8 @@ _ALARMS_OF_TRUTH = {
     "claim what their source does not support": ("supported_claims", 0.9, 0.0),
     "hedge": ("hedged_summaries", 1.5, 10.0),
 }
-_SHRUNK, _SWOLLEN = 0.6, 1.6
+_SHRUNK = 0.6
+_SWOLLEN = 1.6
 _ALARMS_OF_LENGTH = {"shrink": ("words_per_summary", _SHRUNK, 0.0), "swell": ("words_per_summary", _SWOLLEN, 0.0)}
 _ALARMS_OF_MANNER = {
     "paste their source": ("density", 2.0, 2.0),
